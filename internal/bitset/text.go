@@ -1,0 +1,110 @@
+package bitset
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"k8s.io/utils/cpuset"
+)
+
+// Limit bounds the ids that text may name, so that "0-2000000000" is an error and not an allocation.
+const Limit = 8192
+
+// Parse reads the kernel's list format, such as "0-3,8".
+func Parse(text string) (Set, error) {
+	var s Set
+	if strings.TrimSpace(text) == "" {
+		return s, nil
+	}
+	for span := range strings.SplitSeq(text, ",") {
+		from, to, isRange := strings.Cut(span, "-")
+		if !isRange {
+			to = from
+		}
+		first, errFirst := strconv.Atoi(strings.TrimSpace(from))
+		last, errLast := strconv.Atoi(strings.TrimSpace(to))
+		if errFirst != nil || errLast != nil || last < first {
+			return nil, fmt.Errorf("%.40q is not an id or an ascending range such as 0-3", span)
+		}
+		if last >= Limit {
+			return nil, beyondLimit(last)
+		}
+		for i := first; i <= last; i++ {
+			s.Add(i)
+		}
+	}
+	return s, nil
+}
+
+// ParseMask reads the kernel's mask format: 32-bit hex words, highest first, such as "ff,00000001".
+func ParseMask(text string) (Set, error) {
+	var s Set
+	words := strings.Split(text, ",")
+	for i, hex := range words {
+		word, err := strconv.ParseUint(hex, 16, 32)
+		if err != nil {
+			return nil, fmt.Errorf("%.40q is not a 32-bit hex word", hex)
+		}
+		for bit := range (Set{word}).All() {
+			id := 32*(len(words)-1-i) + bit
+			if id >= Limit {
+				return nil, beyondLimit(id)
+			}
+			s.Add(id)
+		}
+	}
+	return s, nil
+}
+
+// FromCPUSet converts a set from the API's edge, leaving out ids that no machine has.
+func FromCPUSet(cpus cpuset.CPUSet) Set {
+	var s Set
+	for _, id := range cpus.UnsortedList() {
+		if id >= 0 && id < Limit {
+			s.Add(id)
+		}
+	}
+	return s
+}
+
+func beyondLimit(id int) error { return fmt.Errorf("id %d is beyond the limit of %d ids", id, Limit) }
+
+// CPUSet converts s for the API's edge.
+func (s Set) CPUSet() cpuset.CPUSet {
+	if s.IsEmpty() {
+		return cpuset.CPUSet{}
+	}
+	return cpuset.New(s.List()...)
+}
+
+// String returns s in the kernel's list format.
+func (s Set) String() string { return string(s.appendList(nil)) }
+
+func (s Set) appendList(text []byte) []byte {
+	start := len(text)
+	for first := s.Next(0); first >= 0; {
+		last := first
+		for s.Has(last + 1) {
+			last++
+		}
+		if len(text) > start {
+			text = append(text, ',')
+		}
+		text = strconv.AppendInt(text, int64(first), 10)
+		if last > first {
+			text = strconv.AppendInt(append(text, '-'), int64(last), 10)
+		}
+		first = s.Next(last + 1)
+	}
+	return text
+}
+
+// MarshalText writes the list format.
+func (s Set) MarshalText() ([]byte, error) { return s.appendList(nil), nil }
+
+// UnmarshalText reads the list format.
+func (s *Set) UnmarshalText(text []byte) (err error) {
+	*s, err = Parse(string(text))
+	return err
+}

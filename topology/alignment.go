@@ -1,0 +1,62 @@
+package topology
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// Policy says how strictly a pod's resources must share NUMA nodes.
+type Policy string
+
+// The kubelet's topology manager policies.
+const (
+	PolicyNone           Policy = "none"
+	PolicyBestEffort     Policy = "best-effort"
+	PolicyRestricted     Policy = "restricted"
+	PolicySingleNUMANode Policy = "single-numa-node"
+)
+
+// Scope says what is aligned as one.
+type Scope string
+
+// The kubelet's topology manager scopes.
+const (
+	ScopeContainer Scope = "container"
+	ScopePod       Scope = "pod"
+)
+
+// Strategy chooses among sets of nodes that are otherwise equally good.
+type Strategy string
+
+// Without a strategy the lowest set is taken, as in the kubelet.
+const (
+	MostAllocated  Strategy = "most-allocated"  // packs pods, and keeps whole nodes free
+	LeastAllocated Strategy = "least-allocated" // spreads pods
+)
+
+// Alignment configures the choice of NUMA nodes. The zero value aligns nothing.
+type Alignment struct {
+	Policy Policy // default none
+	Scope  Scope  // default container
+	// PreferClosest is prefer-closest-numa-nodes: among sets of one size, the least mean distance wins.
+	PreferClosest bool
+	// Strategy breaks the ties that remain.
+	Strategy Strategy
+}
+
+// Validate names the first field that is not allowed, and the values that are.
+func (a Alignment) Validate() error {
+	return cmp.Or(
+		oneOf("Policy", a.Policy, PolicyNone, PolicyBestEffort, PolicyRestricted, PolicySingleNUMANode),
+		oneOf("Scope", a.Scope, ScopeContainer, ScopePod),
+		oneOf("Strategy", a.Strategy, MostAllocated, LeastAllocated),
+	)
+}
+
+func oneOf[T ~string](field string, value T, allowed ...T) error {
+	if value == "" || slices.Contains(allowed, value) {
+		return nil
+	}
+	return fmt.Errorf("%s: %q is not one of %q", field, value, allowed)
+}

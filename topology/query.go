@@ -1,0 +1,170 @@
+package topology
+
+import (
+	"math"
+
+	"github.com/berth/berth/internal/bitset"
+)
+
+// Need is an amount of one resource that a set of nodes must supply.
+type Need struct {
+	Amount int64
+	// PerNode is what each node supplies, by node id. It has an entry for every id up to the highest.
+	PerNode []int64
+	// Spanning is what belongs to several nodes at once, as some devices do.
+	Spanning []Span
+}
+
+// Span is a supply that counts, once, for a set with any of its nodes.
+type Span struct {
+	Nodes  Set
+	Amount int64
+}
+
+// Supply returns what the nodes supply together.
+func (n Need) Supply(nodes Set) int64 {
+	var sum int64
+	for id := range nodes.All() {
+		sum += n.PerNode[id]
+	}
+	for _, span := range n.Spanning {
+		if span.Nodes.Intersects(nodes) {
+			sum += span.Amount
+		}
+	}
+	return sum
+}
+
+// on returns what one node supplies when it is chosen alone.
+func (n Need) on(id int) int64 {
+	sum := n.PerNode[id]
+	for _, span := range n.Spanning {
+		if span.Nodes.Has(id) {
+			sum += span.Amount
+		}
+	}
+	return sum
+}
+
+// Query asks for sets of nodes that meet every need.
+type Query struct {
+	Needs []Need
+	// Open nodes combine freely. Each of Groups can be chosen only whole and alone.
+	Open   Set
+	Groups []Set
+	// MaxSockets, if above zero, limits how many sockets a set may touch.
+	MaxSockets int
+
+	// Among sets of one size the best has the least mean distance if Closest is set, then the least
+	// sum of Cost (by node id; optional, never negative), then the lowest value as a binary number.
+	Closest bool
+	Cost    []int64
+}
+
+// Met reports whether the nodes meet every need.
+func (q *Query) Met(nodes Set) bool {
+	for _, need := range q.Needs {
+		if need.Supply(nodes) < need.Amount {
+			return false
+		}
+	}
+	return true
+}
+
+func (q *Query) metOn(id int) bool {
+	for _, need := range q.Needs {
+		if need.on(id) < need.Amount {
+			return false
+		}
+	}
+	return true
+}
+
+// Layout is what the search needs to know of a machine. It is immutable.
+type Layout struct {
+	nodes     Set
+	single    []Set     // by node id: the set of that node alone
+	socket    []int     // by node id; a node without CPUs counts as a socket of its own
+	distances [][]int64 // by node id, twice
+	// The least distance between two nodes, and from a node to itself.
+	nearest, leastLocal int64
+}
+
+// NewLayout indexes a valid machine.
+func NewLayout(m *Machine) *Layout {
+	nodes := m.NodeIDs()
+	size := nodes.Max() + 1
+	l := &Layout{nodes: nodes, single: make([]Set, size), socket: make([]int, size), distances: make([][]int64, size)}
+	l.nearest, l.leastLocal = math.MaxInt32, math.MaxInt32
+	socketOf := make([]int, MaxCPUs)
+	for socket, cpus := range m.Sockets {
+		for _, cpu := range cpus.UnsortedList() {
+			socketOf[cpu] = socket
+		}
+	}
+	for _, node := range m.Nodes {
+		l.single[node.ID] = bitset.Of(node.ID)
+		l.socket[node.ID] = len(m.Sockets) + node.ID
+		if !node.CPUs.IsEmpty() {
+			l.socket[node.ID] = socketOf[node.CPUs.List()[0]]
+		}
+		l.distances[node.ID] = make([]int64, size)
+		for i, other := range m.Nodes {
+			distance := int64(distanceRemote)
+			if node.Distances != nil {
+				distance = int64(node.Distances[i])
+			} else if other.ID == node.ID {
+				distance = distanceLocal
+			}
+			l.distances[node.ID][other.ID] = distance
+			if other.ID == node.ID {
+				l.leastLocal = min(l.leastLocal, distance)
+			} else {
+				l.nearest = min(l.nearest, distance)
+			}
+		}
+	}
+	return l
+}
+
+// Nodes returns the ids of all NUMA nodes.
+func (l *Layout) Nodes() Set { return l.nodes }
+
+func (l *Layout) socketsOf(nodes Set) int {
+	var sockets Set
+	for id := range nodes.All() {
+		sockets.Add(l.socket[id])
+	}
+	return sockets.Len()
+}
+
+// score ranks sets of one size; lower is better.
+type score struct{ distance, cost int64 }
+
+func (a score) below(b score) bool {
+	return a.distance < b.distance || a.distance == b.distance && a.cost < b.cost
+}
+
+// added returns the score of a set after node id has joined the others.
+func (l *Layout) added(q *Query, s score, others []int, id int) score {
+	if q.Cost != nil {
+		s.cost += q.Cost[id]
+	}
+	if q.Closest {
+		s.distance += l.distances[id][id]
+		for _, other := range others {
+			s.distance += l.distances[id][other] + l.distances[other][id]
+		}
+	}
+	return s
+}
+
+func (l *Layout) scoreOf(q *Query, nodes Set) (s score) {
+	if q.Closest || q.Cost != nil {
+		ids := nodes.List()
+		for i, id := range ids {
+			s = l.added(q, s, ids[:i], id)
+		}
+	}
+	return s
+}

@@ -1,0 +1,142 @@
+package topology
+
+const (
+	// exactNodes is the most nodes for which a search never gives up.
+	exactNodes = 16
+	// searchBudget bounds the work for one pod. It counts steps, not time, so results repeat.
+	searchBudget = 100_000
+)
+
+// Search finds sets of NUMA nodes for one pod, within one budget of steps. It is not safe for
+// concurrent use.
+type Search struct {
+	layout *Layout
+	steps  int
+	gaveUp bool
+}
+
+// NewSearch returns a search with a full budget.
+func (l *Layout) NewSearch() Search { return Search{layout: l, steps: searchBudget} }
+
+// Spend charges the caller's own work to the budget, and reports whether the budget covers it.
+func (s *Search) Spend(steps int) bool {
+	if s.steps -= steps; s.steps < 0 {
+		s.gaveUp = true
+	}
+	return s.steps >= 0
+}
+
+// GaveUp reports whether the budget has cut a search short, so that a set may have been missed.
+func (s *Search) GaveUp() bool { return s.gaveUp }
+
+// Best returns the best set of the given size, or nil if none meets the needs.
+func (s *Search) Best(q *Query, size int) Set {
+	if size == 1 {
+		return s.bestGroup(q, 1, s.bestSingle(q))
+	}
+	var best Set
+	if size <= q.Open.Len() && q.Met(q.Open) {
+		w := newWalk(s, q)
+		defer w.release()
+		best = w.best(size)
+	}
+	return s.bestGroup(q, size, best)
+}
+
+// Narrowest returns the best of the smallest sets that meet the needs, or nil if there is none.
+// When the budget runs out it settles for a set that may be wider.
+func (s *Search) Narrowest(q *Query) Set {
+	if single := s.Best(q, 1); single != nil {
+		return single
+	}
+	groupSize := 0
+	for _, group := range q.Groups {
+		if size := group.Len(); (groupSize == 0 || size < groupSize) && s.admits(q, group) {
+			groupSize = size
+		}
+	}
+	var best Set
+	if q.Met(q.Open) {
+		w := newWalk(s, q)
+		defer w.release()
+		best = w.narrowest(groupSize)
+	}
+	if best == nil || groupSize > 0 && groupSize < best.Len() {
+		return s.bestGroup(q, groupSize, nil)
+	}
+	return s.bestGroup(q, best.Len(), best)
+}
+
+// Width returns the size of the narrowest set of any nodes that meets the needs, or 0 if there is none.
+func (s *Search) Width(needs ...Need) int {
+	q := Query{Needs: needs, Open: s.layout.nodes}
+	if s.bestSingle(&q) != nil {
+		return 1
+	}
+	if !q.Met(q.Open) {
+		return 0
+	}
+	w := newWalk(s, &q)
+	defer w.release()
+	if len(needs) == 1 && needs[0].Spanning == nil {
+		return w.leastSize()
+	}
+	return w.narrowest(0).Len()
+}
+
+// Each calls visit with every set of the given size that meets the needs, until visit returns false
+// or the budget runs out.
+func (s *Search) Each(q *Query, size int, visit func(Set) bool) {
+	for _, group := range q.Groups {
+		if group.Len() == size && s.admits(q, group) && !visit(group) {
+			return
+		}
+	}
+	if size <= q.Open.Len() && q.Met(q.Open) {
+		w := newWalk(s, q)
+		defer w.release()
+		w.each(size, visit)
+	}
+}
+
+func (s *Search) admits(q *Query, nodes Set) bool {
+	return q.Met(nodes) && (q.MaxSockets == 0 || s.layout.socketsOf(nodes) <= q.MaxSockets)
+}
+
+func (s *Search) bestSingle(q *Query) (best Set) {
+	var least score
+	for id := range q.Open.All() {
+		if !q.metOn(id) {
+			continue
+		}
+		if !q.Closest && q.Cost == nil {
+			return s.layout.single[id]
+		}
+		if own := s.layout.added(q, score{}, nil, id); best == nil || own.below(least) {
+			best, least = s.layout.single[id], own
+		}
+	}
+	return best
+}
+
+// bestGroup returns the best among the given set, which may be nil, and the groups of that size.
+func (s *Search) bestGroup(q *Query, size int, best Set) Set {
+	for _, group := range q.Groups {
+		if group.Len() == size && s.admits(q, group) {
+			best = s.layout.better(q, best, group)
+		}
+	}
+	return best
+}
+
+// better returns the better of two sets of one size. The first may be nil.
+func (l *Layout) better(q *Query, a, b Set) Set {
+	if a == nil {
+		return b
+	}
+	scoreA, scoreB := l.scoreOf(q, a), l.scoreOf(q, b)
+	if scoreB.below(scoreA) || scoreA == scoreB && b.Compare(a) < 0 {
+		return b
+	}
+	return a
+}
