@@ -1,0 +1,117 @@
+package checkpoint
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// FS is all the disk access that a Log makes, so that tests can fail or cut it at any operation.
+type FS interface {
+	// Lock creates the folder durably if need be, and holds it until the result is closed.
+	// It fails with ErrLocked if another holds it.
+	Lock(dir string) (io.Closer, error)
+	ReadFile(name string) ([]byte, error)
+	// Create returns an empty file, in place of any of that name.
+	Create(name string) (File, error)
+	Rename(from, to string) error
+	Remove(name string) error
+	// Sync puts a file's contents, or a folder's entries, on disk.
+	Sync(name string) error
+}
+
+// File is a file open for writing.
+type File interface {
+	io.WriterAt
+	io.Closer
+	// Sync puts the contents on disk.
+	Sync() error
+}
+
+// OS is the real file system. What it creates is closed to other users, since device plugins'
+// replies can hold secrets.
+type OS struct{}
+
+// Lock uses flock, which the kernel releases when the process dies.
+func (o OS) Lock(dir string) (io.Closer, error) {
+	if err := o.makeDir(filepath.Clean(dir)); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			err = ErrLocked
+		}
+		return nil, errors.Join(err, file.Close())
+	}
+	return lockFile{file}, nil
+}
+
+type lockFile struct{ file *os.File }
+
+// Close unlocks first: a child process that is just being started still shares the descriptor.
+func (l lockFile) Close() error {
+	return errors.Join(unix.Flock(int(l.file.Fd()), unix.LOCK_UN), l.file.Close())
+}
+
+func (o OS) makeDir(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == filepath.Dir(dir) {
+		return err
+	}
+	if err := o.makeDir(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return o.Sync(filepath.Dir(dir))
+}
+
+// ReadFile implements FS.
+func (OS) ReadFile(name string) ([]byte, error) { return os.ReadFile(name) }
+
+// Create implements FS.
+func (OS) Create(name string) (File, error) {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	return osFile{file}, nil
+}
+
+// Rename implements FS.
+func (OS) Rename(from, to string) error { return os.Rename(from, to) }
+
+// Remove implements FS.
+func (OS) Remove(name string) error { return os.Remove(name) }
+
+// Sync implements FS.
+func (OS) Sync(name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+type osFile struct{ *os.File }
+
+// Sync leaves out the modification time, which would cost a journal commit.
+func (f osFile) Sync() error {
+	for {
+		err := unix.Fdatasync(int(f.Fd()))
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return &fs.PathError{Op: "fdatasync", Path: f.Name(), Err: err}
+		}
+	}
+}

@@ -1,0 +1,184 @@
+// Package checkpoint keeps a durable log of opaque JSON records in a folder.
+//
+// The folder holds a lock file and one log file:
+//
+//	header | snapshot records | appended records | zeros
+//
+// The zeros are written ahead of time, so an append changes no metadata, and costs one fdatasync.
+// When they run out, the caller supplies a new snapshot, and a new file is renamed into place.
+package checkpoint
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+)
+
+const (
+	logName  = "ledger.jsonl"
+	tempName = logName + ".new"
+	// minRoom is the least space left for appends. It is also twice the snapshot's size at least,
+	// which keeps the cost of snapshots constant for each append.
+	minRoom = 1 << 20
+)
+
+// ErrNeedsSnapshot says that the log takes no appends until Snapshot has succeeded: it has just
+// been opened, it is full, or a write has failed.
+var ErrNeedsSnapshot = errors.New("the checkpoint needs a new snapshot")
+
+// Log is an open checkpoint. It is not safe for concurrent use.
+type Log struct {
+	fs   FS
+	dir  string
+	lock io.Closer
+
+	file        File // nil while a snapshot is needed
+	end, size   int64
+	seq, synced uint64
+	buffer      []byte
+}
+
+// Open locks the folder, which it creates if need be, and returns what is stored there. What it
+// returns is on disk, even if its writer died before syncing it. A nil fsys means the real one.
+func Open(fsys FS, dir string) (*Log, Contents, error) {
+	if fsys == nil {
+		fsys = OS{}
+	}
+	lock, err := fsys.Lock(dir)
+	if err != nil {
+		return nil, Contents{}, fmt.Errorf("state folder %s: %w", dir, err)
+	}
+	l := &Log{fs: fsys, dir: dir, lock: lock}
+	contents, err := l.load()
+	if err != nil {
+		return nil, Contents{}, errors.Join(fmt.Errorf("checkpoint %s: %w", l.path(logName), err), lock.Close())
+	}
+	return l, contents, nil
+}
+
+func (l *Log) path(name string) string { return filepath.Join(l.dir, name) }
+
+func (l *Log) load() (contents Contents, err error) {
+	raw, err := l.fs.ReadFile(l.path(logName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return Contents{}, nil
+	}
+	if err != nil {
+		return Contents{}, err
+	}
+	if contents, l.seq, err = parse(raw); err != nil {
+		return Contents{}, err
+	}
+	return contents, errors.Join(l.fs.Sync(l.path(logName)), l.fs.Sync(l.dir))
+}
+
+// Append adds a record, which must be a JSON object on one line. With sync, that record and all
+// before it are on disk when it returns. After an error other than ErrNeedsSnapshot, the record may
+// or may not be there, and the log needs a snapshot.
+func (l *Log) Append(data []byte, sync bool) error {
+	if l.file == nil {
+		return ErrNeedsSnapshot
+	}
+	l.buffer = record{seq: l.seq + 1, synced: l.synced, data: data}.appendTo(l.buffer[:0])
+	if l.end+int64(len(l.buffer)) >= l.size {
+		// Later, smaller records must not slip in ahead of this one.
+		l.abandonFile()
+		return ErrNeedsSnapshot
+	}
+	if _, err := l.file.WriteAt(l.buffer, l.end); err != nil {
+		l.abandonFile()
+		return err
+	}
+	l.seq, l.end = l.seq+1, l.end+int64(len(l.buffer))
+	if sync {
+		return l.sync()
+	}
+	return nil
+}
+
+func (l *Log) sync() error {
+	if err := l.file.Sync(); err != nil {
+		// The kernel may have dropped the dirty pages, so a second try would prove nothing.
+		l.abandonFile()
+		return err
+	}
+	l.synced = l.seq
+	return nil
+}
+
+func (l *Log) abandonFile() {
+	if l.file != nil {
+		_ = l.file.Close() // nothing unsynced in it has been promised
+		l.file = nil
+	}
+}
+
+// Snapshot replaces everything stored with the records, durably and at once. After an error either
+// the old contents or the new are stored, and the log still needs a snapshot.
+func (l *Log) Snapshot(records [][]byte) error {
+	l.abandonFile()
+	head, err := json.Marshal(header{Format: formatName, Version: Version, Snapshot: len(records)})
+	if err != nil {
+		return err
+	}
+	var raw []byte
+	for _, data := range append([][]byte{head}, records...) {
+		l.seq++
+		raw = record{seq: l.seq, synced: l.seq - 1, data: data}.appendTo(raw)
+	}
+	end := int64(len(raw))
+	size := end + max(minRoom, 2*end)
+
+	file, err := l.fs.Create(l.path(tempName))
+	if err != nil {
+		return err
+	}
+	if err := l.install(file, raw, size); err != nil {
+		_, _ = file.Close(), l.fs.Remove(l.path(tempName)) // frees the space; the next try overwrites it anyway
+		return err
+	}
+	l.file, l.end, l.size, l.synced = file, end, size, l.seq
+	return nil
+}
+
+// zeros is one page. Larger writes make the kernel cache the file in larger pieces, and it would
+// then write one of those back for each small append.
+var zeros [4096]byte
+
+func (l *Log) install(file File, raw []byte, size int64) error {
+	if _, err := file.WriteAt(raw, 0); err != nil {
+		return err
+	}
+	for at := int64(len(raw)); at < size; {
+		n, err := file.WriteAt(zeros[at%int64(len(zeros)):], at)
+		if err != nil {
+			return err
+		}
+		at += int64(n)
+	}
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	if err := l.fs.Rename(l.path(tempName), l.path(logName)); err != nil {
+		return err
+	}
+	return l.fs.Sync(l.dir)
+}
+
+// Close syncs the log, seals it and unlocks the folder.
+func (l *Log) Close() error {
+	var err error
+	if l.file != nil {
+		if err = l.sync(); err == nil {
+			err = l.Append([]byte(seal), true)
+		}
+	}
+	if errors.Is(err, ErrNeedsSnapshot) {
+		err = nil // no room for the seal, which a checkpoint can do without
+	}
+	l.abandonFile()
+	return errors.Join(err, l.lock.Close())
+}

@@ -1,0 +1,159 @@
+package checkpoint_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/berth/berth/checkpoint"
+	"github.com/berth/berth/internal/faultfs"
+)
+
+func item(n int) []byte { return fmt.Appendf(nil, `{"n":%d}`, n) }
+
+func items(count int) (all [][]byte) {
+	for n := range count {
+		all = append(all, item(n))
+	}
+	return all
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// started returns a log that holds item 0 in its snapshot, and item 1 as a synced append.
+func started(t *testing.T, fsys checkpoint.FS, dir string) *checkpoint.Log {
+	t.Helper()
+	log, _, err := checkpoint.Open(fsys, dir)
+	must(t, err)
+	must(t, log.Snapshot(items(1)))
+	must(t, log.Append(item(1), true))
+	return log
+}
+
+func reopen(fsys checkpoint.FS, dir string) (checkpoint.Contents, error) {
+	log, contents, err := checkpoint.Open(fsys, dir)
+	if err != nil {
+		return contents, err
+	}
+	return contents, log.Close()
+}
+
+func holds(contents checkpoint.Contents, count int) bool {
+	return slices.EqualFunc(contents.Records, items(count), bytes.Equal)
+}
+
+func TestRecordsSurviveClose(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "new", "folder")
+	log := started(t, nil, dir)
+	must(t, log.Append(item(2), false))
+	if _, err := reopen(nil, dir); !errors.Is(err, checkpoint.ErrLocked) {
+		t.Errorf("a second Open gave %v", err)
+	}
+	must(t, log.Close())
+	if contents, err := reopen(nil, dir); err != nil || !holds(contents, 3) || contents.DroppedBytes != 0 {
+		t.Errorf("got %s, %v", contents.Records, err)
+	}
+}
+
+func TestPowerCutDropsOnlyUnsyncedRecords(t *testing.T) {
+	for name, test := range map[string]struct {
+		survive []int // bytes of each of two unsynced records; -1 for all
+		records int
+		dropped bool
+	}{
+		"both lost":           {[]int{0, 0}, 2, false},
+		"both kept":           {[]int{-1, -1}, 4, false},
+		"torn":                {[]int{-1, 20}, 3, true},
+		"the later page only": {[]int{0, -1}, 2, true},
+	} {
+		disk := &faultfs.FS{}
+		log := started(t, disk, "dir")
+		must(t, errors.Join(log.Append(item(2), false), log.Append(item(3), false)))
+		contents, err := reopen(disk.PowerCut(func(size int) int {
+			kept := test.survive[0]
+			test.survive = test.survive[1:]
+			return int(min(uint(kept), uint(size)))
+		}), "dir")
+		if err != nil || !holds(contents, test.records) || test.dropped != (contents.DroppedBytes > 0) {
+			t.Errorf("%s: got %s, dropped %d, %v", name, contents.Records, contents.DroppedBytes, err)
+		}
+	}
+}
+
+func TestAFailedWriteOrSyncNeedsASnapshot(t *testing.T) {
+	for _, failing := range []faultfs.Op{faultfs.Write, faultfs.SyncFile} {
+		disk := &faultfs.FS{}
+		log := started(t, disk, "dir")
+		disk.SetHook(func(op faultfs.Op) error {
+			if op == failing {
+				return syscall.EIO
+			}
+			return nil
+		})
+		if err := log.Append(item(9), true); !errors.Is(err, syscall.EIO) {
+			t.Fatalf("got %v", err)
+		}
+		disk.SetHook(nil)
+		if err := log.Append(item(9), true); !errors.Is(err, checkpoint.ErrNeedsSnapshot) {
+			t.Fatalf("after a failed %s, got %v", failing, err)
+		}
+		must(t, errors.Join(log.Snapshot(items(2)), log.Append(item(2), true)))
+		if contents, err := reopen(disk.PowerCut(nil), "dir"); err != nil || !holds(contents, 3) {
+			t.Errorf("got %s, %v", contents.Records, err)
+		}
+	}
+}
+
+func TestAFullLogTakesNothingMore(t *testing.T) {
+	log := started(t, &faultfs.FS{}, "dir")
+	for _, data := range [][]byte{fmt.Appendf(nil, `{"n":"%s"}`, strings.Repeat("x", 1<<20)), item(2)} {
+		if err := log.Append(data, false); !errors.Is(err, checkpoint.ErrNeedsSnapshot) {
+			t.Errorf("a record of %d bytes gave %v", len(data), err)
+		}
+	}
+}
+
+func TestDamageIsNeverSilent(t *testing.T) {
+	dir := t.TempDir()
+	must(t, started(t, nil, dir).Close())
+	path := filepath.Join(dir, "ledger.jsonl")
+	sound, err := os.ReadFile(path)
+	must(t, err)
+	sound = sound[:bytes.IndexByte(sound, 0)+1]
+	for at := range len(sound) - 1 {
+		flipped := bytes.Clone(sound)
+		flipped[at] ^= 0x04
+		for _, raw := range [][]byte{flipped, sound[:at]} {
+			must(t, os.WriteFile(path, raw, 0o600))
+			contents, err := reopen(nil, dir)
+			if whole := err == nil && holds(contents, 2); !whole && !errors.Is(err, checkpoint.ErrDamaged) {
+				t.Fatalf("%q gave %s, %v", raw, contents.Records, err)
+			}
+		}
+	}
+}
+
+func TestForeignFilesAreRefusedUntouched(t *testing.T) {
+	body := `"seq":1,"synced":0,"data":{"format":"berth-checkpoint","version":2}}`
+	newer := fmt.Sprintf(`{"crc":"%08x",%s`+"\n", crc32.Checksum([]byte(body), crc32.MakeTable(crc32.Castagnoli)), body)
+	for text, want := range map[string]error{newer: checkpoint.ErrNewerVersion, `{"policyName":"static"}`: checkpoint.ErrNotOurs} {
+		path := filepath.Join(t.TempDir(), "ledger.jsonl")
+		must(t, os.WriteFile(path, []byte(text), 0o600))
+		_, err := reopen(nil, filepath.Dir(path))
+		if after, _ := os.ReadFile(path); !errors.Is(err, want) || !strings.Contains(err.Error(), path) || string(after) != text {
+			t.Errorf("got %v, want %v; the file now holds %q", err, want, after)
+		}
+	}
+}
