@@ -38,7 +38,7 @@ func (b *bounds) reset(needs []Need, ids []int) {
 	for _, need := range needs {
 		r := b.addRow(need.Amount)
 		for at, id := range ids {
-			r.supply[at] = min(need.on(id), need.Amount)
+			r.supply[at] = min(need.On(id), need.Amount)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package topology
 
 import (
 	"math"
+	"slices"
 
 	"github.com/berth/berth/internal/bitset"
 )
@@ -35,8 +36,8 @@ func (n Need) Supply(nodes Set) int64 {
 	return sum
 }
 
-// on returns what one node supplies when it is chosen alone.
-func (n Need) on(id int) int64 {
+// On returns what one node supplies when it is chosen alone.
+func (n Need) On(id int) int64 {
 	sum := n.PerNode[id]
 	for _, span := range n.Spanning {
 		if span.Nodes.Has(id) {
@@ -71,9 +72,14 @@ func (q *Query) Met(nodes Set) bool {
 	return true
 }
 
+// Allows reports whether the nodes may be chosen together, and meet every need.
+func (q *Query) Allows(nodes Set) bool {
+	return (nodes.Within(q.Open) || slices.ContainsFunc(q.Groups, nodes.Equal)) && q.Met(nodes)
+}
+
 func (q *Query) metOn(id int) bool {
 	for _, need := range q.Needs {
-		if need.on(id) < need.Amount {
+		if need.On(id) < need.Amount {
 			return false
 		}
 	}

@@ -84,19 +84,38 @@ func (s *Search) Width(needs ...Need) int {
 	return w.narrowest(0).Len()
 }
 
-// Each calls visit with every set of the given size that meets the needs, until visit returns false
-// or the budget runs out.
-func (s *Search) Each(q *Query, size int, visit func(Set) bool) {
-	for _, group := range q.Groups {
-		if group.Len() == size && s.admits(q, group) && !visit(group) {
-			return
+// Any returns some set of the given size that meets the needs, or nil. It is quicker than Best.
+func (s *Search) Any(q *Query, size int) Set {
+	if size > 1 && q.Open.Len() > exactNodes && q.Met(q.Open) {
+		w := newWalk(s, q)
+		set := w.greedy()
+		w.release()
+		if set.Len() == size {
+			return set
 		}
 	}
-	if size <= q.Open.Len() && q.Met(q.Open) {
-		w := newWalk(s, q)
-		defer w.release()
-		w.each(size, visit)
+	return s.Best(q, size)
+}
+
+// Each calls visit with every set of the given size that meets the needs, as far as the budget goes.
+// It stops, and returns false, as soon as visit does.
+func (s *Search) Each(q *Query, size int, visit func(Set) bool) (goOn bool) {
+	for _, group := range q.Groups {
+		if group.Len() == size && s.admits(q, group) && !visit(group) {
+			return false
+		}
 	}
+	if size > q.Open.Len() || !q.Met(q.Open) {
+		return true
+	}
+	w := newWalk(s, q)
+	defer w.release()
+	goOn = true
+	w.each(size, func(nodes Set) bool {
+		goOn = visit(nodes)
+		return goOn
+	})
+	return goOn
 }
 
 func (s *Search) admits(q *Query, nodes Set) bool {

@@ -1,0 +1,90 @@
+package berth
+
+import (
+	"context"
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/state"
+)
+
+// maxPlans bounds how often one admission plans again because the world has moved on.
+const maxPlans = 3
+
+// Admit gives a pod everything that it needs, durably, or nothing. A pod that does not fit gets a
+// [*Refusal].
+//
+// A pod that is already known gets what it holds, with no check of capacity and no call to a
+// plugin; if its requests have changed, it gets a [*ResizeRequiredError]. Calls for one pod at the
+// same time share one admission. A finished pod is granted nothing, and never refused.
+func (n *Node) Admit(ctx context.Context, pod *v1.Pod) (Grant, error) {
+	request, err := state.NewPod(pod)
+	if err != nil {
+		return Grant{}, err
+	}
+	if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
+		return Grant{}, nil
+	}
+	granted, err := n.flights.share(ctx, request, n.admit)
+	return Grant{granted}, err
+}
+
+// admit is plan, assume, bind, commit. Whatever fails, the plan is forgotten, and never used again.
+func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error) {
+	for plans := 1; ; plans++ {
+		pod, basis, err := n.assume(ctx, request)
+		if err != nil || pod.Phase() != state.Admitting {
+			return pod, err
+		}
+		bound, err := n.bind(ctx, pod, basis)
+		if err == nil {
+			if err = n.commit(ctx, bound, basis); err == nil {
+				return bound, nil
+			}
+		}
+		n.store.CleanUp(ctx, func(tx *state.Tx) { tx.Forget(pod) })
+		if !errors.Is(err, errOutdated) || plans == maxPlans {
+			return nil, err
+		}
+	}
+}
+
+// assume plans the pod and reserves the plan. A pod that needs no plugin is granted in the same
+// step. The basis is the state on which the plan was made.
+func (n *Node) assume(ctx context.Context, request *state.Pod) (pod *state.Pod, basis state.Usage, err error) {
+	err = n.store.Update(ctx, func(tx *state.Tx) error {
+		if pod = tx.Pod(request.UID); pod != nil && pod.Phase() != state.Admitting {
+			if !pod.SameDemands(request) {
+				return &ResizeRequiredError{Pod: pod.String()}
+			}
+			tx.Readmit(pod)
+			return nil
+		}
+		tx.Free(request.UID) // what a cancelled admission has yet to forget
+		if pod, err = n.planner.Plan(tx.Snapshot, request); err != nil {
+			return err
+		}
+		if basis = tx.Usage(); pod.HasDevices() {
+			return tx.Reserve(pod)
+		}
+		return tx.Grant(pod)
+	})
+	if err != nil {
+		return nil, state.Usage{}, err
+	}
+	return pod, basis, nil
+}
+
+// commit grants a bound pod, if all that its plan relied on still holds.
+func (n *Node) commit(ctx context.Context, bound *state.Pod, basis state.Usage) error {
+	return n.store.Update(ctx, func(tx *state.Tx) error {
+		if tx.Reservation(bound) == nil {
+			return ErrReleased
+		}
+		if refusal := outdated(bound, basis, tx.Usage()); refusal != nil {
+			return refusal
+		}
+		return tx.Grant(bound)
+	})
+}

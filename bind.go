@@ -1,0 +1,120 @@
+package berth
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/state"
+)
+
+// errOutdated is wrapped by a refusal that a new plan may get round.
+var errOutdated = errors.New("the plan is out of date")
+
+// bind asks the plugins for their preferences, then has them allocate. It holds no lock while it
+// calls. It returns a copy of the reserved pod with the replies.
+func (n *Node) bind(ctx context.Context, pod *state.Pod, basis state.Usage) (*state.Pod, error) {
+	// Init containers choose last, since they take turns on the others' devices.
+	for _, inits := range [...]bool{false, true} {
+		for i, c := range pod.Containers {
+			if (c.Kind == state.Init) != inits {
+				continue
+			}
+			for k := range c.Devices {
+				var err error
+				if pod, err = n.followPreference(ctx, pod, i, k, basis); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+
+	pod = pod.Clone()
+	for i := range pod.Containers {
+		c := &pod.Containers[i]
+		for k := range c.Devices {
+			pool, _ := basis.Pool(c.Devices[k].Resource)
+			if err := n.allocate(ctx, pool.Plugin, &c.Devices[k]); err != nil {
+				return nil, n.bindFailure(ctx, pod, c, &c.Devices[k], basis, err)
+			}
+		}
+	}
+	return pod, nil
+}
+
+// followPreference swaps the reservation of one container's k-th resource for the devices that the
+// plugin prefers, as far as those are still free.
+func (n *Node) followPreference(ctx context.Context, pod *state.Pod, i, k int, basis state.Usage) (*state.Pod, error) {
+	c := &pod.Containers[i]
+	resource := c.Devices[k].Resource
+	planned, _ := basis.Pool(resource)
+	if !planned.Plugin.Prefers {
+		return pod, nil
+	}
+	pool, _ := n.Snapshot().Usage().Pool(resource)
+	choice, open := devicemanager.ChoiceFor(pod, i, pool)
+	if !open {
+		return pod, nil
+	}
+	preferred, err := n.plugins.Preferred(ctx, planned.Plugin, choice)
+	if err != nil {
+		return nil, n.bindFailure(ctx, pod, c, &c.Devices[k], basis, err)
+	}
+	err = n.store.Update(ctx, func(tx *state.Tx) error {
+		if tx.Reservation(pod) == nil {
+			return ErrReleased
+		}
+		pool, _ := tx.Usage().Pool(resource)
+		pod = devicemanager.Prefer(pod, i, pool, preferred)
+		return tx.Reserve(pod)
+	})
+	return pod, err
+}
+
+// allocate fills in a grant with the plugin's reply.
+func (n *Node) allocate(ctx context.Context, plugin state.Plugin, grant *state.DeviceGrant) (err error) {
+	grant.BootID, grant.PreStart = n.config.Machine.BootID, plugin.PreStart
+	grant.Access, err = n.plugins.Allocate(ctx, plugin, grant.IDs())
+	return err
+}
+
+// bindFailure explains a failed call. If the plugin has been replaced or a device has failed since
+// the plan, that is the likelier cause, and a new plan is worth making.
+func (n *Node) bindFailure(ctx context.Context, pod *state.Pod, c *state.Container, grant *state.DeviceGrant, basis state.Usage, cause error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if refusal := outdated(pod, basis, n.Snapshot().Usage()); refusal != nil {
+		return refusal
+	}
+	return pluginRefusal(state.UnexpectedAdmissionError, pod, c, grant, "the device plugin failed", cause)
+}
+
+// outdated returns a refusal if a plugin or a device is no longer as the plan found it.
+func outdated(pod *state.Pod, basis, now state.Usage) *Refusal {
+	for i := range pod.Containers {
+		c := &pod.Containers[i]
+		for k := range c.Devices {
+			grant := &c.Devices[k]
+			planned, _ := basis.Pool(grant.Resource)
+			pool, _ := now.Pool(grant.Resource)
+			if pool.Plugin != planned.Plugin {
+				return pluginRefusal(state.UnexpectedAdmissionError, pod, c, grant, "the device plugin restarted during the admission", errOutdated)
+			}
+			if at := slices.IndexFunc(grant.Devices, func(d state.Device) bool { return !pool.Offers(d) }); at >= 0 {
+				detail := "device " + grant.Devices[at].ID + " failed or moved during the admission"
+				return pluginRefusal(state.UnexpectedAdmissionError, pod, c, grant, detail, errOutdated)
+			}
+		}
+	}
+	return nil
+}
+
+// pluginRefusal is always retryable: a plugin that is absent, slow or failing may come round.
+func pluginRefusal(reason state.Reason, pod *state.Pod, c *state.Container, grant *state.DeviceGrant, detail string, cause error) *Refusal {
+	return &Refusal{
+		Reason: reason, Pod: pod.String(), Container: c.Name, Detail: detail, Err: cause, Retryable: true,
+		Shortfall: state.Shortfall{Resource: grant.Resource, Requested: int64(len(grant.Devices))},
+	}
+}

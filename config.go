@@ -1,0 +1,75 @@
+package berth
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/utils/clock"
+
+	"github.com/berth/berth/checkpoint"
+	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/topology"
+)
+
+// The defaults of Config's durations.
+const (
+	DefaultAdmissionGrace = 2 * time.Minute
+	DefaultSweepInterval  = 10 * time.Second
+)
+
+// ErrInvalidConfig is wrapped by Open's errors about its Config, which name the field.
+var ErrInvalidConfig = errors.New("invalid configuration")
+
+// Config configures a Node. Only Machine and StateDir are required. Package kubeletconfig fills in
+// the policies from a KubeletConfiguration.
+type Config struct {
+	Machine *topology.Machine
+	// StateDir holds the checkpoint. It is created if need be, and only one Node can have it open.
+	StateDir string
+
+	CPU       cpumanager.Config
+	Memory    memorymanager.Config
+	Alignment topology.Alignment
+	Devices   plugin.Config
+	// PodLevelResourceManagers is the kubelet's feature gate of that name. Without it, a pod with
+	// pod-level resources gets no CPUs or memory pinned.
+	PodLevelResourceManagers bool
+
+	// Host, if set, is swept by Run at its start and after each SweepInterval.
+	Host          Host
+	SweepInterval time.Duration
+	// AdmissionGrace is how long a new pod or container may be missing from the host's lists before
+	// a sweep takes it for gone.
+	AdmissionGrace time.Duration
+
+	// Clock and FS stand in for the real ones in tests. Plugins' deadlines always run on real time.
+	Clock clock.Clock
+	FS    checkpoint.FS
+}
+
+// complete checks what the planner does not, and fills in the defaults.
+func (c *Config) complete() error {
+	switch {
+	case c.Machine == nil:
+		return errors.New("Machine: required; see topology.Discover")
+	case c.StateDir == "":
+		return errors.New("StateDir: required")
+	case c.AdmissionGrace < 0:
+		return fmt.Errorf("AdmissionGrace: %v is negative", c.AdmissionGrace)
+	case c.SweepInterval < 0:
+		return fmt.Errorf("SweepInterval: %v is negative", c.SweepInterval)
+	}
+	if err := c.Devices.Validate(); err != nil {
+		return fmt.Errorf("Devices.%w", err)
+	}
+	c.AdmissionGrace = cmp.Or(c.AdmissionGrace, DefaultAdmissionGrace)
+	c.SweepInterval = cmp.Or(c.SweepInterval, DefaultSweepInterval)
+	if c.Clock == nil {
+		c.Clock = clock.RealClock{}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package berth
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/state"
+)
+
+// RunningContainer is one instance of a pod's container.
+type RunningContainer = state.RunningContainer
+
+// ContainerOptions is what to give the runtime when a container is created.
+type ContainerOptions struct {
+	// CPUs is the cpuset: the container's own, its pod's pool, or the shared pool as it is now.
+	// It is empty, for no limit, under the CPU policy none.
+	CPUs cpuset.CPUSet
+	// Exclusive is set if no other container runs on CPUs, so that it needs no CFS quota.
+	Exclusive bool
+	// Mems are the memory nodes. Empty means any.
+	Mems cpuset.CPUSet
+	// DeviceAccess merges the plugins' replies. Where two set the same name or path, the resource
+	// whose name sorts first wins.
+	state.DeviceAccess
+}
+
+// PrepareContainer returns a container's options, and makes the plugin calls that are due before it
+// starts. From now on the container counts as running: until ContainerStopped or AbandonStart, or
+// until a sweep after the grace does not find it.
+//
+// The error is a [*Refusal] if the pod is terminating, or, retryable, if a plugin is needed and is
+// not ready. After a reboot that is so until the plugin lists the devices as healthy.
+func (n *Node) PrepareContainer(ctx context.Context, pod types.UID, container string) (options ContainerOptions, err error) {
+	start, err := n.tracker.BeginStart(ctx, pod, container)
+	if err != nil {
+		return ContainerOptions{}, err
+	}
+	if err = n.readyDevices(ctx, pod, container); err == nil {
+		err = n.tracker.ConfirmStart(ctx, start, func(s *state.Snapshot) (err error) {
+			options, err = n.optionsOf(s, s.Pod(pod), container)
+			return err
+		})
+	}
+	if err != nil {
+		n.tracker.CancelStart(ctx, start)
+		return ContainerOptions{}, err
+	}
+	return options, nil
+}
+
+// AbandonStart says that a prepared container will not be started after all.
+func (n *Node) AbandonStart(ctx context.Context, pod types.UID, container string) error {
+	return n.tracker.AbandonStart(ctx, pod, container)
+}
+
+// ContainerStarted gives a prepared container its id.
+func (n *Node) ContainerStarted(ctx context.Context, pod types.UID, container, id string) error {
+	return n.tracker.ContainerStarted(ctx, RunningContainer{Pod: pod, Name: container, ID: id})
+}
+
+// ContainerStopped says that a container has exited. Its pod keeps its holdings for the next
+// instance, unless the pod is gone and this was its last. An unknown id is no error.
+func (n *Node) ContainerStopped(ctx context.Context, id string) error {
+	return n.tracker.ContainerStopped(ctx, id)
+}
+
+func (n *Node) optionsOf(s *state.Snapshot, pod *state.Pod, container string) (ContainerOptions, error) {
+	i := slices.IndexFunc(pod.Containers, func(c state.Container) bool { return c.Name == container })
+	c := &pod.Containers[i]
+	cpus, mems := c.CPUs, c.Mems
+	if cpus.IsEmpty() {
+		cpus = pod.Pool(i)
+	}
+	if cpus.IsEmpty() && n.planner.PinsCPUs() {
+		// To a runtime, an empty cpuset means all CPUs, and so other pods' too.
+		if cpus = n.planner.SharedCPUs(s); cpus.IsEmpty() {
+			return ContainerOptions{}, &Refusal{
+				Reason: state.EmptySharedPool, Pod: pod.String(), Container: container,
+				Detail:    "every CPU is reserved or has an owner",
+				Retryable: slices.ContainsFunc(s.Passing(), func(p *state.Pod) bool { return !p.CPUs().IsEmpty() }),
+			}
+		}
+	}
+	if mems.IsEmpty() && pod.PodLevel != nil {
+		mems = pod.PodLevel.Mems
+	}
+	return ContainerOptions{CPUs: cpus.CPUSet(), Exclusive: !c.CPUs.IsEmpty(), Mems: mems.CPUSet(), DeviceAccess: c.Access()}, nil
+}

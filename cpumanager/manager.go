@@ -1,0 +1,153 @@
+// Package cpumanager decides which CPUs a container gets. It is pure policy: it has no state, and
+// is safe for concurrent use.
+package cpumanager
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/topology"
+)
+
+// The ways in which Take fails.
+var (
+	ErrShortage   = errors.New("too few CPUs are free")
+	ErrWholeCores = errors.New("full-pcpus-only is set, and the free whole cores do not add up to the request")
+)
+
+// Manager applies one configuration to one machine.
+type Manager struct {
+	hardware
+	static      bool
+	options     Options
+	reserved    topology.Set
+	allocatable topology.Set
+	ignored     cpuset.CPUSet
+}
+
+// New returns a manager for a valid machine. An error names the field of config.
+func New(machine *topology.Machine, config Config) (*Manager, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	m := &Manager{hardware: newHardware(machine), static: config.Policy == PolicyStatic, options: config.Options}
+	if !m.static {
+		return m, nil
+	}
+	if m.options.AlignBySocket && len(m.sockets) > m.cpuNodes {
+		return nil, fmt.Errorf("Options: align-by-socket needs sockets that consist of NUMA nodes, but there are %d sockets and %d nodes", len(m.sockets), m.cpuNodes)
+	}
+	if config.Reserved.IsEmpty() {
+		if config.ReservedCount > m.placed.Len() {
+			return nil, fmt.Errorf("ReservedCount: %d is more than the machine's %d CPUs", config.ReservedCount, m.placed.Len())
+		}
+		m.reserved = m.choose(m.placed, config.ReservedCount, 1)
+	} else {
+		m.reserved = bitset.FromCPUSet(config.Reserved).Intersect(m.online)
+		m.ignored = config.Reserved.Difference(machine.CPUs)
+	}
+	m.allocatable = m.placed.Minus(m.reserved)
+	return m, nil
+}
+
+// Static reports whether containers get CPUs of their own.
+func (m *Manager) Static() bool { return m.static }
+
+// Allocatable returns the CPUs that can be given out.
+func (m *Manager) Allocatable() topology.Set { return m.allocatable }
+
+// Ignored returns the reserved CPUs that the machine lacks.
+func (m *Manager) Ignored() cpuset.CPUSet { return m.ignored }
+
+// Shared returns the shared pool while the given CPUs are held.
+func (m *Manager) Shared(held topology.Set) topology.Set {
+	if m.options.StrictCPUReservation {
+		held = held.Union(m.reserved)
+	}
+	return m.online.Minus(held)
+}
+
+// Need describes a request against the free CPUs.
+func (m *Manager) Need(count int, free topology.Set) topology.Need {
+	perNode := make([]int64, len(m.nodes))
+	for id, cpus := range m.nodes {
+		perNode[id] = int64(free.CountIn(cpus))
+	}
+	return topology.Need{Amount: int64(count), PerNode: perNode}
+}
+
+// Capacity describes a request against the empty machine, on which reserved CPUs count.
+func (m *Manager) Capacity(count int) topology.Need {
+	return topology.Need{Amount: int64(count), PerNode: m.nodeSizes}
+}
+
+// SocketAlignment applies align-by-socket to a request that takes width nodes. Any set within that
+// many sockets is aligned, and has at most that many nodes. Both are 0 without the option.
+func (m *Manager) SocketAlignment(width int) (sockets, nodes int) {
+	if !m.options.AlignBySocket {
+		return 0, 0
+	}
+	sockets = (width + m.nodesPerSocket - 1) / m.nodesPerSocket
+	return sockets, sockets * m.nodesPerSocket
+}
+
+// On returns those of the CPUs that are on the nodes. No nodes means all.
+func (m *Manager) On(nodes, cpus topology.Set) topology.Set {
+	if nodes.IsEmpty() {
+		return cpus
+	}
+	var within topology.Set
+	for id := range nodes.All() {
+		if id < len(m.nodes) {
+			within = within.Union(m.nodes[id])
+		}
+	}
+	return cpus.Intersect(within)
+}
+
+// Take chooses count of the free CPUs.
+func (m *Manager) Take(free topology.Set, count int) (topology.Set, error) {
+	free = free.Intersect(m.allocatable)
+	switch {
+	case m.options.FullPCPUsOnly:
+		return m.takeWholeCores(free, count)
+	case free.Len() < count:
+		return nil, ErrShortage
+	default:
+		return m.choose(free, count, 1), nil
+	}
+}
+
+// Reuse is Take for a container that can take turns on some CPUs that its pod holds anyway. It adds
+// as few free ones as it can.
+func (m *Manager) Reuse(held, free topology.Set, count int) (topology.Set, error) {
+	if held.IsEmpty() {
+		return m.Take(free, count)
+	}
+	if held.Len() >= count {
+		if cpus, err := m.Take(held, count); err == nil {
+			return cpus, nil
+		}
+	} else if more, err := m.Take(free, count-held.Len()); err == nil {
+		return held.Union(more), nil
+	}
+	// Cores of different sizes can add up in the whole where they did not in the parts.
+	return m.Take(held.Union(free), count)
+}
+
+// choose takes count CPUs, in multiples of unit, from free ones that are known to suffice.
+func (m *Manager) choose(free topology.Set, count, unit int) topology.Set {
+	switch {
+	case m.options.DistributeAcrossCores:
+		return m.acrossCores(free, count)
+	case m.options.DistributeAcrossNUMA:
+		return m.acrossNodes(free, count, unit)
+	case m.options.PreferAlignByUncoreCache:
+		return m.pack(m.fewestCaches(free, count), count)
+	default:
+		return m.pack(free, count)
+	}
+}

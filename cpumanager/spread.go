@@ -1,0 +1,140 @@
+package cpumanager
+
+import (
+	"slices"
+
+	"github.com/berth/berth/topology"
+)
+
+// A portion is the free CPUs of a node or an L3 group.
+type portion struct {
+	cpus topology.Set
+	size int
+}
+
+// portions returns the groups' free CPUs, the most first. Ties keep their order.
+func portions(groups []topology.Set, free topology.Set) (all []portion) {
+	for _, group := range groups {
+		if size := free.CountIn(group); size > 0 {
+			all = append(all, portion{free.Intersect(group), size})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b portion) int { return b.size - a.size })
+	return all
+}
+
+// tightest returns the first of the smallest portions that hold count. One must.
+func tightest(sorted []portion, count int) portion {
+	best := sorted[0]
+	for _, p := range sorted {
+		if p.size >= count && p.size < best.size {
+			best = p
+		}
+	}
+	return best
+}
+
+// acrossNodes takes one node if that will do. Otherwise it takes the fewest nodes that can share the
+// request evenly, or failing that, those that come closest.
+func (h *hardware) acrossNodes(free topology.Set, count, unit int) (taken topology.Set) {
+	nodes := portions(h.nodes, free)
+	if nodes[0].size >= count {
+		return h.pack(tightest(nodes, count).cpus, count)
+	}
+	var best []int
+	for k := 2; k <= len(nodes) && (best == nil || spread(best) > 1); k++ {
+		if shares := evenShares(nodes[:k], count/unit, unit); shares != nil && (best == nil || spread(shares) < spread(best)) {
+			best = shares
+		}
+	}
+	for i, share := range best {
+		taken = taken.Union(h.pack(nodes[i].cpus, share*unit))
+	}
+	return taken
+}
+
+func spread(shares []int) int { return slices.Max(shares) - slices.Min(shares) }
+
+// evenShares splits units over the nodes as evenly as their sizes allow, or returns nil if they
+// are too small. The smallest go first, and what they cannot take falls to the rest.
+func evenShares(nodes []portion, units, unit int) []int {
+	shares := make([]int, len(nodes))
+	for i, node := range slices.Backward(nodes) {
+		shares[i] = min(node.size/unit, units/(i+1))
+		units -= shares[i]
+	}
+	if units > 0 {
+		return nil
+	}
+	return shares
+}
+
+// acrossCores takes one thread of each core before a second of any, and idle cores before busy ones.
+// It stays within one node or socket if that costs no cores.
+func (h *hardware) acrossCores(free topology.Set, count int) topology.Set {
+	p := newPicker(h.roomiestForCores(free, count), count)
+	cells := h.rank(nil, p.free)
+	for round := 0; p.needed > 0; round++ {
+		for _, c := range cells {
+			for _, core := range c.cores {
+				idle, untouched := core.countIn(p.free) == len(core), core.countIn(p.taken) == 0
+				if idle || round == 1 && untouched || round > 1 {
+					p.takeThreads(core, 1)
+				}
+			}
+		}
+	}
+	return p.taken
+}
+
+// roomiestForCores narrows the free CPUs to the first unit that has count cores for the request.
+func (h *hardware) roomiestForCores(free topology.Set, count int) topology.Set {
+	cells := h.rank(nil, free)
+	small, large := make([]int, len(h.small)), make([]int, len(h.large))
+	for _, c := range cells {
+		for _, core := range c.cores {
+			if core.countIn(free) > 0 {
+				small[c.small]++
+				large[c.large]++
+			}
+		}
+	}
+	if at := slices.IndexFunc(cells, func(c rankedCell) bool { return small[c.small] >= count }); at >= 0 {
+		return free.Intersect(h.small[cells[at].small])
+	}
+	if at := slices.IndexFunc(cells, func(c rankedCell) bool { return large[c.large] >= count }); at >= 0 {
+		return free.Intersect(h.large[cells[at].large])
+	}
+	return free
+}
+
+// fewestCaches narrows the free CPUs to as few L3 groups as hold count, within one node or socket
+// if that takes no more groups.
+func (h *hardware) fewestCaches(free topology.Set, count int) topology.Set {
+	anywhere, least := h.cover(free, count)
+	cells := h.rank(nil, free)
+	for _, c := range cells {
+		if cpus, groups := h.cover(free.Intersect(h.small[c.small]), count); groups == least {
+			return cpus
+		}
+	}
+	for _, c := range cells {
+		if cpus, groups := h.cover(free.Intersect(h.large[c.large]), count); groups == least {
+			return cpus
+		}
+	}
+	return anywhere
+}
+
+// cover takes the largest L3 groups, and for the remainder the one that fits it most tightly.
+// It returns no groups if the free CPUs are too few.
+func (h *hardware) cover(free topology.Set, count int) (cpus topology.Set, groups int) {
+	if free.Len() < count {
+		return nil, 0
+	}
+	caches := portions(h.caches, free)
+	for ; caches[groups].size < count; groups++ {
+		cpus, count = cpus.Union(caches[groups].cpus), count-caches[groups].size
+	}
+	return cpus.Union(tightest(caches[groups:], count).cpus), groups + 1
+}

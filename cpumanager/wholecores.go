@@ -1,0 +1,87 @@
+package cpumanager
+
+import "github.com/berth/berth/topology"
+
+// takeWholeCores is Take under full-pcpus-only.
+func (m *Manager) takeWholeCores(free topology.Set, count int) (topology.Set, error) {
+	whole, bySize := m.idleCores(free)
+	if whole.Len() < count {
+		return nil, ErrWholeCores
+	}
+	if m.minThreads != m.maxThreads {
+		return m.takeUnevenCores(whole, bySize, count)
+	}
+	if count%m.maxThreads != 0 {
+		return nil, ErrWholeCores
+	}
+	if !m.options.DistributeAcrossNUMA && !m.options.PreferAlignByUncoreCache {
+		// Packing never reaches the stray threads, but the kubelet counts them in its ranking.
+		whole = free
+	}
+	return m.choose(whole, count, m.maxThreads), nil
+}
+
+// idleCores returns the CPUs of the cores that are wholly free, and how many there are of each size.
+func (h *hardware) idleCores(free topology.Set) (cpus topology.Set, bySize []int) {
+	cpus, bySize = make(topology.Set, 0, len(free)), make([]int, h.maxThreads+1)
+	for _, c := range h.cells {
+		if !free.Intersects(c.cpus) {
+			continue
+		}
+		for _, core := range c.cores {
+			if core.countIn(free) == len(core) {
+				bySize[len(core)]++
+				for _, cpu := range core {
+					cpus.Add(cpu)
+				}
+			}
+		}
+	}
+	return cpus, bySize
+}
+
+// takeUnevenCores handles cores of different sizes, where the usual choice can end in half a core
+// although some whole ones add up.
+func (m *Manager) takeUnevenCores(whole topology.Set, bySize []int, count int) (topology.Set, error) {
+	usual := m.choose(whole, count, 1)
+	if cores, _ := m.idleCores(usual); cores.Equal(usual) {
+		return usual, nil
+	}
+	quota := coresAddingUpTo(count, bySize)
+	if quota == nil {
+		return nil, ErrWholeCores
+	}
+	p := newPicker(whole, count)
+	for _, c := range m.rank(nil, whole) {
+		for _, core := range c.cores {
+			if quota[len(core)] > 0 && whole.Has(core[0]) {
+				quota[len(core)]--
+				p.takeThreads(core, len(core))
+			}
+		}
+	}
+	return p.taken, nil
+}
+
+// coresAddingUpTo returns how many cores of each size make exactly count CPUs, favouring the large
+// ones, or nil if none do.
+func coresAddingUpTo(count int, bySize []int) []int {
+	// last[sum] is the size of the last core in a way to make sum; used[sum] how many of that size it has.
+	last, used := make([]int, count+1), make([]int, count+1)
+	for size := len(bySize) - 1; size > 0; size-- {
+		clear(used)
+		for sum := size; sum <= count; sum++ {
+			if rest := sum - size; last[sum] == 0 && (rest == 0 || last[rest] != 0) && used[rest] < bySize[size] {
+				last[sum], used[sum] = size, used[rest]+1
+			}
+		}
+	}
+	if last[count] == 0 {
+		return nil
+	}
+	quota := make([]int, len(bySize))
+	for sum := count; sum > 0; sum -= last[sum] {
+		quota[last[sum]]++
+	}
+	return quota
+}

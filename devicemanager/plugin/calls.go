@@ -1,0 +1,117 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/state"
+)
+
+// ErrTimeout is wrapped by the error of a call that a plugin did not answer in time.
+var ErrTimeout = errors.New("no answer")
+
+var errGone = errors.New("the plugin has gone")
+
+// call runs one call to one instance, and never to its successor.
+func (r *Registry) call(ctx context.Context, plugin state.Plugin, method string, do func(context.Context, api.DevicePluginClient) error) error {
+	var client api.DevicePluginClient
+	r.mu.Lock()
+	if at := slices.IndexFunc(r.instances, func(in *instance) bool { return in.Plugin == plugin }); at >= 0 {
+		client = r.instances[at].client
+	}
+	r.mu.Unlock()
+	if client == nil {
+		return fmt.Errorf("%s: %w", method, errGone)
+	}
+	deadline := time.Now().Add(r.config.Timeout)
+	call, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	err := do(call, client)
+	if err == nil {
+		return nil
+	}
+	// gRPC can report a deadline a moment before the context's timer fires.
+	if callers, has := ctx.Deadline(); has && !time.Now().Before(callers) {
+		<-ctx.Done()
+	}
+	if status.Code(err) == codes.DeadlineExceeded || !time.Now().Before(deadline) {
+		return fmt.Errorf("%s: %w within %v", method, ErrTimeout, r.config.Timeout)
+	}
+	return fmt.Errorf("%s: %w", method, err)
+}
+
+// Preferred asks a plugin which devices it would choose. The answer is unchecked. A preference is
+// only advice, so a plugin that answers with an error has none; one that does not answer fails.
+func (r *Registry) Preferred(ctx context.Context, plugin state.Plugin, choice devicemanager.Choice) (ids []string, err error) {
+	err = r.call(ctx, plugin, "GetPreferredAllocation", func(ctx context.Context, client api.DevicePluginClient) error {
+		reply, err := client.GetPreferredAllocation(ctx, &api.PreferredAllocationRequest{
+			ContainerRequests: []*api.ContainerPreferredAllocationRequest{{
+				AvailableDeviceIDs: choice.Available, MustIncludeDeviceIDs: choice.MustInclude, AllocationSize: int32(choice.Size),
+			}},
+		})
+		if answers := reply.GetContainerResponses(); len(answers) > 0 {
+			ids = answers[0].GetDeviceIDs()
+		}
+		return err
+	})
+	if err != nil && ctx.Err() == nil && !errors.Is(err, ErrTimeout) {
+		klog.FromContext(ctx).V(2).Info("Going without the device plugin's preference", "cause", err)
+		return nil, nil
+	}
+	return ids, err
+}
+
+// Allocate asks a plugin to make the devices ready for one container.
+func (r *Registry) Allocate(ctx context.Context, plugin state.Plugin, ids []string) (access state.DeviceAccess, err error) {
+	err = r.call(ctx, plugin, "Allocate", func(ctx context.Context, client api.DevicePluginClient) error {
+		reply, err := client.Allocate(ctx, &api.AllocateRequest{ContainerRequests: []*api.ContainerAllocateRequest{{DevicesIds: ids}}})
+		if err != nil {
+			return err
+		}
+		if len(reply.GetContainerResponses()) == 0 {
+			return errors.New("the reply has no container response")
+		}
+		access = accessFrom(reply.GetContainerResponses()[0])
+		return nil
+	})
+	return access, err
+}
+
+// PreStart tells a plugin that a container with these devices is about to start.
+func (r *Registry) PreStart(ctx context.Context, plugin state.Plugin, ids []string) error {
+	return r.call(ctx, plugin, "PreStartContainer", func(ctx context.Context, client api.DevicePluginClient) error {
+		_, err := client.PreStartContainer(ctx, &api.PreStartContainerRequest{DevicesIds: ids})
+		return err
+	})
+}
+
+func accessFrom(reply *api.ContainerAllocateResponse) state.DeviceAccess {
+	access := state.DeviceAccess{Env: sortedPairs(reply.GetEnvs()), Annotations: sortedPairs(reply.GetAnnotations())}
+	for _, m := range reply.GetMounts() {
+		access.Mounts = append(access.Mounts, state.Mount{ContainerPath: m.GetContainerPath(), HostPath: m.GetHostPath(), ReadOnly: m.GetReadOnly()})
+	}
+	for _, d := range reply.GetDevices() {
+		access.DeviceNodes = append(access.DeviceNodes, state.DeviceNode{ContainerPath: d.GetContainerPath(), HostPath: d.GetHostPath(), Permissions: d.GetPermissions()})
+	}
+	for _, d := range reply.GetCdiDevices() {
+		access.CDIDevices = append(access.CDIDevices, d.GetName())
+	}
+	return access
+}
+
+func sortedPairs(values map[string]string) (pairs []state.KeyValue) {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		pairs = append(pairs, state.KeyValue{Key: key, Value: values[key]})
+	}
+	return pairs
+}

@@ -1,0 +1,179 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/klog/v2"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/state"
+)
+
+// Endpoint is a plugin as it introduces itself.
+type Endpoint struct {
+	Resource v1.ResourceName
+	Socket   string   // the path on which it serves the DevicePlugin service
+	Versions []string // of that service
+}
+
+// Validate refuses a resource name that is not an extended resource's, and unsupported versions.
+func (e Endpoint) Validate() error {
+	name := string(e.Resource)
+	if !strings.Contains(name, "/") || strings.Contains(name, v1.ResourceDefaultNamespacePrefix) ||
+		strings.HasPrefix(name, v1.DefaultResourceRequestsPrefix) || len(content.IsLabelKey(v1.DefaultResourceRequestsPrefix+name)) > 0 {
+		return fmt.Errorf("resource name %.300q is invalid: it must be like vendor.example/device, outside kubernetes.io", name)
+	}
+	if !slices.Contains(e.Versions, api.Version) {
+		return fmt.Errorf("the plugin for %s has the API versions %.40q, and only %s is supported", name, e.Versions, api.Version)
+	}
+	return nil
+}
+
+// An instance is one connection to one plugin process.
+type instance struct {
+	state.Plugin
+	resource   v1.ResourceName
+	socket     string
+	client     api.DevicePluginClient
+	disconnect context.CancelFunc
+	gone       chan struct{}
+	list       *state.Inventory // guarded by the registry's mutex; nil before the first
+}
+
+// Register connects to a plugin, and follows its devices until it goes away or Run ends. A host that
+// watches for plugins itself calls this. It waits for Run to start.
+func (r *Registry) Register(ctx context.Context, endpoint Endpoint) error {
+	_, err := r.register(ctx, endpoint)
+	return err
+}
+
+// Deregister disconnects a plugin that Register connected. Its devices turn unhealthy.
+func (r *Registry) Deregister(resource v1.ResourceName, socket string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, in := range r.instances {
+		if in.resource == resource && in.socket == socket {
+			in.disconnect()
+		}
+	}
+}
+
+func (r *Registry) register(ctx context.Context, endpoint Endpoint) (*instance, error) {
+	if err := endpoint.Validate(); err != nil {
+		return nil, err
+	}
+	select {
+	case <-r.started:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	conn, err := unixsock.Dial(endpoint.Socket)
+	if err != nil {
+		return nil, err
+	}
+	in := &instance{resource: endpoint.Resource, socket: endpoint.Socket, client: api.NewDevicePluginClient(conn), gone: make(chan struct{})}
+	call, cancel := context.WithTimeout(ctx, r.config.Timeout)
+	defer cancel()
+	// A plugin may register a moment before it listens.
+	options, err := in.client.GetDevicePluginOptions(call, &api.Empty{}, grpc.WaitForReady(true))
+	if err == nil {
+		in.Prefers, in.PreStart = options.GetGetPreferredAllocationAvailable(), options.GetPreStartRequired()
+		err = r.adopt(in, conn)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("connect to the plugin for %s at %s: %w", in.resource, in.socket, err), conn.Close())
+	}
+	// From its registration on, pods that ask for the resource wait for its devices.
+	r.publish(ctx, in.resource)
+	return in, nil
+}
+
+// adopt starts following an instance, which then owns conn.
+func (r *Registry) adopt(in *instance, conn *grpc.ClientConn) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stopped {
+		return errors.New("the node has stopped")
+	}
+	ctx, cancel := context.WithCancel(r.running)
+	r.lastInstance++
+	in.Instance, in.disconnect = r.lastInstance, cancel
+	r.supersede(in, func(old *instance) bool { return old.list == nil })
+	r.instances = append(r.instances, in)
+
+	running := r.running
+	r.following.Go(func() {
+		defer close(in.gone)
+		logger := klog.FromContext(ctx).WithValues("resource", in.resource, "socket", in.socket)
+		logger.V(2).Info("Device plugin connected")
+		if err := r.follow(ctx, in); ctx.Err() == nil {
+			logger.Info("Device plugin disconnected", "cause", err)
+		}
+		cancel()
+		r.mu.Lock()
+		r.instances = slices.DeleteFunc(r.instances, func(other *instance) bool { return other == in })
+		r.mu.Unlock()
+		r.publish(running, in.resource)
+		_ = conn.Close() // fails only if it is closed already
+	})
+	return nil
+}
+
+// supersede disconnects those of the older instances on the same socket that match: a plugin has
+// registered twice, or a new process has taken the path.
+func (r *Registry) supersede(in *instance, matches func(*instance) bool) {
+	for _, old := range r.instances {
+		if old.Instance < in.Instance && old.resource == in.resource && old.socket == in.socket && matches(old) {
+			old.disconnect()
+		}
+	}
+}
+
+// follow publishes each list that the plugin sends, until the stream ends.
+func (r *Registry) follow(ctx context.Context, in *instance) error {
+	stream, err := in.client.ListAndWatch(ctx, &api.Empty{})
+	if err != nil {
+		return err
+	}
+	for {
+		reply, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		list, err := state.NewInventory(in.resource, in.Plugin, r.offers(reply.GetDevices()))
+		if err != nil {
+			return err
+		}
+		r.mu.Lock()
+		in.list = list
+		r.supersede(in, func(*instance) bool { return true })
+		r.mu.Unlock()
+		r.publish(ctx, in.resource)
+	}
+}
+
+// offers leaves out devices without an id, and nodes that the machine lacks: plugins pass on the
+// kernel's -1 for "unknown".
+func (r *Registry) offers(devices []*api.Device) []state.Offer {
+	offers := make([]state.Offer, 0, len(devices))
+	for _, device := range devices {
+		offer := state.Offer{Device: state.Device{ID: device.GetID()}, Healthy: device.GetHealth() == api.Healthy}
+		for _, node := range device.GetTopology().GetNodes() {
+			if id := int(node.GetID()); r.nodes.Has(id) {
+				offer.Nodes.Add(id)
+			}
+		}
+		if offer.ID != "" {
+			offers = append(offers, offer)
+		}
+	}
+	return offers
+}

@@ -1,0 +1,186 @@
+// Package plugin is the gRPC edge to device plugins (deviceplugin/v1beta1). It keeps the ledger's
+// inventory in step with their lists, and makes the calls that an admission needs.
+//
+// Plugins are not trusted: every call has a deadline, holds no lock, and has its reply checked.
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+const (
+	// DefaultTimeout is the default deadline of each call to a plugin.
+	DefaultTimeout = 30 * time.Second
+	// dropAfter is how long a resource outlives its plugin in the node's capacity.
+	dropAfter = 5 * time.Minute
+)
+
+// Config says how plugins are found. The zero value finds none, but a host can still register them.
+type Config struct {
+	// Dir is where plugins register on kubelet.sock; a kubelet uses /var/lib/kubelet/device-plugins.
+	// The other sockets there are deleted at the start, which is how plugins notice a restart.
+	Dir string
+	// WatchDir is watched for the sockets of plugins that use pluginregistration/v1; a kubelet uses
+	// /var/lib/kubelet/plugins_registry. Leave it empty if the host has a watcher of its own.
+	WatchDir string
+	// Timeout is the deadline of each call to a plugin. The default is DefaultTimeout.
+	Timeout time.Duration
+}
+
+// Validate names the field that is not allowed.
+func (c Config) Validate() error {
+	if c.Timeout < 0 {
+		return fmt.Errorf("Timeout: %v is negative", c.Timeout)
+	}
+	return nil
+}
+
+// Registry tracks the plugins of one node. It is safe for concurrent use.
+type Registry struct {
+	config Config
+	store  *state.Store
+	nodes  topology.Set
+	clock  clock.Clock
+
+	started   chan struct{}
+	following sync.WaitGroup
+
+	mu           sync.Mutex
+	running      context.Context //nolint:containedctx // Run's: connections outlive the calls that register them
+	stopped      bool
+	lastInstance uint64
+	// instances are the connected plugins, oldest first. Several may serve one resource, as during
+	// an upgrade; the newest that has sent a list then speaks for it.
+	instances []*instance
+	changed   chan struct{}
+}
+
+// NewRegistry returns a registry that does nothing until it is run.
+func NewRegistry(config Config, machine *topology.Machine, store *state.Store, clock clock.Clock) *Registry {
+	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
+	return &Registry{
+		config: config, store: store, nodes: machine.NodeIDs(), clock: clock,
+		started: make(chan struct{}), changed: make(chan struct{}),
+	}
+}
+
+// Run accepts plugins until ctx ends, and returns once all its goroutines have. It can be called once.
+func (r *Registry) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	r.mu.Lock()
+	if r.running != nil {
+		r.mu.Unlock()
+		return errors.New("the plugin registry has already been run")
+	}
+	r.running = ctx
+	close(r.started)
+	r.mu.Unlock()
+
+	group.Go(func() error { r.dropAbandoned(ctx); return nil })
+	if r.config.Dir != "" && ctx.Err() == nil {
+		group.Go(func() error { return r.serveRegistration(ctx) })
+	}
+	if r.config.WatchDir != "" && ctx.Err() == nil {
+		group.Go(func() error { return r.watch(ctx) })
+	}
+	err := group.Wait()
+	r.mu.Lock()
+	r.stopped = true
+	r.mu.Unlock()
+	r.following.Wait()
+	return err
+}
+
+// Changed returns a channel that is closed at the next change to any resource's devices or health.
+// Take it before reading the state, and no change is missed.
+func (r *Registry) Changed() <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.changed
+}
+
+func (r *Registry) notify() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	close(r.changed)
+	r.changed = make(chan struct{})
+}
+
+// publish brings a resource's inventory up to date. It looks at the instances within the
+// transaction, so that of two calls, the later never publishes the older list.
+func (r *Registry) publish(ctx context.Context, resource v1.ResourceName) {
+	r.store.CleanUp(ctx, func(tx *state.Tx) {
+		pool, offered := tx.Usage().Pool(resource)
+		switch current := r.currentList(resource); {
+		case current != nil && current != pool.Inventory:
+			tx.SetInventory(current)
+		case current == nil && !offered:
+			tx.SetInventory(&state.Inventory{Resource: resource})
+		case current == nil && pool.Connected():
+			tx.SetInventory(pool.Disconnected())
+		}
+	})
+	r.notify()
+}
+
+func (r *Registry) currentList(resource v1.ResourceName) *state.Inventory {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, in := range slices.Backward(r.instances) {
+		if in.resource == resource && in.list != nil {
+			return in.list
+		}
+	}
+	return nil
+}
+
+// dropAbandoned takes each resource out of the node's capacity once its plugin has been gone for long.
+func (r *Registry) dropAbandoned(ctx context.Context) {
+	// Each disconnection makes a new inventory, so a plugin that comes and goes starts the time anew.
+	var deadlines map[*state.Inventory]time.Time
+	for ctx.Err() == nil {
+		changed, now, wait := r.Changed(), r.clock.Now(), dropAfter
+		pending := map[*state.Inventory]time.Time{}
+		for _, pool := range r.store.Snapshot().Usage().Devices {
+			if pool.Connected() || pool.Dropped {
+				continue
+			}
+			deadline := cmp.Or(deadlines[pool.Inventory], now.Add(dropAfter))
+			if deadline.After(now) {
+				pending[pool.Inventory], wait = deadline, min(wait, deadline.Sub(now))
+			} else {
+				r.drop(ctx, pool.Inventory)
+			}
+		}
+		deadlines = pending
+		timer := r.clock.NewTimer(wait)
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-timer.C():
+		}
+		timer.Stop()
+	}
+}
+
+func (r *Registry) drop(ctx context.Context, abandoned *state.Inventory) {
+	r.store.CleanUp(ctx, func(tx *state.Tx) {
+		if pool, _ := tx.Usage().Pool(abandoned.Resource); pool.Inventory == abandoned {
+			tx.SetInventory(&state.Inventory{Resource: abandoned.Resource, Dropped: true})
+		}
+	})
+	r.notify()
+}

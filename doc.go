@@ -1,0 +1,15 @@
+// Package berth gives Kubernetes pods their places on a node: exclusive CPUs, NUMA memory and devices.
+//
+// A [Node] decides as the kubelet's CPU, memory, device and topology managers do, but over one
+// ledger, with one transaction for each pod. The host, a kubelet or a node agent, tells it what happens:
+//
+//	a pod arrives             Admit
+//	a container is created    PrepareContainer, then ContainerStarted or AbandonStart
+//	a container exits         ContainerStopped
+//	a pod is gone             Release
+//
+// Whatever the host fails to tell, [Node.RemoveStaleState] finds out by asking.
+//
+// A pod gets everything or nothing, and what Admit granted survives a power cut. It is held from the
+// start of admission until the pod is gone and its last container has stopped.
+package berth

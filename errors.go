@@ -1,0 +1,36 @@
+package berth
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/berth/berth/state"
+)
+
+// Refusal is the error for a pod that cannot be admitted, or a container that cannot start.
+// It explains itself, and says whether a retry can help.
+type Refusal = state.Refusal
+
+// Errors to test for with errors.Is.
+var (
+	// ErrInvalidPod: the manifest is malformed, or beyond a limit.
+	ErrInvalidPod = state.ErrInvalidPod
+	// ErrNotFound: the pod is not admitted, or has no such container.
+	ErrNotFound = state.ErrNotFound
+	// ErrClosed: the node has been closed.
+	ErrClosed = state.ErrClosed
+	// ErrReleased: the pod was released while it was being admitted.
+	ErrReleased = errors.New("the pod was released during its admission")
+	// ErrHostNotReady is for a Host to return while its lists are incomplete.
+	ErrHostNotReady = state.ErrHostNotReady
+)
+
+// ResizeRequiredError is Admit's error for a known pod that now asks for other exclusive CPUs,
+// pinned memory or devices. The pod keeps what it holds.
+type ResizeRequiredError struct {
+	Pod string // namespace/name
+}
+
+func (e *ResizeRequiredError) Error() string {
+	return fmt.Sprintf("pod %s is already admitted with other requests: changing them is a Resize, not an admission", e.Pod)
+}

@@ -1,0 +1,68 @@
+package berth
+
+import (
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/state"
+)
+
+// Grant is what a pod holds. The zero value holds nothing.
+type Grant struct{ pod *state.Pod }
+
+// Place is what one container, or a pod as a whole, has to itself. An empty set means that nothing
+// of that kind is pinned.
+type Place struct {
+	// Container is empty for a whole pod.
+	Container string
+	// Nodes are the NUMA nodes that the rest is aligned on.
+	Nodes cpuset.CPUSet
+	// CPUs are exclusive.
+	CPUs cpuset.CPUSet
+	// Mems are the NUMA nodes of its memory and huge pages.
+	Mems cpuset.CPUSet
+	// Devices are ids by resource.
+	Devices map[v1.ResourceName][]string
+}
+
+// Containers returns the place of each container, in the order in which they start.
+func (g Grant) Containers() []Place {
+	if g.pod == nil {
+		return nil
+	}
+	places := make([]Place, len(g.pod.Containers))
+	for i, c := range g.pod.Containers {
+		places[i] = placeOf(c.Name, c.Assignment)
+	}
+	return places
+}
+
+// Container returns the place of one container. It is empty if the pod has none of that name.
+func (g Grant) Container(name string) Place {
+	if g.pod != nil {
+		if c := g.pod.Container(name); c != nil {
+			return placeOf(name, c.Assignment)
+		}
+	}
+	return Place{}
+}
+
+// PodLevel returns the allocation of a pod with pod-level resources, of which its containers'
+// places are parts. It is empty if the pod has none.
+func (g Grant) PodLevel() Place {
+	if g.pod == nil || g.pod.PodLevel == nil {
+		return Place{}
+	}
+	return placeOf("", g.pod.PodLevel.Assignment)
+}
+
+func placeOf(container string, a state.Assignment) Place {
+	place := Place{Container: container, Nodes: a.Nodes.CPUSet(), CPUs: a.CPUs.CPUSet(), Mems: a.Mems.CPUSet()}
+	if len(a.Devices) > 0 {
+		place.Devices = make(map[v1.ResourceName][]string, len(a.Devices))
+	}
+	for _, grant := range a.Devices {
+		place.Devices[grant.Resource] = grant.IDs()
+	}
+	return place
+}

@@ -1,0 +1,71 @@
+package placement
+
+import (
+	"fmt"
+
+	"github.com/berth/berth/state"
+)
+
+// placeAsOne finds one set of nodes for the whole pod, and places every container within it.
+func (a *attempt) placeAsOne() (placed bool) {
+	if a.refusal = a.emptyPodPool(); a.refusal != nil {
+		return false
+	}
+	seat := seat{demand: a.peak, room: a.free}
+	if a.whole.CPUs > 0 {
+		seat.demand.CPUs = a.whole.CPUs
+	}
+	if len(a.whole.Memory) > 0 {
+		seat.demand.Memory = a.whole.Memory
+	}
+	a.choices(&seat, func(where choice) (goOn bool) {
+		a.given = &where
+		var hopeless bool
+		placed, hopeless = a.placeWithin(where, seat.room)
+		a.given, a.free = nil, seat.room
+		return !placed && !hopeless && !where.nodes.IsEmpty() && a.search.Spend(retrySteps*(1+len(a.order)))
+	})
+	return placed
+}
+
+func (a *attempt) placeWithin(where choice, free room) (placed, hopeless bool) {
+	if !a.whole.IsZero() {
+		whole := &a.pod.PodLevel.Assignment
+		if *whole, placed, hopeless = a.assign(&seat{demand: a.whole, room: free}, where); !placed {
+			return false, hopeless
+		}
+		if a.whole.CPUs > 0 {
+			a.free.cpus = whole.CPUs // the containers' CPUs are slices of the pod's
+		}
+	}
+	return a.place(0, a.free), false
+}
+
+// emptyPodPool refuses a pod whose exclusive slices leave nothing for a container that has none.
+func (a *attempt) emptyPodPool() *state.Refusal {
+	if a.whole.IsZero() {
+		return nil
+	}
+	for i, c := range a.pod.Containers {
+		cpus, memory := a.whole.CPUs, a.whole.Memory
+		for j, other := range a.pod.Containers {
+			if other.Kind != state.Init && a.pod.RunTogether(i, j) {
+				cpus, memory = cpus-a.demands[j].CPUs, memory.Minus(a.demands[j].Memory)
+			}
+		}
+		var lacks string
+		switch d := a.demands[i]; {
+		case a.whole.CPUs > 0 && d.CPUs == 0 && cpus == 0:
+			lacks = "CPUs"
+		case len(a.whole.Memory) > 0 && len(d.Memory) == 0 && memory.Of("memory") == 0:
+			lacks = "memory"
+		default:
+			continue
+		}
+		return &state.Refusal{
+			Reason: state.EmptyPodSharedPoolError, Pod: a.pod.String(), Container: c.Name,
+			Detail: fmt.Sprintf("the containers beside it take all the pod's %s for themselves", lacks),
+		}
+	}
+	return nil
+}

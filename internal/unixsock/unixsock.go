@@ -1,0 +1,169 @@
+// Package unixsock serves and dials gRPC on Unix sockets.
+package unixsock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// MaxMessage is the largest message that a client accepts.
+const MaxMessage = 64 << 20
+
+// maxPath is the size of sun_path, less its NUL.
+const maxPath = len(unix.RawSockaddrUnix{}.Path) - 1
+
+// ErrLive is returned for a socket on which another server listens.
+var ErrLive = errors.New("another server is listening there")
+
+// Listen binds a socket that only this user can connect to, and creates its folder if need be.
+// It replaces a stale socket, but never a live one or another kind of file. If beforeBind is not
+// nil, it runs once the path is known to be free.
+func Listen(ctx context.Context, path string, beforeBind func() error) (net.Listener, error) {
+	l, err := listen(ctx, path, beforeBind)
+	if err != nil {
+		return nil, fmt.Errorf("listen on %s: %w", path, err)
+	}
+	return l, nil
+}
+
+func listen(ctx context.Context, path string, beforeBind func() error) (net.Listener, error) {
+	if path == "" || strings.HasPrefix(path, "@") {
+		return nil, errors.New("the socket needs a file's path, since only a file has permissions")
+	}
+	if len(path) > maxPath {
+		return nil, fmt.Errorf("the path is beyond the kernel's limit of %d bytes", maxPath)
+	}
+	// The lock keeps two servers that start together from each taking the other's socket for stale.
+	unlock, err := lockFolder(ctx, filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if err := removeStale(ctx, path); err != nil {
+		return nil, err
+	}
+	if beforeBind != nil {
+		if err := beforeBind(); err != nil {
+			return nil, err
+		}
+	}
+	// Linux gives the file the socket's mode, so there is no moment at which it is open to others.
+	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) error {
+		var err error
+		return errors.Join(conn.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) }), err)
+	}}
+	inner, err := config.Listen(ctx, "unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if l, ok := inner.(*net.UnixListener); ok {
+		l.SetUnlinkOnClose(false)
+	}
+	file, err := os.Lstat(path)
+	if err != nil {
+		return nil, errors.Join(err, inner.Close())
+	}
+	return &listener{Listener: inner, path: path, file: file}, nil
+}
+
+func lockFolder(ctx context.Context, dir string) (unlock func(), err error) {
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return nil, err
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	unlock = func() { _, _ = unix.Flock(int(folder.Fd()), unix.LOCK_UN), folder.Close() }
+	for errors.Is(unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		select {
+		case <-ctx.Done():
+			unlock()
+			return nil, ctx.Err()
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+	return unlock, nil
+}
+
+func removeStale(ctx context.Context, path string) error {
+	file, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if file.Mode().Type() != fs.ModeSocket {
+		return errors.New("a file that is no socket is in the way")
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+	switch {
+	case err == nil:
+		return errors.Join(ErrLive, conn.Close())
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return os.Remove(path)
+	default:
+		return fmt.Errorf("cannot tell whether the socket there is live: %w", err)
+	}
+}
+
+type listener struct {
+	net.Listener
+	path   string
+	file   fs.FileInfo
+	unlink sync.Once
+}
+
+// Close removes the socket's file, unless a successor has put its own there.
+func (l *listener) Close() error {
+	l.unlink.Do(func() {
+		if file, err := os.Lstat(l.path); err == nil && os.SameFile(file, l.file) {
+			_ = os.Remove(l.path) // a stale socket is replaced at the next start
+		}
+	})
+	return l.Listener.Close()
+}
+
+// Serve runs the server until ctx ends, and then returns nil. It closes the listener.
+func Serve(ctx context.Context, server *grpc.Server, listener net.Listener) error {
+	stop := context.AfterFunc(ctx, server.Stop)
+	defer stop()
+	err := server.Serve(listener)
+	server.Stop() // waits for a Stop that is under way
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// Dial returns a client of the socket. It connects on the first call.
+func Dial(path string) (*grpc.ClientConn, error) {
+	// The path goes to the dialer, not into the target, where "%" or "?" would be read as parts of a URL.
+	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", path)
+	}
+	return grpc.NewClient("passthrough:///localhost",
+		grpc.WithContextDialer(dial),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessage)),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.6, MaxDelay: time.Second},
+			MinConnectTimeout: 10 * time.Second,
+		}),
+	)
+}

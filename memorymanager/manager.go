@@ -1,0 +1,153 @@
+// Package memorymanager decides which NUMA nodes can supply a container's memory and huge pages.
+// It is pure policy: it has no state, and is safe for concurrent use.
+//
+// A node serves only one set of nodes at a time. The kernel spreads a container's pages over its
+// set as it likes, so memory on {0,1} could eat up what was promised to another on {0}.
+package memorymanager
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// Manager applies one configuration to one machine.
+type Manager struct {
+	static      bool
+	nodes       topology.Set
+	withMemory  topology.Set
+	allocatable state.NodeMemory
+	nothing     []int64
+	ignored     []string
+}
+
+// New returns a manager for a valid machine. An error names the field of config.
+func New(machine *topology.Machine, config Config) (*Manager, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	m := &Manager{static: config.Policy == PolicyStatic, nodes: machine.NodeIDs()}
+	m.nothing = make([]int64, m.nodes.Max()+1)
+	if !m.static {
+		return m, nil
+	}
+	for _, node := range machine.Nodes {
+		regular := node.Memory
+		for _, pages := range node.HugePages {
+			m.perNode(pages.Resource())[node.ID] = pages.Size * pages.Count
+			regular = max(regular-pages.Size*pages.Count, 0)
+		}
+		m.perNode(v1.ResourceMemory)[node.ID] = regular
+		if node.Memory > 0 {
+			m.withMemory.Add(node.ID)
+		}
+	}
+	for i, reservation := range config.Reserved {
+		if err := m.reserve(reservation); err != nil {
+			return nil, fmt.Errorf("Reserved[%d]: %w", i, err)
+		}
+	}
+	return m, nil
+}
+
+// perNode returns the allocatable bytes of a type, which it adds if need be.
+func (m *Manager) perNode(resource v1.ResourceName) []int64 {
+	if m.allocatable.PerNode(resource) == nil {
+		m.allocatable = append(m.allocatable, state.MemoryType{Resource: resource, PerNode: slices.Clone(m.nothing)})
+	}
+	return m.allocatable.PerNode(resource)
+}
+
+func (m *Manager) reserve(r Reservation) error {
+	if !m.withMemory.Has(r.Node) {
+		m.ignored = append(m.ignored, fmt.Sprintf("memory is reserved on NUMA node %d, which is absent or has none", r.Node))
+		return nil
+	}
+	for _, resource := range slices.Sorted(maps.Keys(r.Limits)) {
+		quantity, have := r.Limits[resource], m.capacity(resource)[r.Node]
+		if quantity.Value() > have {
+			excess := fmt.Errorf("%v of %s is reserved on NUMA node %d, which has %d bytes", &quantity, resource, r.Node, have)
+			if resource == v1.ResourceMemory {
+				return excess
+			}
+			// The kernel can find fewer huge pages from one boot to the next.
+			m.ignored = append(m.ignored, excess.Error())
+		}
+		if have > 0 {
+			m.perNode(resource)[r.Node] = max(have-quantity.Value(), 0)
+		}
+	}
+	return nil
+}
+
+// Static reports whether memory is pinned.
+func (m *Manager) Static() bool { return m.static }
+
+// Allocatable returns the memory that can be given out.
+func (m *Manager) Allocatable() state.NodeMemory { return m.allocatable }
+
+// Ignored describes the reservations of what the machine lacks.
+func (m *Manager) Ignored() []string { return m.ignored }
+
+func (m *Manager) capacity(resource v1.ResourceName) []int64 {
+	if perNode := m.allocatable.PerNode(resource); perNode != nil {
+		return perNode
+	}
+	return m.nothing
+}
+
+// Capacity describes a request against the empty machine, on which reserved memory does not count.
+func (m *Manager) Capacity(request state.Amount) topology.Need {
+	return topology.Need{Amount: request.Quantity, PerNode: m.capacity(request.Resource)}
+}
+
+// Need describes a request against what the groups leave free. What a group holds is counted
+// against its nodes in order.
+func (m *Manager) Need(request state.Amount, groups state.MemoryGroups) topology.Need {
+	free := slices.Clone(m.capacity(request.Resource))
+	for i := range groups {
+		held := groups[i].Amounts.Of(request.Resource)
+		for id := range groups[i].Nodes.All() {
+			part := min(held, free[id])
+			free[id], held = free[id]-part, held-part
+		}
+	}
+	return topology.Need{Amount: request.Quantity, PerNode: free}
+}
+
+// Constrain adds a demand to a query, and limits it to the sets of nodes that can serve memory now.
+func (m *Manager) Constrain(q *topology.Query, demand state.Amounts, groups state.MemoryGroups) {
+	for _, request := range demand {
+		q.Needs = append(q.Needs, m.Need(request, groups))
+	}
+	q.Open, q.Groups = m.nodes.Clone(), make([]topology.Set, len(groups))
+	for i := range groups {
+		q.Groups[i] = groups[i].Nodes
+		for id := range groups[i].Nodes.All() {
+			q.Open.Remove(id)
+		}
+	}
+}
+
+// ConstrainTo is Constrain for a demand that must fit in one of the blocks.
+func (m *Manager) ConstrainTo(q *topology.Query, demand state.Amounts, blocks []state.Block) {
+	for _, request := range demand {
+		perNode := slices.Clone(m.nothing)
+		for _, block := range blocks {
+			perNode[block.Nodes.Max()] = block.Amounts.Of(request.Resource)
+		}
+		q.Needs = append(q.Needs, topology.Need{Amount: request.Quantity, PerNode: perNode})
+	}
+	q.Open, q.Groups = nil, nil
+	for _, block := range blocks {
+		q.Groups = append(q.Groups, block.Nodes)
+	}
+}
+
+// Mems returns those of the nodes that have memory. The kernel takes no others in cpuset.mems.
+func (m *Manager) Mems(nodes topology.Set) topology.Set { return nodes.Intersect(m.withMemory) }

@@ -1,0 +1,26 @@
+package podresources
+
+import (
+	"google.golang.org/grpc"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/berth/berth/internal/unixsock"
+)
+
+// Client is the stock v1 client, on a connection of its own. It works against a kubelet too.
+type Client struct {
+	api.PodResourcesListerClient
+	conn *grpc.ClientConn
+}
+
+// Dial returns a client of the socket. It connects on the first call.
+func Dial(socket string) (*Client, error) {
+	conn, err := unixsock.Dial(socket)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{PodResourcesListerClient: api.NewPodResourcesListerClient(conn), conn: conn}, nil
+}
+
+// Close ends the connection.
+func (c *Client) Close() error { return c.conn.Close() }

@@ -1,0 +1,100 @@
+package podresources
+
+import (
+	v1 "k8s.io/api/core/v1"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
+
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// describePod leaves out plain init containers, as the kubelet does.
+func describePod(pod *state.Pod) *api.PodResources {
+	out := &api.PodResources{Name: pod.Name, Namespace: pod.Namespace}
+	if whole := pod.PodLevel; whole != nil {
+		out.CpuIds, out.Memory = cpuIDs(whole.CPUs), describeMemory(whole.Demand.Memory, whole.Mems)
+	}
+	for i := range pod.Containers {
+		c := &pod.Containers[i]
+		if c.Kind == state.Init {
+			continue
+		}
+		container := &api.ContainerResources{Name: c.Name, CpuIds: cpuIDs(c.CPUs), Memory: describeMemory(c.Demand.Memory, c.Mems)}
+		for _, grant := range c.Devices {
+			for _, device := range grant.Devices {
+				container.Devices = appendDevice(container.Devices, grant.Resource, device)
+			}
+		}
+		out.Containers = append(out.Containers, container)
+	}
+	return out
+}
+
+func describePodV1alpha1(pod *state.Pod) *v1alpha1.PodResources {
+	out := &v1alpha1.PodResources{Name: pod.Name, Namespace: pod.Namespace}
+	for i := range pod.Containers {
+		if c := &pod.Containers[i]; c.Kind != state.Init {
+			container := &v1alpha1.ContainerResources{Name: c.Name}
+			for _, grant := range c.Devices {
+				container.Devices = append(container.Devices, &v1alpha1.ContainerDevices{ResourceName: string(grant.Resource), DeviceIds: grant.IDs()})
+			}
+			out.Containers = append(out.Containers, container)
+		}
+	}
+	return out
+}
+
+func describeAllocatable(snapshot *state.Snapshot) *api.AllocatableResourcesResponse {
+	allocatable := snapshot.Allocatable()
+	out := &api.AllocatableResourcesResponse{CpuIds: cpuIDs(allocatable.CPUs)}
+	for _, memory := range allocatable.Memory {
+		for node, size := range memory.PerNode {
+			if size > 0 {
+				out.Memory = append(out.Memory, &api.ContainerMemory{MemoryType: string(memory.Resource), Size: uint64(size), Topology: onNodes(node)})
+			}
+		}
+	}
+	for _, pool := range snapshot.Usage().Devices {
+		for at := range pool.Healthy.All() {
+			out.Devices = appendDevice(out.Devices, pool.Resource, pool.Devices[at])
+		}
+	}
+	return out
+}
+
+// appendDevice adds one entry for each of the device's nodes, or one without topology.
+func appendDevice(list []*api.ContainerDevices, resource v1.ResourceName, device state.Device) []*api.ContainerDevices {
+	if device.Nodes.IsEmpty() {
+		return append(list, &api.ContainerDevices{ResourceName: string(resource), DeviceIds: []string{device.ID}})
+	}
+	for node := range device.Nodes.All() {
+		list = append(list, &api.ContainerDevices{ResourceName: string(resource), DeviceIds: []string{device.ID}, Topology: onNodes(node)})
+	}
+	return list
+}
+
+func describeMemory(amounts state.Amounts, nodes topology.Set) (out []*api.ContainerMemory) {
+	if nodes.IsEmpty() {
+		return nil
+	}
+	for _, amount := range amounts {
+		out = append(out, &api.ContainerMemory{MemoryType: string(amount.Resource), Size: uint64(amount.Quantity), Topology: onNodes(nodes.List()...)})
+	}
+	return out
+}
+
+func onNodes(nodes ...int) *api.TopologyInfo {
+	info := &api.TopologyInfo{}
+	for _, node := range nodes {
+		info.Nodes = append(info.Nodes, &api.NUMANode{ID: int64(node)})
+	}
+	return info
+}
+
+func cpuIDs(cpus topology.Set) (ids []int64) {
+	for cpu := range cpus.All() {
+		ids = append(ids, int64(cpu))
+	}
+	return ids
+}

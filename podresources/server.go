@@ -1,0 +1,142 @@
+// Package podresources serves the kubelet's podresources API (v1 and v1alpha1) from Berth's ledger.
+//
+// Each reply comes from one snapshot, and waits for no admission, disk or plugin. A pod is listed
+// from its commit until it is freed. Of several pods of one name, only the newest is listed.
+package podresources
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/types"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
+
+	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/state"
+)
+
+// Source is where the server reads the state. A berth.Node is one, and so is a state.Store.
+type Source interface {
+	Snapshot() *state.Snapshot
+}
+
+// Option changes how the server works.
+type Option func(*options)
+
+type options struct{ limiter *rate.Limiter }
+
+// WithRateLimit refuses calls beyond the rate with ResourceExhausted. By default there is no limit:
+// multus, for one, does not retry.
+func WithRateLimit(perSecond float64, burst int) Option {
+	return func(o *options) { o.limiter = rate.NewLimiter(rate.Limit(perSecond), burst) }
+}
+
+// Serve answers on a Unix socket until ctx ends, and then returns nil. It is Listen, then ServeOn.
+func Serve(ctx context.Context, socket string, source Source, opts ...Option) error {
+	listener, err := Listen(ctx, socket)
+	if err != nil {
+		return err
+	}
+	return ServeOn(ctx, listener, source, opts...)
+}
+
+// Listen binds a socket that is closed to other users. It replaces a stale socket, and never a live one.
+func Listen(ctx context.Context, socket string) (net.Listener, error) {
+	return unixsock.Listen(ctx, socket, nil)
+}
+
+// ServeOn answers on the listener until ctx ends, and then closes it and returns nil.
+func ServeOn(ctx context.Context, listener net.Listener, source Source, opts ...Option) error {
+	if source == nil {
+		return errors.Join(errors.New("podresources: no source to serve"), listener.Close())
+	}
+	var o options
+	for _, apply := range opts {
+		apply(&o)
+	}
+	s := &service{source: source, limiter: o.limiter}
+	server := grpc.NewServer(grpc.WaitForHandlers(true))
+	api.RegisterPodResourcesListerServer(server, v1Service{service: s})
+	v1alpha1.RegisterPodResourcesListerServer(server, v1alpha1Service{service: s})
+	reflection.Register(server)
+	return unixsock.Serve(ctx, server, listener)
+}
+
+type service struct {
+	source  Source
+	limiter *rate.Limiter
+	latest  atomic.Pointer[view]
+}
+
+// begin admits a call, and returns the view from which to answer it.
+func (s *service) begin() (*view, error) {
+	if s.limiter != nil && !s.limiter.Allow() {
+		return nil, status.Error(codes.ResourceExhausted, "rejected by rate limit")
+	}
+	snapshot, latest := s.source.Snapshot(), s.latest.Load()
+	if latest != nil && latest.snapshot == snapshot {
+		return latest, nil
+	}
+	next := newView(snapshot, latest)
+	s.latest.CompareAndSwap(latest, next)
+	return next, nil
+}
+
+type v1Service struct {
+	api.UnimplementedPodResourcesListerServer
+	*service
+}
+
+func (s v1Service) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
+	v, err := s.begin()
+	if err != nil {
+		return nil, err
+	}
+	return preEncoded(&api.ListPodResourcesResponse{}, v.list)
+}
+
+func (s v1Service) Get(_ context.Context, request *api.GetPodResourcesRequest) (*api.GetPodResourcesResponse, error) {
+	v, err := s.begin()
+	if err != nil {
+		return nil, err
+	}
+	name := types.NamespacedName{Namespace: request.GetPodNamespace(), Name: request.GetPodName()}
+	listed, found := v.byName[name]
+	if !found {
+		return nil, status.Errorf(codes.NotFound, "pod %s in namespace %s not found", name.Name, name.Namespace)
+	}
+	return &api.GetPodResourcesResponse{PodResources: describePod(listed.pod)}, nil
+}
+
+func (s v1Service) GetAllocatableResources(context.Context, *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
+	v, err := s.begin()
+	if err != nil {
+		return nil, err
+	}
+	return preEncoded(&api.AllocatableResourcesResponse{}, v.allocatable)
+}
+
+type v1alpha1Service struct {
+	v1alpha1.UnimplementedPodResourcesListerServer
+	*service
+}
+
+func (s v1alpha1Service) List(context.Context, *v1alpha1.ListPodResourcesRequest) (*v1alpha1.ListPodResourcesResponse, error) {
+	v, err := s.begin()
+	if err != nil {
+		return nil, err
+	}
+	reply := &v1alpha1.ListPodResourcesResponse{}
+	for _, listed := range v.pods {
+		reply.PodResources = append(reply.PodResources, describePodV1alpha1(listed.pod))
+	}
+	return reply, nil
+}

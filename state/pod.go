@@ -1,0 +1,180 @@
+package state
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/topology"
+)
+
+// Pod is a pod's entry in the ledger. The JSON names are the checkpoint's format.
+type Pod struct {
+	UID       types.UID `json:"uid"`
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	Priority  int32     `json:"priority,omitempty"`
+	// Order is higher for a later admission. The store sets it.
+	Order uint64 `json:"order"`
+	// Containers are in the order in which they start: init containers and sidecars, then the apps.
+	Containers []Container `json:"containers"`
+	// PodLevel is set if the pod has pod-level resources.
+	PodLevel *PodLevel `json:"podLevel,omitempty"`
+
+	life life
+}
+
+// Kind says when a container runs.
+type Kind string
+
+// The kinds of container.
+const (
+	App     Kind = "app"
+	Sidecar Kind = "sidecar" // runs from its turn on, beside everything after it
+	Init    Kind = "init"    // runs beside earlier sidecars only
+)
+
+// Container is what a container asks for, and what it was given.
+type Container struct {
+	Name       string `json:"name"`
+	Kind       Kind   `json:"kind"`
+	Demand     Demand `json:"demand,omitzero"`
+	Assignment `json:"holds,omitzero"`
+}
+
+// PodLevel is what a pod asks for as a whole. If it was given that, its containers' CPUs and memory
+// are parts of it.
+type PodLevel struct {
+	Demand     Demand `json:"demand,omitzero"`
+	Assignment `json:"holds,omitzero"`
+}
+
+// Assignment is a place on the machine. An empty set means that nothing is pinned.
+type Assignment struct {
+	// Nodes are the NUMA nodes that the rest was aligned on.
+	Nodes topology.Set `json:"nodes,omitempty"`
+	// CPUs are exclusive.
+	CPUs topology.Set `json:"cpus,omitempty"`
+	// Mems are the NUMA nodes that supply the demanded memory.
+	Mems    topology.Set  `json:"mems,omitempty"`
+	Devices []DeviceGrant `json:"devices,omitempty"`
+}
+
+// String returns namespace/name.
+func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// Clone returns a copy whose containers, device grants and pod-level entry may be changed.
+// Sets and lists within those are still shared: replace them, do not edit them.
+func (p *Pod) Clone() *Pod {
+	clone := *p
+	clone.Containers = slices.Clone(p.Containers)
+	for i := range clone.Containers {
+		clone.Containers[i].Devices = slices.Clone(p.Containers[i].Devices)
+	}
+	if p.PodLevel != nil {
+		clone.PodLevel = new(*p.PodLevel)
+	}
+	return &clone
+}
+
+// Container returns the container of that name, or nil.
+func (p *Pod) Container(name string) *Container {
+	for i := range p.Containers {
+		if p.Containers[i].Name == name {
+			return &p.Containers[i]
+		}
+	}
+	return nil
+}
+
+// RunTogether reports whether two containers, given by index, can run at the same time.
+func (p *Pod) RunTogether(i, j int) bool { return i != j && p.Containers[min(i, j)].Kind != Init }
+
+// SameDemands reports whether q has the same containers as p, and asks for the same.
+func (p *Pod) SameDemands(q *Pod) bool {
+	if (p.PodLevel == nil) != (q.PodLevel == nil) || p.PodLevel != nil && !p.PodLevel.Demand.Equal(q.PodLevel.Demand) {
+		return false
+	}
+	return slices.EqualFunc(p.Containers, q.Containers, func(a, b Container) bool {
+		return a.Name == b.Name && a.Kind == b.Kind && a.Demand.Equal(b.Demand)
+	})
+}
+
+// CPUs returns all the CPUs that the pod holds.
+func (p *Pod) CPUs() (cpus topology.Set) {
+	if p.PodLevel != nil {
+		cpus = p.PodLevel.CPUs
+	}
+	for i := range p.Containers {
+		cpus = cpus.Union(p.Containers[i].CPUs)
+	}
+	return cpus
+}
+
+// Pool returns the CPUs of the pod's own shared pool, as the container at index i sees it: the pod's
+// allocation without the slices of the containers beside it. It is empty without such an allocation.
+func (p *Pod) Pool(i int) (cpus topology.Set) {
+	if p.PodLevel != nil {
+		cpus = p.PodLevel.CPUs
+	}
+	for j := range p.Containers {
+		if p.Containers[j].Kind != Init && p.RunTogether(i, j) {
+			cpus = cpus.Minus(p.Containers[j].CPUs)
+		}
+	}
+	return cpus
+}
+
+// Block is memory on one set of NUMA nodes.
+type Block struct {
+	Nodes   topology.Set
+	Amounts Amounts
+}
+
+// Memory returns the memory that the pod holds: on each set of nodes, the most it needs at any one time.
+func (p *Pod) Memory() (blocks []Block) {
+	if p.PodLevel != nil && !p.PodLevel.Mems.IsEmpty() {
+		return []Block{{Nodes: p.PodLevel.Mems, Amounts: p.PodLevel.Demand.Memory}}
+	}
+	for i := range p.Containers {
+		nodes := p.Containers[i].Mems
+		if nodes.IsEmpty() || slices.ContainsFunc(blocks, func(b Block) bool { return b.Nodes.Equal(nodes) }) {
+			continue
+		}
+		var peak Peak
+		for j := i; j < len(p.Containers); j++ {
+			if c := &p.Containers[j]; c.Mems.Equal(nodes) {
+				peak.Add(c.Kind, Demand{Memory: c.Demand.Memory})
+			}
+		}
+		blocks = append(blocks, Block{Nodes: nodes, Amounts: peak.Demand().Memory})
+	}
+	return blocks
+}
+
+// HasDevices reports whether the pod holds any device.
+func (p *Pod) HasDevices() bool {
+	return slices.ContainsFunc(p.Containers, func(c Container) bool { return len(c.Devices) > 0 })
+}
+
+// Devices returns the devices of a resource that the pod holds. One that containers take turns on
+// is there more than once.
+func (p *Pod) Devices(resource v1.ResourceName) (devices []Device) {
+	for i := range p.Containers {
+		if grant := p.Containers[i].Grant(resource); grant != nil {
+			devices = append(devices, grant.Devices...)
+		}
+	}
+	return devices
+}
+
+// Grant returns the devices of a resource, or nil.
+func (a *Assignment) Grant(resource v1.ResourceName) *DeviceGrant {
+	for i := range a.Devices {
+		if a.Devices[i].Resource == resource {
+			return &a.Devices[i]
+		}
+	}
+	return nil
+}

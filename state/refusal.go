@@ -1,0 +1,106 @@
+package state
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// Reason is the short cause of a refusal.
+type Reason string
+
+// The kubelet's reasons for refusing a pod.
+const (
+	TopologyAffinityError   Reason = "TopologyAffinityError"
+	SMTAlignmentError       Reason = "SMTAlignmentError"
+	EmptyPodSharedPoolError Reason = "EmptyPodSharedPoolError"
+	// UnexpectedAdmissionError is the kubelet's word for all else, plain shortage included.
+	UnexpectedAdmissionError Reason = "UnexpectedAdmissionError"
+)
+
+// The reasons for refusing to start a container.
+const (
+	PodTerminating  Reason = "PodTerminating"
+	DevicesNotReady Reason = "DevicesNotReady"
+	EmptySharedPool Reason = "EmptySharedPool"
+)
+
+// Refusal is the error for a pod that cannot be admitted, or a container that cannot start.
+type Refusal struct {
+	Reason    Reason
+	Pod       string // namespace/name
+	Container string // empty if the pod was judged as a whole
+	// Shortfall is the resource at fault, if there is one.
+	Shortfall
+	// Alongside are further resources that would each fit, but not on the same nodes.
+	Alongside []Shortfall
+	// Detail says what stood in the way.
+	Detail string
+	// Retryable is true only if the obstacle passes by itself: a pod that is terminating or being
+	// admitted, or a plugin that is absent, slow or failing.
+	Retryable bool
+	// Err is the plugin's error, if there was one.
+	Err error
+}
+
+// Shortfall compares a request with what is free, in CPUs, bytes or devices.
+type Shortfall struct {
+	Resource  v1.ResourceName
+	Requested int64
+	Free      []NodeAmount
+}
+
+// NoNode stands for the NUMA node of devices that have none.
+const NoNode = -1
+
+// NodeAmount is a quantity on one NUMA node.
+type NodeAmount struct {
+	Node     int
+	Quantity int64
+}
+
+func (r *Refusal) Error() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s: pod %s", r.Reason, r.Pod)
+	if r.Container != "" {
+		fmt.Fprintf(&text, ", container %s", r.Container)
+	}
+	text.WriteString(": " + r.Detail)
+	if r.Err != nil {
+		text.WriteString(": " + r.Err.Error())
+	}
+	if r.Resource != "" {
+		r.describe(&text)
+	}
+	for _, shortfall := range r.Alongside {
+		shortfall.describe(&text)
+	}
+	return text.String()
+}
+
+// Unwrap returns the plugin's error.
+func (r *Refusal) Unwrap() error { return r.Err }
+
+func (s Shortfall) describe(text *strings.Builder) {
+	fmt.Fprintf(text, "; %s: %s requested", s.Resource, s.format(s.Requested))
+	for i, free := range s.Free {
+		if text.WriteString(", "); i == 0 {
+			text.WriteString("free ")
+		}
+		if text.WriteString(s.format(free.Quantity)); free.Node == NoNode {
+			text.WriteString(" on no NUMA node")
+		} else {
+			fmt.Fprintf(text, " on node %d", free.Node)
+		}
+	}
+}
+
+func (s Shortfall) format(quantity int64) string {
+	if s.Resource == v1.ResourceCPU || isExtended(s.Resource) {
+		return strconv.FormatInt(quantity, 10)
+	}
+	return resource.NewQuantity(quantity, resource.BinarySI).String()
+}

@@ -1,0 +1,123 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// Host is the program that runs the pods: a kubelet, or a node agent. Each answer must describe
+// some moment after the question, apart from a lag of less than the grace in showing what is new.
+type Host interface {
+	// ActivePods lists the pods that should keep their resources.
+	ActivePods(ctx context.Context) ([]types.UID, error)
+	// RunningContainers lists the containers that run, those of deleted pods too.
+	RunningContainers(ctx context.Context) ([]RunningContainer, error)
+}
+
+// ErrHostNotReady is what a Host returns while its lists are incomplete. Nothing is swept, and that
+// is no failure.
+var ErrHostNotReady = errors.New("the host is not ready")
+
+// RunningContainer is one instance of a pod's container.
+type RunningContainer struct {
+	Pod  types.UID
+	Name string // as in the manifest
+	ID   string // the runtime's
+}
+
+// A sighting is the host's answer, and when the question was asked.
+type sighting struct {
+	revision uint64
+	time     time.Time
+	active   sets.Set[types.UID]
+	running  map[types.UID][]RunningContainer
+}
+
+// Sweep releases the pods that the host no longer has, and corrects which containers run. It holds
+// no lock while it asks. If the host returns an error, nothing is swept.
+func (t *Tracker) Sweep(ctx context.Context, host Host) error {
+	seen, err := t.ask(ctx, host)
+	if errors.Is(err, ErrHostNotReady) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return t.store.Update(ctx, func(tx *Tx) error {
+		for pod := range tx.pods.Values() {
+			// The answer says nothing about a pod that has changed since the question.
+			if pod.Phase() == Admitting || pod.life.changed > seen.revision {
+				continue
+			}
+			phase, runs := t.phaseAfter(seen, pod), t.runsAfter(seen, tx.Snapshot, pod)
+			if phase != pod.Phase() || !slices.Equal(runs, pod.life.runs) || pod.life.unverified {
+				tx.live(pod, func(l *life) { l.phase, l.runs, l.unverified = phase, runs, false })
+			}
+		}
+		return nil
+	})
+}
+
+func (t *Tracker) ask(ctx context.Context, host Host) (*sighting, error) {
+	if host == nil {
+		return nil, errors.New("no host to ask for its pods")
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	seen := &sighting{revision: t.store.Snapshot().revision, time: t.store.clock.Now(), running: map[types.UID][]RunningContainer{}}
+	active, err := host.ActivePods(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the active pods: %w", err)
+	}
+	running, err := host.RunningContainers(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the running containers: %w", err)
+	}
+	seen.active = sets.New(active...)
+	for _, c := range running {
+		if c.ID == "" {
+			return nil, fmt.Errorf("running container %q of pod %s has an empty id", c.Name, c.Pod)
+		}
+		seen.running[c.Pod] = append(seen.running[c.Pod], c)
+	}
+	return seen, nil
+}
+
+func (t *Tracker) inGrace(seen *sighting, since time.Time) bool {
+	return !since.IsZero() && seen.time.Sub(since) < t.grace
+}
+
+func (t *Tracker) phaseAfter(seen *sighting, pod *Pod) Phase {
+	switch {
+	case seen.active.Has(pod.UID) && !pod.life.released:
+		return Active
+	case pod.Phase() == Admitted && t.inGrace(seen, pod.life.admitted):
+		return Admitted
+	default:
+		return Terminating
+	}
+}
+
+func (t *Tracker) runsAfter(seen *sighting, snapshot *Snapshot, pod *Pod) (runs []run) {
+	running := seen.running[pod.UID]
+	for _, r := range pod.life.runs {
+		found := slices.ContainsFunc(running, func(c RunningContainer) bool { return c.ID == r.id })
+		if found || r.ticket != 0 || t.inGrace(seen, r.since) {
+			runs = append(runs, r)
+		}
+	}
+	for _, c := range running {
+		_, known := snapshot.owners.Get(c.ID)
+		if !known && !slices.ContainsFunc(runs, func(r run) bool { return r.id == c.ID }) {
+			runs = append(runs, run{container: c.Name, id: c.ID})
+		}
+	}
+	return runs
+}

@@ -1,0 +1,165 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+
+	"github.com/berth/berth/topology"
+)
+
+// MaxPods is the most pods that a node may have.
+const MaxPods = 20_000
+
+// Tx builds the next snapshot. Reads through it see its own changes. A pod handed to it belongs to
+// the ledger from then on. It is valid only within the call to [Store.Update].
+type Tx struct {
+	*Snapshot
+	clock clock.PassiveClock
+
+	changed bool
+	stored  []types.UID       // pods whose entries on disk must change
+	offered []v1.ResourceName // resources that are new
+	grants  bool              // the transaction fails unless it reaches the disk
+}
+
+// Reserve holds a planned pod's resources in memory, in the phase Admitting. It replaces an earlier
+// reservation for the pod.
+func (tx *Tx) Reserve(pod *Pod) error {
+	if old := tx.Pod(pod.UID); old != nil && old.Phase() != Admitting {
+		return fmt.Errorf("pod %v is already admitted", old)
+	}
+	return tx.hold(pod)
+}
+
+// Forget drops a pod's reservation, unless that has become a grant or given way to a later one.
+func (tx *Tx) Forget(reserved *Pod) {
+	if pod := tx.Reservation(reserved); pod != nil {
+		tx.Free(pod.UID)
+	}
+}
+
+// Reservation returns the present form of an earlier reservation, or nil if that is over.
+func (s *Snapshot) Reservation(reserved *Pod) *Pod {
+	if pod := s.Pod(reserved.UID); pod != nil && pod.Order == reserved.Order && pod.Phase() == Admitting {
+		return pod
+	}
+	return nil
+}
+
+// Grant gives a pod its holdings, in place of any that it had. They are on disk before the
+// transaction ends. A new or reserved pod becomes Admitted; a clone of another keeps its phase.
+func (tx *Tx) Grant(pod *Pod) error {
+	if pod.Phase() == Admitting {
+		pod.life.admit(tx.clock.Now())
+	}
+	tx.grants = true
+	return tx.Amend(pod)
+}
+
+// Amend is Grant for a change that can be lost in a crash, and so is not synced.
+func (tx *Tx) Amend(pod *Pod) error {
+	tx.stored = append(tx.stored, pod.UID)
+	return tx.hold(pod)
+}
+
+// Readmit returns a granted pod to the phase Admitted, whatever phase it is in.
+func (tx *Tx) Readmit(pod *Pod) {
+	tx.live(pod, func(l *life) { l.admit(tx.clock.Now()) })
+}
+
+// Free removes a pod at once. Unless nothing of the pod can be running, use [Tracker.Release].
+func (tx *Tx) Free(uid types.UID) {
+	pod := tx.Pod(uid)
+	if pod == nil {
+		return
+	}
+	if pod.Phase() != Admitting {
+		tx.stored = append(tx.stored, uid)
+	}
+	tx.usage = tx.usage.Without(pod)
+	tx.unindex(pod)
+	tx.pods, tx.changed = tx.pods.Without(uid), true
+}
+
+// SetInventory replaces a resource's devices. Pods keep theirs, listed or not.
+func (tx *Tx) SetInventory(inventory *Inventory) {
+	var held topology.Set
+	for pod := range tx.pods.Values() {
+		for _, device := range pod.Devices(inventory.Resource) {
+			if at, listed := inventory.Position(device.ID); listed {
+				held.Add(at)
+			}
+		}
+	}
+	pools := slices.Clone(tx.usage.Devices)
+	at, known := tx.usage.findPool(inventory.Resource)
+	if !known {
+		pools, tx.offered = slices.Insert(pools, at, DevicePool{}), append(tx.offered, inventory.Resource)
+	}
+	pools[at] = DevicePool{Inventory: inventory, Held: held}
+	tx.usage.Devices, tx.changed = pools, true
+}
+
+// hold refuses whatever would double an allocation, so that a fault in a planner is an error and
+// never a wrong state.
+func (tx *Tx) hold(pod *Pod) error {
+	usage := tx.usage
+	if old := tx.Pod(pod.UID); old != nil {
+		usage = usage.Without(old)
+	} else if tx.Len() >= MaxPods {
+		return fmt.Errorf("the node is at its limit of %d pods", MaxPods)
+	}
+	usage, err := usage.With(pod)
+	if err != nil {
+		return err
+	}
+	if err := tx.allocatable.Covers(pod, usage); err != nil {
+		return err
+	}
+	if pod.Order == 0 {
+		tx.lastOrder++
+		pod.Order = tx.lastOrder
+	}
+	tx.usage = usage
+	tx.put(pod)
+	return nil
+}
+
+// live changes a pod's life, and frees a terminating pod once nothing of it may run.
+func (tx *Tx) live(pod *Pod, change func(*life)) {
+	next := *pod
+	next.life.runs = slices.Clone(pod.life.runs)
+	change(&next.life)
+	if next.Phase() == Terminating && !next.life.mayRun() {
+		tx.Free(pod.UID)
+		return
+	}
+	tx.put(&next)
+}
+
+func (tx *Tx) put(pod *Pod) {
+	if old := tx.Pod(pod.UID); old != nil {
+		tx.unindex(old)
+	}
+	pod.life.changed = tx.revision
+	tx.pods, tx.changed = tx.pods.With(pod.UID, pod), true
+	if pod.isPassing() {
+		tx.passing = tx.passing.With(pod.UID, pod)
+	}
+	for _, r := range pod.life.runs {
+		if r.id != "" {
+			tx.owners = tx.owners.With(r.id, pod.UID)
+		}
+	}
+}
+
+func (tx *Tx) unindex(pod *Pod) {
+	tx.passing = tx.passing.Without(pod.UID)
+	for _, r := range pod.life.runs {
+		tx.owners = tx.owners.Without(r.id)
+	}
+}
