@@ -1,0 +1,74 @@
+package render
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/cmd/berth/internal/scenario"
+)
+
+// Replay writes each step's outcome, and what it changed.
+type Replay struct {
+	Out    io.Writer
+	before scenario.Result
+}
+
+// Step takes the results in order.
+func (r *Replay) Step(result scenario.Result) error {
+	outcome := "ok"
+	if failure := result.Failure; failure != nil {
+		if outcome = "refused: " + failure.Message; failure.Retryable {
+			outcome = "refused for now: " + failure.Message
+		}
+	} else if len(result.Displaced) > 0 {
+		outcome = "displaced " + strings.Join(result.Displaced, ", ")
+	}
+	title := strings.TrimSpace(result.Verb + " " + result.Subject)
+	if _, err := fmt.Fprintf(r.Out, "%d. %s\n", result.Step, Printable(title+": "+outcome)); err != nil {
+		return err
+	}
+
+	var rows [][]string
+	for _, pod := range slices.Sorted(maps.Keys(r.before.Pods)) {
+		if result.Pods[pod] == nil {
+			rows = append(rows, []string{pod, "freed"})
+		} else if result.Phases[pod] != r.before.Phases[pod] {
+			rows = append(rows, []string{pod, result.Phases[pod]})
+		}
+	}
+	for _, pod := range slices.Sorted(maps.Keys(result.Pods)) {
+		if now, has := result.PodLevel[pod]; has && (r.before.Pods[pod] == nil || describe(now) != describe(r.before.PodLevel[pod])) {
+			rows = append(rows, []string{pod, describe(now)})
+		}
+		for _, name := range slices.Sorted(maps.Keys(result.Pods[pod])) {
+			if was, known := r.before.Pods[pod][name]; !known || describe(was) != describe(result.Pods[pod][name]) {
+				rows = append(rows, []string{pod + "/" + name, describe(result.Pods[pod][name])})
+			}
+		}
+	}
+	if result.Shared != r.before.Shared {
+		rows = append(rows, []string{"shared pool", result.Shared})
+	}
+	r.before = result
+	return table(r.Out, "     ", rows)
+}
+
+func describe(h scenario.Holding) string {
+	var parts []string
+	if h.CPUs != "" {
+		parts = append(parts, "CPUs "+h.CPUs)
+	}
+	if h.Mems != "" {
+		parts = append(parts, "memory on node "+h.Mems)
+	}
+	if len(h.Devices) > 0 {
+		parts = append(parts, devices(h.Devices))
+	}
+	if parts == nil {
+		return "nothing pinned"
+	}
+	return strings.Join(parts, "; ")
+}

@@ -1,0 +1,100 @@
+package scenario
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth/berth/cmd/berth/internal/capture"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/topology"
+)
+
+type machineFields struct {
+	Sockets          count             `json:"sockets"`
+	NodesPerSocket   count             `json:"nodesPerSocket"`
+	CachesPerNode    count             `json:"cachesPerNode"`
+	CoresPerCache    count             `json:"coresPerCache"`
+	ThreadsPerCore   count             `json:"threadsPerCore"`
+	MemoryPerNode    size              `json:"memoryPerNode"`
+	HugePagesPerNode map[string]uint32 `json:"hugepagesPerNode"`
+	MemoryOnlyNodes  uint32            `json:"memoryOnlyNodes"`
+	Offline          document.Text     `json:"offline"`
+	Sysfs            string            `json:"sysfs"`
+}
+
+// A count is at least 1 if it is given.
+type count int
+
+func (c *count) UnmarshalJSON(data []byte) error {
+	if err := json.Unmarshal(data, (*int)(c)); err != nil || *c < 1 {
+		return fmt.Errorf("%.40s is not a whole number of at least 1", data)
+	}
+	return nil
+}
+
+// A size is a quantity of bytes above zero.
+type size int64
+
+func (s *size) UnmarshalJSON(data []byte) error {
+	var q resource.Quantity
+	if err := q.UnmarshalJSON(data); err != nil || !(q.AsApproximateFloat64() > 0 && q.AsApproximateFloat64() < math.MaxInt64) {
+		return fmt.Errorf("%.40s is not a size such as 32Gi", data)
+	}
+	*s = size(q.Value())
+	return nil
+}
+
+func parseMachine(raw json.RawMessage, dir string) (*topology.Machine, error) {
+	if absent(raw) {
+		return nil, errors.New("required")
+	}
+	f, err := document.DecodeStrict[machineFields](raw)
+	switch {
+	case err != nil:
+		return nil, err
+	case f.Sysfs != "":
+		return captured(raw, f.Sysfs, dir)
+	case f.MemoryPerNode == 0:
+		return nil, errors.New("memoryPerNode: required")
+	}
+	offline, err := bitset.Parse(string(f.Offline))
+	if err != nil {
+		return nil, fmt.Errorf("offline: %w", err)
+	}
+	shape := topology.Synthetic{
+		Sockets: int(f.Sockets), NodesPerSocket: int(f.NodesPerSocket), CachesPerNode: int(f.CachesPerNode),
+		CoresPerCache: int(f.CoresPerCache), ThreadsPerCore: int(f.ThreadsPerCore),
+		MemoryPerNode: int64(f.MemoryPerNode), MemoryOnlyNodes: int(f.MemoryOnlyNodes), Offline: offline.CPUSet(),
+	}
+	for name, pages := range f.HugePagesPerNode {
+		var pageSize size
+		if err := pageSize.UnmarshalJSON([]byte(name)); err != nil {
+			return nil, fmt.Errorf("hugepagesPerNode: %w", err)
+		}
+		shape.HugePagesPerNode = append(shape.HugePagesPerNode, topology.HugePages{Size: int64(pageSize), Count: int64(pages)})
+	}
+	slices.SortFunc(shape.HugePagesPerNode, func(a, b topology.HugePages) int { return cmp.Compare(a.Size, b.Size) })
+	return shape.Build()
+}
+
+func captured(raw json.RawMessage, path, dir string) (*topology.Machine, error) {
+	if keys, _ := document.Decode[map[string]json.RawMessage](raw); len(keys) > 1 {
+		return nil, errors.New("sysfs: stands instead of all other fields")
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	machine, err := capture.Discover(path)
+	if err != nil {
+		return nil, fmt.Errorf("sysfs: %w", err)
+	}
+	return machine, nil
+}

@@ -1,0 +1,151 @@
+package scenario
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/fakeplugin"
+	"github.com/berth/berth/state"
+)
+
+const (
+	// pluginDeadline is what a hung plugin costs in a replay.
+	pluginDeadline = time.Second
+	// listDeadline only keeps a broken replay from hanging.
+	listDeadline = time.Minute
+)
+
+type deviceFields struct {
+	ID        document.Text `json:"id"`
+	NUMA      []int         `json:"numa"`
+	Unhealthy bool          `json:"unhealthy"`
+}
+
+func checkResource(name v1.ResourceName) error {
+	return plugin.Endpoint{Resource: name, Versions: []string{api.Version}}.Validate()
+}
+
+func parseDevices(argument json.RawMessage, _ string) (step, error) {
+	fields, err := document.DecodeStrict[map[string][]deviceFields](argument)
+	if err != nil {
+		return step{}, err
+	}
+	resources := slices.Sorted(maps.Keys(fields))
+	lists := make([][]*api.Device, len(resources))
+	for i, resource := range resources {
+		if err := checkResource(v1.ResourceName(resource)); err != nil {
+			return step{}, err
+		}
+		if len(fields[resource]) > state.MaxDevices {
+			return step{}, fmt.Errorf("%s: beyond the limit of %d devices", resource, state.MaxDevices)
+		}
+		for k, f := range fields[resource] {
+			if f.ID == "" {
+				return step{}, fmt.Errorf("%s[%d].id: required", resource, k)
+			}
+			device := fakeplugin.Device(string(f.ID), f.NUMA...)
+			if f.Unhealthy {
+				device.Health = api.Unhealthy
+			}
+			lists[i] = append(lists[i], device)
+		}
+	}
+	return step{subject: strings.Join(resources, ", "), run: func(ctx context.Context, w *world) error {
+		for i, resource := range resources {
+			if err := w.sendDevices(ctx, v1.ResourceName(resource), lists[i]); err != nil {
+				return fmt.Errorf("%s: %w", resource, err)
+			}
+		}
+		return nil
+	}}, nil
+}
+
+func parsePlugin(argument json.RawMessage, _ string) (step, error) {
+	f, err := document.DecodeStrict[struct {
+		Resource v1.ResourceName `json:"resource"`
+		Allocate string          `json:"allocate"`
+		Prefer   []document.Text `json:"prefer"`
+	}](argument)
+	if err != nil {
+		return step{}, err
+	}
+	if err := checkResource(f.Resource); err != nil {
+		return step{}, fmt.Errorf("resource: %w", err)
+	}
+	var preferred []string
+	for _, id := range f.Prefer {
+		preferred = append(preferred, string(id))
+	}
+	behaviour := fakeplugin.Behaviour{
+		Prefer: func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error) {
+			return preferred, nil
+		},
+	}
+	switch f.Allocate {
+	case "", "ok":
+	case "fail":
+		behaviour.Allocate = func(context.Context, []string) (*api.AllocateResponse, error) {
+			return nil, errors.New("failing, as the scenario says")
+		}
+	case "hang":
+		behaviour.Allocate = func(ctx context.Context, _ []string) (*api.AllocateResponse, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+	default:
+		return step{}, fmt.Errorf(`allocate: %q is not one of ["ok" "fail" "hang"]`, f.Allocate)
+	}
+	return step{subject: string(f.Resource), run: func(_ context.Context, w *world) error {
+		if w.behaviours[f.Resource] = behaviour; w.plugins[f.Resource] != nil {
+			w.plugins[f.Resource].SetBehaviour(behaviour)
+		}
+		return nil
+	}}, nil
+}
+
+// sendDevices returns once the node has the list.
+func (w *world) sendDevices(ctx context.Context, resource v1.ResourceName, devices []*api.Device) error {
+	ctx, cancel := context.WithTimeout(ctx, listDeadline)
+	defer cancel()
+	before, _ := w.node.Snapshot().Usage().Pool(resource)
+	if p := w.plugins[resource]; p != nil {
+		p.SetDevices(devices)
+	} else if err := w.startPlugin(ctx, resource, devices); err != nil {
+		return err
+	}
+	for {
+		changed := w.node.DevicesChanged()
+		if pool, offered := w.node.Snapshot().Usage().Pool(resource); offered && pool.Connected() && pool.Inventory != before.Inventory {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (w *world) startPlugin(ctx context.Context, resource v1.ResourceName, devices []*api.Device) error {
+	socket := filepath.Join(w.dir, fmt.Sprintf("%d.sock", len(w.plugins)))
+	p, err := fakeplugin.Start(ctx, fakeplugin.Config{
+		Resource: string(resource), Socket: socket, Devices: devices, Prefers: true, Behaviour: w.behaviours[resource],
+	})
+	if err != nil {
+		return err
+	}
+	w.plugins[resource] = p
+	return w.node.RegisterDevicePlugin(ctx, plugin.Endpoint{Resource: resource, Socket: socket, Versions: []string{api.Version}})
+}

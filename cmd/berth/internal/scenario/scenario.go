@@ -1,0 +1,110 @@
+// Package scenario reads scenarios, and replays them on a real Node. docs/scenarios.md has the format.
+package scenario
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/kubeletconfig"
+	"github.com/berth/berth/topology"
+)
+
+// ErrMalformed is wrapped by every error that is the scenario's fault.
+var ErrMalformed = errors.New("malformed scenario")
+
+// Scenario is a machine, a configuration and a list of steps, all checked.
+type Scenario struct {
+	machine *topology.Machine
+	config  berth.Config
+	steps   []step
+}
+
+type file struct {
+	About   document.Text     `json:"about"`
+	Machine json.RawMessage   `json:"machine"`
+	Config  json.RawMessage   `json:"config"`
+	Steps   []json.RawMessage `json:"steps"`
+}
+
+// Load reads and checks a whole scenario. An error names the step and the field.
+func Load(path string) (*Scenario, error) {
+	text, err := document.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	s, err := parse(text, filepath.Dir(path))
+	if err != nil {
+		return nil, fmt.Errorf("%w %s: %w", ErrMalformed, path, err)
+	}
+	return s, nil
+}
+
+func parse(text []byte, dir string) (*Scenario, error) {
+	documents, err := document.Split(text)
+	if err != nil {
+		return nil, err
+	}
+	if len(documents) != 1 {
+		return nil, fmt.Errorf("the file has %d documents, and a scenario is one", len(documents))
+	}
+	f, err := document.DecodeStrict[file](documents[0])
+	if err != nil {
+		return nil, err
+	}
+	s := &Scenario{}
+	if s.machine, err = parseMachine(f.Machine, dir); err != nil {
+		return nil, fmt.Errorf("machine: %w", err)
+	}
+	if s.config, err = parseConfig(f.Config); err != nil {
+		return nil, fmt.Errorf("config: %w", err)
+	}
+	if f.Steps == nil {
+		return nil, errors.New("steps: required")
+	}
+	for i, raw := range f.Steps {
+		step, err := parseStep(raw, dir)
+		if err != nil {
+			return nil, fmt.Errorf("step %d: %w", i+1, err)
+		}
+		s.steps = append(s.steps, step)
+	}
+	return s, nil
+}
+
+func absent(raw json.RawMessage) bool { return raw == nil || string(raw) == "null" }
+
+func parseConfig(raw json.RawMessage) (berth.Config, error) {
+	if absent(raw) {
+		return berth.Config{}, nil
+	}
+	return kubeletconfig.Parse(raw)
+}
+
+func parseStep(raw json.RawMessage, dir string) (step, error) {
+	keys, err := document.DecodeStrict[map[string]json.RawMessage](raw)
+	if err != nil {
+		return step{}, err
+	}
+	delete(keys, "expect")
+	names := slices.Sorted(maps.Keys(keys))
+	for _, name := range names {
+		if verbs[name] == nil {
+			return step{}, fmt.Errorf("%q is not one of the verbs %q", name, slices.Sorted(maps.Keys(verbs)))
+		}
+	}
+	if len(names) != 1 {
+		return step{}, fmt.Errorf("a step has one verb, and this has %q", names)
+	}
+	s, err := verbs[names[0]](keys[names[0]], dir)
+	if err != nil {
+		return step{}, fmt.Errorf("%s: %w", names[0], err)
+	}
+	s.verb = names[0]
+	return s, nil
+}

@@ -1,0 +1,166 @@
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+type step struct {
+	verb    string
+	subject string // what the step is about, for people
+	run     func(context.Context, *world) error
+}
+
+// A parser checks a verb's argument. Paths in it are relative to dir.
+type parser func(argument json.RawMessage, dir string) (step, error)
+
+var verbs = map[string]parser{
+	"admit":   parseAdmit,
+	"release": parseRelease,
+	"active":  parseActive,
+	"start":   parseStart,
+	"stop":    parseStop,
+	"advance": parseAdvance,
+	"restart": parseRestart,
+	"devices": parseDevices,
+	"plugin":  parsePlugin,
+}
+
+func parseAdmit(argument json.RawMessage, _ string) (step, error) {
+	pod, err := document.DecodeStrict[v1.Pod](argument)
+	switch {
+	case err != nil:
+		return step{}, err
+	case pod.Kind != "" && pod.Kind != "Pod":
+		return step{}, fmt.Errorf("kind: %q is not Pod", pod.Kind)
+	case pod.Name == "":
+		return step{}, errors.New("metadata.name: required")
+	}
+	pod.Namespace = cmp.Or(pod.Namespace, v1.NamespaceDefault)
+	pod.UID = cmp.Or(pod.UID, types.UID(pod.Namespace+"/"+pod.Name))
+	if _, err := state.NewPod(&pod); err != nil {
+		return step{}, err
+	}
+	return step{subject: pod.Name, run: func(ctx context.Context, w *world) error {
+		_, err := w.node.Admit(ctx, &pod)
+		if err == nil {
+			w.names.add(&pod, w.node.Snapshot())
+		}
+		return err
+	}}, nil
+}
+
+func parseName(argument json.RawMessage) (string, error) {
+	name, err := document.Decode[document.Text](argument)
+	if err == nil && name == "" {
+		err = errors.New("needs a value")
+	}
+	return string(name), err
+}
+
+func parseRelease(argument json.RawMessage, _ string) (step, error) {
+	name, err := parseName(argument)
+	return step{subject: name, run: func(ctx context.Context, w *world) error {
+		return w.node.Release(ctx, w.names.uid(name))
+	}}, err
+}
+
+func parseActive(argument json.RawMessage, _ string) (step, error) {
+	texts, err := document.Decode[[]document.Text](argument)
+	var names []string
+	for _, text := range texts {
+		names = append(names, string(text))
+	}
+	return step{subject: strings.Join(names, ", "), run: func(ctx context.Context, w *world) error {
+		h := host{running: w.running}
+		for _, name := range names {
+			h.active = append(h.active, w.names.uid(name))
+		}
+		return w.node.RemoveStaleState(ctx, h)
+	}}, err
+}
+
+func parseStart(argument json.RawMessage, _ string) (step, error) {
+	f, err := document.DecodeStrict[struct {
+		Pod       document.Text `json:"pod"`
+		Container document.Text `json:"container"`
+		ID        document.Text `json:"id"`
+	}](argument)
+	err = cmp.Or(err, required("pod", f.Pod), required("container", f.Container), required("id", f.ID))
+	return step{subject: fmt.Sprintf("%s/%s", f.Pod, f.Container), run: func(ctx context.Context, w *world) error {
+		return w.start(ctx, berth.RunningContainer{Pod: w.names.uid(string(f.Pod)), Name: string(f.Container), ID: string(f.ID)})
+	}}, err
+}
+
+func required(field string, value document.Text) error {
+	if value == "" {
+		return fmt.Errorf("%s: required", field)
+	}
+	return nil
+}
+
+func parseStop(argument json.RawMessage, _ string) (step, error) {
+	id, err := parseName(argument)
+	return step{subject: id, run: func(ctx context.Context, w *world) error { return w.stop(ctx, id) }}, err
+}
+
+func parseAdvance(argument json.RawMessage, _ string) (step, error) {
+	text, err := parseName(argument)
+	if err != nil {
+		return step{}, err
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration < 0 {
+		return step{}, fmt.Errorf("%q is not a duration such as 90s", text)
+	}
+	return step{subject: text, run: func(_ context.Context, w *world) error {
+		w.clock.Step(duration)
+		return nil
+	}}, nil
+}
+
+func parseRestart(argument json.RawMessage, dir string) (step, error) {
+	f, err := document.DecodeStrict[struct {
+		Machine json.RawMessage `json:"machine"`
+		Config  json.RawMessage `json:"config"`
+		Reboot  bool            `json:"reboot"`
+	}](argument)
+	if err != nil {
+		return step{}, err
+	}
+	var machine *topology.Machine
+	if !absent(f.Machine) {
+		if machine, err = parseMachine(f.Machine, dir); err != nil {
+			return step{}, fmt.Errorf("machine: %w", err)
+		}
+	}
+	config, err := parseConfig(f.Config)
+	if err != nil {
+		return step{}, fmt.Errorf("config: %w", err)
+	}
+	return step{run: func(ctx context.Context, w *world) error {
+		if err := w.close(); err != nil {
+			return err
+		}
+		if w.machine = cmp.Or(machine, w.machine); !absent(f.Config) {
+			w.config = config
+		}
+		if f.Reboot {
+			w.boots, w.running = w.boots+1, nil
+		}
+		return w.open(ctx)
+	}}, nil
+}

@@ -1,0 +1,125 @@
+// Package fakeplugin is a device plugin that speaks real gRPC, and does as it is told.
+package fakeplugin
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"google.golang.org/grpc"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/berth/berth/internal/unixsock"
+)
+
+// Behaviour is how the plugin answers. A nil function answers at once, and well.
+type Behaviour struct {
+	Prefer   func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error)
+	Allocate func(ctx context.Context, ids []string) (*api.AllocateResponse, error)
+	PreStart func(ctx context.Context, ids []string) error
+}
+
+// Config describes a plugin.
+type Config struct {
+	Resource string
+	Socket   string
+	Devices  []*api.Device
+	// Prefers and PreStart are the options that it declares.
+	Prefers, PreStart bool
+	Behaviour         Behaviour
+	// Info, if set, replaces what it tells a plugin watcher.
+	Info *registration.PluginInfo
+}
+
+// Plugin is a running plugin. It is safe for concurrent use.
+type Plugin struct {
+	api.UnimplementedDevicePluginServer
+	registration.UnimplementedRegistrationServer
+
+	// Verdicts receives what a plugin watcher says of it, as far as there is room.
+	Verdicts chan *registration.RegistrationStatus
+
+	stop    func()
+	mu      sync.Mutex
+	config  Config
+	updated chan struct{}
+}
+
+// Device returns a healthy device on the nodes.
+func Device(id string, nodes ...int) *api.Device {
+	device := &api.Device{ID: id, Health: api.Healthy}
+	if len(nodes) > 0 {
+		device.Topology = &api.TopologyInfo{}
+	}
+	for _, node := range nodes {
+		device.Topology.Nodes = append(device.Topology.Nodes, &api.NUMANode{ID: int64(node)})
+	}
+	return device
+}
+
+// Reply is the default answer to Allocate. It sets DEVICES to the ids.
+func Reply(ids []string) *api.AllocateResponse {
+	return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{{Envs: map[string]string{"DEVICES": strings.Join(ids, ",")}}}}
+}
+
+// Start serves on the socket until Stop. A plugin watcher can find it there; otherwise, call Register.
+func Start(ctx context.Context, config Config) (*Plugin, error) {
+	listener, err := unixsock.Listen(ctx, config.Socket, nil)
+	if err != nil {
+		return nil, err
+	}
+	p := &Plugin{config: config, updated: make(chan struct{}), Verdicts: make(chan *registration.RegistrationStatus, 16)}
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(unixsock.MaxMessage))
+	api.RegisterDevicePluginServer(server, p)
+	registration.RegisterRegistrationServer(server, p)
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // its clients notice if it ends early
+	p.stop = func() { server.Stop(); serving.Wait() }
+	return p, nil
+}
+
+// Stop ends the plugin as a crash would, and removes its socket.
+func (p *Plugin) Stop() { p.stop() }
+
+// Register calls kubelet.sock in the plugin's folder, and waits for that to be served.
+func (p *Plugin) Register(ctx context.Context) error {
+	config, _ := p.current()
+	return Register(ctx, filepath.Dir(config.Socket), &api.RegisterRequest{
+		Version: api.Version, Endpoint: filepath.Base(config.Socket), ResourceName: config.Resource,
+	})
+}
+
+// Register sends a request to kubelet.sock in the folder, and waits for that to be served.
+func Register(ctx context.Context, dir string, request *api.RegisterRequest) error {
+	conn, err := unixsock.Dial(filepath.Join(dir, "kubelet.sock"))
+	if err != nil {
+		return err
+	}
+	_, err = api.NewRegistrationClient(conn).Register(ctx, request, grpc.WaitForReady(true))
+	return errors.Join(err, conn.Close())
+}
+
+// SetDevices sends a new list.
+func (p *Plugin) SetDevices(devices []*api.Device) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.config.Devices = devices
+	close(p.updated)
+	p.updated = make(chan struct{})
+}
+
+// SetBehaviour applies to later calls.
+func (p *Plugin) SetBehaviour(behaviour Behaviour) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.config.Behaviour = behaviour
+}
+
+func (p *Plugin) current() (Config, <-chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.config, p.updated
+}
