@@ -1,0 +1,276 @@
+package berth_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	testingclock "k8s.io/utils/clock/testing"
+	"k8s.io/utils/cpuset"
+	"pgregory.net/rapid"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/faultfs"
+	_ "github.com/berth/berth/internal/seeded"
+	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+func drawShape(t *rapid.T) topology.Synthetic {
+	return topology.Synthetic{
+		Sockets: rapid.IntRange(1, 3).Draw(t, "sockets"), NodesPerSocket: rapid.IntRange(1, 2).Draw(t, "nodes"),
+		CachesPerNode: rapid.IntRange(1, 2).Draw(t, "caches"), CoresPerCache: rapid.IntRange(2, 3).Draw(t, "cores"),
+		ThreadsPerCore: rapid.SampledFrom([]int{2, 1, 4}).Draw(t, "threads"), MemoryOnlyNodes: rapid.IntRange(0, 1).Draw(t, "memory-only"),
+		MemoryPerNode: 16 << 30, HugePagesPerNode: []topology.HugePages{{Size: 1 << 30, Count: 4}},
+	}
+}
+
+func drawConfig(t *rapid.T, shape topology.Synthetic) berth.Config {
+	if rapid.Bool().Draw(t, "uneven") {
+		shape.Offline = cpuset.New(rapid.IntRange(1, shape.CoresPerCache*shape.ThreadsPerCore*shape.Sockets-1).Draw(t, "offline"))
+		shape.MemoryPerNode -= rapid.Int64Range(0, 4).Draw(t, "drift") << 30
+	}
+	config := staticConfig(t, shape)
+	config.Alignment = topology.Alignment{
+		Policy: rapid.SampledFrom([]topology.Policy{"restricted", "best-effort", "single-numa-node", "none"}).Draw(t, "policy"),
+		Scope:  rapid.SampledFrom([]topology.Scope{"container", "pod"}).Draw(t, "scope"),
+	}
+	config.PodLevelResourceManagers = rapid.Bool().Draw(t, "pod-level")
+	switch rapid.IntRange(0, 9).Draw(t, "variant") {
+	case 4:
+		config.Memory = memorymanager.Config{}
+	case 5:
+		config.CPU = cpumanager.Config{}
+	case 6:
+		config.CPU.Options = cpumanager.Options{FullPCPUsOnly: true, DistributeAcrossNUMA: rapid.Bool().Draw(t, "distribute")}
+	case 7:
+		config.CPU.Options = cpumanager.Options{DistributeAcrossCores: true, StrictCPUReservation: true}
+	case 8:
+		config.CPU.Options = cpumanager.Options{PreferAlignByUncoreCache: true}
+	}
+	return config
+}
+
+func drawContainers(t *rapid.T) (containers []string) {
+	add := func(kind string) {
+		cpus, memory := rapid.SampledFrom([]string{"2", "1", "4", "3", "500m", "6", "10"}), rapid.SampledFrom([]int{1, 2, 5, 8, 14})
+		text := fmt.Sprintf("%s cpu=%s memory=%dGi", kind, cpus.Draw(t, "cpu"), memory.Draw(t, "memory"))
+		containers = append(containers, text+rapid.SampledFrom([]string{"", "", " hugepages-1Gi=2Gi", " hugepages-1Gi=5Gi"}).Draw(t, "pages"))
+	}
+	switch rapid.IntRange(0, 5).Draw(t, "kind of pod") {
+	case 0, 1, 2:
+		add("app")
+	case 3:
+		return []string{"pod cpu=4 memory=4Gi", "init cpu=2 memory=3Gi", "sidecar", "cpu=2 memory=1Gi"}
+	default:
+		for _, kind := range rapid.SliceOfN(rapid.SampledFrom([]string{"init", "sidecar"}), 0, 3).Draw(t, "inits") {
+			add(kind)
+		}
+		for range rapid.IntRange(1, 2).Draw(t, "apps") {
+			add("app")
+		}
+	}
+	return containers
+}
+
+// model is the test's own account of the pods that must be held.
+type model struct {
+	node   *berth.Node
+	config berth.Config
+	shape  topology.Synthetic
+	disk   *faultfs.FS
+	clock  *testingclock.FakeClock
+	pods   map[types.UID]*modelPod
+	serial int
+}
+
+type modelPod struct {
+	manifest *v1.Pod
+	holds    string
+	running  bool
+	released bool
+}
+
+func holdings(pod *state.Pod) string {
+	text := fmt.Sprint(pod.CPUs(), pod.Memory())
+	for _, c := range pod.Containers {
+		text += fmt.Sprintf(" %v/%v", c.CPUs, c.Mems)
+	}
+	return text
+}
+
+func (m *model) open(t *rapid.T) {
+	m.config.FS, m.config.Clock = m.disk, m.clock
+	var err error
+	m.node, err = berth.Open(context.Background(), m.config)
+	must(t, err)
+	for _, displaced := range m.node.Report().Displaced {
+		if pod := m.pods[displaced.UID]; pod != nil {
+			pod.holds = holdings(m.node.Snapshot().Pod(displaced.UID))
+		}
+	}
+	m.sweep(t)
+}
+
+func (m *model) pick(t *rapid.T) (types.UID, *modelPod) {
+	if len(m.pods) == 0 {
+		t.Skip("no pods")
+	}
+	uid := rapid.SampledFrom(slices.Sorted(maps.Keys(m.pods))).Draw(t, "pod")
+	return uid, m.pods[uid]
+}
+
+func (m *model) admit(t *rapid.T) {
+	m.serial++
+	containers := drawContainers(t)
+	manifest := testpod.New(fmt.Sprint("p", m.serial), containers...)
+	before := m.node.Snapshot()
+	_, err := m.node.Admit(context.Background(), manifest)
+	pod := m.node.Snapshot().Pod(manifest.UID)
+	if err != nil && (refusalIn(t, err).Error() == "" || m.node.Snapshot() != before) {
+		t.Fatalf("a refusal left a trace: %v", err)
+	}
+	if len(containers) == 1 && !m.config.CPU.Options.FullPCPUsOnly {
+		compareWithBruteForce(t, m.config, before, manifest, pod)
+	}
+	if err == nil {
+		m.pods[manifest.UID] = &modelPod{manifest: manifest, holds: holdings(pod)}
+		m.verifyGrant(t, pod)
+	}
+}
+
+// verifyGrant checks that a new pod got all that it is entitled to, and where the policy says.
+func (m *model) verifyGrant(t *rapid.T, pod *state.Pod) {
+	if pod.PodLevel != nil {
+		return
+	}
+	static, strict := m.config.CPU.Policy != "", !slices.Contains([]topology.Policy{"none", "best-effort"}, m.config.Alignment.Policy)
+	for _, c := range pod.Containers {
+		if static && c.CPUs.Len() != c.Demand.CPUs || c.Mems.IsEmpty() != (m.config.Memory.Policy == "") {
+			t.Fatalf("container %s was given too little: %s", c.Name, holdings(pod))
+		}
+		for _, node := range m.config.Machine.Nodes {
+			used := c.Mems.Has(node.ID) || !c.CPUs.CPUSet().Intersection(node.CPUs).IsEmpty()
+			if strict && used && !c.Nodes.Has(node.ID) || m.config.Alignment.Policy == "single-numa-node" && c.Nodes.Len() > 1 {
+				t.Fatalf("container %s is not aligned on {%v}: %s", c.Name, c.Nodes, holdings(pod))
+			}
+		}
+	}
+	var peak state.Peak
+	for _, c := range pod.Containers {
+		peak.Add(c.Kind, c.Demand)
+	}
+	asOne := m.config.Alignment.Scope == "pod" && strict || m.config.Alignment.Policy == "none"
+	if asOne && !m.config.CPU.Options.FullPCPUsOnly && pod.CPUs().Len() > peak.Demand().CPUs {
+		t.Fatalf("the pod holds more than its effective request: %s", holdings(pod))
+	}
+}
+
+func (m *model) readmit(t *rapid.T) {
+	_, pod := m.pick(t)
+	_, err := m.node.Admit(context.Background(), pod.manifest)
+	must(t, err)
+	pod.released = false
+}
+
+func (m *model) release(t *rapid.T) {
+	uid, pod := m.pick(t)
+	must(t, m.node.Release(context.Background(), uid))
+	pod.released = true
+}
+
+func (m *model) startOrStop(t *rapid.T) {
+	ctx := context.Background()
+	uid, pod := m.pick(t)
+	if pod.running {
+		must(t, m.node.ContainerStopped(ctx, string(uid)))
+		pod.running = false
+		return
+	}
+	_, err := m.node.PrepareContainer(ctx, uid, "c0")
+	if err != nil && refusalIn(t, err).Reason == state.EmptySharedPool {
+		return
+	}
+	must(t, errors.Join(err, m.node.ContainerStarted(ctx, uid, "c0", string(uid))))
+	pod.running = true
+}
+
+func (m *model) sweep(t *rapid.T) {
+	var h host
+	for uid, pod := range m.pods {
+		if !pod.released {
+			h.pods = append(h.pods, uid)
+		}
+		if pod.running {
+			h = h.runs(uid, string(uid))
+		}
+	}
+	m.clock.Step(time.Hour)
+	must(t, m.node.RemoveStaleState(context.Background(), h))
+}
+
+// forceDelete has a pod vanish from the host's list without a word.
+func (m *model) forceDelete(t *rapid.T) {
+	_, pod := m.pick(t)
+	pod.released = true
+	m.sweep(t)
+}
+
+func (m *model) restart(t *rapid.T) {
+	must(t, m.node.Close())
+	if rapid.Bool().Draw(t, "changed") {
+		m.config = drawConfig(t, m.shape)
+	}
+	m.open(t)
+}
+
+func (m *model) powerCut(t *rapid.T) {
+	m.disk = m.disk.PowerCut(func(size int) int { return rapid.SampledFrom([]int{0, size / 2, size}).Draw(t, "survives") })
+	m.open(t)
+	if displaced := m.node.Report().Displaced; len(displaced) > 0 {
+		t.Fatalf("a power cut displaced %v", displaced)
+	}
+}
+
+func (m *model) check(t *rapid.T) {
+	maps.DeleteFunc(m.pods, func(_ types.UID, pod *modelPod) bool { return pod.released && !pod.running })
+	s := m.node.Snapshot()
+	must(t, s.Check())
+	for uid, want := range m.pods {
+		if got := s.Pod(uid); got == nil || holdings(got) != want.holds {
+			t.Fatalf("pod %s has lost %s", uid, want.holds)
+		}
+	}
+	if s.Len() != len(m.pods) {
+		t.Fatalf("%d pods are held, want %d", s.Len(), len(m.pods))
+	}
+	if shared := m.node.SharedCPUs(); !shared.Intersection(s.Usage().CPUs.CPUSet()).IsEmpty() {
+		t.Fatalf("the shared pool %v has exclusive CPUs", shared)
+	}
+}
+
+func TestRandomOperations(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := &model{shape: drawShape(t), disk: &faultfs.FS{}, clock: testingclock.NewFakeClock(time.Now()), pods: map[types.UID]*modelPod{}}
+		m.config = drawConfig(t, m.shape)
+		m.open(t)
+		steps := map[string]func(*rapid.T){
+			"": m.check, "readmit": m.readmit, "release": m.release, "start or stop": m.startOrStop, "sweep": m.sweep,
+			"force-delete": m.forceDelete, "restart": m.restart, "power cut": m.powerCut,
+		}
+		for weight := range 6 {
+			steps["admit"+strings.Repeat(" ", weight)] = m.admit
+		}
+		t.Repeat(steps)
+	})
+}
