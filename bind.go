@@ -82,8 +82,8 @@ func (n *Node) allocate(ctx context.Context, plugin state.Plugin, grant *state.D
 // bindFailure explains a failed call. If the plugin has been replaced or a device has failed since
 // the plan, that is the likelier cause, and a new plan is worth making.
 func (n *Node) bindFailure(ctx context.Context, pod *state.Pod, c *state.Container, grant *state.DeviceGrant, basis state.Usage, cause error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+	if err := n.interruption(ctx); err != nil {
+		return err
 	}
 	if refusal := outdated(pod, basis, n.Snapshot().Usage()); refusal != nil {
 		return refusal

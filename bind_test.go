@@ -95,7 +95,10 @@ func TestAFailedBindIsForgotten(t *testing.T) {
 	for want, reply := range map[string]func() (*api.AllocateResponse, error){
 		"on fire":               func() (*api.AllocateResponse, error) { return nil, errors.New("on fire") },
 		"no container response": func() (*api.AllocateResponse, error) { return nil, nil }, //nolint:nilnil // the fault under test
-		"reply has no":          func() (*api.AllocateResponse, error) { return &api.AllocateResponse{}, nil },
+		"limit of 4 MiB": func() (*api.AllocateResponse, error) {
+			return fakeplugin.Reply([]string{strings.Repeat("x", 5<<20)}), nil
+		},
+		"reply has no": func() (*api.AllocateResponse, error) { return &api.AllocateResponse{}, nil },
 	} {
 		r, p, _ := pluggedRig(t)
 		p.SetBehaviour(fakeplugin.Behaviour{Allocate: func(context.Context, []string) (*api.AllocateResponse, error) { return reply() }})
@@ -187,6 +190,31 @@ func TestAWaitingAdmitTakesOverFromOneThatGivesUp(t *testing.T) {
 	g.open()
 	must(t, <-second)
 	r.expect("a:admitted")
+}
+
+func TestAReleaseEndsTheAdmitsThatWaitToo(t *testing.T) {
+	r, p, _ := pluggedRig(t)
+	var waiting <-chan error
+	err := interleave(r, p, inAllocate, func() error { return <-r.admitLater(t.Context(), "a", withGPU) }, func(ctx context.Context) error {
+		waiter := watched(t.Context())
+		waiting = r.admitLater(waiter, "a", twoCPUs)
+		<-waiter.waiting
+		return r.releasingA(ctx)
+	})
+	if other := <-waiting; !errors.Is(err, berth.ErrReleased) || !errors.Is(other, berth.ErrReleased) {
+		t.Errorf("got %v and %v", err, other)
+	}
+	r.expect("")
+}
+
+func TestCloseEndsAStart(t *testing.T) {
+	r, p, _ := pluggedRig(t)
+	r.admit("a", withGPU)
+	err := interleave(r, p, inPreStart, func() error { _, err := r.PrepareContainer(t.Context(), "a", "c0"); return err },
+		func(context.Context) error { return r.Close() })
+	if !errors.Is(err, berth.ErrClosed) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestAHungPluginDelaysNobodyElse(t *testing.T) {

@@ -56,7 +56,8 @@ func (n *Node) AbandonStart(ctx context.Context, pod types.UID, container string
 	return n.tracker.AbandonStart(ctx, pod, container)
 }
 
-// ContainerStarted gives a prepared container its id.
+// ContainerStarted gives a prepared container its id. Call it before ContainerStopped for that id:
+// afterwards, it stands for a new run under the same id.
 func (n *Node) ContainerStarted(ctx context.Context, pod types.UID, container, id string) error {
 	return n.tracker.ContainerStarted(ctx, RunningContainer{Pod: pod, Name: container, ID: id})
 }

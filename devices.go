@@ -1,6 +1,7 @@
 package berth
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -14,13 +15,12 @@ import (
 
 // RegisterDevicePlugin connects to a plugin that the host's own watcher has found. It needs Run.
 func (n *Node) RegisterDevicePlugin(ctx context.Context, endpoint plugin.Endpoint) error {
-	n.mu.Lock()
-	closed := n.closed
-	n.mu.Unlock()
-	if closed {
-		return ErrClosed
+	ctx, cancel := n.untilClosed(ctx)
+	defer cancel()
+	if err := n.plugins.Register(ctx, endpoint); err != nil {
+		return cmp.Or(n.interruption(ctx), err)
 	}
-	return n.plugins.Register(ctx, endpoint)
+	return nil
 }
 
 // DeregisterDevicePlugin disconnects a plugin whose socket has gone.
@@ -55,10 +55,7 @@ func (n *Node) readyDevices(ctx context.Context, uid types.UID, container string
 	c := pod.Container(container)
 	for k, grant := range c.Devices {
 		refuse := func(detail string, cause error) error {
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-			return pluginRefusal(state.DevicesNotReady, pod, c, &grant, detail, cause)
+			return cmp.Or[error](n.interruption(ctx), pluginRefusal(state.DevicesNotReady, pod, c, &grant, detail, cause))
 		}
 		pool, _ := s.Usage().Pool(grant.Resource)
 		rebooted := grant.BootID != n.config.Machine.BootID

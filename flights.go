@@ -2,6 +2,7 @@ package berth
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -9,84 +10,100 @@ import (
 	"github.com/berth/berth/state"
 )
 
-// flights are the admissions under way, at most one for each pod. The zero value is ready.
+// flights are the calls to Admit that are under way. The zero value is ready.
 type flights struct {
 	mu     sync.Mutex
 	byPod  map[types.UID]*flight
 	closed error
 }
 
+// A flight is the calls for one pod. One at a time leads, and does the work.
 type flight struct {
+	calls  []*call
+	leader *call
+}
+
+type call struct {
 	request *state.Pod
 	cancel  context.CancelCauseFunc
-	done    chan struct{} // made for the first caller that waits
+	done    chan struct{} // made for the first call that waits for this one
 
-	// Once done: the result, and whether it is only that the leader's own context ended.
-	granted   *state.Pod
-	err       error
-	abandoned bool
+	// Once done: the result, and whether it holds for others, or is only that this call was cancelled.
+	granted *state.Pod
+	err     error
+	settled bool
 }
 
 type admitFunc func(context.Context, *state.Pod) (*state.Pod, error)
 
-// share runs admit, or waits for the result of a call that is already doing so for the same request.
+// share runs admit, or takes the result of a call that is already doing so for the same request.
 func (fs *flights) share(ctx context.Context, request *state.Pod, admit admitFunc) (*state.Pod, error) {
-	for {
-		fs.mu.Lock()
-		if fs.closed != nil {
-			fs.mu.Unlock()
-			return nil, fs.closed
-		}
-		f := fs.byPod[request.UID]
-		if f == nil {
-			return fs.lead(ctx, request, admit)
-		}
-		if f.done == nil {
-			f.done = make(chan struct{})
-		}
-		fs.mu.Unlock()
-
+	c := &call{request: request}
+	ctx, f := fs.join(ctx, c)
+	defer fs.leave(f, c)
+	for leader := fs.lead(f, c); leader != c; leader = fs.lead(f, c) {
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
-		case <-f.done:
+		case <-leader.done:
 		}
-		if !f.abandoned && f.request.SameDemands(request) {
-			return f.granted, f.err
+		if leader.settled && leader.request.SameDemands(request) {
+			return leader.granted, leader.err
 		}
 	}
+	c.granted, c.err = admit(ctx, request)
+	c.settled = c.err == nil || ctx.Err() == nil
+	return c.granted, c.err
 }
 
-// lead is called with the mutex held, and releases it.
-func (fs *flights) lead(caller context.Context, request *state.Pod, admit admitFunc) (*state.Pod, error) {
-	ctx, cancel := context.WithCancelCause(caller)
-	f := &flight{request: request, cancel: cancel, abandoned: true}
+// join returns the call's own context, which a release or Close ends.
+func (fs *flights) join(ctx context.Context, c *call) (context.Context, *flight) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if ctx, c.cancel = context.WithCancelCause(ctx); fs.closed != nil {
+		c.cancel(fs.closed)
+	}
 	if fs.byPod == nil {
 		fs.byPod = map[types.UID]*flight{}
 	}
-	fs.byPod[request.UID] = f
-	fs.mu.Unlock()
-
-	defer func() {
-		cancel(nil)
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		if fs.byPod[request.UID] == f {
-			delete(fs.byPod, request.UID)
-		} else if f.abandoned {
-			// A release overtook the leader's leaving, and those who wait must not admit the pod after it.
-			f.granted, f.err, f.abandoned = nil, ErrReleased, false
-		}
-		if f.done != nil {
-			close(f.done)
-		}
-	}()
-	granted, err := admit(ctx, request)
-	f.granted, f.err, f.abandoned = granted, err, err != nil && caller.Err() != nil
-	return granted, err
+	f := fs.byPod[c.request.UID]
+	if f == nil {
+		f = &flight{}
+		fs.byPod[c.request.UID] = f
+	}
+	f.calls = append(f.calls, c)
+	return ctx, f
 }
 
-// release cancels a pod's admission. A later one for the same pod starts afresh.
+// lead makes c the leader if there is none, and returns the leader.
+func (fs *flights) lead(f *flight, c *call) *call {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if f.leader == nil {
+		f.leader = c
+	} else if f.leader.done == nil {
+		f.leader.done = make(chan struct{})
+	}
+	return f.leader
+}
+
+func (fs *flights) leave(f *flight, c *call) {
+	c.cancel(nil)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if f.leader == c {
+		f.leader = nil
+	}
+	if c.done != nil {
+		close(c.done)
+	}
+	f.calls = slices.DeleteFunc(f.calls, func(other *call) bool { return other == c })
+	if len(f.calls) == 0 && fs.byPod[c.request.UID] == f {
+		delete(fs.byPod, c.request.UID)
+	}
+}
+
+// release cancels every call for a pod. A later one starts afresh.
 func (fs *flights) release(uid types.UID) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
@@ -96,12 +113,18 @@ func (fs *flights) release(uid types.UID) {
 	}
 }
 
-// cancelAll ends every admission, present and future, with the cause.
+// cancelAll ends every call, present and future, with the cause.
 func (fs *flights) cancelAll(cause error) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	fs.closed = cause
 	for _, f := range fs.byPod {
 		f.cancel(cause)
+	}
+}
+
+func (f *flight) cancel(cause error) {
+	for _, c := range f.calls {
+		c.cancel(cause)
 	}
 }

@@ -44,14 +44,14 @@ func (g Grant) Container(name string) Place {
 			return placeOf(name, c.Assignment)
 		}
 	}
-	return Place{}
+	return placeOf("", state.Assignment{})
 }
 
 // PodLevel returns the allocation of a pod with pod-level resources, of which its containers'
 // places are parts. It is empty if the pod has none.
 func (g Grant) PodLevel() Place {
 	if g.pod == nil || g.pod.PodLevel == nil {
-		return Place{}
+		return placeOf("", state.Assignment{})
 	}
 	return placeOf("", g.pod.PodLevel.Assignment)
 }

@@ -194,12 +194,15 @@ func TestAnOldAnswerCondemnsNothingNewer(t *testing.T) {
 }
 
 func TestAnOldAnswerRevivesNoStoppedContainer(t *testing.T) {
-	r := open(t, smallConfig(t))
-	r.admit("a", twoCPUs)
-	r.start("a", "1")
-	old := listing("a").runs("a", "1")
-	old.answering = func() { must(t, r.ContainerStopped(t.Context(), "1")) }
-	r.sweep(old)
-	must(t, r.releasingA(t.Context()))
-	r.expect("")
+	for _, known := range []bool{true, false} {
+		r := open(t, smallConfig(t))
+		if r.admit("a", twoCPUs); known {
+			r.start("a", "1")
+		}
+		old := listing("a").runs("a", "1")
+		old.answering = func() { must(t, r.ContainerStopped(t.Context(), "1")) }
+		r.sweep(old)
+		must(t, r.releasingA(t.Context()))
+		r.expect("")
+	}
 }

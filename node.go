@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
@@ -27,9 +27,9 @@ type Node struct {
 	flights flights
 	report  Report
 
-	mu      sync.Mutex
-	closed  bool
-	stopRun func() // set by Run: ends it, and waits
+	lifetime context.Context //nolint:containedctx // ends at Close
+	end      context.CancelFunc
+	run      atomic.Pointer[chan struct{}] // set by Run, and closed when that returns
 }
 
 // Report is what Open had to overlook or change.
@@ -71,8 +71,9 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		tracker: state.NewTracker(store, config.AdmissionGrace),
 		plugins: plugin.NewRegistry(config.Devices, config.Machine, store, config.Clock),
 	}
+	n.lifetime, n.end = context.WithCancel(context.Background())
 	if err := n.repair(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("fit the stored pods to this machine: %w", err), store.Close())
+		return nil, errors.Join(fmt.Errorf("fit the stored pods to this machine: %w", err), n.Close())
 	}
 	return n, nil
 }
@@ -111,23 +112,13 @@ func (n *Node) SharedCPUs() cpuset.CPUSet { return n.planner.SharedCPUs(n.Snapsh
 // goroutines, and returns nil once ctx has ended or the node is closed, and they are gone.
 // It can be called once. A node with neither plugins nor a Host works without it.
 func (n *Node) Run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	done := make(chan struct{})
-	defer close(done)
-
-	n.mu.Lock()
-	closed, again := n.closed, n.stopRun != nil
-	if !again {
-		n.stopRun = func() { cancel(); <-done }
-	}
-	n.mu.Unlock()
-	if again {
+	if !n.run.CompareAndSwap(nil, &done) {
 		return errors.New("the node has already been run")
 	}
-	if closed {
-		cancel() // Close came before the goroutine that calls Run had started
-	}
+	defer close(done)
+	ctx, cancel := n.untilClosed(ctx)
+	defer cancel()
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return n.plugins.Run(ctx) })
@@ -140,14 +131,28 @@ func (n *Node) Run(ctx context.Context) error {
 // Close cancels admissions in flight, ends Run, syncs the checkpoint and unlocks the state folder.
 // Pods keep their holdings for the next Open. Closing again does nothing.
 func (n *Node) Close() error {
-	n.mu.Lock()
-	n.closed = true
-	stopRun := n.stopRun
-	n.mu.Unlock()
-
 	n.flights.cancelAll(ErrClosed)
-	if stopRun != nil {
-		stopRun()
+	n.end()
+	if done := n.run.Load(); done != nil {
+		<-*done
 	}
 	return n.store.Close()
+}
+
+// untilClosed returns a context that Close ends too.
+func (n *Node) untilClosed(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	if n.lifetime.Err() != nil {
+		cancel()
+	}
+	stop := context.AfterFunc(n.lifetime, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// interruption returns why a call was cut short, or nil if it was not.
+func (n *Node) interruption(ctx context.Context) error {
+	if n.lifetime.Err() != nil {
+		return ErrClosed
+	}
+	return context.Cause(ctx)
 }

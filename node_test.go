@@ -148,7 +148,8 @@ func TestOnAFullDiskEarlierGrantsStay(t *testing.T) {
 	must(t, r.Release(t.Context(), "gone"))
 	r.expect("a:admitted")
 
-	// The node also starts on a full disk, and grants again once there is room.
+	// The node also starts on a full disk, even with a pod to repair, and grants again once there is room.
+	r.config.CPU.Reserved = cpuset.New(0, 1)
 	if err := r.Close(); !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("Close gave %v", err)
 	}
@@ -159,6 +160,23 @@ func TestOnAFullDiskEarlierGrantsStay(t *testing.T) {
 	r.admit("b", twoCPUs)
 	r.config.FS = r.disk().PowerCut(nil)
 	open(t, r.config).expect("a:active b:active")
+}
+
+func TestASweepErasesARefusedGrantFromADiskThatHasRecovered(t *testing.T) {
+	r := open(t, smallConfig(t))
+	r.disk().SetHook(func(op faultfs.Op) error {
+		if op == faultfs.SyncFile {
+			return syscall.EIO
+		}
+		return nil
+	})
+	if err := <-r.admitLater(t.Context(), "a", twoCPUs); !errors.Is(err, syscall.EIO) {
+		t.Fatalf("got %v", err)
+	}
+	r.disk().SetHook(nil)
+	r.sweep(listing())
+	r.config.FS = r.disk().PowerCut(func(size int) int { return size })
+	open(t, r.config).expect("")
 }
 
 // The workload's long names fill the log, so that it is compacted on the way.

@@ -177,6 +177,30 @@ func TestThePluginWatcher(t *testing.T) {
 	}
 }
 
+func TestTheWatcherOutlivesFoldersThatMoveAway(t *testing.T) {
+	config, elsewhere := smallConfig(t), filepath.Join(shortDir(t), "old")
+	config.Devices.WatchDir = shortDir(t)
+	r, sub := open(t, config), filepath.Join(config.Devices.WatchDir, "sub")
+	for range 10 {
+		var p *fakeplugin.Plugin
+		r.awaitList(gpu, func() { p = startPlugin(t, fakeplugin.Config{Socket: filepath.Join(sub, "p.sock")}) })
+		p.Stop()
+		r.awaitPool(gpu, disconnected)
+		must(t, errors.Join(os.Rename(sub, elsewhere), os.Remove(elsewhere)))
+	}
+}
+
+func TestCloseEndsARegistrationThatAwaitsRun(t *testing.T) {
+	node, err := berth.Open(t.Context(), smallConfig(t))
+	must(t, err)
+	registered := background(func() error {
+		return node.RegisterDevicePlugin(t.Context(), plugin.Endpoint{Resource: gpu, Socket: "p.sock", Versions: []string{api.Version}})
+	})
+	if must(t, node.Close()); !errors.Is(<-registered, berth.ErrClosed) {
+		t.Error("the registration did not fail with ErrClosed")
+	}
+}
+
 func TestAHostsOwnWatcher(t *testing.T) {
 	r := open(t, smallConfig(t))
 	endpoint := plugin.Endpoint{Resource: gpu, Socket: filepath.Join(shortDir(t), "odd%name?.sock"), Versions: []string{api.Version}}

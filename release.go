@@ -19,7 +19,10 @@ func (n *Node) Release(ctx context.Context, uid types.UID) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	// The first keeps a waiting admission from committing. The second ends one that began in between,
+	// and so has lost its reservation.
 	n.flights.release(uid)
+	defer n.flights.release(uid)
 	return n.tracker.Release(ctx, uid)
 }
 

@@ -146,3 +146,17 @@ func TestRunSweepsOnATimer(t *testing.T) {
 		return r.Snapshot().Len() == 0
 	})
 }
+
+func TestAReplayedStartOfAnOldInstanceLeavesTheNextOnesStart(t *testing.T) {
+	r := open(t, smallConfig(t))
+	r.admit("a", twoCPUs)
+	r.sweep(listing("a").runs("a", "old"))
+	_, err := r.PrepareContainer(t.Context(), "a", "c0")
+	must(t, errors.Join(err, r.ContainerStarted(t.Context(), "a", "c0", "old"), r.ContainerStopped(t.Context(), "old"), r.releasingA(t.Context())))
+	r.expect("a:terminating")
+
+	// An instance that a sweep finds first is still the one that was awaited.
+	r.sweep(listing().runs("a", "new"))
+	must(t, errors.Join(r.ContainerStarted(t.Context(), "a", "c0", "new"), r.ContainerStopped(t.Context(), "new")))
+	r.expect("")
+}

@@ -123,7 +123,10 @@ func (p *Pod) check() error {
 	}
 	// Containers are in starting order, so each runs beside the sidecars and apps before it.
 	var running topology.Set
-	devices := sets.New[deviceKey]()
+	var devices sets.Set[deviceKey]
+	if p.HasDevices() {
+		devices = sets.New[deviceKey]()
+	}
 	for i := range p.Containers {
 		c := &p.Containers[i]
 		err := c.check(c.Demand)

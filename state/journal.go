@@ -81,8 +81,7 @@ func load(records [][]byte, into *Snapshot) error {
 // commit stores a transaction, and fails only if that grants something. Anything else can wait for
 // the next snapshot: a release that is lost is swept after the restart.
 func (j *journal) commit(before *Snapshot, tx *Tx) error {
-	// An offer is synced too. If it were lost, pods would be admitted without their devices.
-	sync := tx.grants || len(tx.offered) > 0
+	sync := tx.grants || tx.flush
 	if !sync && (len(tx.stored) == 0 || j.behind) {
 		return nil
 	}
@@ -98,7 +97,7 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 		j.logger.Error(err, "Cannot write the checkpoint; nothing is granted until a write succeeds")
 		return nil
 	}
-	// The refused grant may have reached the disk. If this fails too, a sweep removes it after a restart.
+	// The refused grant may have reached the disk. If this fails too, each sweep tries again.
 	_ = j.snapshot(before)
 	return err
 }

@@ -52,6 +52,8 @@ type run struct {
 	since     time.Time // zero if a sweep found it
 	// ticket is set while its start is being prepared. Only that call ends such a run.
 	ticket uint64
+	// unclaimed: a sweep found it while a start was awaited, so it may be that start.
+	unclaimed bool
 }
 
 func (r run) awaitsStart(container string) bool {

@@ -37,12 +37,39 @@ type sighting struct {
 	time     time.Time
 	active   sets.Set[types.UID]
 	running  map[types.UID][]RunningContainer
+	// stopped are the containers that have stopped since. Only transactions touch it.
+	stopped sets.Set[string]
+}
+
+func (t *Tracker) beginSighting() *sighting {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	seen := &sighting{revision: t.store.Snapshot().revision, time: t.store.clock.Now(), stopped: sets.New[string]()}
+	t.asking = append(t.asking, seen)
+	return seen
+}
+
+func (t *Tracker) endSighting(seen *sighting) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.asking = slices.DeleteFunc(t.asking, func(other *sighting) bool { return other == seen })
+}
+
+// noteStop keeps the sweeps under way from taking up a container that the ledger has never heard of.
+func (t *Tracker) noteStop(id string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, seen := range t.asking {
+		seen.stopped.Insert(id)
+	}
 }
 
 // Sweep releases the pods that the host no longer has, and corrects which containers run. It holds
 // no lock while it asks. If the host returns an error, nothing is swept.
 func (t *Tracker) Sweep(ctx context.Context, host Host) error {
-	seen, err := t.ask(ctx, host)
+	seen := t.beginSighting()
+	defer t.endSighting(seen)
+	err := seen.ask(ctx, host)
 	if errors.Is(err, ErrHostNotReady) {
 		return nil
 	}
@@ -50,6 +77,9 @@ func (t *Tracker) Sweep(ctx context.Context, host Host) error {
 		return err
 	}
 	return t.store.Update(ctx, func(tx *Tx) error {
+		if t.store.journal.behind {
+			tx.Flush()
+		}
 		for pod := range tx.pods.Values() {
 			// The answer says nothing about a pod that has changed since the question.
 			if pod.Phase() == Admitting || pod.life.changed > seen.revision {
@@ -64,30 +94,29 @@ func (t *Tracker) Sweep(ctx context.Context, host Host) error {
 	})
 }
 
-func (t *Tracker) ask(ctx context.Context, host Host) (*sighting, error) {
+func (seen *sighting) ask(ctx context.Context, host Host) error {
 	if host == nil {
-		return nil, errors.New("no host to ask for its pods")
+		return errors.New("no host to ask for its pods")
 	}
 	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	seen := &sighting{revision: t.store.Snapshot().revision, time: t.store.clock.Now(), running: map[types.UID][]RunningContainer{}}
 	active, err := host.ActivePods(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("list the active pods: %w", err)
+		return fmt.Errorf("list the active pods: %w", err)
 	}
 	running, err := host.RunningContainers(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("list the running containers: %w", err)
+		return fmt.Errorf("list the running containers: %w", err)
 	}
-	seen.active = sets.New(active...)
+	seen.active, seen.running = sets.New(active...), map[types.UID][]RunningContainer{}
 	for _, c := range running {
 		if c.ID == "" {
-			return nil, fmt.Errorf("running container %q of pod %s has an empty id", c.Name, c.Pod)
+			return fmt.Errorf("running container %q of pod %s has an empty id", c.Name, c.Pod)
 		}
 		seen.running[c.Pod] = append(seen.running[c.Pod], c)
 	}
-	return seen, nil
+	return nil
 }
 
 func (t *Tracker) inGrace(seen *sighting, since time.Time) bool {
@@ -115,8 +144,9 @@ func (t *Tracker) runsAfter(seen *sighting, snapshot *Snapshot, pod *Pod) (runs 
 	}
 	for _, c := range running {
 		_, known := snapshot.owners.Get(c.ID)
-		if !known && !slices.ContainsFunc(runs, func(r run) bool { return r.id == c.ID }) {
-			runs = append(runs, run{container: c.Name, id: c.ID})
+		if !known && !seen.stopped.Has(c.ID) && !slices.ContainsFunc(runs, func(r run) bool { return r.id == c.ID }) {
+			awaited := slices.ContainsFunc(runs, func(r run) bool { return r.awaitsStart(c.Name) })
+			runs = append(runs, run{container: c.Name, id: c.ID, unclaimed: awaited})
 		}
 	}
 	return runs

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -18,6 +19,9 @@ var ErrNotFound = errors.New("not found")
 type Tracker struct {
 	store *Store
 	grace time.Duration
+
+	mu     sync.Mutex
+	asking []*sighting // of the sweeps under way
 }
 
 // NewTracker returns a tracker. The grace is how long a new pod or container may be missing from
@@ -76,6 +80,9 @@ func (t *Tracker) ConfirmStart(ctx context.Context, start Start, accept func(*Sn
 		tx.live(pod, func(l *life) {
 			// A host that prepares a container again has given up on the earlier try.
 			l.endRuns(func(r run) bool { return start.owns(r) || r.awaitsStart(start.container) })
+			for i := range l.runs {
+				l.runs[i].unclaimed = l.runs[i].unclaimed && l.runs[i].container != start.container
+			}
 			l.runs = append(l.runs, run{container: start.container, since: tx.clock.Now()})
 		})
 		return accept(tx.Snapshot)
@@ -109,7 +116,7 @@ func (t *Tracker) ContainerStarted(ctx context.Context, c RunningContainer) erro
 		if owner, known := tx.owners.Get(c.ID); known && owner != c.Pod {
 			return fmt.Errorf("container id %s already belongs to pod %v", c.ID, tx.Pod(owner))
 		}
-		if slices.ContainsFunc(pod.life.runs, func(r run) bool { return r.id == c.ID && !r.since.IsZero() }) {
+		if slices.ContainsFunc(pod.life.runs, func(r run) bool { return r.id == c.ID && !r.unclaimed }) {
 			return nil // a repeat, which says nothing of a start that has been prepared since
 		}
 		tx.live(pod, func(l *life) {
@@ -127,6 +134,7 @@ func (t *Tracker) ContainerStopped(ctx context.Context, id string) error {
 		if uid, known := tx.owners.Get(id); known {
 			tx.endRuns(uid, func(r run) bool { return r.id == id })
 		}
+		t.noteStop(id)
 		return nil
 	})
 }

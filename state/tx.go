@@ -24,6 +24,7 @@ type Tx struct {
 	stored  []types.UID       // pods whose entries on disk must change
 	offered []v1.ResourceName // resources that are new
 	grants  bool              // the transaction fails unless it reaches the disk
+	flush   bool              // it is synced if that is possible
 }
 
 // Reserve holds a planned pod's resources in memory, in the phase Admitting. It replaces an earlier
@@ -66,6 +67,10 @@ func (tx *Tx) Amend(pod *Pod) error {
 	return tx.hold(pod)
 }
 
+// Flush has the transaction synced if the disk allows. If it does not, the transaction still
+// succeeds, and nothing is granted until it has been written.
+func (tx *Tx) Flush() { tx.flush, tx.changed = true, true }
+
 // Readmit returns a granted pod to the phase Admitted, whatever phase it is in.
 func (tx *Tx) Readmit(pod *Pod) {
 	tx.live(pod, func(l *life) { l.admit(tx.clock.Now()) })
@@ -99,6 +104,7 @@ func (tx *Tx) SetInventory(inventory *Inventory) {
 	at, known := tx.usage.findPool(inventory.Resource)
 	if !known {
 		pools, tx.offered = slices.Insert(pools, at, DevicePool{}), append(tx.offered, inventory.Resource)
+		tx.Flush() // if the name were lost, pods would be admitted without their devices
 	}
 	pools[at] = DevicePool{Inventory: inventory, Held: held}
 	tx.usage.Devices, tx.changed = pools, true
@@ -107,6 +113,9 @@ func (tx *Tx) SetInventory(inventory *Inventory) {
 // hold refuses whatever would double an allocation, so that a fault in a planner is an error and
 // never a wrong state.
 func (tx *Tx) hold(pod *Pod) error {
+	if err := pod.check(); err != nil {
+		return err
+	}
 	usage := tx.usage
 	if old := tx.Pod(pod.UID); old != nil {
 		usage = usage.Without(old)

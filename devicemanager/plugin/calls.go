@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
@@ -19,6 +20,9 @@ import (
 
 // ErrTimeout is wrapped by the error of a call that a plugin did not answer in time.
 var ErrTimeout = errors.New("no answer")
+
+// maxAllocateReply is also the kubelet's limit. A reply is stored, and every pod waits for that write.
+const maxAllocateReply = 4 << 20
 
 var errGone = errors.New("the plugin has gone")
 
@@ -80,6 +84,9 @@ func (r *Registry) Allocate(ctx context.Context, plugin state.Plugin, ids []stri
 		}
 		if len(reply.GetContainerResponses()) == 0 {
 			return errors.New("the reply has no container response")
+		}
+		if size := proto.Size(reply); size > maxAllocateReply {
+			return fmt.Errorf("a reply of %d bytes is beyond the limit of %d MiB", size, maxAllocateReply>>20)
 		}
 		access = accessFrom(reply.GetContainerResponses()[0])
 		return nil

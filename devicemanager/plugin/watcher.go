@@ -49,13 +49,15 @@ func (r *Registry) watch(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("watch %s: %w", dir, err)
 	}
+	var attending sync.WaitGroup
+	defer attending.Wait()
 	defer watcher.Close()
+	look := make(chan struct{}, 1)
+	attending.Go(func() { coalesce(watcher, look) })
 	if err := watcher.Add(dir); err != nil {
 		return fmt.Errorf("watch %s: %w", dir, err)
 	}
 
-	var attending sync.WaitGroup
-	defer attending.Wait()
 	watched := map[string]watchedSocket{}
 	for {
 		present := findSockets(klog.FromContext(ctx), watcher, dir)
@@ -76,8 +78,22 @@ func (r *Registry) watch(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-watcher.Events:
-		case <-watcher.Errors:
+		case <-look:
+		}
+	}
+}
+
+// coalesce reads the watcher until it is closed. That takes a goroutine of its own: fsnotify can hold
+// its lock while it sends an error, and would then deadlock with a reader that calls Add.
+func coalesce(watcher *fsnotify.Watcher, look chan<- struct{}) {
+	for open := true; open; {
+		select {
+		case _, open = <-watcher.Events:
+		case _, open = <-watcher.Errors:
+		}
+		select {
+		case look <- struct{}{}:
+		default:
 		}
 	}
 }

@@ -17,7 +17,7 @@ func TestAgreesWithCPUSet(t *testing.T) {
 		x, y := cpuset.New(members.Draw(t, "x")...), cpuset.New(members.Draw(t, "y")...)
 		a, b := FromCPUSet(x), FromCPUSet(y)
 		same := func(op string, got Set, want cpuset.CPUSet) {
-			if !got.Equal(Of(want.List()...)) || got.String() != want.String() || got.Len() != want.Size() {
+			if !got.Equal(Of(want.List()...)) || got.String() != want.String() || got.Len() != want.Size() || !got.CPUSet().Equals(cpuset.New(want.List()...)) {
 				t.Fatalf("%s = %v, want %v", op, got, want)
 			}
 		}

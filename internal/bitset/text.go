@@ -71,12 +71,7 @@ func FromCPUSet(cpus cpuset.CPUSet) Set {
 func beyondLimit(id int) error { return fmt.Errorf("id %d is beyond the limit of %d ids", id, Limit) }
 
 // CPUSet converts s for the API's edge.
-func (s Set) CPUSet() cpuset.CPUSet {
-	if s.IsEmpty() {
-		return cpuset.CPUSet{}
-	}
-	return cpuset.New(s.List()...)
-}
+func (s Set) CPUSet() cpuset.CPUSet { return cpuset.New(s.List()...) }
 
 // String returns s in the kernel's list format.
 func (s Set) String() string { return string(s.appendList(nil)) }

@@ -21,12 +21,18 @@ type Displacement struct {
 // is touched, and devices always stay.
 func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
 	displaced := p.findDisplaced(tx.Snapshot)
+	if len(displaced) == 0 {
+		return nil, nil
+	}
+	// A full disk must not block the start. The same state is always repaired in the same way, so
+	// nothing is lost if this is never written.
+	tx.Flush()
 	// Everything that can stay is claimed before anything is replaced.
 	for _, d := range displaced {
 		tx.Free(d.Pod.UID)
 	}
 	for _, d := range displaced {
-		if err := tx.Grant(p.keepMemory(unpinned(d.Pod), d.Pod, tx.Usage())); err != nil {
+		if err := tx.Amend(p.keepMemory(unpinned(d.Pod), d.Pod, tx.Usage())); err != nil {
 			return nil, err
 		}
 	}
@@ -40,7 +46,7 @@ func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
 		usage := tx.Usage().Without(pod)
 		usage.CPUs = usage.CPUs.Union(spokenFor)
 		displaced[i].Pod = p.replace(tx.Snapshot, pod, d.Pod, usage)
-		if err := tx.Grant(displaced[i].Pod); err != nil {
+		if err := tx.Amend(displaced[i].Pod); err != nil {
 			return nil, err
 		}
 	}

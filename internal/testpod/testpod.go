@@ -15,7 +15,7 @@ import (
 // "cpu=2 memory=1Gi", with equal requests and limits. They are named c0, c1 and so on.
 //
 // A description may start with "init" or "sidecar", or with "pod" for pod-level resources.
-// The word "burstable" leaves out the limits.
+// The word "burstable" leaves out the limits of CPU and memory.
 func New(name string, descriptions ...string) *v1.Pod {
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: v1.NamespaceDefault, Name: name, UID: types.UID(name)}}
 	for _, description := range descriptions {
@@ -26,8 +26,9 @@ func New(name string, descriptions ...string) *v1.Pod {
 				c.Resources.Requests[v1.ResourceName(name)] = resource.MustParse(quantity)
 			}
 		}
-		if !strings.Contains(description, "burstable") {
-			c.Resources.Limits = c.Resources.Requests.DeepCopy()
+		if c.Resources.Limits = c.Resources.Requests.DeepCopy(); strings.Contains(description, "burstable") {
+			delete(c.Resources.Limits, v1.ResourceCPU)
+			delete(c.Resources.Limits, v1.ResourceMemory)
 		}
 		switch kind, _, _ := strings.Cut(description, " "); kind {
 		case "pod":

@@ -15,13 +15,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 )
-
-// MaxMessage is the largest message that a client accepts.
-const MaxMessage = 64 << 20
 
 // maxPath is the size of sun_path, less its NUL.
 const maxPath = len(unix.RawSockaddrUnix{}.Path) - 1
@@ -137,33 +131,4 @@ func (l *listener) Close() error {
 		}
 	})
 	return l.Listener.Close()
-}
-
-// Serve runs the server until ctx ends, and then returns nil. It closes the listener.
-func Serve(ctx context.Context, server *grpc.Server, listener net.Listener) error {
-	stop := context.AfterFunc(ctx, server.Stop)
-	defer stop()
-	err := server.Serve(listener)
-	server.Stop() // waits for a Stop that is under way
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
-}
-
-// Dial returns a client of the socket. It connects on the first call.
-func Dial(path string) (*grpc.ClientConn, error) {
-	// The path goes to the dialer, not into the target, where "%" or "?" would be read as parts of a URL.
-	dial := func(ctx context.Context, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", path)
-	}
-	return grpc.NewClient("passthrough:///localhost",
-		grpc.WithContextDialer(dial),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessage)),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.6, MaxDelay: time.Second},
-			MinConnectTimeout: 10 * time.Second,
-		}),
-	)
 }
