@@ -84,6 +84,19 @@ func (m *Manager) Capacity(count int) topology.Need {
 	return topology.Need{Amount: int64(count), PerNode: m.nodeSizes}
 }
 
+// AlignsBySocket reports whether align-by-socket is set.
+func (m *Manager) AlignsBySocket() bool { return m.options.AlignBySocket }
+
+// SocketsOf returns all CPUs of the sockets that have any of the given ones.
+func (m *Manager) SocketsOf(cpus topology.Set) (all topology.Set) {
+	for _, socket := range m.sockets {
+		if socket.Intersects(cpus) {
+			all = all.Union(socket)
+		}
+	}
+	return all
+}
+
 // SocketAlignment applies align-by-socket to a request that takes width nodes. Any set within that
 // many sockets is aligned, and has at most that many nodes. Both are 0 without the option.
 func (m *Manager) SocketAlignment(width int) (sockets, nodes int) {

@@ -54,6 +54,9 @@ func takeDevices(s *seat, request state.Amount, nodes topology.Set) (devices []s
 
 func (a *attempt) takeCPUs(s *seat, nodes topology.Set) (topology.Set, error) {
 	free := a.cpu.On(nodes, s.room.cpus)
+	if a.socketWide {
+		free = a.cpu.SocketsOf(free).Intersect(s.room.cpus)
+	}
 	if s.held == nil {
 		return a.cpu.Take(free, s.demand.CPUs)
 	}

@@ -29,12 +29,15 @@ type attempt struct {
 
 	// given is the choice for all containers, in scope pod.
 	given *choice
+	// socketWide lets CPUs come from anywhere in the chosen nodes' sockets, as align-by-socket allows.
+	// That can leave room on a node for a later container's device.
+	socketWide bool
 	// backtrack has an earlier container move when a later one finds no place.
 	backtrack bool
-	// frugal accepts only plans that hold no more than the peak.
-	frugal bool
-	// misaligned is set once best-effort has settled for a set that is not preferred.
-	misaligned bool
+	// excess, if set, rules out the plans for which it is true.
+	excess func(*attempt) bool
+	// misaligned are the containers for which best-effort has settled for a set that is not preferred.
+	misaligned topology.Set
 
 	refusal *state.Refusal // the first failure, which is the in-order plan's
 	stuck   int            // the step of that failure
@@ -90,27 +93,37 @@ func (a *attempt) placeEach() bool {
 		a.backtrack = true
 		return a.worthBacktracking() && a.place(0, a.free)
 	}
-	if !a.misaligned && a.holdsTooMuch() {
-		inOrder := a.pod.Clone()
-		a.backtrack, a.frugal = true, true
-		if a.policy == topology.PolicyBestEffort {
-			a.policy = topology.PolicyRestricted // alignment is not traded for a smaller holding
+	if !a.hasInits() {
+		return true
+	}
+	// Init containers can make the pod hold more than its effective request. CPUs and devices are
+	// worth saving even where memory cannot be.
+	for _, excess := range [...]func(*attempt) bool{(*attempt).exclusiveExcess, (*attempt).anyExcess} {
+		if !excess(a) {
+			continue
 		}
-		if !a.place(0, a.free) {
-			a.pod = inOrder
+		sofar := a.pod.Clone()
+		if a.backtrack, a.excess = true, excess; !a.place(0, a.free) {
+			a.pod = sofar
+			break
 		}
 	}
 	return true
 }
 
+// hasInits reports whether an init container has another container to take turns with.
+func (a *attempt) hasInits() bool {
+	return len(a.order) > 1 && a.pod.Containers[a.order[len(a.order)-1]].Kind == state.Init
+}
+
 // place assigns the containers from that step of the order on. For an init container, left is unused.
 func (a *attempt) place(step int, left room) (placed bool) {
 	if step == len(a.order) {
-		return !a.frugal || !a.holdsTooMuch()
+		return a.excess == nil || !a.excess(a)
 	}
 	i := a.order[step]
 	c := &a.pod.Containers[i]
-	seat := seat{name: c.Name, demand: a.demands[i], room: left}
+	seat := seat{index: i, name: c.Name, demand: a.demands[i], room: left}
 	if c.Kind == state.Init {
 		a.shareWithPod(&seat, step)
 	}
@@ -162,17 +175,16 @@ func (a *attempt) totalsFit() bool {
 	})
 }
 
-// holdsTooMuch reports whether init containers have made the pod hold more than its effective request.
-func (a *attempt) holdsTooMuch() bool {
-	if len(a.order) < 2 || a.pod.Containers[a.order[len(a.order)-1]].Kind != state.Init {
-		return false
-	}
+func (a *attempt) exclusiveExcess() bool {
+	return a.pod.CPUs().Len() > a.peak.CPUs || slices.ContainsFunc(a.free.devices, func(s stock) bool {
+		return int64(s.Positions(a.pod.Devices(s.Resource)).Len()) > a.peak.Devices.Of(s.Resource)
+	})
+}
+
+func (a *attempt) anyExcess() bool {
 	var memory state.Amounts
 	for _, block := range a.pod.Memory() {
 		memory = memory.Plus(block.Amounts)
 	}
-	return a.pod.CPUs().Len() > a.peak.CPUs || len(memory.Minus(a.peak.Memory)) > 0 ||
-		slices.ContainsFunc(a.free.devices, func(s stock) bool {
-			return int64(s.Positions(a.pod.Devices(s.Resource)).Len()) > a.peak.Devices.Of(s.Resource)
-		})
+	return len(memory.Minus(a.peak.Memory)) > 0 || a.exclusiveExcess()
 }

@@ -51,7 +51,10 @@ func (a *attempt) choices(s *seat, take taker) {
 		a.refuse(func() *state.Refusal { return a.misalignment(s, q, shapes) })
 		return
 	}
-	a.misaligned = true
+	if a.excess != nil && !a.misaligned.Has(s.index) {
+		return // alignment is not traded for a smaller holding
+	}
+	a.misaligned.Add(s.index)
 	if !a.offerNarrowest(q, takeSet) {
 		return
 	}
@@ -125,7 +128,10 @@ func (a *attempt) offerUnaligned(s *seat, take taker) {
 			}
 		}
 	}
-	if best := a.search.Narrowest(&q.Query); best != nil {
+	if a.hasInits() {
+		// An init container that needs several nodes can share them only with containers as wide.
+		a.offerNarrowest(q, takeSet)
+	} else if best := a.search.Narrowest(&q.Query); best != nil {
 		a.offerLike(best, &q.Query, takeSet)
 	}
 	if !offered {

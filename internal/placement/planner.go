@@ -95,6 +95,13 @@ func (p *Planner) Plan(s *state.Snapshot, request *state.Pod) (*state.Pod, error
 
 func (p *Planner) plan(s *state.Snapshot, usage state.Usage, request *state.Pod) (*state.Pod, *state.Refusal) {
 	pod, refusal := p.newAttempt(s, usage, request, p.alignment.Policy).run()
+	if refusal != nil && p.cpu.AlignsBySocket() && len(request.Containers) > 1 {
+		again := p.newAttempt(s, usage, request, p.alignment.Policy)
+		again.socketWide = true
+		if pod, _ := again.run(); pod != nil {
+			return pod, nil
+		}
+	}
 	if refusal != nil && p.alignment.Policy == topology.PolicyBestEffort {
 		return p.newAttempt(s, usage, request, topology.PolicyNone).run()
 	}

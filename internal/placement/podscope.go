@@ -3,14 +3,13 @@ package placement
 import (
 	"fmt"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/berth/berth/state"
 )
 
 // placeAsOne finds one set of nodes for the whole pod, and places every container within it.
 func (a *attempt) placeAsOne() (placed bool) {
-	if a.refusal = a.emptyPodPool(); a.refusal != nil {
-		return false
-	}
 	seat := seat{demand: a.peak, room: a.free}
 	if a.whole.CPUs > 0 {
 		seat.demand.CPUs = a.whole.CPUs
@@ -34,6 +33,10 @@ func (a *attempt) placeWithin(where choice, free room) (placed, hopeless bool) {
 		if *whole, placed, hopeless = a.assign(&seat{demand: a.whole, room: free}, where); !placed {
 			return false, hopeless
 		}
+		if refusal := a.emptyPodPool(); refusal != nil {
+			a.refusal = refusal
+			return false, true
+		}
 		if a.whole.CPUs > 0 {
 			a.free.cpus = whole.CPUs // the containers' CPUs are slices of the pod's
 		}
@@ -43,9 +46,6 @@ func (a *attempt) placeWithin(where choice, free room) (placed, hopeless bool) {
 
 // emptyPodPool refuses a pod whose exclusive slices leave nothing for a container that has none.
 func (a *attempt) emptyPodPool() *state.Refusal {
-	if a.whole.IsZero() {
-		return nil
-	}
 	for i, c := range a.pod.Containers {
 		cpus, memory := a.whole.CPUs, a.whole.Memory
 		for j, other := range a.pod.Containers {
@@ -57,7 +57,7 @@ func (a *attempt) emptyPodPool() *state.Refusal {
 		switch d := a.demands[i]; {
 		case a.whole.CPUs > 0 && d.CPUs == 0 && cpus == 0:
 			lacks = "CPUs"
-		case len(a.whole.Memory) > 0 && len(d.Memory) == 0 && memory.Of("memory") == 0:
+		case len(a.whole.Memory) > 0 && len(d.Memory) == 0 && memory.Of(v1.ResourceMemory) == 0:
 			lacks = "memory"
 		default:
 			continue

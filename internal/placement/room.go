@@ -53,6 +53,7 @@ func (r room) after(c *state.Container) room {
 
 // A seat is a demand, and what is there to meet it.
 type seat struct {
+	index  int
 	name   string // the container's; empty for a whole pod
 	demand state.Demand
 	room   room

@@ -1,0 +1,158 @@
+package differential
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/fakeplugin"
+	"github.com/berth/berth/kubelet/internal/upstream"
+	"github.com/berth/berth/kubeletconfig"
+	"github.com/berth/berth/state"
+)
+
+// A pair is a kubelet and a Berth node that hold the same.
+type pair struct {
+	setting
+	t       *testing.T
+	kubelet *upstream.Kubelet
+	node    *berth.Node
+	berth   berth.Config
+	ran     chan error
+	pods    []*v1.Pod
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newPair(t *testing.T, s setting) *pair {
+	t.Helper()
+	// This is the private tmpfs, where the kubelet's many syncs cost nothing.
+	dir, err := os.MkdirTemp(filepath.Dir(upstream.PluginDir), "pair") //nolint:usetesting // see above
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	p := &pair{setting: s, t: t}
+	p.berth, err = kubeletconfig.From(s.config)
+	must(t, err)
+	p.berth.StateDir = filepath.Join(dir, "berth")
+	p.berth.Machine, err = s.shape.Build()
+	must(t, err)
+	p.kubelet, err = upstream.Start(t.Context(), upstream.Config{Machine: p.berth.Machine, Kubelet: s.config, StateDir: dir, Devices: s.devices != nil})
+	must(t, err)
+	t.Cleanup(func() { must(t, p.kubelet.Stop()) })
+	if s.devices != nil {
+		p.startPlugin()
+	}
+	p.open()
+	t.Cleanup(p.close)
+	return p
+}
+
+func (p *pair) pluginSocket() string { return filepath.Join(upstream.PluginDir, "gpu.sock") }
+
+// startPlugin serves both. It prefers the lowest ids, since the kubelet's own choice is random.
+func (p *pair) startPlugin() {
+	lowest := func(_ context.Context, request *api.ContainerPreferredAllocationRequest) ([]string, error) {
+		ids := slices.Clone(request.GetMustIncludeDeviceIDs())
+		for _, id := range slices.Sorted(slices.Values(request.GetAvailableDeviceIDs())) {
+			if len(ids) < int(request.GetAllocationSize()) && !slices.Contains(ids, id) {
+				ids = append(ids, id)
+			}
+		}
+		return ids, nil
+	}
+	fake, err := fakeplugin.Start(p.t.Context(), fakeplugin.Config{
+		Resource: gpu, Socket: p.pluginSocket(), Devices: p.devices, Prefers: true, Behaviour: fakeplugin.Behaviour{Prefer: lowest},
+	})
+	must(p.t, err)
+	p.t.Cleanup(fake.Stop)
+	must(p.t, fake.Register(p.t.Context()))
+	p.await(func() bool { return p.kubelet.HealthyDevices(gpu) > 0 })
+}
+
+func (p *pair) await(ready func() bool) {
+	must(p.t, wait.PollUntilContextTimeout(p.t.Context(), 200*time.Microsecond, time.Minute, true, func(context.Context) (bool, error) { return ready(), nil }))
+}
+
+func (p *pair) open() {
+	node, err := berth.Open(p.t.Context(), p.berth)
+	must(p.t, err)
+	ran := make(chan error, 1)
+	p.node, p.ran = node, ran
+	go func() { ran <- node.Run(context.Background()); close(ran) }()
+	must(p.t, node.RemoveStaleState(p.t.Context(), p))
+	if p.devices != nil {
+		must(p.t, node.RegisterDevicePlugin(p.t.Context(), plugin.Endpoint{Resource: gpu, Socket: p.pluginSocket(), Versions: []string{api.Version}}))
+		p.await(func() bool { pool, _ := node.Snapshot().Usage().Pool(gpu); return pool.Connected() })
+	}
+}
+
+func (p *pair) close() { must(p.t, errors.Join(p.node.Close(), <-p.ran)) }
+
+func (p *pair) ActivePods(context.Context) (uids []types.UID, _ error) {
+	for _, pod := range p.pods {
+		uids = append(uids, pod.UID)
+	}
+	return uids, nil
+}
+
+func (p *pair) RunningContainers(context.Context) ([]berth.RunningContainer, error) { return nil, nil }
+
+func (p *pair) remove(pod *v1.Pod) {
+	p.pods = slices.DeleteFunc(p.pods, func(other *v1.Pod) bool { return other == pod })
+	must(p.t, errors.Join(p.kubelet.Remove(pod), p.node.Release(p.t.Context(), pod.UID)))
+}
+
+// kubeletLostAGroup reports whether the two can no longer be in the same state. A pod whose memory
+// nodes overlap another's, even one that is then refused, overwrites the kubelet's record of the set.
+func (p *pair) kubeletLostAGroup() bool {
+	return slices.ContainsFunc(p.node.Snapshot().Usage().Memory, func(group state.MemoryGroup) bool {
+		return slices.ContainsFunc(group.Nodes.List(), func(node int) bool { return !p.kubelet.ServesAs(node).Equals(group.Nodes.CPUSet()) })
+	})
+}
+
+// follow moves a pod in Berth's ledger to where the kubelet put it, so that the two go on from the
+// same state. If the ledger's invariants rule that place out, the pod is removed from both.
+func (p *pair) follow(pod *v1.Pod, places []berth.Place) {
+	before := p.node.Snapshot()
+	moved := before.Pod(pod.UID).Clone()
+	assign := func(a *state.Assignment, place berth.Place) {
+		a.CPUs, a.Mems = bitset.FromCPUSet(place.CPUs), bitset.FromCPUSet(place.Mems)
+		for i := range a.Devices {
+			a.Devices[i].Devices = nil
+			for _, id := range place.Devices[gpu] {
+				a.Devices[i].Devices = append(a.Devices[i].Devices, state.Device{ID: id})
+			}
+		}
+	}
+	for i, place := range places {
+		assign(&moved.Containers[i].Assignment, place)
+	}
+	if moved.PodLevel != nil {
+		assign(&moved.PodLevel.Assignment, p.kubelet.PodLevel(pod))
+	}
+	p.close()
+	store, err := state.Open(p.t.Context(), state.Config{Dir: p.berth.StateDir, Allocatable: before.Allocatable()})
+	must(p.t, err)
+	refused := store.Update(p.t.Context(), func(tx *state.Tx) error { return tx.Grant(moved) })
+	must(p.t, store.Close())
+	if p.open(); refused != nil {
+		p.remove(pod)
+	}
+}
