@@ -62,11 +62,11 @@ type deviceKey struct {
 func (s *Snapshot) checkDevices() error {
 	owners := map[deviceKey]types.UID{}
 	for pod := range s.pods.Values() {
+		if err := s.usage.checkOffered(pod); err != nil {
+			return err
+		}
 		for i := range pod.Containers {
 			for _, grant := range pod.Containers[i].Devices {
-				if _, offered := s.usage.Pool(grant.Resource); !offered {
-					return fmt.Errorf("pod %v holds %s, which no plugin has offered", pod, grant.Resource)
-				}
 				for _, device := range grant.Devices {
 					key := deviceKey{grant.Resource, device.ID}
 					if owner, taken := owners[key]; taken && owner != pod.UID {
@@ -74,6 +74,17 @@ func (s *Snapshot) checkDevices() error {
 					}
 					owners[key] = pod.UID
 				}
+			}
+		}
+	}
+	return nil
+}
+
+func (u Usage) checkOffered(pod *Pod) error {
+	for i := range pod.Containers {
+		for _, grant := range pod.Containers[i].Devices {
+			if _, offered := u.Pool(grant.Resource); !offered {
+				return fmt.Errorf("pod %v holds %s, which no plugin has offered", pod, grant.Resource)
 			}
 		}
 	}

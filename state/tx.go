@@ -116,6 +116,9 @@ func (tx *Tx) hold(pod *Pod) error {
 	if err := pod.check(); err != nil {
 		return err
 	}
+	if err := tx.usage.checkOffered(pod); err != nil {
+		return err
+	}
 	usage := tx.usage
 	if old := tx.Pod(pod.UID); old != nil {
 		usage = usage.Without(old)

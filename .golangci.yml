@@ -1,0 +1,51 @@
+version: "2"
+
+run:
+  build-tags: [thirdparty]
+
+linters:
+  default: standard
+  enable:
+    - containedctx
+    - copyloopvar
+    - durationcheck
+    - errname
+    - errorlint
+    - exhaustive
+    - forcetypeassert
+    - gocritic
+    - intrange
+    - misspell
+    - modernize
+    - nilerr
+    - nilnil
+    - noctx
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usetesting
+    - wastedassign
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      # A configuration error starts with the name of its Go field.
+      - linters: [staticcheck, revive]
+        text: "(ST1005|error-strings)"
+        source: '"(Machine|StateDir|Policy|Options|Reserved|ReservedCount|Timeout|Alignment|Memory|Devices|CPU|AdmissionGrace|SweepInterval)[:.[]'
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/berth/berth]

@@ -1,0 +1,43 @@
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2cc50b05d4d2
+
+MODULES   := . kubelet
+TOOLS     ?= $(CURDIR)/bin
+SEQUENCES ?= 2000
+
+.PHONY: build demo test test-plugin test-kubelet vet lint bench bench-compare
+
+build:
+	go build -o bin/berth ./cmd/berth
+
+demo:
+	go run ./examples/quickstart
+
+test:
+	go test -race ./...
+
+# An unmodified third-party device plugin, built from source.
+test-plugin: $(TOOLS)/generic-device-plugin
+	PATH="$(TOOLS):$$PATH" go test -race -count=1 -tags thirdparty ./test/deviceplugin
+
+# The kubelet's real managers beside Berth. It needs root or user namespaces.
+test-kubelet:
+	cd kubelet && go test -count=1 -timeout 30m ./differential -sequences $(SEQUENCES)
+
+vet:
+	set -e; for module in $(MODULES); do (cd $$module && go build ./... && go vet -tags thirdparty ./... && go mod tidy -diff); done
+
+lint: $(TOOLS)/golangci-lint
+	set -e; for module in $(MODULES); do (cd $$module && $(TOOLS)/golangci-lint run); done
+
+bench:
+	go test -run '^$$' -bench . -benchtime 5s .
+
+bench-compare:
+	cd kubelet && go run ./cmd/bench-compare
+
+$(TOOLS)/golangci-lint:
+	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
+
+$(TOOLS)/generic-device-plugin:
+	GOBIN=$(TOOLS) go install $(DEVICE_PLUGIN)

@@ -1,0 +1,122 @@
+package cpumanager_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"k8s.io/utils/cpuset"
+	"pgregory.net/rapid"
+
+	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/bitset"
+	_ "github.com/berth/berth/internal/seeded"
+	"github.com/berth/berth/topology"
+)
+
+func static(t rapid.TB, shape topology.Synthetic, config cpumanager.Config) (*cpumanager.Manager, *topology.Machine) {
+	shape.MemoryPerNode, config.Policy = 1, cpumanager.PolicyStatic
+	if config.ReservedCount == 0 {
+		config.Reserved = cpuset.New(topology.MaxCPUs) // absent, so that every CPU is allocatable
+	}
+	machine, err := shape.Build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	m, err := cpumanager.New(machine, config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m, machine
+}
+
+func TestPacking(t *testing.T) {
+	// Nodes: 0-1,8-9 | 2-3,10-11 in socket 0, and 4-5,12-13 | 6-7,14-15 in socket 1.
+	m, _ := static(t, topology.Synthetic{Sockets: 2, NodesPerSocket: 2, CoresPerCache: 2, ThreadsPerCore: 2}, cpumanager.Config{})
+	for _, test := range []struct {
+		name, free string
+		count      int
+		want       string
+	}{
+		{"a whole socket first", "1-15", 9, "4-8,12-15"},
+		{"a whole node, in the fuller socket", "0-4,6-15", 4, "6-7,14-15"},
+		{"a whole core, in the fuller node", "0-1,3-15", 2, "3,11"},
+		{"a thread of the core with the fewest", "0,8-9", 1, "9"},
+		{"a whole core before two stray threads", "0-1,6,14", 2, "6,14"},
+		{"ties go to the lowest id", "0-15", 3, "0-1,8"},
+	} {
+		free, _ := bitset.Parse(test.free)
+		if got, err := m.Take(free, test.count); err != nil || got.String() != test.want {
+			t.Errorf("%s: got %v, %v; want %s", test.name, got, err, test.want)
+		}
+	}
+}
+
+func TestReservationByCount(t *testing.T) {
+	m, _ := static(t, topology.Synthetic{Sockets: 2, CoresPerCache: 2, ThreadsPerCore: 2},
+		cpumanager.Config{ReservedCount: 3, Options: cpumanager.Options{StrictCPUReservation: true, FullPCPUsOnly: true}})
+	if got, shared := m.Allocatable().String(), m.Shared(bitset.Of(2, 6)).String(); got != "2-3,5-7" || shared != "3,5,7" {
+		t.Errorf("allocatable %s, shared %s", got, shared)
+	}
+	if _, err := m.Take(bitset.Of(0, 1, 2, 4, 5), 2); !errors.Is(err, cpumanager.ErrWholeCores) {
+		t.Errorf("a reserved CPU's sibling gave %v", err)
+	}
+}
+
+func counts(groups []cpuset.CPUSet, cpus topology.Set) (nonzero []int) {
+	for _, group := range groups {
+		if n := cpus.CountIn(bitset.FromCPUSet(group)); n > 0 {
+			nonzero = append(nonzero, n)
+		}
+	}
+	return nonzero
+}
+
+// Each option's choice is compared with the best of all possible ones, on uneven machines too.
+func TestOptionsAreBestByTheirMeasures(t *testing.T) {
+	const impossible = 1000
+	measures := map[string]struct {
+		options cpumanager.Options
+		cost    func(*topology.Machine, topology.Set) int
+	}{
+		"cores":  {cpumanager.Options{DistributeAcrossCores: true}, func(m *topology.Machine, s topology.Set) int { return -len(counts(m.Cores, s)) }},
+		"caches": {cpumanager.Options{PreferAlignByUncoreCache: true}, func(m *topology.Machine, s topology.Set) int { return len(counts(m.Caches, s)) }},
+		"nodes": {cpumanager.Options{DistributeAcrossNUMA: true}, func(m *topology.Machine, s topology.Set) int {
+			var nodes []cpuset.CPUSet
+			for _, node := range m.Nodes {
+				nodes = append(nodes, node.CPUs)
+			}
+			return max(slices.Max(counts(nodes, s))-slices.Min(counts(nodes, s)), 1)
+		}},
+		"whole cores": {cpumanager.Options{FullPCPUsOnly: true}, func(m *topology.Machine, s topology.Set) int {
+			if slices.ContainsFunc(m.Cores, func(core cpuset.CPUSet) bool { return s.CountIn(bitset.FromCPUSet(core))%core.Size() != 0 }) {
+				return impossible
+			}
+			return 0
+		}},
+	}
+	for name, measure := range measures {
+		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
+			shape := rapid.SampledFrom([]topology.Synthetic{
+				{Sockets: 3, CachesPerNode: 2, ThreadsPerCore: 2}, {NodesPerSocket: 2, CachesPerNode: 3, CoresPerCache: 2}, {CachesPerNode: 3, ThreadsPerCore: 4},
+			}).Draw(t, "shape")
+			some := rapid.SliceOfN(rapid.IntRange(0, 11), 0, 4)
+			shape.Offline = cpuset.New(some.Draw(t, "offline")...)
+			m, machine := static(t, shape, cpumanager.Config{Options: measure.options})
+			free := m.Allocatable().Minus(bitset.Of(some.Draw(t, "held")...))
+			count, best := rapid.IntRange(1, free.Len()).Draw(t, "count"), impossible
+			for word := free[0]; word > 0; word = (word - 1) & free[0] {
+				if subset := (topology.Set{word}); subset.Len() == count {
+					best = min(best, measure.cost(machine, subset))
+				}
+			}
+			got, err := m.Take(free, count)
+			if best == impossible && errors.Is(err, cpumanager.ErrWholeCores) {
+				return
+			}
+			if err != nil || got.Len() != count || !got.Within(free) || measure.cost(machine, got) != best {
+				t.Fatalf("took {%v} of {%v}, with %v; the best has a cost of %d", got, free, err, best)
+			}
+		}))
+	}
+}
