@@ -160,6 +160,8 @@ func (m *Manager) choose(free topology.Set, count, unit int) topology.Set {
 		return m.acrossNodes(free, count, unit)
 	case m.options.PreferAlignByUncoreCache:
 		return m.pack(m.fewestCaches(free, count), count)
+	case m.options.AlignBySocket:
+		return m.packInFewestSockets(free, count)
 	default:
 		return m.pack(free, count)
 	}

@@ -79,8 +79,9 @@ func TestOptionsAreBestByTheirMeasures(t *testing.T) {
 		options cpumanager.Options
 		cost    func(*topology.Machine, topology.Set) int
 	}{
-		"cores":  {cpumanager.Options{DistributeAcrossCores: true}, func(m *topology.Machine, s topology.Set) int { return -len(counts(m.Cores, s)) }},
-		"caches": {cpumanager.Options{PreferAlignByUncoreCache: true}, func(m *topology.Machine, s topology.Set) int { return len(counts(m.Caches, s)) }},
+		"cores":   {cpumanager.Options{DistributeAcrossCores: true}, func(m *topology.Machine, s topology.Set) int { return -len(counts(m.Cores, s)) }},
+		"caches":  {cpumanager.Options{PreferAlignByUncoreCache: true}, func(m *topology.Machine, s topology.Set) int { return len(counts(m.Caches, s)) }},
+		"sockets": {cpumanager.Options{AlignBySocket: true}, func(m *topology.Machine, s topology.Set) int { return len(counts(m.Sockets, s)) }},
 		"nodes": {cpumanager.Options{DistributeAcrossNUMA: true}, func(m *topology.Machine, s topology.Set) int {
 			var nodes []cpuset.CPUSet
 			for _, node := range m.Nodes {

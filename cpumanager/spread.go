@@ -6,7 +6,7 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// A portion is the free CPUs of a node or an L3 group.
+// A portion is the free CPUs of a socket, a node or an L3 group.
 type portion struct {
 	cpus topology.Set
 	size int
@@ -111,30 +111,39 @@ func (h *hardware) roomiestForCores(free topology.Set, count int) topology.Set {
 // fewestCaches narrows the free CPUs to as few L3 groups as hold count, within one node or socket
 // if that takes no more groups.
 func (h *hardware) fewestCaches(free topology.Set, count int) topology.Set {
-	anywhere, least := h.cover(free, count)
+	anywhere, least := cover(h.caches, free, count)
 	cells := h.rank(nil, free)
 	for _, c := range cells {
-		if cpus, groups := h.cover(free.Intersect(h.small[c.small]), count); groups == least {
+		if cpus, groups := cover(h.caches, free.Intersect(h.small[c.small]), count); groups == least {
 			return cpus
 		}
 	}
 	for _, c := range cells {
-		if cpus, groups := h.cover(free.Intersect(h.large[c.large]), count); groups == least {
+		if cpus, groups := cover(h.caches, free.Intersect(h.large[c.large]), count); groups == least {
 			return cpus
 		}
 	}
 	return anywhere
 }
 
-// cover takes the largest L3 groups, and for the remainder the one that fits it most tightly.
+// packInFewestSockets keeps the default choice unless that touches more sockets than it must.
+func (h *hardware) packInFewestSockets(free topology.Set, count int) topology.Set {
+	usual := h.pack(free, count)
+	if narrowed, least := cover(h.sockets, free, count); least < len(portions(h.sockets, usual)) {
+		return h.pack(narrowed, count)
+	}
+	return usual
+}
+
+// cover takes the largest of the units, and for the remainder the one that fits it most tightly.
 // It returns no groups if the free CPUs are too few.
-func (h *hardware) cover(free topology.Set, count int) (cpus topology.Set, groups int) {
+func cover(units []topology.Set, free topology.Set, count int) (cpus topology.Set, groups int) {
 	if free.Len() < count {
 		return nil, 0
 	}
-	caches := portions(h.caches, free)
-	for ; caches[groups].size < count; groups++ {
-		cpus, count = cpus.Union(caches[groups].cpus), count-caches[groups].size
+	sorted := portions(units, free)
+	for ; sorted[groups].size < count; groups++ {
+		cpus, count = cpus.Union(sorted[groups].cpus), count-sorted[groups].size
 	}
-	return cpus.Union(tightest(caches[groups:], count).cpus), groups + 1
+	return cpus.Union(tightest(sorted[groups:], count).cpus), groups + 1
 }

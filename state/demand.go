@@ -10,7 +10,7 @@ import (
 // Amount is a quantity of a resource: bytes of memory or huge pages, or a number of devices.
 type Amount struct {
 	Resource v1.ResourceName `json:"resource"`
-	Quantity int64           `json:"quantity"`
+	Quantity int64           `json:"quantity,omitempty"`
 }
 
 // Amounts is sorted by resource, and has no zero quantities. Its methods change no operand.

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,17 +13,11 @@ import (
 	"github.com/berth/berth/checkpoint"
 )
 
-// An entry is one transaction as the checkpoint stores it. A snapshot is a series of them.
-type entry struct {
-	Offered []v1.ResourceName `json:"offered,omitempty"`
-	Free    []types.UID       `json:"free,omitempty"`
-	Put     []*Pod            `json:"put,omitempty"`
-}
-
 // journal keeps the checkpoint in step with the ledger.
 type journal struct {
-	log    *checkpoint.Log
-	logger klog.Logger
+	log     *checkpoint.Log
+	logger  klog.Logger
+	encoder encoder
 	// behind is set after a failure: the disk may differ from the ledger until the next snapshot.
 	behind bool
 }
@@ -103,7 +98,7 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 }
 
 func (j *journal) append(tx *Tx, sync bool) error {
-	e := entry{Offered: tx.offered}
+	e := entry{Offered: tx.offered, Put: make([]*Pod, 0, 1), Free: make([]types.UID, 0, 1)}
 	for _, uid := range tx.stored {
 		if pod := tx.Pod(uid); pod != nil && pod.Phase() != Admitting {
 			e.Put = append(e.Put, pod)
@@ -111,7 +106,7 @@ func (j *journal) append(tx *Tx, sync bool) error {
 			e.Free = append(e.Free, uid)
 		}
 	}
-	data, err := json.Marshal(&e)
+	data, err := j.encoder.entry(&e)
 	if err != nil {
 		return err
 	}
@@ -131,10 +126,11 @@ func (j *journal) snapshot(s *Snapshot) error {
 	}
 	records := make([][]byte, len(entries))
 	for i := range entries {
-		var err error
-		if records[i], err = json.Marshal(&entries[i]); err != nil {
+		data, err := j.encoder.entry(&entries[i])
+		if err != nil {
 			return err
 		}
+		records[i] = bytes.Clone(data)
 	}
 	err := j.log.Snapshot(records)
 	j.behind = err != nil

@@ -18,7 +18,7 @@ type Pod struct {
 	// Order is higher for a later admission. The store sets it.
 	Order uint64 `json:"order"`
 	// Containers are in the order in which they start: init containers and sidecars, then the apps.
-	Containers []Container `json:"containers"`
+	Containers []Container `json:"containers,omitempty"`
 	// PodLevel is set if the pod has pod-level resources.
 	PodLevel *PodLevel `json:"podLevel,omitempty"`
 
@@ -133,9 +133,13 @@ type Block struct {
 }
 
 // Memory returns the memory that the pod holds: on each set of nodes, the most it needs at any one time.
-func (p *Pod) Memory() (blocks []Block) {
+func (p *Pod) Memory() []Block {
+	return p.appendMemory(make([]Block, 0, 2)) // inlined, this stays on the caller's stack
+}
+
+func (p *Pod) appendMemory(blocks []Block) []Block {
 	if p.PodLevel != nil && !p.PodLevel.Mems.IsEmpty() {
-		return []Block{{Nodes: p.PodLevel.Mems, Amounts: p.PodLevel.Demand.Memory}}
+		return append(blocks, Block{Nodes: p.PodLevel.Mems, Amounts: p.PodLevel.Demand.Memory})
 	}
 	for i := range p.Containers {
 		nodes := p.Containers[i].Mems

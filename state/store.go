@@ -32,6 +32,7 @@ type Store struct {
 	// writer holds a token during each change. It is a channel so that a wait can be given up.
 	writer  chan struct{}
 	journal *journal // nil once closed
+	tx      Tx       // used again for each change
 
 	mu       sync.Mutex
 	cleanups []func(*Tx)
@@ -102,7 +103,8 @@ func (s *Store) apply(change func(*Tx) error) error {
 		return ErrClosed
 	}
 	before := s.Snapshot()
-	tx := &Tx{Snapshot: new(*before), clock: s.clock}
+	tx := &s.tx
+	*tx = Tx{Snapshot: new(*before), clock: s.clock, stored: tx.stored[:0]}
 	tx.revision++
 	if err := change(tx); err != nil || !tx.changed {
 		return err

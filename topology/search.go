@@ -1,5 +1,7 @@
 package topology
 
+import "slices"
+
 const (
 	// exactNodes is the most nodes for which a search never gives up.
 	exactNodes = 16
@@ -69,10 +71,10 @@ func (s *Search) Narrowest(q *Query) Set {
 
 // Width returns the size of the narrowest set of any nodes that meets the needs, or 0 if there is none.
 func (s *Search) Width(needs ...Need) int {
-	q := Query{Needs: needs, Open: s.layout.nodes}
-	if s.bestSingle(&q) != nil {
+	if s.bestSingle(&Query{Needs: needs, Open: s.layout.nodes}) != nil {
 		return 1
 	}
+	q := Query{Needs: slices.Clone(needs), Open: s.layout.nodes} // the copy lets the caller's stay on its stack
 	if !q.Met(q.Open) {
 		return 0
 	}

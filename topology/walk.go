@@ -32,7 +32,6 @@ type walk struct {
 	dominators   [64]uint64
 	known        uint64 // the positions whose dominators have been worked out
 
-	visit     func(Set) bool // set when every set is wanted, and not the best
 	found     Set
 	bestScore score
 	polish    int
@@ -56,7 +55,7 @@ func newWalk(s *Search, q *Query) *walk {
 }
 
 func (w *walk) release() {
-	w.search, w.query, w.visit, w.found = nil, Query{}, nil, nil
+	w.search, w.query, w.found = nil, Query{}, nil
 	walks.Put(w)
 }
 
@@ -84,7 +83,7 @@ func (w *walk) narrowest(limit int) Set {
 func (w *walk) best(size int) Set {
 	w.found, w.polish = nil, polishBudget
 	w.useDominance = len(w.ids) <= len(w.dominators) && !w.scored() && !w.spanning && w.query.MaxSockets == 0
-	w.run(size)
+	w.run(size, nil)
 	if w.exact() {
 		return w.found
 	}
@@ -100,11 +99,12 @@ func (w *walk) best(size int) Set {
 }
 
 func (w *walk) each(size int, visit func(Set) bool) {
-	w.visit, w.useDominance = visit, false
-	w.run(size)
+	w.useDominance = false
+	w.run(size, visit)
 }
 
-func (w *walk) run(size int) {
+// run offers every set to visit, or if that is nil, keeps the best in found.
+func (w *walk) run(size int, visit func(Set) bool) {
 	if !w.prepare(size) {
 		return
 	}
@@ -113,14 +113,14 @@ func (w *walk) run(size int) {
 	for r := range w.rows {
 		w.lacking[r] = w.rows[r].amount
 	}
-	w.extend(size, len(w.ids), 0, score{})
+	w.extend(size, len(w.ids), 0, score{}, visit)
 }
 
 // extend adds count more members from the positions below limit, among them all of forced.
 // It returns false to end the whole walk.
-func (w *walk) extend(count, limit int, forced uint64, sofar score) bool {
+func (w *walk) extend(count, limit int, forced uint64, sofar score, visit func(Set) bool) bool {
 	if count == 0 {
-		return w.arrive(sofar)
+		return w.arrive(sofar, visit)
 	}
 	depth, rows := len(w.chosen), len(w.rows)
 	lacking, next := w.lacking[depth*rows:][:rows], w.lacking[(depth+1)*rows:][:rows]
@@ -140,7 +140,7 @@ func (w *walk) extend(count, limit int, forced uint64, sofar score) bool {
 			continue
 		}
 		w.chosen = append(w.chosen, w.ids[at])
-		goOn := w.extend(count-1, at, below, with)
+		goOn := w.extend(count-1, at, below, with, visit)
 		w.chosen = w.chosen[:depth]
 		if !goOn {
 			return false
@@ -162,14 +162,14 @@ func (w *walk) spend() bool {
 	}
 }
 
-func (w *walk) arrive(s score) bool {
+func (w *walk) arrive(s score, visit func(Set) bool) bool {
 	set := bitset.Of(w.chosen...)
 	// The rows count a span once for each of its nodes, which is only a bound.
 	if w.spanning && !w.query.Met(set) {
 		return w.spend()
 	}
-	if w.visit != nil {
-		return w.visit(set)
+	if visit != nil {
+		return visit(set)
 	}
 	w.found, w.bestScore = set, s
 	return w.scored()

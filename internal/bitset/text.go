@@ -74,9 +74,10 @@ func beyondLimit(id int) error { return fmt.Errorf("id %d is beyond the limit of
 func (s Set) CPUSet() cpuset.CPUSet { return cpuset.New(s.List()...) }
 
 // String returns s in the kernel's list format.
-func (s Set) String() string { return string(s.appendList(nil)) }
+func (s Set) String() string { return string(s.AppendList(nil)) }
 
-func (s Set) appendList(text []byte) []byte {
+// AppendList appends what String returns.
+func (s Set) AppendList(text []byte) []byte {
 	start := len(text)
 	for first := s.Next(0); first >= 0; {
 		last := first
@@ -96,7 +97,7 @@ func (s Set) appendList(text []byte) []byte {
 }
 
 // MarshalText writes the list format.
-func (s Set) MarshalText() ([]byte, error) { return s.appendList(nil), nil }
+func (s Set) MarshalText() ([]byte, error) { return s.AppendList(nil), nil }
 
 // UnmarshalText reads the list format.
 func (s *Set) UnmarshalText(text []byte) (err error) {

@@ -4,7 +4,6 @@ package pmap
 import (
 	"hash/maphash"
 	"iter"
-	"slices"
 )
 
 const (
@@ -24,8 +23,18 @@ type Map[K ~string, V any] struct {
 
 // A node is a branch if it has children, and otherwise a leaf.
 type node[K ~string, V any] struct {
-	children []*node[K, V]
+	children *[fanout]*node[K, V]
 	entries  []entry[K, V]
+}
+
+// newBranch allocates a node and its children together.
+func newBranch[K ~string, V any](children [fanout]*node[K, V]) *node[K, V] {
+	branch := &struct {
+		node[K, V]
+		slots [fanout]*node[K, V]
+	}{slots: children}
+	branch.children = &branch.slots
+	return &branch.node
 }
 
 type entry[K ~string, V any] struct {
@@ -77,12 +86,12 @@ func (m Map[K, V]) Without(key K) Map[K, V] {
 // replace returns a copy of n with zero or one entries in place of key's. Empty nodes become nil.
 func (n *node[K, V]) replace(key K, hash uint64, depth int, with []entry[K, V]) *node[K, V] {
 	if n != nil && n.children != nil {
-		children, i := slices.Clone(n.children), slot(hash, depth)
+		children, i := *n.children, slot(hash, depth)
 		children[i] = children[i].replace(key, hash, depth+1, with)
-		if !slices.ContainsFunc(children, func(child *node[K, V]) bool { return child != nil }) {
+		if children == [fanout]*node[K, V]{} {
 			return nil
 		}
-		return &node[K, V]{children: children}
+		return newBranch(children)
 	}
 	var old []entry[K, V]
 	if n != nil {
@@ -100,13 +109,13 @@ func (n *node[K, V]) replace(key K, hash uint64, depth int, with []entry[K, V]) 
 	if len(entries) <= leafSize || depth == maxDepth {
 		return &node[K, V]{entries: entries}
 	}
-	children := make([]*node[K, V], fanout)
+	var children [fanout]*node[K, V]
 	for i, e := range entries {
 		hash := hashOf(e.key)
 		at := slot(hash, depth)
 		children[at] = children[at].replace(e.key, hash, depth+1, entries[i:i+1])
 	}
-	return &node[K, V]{children: children}
+	return newBranch(children)
 }
 
 // Values yields the values in no particular order.
@@ -118,8 +127,8 @@ func (n *node[K, V]) walk(yield func(V) bool) bool {
 	if n == nil {
 		return true
 	}
-	for _, child := range n.children {
-		if !child.walk(yield) {
+	for i := 0; n.children != nil && i < fanout; i++ {
+		if !n.children[i].walk(yield) {
 			return false
 		}
 	}

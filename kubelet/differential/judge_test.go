@@ -33,17 +33,21 @@ func (tr *trial) judgeRefusal() string {
 // Berth is not held to such a decision.
 func (tr *trial) kubeletsFault() string {
 	policy := tr.config.TopologyManagerPolicy
+	groups, podMems := tr.before.Usage().Memory, bitset.Set{}
 	for _, place := range append(tr.theirs, tr.kubelet.PodLevel(tr.pod)) {
 		mems := bitset.FromCPUSet(place.Mems)
-		misaligned := !place.Nodes.IsEmpty() && !place.Mems.IsSubsetOf(place.Nodes) || policy == "single-numa-node" && mems.Len() > 1
+		apart := tr.config.TopologyManagerScope == "pod" && !mems.IsEmpty() && !podMems.IsEmpty() && !mems.Equal(podMems)
+		misaligned := apart || !place.Nodes.IsEmpty() && !place.Mems.IsSubsetOf(place.Nodes) || policy == "single-numa-node" && mems.Len() > 1
+		podMems = podMems.Union(mems)
 		switch {
 		case tr.has(fullPCPUs) && slices.ContainsFunc(touched(tr.berth.Machine.Cores, place.CPUs), func(n int) bool { return n < tr.shape.ThreadsPerCore }):
 			return "the kubelet splits a core under full-pcpus-only"
 		case misaligned && (policy == "restricted" || policy == "single-numa-node"):
 			return "the kubelet misaligns memory under a strict policy"
-		case slices.ContainsFunc(tr.before.Usage().Memory, func(g state.MemoryGroup) bool { return g.Nodes.Intersects(mems) && !g.Nodes.Equal(mems) }):
+		case slices.ContainsFunc(groups, func(g state.MemoryGroup) bool { return g.Nodes.Intersects(mems) && !g.Nodes.Equal(mems) }):
 			return "the kubelet overlaps two sets of memory nodes"
 		}
+		groups = groups.With(state.Block{Nodes: mems})
 	}
 	return ""
 }
@@ -76,9 +80,9 @@ func (tr *trial) judgeByMeasure() string {
 	switch {
 	case !tr.preferred && tr.config.TopologyManagerPolicy == "best-effort":
 		if tr.config.TopologyManagerScope == "pod" {
-			tr.noWorse("width", tr.width(append(tr.ours, tr.grant.PodLevel())...), tr.width(append(tr.theirs, tr.kubelet.PodLevel(tr.pod))...))
+			tr.noWorse("width", tr.ourWidth(append(tr.ours, tr.grant.PodLevel())...), tr.width(append(tr.theirs, tr.kubelet.PodLevel(tr.pod))...))
 		} else {
-			tr.noWorse("width", tr.width(ours), tr.width(theirs))
+			tr.noWorse("width", tr.ourWidth(ours), tr.width(theirs))
 		}
 		return "no worse, with no preferred set"
 	case tr.has(acrossNUMA):
@@ -87,6 +91,8 @@ func (tr *trial) judgeByMeasure() string {
 		tr.noWorse("cores, negated", -len(touched(machine.Cores, ours.CPUs)), -len(touched(machine.Cores, theirs.CPUs)))
 	case tr.has(uncoreCache):
 		tr.noWorse("L3 groups", len(touched(machine.Caches, ours.CPUs)), len(touched(machine.Caches, theirs.CPUs)))
+	case tr.has(alignBySocket) && tr.config.TopologyManagerScope == "pod" && tr.config.TopologyManagerPolicy != "none":
+		tr.noWorse("sockets", len(touched(machine.Sockets, allCPUs(tr.ours))), len(touched(machine.Sockets, allCPUs(tr.theirs))))
 	case tr.has(alignBySocket):
 		tr.noWorse("sockets", len(touched(machine.Sockets, ours.CPUs)), len(touched(machine.Sockets, theirs.CPUs)))
 	}
@@ -119,6 +125,14 @@ func (tr *trial) unevenness(cpus cpuset.CPUSet) int {
 		return slices.Max(counts) - slices.Min(counts)
 	}
 	return 0
+}
+
+// ourWidth goes by the nodes that Berth names, since a device on several does not show which counted.
+func (tr *trial) ourWidth(places ...berth.Place) int {
+	if at := slices.IndexFunc(places, func(p berth.Place) bool { return !p.Nodes.IsEmpty() }); at >= 0 {
+		return min(places[at].Nodes.Size(), tr.width(places...))
+	}
+	return tr.width(places...)
 }
 
 // width is best-effort's measure: the size of the set of nodes on which the places are aligned. It is
