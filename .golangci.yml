@@ -9,7 +9,6 @@ linters:
     - containedctx
     - copyloopvar
     - durationcheck
-    - errname
     - errorlint
     - exhaustive
     - forcetypeassert

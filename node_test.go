@@ -79,7 +79,9 @@ func TestAdmitRefusesInvalidPods(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	r.refuse("huge", "cpu=9P memory=7Ei")
+	if refusal := r.refuse("huge", "cpu=9P memory=7Ei"); refusal.Requested != 9e15 {
+		t.Errorf("got %v", refusal)
+	}
 	r.expect("")
 }
 

@@ -26,7 +26,7 @@ func TestUnlistedPodsAreSparedForTheGraceOnly(t *testing.T) {
 	r.admit("a", twoCPUs)
 	r.admit("b", twoCPUs)
 	r.admit("seen", twoCPUs)
-	r.refuse("refused", "cpu=9 memory=1Gi")
+	_ = r.refuse("refused", "cpu=9 memory=1Gi")
 	r.sweep(listing("seen"))
 	r.expect("a:admitted b:admitted seen:active")
 

@@ -96,9 +96,9 @@ func (s Set) Compare(t Set) int {
 	if len(s) != len(t) {
 		return cmp.Compare(len(s), len(t))
 	}
-	for i := len(s) - 1; i >= 0; i-- {
-		if s[i] != t[i] {
-			return cmp.Compare(s[i], t[i])
+	for i, word := range slices.Backward(s) {
+		if word != t[i] {
+			return cmp.Compare(word, t[i])
 		}
 	}
 	return 0

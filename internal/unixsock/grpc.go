@@ -21,10 +21,10 @@ func Serve(ctx context.Context, server *grpc.Server, listener net.Listener) erro
 	stop()
 	end()
 	server.Stop() // also waits for a Stop that is under way
-	if ctx.Err() != nil {
-		return nil
+	if ctx.Err() == nil {
+		return err
 	}
-	return err
+	return nil
 }
 
 // cuttingListener has its connections cut at the end. Left to itself, a server that stops waits two
