@@ -26,6 +26,9 @@ func (n *Node) Admit(ctx context.Context, pod *v1.Pod) (Grant, error) {
 	if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
 		return Grant{}, nil
 	}
+	if n.Snapshot().Incomplete() {
+		n.adoptAgain(ctx)
+	}
 	granted, err := n.flights.share(ctx, request, n.admit)
 	return Grant{granted}, err
 }
@@ -55,11 +58,8 @@ func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error
 func (n *Node) assume(ctx context.Context, request *state.Pod) (pod *state.Pod, basis state.Usage, err error) {
 	err = n.store.Update(ctx, func(tx *state.Tx) error {
 		if pod = tx.Pod(request.UID); pod != nil && pod.Phase() != state.Admitting {
-			if !pod.SameDemands(request) {
-				return &ResizeRequiredError{Pod: pod.String()}
-			}
-			tx.Readmit(pod)
-			return nil
+			pod, err = n.readmit(tx, pod, request)
+			return err
 		}
 		tx.Free(request.UID) // what a cancelled admission has yet to forget
 		if pod, err = n.planner.Plan(tx.Snapshot, request); err != nil {
@@ -76,11 +76,23 @@ func (n *Node) assume(ctx context.Context, request *state.Pod) (pod *state.Pod, 
 	return pod, basis, nil
 }
 
+func (n *Node) readmit(tx *state.Tx, known, request *state.Pod) (*state.Pod, error) {
+	if known.Partial {
+		if err := n.planner.Complete(tx, request); err != nil {
+			return nil, err
+		}
+	} else if !known.SameDemands(request) {
+		return nil, &ResizeRequiredError{Pod: known.String()}
+	}
+	tx.Readmit(tx.Pod(known.UID))
+	return tx.Pod(known.UID), nil
+}
+
 // commit grants a bound pod, if all that its plan relied on still holds.
 func (n *Node) commit(ctx context.Context, bound *state.Pod, basis state.Usage) error {
 	return n.store.Update(ctx, func(tx *state.Tx) error {
 		if tx.Reservation(bound) == nil {
-			return ErrReleased
+			return lostReservation(bound)
 		}
 		if refusal := outdated(bound, basis, tx.Usage()); refusal != nil {
 			return refusal

@@ -63,7 +63,7 @@ func (n *Node) followPreference(ctx context.Context, pod *state.Pod, i, k int, b
 	}
 	err = n.store.Update(ctx, func(tx *state.Tx) error {
 		if tx.Reservation(pod) == nil {
-			return ErrReleased
+			return lostReservation(pod)
 		}
 		pool, _ := tx.Usage().Pool(resource)
 		pod = devicemanager.Prefer(pod, i, pool, preferred)
@@ -74,7 +74,7 @@ func (n *Node) followPreference(ctx context.Context, pod *state.Pod, i, k int, b
 
 // allocate fills in a grant with the plugin's reply.
 func (n *Node) allocate(ctx context.Context, plugin state.Plugin, grant *state.DeviceGrant) (err error) {
-	grant.BootID, grant.PreStart = n.config.Machine.BootID, plugin.PreStart
+	grant.BootID, grant.PreStart = n.bootID, plugin.PreStart
 	grant.Access, err = n.plugins.Allocate(ctx, plugin, grant.IDs())
 	return err
 }
@@ -109,6 +109,11 @@ func outdated(pod *state.Pod, basis, now state.Usage) *Refusal {
 		}
 	}
 	return nil
+}
+
+// lostReservation is for an admission that a reconfiguration has overtaken. A release also cancels it.
+func lostReservation(pod *state.Pod) *Refusal {
+	return &Refusal{Reason: state.UnexpectedAdmissionError, Pod: pod.String(), Detail: "the node changed during the admission", Err: errOutdated, Retryable: true}
 }
 
 // pluginRefusal is always retryable: a plugin that is absent, slow or failing may come round.

@@ -2,6 +2,7 @@ package berth
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/berth/berth/checkpoint"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/topology"
 )
@@ -46,18 +48,39 @@ type Config struct {
 	// a sweep takes it for gone.
 	AdmissionGrace time.Duration
 
+	// RunningPods, if set, is asked after damage to the stored state what the host's containers run
+	// on, so that this is adopted before anything more is granted. Open asks; after an error, each
+	// Admit does, and refuses retryably until it has an answer.
+	RunningPods func(context.Context) ([]RunningPod, error)
+	// KubeletFiles connects the node with a kubelet's own state files.
+	KubeletFiles KubeletFiles
+
 	// Clock and FS stand in for the real ones in tests. Plugins' deadlines always run on real time.
 	Clock clock.Clock
 	FS    checkpoint.FS
 }
 
+// planner validates the fields that decide places.
+func (c *Config) planner() (*placement.Planner, error) {
+	if c.Machine == nil {
+		return nil, fmt.Errorf("%w: Machine: required; see topology.Discover", ErrInvalidConfig)
+	}
+	planner, err := placement.New(placement.Config{
+		Machine: c.Machine, CPU: c.CPU, Memory: c.Memory, Alignment: c.Alignment, PodLevel: c.PodLevelResourceManagers,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
+	}
+	return planner, nil
+}
+
 // complete checks what the planner does not, and fills in the defaults.
 func (c *Config) complete() error {
 	switch {
-	case c.Machine == nil:
-		return errors.New("Machine: required; see topology.Discover")
 	case c.StateDir == "":
 		return errors.New("StateDir: required")
+	case (c.KubeletFiles.Import || c.KubeletFiles.Mirror) && c.KubeletFiles.Root == "":
+		return errors.New("KubeletFiles.Root: required")
 	case c.AdmissionGrace < 0:
 		return fmt.Errorf("AdmissionGrace: %v is negative", c.AdmissionGrace)
 	case c.SweepInterval < 0:

@@ -40,7 +40,7 @@ func (n *Node) PrepareContainer(ctx context.Context, pod types.UID, container st
 	}
 	if err = n.readyDevices(ctx, pod, container); err == nil {
 		err = n.tracker.ConfirmStart(ctx, start, func(s *state.Snapshot) (err error) {
-			options, err = n.optionsOf(s, s.Pod(pod), container)
+			options, err = optionsOf(s, s.Pod(pod), container)
 			return err
 		})
 	}
@@ -68,16 +68,16 @@ func (n *Node) ContainerStopped(ctx context.Context, id string) error {
 	return n.tracker.ContainerStopped(ctx, id)
 }
 
-func (n *Node) optionsOf(s *state.Snapshot, pod *state.Pod, container string) (ContainerOptions, error) {
+func optionsOf(s *state.Snapshot, pod *state.Pod, container string) (ContainerOptions, error) {
 	i := slices.IndexFunc(pod.Containers, func(c state.Container) bool { return c.Name == container })
 	c := &pod.Containers[i]
 	cpus, mems := c.CPUs, c.Mems
 	if cpus.IsEmpty() {
 		cpus = pod.Pool(i)
 	}
-	if cpus.IsEmpty() && n.planner.PinsCPUs() {
+	if cpus.IsEmpty() && s.Allocatable().StaticCPUs {
 		// To a runtime, an empty cpuset means all CPUs, and so other pods' too.
-		if cpus = n.planner.SharedCPUs(s); cpus.IsEmpty() {
+		if cpus = s.SharedCPUs(); cpus.IsEmpty() {
 			return ContainerOptions{}, &Refusal{
 				Reason: state.EmptySharedPool, Pod: pod.String(), Container: container,
 				Detail:    "every CPU is reserved or has an owner",

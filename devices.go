@@ -53,12 +53,12 @@ func (n *Node) readyDevices(ctx context.Context, uid types.UID, container string
 	s := n.Snapshot()
 	pod := s.Pod(uid) // held by the start
 	c := pod.Container(container)
-	for k, grant := range c.Devices {
+	for _, grant := range c.Devices {
 		refuse := func(detail string, cause error) error {
 			return cmp.Or[error](n.interruption(ctx), pluginRefusal(state.DevicesNotReady, pod, c, &grant, detail, cause))
 		}
 		pool, _ := s.Usage().Pool(grant.Resource)
-		rebooted := grant.BootID != n.config.Machine.BootID
+		rebooted := grant.BootID != n.bootID
 		if !pool.Connected() && (rebooted || grant.PreStart) {
 			return refuse("the device plugin is not connected", nil)
 		}
@@ -69,7 +69,7 @@ func (n *Node) readyDevices(ctx context.Context, uid types.UID, container string
 			if err := n.allocate(ctx, pool.Plugin, &grant); err != nil {
 				return refuse("the device plugin failed", err)
 			}
-			if err := n.renewGrant(ctx, uid, container, k, grant); err != nil {
+			if err := n.renewGrant(ctx, uid, container, grant); err != nil {
 				return err
 			}
 		}
@@ -83,10 +83,12 @@ func (n *Node) readyDevices(ctx context.Context, uid types.UID, container string
 }
 
 // renewGrant stores this boot's reply. If a crash loses it, the plugin is simply asked again.
-func (n *Node) renewGrant(ctx context.Context, uid types.UID, container string, k int, grant state.DeviceGrant) error {
+func (n *Node) renewGrant(ctx context.Context, uid types.UID, container string, grant state.DeviceGrant) error {
 	return n.store.Update(ctx, func(tx *state.Tx) error {
 		pod := tx.Pod(uid).Clone()
-		pod.Container(container).Devices[k] = grant
+		if held := pod.Container(container).Grant(grant.Resource); held != nil {
+			*held = grant
+		}
 		return tx.Amend(pod)
 	})
 }

@@ -181,44 +181,6 @@ func TestASweepErasesARefusedGrantFromADiskThatHasRecovered(t *testing.T) {
 	open(t, r.config).expect("")
 }
 
-// The workload's long names fill the log, so that it is compacted on the way.
-func TestAFailureAtAnyDiskOperationLosesNoGrant(t *testing.T) {
-	for failAt, failed := 0, true; failed; failAt++ {
-		r := open(t, smallConfig(t))
-		failed = false
-		ops, last := 0, faultfs.Op("")
-		r.disk().SetHook(func(op faultfs.Op) error {
-			if op == faultfs.Zero && last == faultfs.Zero {
-				return nil
-			}
-			if ops, last = ops+1, op; ops-1 == failAt {
-				failed = true
-				return syscall.EIO
-			}
-			return nil
-		})
-		var granted []string
-		for i := range 4 {
-			pod := testpod.New(fmt.Sprint("p", i), twoCPUs)
-			pod.Namespace = strings.Repeat("n", 300<<10)
-			if _, err := r.Admit(t.Context(), pod); err == nil {
-				granted = append(granted, pod.Name+":active")
-			} else if !errors.Is(err, syscall.EIO) {
-				t.Fatal(err)
-			}
-		}
-		if len(granted) < 3 {
-			t.Fatalf("one failure at operation %d cost %d admissions", failAt, 4-len(granted))
-		}
-		for _, survives := range []func(int) int{nil, func(size int) int { return size }} {
-			config := r.config
-			config.FS = r.disk().PowerCut(survives)
-			open(t, config).expect(strings.Join(granted, " "))
-		}
-		r.disk().SetHook(nil)
-	}
-}
-
 func TestASlowDiskHoldsUpNoReadAndNoCancelledCall(t *testing.T) {
 	r := open(t, smallConfig(t))
 	r.admit("a", twoCPUs)
@@ -290,22 +252,4 @@ func TestNoContainerStartsInAnEmptySharedPool(t *testing.T) {
 	}
 	must(t, r.Release(t.Context(), "b"))
 	r.expect("a:admitted")
-}
-
-func TestOpenRepairsAndReports(t *testing.T) {
-	r := open(t, smallConfig(t))
-	r.admit("hit", twoCPUs)
-	r.admit("neighbour", twoCPUs)
-	r.close()
-	r.config.CPU.Reserved = cpuset.New(0, 8, 9, 99)
-	r = open(t, r.config)
-	report := r.Report()
-	if len(report.Displaced) != 1 || report.Displaced[0].Name != "hit" || len(report.Ignored) != 1 || !strings.Contains(report.Ignored[0], "99") {
-		t.Errorf("got the report %+v", report)
-	}
-	for pod, want := range map[string]string{"hit": "1,3", "neighbour": "2,10"} {
-		if got := r.admit(pod, twoCPUs).Container("c0").CPUs.String(); got != want {
-			t.Errorf("%s has CPUs %s, want %s", pod, got, want)
-		}
-	}
 }

@@ -114,12 +114,19 @@ func (m *model) open(t *rapid.T) {
 	var err error
 	m.node, err = berth.Open(context.Background(), m.config)
 	must(t, err)
-	for _, displaced := range m.node.Report().Displaced {
+	if damage := m.node.Report().Damage; damage != nil {
+		t.Fatalf("damage: %q", damage)
+	}
+	m.follow(m.node.Report())
+	m.sweep(t)
+}
+
+func (m *model) follow(report berth.Report) {
+	for _, displaced := range report.Displaced {
 		if pod := m.pods[displaced.UID]; pod != nil {
 			pod.holds = holdings(m.node.Snapshot().Pod(displaced.UID))
 		}
 	}
-	m.sweep(t)
 }
 
 func (m *model) pick(t *rapid.T) (types.UID, *modelPod) {
@@ -234,11 +241,21 @@ func (m *model) restart(t *rapid.T) {
 	m.open(t)
 }
 
+func (m *model) reconfigure(t *rapid.T) {
+	m.config = drawConfig(t, m.shape)
+	report, err := m.node.Reconfigure(context.Background(), m.config)
+	must(t, err)
+	m.follow(report)
+}
+
 func (m *model) powerCut(t *rapid.T) {
 	m.disk = m.disk.PowerCut(func(size int) int { return rapid.SampledFrom([]int{0, size / 2, size}).Draw(t, "survives") })
 	m.open(t)
-	if displaced := m.node.Report().Displaced; len(displaced) > 0 {
-		t.Fatalf("a power cut displaced %v", displaced)
+	// A pod whose release was lost is back until the sweep, and may not fit a new configuration.
+	for _, displaced := range m.node.Report().Displaced {
+		if m.pods[displaced.UID] != nil {
+			t.Fatalf("a power cut displaced %v", displaced)
+		}
 	}
 }
 
@@ -266,7 +283,7 @@ func TestRandomOperations(t *testing.T) {
 		m.open(t)
 		steps := map[string]func(*rapid.T){
 			"": m.check, "readmit": m.readmit, "release": m.release, "start or stop": m.startOrStop, "sweep": m.sweep,
-			"force-delete": m.forceDelete, "restart": m.restart, "power cut": m.powerCut,
+			"force-delete": m.forceDelete, "restart": m.restart, "reconfigure": m.reconfigure, "power cut": m.powerCut,
 		}
 		for weight := range 6 {
 			steps["admit"+strings.Repeat(" ", weight)] = m.admit

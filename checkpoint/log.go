@@ -39,10 +39,13 @@ type Log struct {
 	end, size   int64
 	seq, synced uint64
 	buffer      []byte
+
+	opened   []byte // the file as Open found it, until it is replaced
+	setAside string // where to copy that first, if anywhere
 }
 
-// Open locks the folder, which it creates if need be, and returns what is stored there. What it
-// returns is on disk, even if its writer died before syncing it. A nil fsys means the real one.
+// Open locks the folder, which it creates if need be, and returns what is stored there. Damage is
+// no error. What it returns is on disk, even if its writer died before syncing it. A nil fsys means the real one.
 func Open(fsys FS, dir string) (*Log, Contents, error) {
 	if fsys == nil {
 		fsys = OS{}
@@ -72,7 +75,24 @@ func (l *Log) load() (contents Contents, err error) {
 	if contents, l.seq, err = parse(raw); err != nil {
 		return Contents{}, err
 	}
+	l.opened = raw
 	return contents, errors.Join(l.fs.Sync(l.path(logName)), l.fs.Sync(l.dir))
+}
+
+// SetAside has the first snapshot keep a copy of the file that Open found, and returns the copy's
+// path. Moving the file instead would leave a moment at which a crash loses everything.
+func (l *Log) SetAside() string {
+	l.setAside = l.path(fmt.Sprintf("%s.damaged-%s", logName, checksum(l.opened)))
+	return l.setAside
+}
+
+func (l *Log) copyOpened() error {
+	file, err := l.fs.Create(l.setAside)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(l.opened, 0)
+	return errors.Join(err, file.Sync(), file.Close(), l.fs.Sync(l.dir))
 }
 
 // Append adds a record, which must be a JSON object on one line. With sync, that record and all
@@ -120,7 +140,13 @@ func (l *Log) abandonFile() {
 // the old contents or the new are stored, and the log still needs a snapshot.
 func (l *Log) Snapshot(records [][]byte) error {
 	l.abandonFile()
-	head, err := json.Marshal(header{Format: formatName, Version: Version, Snapshot: len(records)})
+	if l.setAside != "" {
+		if err := l.copyOpened(); err != nil {
+			return err
+		}
+	}
+	l.opened, l.setAside = nil, ""
+	head, err := json.Marshal(header{Format: formatName, Version: Version, Snapshot: uint64(len(records))})
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ func reopen(fsys checkpoint.FS, dir string) (checkpoint.Contents, error) {
 }
 
 func holds(contents checkpoint.Contents, count int) bool {
-	return slices.EqualFunc(contents.Records, items(count), bytes.Equal)
+	return contents.Damage == nil && slices.EqualFunc(contents.Records, items(count), bytes.Equal)
 }
 
 func TestRecordsSurviveClose(t *testing.T) {
@@ -62,7 +62,7 @@ func TestRecordsSurviveClose(t *testing.T) {
 		t.Errorf("a second Open gave %v", err)
 	}
 	must(t, log.Close())
-	if contents, err := reopen(nil, dir); err != nil || !holds(contents, 3) || contents.DroppedBytes != 0 {
+	if contents, err := reopen(nil, dir); err != nil || !holds(contents, 3) || contents.TornBytes != 0 {
 		t.Errorf("got %s, %v", contents.Records, err)
 	}
 }
@@ -86,8 +86,8 @@ func TestPowerCutDropsOnlyUnsyncedRecords(t *testing.T) {
 			test.survive = test.survive[1:]
 			return int(min(uint(kept), uint(size)))
 		}), "dir")
-		if err != nil || !holds(contents, test.records) || test.dropped != (contents.DroppedBytes > 0) {
-			t.Errorf("%s: got %s, dropped %d, %v", name, contents.Records, contents.DroppedBytes, err)
+		if err != nil || !holds(contents, test.records) || test.dropped != (contents.TornBytes > 0) {
+			t.Errorf("%s: got %s, dropped %d, %v", name, contents.Records, contents.TornBytes, err)
 		}
 	}
 }
@@ -125,35 +125,63 @@ func TestAFullLogTakesNothingMore(t *testing.T) {
 	}
 }
 
-func TestDamageIsNeverSilent(t *testing.T) {
+func TestDamageKeepsEveryIntactRecordAndACopy(t *testing.T) {
 	dir := t.TempDir()
-	must(t, started(t, nil, dir).Close())
+	log := started(t, nil, dir)
+	must(t, errors.Join(log.Append(item(2), true), log.Close()))
 	path := filepath.Join(dir, "ledger.jsonl")
 	sound, err := os.ReadFile(path)
 	must(t, err)
-	sound = sound[:bytes.IndexByte(sound, 0)+1]
-	for at := range len(sound) - 1 {
-		flipped := bytes.Clone(sound)
-		flipped[at] ^= 0x04
-		for _, raw := range [][]byte{flipped, sound[:at]} {
-			must(t, os.WriteFile(path, raw, 0o600))
-			contents, err := reopen(nil, dir)
-			if whole := err == nil && holds(contents, 2); !whole && !errors.Is(err, checkpoint.ErrDamaged) {
-				t.Fatalf("%q gave %s, %v", raw, contents.Records, err)
-			}
+	for name, test := range map[string]struct{ from, to, kept, note string }{
+		"the header":   {"berth-check", "birth-check", `{"n":0}{"n":1}{"n":2}`, "header"},
+		"the snapshot": {`"n":0`, `"n":9`, `{"n":1}{"n":2}`, "and with them 1 records"},
+		"a newline":    {`"n":1}}` + "\n", `"n":1}}x`, `{"n":0}{"n":2}`, "and with them 1 records"},
+		"the last":     {`"n":2`, "\x00\x00\x00\x00\x00", `{"n":0}{"n":1}`, "and with them 1 records"},
+		"all":          {string(sound), "not ours", "", "unreadable"},
+	} {
+		damaged := bytes.Replace(sound, []byte(test.from), []byte(test.to), 1)
+		must(t, os.WriteFile(path, damaged, 0o600))
+		log, contents, err := checkpoint.Open(nil, dir)
+		must(t, err)
+		if kept := bytes.Join(contents.Records, nil); string(kept) != test.kept || !strings.Contains(fmt.Sprint(contents.Damage), test.note) {
+			t.Errorf("%s: kept %s, and reports %q", name, kept, contents.Damage)
+		}
+		aside := log.SetAside()
+		must(t, errors.Join(log.Snapshot(contents.Records), log.Close()))
+		if copied, err := os.ReadFile(aside); err != nil || !bytes.Equal(copied, damaged) {
+			t.Errorf("%s: the copy differs (%v)", name, err)
 		}
 	}
 }
 
-func TestForeignFilesAreRefusedUntouched(t *testing.T) {
+func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 	body := `"seq":1,"synced":0,"data":{"format":"berth-checkpoint","version":2}}`
-	newer := fmt.Sprintf(`{"crc":"%08x",%s`+"\n", crc32.Checksum([]byte(body), crc32.MakeTable(crc32.Castagnoli)), body)
-	for text, want := range map[string]error{newer: checkpoint.ErrNewerVersion, `{"policyName":"static"}`: checkpoint.ErrNotOurs} {
-		path := filepath.Join(t.TempDir(), "ledger.jsonl")
-		must(t, os.WriteFile(path, []byte(text), 0o600))
-		_, err := reopen(nil, filepath.Dir(path))
-		if after, _ := os.ReadFile(path); !errors.Is(err, want) || !strings.Contains(err.Error(), path) || string(after) != text {
-			t.Errorf("got %v, want %v; the file now holds %q", err, want, after)
+	text := fmt.Sprintf(`{"crc":"%08x",%s`+"\n", crc32.Checksum([]byte(body), crc32.MakeTable(crc32.Castagnoli)), body)
+	path := filepath.Join(t.TempDir(), "ledger.jsonl")
+	must(t, os.WriteFile(path, []byte(text), 0o600))
+	_, err := reopen(nil, filepath.Dir(path))
+	if after, _ := os.ReadFile(path); !errors.Is(err, checkpoint.ErrNewerVersion) || !strings.Contains(err.Error(), path) || string(after) != text {
+		t.Errorf("got %v; the file now holds %q", err, after)
+	}
+}
+
+func TestReadBesideAWriterSeesNoDamage(t *testing.T) {
+	dir := t.TempDir()
+	log, written := started(t, nil, dir), make(chan error, 1)
+	go func() {
+		large := fmt.Appendf(nil, `{"n":"%s"}`, strings.Repeat("x", 9000))
+		var err error
+		for i := 0; i < 500 && err == nil; i++ {
+			if err = log.Append(large, true); errors.Is(err, checkpoint.ErrNeedsSnapshot) {
+				err = log.Snapshot(items(2))
+			}
+		}
+		written <- errors.Join(err, log.Close())
+	}()
+	for len(written) == 0 {
+		if contents, err := checkpoint.Read(dir); err != nil || contents.Damage != nil || len(contents.Records) < 2 {
+			t.Errorf("got %d records, %q, %v", len(contents.Records), contents.Damage, err)
 		}
 	}
+	must(t, <-written)
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 )
 
 // Version is the format that this release writes, and the newest that it reads.
@@ -14,9 +16,7 @@ const formatName = "berth-checkpoint"
 
 // The ways in which a checkpoint cannot be opened. In each case it is left untouched.
 var (
-	ErrNotOurs      = errors.New("not a Berth checkpoint")
 	ErrNewerVersion = errors.New("written in a newer format")
-	ErrDamaged      = errors.New("damaged")
 	ErrLocked       = errors.New("in use by another process")
 )
 
@@ -24,76 +24,134 @@ var (
 type header struct {
 	Format   string `json:"format"`
 	Version  int    `json:"version"`
-	Snapshot int    `json:"snapshot"` // how many records the snapshot has
+	Snapshot uint64 `json:"snapshot"` // how many records the snapshot has
 }
 
 // seal is the data of the record that Close appends, to vouch for all before it.
 const seal = "null"
 
-// Contents is what a checkpoint held when it was opened.
+// Contents is what a checkpoint holds.
 type Contents struct {
-	// Records are the snapshot's, then those appended since.
+	// Exists is false if nothing has ever been stored.
+	Exists bool
+	// Records are the intact ones, in order: the snapshot's, then those appended since.
 	Records [][]byte
-	// DroppedBytes counts what followed the last intact record: writes that a crash cut short
-	// before they were synced.
-	DroppedBytes int
+	// TornBytes counts what followed the last of them: writes that a crash cut short before their sync.
+	TornBytes int
+	// Damage describes each place where something that had been synced may be lost.
+	Damage []string
 }
 
-// parse returns a file's contents and its last sequence number.
-func parse(raw []byte) (contents Contents, seq uint64, err error) {
-	first, rest, ok := cutRecord(raw)
-	if !ok {
-		if len(raw) > 0 && !bytes.Contains(raw, []byte(crcPrefix)) && !bytes.HasPrefix([]byte(crcPrefix), raw) {
-			return Contents{}, 0, ErrNotOurs
+// Read returns a checkpoint's contents without locking or changing it, so it is safe beside its writer.
+func Read(dir string) (contents Contents, err error) {
+	// A read can overtake the writer, and see a gap that is gone the next time. Damage stays put.
+	for range 10 {
+		earlier := contents.Damage
+		raw, err := OS{}.ReadFile(filepath.Join(dir, logName))
+		if err != nil {
+			return Contents{}, err
 		}
-		return Contents{}, 0, fmt.Errorf("%w: the header is unreadable", ErrDamaged)
+		if contents, _, err = parse(raw); err != nil || contents.Damage == nil || slices.Equal(contents.Damage, earlier) {
+			return contents, err
+		}
 	}
+	return contents, nil
+}
+
+// A scan goes through a file once.
+type scan struct {
+	Contents
+	raw, rest   []byte
+	seq         uint64 // of the last record taken
+	snapshotEnd uint64 // the seq of the snapshot's last record
+	sealed      bool
+}
+
+func (s *scan) damaged(format string, values ...any) {
+	s.Damage = append(s.Damage, fmt.Sprintf("at byte %d: ", len(s.raw)-len(s.rest))+fmt.Sprintf(format, values...))
+}
+
+// parse returns a file's contents and its last sequence number. It fails only for a newer format.
+func parse(raw []byte) (Contents, uint64, error) {
+	s := &scan{Contents: Contents{Exists: true}, raw: raw, rest: raw}
+	if err := s.header(); err != nil {
+		return Contents{}, 0, err
+	}
+	var synced uint64 // the highest seq that a later record vouches for; looked for at the first gap
+	for !s.sealed {
+		r, skipped, after, found := findRecord(s.rest, s.seq)
+		if skipped > 0 || r.seq != s.seq+1 {
+			if synced == 0 {
+				synced = max(s.snapshotEnd, lastSynced(s.rest))
+			}
+			// A power cut can keep an unsynced page and lose the one before it. That ends the log.
+			if s.seq >= synced && s.seq > 0 {
+				break
+			}
+			if !found {
+				s.damaged("everything after record %d is unreadable", s.seq)
+				return s.Contents, s.seq, nil
+			}
+			if s.seq > 0 {
+				s.damaged("%d bytes are unreadable, and with them %d records", skipped, r.seq-s.seq-1)
+			}
+		}
+		if s.seq, s.rest, s.sealed = r.seq, after, string(r.data) == seal; !s.sealed {
+			s.Records = append(s.Records, r.data)
+		}
+	}
+	s.tail()
+	return s.Contents, s.seq, nil
+}
+
+func (s *scan) header() error {
+	first, rest, intact := cutRecord(s.raw)
 	var h header
-	if err := json.Unmarshal(first.data, &h); err != nil || h.Format != formatName || h.Version < 1 {
-		return Contents{}, 0, ErrNotOurs
+	switch {
+	case !intact:
+		s.damaged("the header is unreadable")
+	case json.Unmarshal(first.data, &h) != nil || h.Format != formatName || h.Version < 1:
+		s.damaged("the header is missing, or is not Berth's")
+	case h.Version > Version:
+		return fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrNewerVersion, h.Version, Version)
+	default:
+		s.seq, s.snapshotEnd, s.rest = first.seq, first.seq+h.Snapshot, rest
 	}
-	if h.Version > Version {
-		return Contents{}, 0, fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrNewerVersion, h.Version, Version)
-	}
-
-	seq, sealed := first.seq, false
-	for {
-		r, after, ok := cutRecord(rest)
-		if !ok || r.seq != seq+1 {
-			break
-		}
-		seq, rest = r.seq, after
-		if sealed = string(r.data) == seal; !sealed {
-			contents.Records = append(contents.Records, r.data)
-		}
-	}
-
-	offset := len(raw) - len(rest)
-	if len(contents.Records) < h.Snapshot || wasSynced(seq+1, rest) {
-		return Contents{}, 0, fmt.Errorf("%w: record %d at byte %d was synced, and is unreadable", ErrDamaged, seq+1, offset)
-	}
-	// A file never fills up entirely, so one that does not end in a zero has been cut.
-	if !sealed && raw[len(raw)-1] != 0 {
-		return Contents{}, 0, fmt.Errorf("%w: the file is cut short after record %d at byte %d", ErrDamaged, seq, offset)
-	}
-	contents.DroppedBytes = len(rest) - bytes.Count(rest, []byte{0})
-	return contents, seq, nil
+	return nil
 }
 
-// wasSynced reports whether an intact record in the tail says that seq had reached the disk. If none
-// does, the gap is no damage: a power cut can keep an unsynced page and lose the one before it.
-func wasSynced(seq uint64, tail []byte) bool {
+func (s *scan) tail() {
+	switch stray := len(s.rest) - bytes.Count(s.rest, []byte{0}); {
+	case s.sealed && stray > 0:
+		s.damaged("%d stray bytes follow the seal", stray)
+	case !s.sealed && s.raw[len(s.raw)-1] != 0:
+		// A file never fills up entirely, so one that does not end in a zero has been cut.
+		s.damaged("the file is cut short after record %d", s.seq)
+	default:
+		s.TornBytes = stray
+	}
+}
+
+// findRecord returns the first intact record that is later than seq, and how many bytes precede it.
+func findRecord(raw []byte, seq uint64) (r record, skipped int, rest []byte, found bool) {
 	for {
-		start := bytes.Index(tail, []byte(crcPrefix))
+		start := bytes.Index(raw[skipped:], []byte(crcPrefix))
 		if start < 0 {
-			return false
+			return record{}, len(raw), nil, false
 		}
-		r, rest, ok := cutRecord(tail[start:])
-		if ok && r.synced >= seq {
-			return true
+		if r, rest, found = cutRecord(raw[skipped+start:]); found && r.seq > seq {
+			return r, skipped + start, rest, true
 		}
-		if tail = rest; !ok {
-			tail = rest[1:]
+		skipped += start + 1
+	}
+}
+
+func lastSynced(raw []byte) (synced uint64) {
+	for {
+		r, _, rest, found := findRecord(raw, 0)
+		if !found {
+			return synced
 		}
+		raw, synced = rest, max(synced, r.synced)
 	}
 }

@@ -62,12 +62,12 @@ func (m *Manager) Allocatable() topology.Set { return m.allocatable }
 // Ignored returns the reserved CPUs that the machine lacks.
 func (m *Manager) Ignored() cpuset.CPUSet { return m.ignored }
 
-// Shared returns the shared pool while the given CPUs are held.
-func (m *Manager) Shared(held topology.Set) topology.Set {
+// SharedPool returns the shared pool while no CPU is exclusive.
+func (m *Manager) SharedPool() topology.Set {
 	if m.options.StrictCPUReservation {
-		held = held.Union(m.reserved)
+		return m.online.Minus(m.reserved)
 	}
-	return m.online.Minus(held)
+	return m.online
 }
 
 // Need describes a request against the free CPUs.

@@ -55,7 +55,7 @@ func TestPacking(t *testing.T) {
 func TestReservationByCount(t *testing.T) {
 	m, _ := static(t, topology.Synthetic{Sockets: 2, CoresPerCache: 2, ThreadsPerCore: 2},
 		cpumanager.Config{ReservedCount: 3, Options: cpumanager.Options{StrictCPUReservation: true, FullPCPUsOnly: true}})
-	if got, shared := m.Allocatable().String(), m.Shared(bitset.Of(2, 6)).String(); got != "2-3,5-7" || shared != "3,5,7" {
+	if got, shared := m.Allocatable().String(), m.SharedPool().String(); got != "2-3,5-7" || shared != "2-3,5-7" {
 		t.Errorf("allocatable %s, shared %s", got, shared)
 	}
 	if _, err := m.Take(bitset.Of(0, 1, 2, 4, 5), 2); !errors.Is(err, cpumanager.ErrWholeCores) {

@@ -39,10 +39,10 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 	for _, node := range machine.Nodes {
 		regular := node.Memory
 		for _, pages := range node.HugePages {
-			m.perNode(pages.Resource())[node.ID] = pages.Size * pages.Count
+			m.add(pages.Resource(), node.ID, pages.Size*pages.Count, pages.Size*pages.Count)
 			regular = max(regular-pages.Size*pages.Count, 0)
 		}
-		m.perNode(v1.ResourceMemory)[node.ID] = regular
+		m.add(v1.ResourceMemory, node.ID, node.Memory, regular)
 		if node.Memory > 0 {
 			m.withMemory.Add(node.ID)
 		}
@@ -55,12 +55,20 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 	return m, nil
 }
 
-// perNode returns the allocatable bytes of a type, which it adds if need be.
-func (m *Manager) perNode(resource v1.ResourceName) []int64 {
-	if m.allocatable.PerNode(resource) == nil {
-		m.allocatable = append(m.allocatable, state.MemoryType{Resource: resource, PerNode: slices.Clone(m.nothing)})
+// typeOf returns a type of memory, which it adds if need be.
+func (m *Manager) typeOf(resource v1.ResourceName) *state.MemoryType {
+	if at := slices.IndexFunc(m.allocatable, func(t state.MemoryType) bool { return t.Resource == resource }); at >= 0 {
+		return &m.allocatable[at]
 	}
-	return m.allocatable.PerNode(resource)
+	zeros := func() []int64 { return slices.Clone(m.nothing) }
+	m.allocatable = append(m.allocatable, state.MemoryType{Resource: resource, PerNode: zeros(), Total: zeros(), Reserved: zeros()})
+	return &m.allocatable[len(m.allocatable)-1]
+}
+
+func (m *Manager) add(resource v1.ResourceName, node int, total, usable int64) {
+	t := m.typeOf(resource)
+	t.Nodes.Add(node)
+	t.Total[node], t.PerNode[node] = total, usable
 }
 
 func (m *Manager) reserve(r Reservation) error {
@@ -79,7 +87,8 @@ func (m *Manager) reserve(r Reservation) error {
 			m.ignored = append(m.ignored, excess.Error())
 		}
 		if have > 0 {
-			m.perNode(resource)[r.Node] = max(have-quantity.Value(), 0)
+			t, reserved := m.typeOf(resource), min(quantity.Value(), have)
+			t.Reserved[r.Node], t.PerNode[r.Node] = reserved, have-reserved
 		}
 	}
 	return nil

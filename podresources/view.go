@@ -40,7 +40,7 @@ func newView(snapshot *state.Snapshot, previous *view) *view {
 	for _, pod := range snapshot.Pods() {
 		// Clients look pods up by name, and must not be given a predecessor's devices.
 		earlier := v.byName[nameOf(pod)]
-		if pod.Phase() == state.Admitting || earlier != nil && pod.Phase() == state.Terminating && earlier.pod.Phase() != state.Terminating {
+		if pod.Phase() == state.Admitting || pod.Name == "" || earlier != nil && pod.Phase() == state.Terminating && earlier.pod.Phase() != state.Terminating {
 			continue
 		}
 		listed := previous.find(pod)

@@ -151,7 +151,7 @@ func (p *Pod) check() error {
 		if err != nil {
 			return fmt.Errorf("pod %v, container %s: %w", p, c.Name, err)
 		}
-		if c.Kind != Init {
+		if c.Kind == App || c.Kind == Sidecar {
 			running = running.Union(c.CPUs)
 			devices.Insert(own...)
 		}
@@ -176,7 +176,7 @@ func (a *Assignment) check(d Demand) error {
 	if !a.Mems.IsEmpty() && len(d.Memory) == 0 {
 		return errors.New("it has memory nodes, and asks for no memory")
 	}
-	if slices.ContainsFunc(d.Memory, func(m Amount) bool { return m.Quantity <= 0 }) || !slices.IsSortedFunc(d.Memory, byResource) {
+	if a.Mems.Max() >= topology.MaxNodes || slices.ContainsFunc(d.Memory, func(m Amount) bool { return m.Quantity <= 0 }) || !slices.IsSortedFunc(d.Memory, byResource) {
 		return errors.New("its memory demand is malformed")
 	}
 	for _, grant := range a.Devices {

@@ -15,6 +15,9 @@ type Device struct {
 	Nodes topology.Set `json:"nodes,omitempty"`
 }
 
+// UnknownBoot is the BootID of a grant whose reply is missing, or may be from an earlier boot.
+const UnknownBoot = "unknown"
+
 // DeviceGrant is a container's devices of one resource.
 type DeviceGrant struct {
 	Resource v1.ResourceName `json:"resource"`

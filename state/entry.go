@@ -15,6 +15,8 @@ type entry struct {
 	Offered []v1.ResourceName `json:"offered,omitempty"`
 	Free    []types.UID       `json:"free,omitempty"`
 	Put     []*Pod            `json:"put,omitempty"`
+	// Incomplete is set when Snapshot.Incomplete changes.
+	Incomplete *bool `json:"incomplete,omitempty"`
 }
 
 // An encoder writes what json.Marshal would, and a test holds it to that. Reflection took a fifth of
@@ -30,6 +32,9 @@ func (e *encoder) entry(en *entry) ([]byte, error) {
 	list(e, `"offered":`, en.Offered, func(name v1.ResourceName) { e.string("", string(name)) })
 	list(e, `"free":`, en.Free, func(uid types.UID) { e.string("", string(uid)) })
 	list(e, `"put":`, en.Put, e.pod)
+	if en.Incomplete != nil {
+		e.text = append(strconv.AppendBool(append(e.text, `"incomplete":`...), *en.Incomplete), ',')
+	}
 	e.end('}')
 	return e.text[:len(e.text)-1], e.err
 }
@@ -50,6 +55,9 @@ func (e *encoder) pod(p *Pod) {
 		e.text = append(e.text, `"podLevel":{`...)
 		e.place(p.PodLevel.Demand, &p.PodLevel.Assignment)
 		e.end('}')
+	}
+	if p.Partial {
+		e.text = append(e.text, `"partial":true,`...)
 	}
 	e.end('}')
 }

@@ -2,9 +2,8 @@ package state
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
-	"fmt"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,55 +21,31 @@ type journal struct {
 	behind bool
 }
 
-// openJournal loads the checkpoint into an empty snapshot.
-func openJournal(logger klog.Logger, config Config, into *Snapshot) (*journal, error) {
+// openJournal loads the checkpoint, or the seed if there has never been one, into an empty transaction.
+func openJournal(logger klog.Logger, config Config, tx *Tx) (*journal, Recovery, error) {
 	log, contents, err := checkpoint.Open(config.FS, config.Dir)
 	if err != nil {
-		return nil, err
+		return nil, Recovery{}, err
 	}
-	if err := load(contents.Records, into); err != nil {
-		return nil, errors.Join(fmt.Errorf("checkpoint in %s: %w: %w", config.Dir, checkpoint.ErrDamaged, err), log.Close())
+	recovery := tx.load(contents)
+	if recovery.Damage != nil {
+		recovery.SetAside = log.SetAside()
 	}
-	if contents.DroppedBytes > 0 {
-		logger.Info("Dropped an incomplete tail of the checkpoint", "dir", config.Dir, "bytes", contents.DroppedBytes)
+	if !contents.Exists && config.Seed != nil {
+		recovery.Damage = config.Seed(tx)
+	}
+	tx.incomplete = tx.incomplete || recovery.Damage != nil
+	if recovery.TornBytes > 0 {
+		logger.Info("Dropped an incomplete tail of the checkpoint", "dir", config.Dir, "bytes", recovery.TornBytes)
+	}
+	if recovery.Damage != nil {
+		logger.Error(nil, "The stored state is damaged, and holdings may be lost", "dir", config.Dir, "damage", recovery.Damage, "setAside", recovery.SetAside)
 	}
 	j := &journal{log: log, logger: logger}
-	if err := j.snapshot(into); err != nil {
+	if err := j.snapshot(tx.Snapshot); err != nil {
 		logger.Error(err, "Cannot write the checkpoint; pods keep what they hold, but nothing is granted until a write succeeds")
 	}
-	return j, nil
-}
-
-func load(records [][]byte, into *Snapshot) error {
-	tx, pods := &Tx{Snapshot: into}, map[types.UID]*Pod{}
-	for _, record := range records {
-		var e entry
-		if err := json.Unmarshal(record, &e); err != nil {
-			return err
-		}
-		for _, resource := range e.Offered {
-			tx.SetInventory(&Inventory{Resource: resource})
-		}
-		for _, uid := range e.Free {
-			delete(pods, uid)
-		}
-		for _, pod := range e.Put {
-			if err := pod.check(); err != nil {
-				return err
-			}
-			pods[pod.UID] = pod
-		}
-	}
-	for _, pod := range pods {
-		usage, err := tx.usage.With(pod)
-		if err != nil {
-			return err
-		}
-		pod.life = life{phase: Active, unverified: true}
-		tx.usage, tx.lastOrder = usage, max(tx.lastOrder, pod.Order)
-		tx.put(pod)
-	}
-	return into.checkDevices()
+	return j, recovery, nil
 }
 
 // commit stores a transaction, and fails only if that grants something. Anything else can wait for
@@ -80,7 +55,7 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 	if !sync && (len(tx.stored) == 0 || j.behind) {
 		return nil
 	}
-	err := j.append(tx, sync)
+	err := j.append(before, tx, sync)
 	if errors.Is(err, checkpoint.ErrNeedsSnapshot) {
 		err = j.snapshot(tx.Snapshot)
 	}
@@ -97,9 +72,15 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 	return err
 }
 
-func (j *journal) append(tx *Tx, sync bool) error {
+func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
 	e := entry{Offered: tx.offered, Put: make([]*Pod, 0, 1), Free: make([]types.UID, 0, 1)}
-	for _, uid := range tx.stored {
+	if tx.incomplete != before.incomplete {
+		e.Incomplete = new(tx.incomplete)
+	}
+	if len(tx.stored) > 1 {
+		slices.Sort(tx.stored)
+	}
+	for _, uid := range slices.Compact(tx.stored) {
 		if pod := tx.Pod(uid); pod != nil && pod.Phase() != Admitting {
 			e.Put = append(e.Put, pod)
 		} else {
@@ -116,6 +97,9 @@ func (j *journal) append(tx *Tx, sync bool) error {
 func (j *journal) snapshot(s *Snapshot) error {
 	j.behind = true
 	entries := make([]entry, 0, len(s.usage.Devices)+s.Len())
+	if s.incomplete {
+		entries = append(entries, entry{Incomplete: new(true)})
+	}
 	for _, pool := range s.usage.Devices {
 		entries = append(entries, entry{Offered: []v1.ResourceName{pool.Resource}})
 	}

@@ -21,6 +21,9 @@ type Pod struct {
 	Containers []Container `json:"containers,omitempty"`
 	// PodLevel is set if the pod has pod-level resources.
 	PodLevel *PodLevel `json:"podLevel,omitempty"`
+	// Partial is set if only the pod's holdings are known, as after an import. Its demands are then
+	// what it holds, and its name may be missing, until it is admitted again.
+	Partial bool `json:"partial,omitempty"`
 
 	life life
 }
@@ -33,6 +36,7 @@ const (
 	App     Kind = "app"
 	Sidecar Kind = "sidecar" // runs from its turn on, beside everything after it
 	Init    Kind = "init"    // runs beside earlier sidecars only
+	Unknown Kind = "unknown" // in a partial pod
 )
 
 // Container is what a container asks for, and what it was given.
@@ -61,8 +65,13 @@ type Assignment struct {
 	Devices []DeviceGrant `json:"devices,omitempty"`
 }
 
-// String returns namespace/name.
-func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+// String returns namespace/name, or the UID if the name is not known.
+func (p *Pod) String() string {
+	if p.Name == "" {
+		return string(p.UID)
+	}
+	return p.Namespace + "/" + p.Name
+}
 
 // Clone returns a copy whose containers, device grants and pod-level entry may be changed.
 // Sets and lists within those are still shared: replace them, do not edit them.
@@ -78,6 +87,26 @@ func (p *Pod) Clone() *Pod {
 	return &clone
 }
 
+// Assignments returns the pod's own assignment, if it has pod-level resources, then its containers'.
+func (p *Pod) Assignments() (all []*Assignment) {
+	if p.PodLevel != nil {
+		all = append(all, &p.PodLevel.Assignment)
+	}
+	for i := range p.Containers {
+		all = append(all, &p.Containers[i].Assignment)
+	}
+	return all
+}
+
+// Stripped returns a clone in which strip has taken something from each assignment.
+func (p *Pod) Stripped(strip func(*Assignment)) *Pod {
+	p = p.Clone()
+	for _, a := range p.Assignments() {
+		strip(a)
+	}
+	return p
+}
+
 // Container returns the container of that name, or nil.
 func (p *Pod) Container(name string) *Container {
 	for i := range p.Containers {
@@ -89,7 +118,10 @@ func (p *Pod) Container(name string) *Container {
 }
 
 // RunTogether reports whether two containers, given by index, can run at the same time.
-func (p *Pod) RunTogether(i, j int) bool { return i != j && p.Containers[min(i, j)].Kind != Init }
+func (p *Pod) RunTogether(i, j int) bool {
+	first, second := &p.Containers[min(i, j)], &p.Containers[max(i, j)]
+	return i != j && first.Kind != Init && (first.Kind != Unknown || !first.CPUs.Intersects(second.CPUs))
+}
 
 // SameDemands reports whether q has the same containers as p, and asks for the same.
 func (p *Pod) SameDemands(q *Pod) bool {

@@ -8,12 +8,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/pmap"
+	"github.com/berth/berth/topology"
 )
 
 // Snapshot is the whole state at one revision. It is immutable, and safe for concurrent use.
 type Snapshot struct {
 	revision    uint64
 	lastOrder   uint64
+	incomplete  bool
 	allocatable Allocatable
 	usage       Usage
 	pods        pmap.Map[types.UID, *Pod]
@@ -26,6 +28,12 @@ func (s *Snapshot) Revision() uint64 { return s.revision }
 
 // Allocatable returns what the node can give out.
 func (s *Snapshot) Allocatable() Allocatable { return s.allocatable }
+
+// SharedCPUs returns the CPUs of the containers that have none of their own.
+func (s *Snapshot) SharedCPUs() topology.Set { return s.allocatable.SharedPool.Minus(s.usage.CPUs) }
+
+// Incomplete reports whether holdings may have been lost to damage, and have not been looked for since.
+func (s *Snapshot) Incomplete() bool { return s.incomplete }
 
 // Usage returns what is held, reservations and terminating pods included.
 func (s *Snapshot) Usage() Usage { return s.usage }

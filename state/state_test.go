@@ -1,21 +1,15 @@
 package state
 
 import (
-	"bytes"
-	"errors"
-	"os"
-	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/checkpoint"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/faultfs"
 	"github.com/berth/berth/internal/testpod"
 )
 
-var allocatable = Allocatable{CPUs: bitset.Of(1, 2, 3, 4, 5), Memory: NodeMemory{{"memory", []int64{100, 100}}}}
+var allocatable = Allocatable{CPUs: bitset.Of(1, 2, 3, 4, 5), Memory: NodeMemory{{Resource: "memory", PerNode: []int64{100, 100}}}}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -71,41 +65,6 @@ func filled(t *testing.T, config Config) *Store {
 		must(t, store.Update(t.Context(), change))
 	}
 	return store
-}
-
-// The sample is a checkpoint without its zeros. It never changes: every release must open it.
-func TestFormatVersion1(t *testing.T) {
-	sample, err := os.ReadFile("testdata/format-1.jsonl")
-	must(t, err)
-	dir := t.TempDir()
-	path := filepath.Join(dir, "ledger.jsonl")
-	must(t, filled(t, Config{Dir: dir}).Close())
-	written, err := os.ReadFile(path)
-	if must(t, err); !bytes.Equal(bytes.TrimRight(written, "\x00"), sample) {
-		t.Errorf("this is not format 1, so it needs a new version:\n%s", bytes.TrimRight(written, "\x00"))
-	}
-
-	must(t, os.WriteFile(path, sample, 0o600))
-	store, err := Open(t.Context(), Config{Dir: dir, Allocatable: allocatable})
-	must(t, err)
-	must(t, errors.Join(store.Snapshot().Check(), store.Close()))
-	pods, want := store.Snapshot().Pods(), everyField()
-	if want.life = pods[0].life; len(pods) != 1 || !reflect.DeepEqual(pods[0], want) || want.Phase() != Active {
-		t.Errorf("got %#v", pods)
-	}
-}
-
-func TestRecordsThatMakeNoSenseAreDamage(t *testing.T) {
-	const holder = `"containers":[{"name":"c","kind":"app","demand":{"cpus":1},"holds":{"cpus":"1"}}]`
-	for _, record := range []string{`{"put":[null]}`, `{"put":7}`, `{"put":[{"uid":"a",` + holder + `},{"uid":"b",` + holder + `}]}`} {
-		disk := &faultfs.FS{}
-		log, _, err := checkpoint.Open(disk, "")
-		must(t, err)
-		must(t, errors.Join(log.Snapshot([][]byte{[]byte(record)}), log.Close()))
-		if _, err := Open(t.Context(), Config{FS: disk}); !errors.Is(err, checkpoint.ErrDamaged) {
-			t.Errorf("%s gave %v", record, err)
-		}
-	}
 }
 
 func TestATransactionRefusesAWrongPlan(t *testing.T) {

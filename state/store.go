@@ -22,12 +22,17 @@ type Config struct {
 	Allocatable Allocatable
 	FS          checkpoint.FS      // default: the real one
 	Clock       clock.PassiveClock // default: the real one
+	// Seed, if set, gives a folder that has never had a checkpoint its first state. It returns notes on
+	// what it could not read.
+	Seed func(*Tx) (damage []string)
 }
 
 // Store is the ledger. It is safe for concurrent use: changes take turns, and reads never wait.
 type Store struct {
-	clock   clock.PassiveClock
-	current atomic.Pointer[Snapshot]
+	clock    clock.PassiveClock
+	current  atomic.Pointer[Snapshot]
+	changed  atomic.Pointer[chan struct{}] // nil unless somebody waits
+	recovery Recovery
 
 	// writer holds a token during each change. It is a channel so that a wait can be given up.
 	writer  chan struct{}
@@ -39,7 +44,7 @@ type Store struct {
 }
 
 // Open locks the folder and loads the pods stored there, as Active. They may hold what is no longer
-// allocatable, which is for the caller to mend.
+// allocatable, which is for the caller to mend. Damage is no error: see Recovery.
 func Open(ctx context.Context, config Config) (*Store, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -48,17 +53,30 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	if s.clock == nil {
 		s.clock = clock.RealClock{}
 	}
-	first := &Snapshot{revision: 1, allocatable: config.Allocatable}
+	first := &Tx{Snapshot: &Snapshot{revision: 1, allocatable: config.Allocatable}, clock: s.clock}
 	var err error
-	if s.journal, err = openJournal(klog.FromContext(ctx), config, first); err != nil {
+	if s.journal, s.recovery, err = openJournal(klog.FromContext(ctx), config, first); err != nil {
 		return nil, err
 	}
-	s.current.Store(first)
+	s.current.Store(first.Snapshot)
 	return s, nil
 }
 
 // Snapshot returns the present state. After Close it returns the last.
 func (s *Store) Snapshot() *Snapshot { return s.current.Load() }
+
+// Recovery returns what was wrong with the state that Open found.
+func (s *Store) Recovery() Recovery { return s.recovery }
+
+// Changed returns a channel that is closed at the next change. Take it before the snapshot.
+func (s *Store) Changed() <-chan struct{} {
+	for {
+		if waited := s.changed.Load(); waited != nil {
+			return *waited
+		}
+		s.changed.CompareAndSwap(nil, new(make(chan struct{})))
+	}
+}
 
 // Update runs change in a transaction, and publishes the result. If change returns an error, or a
 // grant cannot be written, nothing has changed. Once change has begun, ctx no longer matters.
@@ -113,6 +131,9 @@ func (s *Store) apply(change func(*Tx) error) error {
 		return fmt.Errorf("write the checkpoint: %w", err)
 	}
 	s.current.Store(tx.Snapshot)
+	if waited := s.changed.Swap(nil); waited != nil {
+		close(*waited)
+	}
 	return nil
 }
 

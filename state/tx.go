@@ -90,6 +90,16 @@ func (tx *Tx) Free(uid types.UID) {
 	tx.pods, tx.changed = tx.pods.Without(uid), true
 }
 
+// SetAllocatable follows a change of the machine or the configuration. Pods may then hold what is
+// not allocatable, which is for the caller to mend.
+func (tx *Tx) SetAllocatable(allocatable Allocatable) { tx.allocatable, tx.changed = allocatable, true }
+
+// MarkComplete records that what damage may have lost has been looked for.
+func (tx *Tx) MarkComplete() {
+	tx.incomplete = false
+	tx.Flush()
+}
+
 // SetInventory replaces a resource's devices. Pods keep theirs, listed or not.
 func (tx *Tx) SetInventory(inventory *Inventory) {
 	var held topology.Set

@@ -10,9 +10,15 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// Allocatable is what the node can give out for exclusive use.
+// Allocatable is what the machine and the configuration let the node give out.
 type Allocatable struct {
-	CPUs   topology.Set
+	// Nodes are all the NUMA nodes.
+	Nodes topology.Set
+	// StaticCPUs is set under the static CPU policy. Without it, no container is confined.
+	StaticCPUs bool
+	// CPUs can be exclusive. SharedPool is the shared pool while none is.
+	CPUs, SharedPool topology.Set
+	// Memory is empty unless the memory policy is Static.
 	Memory NodeMemory
 }
 
@@ -22,7 +28,10 @@ type NodeMemory []MemoryType
 // MemoryType is regular memory, or huge pages of one size.
 type MemoryType struct {
 	Resource v1.ResourceName
-	PerNode  []int64 // by node id
+	// Nodes are those that know the type, even if they have none of it.
+	Nodes topology.Set
+	// By node id: what can be given out, the size (of regular memory, with the huge pages), and what is reserved.
+	PerNode, Total, Reserved []int64
 }
 
 // PerNode returns the bytes of one type by node id, or nil if the machine has none.

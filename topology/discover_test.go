@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -143,4 +144,25 @@ func TestSynthetic(t *testing.T) {
 			t.Errorf("%+v gave %v, want %q", shape, err, want)
 		}
 	}
+}
+
+func FuzzDiscover(f *testing.F) {
+	names := slices.Sorted(maps.Keys(twoSockets().with(tree{"node/node0/hugepages/hugepages-2048kB/nr_hugepages": "", "cpu/cpu0/topology/physical_package_id": ""})))
+	for i, name := range names {
+		f.Add(uint8(i), twoSockets()[name], uint8(0), "0-3", uint64(0))
+	}
+	f.Fuzz(func(t *testing.T, a uint8, textA string, b uint8, textB string, removed uint64) {
+		files := twoSockets()
+		for i := range (Set{removed}).All() {
+			delete(files, names[i%len(names)])
+		}
+		m, err := Discover(files.with(tree{names[int(a)%len(names)]: textA, names[int(b)%len(names)]: textB}).fs())
+		if err != nil {
+			if !strings.Contains(err.Error(), "sys/") && !strings.Contains(err.Error(), "proc/") {
+				t.Fatalf("the error names no file: %v", err)
+			}
+		} else if err := m.Validate(); err != nil || NewLayout(m).Nodes().Len() != len(m.Nodes) {
+			t.Fatalf("an invalid machine: %v", err)
+		}
+	})
 }

@@ -1,4 +1,4 @@
-// Command berth shows a machine's topology, replays scenarios, and lists a node's assignments.
+// Command berth shows a machine, replays scenarios, lists assignments, and inspects and migrates state.
 package main
 
 import (
@@ -42,7 +42,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 			return err
 		},
 	}
-	root.AddCommand(topologyCommand(), replayCommand(), podsCommand())
+	root.AddCommand(topologyCommand(), replayCommand(), podsCommand(), stateCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

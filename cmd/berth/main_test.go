@@ -105,12 +105,16 @@ func TestUsageErrors(t *testing.T) {
 	}
 }
 
-func TestTopologyOfAFolderAndAnArchive(t *testing.T) {
+func smallSysfs() fstest.MapFS {
 	sysfs := fstest.MapFS{"host/proc/meminfo": {Data: []byte("MemTotal: 1572864 kB")}}
 	for name, text := range map[string]string{"online": "0-1", "cpu0/topology/thread_siblings_list": "0-1", "cpu0/topology/core_siblings_list": "0-1"} {
 		sysfs["host/sys/devices/system/cpu/"+name] = &fstest.MapFile{Data: []byte(text)}
 	}
-	dir := t.TempDir()
+	return sysfs
+}
+
+func TestTopologyOfAFolderAndAnArchive(t *testing.T) {
+	dir, sysfs := t.TempDir(), smallSysfs()
 	must(t, os.CopyFS(dir, sysfs))
 	contains(t, expect(t, 0, "topology", "--sysfs", filepath.Join(dir, "host")), "CPUs: 2 cores: 1", "0 1.5Gi - 0-1")
 
@@ -122,6 +126,33 @@ func TestTopologyOfAFolderAndAnArchive(t *testing.T) {
 	contains(t, expect(t, 0, "topology", "-o", "json", "--sysfs", write(t, "m.tar.gz", whole)), `"onlineCPUs": 2`, `"cpus": "0-1"`)
 	contains(t, expect(t, exitFailure, "topology", "--sysfs", write(t, "m.tar.gz", whole[:len(whole)-4])), "m.tar.gz: unexpected EOF")
 	contains(t, expect(t, exitFailure, "topology", "--sysfs", t.TempDir()), "no folder sys")
+}
+
+func TestStateCommands(t *testing.T) {
+	const sample = "../../state/kubeletfiles/testdata/default"
+	dir, kubelet := filepath.Join(t.TempDir(), "state"), t.TempDir()
+	contains(t, expect(t, exitFailure, "state", "import", dir, "--kubelet-root", kubelet), "no kubelet state files")
+	contains(t, expect(t, 0, "state", "import", dir, "--kubelet-root", sample), "pods imported: 4")
+	contains(t, expect(t, exitFailure, "state", "import", dir, "--kubelet-root", sample), "already has a checkpoint")
+	contains(t, expect(t, 0, "state", "show", dir), "trainer unknown 8-11,40-43 0 example.com/gpu=gpu0,gpu2")
+	contains(t, expect(t, 0, "state", "check", dir), "is sound; pods: 4")
+
+	// This machine has none of the pods' CPUs, which must change the export and not the ledger.
+	machine, config := t.TempDir(), write(t, "kubelet.yaml", "cpuManagerPolicy: static\nreservedSystemCPUs: 0-1")
+	must(t, os.CopyFS(machine, smallSysfs()))
+	contains(t, expect(t, 0, "state", "export", dir, "--kubelet-root", kubelet, "--config", config, "--sysfs", machine), "pods exported: 4")
+	contains(t, expect(t, 0, "state", "show", dir, "-o", "json"), `"cpus": "8-11,40-43"`)
+	exported := filepath.Join(kubelet, "device-plugins", "kubelet_internal_checkpoint")
+	contains(t, expect(t, 0, "state", "check", exported), "is sound")
+
+	for path, checked := range map[string]string{exported: exported, filepath.Join(dir, "ledger.jsonl"): dir} {
+		text, err := os.ReadFile(path)
+		must(t, errors.Join(err, os.WriteFile(path, bytes.Replace(text, []byte("trainer"), []byte("drainer"), 1), 0o600)))
+		contains(t, expect(t, exitFailure, "state", "check", checked), "is damaged")
+	}
+	other := filepath.Join(t.TempDir(), "state")
+	contains(t, expect(t, exitFailure, "state", "import", other, "--kubelet-root", kubelet), "kubelet_internal_checkpoint: the checksum")
+	contains(t, expect(t, 0, "state", "import", other, "--kubelet-root", kubelet, "--force"), "pods imported: 0")
 }
 
 func TestPods(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/internal/allocreply"
 	"github.com/berth/berth/state"
 )
 
@@ -88,7 +88,7 @@ func (r *Registry) Allocate(ctx context.Context, plugin state.Plugin, ids []stri
 		if size := proto.Size(reply); size > maxAllocateReply {
 			return fmt.Errorf("a reply of %d bytes is beyond the limit of %d MiB", size, maxAllocateReply>>20)
 		}
-		access = accessFrom(reply.GetContainerResponses()[0])
+		access = allocreply.Access(reply.GetContainerResponses()[0])
 		return nil
 	})
 	return access, err
@@ -100,25 +100,4 @@ func (r *Registry) PreStart(ctx context.Context, plugin state.Plugin, ids []stri
 		_, err := client.PreStartContainer(ctx, &api.PreStartContainerRequest{DevicesIds: ids})
 		return err
 	})
-}
-
-func accessFrom(reply *api.ContainerAllocateResponse) state.DeviceAccess {
-	access := state.DeviceAccess{Env: sortedPairs(reply.GetEnvs()), Annotations: sortedPairs(reply.GetAnnotations())}
-	for _, m := range reply.GetMounts() {
-		access.Mounts = append(access.Mounts, state.Mount{ContainerPath: m.GetContainerPath(), HostPath: m.GetHostPath(), ReadOnly: m.GetReadOnly()})
-	}
-	for _, d := range reply.GetDevices() {
-		access.DeviceNodes = append(access.DeviceNodes, state.DeviceNode{ContainerPath: d.GetContainerPath(), HostPath: d.GetHostPath(), Permissions: d.GetPermissions()})
-	}
-	for _, d := range reply.GetCdiDevices() {
-		access.CDIDevices = append(access.CDIDevices, d.GetName())
-	}
-	return access
-}
-
-func sortedPairs(values map[string]string) (pairs []state.KeyValue) {
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		pairs = append(pairs, state.KeyValue{Key: key, Value: values[key]})
-	}
-	return pairs
 }

@@ -163,11 +163,11 @@ func (r *Registry) follow(ctx context.Context, in *instance) error {
 // offers leaves out devices without an id, and nodes that the machine lacks: plugins pass on the
 // kernel's -1 for "unknown".
 func (r *Registry) offers(devices []*api.Device) []state.Offer {
-	offers := make([]state.Offer, 0, len(devices))
+	offers, nodes := make([]state.Offer, 0, len(devices)), r.store.Snapshot().Allocatable().Nodes
 	for _, device := range devices {
 		offer := state.Offer{Device: state.Device{ID: device.GetID()}, Healthy: device.GetHealth() == api.Healthy}
 		for _, node := range device.GetTopology().GetNodes() {
-			if id := int(node.GetID()); r.nodes.Has(id) {
+			if id := int(node.GetID()); nodes.Has(id) {
 				offer.Nodes.Add(id)
 			}
 		}

@@ -18,7 +18,6 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/berth/berth/state"
-	"github.com/berth/berth/topology"
 )
 
 const (
@@ -52,7 +51,6 @@ func (c Config) Validate() error {
 type Registry struct {
 	config Config
 	store  *state.Store
-	nodes  topology.Set
 	clock  clock.Clock
 
 	started   chan struct{}
@@ -69,10 +67,10 @@ type Registry struct {
 }
 
 // NewRegistry returns a registry that does nothing until it is run.
-func NewRegistry(config Config, machine *topology.Machine, store *state.Store, clock clock.Clock) *Registry {
+func NewRegistry(config Config, store *state.Store, clock clock.Clock) *Registry {
 	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
 	return &Registry{
-		config: config, store: store, nodes: machine.NodeIDs(), clock: clock,
+		config: config, store: store, clock: clock,
 		started: make(chan struct{}), changed: make(chan struct{}),
 	}
 }

@@ -84,12 +84,17 @@ func (f *FS) do(op Op, action func()) error {
 }
 
 // PowerCut returns what is left if the power fails now. Of each unsynced write, survives says how
-// many leading bytes reach the disk; nil means none.
+// many leading bytes reach the disk; nil means none. Unsynced changes to the folder count as one byte.
 func (f *FS) PowerCut(survives func(size int) int) *FS {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	left := &FS{names: map[string]*file{}}
-	for name, old := range f.syncedNames {
+	names := f.syncedNames
+	if survives != nil && !maps.Equal(f.names, names) && survives(1) == 1 {
+		names = f.names
+	}
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		old := names[name]
 		data := slices.Clone(old.synced)
 		for _, w := range old.pending {
 			if survives != nil {

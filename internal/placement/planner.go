@@ -62,7 +62,9 @@ func New(config Config) (*Planner, error) {
 
 // Allocatable returns what plans draw on.
 func (p *Planner) Allocatable() state.Allocatable {
-	return state.Allocatable{CPUs: p.cpu.Allocatable(), Memory: p.memory.Allocatable()}
+	return state.Allocatable{
+		Nodes: p.layout.Nodes(), StaticCPUs: p.cpu.Static(), CPUs: p.cpu.Allocatable(), SharedPool: p.cpu.SharedPool(), Memory: p.memory.Allocatable(),
+	}
 }
 
 // Ignored describes the reservations of what the machine lacks.
@@ -72,12 +74,6 @@ func (p *Planner) Ignored() (notes []string) {
 	}
 	return append(notes, p.memory.Ignored()...)
 }
-
-// SharedCPUs returns the shared pool.
-func (p *Planner) SharedCPUs(s *state.Snapshot) topology.Set { return p.cpu.Shared(s.Usage().CPUs) }
-
-// PinsCPUs reports whether containers are confined to CPUs at all.
-func (p *Planner) PinsCPUs() bool { return p.cpu.Static() }
 
 // Plan returns a copy of the request with its places filled in, or a *state.Refusal.
 func (p *Planner) Plan(s *state.Snapshot, request *state.Pod) (*state.Pod, error) {
@@ -89,6 +85,12 @@ func (p *Planner) Plan(s *state.Snapshot, request *state.Pod) (*state.Pod, error
 	// Only now is it known that a missing plugin is the one obstacle.
 	if refusal := missingPlugin(s.Usage(), request); refusal != nil {
 		return nil, refusal
+	}
+	if s.Incomplete() && (!pod.CPUs().IsEmpty() || len(pod.Memory()) > 0 || pod.HasDevices()) {
+		return nil, &state.Refusal{
+			Reason: state.UnexpectedAdmissionError, Pod: pod.String(), Retryable: true,
+			Detail: "the checkpoint was damaged, and the host has yet to say what its running containers hold",
+		}
 	}
 	return pod, nil
 }

@@ -97,7 +97,7 @@ func (s script) run(t *testing.T, disk *faultfs.FS) {
 
 func places(pod *state.Pod) string {
 	var all []string
-	for _, a := range assignments(pod) {
+	for _, a := range pod.Assignments() {
 		text := fmt.Sprintf("%v/%v", a.CPUs, a.Mems)
 		for _, grant := range a.Devices {
 			text += "/" + strings.Join(grant.IDs(), ",")

@@ -78,23 +78,8 @@ func (p *Planner) nodesHaveMemory(pod *state.Pod) bool {
 	return !hasMemoryOn(pod, func(nodes topology.Set) bool { return !p.memory.Mems(nodes).Equal(nodes) })
 }
 
-// assignments returns the pod's own assignment, if it has one, and its containers'.
-func assignments(pod *state.Pod) (all []*state.Assignment) {
-	if pod.PodLevel != nil {
-		all = append(all, &pod.PodLevel.Assignment)
-	}
-	for i := range pod.Containers {
-		all = append(all, &pod.Containers[i].Assignment)
-	}
-	return all
-}
-
 func unpinned(pod *state.Pod) *state.Pod {
-	pod = pod.Clone()
-	for _, a := range assignments(pod) {
-		a.CPUs, a.Mems = nil, nil
-	}
-	return pod
+	return pod.Stripped(func(a *state.Assignment) { a.CPUs, a.Mems = nil, nil })
 }
 
 // keepMemory gives the pod back each of its former blocks that still fits.
@@ -104,8 +89,8 @@ func (p *Planner) keepMemory(pod, former *state.Pod, usage state.Usage) *state.P
 		if !p.memory.Mems(block.Nodes).Equal(block.Nodes) || !p.memory.Allocatable().Holds(groups[groups.Find(block.Nodes)].Block) {
 			continue
 		}
-		now := assignments(pod)
-		for i, a := range assignments(former) {
+		now := pod.Assignments()
+		for i, a := range former.Assignments() {
 			if a.Mems.Equal(block.Nodes) {
 				now[i].Mems = a.Mems
 			}
@@ -122,7 +107,7 @@ func (p *Planner) replace(s *state.Snapshot, pod, former *state.Pod, usage state
 	if !memoryWhole && !strict {
 		memoryWhole = p.refillMemory(pod, former, usage)
 	}
-	if cpusWhole && memoryWhole || pod.HasDevices() {
+	if cpusWhole && memoryWhole || pod.HasDevices() || pod.Partial {
 		return pod
 	}
 	if moved, refusal := p.plan(s, usage, withoutDevices(unpinned(pod))); refusal == nil {
@@ -180,7 +165,7 @@ func (p *Planner) refillCPUs(pod, former *state.Pod, free topology.Set, strict b
 			}
 			from := free
 			for j := range pod.Containers {
-				if pod.RunTogether(i, j) {
+				if former.RunTogether(i, j) {
 					from = from.Minus(pod.Containers[j].CPUs).Minus(former.Containers[j].CPUs)
 				}
 			}
@@ -202,8 +187,8 @@ func (p *Planner) nodesOf(cpus topology.Set) (nodes topology.Set) {
 
 // refillMemory finds other nodes for each block that was lost. It reports whether all found some.
 func (p *Planner) refillMemory(pod, former *state.Pod, usage state.Usage) (whole bool) {
-	whole, search, now := true, p.layout.NewSearch(), assignments(pod)
-	was := assignments(former)
+	whole, search, now := true, p.layout.NewSearch(), pod.Assignments()
+	was := former.Assignments()
 	for _, block := range former.Memory() {
 		member := slices.IndexFunc(was, func(a *state.Assignment) bool { return a.Mems.Equal(block.Nodes) })
 		if !now[member].Mems.IsEmpty() {

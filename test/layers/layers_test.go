@@ -20,6 +20,8 @@ var layers = [][]string{
 	{"devicemanager/plugin"},
 	{"internal/placement"},
 	{"cpumanager", "memorymanager", "devicemanager"},
+	{"state/kubeletfiles"},
+	{"internal/allocreply"},
 	{"state", "internal/faultfs"},
 	{"checkpoint", "internal/fakeplugin"},
 	{"topology"},

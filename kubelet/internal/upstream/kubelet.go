@@ -39,6 +39,8 @@ type Config struct {
 	StateDir string
 	// Devices starts the device manager. There can be one at a time, within isolate.Run.
 	Devices bool
+	// Running are the pods that the state files have. Without any, the device manager's file is removed.
+	Running []*v1.Pod
 }
 
 // Kubelet is the four managers, wired as the container manager wires them.
@@ -63,6 +65,9 @@ func Start(ctx context.Context, c Config) (*Kubelet, error) {
 		return nil, err
 	}
 	k := &Kubelet{pods: map[types.UID]*v1.Pod{}}
+	for _, pod := range c.Running {
+		k.pods[pod.UID] = pod
+	}
 	if err := k.build(c); err != nil {
 		return nil, err
 	}
@@ -100,8 +105,10 @@ func (k *Kubelet) build(c Config) error {
 	if !isolate.Entered() {
 		return errors.New("the device manager would take over this machine's " + PluginDir)
 	}
-	if err := os.RemoveAll(PluginDir); err != nil {
-		return err
+	if c.Running == nil {
+		if err := os.RemoveAll(PluginDir); err != nil {
+			return err
+		}
 	}
 	k.devices, err = devicemanager.NewManagerImpl(quiet, machine.Topology, k.topology)
 	return err

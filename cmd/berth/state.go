@@ -1,0 +1,103 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/state/kubeletfiles"
+)
+
+func stateCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "state", Short: "Inspect a state folder, and migrate from and to the kubelet's files", Args: cobra.NoArgs}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(showCommand(), checkCommand(), importCommand(), exportCommand())
+	return cmd
+}
+
+func showCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "show FOLDER", Short: "Show who holds what; safe beside a running node", Args: cobra.ExactArgs(1)}
+	output := formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		snapshot, recovery, err := state.Inspect(args[0])
+		if err != nil {
+			return err
+		}
+		warn(cmd, recovery.Damage)
+		if *output == formatText {
+			return render.Ledger(cmd.OutOrStdout(), snapshot.Pods())
+		}
+		encoder := json.NewEncoder(cmd.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(struct {
+			Pods   []*state.Pod `json:"pods"`
+			Damage []string     `json:"damage,omitempty"`
+		}{snapshot.Pods(), recovery.Damage})
+	}
+	return cmd
+}
+
+func warn(cmd *cobra.Command, notes []string) {
+	for _, note := range notes {
+		cmd.PrintErrln("berth: warning:", render.Printable(note))
+	}
+}
+
+func checkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "check PATH",
+		Short: "Verify a state folder or one of the kubelet's state files",
+		Long:  "Verify a state folder, or one of the kubelet's state files. It exits 0 if that is sound, and 1 if not.\nIt is safe beside a running node.",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			info, err := os.Stat(args[0])
+			if err != nil {
+				return err
+			}
+			check := checkKubeletFile
+			if info.IsDir() {
+				check = checkFolder
+			}
+			remark, err := check(args[0])
+			if err == nil {
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is sound%s\n", args[0], remark)
+			}
+			return err
+		},
+	}
+}
+
+func checkFolder(dir string) (remark string, err error) {
+	snapshot, recovery, err := state.Inspect(dir)
+	if errors.Is(err, os.ErrNotExist) && (kubeletfiles.Dirs{Root: dir}).Exist() {
+		return "", fmt.Errorf("%s is a kubelet's folder: name one of its state files", dir)
+	}
+	if err != nil {
+		return "", err
+	}
+	if recovery.Damage != nil {
+		return "", fmt.Errorf("%s is damaged: %s", dir, strings.Join(recovery.Damage, "; "))
+	}
+	if remark = fmt.Sprintf("; pods: %d", snapshot.Len()); recovery.TornBytes > 0 {
+		remark += fmt.Sprintf("; %d bytes at its end are an unfinished write", recovery.TornBytes)
+	}
+	return remark, nil
+}
+
+func checkKubeletFile(path string) (remark string, err error) {
+	data, err := document.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	if err := kubeletfiles.Check(data); err != nil {
+		return "", fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return "", nil
+}

@@ -1,0 +1,136 @@
+package berth_test
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/testpod"
+)
+
+// A workload opens a node twice, and admits and releases enough to have the log compacted.
+type workload struct {
+	t      *testing.T
+	config berth.Config
+	disk   *faultfs.FS
+	// required are the acknowledged grants that have not been released, with their holdings.
+	required  map[types.UID]string
+	snapshots int
+}
+
+// newWorkload calls at before each disk operation. A run of zeros counts as one.
+func newWorkload(t *testing.T, at func(w *workload, op int) error) *workload {
+	w := &workload{t: t, config: smallConfig(t), disk: &faultfs.FS{}, required: map[types.UID]string{}}
+	w.config.FS = w.disk
+	count, last := 0, faultfs.Op("")
+	w.disk.SetHook(func(op faultfs.Op) error {
+		if op == faultfs.Zero && last == op {
+			return nil
+		}
+		if op == faultfs.Rename {
+			w.snapshots++
+		}
+		count, last = count+1, op
+		return at(w, count-1)
+	})
+	return w
+}
+
+func (w *workload) run() {
+	for round := range 2 {
+		node, err := berth.Open(w.t.Context(), w.config)
+		if !w.succeeded(err) {
+			continue
+		}
+		must(w.t, node.RemoveStaleState(w.t.Context(), listing(slices.Collect(maps.Keys(w.required))...)))
+		for i := range 3 {
+			pod := testpod.New(fmt.Sprint("p", round, i), "cpu=1 memory=1Gi", "cpu=1 memory=1Gi")
+			if round == 0 && i != 1 {
+				pod.Namespace = strings.Repeat("n", 530<<10) // two of these fill the log
+			}
+			if _, err := node.Admit(w.t.Context(), pod); !w.succeeded(err) {
+				continue
+			}
+			if w.required[pod.UID] = holdings(node.Snapshot().Pod(pod.UID)); i != 1 {
+				delete(w.required, pod.UID)
+				must(w.t, node.Release(w.t.Context(), pod.UID))
+			}
+		}
+		w.succeeded(node.Close())
+	}
+}
+
+func (w *workload) succeeded(err error) bool {
+	if err != nil && !errors.Is(err, syscall.EIO) && !errors.Is(err, syscall.ENOSPC) {
+		w.t.Fatal(err)
+	}
+	return err == nil
+}
+
+// crash reopens what each kind of power cut would leave now.
+func (w *workload) crash(when string) {
+	writes := 0
+	for name, survives := range map[string]func(int) int{
+		"lost":      nil,
+		"kept":      func(size int) int { return size },
+		"torn":      func(size int) int { return (size + 1) / 2 },
+		"reordered": func(size int) int { writes++; return size * (1 - writes%2) },
+	} {
+		config := w.config
+		config.FS = w.disk.PowerCut(survives)
+		node, err := berth.Open(w.t.Context(), config)
+		must(w.t, err)
+		s := node.Snapshot()
+		if err := s.Check(); err != nil || node.Report().Damage != nil {
+			w.t.Fatalf("%s, with unsynced data %s: %v, %q", when, name, err, node.Report().Damage)
+		}
+		for uid, want := range w.required {
+			if pod := s.Pod(uid); pod == nil || holdings(pod) != want {
+				w.t.Fatalf("%s, with unsynced data %s: pod %s has lost %s", when, name, uid, want)
+			}
+		}
+		if s.Usage().CPUs.Len() != 2*s.Len() {
+			w.t.Fatalf("%s, with unsynced data %s: a pod is not whole", when, name)
+		}
+	}
+}
+
+func TestACrashAtEveryDiskOperation(t *testing.T) {
+	t.Parallel()
+	w := newWorkload(t, func(w *workload, op int) error { w.crash(fmt.Sprint("before operation ", op)); return nil })
+	if w.run(); w.snapshots < 3 || len(w.required) != 2 {
+		t.Errorf("the workload wrote %d snapshots, and ends with %d pods", w.snapshots, len(w.required))
+	}
+	w.crash("at the end")
+}
+
+func TestAFailureAtEveryDiskOperation(t *testing.T) {
+	// An I/O error comes once, and a full disk lasts for some operations.
+	for fault, lasts := range map[syscall.Errno]int{syscall.EIO: 1, syscall.ENOSPC: 6} {
+		t.Run(fault.Error(), func(t *testing.T) {
+			t.Parallel()
+			for failAt, reached := 0, true; reached; failAt++ {
+				reached = false
+				w := newWorkload(t, func(w *workload, op int) error {
+					if op == failAt+lasts {
+						w.crash(fmt.Sprint("just after a failure at operation ", failAt))
+					}
+					if reached = reached || op == failAt; op >= failAt && op < failAt+lasts {
+						return fault
+					}
+					return nil
+				})
+				w.run()
+				w.crash(fmt.Sprint("at the end, after a failure at operation ", failAt))
+			}
+		})
+	}
+}

@@ -1,0 +1,76 @@
+package differential
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/kubelet/internal/upstream"
+	"github.com/berth/berth/state/kubeletfiles"
+)
+
+// Berth fills a node, the kubelet takes it over from Berth's files and admits more, and a new Berth
+// node takes it back from the kubelet's.
+func TestMigratesToTheKubeletAndBack(t *testing.T) {
+	migrated := 0
+	for seed := *firstSeed; seed < *firstSeed+max(*sequences/4, 1); seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			d := dice{rand.New(rand.NewPCG(uint64(seed), 1))}
+			p := newPair(t, d.setting())
+			held := map[*v1.Pod]string{}
+			for i := range 12 {
+				pod := testpod.New(fmt.Sprint("ours", i), d.pod(p.setting)...)
+				if grant, err := p.node.Admit(t.Context(), pod); err == nil {
+					p.pods, held[pod] = append(p.pods, pod), describe(append(grant.Containers(), grant.PodLevel())...)
+				}
+			}
+
+			dirs := kubeletfiles.Dirs{Root: filepath.Join(p.berth.StateDir, "exported"), DevicePlugins: upstream.PluginDir}
+			must(t, p.kubelet.Stop())
+			must(t, kubeletfiles.Export(p.node.Snapshot(), dirs))
+			var err error
+			p.kubelet, err = upstream.Start(t.Context(), upstream.Config{
+				Machine: p.berth.Machine, Kubelet: p.config, StateDir: dirs.Root, Devices: p.devices != nil, Running: p.pods,
+			})
+			if err != nil {
+				t.Fatalf("%v\n%v", err, p.setting)
+			}
+			for pod, want := range held {
+				if places, _ := p.kubelet.Places(pod); describe(append(places, p.kubelet.PodLevel(pod))...) != want {
+					t.Fatalf("the kubelet has %s for %s\n%v", describe(append(places, p.kubelet.PodLevel(pod))...), want, p.setting)
+				}
+			}
+			// Removing a pod has the kubelet write the files in its own hand.
+			if len(p.pods) > 0 {
+				delete(held, p.pods[0])
+				p.remove(p.pods[0])
+			}
+			if got, want := p.kubelet.SharedCPUs(), p.node.SharedCPUs(); p.config.CPUManagerPolicy == "static" && !got.Equals(want) {
+				t.Fatalf("the kubelet's shared pool is %v, want %v\n%v", got, want, p.setting)
+			}
+
+			p.close()
+			p.berth.StateDir, p.berth.KubeletFiles, p.devices = filepath.Join(p.berth.StateDir, "again"), berth.KubeletFiles{Dirs: dirs, Import: true}, nil
+			if p.open(); p.node.Report().Damage != nil || p.node.Report().Displaced != nil {
+				t.Fatalf("the import reports %+v\n%v", p.node.Report(), p.setting)
+			}
+			for pod, want := range held {
+				if p.node.Snapshot().Pod(pod.UID) == nil {
+					continue // it holds nothing, so the files do not have it
+				}
+				grant, err := p.node.Admit(t.Context(), pod)
+				if got := describe(append(grant.Containers(), grant.PodLevel())...); err != nil || got != want {
+					t.Fatalf("Berth has %s for %s: %v\n%v", got, want, err, p.setting)
+				}
+				migrated++
+			}
+			must(t, p.node.Snapshot().Check())
+		})
+	}
+	t.Logf("%d pods went there and back", migrated)
+}

@@ -1,0 +1,68 @@
+package berth
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/state"
+)
+
+// Report is what Open or Reconfigure had to overlook or change. All of it is logged too.
+type Report struct {
+	// Displaced are the pods whose holdings no longer fitted the machine or the configuration.
+	// The host should update their running containers before it admits another pod.
+	Displaced []Displaced
+	// Ignored describes reservations of CPUs and memory that the machine lacks.
+	Ignored []string
+	// Recovery is what was wrong with the stored state. Only Open sets it.
+	state.Recovery
+}
+
+// Displaced is a pod whose holdings had to change.
+type Displaced struct {
+	UID             types.UID
+	Namespace, Name string
+	Cause           string
+}
+
+// Reconfigure follows a change of the machine or the policies while the node runs, as after CPU
+// hotplug or with new reservations. It reads Machine, CPU, Memory, Alignment and
+// PodLevelResourceManagers, and ignores the rest of config. Pods that no longer fit are repaired as
+// at Open, and admissions in flight are planned again. An invalid config changes nothing.
+func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, err error) {
+	planner, err := config.planner()
+	if err != nil {
+		return Report{}, err
+	}
+	err = n.store.Update(ctx, func(tx *state.Tx) error {
+		for _, pod := range tx.Passing() {
+			tx.Forget(pod)
+		}
+		tx.SetAllocatable(planner.Allocatable())
+		tx.Flush() // a pod whose release a crash undid could otherwise displace a live one under the new limits
+		if report, err = repair(ctx, tx, planner); err == nil {
+			n.planner = planner // a repair grants nothing, so the transaction cannot fail after this
+		}
+		return err
+	})
+	return report, err
+}
+
+func repair(ctx context.Context, tx *state.Tx, planner *placement.Planner) (Report, error) {
+	displaced, err := planner.Repair(tx)
+	if err != nil {
+		return Report{}, err
+	}
+	logger, report := klog.FromContext(ctx), Report{Ignored: planner.Ignored()}
+	for _, d := range displaced {
+		logger.Info("Displaced a pod", "pod", d.Pod.String(), "cause", d.Cause)
+		report.Displaced = append(report.Displaced, Displaced{d.Pod.UID, d.Pod.Namespace, d.Pod.Name, d.Cause.Error()})
+	}
+	for _, note := range report.Ignored {
+		logger.Info("Ignoring a reservation", "cause", note)
+	}
+	return report, nil
+}

@@ -1,0 +1,115 @@
+package berth
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/state/kubeletfiles"
+)
+
+// RunningPod is a pod, and where the runtime has its containers.
+type RunningPod struct {
+	Pod *v1.Pod
+	// Containers have their cpusets as CPUs and Mems, shared or not, and their devices if the host
+	// knows them. A place without a container's name is the pod's own, from its cgroup.
+	Containers []Place
+}
+
+// KubeletFiles says what to do with a kubelet's own state files.
+type KubeletFiles struct {
+	kubeletfiles.Dirs
+	// Import takes over their pods if StateDir has never had a checkpoint.
+	Import bool
+	// Mirror has Run keep them current, off the admission path, for programs that read them.
+	Mirror bool
+}
+
+func (k KubeletFiles) seed(tx *state.Tx) (damage []string) {
+	if !k.Import {
+		return nil
+	}
+	return kubeletfiles.Import(tx, k.Dirs)
+}
+
+// restore adopts what damage may have lost, then fits all to the machine.
+func (n *Node) restore(ctx context.Context) (report Report, err error) {
+	var running []RunningPod
+	answered := n.Snapshot().Incomplete()
+	if ask := n.config.RunningPods; answered && ask != nil {
+		if running, err = ask(ctx); err != nil {
+			answered = false
+			klog.FromContext(ctx).Error(err, "Cannot learn what the running containers hold; nothing exclusive is granted until then")
+		}
+	}
+	err = n.store.Update(ctx, func(tx *state.Tx) error {
+		var losses []string
+		if answered && tx.Incomplete() {
+			losses = n.adopt(tx, running)
+		}
+		if losses != nil {
+			klog.FromContext(ctx).Info("Adopted the running containers, with conflicts", "losses", losses)
+		}
+		report, err = repair(ctx, tx, n.planner)
+		report.Recovery = n.store.Recovery()
+		report.Damage = slices.Concat(report.Damage, losses)
+		return err
+	})
+	return report, err
+}
+
+// adoptAgain leaves a failure to the admission that follows, which then refuses or fails by itself.
+func (n *Node) adoptAgain(ctx context.Context) { _, _ = n.restore(ctx) }
+
+// adopt adds the running pods that the ledger has lost, or knows only in part. What runs wins.
+func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
+	var pods []*state.Pod
+	for _, r := range running {
+		request, err := state.NewPod(r.Pod)
+		if err != nil {
+			losses = append(losses, "left out: "+err.Error())
+			continue
+		}
+		known := tx.Pod(request.UID)
+		if pod := n.planner.Adopted(tx.Usage(), request, r.holdings(), known); pod != nil {
+			pods = append(pods, pod)
+		}
+	}
+	// All nodes may mean no limit, so such a claim goes first, and gives way to any other.
+	widest := func(pod *state.Pod) (nodes int) {
+		for _, block := range pod.Memory() {
+			nodes = max(nodes, block.Nodes.Len())
+		}
+		return nodes
+	}
+	slices.SortStableFunc(pods, func(a, b *state.Pod) int { return widest(b) - widest(a) })
+	losses = append(losses, tx.Restore(pods)...)
+	tx.MarkComplete()
+	return losses
+}
+
+// holdings returns the places as a pod that has nothing else.
+func (r RunningPod) holdings() *state.Pod {
+	pod := &state.Pod{}
+	for _, place := range r.Containers {
+		a := state.Assignment{CPUs: bitset.FromCPUSet(place.CPUs), Mems: bitset.FromCPUSet(place.Mems)}
+		for _, resource := range slices.Sorted(maps.Keys(place.Devices)) {
+			grant := state.DeviceGrant{Resource: resource, BootID: state.UnknownBoot}
+			for _, id := range place.Devices[resource] {
+				grant.Devices = append(grant.Devices, state.Device{ID: id})
+			}
+			a.Devices = append(a.Devices, grant)
+		}
+		if place.Container == "" {
+			pod.PodLevel = &state.PodLevel{Assignment: a}
+		} else {
+			pod.Containers = append(pod.Containers, state.Container{Name: place.Container, Assignment: a})
+		}
+	}
+	return pod
+}

@@ -1,0 +1,126 @@
+package kubeletfiles
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/berth/berth/internal/allocreply"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+type deviceFile struct {
+	Data     deviceBody
+	Checksum uint32
+}
+
+type deviceBody struct {
+	Grants  []deviceGrant                `json:"PodDeviceEntries"`
+	Healthy map[v1.ResourceName][]string `json:"RegisteredDevices"`
+}
+
+type deviceGrant struct {
+	Pod       types.UID        `json:"PodUID"`
+	Container string           `json:"ContainerName"`
+	Resource  v1.ResourceName  `json:"ResourceName"`
+	ByNode    map[int][]string `json:"DeviceIDs"` // a device is under each of its nodes, or under state.NoNode
+	Reply     []byte           `json:"AllocResp"` // protobuf
+}
+
+func dumpIDs(ids []string) string { return dumpList(ids, plain) }
+
+func (b deviceBody) checksum() uint32 {
+	grants := dumpList(b.Grants, func(g deviceGrant) string {
+		return fmt.Sprintf("{PodUID:(string)%s ContainerName:(string)%s ResourceName:(string)%s DeviceIDs:(checkpoint.DevicesPerNUMA)%s AllocResp:([]uint8)%s}",
+			g.Pod, g.Container, g.Resource, dumpNullable(g.ByNode, dumpIDs), dumpList(g.Reply, plain))
+	})
+	return checksum("(checkpoint.checkpointData){PodDeviceEntries:([]checkpoint.PodDevicesEntry)" + grants +
+		" RegisteredDevices:(map[string][]string)" + dumpNullable(b.Healthy, dumpIDs) + "}")
+}
+
+func readDevices(data []byte, into *holdings) (flaw, err error) {
+	file, err := document.DecodeStrict[deviceFile](data)
+	if err != nil {
+		return nil, err
+	}
+	if file.Data.checksum() != file.Checksum {
+		return nil, errChecksum
+	}
+	into.resources = sortedKeys(file.Data.Healthy)
+	slices.SortStableFunc(file.Data.Grants, func(a, b deviceGrant) int { return cmp.Compare(a.Resource, b.Resource) })
+	for _, g := range file.Data.Grants {
+		var reply api.ContainerAllocateResponse
+		if err := proto.Unmarshal(g.Reply, &reply); err != nil {
+			return nil, fmt.Errorf("container %s of pod %s: %w", g.Container, g.Pod, err)
+		}
+		// The file does not say in which boot the plugin replied.
+		grant := state.DeviceGrant{Resource: g.Resource, Devices: g.devices(), Access: allocreply.Access(&reply), BootID: state.UnknownBoot}
+		if c := into.container(g.Pod, g.Container); len(grant.Devices) > 0 {
+			c.Devices = append(c.Devices, grant)
+			c.Demand.Devices = c.Demand.Devices.Plus(state.Amounts{{Resource: g.Resource, Quantity: int64(len(grant.Devices))}})
+		}
+	}
+	return nil, nil
+}
+
+func (g deviceGrant) devices() (devices []state.Device) {
+	nodes := map[string]topology.Set{}
+	for node, ids := range g.ByNode {
+		var on topology.Set
+		if node >= 0 && node < topology.MaxNodes {
+			on = bitset.Of(node)
+		}
+		for _, id := range ids {
+			nodes[id] = nodes[id].Union(on)
+		}
+	}
+	for _, id := range sortedKeys(nodes) {
+		devices = append(devices, state.Device{ID: id, Nodes: nodes[id]})
+	}
+	return devices
+}
+
+func writeDevices(s *state.Snapshot) ([]byte, error) {
+	b := deviceBody{Healthy: map[v1.ResourceName][]string{}}
+	for _, pool := range s.Usage().Devices {
+		ids := make([]string, 0, pool.Healthy.Len())
+		for at := range pool.Healthy.All() {
+			ids = append(ids, pool.Devices[at].ID)
+		}
+		b.Healthy[pool.Resource] = ids
+	}
+	for _, pod := range granted(s) {
+		for _, c := range pod.Containers {
+			for _, grant := range c.Devices {
+				reply, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte{}, allocreply.Reply(grant.Access))
+				if err != nil {
+					return nil, err
+				}
+				b.Grants = append(b.Grants, deviceGrant{pod.UID, c.Name, grant.Resource, byNode(grant.Devices), reply})
+			}
+		}
+	}
+	return json.Marshal(deviceFile{b, b.checksum()})
+}
+
+func byNode(devices []state.Device) map[int][]string {
+	ids := map[int][]string{}
+	for _, device := range devices {
+		if device.Nodes.IsEmpty() {
+			ids[state.NoNode] = append(ids[state.NoNode], device.ID)
+		}
+		for node := range device.Nodes.All() {
+			ids[node] = append(ids[node], device.ID)
+		}
+	}
+	return ids
+}

@@ -1,0 +1,80 @@
+package kubeletfiles
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth/checkpoint"
+	"github.com/berth/berth/state"
+)
+
+// The mirror's pauses: between writes, so that a burst of changes costs one, and after a failure.
+const (
+	mirrorPause = 50 * time.Millisecond
+	mirrorRetry = time.Second
+)
+
+// Export writes the three files, each at once and durably. It leaves alone one that is up to date.
+// A kubelet with the same machine and configuration starts on them.
+func Export(s *state.Snapshot, dirs Dirs) error {
+	for _, f := range dirs.formats() {
+		data, err := f.write(s)
+		if old, _ := os.ReadFile(f.path); err == nil && !bytes.Equal(old, data) {
+			err = replace(f.path, data)
+		}
+		if err != nil {
+			return fmt.Errorf("write %s: %w", f.path, err)
+		}
+	}
+	return nil
+}
+
+func replace(path string, data []byte) error {
+	disk, dir := checkpoint.OS{}, filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return err
+	}
+	temp := filepath.Join(dir, "."+filepath.Base(path)+".new")
+	file, err := disk.Create(temp)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(data, 0)
+	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+		err = disk.Rename(temp, path)
+	}
+	if err != nil {
+		return errors.Join(err, disk.Remove(temp))
+	}
+	return disk.Sync(dir)
+}
+
+// Mirror exports the store's state after each change, and once more when ctx ends. No change waits for it.
+func Mirror(ctx context.Context, dirs Dirs, store *state.Store) {
+	for last := false; !last; {
+		last = ctx.Err() != nil
+		changed, pause := store.Changed(), mirrorPause
+		err := Export(store.Snapshot(), dirs)
+		if err != nil {
+			klog.FromContext(ctx).Error(err, "Cannot keep the kubelet's state files current")
+			pause = mirrorRetry
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+		if err == nil {
+			select {
+			case <-ctx.Done():
+			case <-changed:
+			}
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package kubeletfiles
+
+import (
+	"cmp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/state"
+)
+
+// holdings gathers what the files say. The zero value is ready.
+type holdings struct {
+	pods      map[types.UID]*state.Pod
+	resources []v1.ResourceName
+}
+
+func (h *holdings) pod(uid types.UID) *state.Pod {
+	if h.pods == nil {
+		h.pods = map[types.UID]*state.Pod{}
+	}
+	if h.pods[uid] == nil {
+		h.pods[uid] = &state.Pod{UID: uid, Partial: true}
+	}
+	return h.pods[uid]
+}
+
+func (h *holdings) podLevel(uid types.UID) *state.PodLevel {
+	pod := h.pod(uid)
+	pod.PodLevel = cmp.Or(pod.PodLevel, &state.PodLevel{})
+	return pod.PodLevel
+}
+
+// container returns a pointer that is valid until the next call.
+func (h *holdings) container(uid types.UID, name string) *state.Container {
+	pod := h.pod(uid)
+	at, found := slices.BinarySearchFunc(pod.Containers, name, func(c state.Container, name string) int { return cmp.Compare(c.Name, name) })
+	if !found {
+		pod.Containers = slices.Insert(pod.Containers, at, state.Container{Name: name, Kind: state.Unknown})
+	}
+	return &pod.Containers[at]
+}
+
+func (h *holdings) list() (pods []*state.Pod) {
+	for _, uid := range sortedKeys(h.pods) {
+		pods = append(pods, h.pods[uid])
+	}
+	return pods
+}
+
+// granted leaves out reservations, which may come to nothing.
+func granted(s *state.Snapshot) []*state.Pod {
+	return slices.DeleteFunc(s.Pods(), func(pod *state.Pod) bool { return pod.Phase() == state.Admitting })
+}
+
+// byContainer is the files' way to list what containers hold.
+type byContainer[T any] map[types.UID]map[string]T
+
+func (b byContainer[T]) set(uid types.UID, container string, value T) {
+	if b[uid] == nil {
+		b[uid] = map[string]T{}
+	}
+	b[uid][container] = value
+}
+
+func (b byContainer[T]) dump(dump func(T) string) string {
+	return dumpMap(b, func(containers map[string]T) string { return dumpMap(containers, dump) })
+}

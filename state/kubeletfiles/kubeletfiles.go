@@ -1,0 +1,123 @@
+// Package kubeletfiles reads and writes a kubelet's own state files, so that a node can switch to
+// Berth, and back, with its pods running.
+//
+// It reads cpu_manager_state v2 to v4, memory_manager_state v1 to v3, and kubelet_internal_checkpoint.
+// It writes the newest of each, which older kubelets read too.
+package kubeletfiles
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/state"
+)
+
+const (
+	cpuFileName    = "cpu_manager_state"
+	memoryFileName = "memory_manager_state"
+	deviceFileName = "kubelet_internal_checkpoint"
+)
+
+// Dirs says where the files are.
+type Dirs struct {
+	// Root has the CPU and memory files. A kubelet's default is /var/lib/kubelet.
+	Root string
+	// DevicePlugins has the device file. The default is Root if the file is there, and otherwise
+	// device-plugins in Root.
+	DevicePlugins string
+}
+
+// A format is one of the files.
+type format struct {
+	path string
+	// read adds the file's holdings. Damage in a part that it does not need is returned as a flaw.
+	read  func(data []byte, into *holdings) (flaw, err error)
+	write func(*state.Snapshot) ([]byte, error)
+}
+
+func (d Dirs) formats() []format {
+	if _, err := os.Stat(filepath.Join(d.Root, deviceFileName)); err == nil {
+		d.DevicePlugins = cmp.Or(d.DevicePlugins, d.Root)
+	}
+	return []format{
+		{filepath.Join(d.Root, cpuFileName), readCPUs, writeCPUs},
+		{filepath.Join(d.Root, memoryFileName), readMemory, writeMemory},
+		{filepath.Join(cmp.Or(d.DevicePlugins, filepath.Join(d.Root, "device-plugins")), deviceFileName), readDevices, writeDevices},
+	}
+}
+
+// Exist reports whether any of the files is there.
+func (d Dirs) Exist() bool {
+	for _, f := range d.formats() {
+		if _, err := os.Stat(f.path); !errors.Is(err, fs.ErrNotExist) {
+			return true
+		}
+	}
+	return false
+}
+
+// Import adds the files' pods to the ledger as partial ones: the files have no names or demands.
+// A file that is missing has no pods. One that is damaged is left out, with a note that names it.
+func Import(tx *state.Tx, dirs Dirs) (damage []string) {
+	var h holdings
+	for _, f := range dirs.formats() {
+		data, err := document.ReadFile(f.path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		// A first reading finds what is wrong before anything of the file has been taken.
+		if err == nil {
+			_, err = f.read(data, &holdings{})
+		}
+		if err == nil {
+			_, err = f.read(data, &h)
+		}
+		if err != nil {
+			damage = append(damage, fmt.Sprintf("left out: %s: %v", f.path, err))
+		}
+	}
+	for _, resource := range h.resources {
+		if _, offered := tx.Usage().Pool(resource); !offered {
+			tx.SetInventory(&state.Inventory{Resource: resource})
+		}
+	}
+	return append(damage, tx.Restore(h.list())...)
+}
+
+// Check verifies one file, which it recognises by its contents. It takes dra_manager_state too.
+func Check(data []byte) error {
+	keys, err := document.Decode[map[string]json.RawMessage](data)
+	var flaw error
+	switch {
+	case err != nil:
+	case keys["defaultCpuSet"] != nil:
+		flaw, err = readCPUs(data, &holdings{})
+	case keys["machineState"] != nil:
+		flaw, err = readMemory(data, &holdings{})
+	case len(keys["Data"]) > 0 && keys["Data"][0] == '"':
+		err = checkDRA(data)
+	case keys["Data"] != nil:
+		_, err = readDevices(data, &holdings{})
+	default:
+		err = errors.New("it is none of the kubelet's state files")
+	}
+	return cmp.Or(err, flaw)
+}
+
+func checkDRA(data []byte) error {
+	file, err := document.DecodeStrict[struct {
+		Data     string
+		Checksum uint32
+	}](data)
+	if err == nil && crc32.ChecksumIEEE([]byte(file.Data)) != file.Checksum {
+		return errChecksum
+	}
+	return err
+}
