@@ -4,8 +4,9 @@ DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2c
 MODULES   := . kubelet
 TOOLS     ?= $(CURDIR)/bin
 SEQUENCES ?= 2000
+FUZZTIME  ?= 2m
 
-.PHONY: build demo test test-plugin test-kubelet vet lint bench bench-compare
+.PHONY: build demo test test-long fuzz test-plugin test-kubelet vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -15,6 +16,12 @@ demo:
 
 test:
 	go test -race ./...
+
+test-long:
+	go test -v -count=1 -timeout 30m ./test/crash -kills 1000 -cycles 1000000
+
+fuzz:
+	set -e; for package in checkpoint state state/kubeletfiles topology; do go test ./$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME); done
 
 # An unmodified third-party device plugin, built from source.
 test-plugin: $(TOOLS)/generic-device-plugin

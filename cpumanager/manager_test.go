@@ -63,6 +63,22 @@ func TestReservationByCount(t *testing.T) {
 	}
 }
 
+func TestOptionsHoldWithWholeCoresOfTwoSizes(t *testing.T) {
+	shape := topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, Offline: cpuset.New(15)}
+	for want, options := range map[string]cpumanager.Options{"1-2,4-5,9-10,12-13": {DistributeAcrossNUMA: true}, "4-6,12-14": {PreferAlignByUncoreCache: true}} {
+		options.FullPCPUsOnly = true
+		m, _ := static(t, shape, cpumanager.Config{Options: options})
+		cpus, _ := bitset.Parse(want)
+		free := m.Allocatable().Minus(bitset.Of(0, 8))
+		if options.PreferAlignByUncoreCache {
+			free = free.Minus(bitset.Of(1, 9))
+		}
+		if got, err := m.Take(free, cpus.Len()); err != nil || !got.Equal(cpus) {
+			t.Errorf("got %v, %v; want %s", got, err, want)
+		}
+	}
+}
+
 func counts(groups []cpuset.CPUSet, cpus topology.Set) (nonzero []int) {
 	for _, group := range groups {
 		if n := cpus.CountIn(bitset.FromCPUSet(group)); n > 0 {

@@ -4,7 +4,7 @@ import "github.com/berth/berth/topology"
 
 // takeWholeCores is Take under full-pcpus-only.
 func (m *Manager) takeWholeCores(free topology.Set, count int) (topology.Set, error) {
-	whole, bySize := m.idleCores(free)
+	whole, bySize := m.idleCores(free, 1)
 	if whole.Len() < count {
 		return nil, ErrWholeCores
 	}
@@ -21,15 +21,16 @@ func (m *Manager) takeWholeCores(free topology.Set, count int) (topology.Set, er
 	return m.choose(whole, count, m.maxThreads), nil
 }
 
-// idleCores returns the CPUs of the cores that are wholly free, and how many there are of each size.
-func (h *hardware) idleCores(free topology.Set) (cpus topology.Set, bySize []int) {
+// idleCores returns the CPUs of the wholly free cores that have at least that many threads, and how
+// many there are of each size.
+func (h *hardware) idleCores(free topology.Set, minThreads int) (cpus topology.Set, bySize []int) {
 	cpus, bySize = make(topology.Set, 0, len(free)), make([]int, h.maxThreads+1)
 	for _, c := range h.cells {
 		if !free.Intersects(c.cpus) {
 			continue
 		}
 		for _, core := range c.cores {
-			if core.countIn(free) == len(core) {
+			if len(core) >= minThreads && core.countIn(free) == len(core) {
 				bySize[len(core)]++
 				for _, cpu := range core {
 					cpus.Add(cpu)
@@ -44,8 +45,13 @@ func (h *hardware) idleCores(free topology.Set) (cpus topology.Set, bySize []int
 // although some whole ones add up.
 func (m *Manager) takeUnevenCores(whole topology.Set, bySize []int, count int) (topology.Set, error) {
 	usual := m.choose(whole, count, 1)
-	if cores, _ := m.idleCores(usual); cores.Equal(usual) {
+	if cores, _ := m.idleCores(usual, 1); cores.Equal(usual) {
 		return usual, nil
+	}
+	// The large cores alone are an even machine, on which the options work as ever.
+	if count%m.maxThreads == 0 && count <= bySize[m.maxThreads]*m.maxThreads {
+		large, _ := m.idleCores(whole, m.maxThreads)
+		return m.choose(large, count, m.maxThreads), nil
 	}
 	quota := coresAddingUpTo(count, bySize)
 	if quota == nil {

@@ -12,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -139,6 +140,17 @@ func (m *Manager) Constrain(q *topology.Query, demand state.Amounts, groups stat
 		q.Groups[i] = groups[i].Nodes
 		for id := range groups[i].Nodes.All() {
 			q.Open.Remove(id)
+		}
+	}
+	// Nodes without memory can join any group, to bring their CPUs and devices: singly, or all together.
+	memoryless := m.nodes.Minus(m.withMemory)
+	if memoryless.IsEmpty() {
+		return
+	}
+	for i := range groups {
+		q.Groups = append(q.Groups, groups[i].Nodes.Union(memoryless))
+		for id := range memoryless.All() {
+			q.Groups = append(q.Groups, groups[i].Nodes.Union(bitset.Of(id)))
 		}
 	}
 }

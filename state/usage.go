@@ -76,14 +76,16 @@ func (g MemoryGroups) Find(nodes topology.Set) int {
 	return slices.IndexFunc(g, func(group MemoryGroup) bool { return group.Nodes.Equal(nodes) })
 }
 
-// With returns the groups with one more block.
-func (g MemoryGroups) With(block Block) MemoryGroups {
-	at := g.Find(block.Nodes)
-	if at < 0 {
-		return append(slices.Clip(g), MemoryGroup{Block: block, blocks: 1})
-	}
+// With returns the groups with the blocks added.
+func (g MemoryGroups) With(blocks ...Block) MemoryGroups {
 	g = slices.Clone(g)
-	g[at].Amounts, g[at].blocks = g[at].Amounts.Plus(block.Amounts), g[at].blocks+1
+	for _, block := range blocks {
+		if at := g.Find(block.Nodes); at >= 0 {
+			g[at].Amounts, g[at].blocks = g[at].Amounts.Plus(block.Amounts), g[at].blocks+1
+		} else {
+			g = append(g, MemoryGroup{Block: block, blocks: 1})
+		}
+	}
 	return g
 }
 

@@ -82,6 +82,9 @@ func exportCommand() *cobra.Command {
 		for _, pod := range node.Report().Displaced {
 			warn(cmd, []string{fmt.Sprintf("pod %s is moved to fit this machine and configuration: %s", pod.UID, pod.Cause)})
 		}
+		if node.SharedCPUs().IsEmpty() {
+			warn(cmd, []string{"the shared pool is empty, and a kubelet refuses to start with that: release a pinned pod first"})
+		}
 		if err := errors.Join(kubeletfiles.Export(node.Snapshot(), *dirs), node.Close()); err != nil {
 			return err
 		}

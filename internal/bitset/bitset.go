@@ -89,7 +89,10 @@ func (s Set) CountRange(from, to int) int {
 }
 
 // Equal reports whether s and t have the same members.
-func (s Set) Equal(t Set) bool { return slices.Equal(s, t) }
+func (s Set) Equal(t Set) bool {
+	// Sparse sets differ in their last words, and agree on all the zeros before.
+	return len(s) == len(t) && (len(s) == 0 || s[len(s)-1] == t[len(t)-1] && slices.Equal(s, t))
+}
 
 // Compare orders sets as binary numbers.
 func (s Set) Compare(t Set) int {

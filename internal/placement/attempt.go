@@ -1,14 +1,16 @@
 package placement
 
 import (
-	"slices"
-
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-// retrySteps is what a further try at placing one container costs, in steps of the search's budget.
-const retrySteps = 20
+const (
+	// retrySteps is what a further try at placing one container costs, in steps of the search's budget.
+	retrySteps = 20
+	// maxGuesses bounds the passes that follow once that is used up.
+	maxGuesses = 4
+)
 
 // An attempt places one pod under one policy.
 type attempt struct {
@@ -36,11 +38,13 @@ type attempt struct {
 	backtrack bool
 	// excess, if set, rules out the plans for which it is true.
 	excess func(*attempt) bool
+	// favoured are offered first to sidecars and apps: they are where the init containers went.
+	favoured []topology.Set
 	// misaligned are the containers for which best-effort has settled for a set that is not preferred.
 	misaligned topology.Set
 
-	refusal *state.Refusal // the first failure, which is the in-order plan's
-	stuck   int            // the step of that failure
+	refusal *state.Refusal // the in-order plan's failure
+	stuck   int            // the step at which the last pass in order failed
 }
 
 func (p *Planner) newAttempt(s *state.Snapshot, usage state.Usage, request *state.Pod, policy topology.Policy) *attempt {
@@ -86,31 +90,6 @@ func (a *attempt) run() (*state.Pod, *state.Refusal) {
 	return nil, a.refusal
 }
 
-// placeEach finds nodes for each container. It goes in order, as the kubelet does, and looks further
-// only if that fails or holds too much.
-func (a *attempt) placeEach() bool {
-	if !a.place(0, a.free) {
-		a.backtrack = true
-		return a.worthBacktracking() && a.place(0, a.free)
-	}
-	if !a.hasInits() {
-		return true
-	}
-	// Init containers can make the pod hold more than its effective request. CPUs and devices are
-	// worth saving even where memory cannot be.
-	for _, excess := range [...]func(*attempt) bool{(*attempt).exclusiveExcess, (*attempt).anyExcess} {
-		if !excess(a) {
-			continue
-		}
-		sofar := a.pod.Clone()
-		if a.backtrack, a.excess = true, excess; !a.place(0, a.free) {
-			a.pod = sofar
-			break
-		}
-	}
-	return true
-}
-
 // hasInits reports whether an init container has another container to take turns with.
 func (a *attempt) hasInits() bool {
 	return len(a.order) > 1 && a.pod.Containers[a.order[len(a.order)-1]].Kind == state.Init
@@ -125,6 +104,10 @@ func (a *attempt) place(step int, left room) (placed bool) {
 	c := &a.pod.Containers[i]
 	seat := seat{index: i, name: c.Name, demand: a.demands[i], room: left}
 	if c.Kind == state.Init {
+		// This goes through the earlier containers, for each of the sets that they have.
+		if a.backtrack && !a.search.Spend(step*step/retrySteps) {
+			return false
+		}
 		a.shareWithPod(&seat, step)
 	}
 	first := true
@@ -137,6 +120,9 @@ func (a *attempt) place(step int, left room) (placed bool) {
 		if c.Assignment, placed, hopeless = a.assign(&seat, where); !placed {
 			return !hopeless
 		}
+		if !a.backtrack && a.given == nil {
+			a.refusal = nil // an earlier choice may have failed, but this container is not the obstacle
+		}
 		next := left
 		if c.Kind != state.Init && step+1 < len(a.order) {
 			next = left.after(c)
@@ -148,43 +134,4 @@ func (a *attempt) place(step int, left room) (placed bool) {
 		a.stuck = max(a.stuck, step)
 	}
 	return placed
-}
-
-// worthBacktracking rules out the pods that no choice of nodes can help.
-func (a *attempt) worthBacktracking() bool {
-	if a.stuck == 0 || !a.totalsFit() {
-		return false
-	}
-	i := a.order[a.stuck]
-	if a.pod.Containers[i].Kind == state.Init {
-		return true
-	}
-	alone := *a
-	alone.order, alone.backtrack = []int{i}, false
-	return alone.place(0, a.free)
-}
-
-func (a *attempt) totalsFit() bool {
-	for _, request := range a.peak.Memory {
-		if a.memory.Need(request, a.free.memory).Supply(a.layout.Nodes()) < request.Quantity {
-			return false
-		}
-	}
-	return a.peak.CPUs <= a.free.cpus.Len() && !slices.ContainsFunc(a.peak.Devices, func(request state.Amount) bool {
-		return int64(a.free.stockOf(request.Resource).free.Len()) < request.Quantity
-	})
-}
-
-func (a *attempt) exclusiveExcess() bool {
-	return a.pod.CPUs().Len() > a.peak.CPUs || slices.ContainsFunc(a.free.devices, func(s stock) bool {
-		return int64(s.Positions(a.pod.Devices(s.Resource)).Len()) > a.peak.Devices.Of(s.Resource)
-	})
-}
-
-func (a *attempt) anyExcess() bool {
-	var memory state.Amounts
-	for _, block := range a.pod.Memory() {
-		memory = memory.Plus(block.Amounts)
-	}
-	return len(memory.Minus(a.peak.Memory)) > 0 || a.exclusiveExcess()
 }

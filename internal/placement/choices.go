@@ -11,8 +11,6 @@ type choice struct {
 	mems  topology.Set // for memory; empty if none is needed, or none could be found
 }
 
-func (c choice) equal(d choice) bool { return c.nodes.Equal(d.nodes) && c.mems.Equal(d.mems) }
-
 // A taker is offered choices, best first, until it returns false. The functions that make offers
 // return false once it has.
 type taker func(choice) (goOn bool)
@@ -39,12 +37,14 @@ func (a *attempt) choices(s *seat, take taker) {
 	// the pod's sets that is preferred for it too, before it turns to other nodes.
 	if s.held != nil {
 		inside := a.ask(s.demand, s.room, s.held)
-		if !a.offerPreferred(inside, shapes, takeSet) || !offerHeld(s, inside, 0, takeSet) ||
-			len(shapes) > 0 && !offerHeld(s, q, shapes[len(shapes)-1].size, takeSet) {
+		if !a.offerPreferred(inside, shapes, takeSet) || !offerHeld(s.held.sets, inside, 0, takeSet) ||
+			len(shapes) > 0 && !offerHeld(s.held.sets, q, shapes[len(shapes)-1].size, takeSet) {
 			return
 		}
+	} else if len(shapes) > 0 && !offerHeld(a.favoured, q, shapes[len(shapes)-1].size, takeSet) {
+		return
 	}
-	if !a.offerPreferred(q, shapes, takeSet) || s.held != nil && !offerHeld(s, q, 0, takeSet) {
+	if !a.offerPreferred(q, shapes, takeSet) || s.held != nil && !offerHeld(s.held.sets, q, 0, takeSet) {
 		return
 	}
 	if a.policy != topology.PolicyBestEffort {
@@ -95,10 +95,10 @@ func (a *attempt) offerNarrowest(q *question, take func(topology.Set) bool) bool
 	return goOn
 }
 
-// offerHeld offers the sets on which the pod's other containers are aligned, or only those of one size.
-func offerHeld(s *seat, q *question, size int, take func(topology.Set) bool) bool {
-	for _, held := range s.held.sets {
-		if nodes := held.nodes; (size == 0 || size == nodes.Len()) && q.Allows(nodes) && !take(nodes) {
+// offerHeld offers those of the pod's own sets that will do: of one size, or if that is 0, of any.
+func offerHeld(sets []topology.Set, q *question, size int, take func(topology.Set) bool) bool {
+	for _, nodes := range sets {
+		if (size == 0 || size == nodes.Len()) && q.Allows(nodes) && !take(nodes) {
 			return false
 		}
 	}

@@ -110,6 +110,7 @@ func places(pod *state.Pod) string {
 func TestPlans(t *testing.T) {
 	podScope := func(c *Config) { c.Alignment.Scope = topology.ScopePod }
 	fourNodes := func(c *Config) { c.Machine, c.Memory = machine(2, 2), memorymanager.Config{} }
+	eightNodes := func(c *Config) { c.Machine, c.Memory = machine(4, 2), memorymanager.Config{} }
 	for name, s := range map[string]script{
 		"each cause of misalignment": {"restricted", nil, []string{
 			"cpu=17 memory=1Gi", "!TopologyAffinityError...too little cpu even when empty",
@@ -135,6 +136,29 @@ func TestPlans(t *testing.T) {
 		"the first container gives way": {"single-numa-node", nil, []string{
 			"cpu=7 memory=1Gi, cpu=8 memory=1Gi, cpu=1 memory=1Gi", "!container c2",
 			"cpu=2 memory=1Gi, cpu=6 memory=1Gi, cpu=7 memory=1Gi", "8-9/1 10-15/1 1-7/0",
+		}},
+		"many small containers give way to the last": {"single-numa-node", eightNodes, []string{
+			strings.Repeat("cpu=1 memory=1Gi, ", 6) + "cpu=7 memory=1Gi a/gpu=1, cpu=8 memory=1Gi a/gpu=2", "16/ 17/ 18/ 19/ 20/ 21/ 1-7//g0 8-15//g1,z",
+		}},
+		"many small apps join a distant init container": {"single-numa-node", eightNodes, []string{
+			"init cpu=8 memory=1Gi" + strings.Repeat(", cpu=1 memory=1Gi", 6), "8-15/ 8/ 9/ 10/ 11/ 12/ 13/",
+		}},
+		"a plan found by backtracking holds no more either": {"single-numa-node", func(c *Config) { fourNodes(c); c.CPU.Reserved = cpuset.New(0, 8, 16) }, []string{
+			"cpu=7 memory=1Gi", "1-7/",
+			"init cpu=8 memory=1Gi, cpu=1 memory=1Gi, cpu=7 memory=1Gi a/gpu=1", "24-31/ 24/ 9-15//g1",
+		}},
+		"the refusal is of the container that fails": {"single-numa-node", func(c *Config) {
+			c.Machine, _ = topology.Synthetic{Sockets: 2, CoresPerCache: 2, ThreadsPerCore: 2, MemoryPerNode: 32 << 30}.Build()
+			c.CPU.Reserved, c.CPU.Options.FullPCPUsOnly = cpuset.New(0, 1), true
+		}, []string{
+			"cpu=2 memory=1Gi, cpu=2 memory=1Gi a/gpu=3", "!TopologyAffinityError...container c1...a/gpu",
+		}},
+		"a node without memory joins a group": {"best-effort", func(c *Config) {
+			c.Machine, c.Memory.Reserved[0].Node = machine(3, 1), 2
+			c.Machine.Nodes[0].Memory, c.Machine.Nodes[1].CPUs, c.Machine.Nodes[2].CPUs = 0, cpuset.New(), cpuset.New()
+		}, []string{
+			"cpu=1 memory=1Gi", "1/1",
+			"cpu=1 memory=1Gi", "2/1",
 		}},
 		"the app joins an init container that fits only elsewhere": {"single-numa-node", nil, []string{
 			"init cpu=8 memory=1Gi, cpu=2 memory=1Gi", "8-15/1 8-9/1",

@@ -194,12 +194,8 @@ func (p *Planner) refillMemory(pod, former *state.Pod, usage state.Usage) (whole
 		if !now[member].Mems.IsEmpty() {
 			continue
 		}
-		groups := usage.Memory
-		for _, kept := range pod.Memory() {
-			groups = groups.With(kept)
-		}
 		var q topology.Query
-		p.memory.Constrain(&q, block.Amounts, groups)
+		p.memory.Constrain(&q, block.Amounts, usage.Memory.With(pod.Memory()...))
 		nodes := search.Narrowest(&q)
 		whole = whole && nodes != nil
 		for i, a := range was {

@@ -64,39 +64,49 @@ type seat struct {
 type holdings struct {
 	room   // without memory
 	blocks []state.Block
-	// sets are the choices made for the pod's other containers.
-	sets []choice
+	// sets are the nodes on which the pod's other containers are aligned.
+	sets []topology.Set
+}
+
+// distinct sorts the sets, and drops repeats.
+func distinct(sets []topology.Set) []topology.Set {
+	slices.SortFunc(sets, topology.Set.Compare)
+	return slices.CompactFunc(sets, topology.Set.Equal)
 }
 
 // shareWithPod seats an init container. It runs beside earlier sidecars only, so it can take turns
 // on everything else that the containers before this step hold.
 func (a *attempt) shareWithPod(s *seat, step int) {
-	i := a.order[step]
-	placed := state.Pod{Containers: make([]state.Container, len(a.pod.Containers))}
-	for _, j := range a.order[:step] {
-		placed.Containers[j] = a.pod.Containers[j]
-	}
-	s.room, s.held = a.free, &holdings{blocks: placed.Memory()}
-	for _, block := range s.held.blocks {
-		s.room.memory = s.room.memory.With(state.Block{Nodes: block.Nodes})
-	}
-	for _, j := range a.order[:step] {
+	s.held = &holdings{}
+	placed, beside := state.Pod{Containers: make([]state.Container, 0, step)}, state.Pod{}
+	for _, j := range slices.Sorted(slices.Values(a.order[:step])) {
 		c := &a.pod.Containers[j]
-		if where := (choice{c.Nodes, c.Mems}); !slices.ContainsFunc(s.held.sets, where.equal) {
-			s.held.sets = append(s.held.sets, where)
+		placed.Containers = append(placed.Containers, *c)
+		if a.pod.RunTogether(a.order[step], j) {
+			beside.Containers = append(beside.Containers, *c)
 		}
-		if !a.pod.RunTogether(i, j) {
-			continue
-		}
-		s.room = s.room.after(c)
-		for k, block := range s.held.blocks {
-			if block.Nodes.Equal(c.Mems) {
-				s.held.blocks[k].Amounts = block.Amounts.Minus(c.Demand.Memory)
-			}
+		if !c.Nodes.IsEmpty() {
+			s.held.sets = append(s.held.sets, c.Nodes)
 		}
 	}
+	s.held.sets = distinct(s.held.sets)
+
+	// Each of the pod's sets of memory nodes stays one set, even if nothing beside this container uses it.
+	inUse := state.MemoryGroups{}.With(beside.Memory()...)
+	var taken []state.Block
+	for _, block := range placed.Memory() {
+		busy := state.Block{Nodes: block.Nodes}
+		if at := inUse.Find(block.Nodes); at >= 0 {
+			busy = inUse[at].Block
+		}
+		taken = append(taken, busy)
+		s.held.blocks = append(s.held.blocks, state.Block{Nodes: block.Nodes, Amounts: block.Amounts.Minus(busy.Amounts)})
+	}
+	s.room = room{cpus: a.free.cpus.Minus(beside.CPUs()), memory: a.free.memory.With(taken...)}
 	s.held.cpus = placed.CPUs().Intersect(s.room.cpus)
-	for _, own := range s.room.devices {
-		s.held.devices = append(s.held.devices, stock{own.Inventory, own.Positions(placed.Devices(own.Resource)).Intersect(own.free)})
+	for _, all := range a.free.devices {
+		free := all.free.Minus(all.Positions(beside.Devices(all.Resource)))
+		s.room.devices = append(s.room.devices, stock{all.Inventory, free})
+		s.held.devices = append(s.held.devices, stock{all.Inventory, all.Positions(placed.Devices(all.Resource)).Intersect(free)})
 	}
 }

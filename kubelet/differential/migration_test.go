@@ -14,7 +14,7 @@ import (
 	"github.com/berth/berth/state/kubeletfiles"
 )
 
-// Berth fills a node, the kubelet takes it over from Berth's files and admits more, and a new Berth
+// Berth fills a node, the kubelet takes it over from Berth's files and removes a pod, and a new Berth
 // node takes it back from the kubelet's.
 func TestMigratesToTheKubeletAndBack(t *testing.T) {
 	migrated := 0
@@ -28,6 +28,12 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 				if grant, err := p.node.Admit(t.Context(), pod); err == nil {
 					p.pods, held[pod] = append(p.pods, pod), describe(append(grant.Containers(), grant.PodLevel())...)
 				}
+			}
+
+			// A kubelet cannot start with an empty shared pool, on its own files either.
+			for p.node.SharedCPUs().IsEmpty() {
+				delete(held, p.pods[0])
+				p.remove(p.pods[0])
 			}
 
 			dirs := kubeletfiles.Dirs{Root: filepath.Join(p.berth.StateDir, "exported"), DevicePlugins: upstream.PluginDir}
