@@ -27,7 +27,7 @@ func (n *Node) Admit(ctx context.Context, pod *v1.Pod) (Grant, error) {
 		return Grant{}, nil
 	}
 	if n.Snapshot().Incomplete() {
-		n.adoptAgain(ctx)
+		_ = n.restore(ctx) // if this fails, so does the admission, and for the same cause
 	}
 	granted, err := n.flights.share(ctx, request, n.admit)
 	return Grant{granted}, err
@@ -77,12 +77,13 @@ func (n *Node) assume(ctx context.Context, request *state.Pod) (pod *state.Pod, 
 }
 
 func (n *Node) readmit(tx *state.Tx, known, request *state.Pod) (*state.Pod, error) {
+	if imported := known.Partial && known.Name == ""; !imported && !known.SameDemands(request) {
+		return nil, &ResizeRequiredError{Pod: known.String()}
+	}
 	if known.Partial {
 		if err := n.planner.Complete(tx, request); err != nil {
 			return nil, err
 		}
-	} else if !known.SameDemands(request) {
-		return nil, &ResizeRequiredError{Pod: known.String()}
 	}
 	tx.Readmit(tx.Pod(known.UID))
 	return tx.Pod(known.UID), nil

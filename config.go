@@ -49,8 +49,8 @@ type Config struct {
 	AdmissionGrace time.Duration
 
 	// RunningPods, if set, is asked after damage to the stored state what the host's containers run
-	// on, so that this is adopted before anything more is granted. Open asks; after an error, each
-	// Admit does, and refuses retryably until it has an answer.
+	// on, so that this is adopted before anything more is granted. Open asks, with a deadline of
+	// 10 s; after an error, each Admit does, and refuses retryably until it has an answer.
 	RunningPods func(context.Context) ([]RunningPod, error)
 	// KubeletFiles connects the node with a kubelet's own state files.
 	KubeletFiles KubeletFiles

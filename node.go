@@ -25,7 +25,7 @@ type Node struct {
 	tracker *state.Tracker
 	plugins *plugin.Registry
 	flights flights
-	report  Report
+	report  atomic.Pointer[Report]
 
 	lifetime context.Context //nolint:containedctx // ends at Close
 	end      context.CancelFunc
@@ -55,14 +55,15 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		plugins: plugin.NewRegistry(config.Devices, store, config.Clock),
 	}
 	n.lifetime, n.end = context.WithCancel(context.Background())
-	if n.report, err = n.restore(ctx); err != nil {
+	n.report.Store(&Report{Recovery: store.Recovery()})
+	if err := n.restore(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("fit the stored pods to this machine: %w", err), n.Close())
 	}
 	return n, nil
 }
 
-// Report returns what Open had to overlook or change.
-func (n *Node) Report() Report { return n.report }
+// Report returns what Open had to overlook or change, and after damage, the adoption that may follow later.
+func (n *Node) Report() Report { return *n.report.Load() }
 
 // Snapshot returns the present state, which is immutable. It never waits.
 func (n *Node) Snapshot() *state.Snapshot { return n.store.Snapshot() }

@@ -139,7 +139,7 @@ func TestOnAFullDiskEarlierGrantsStay(t *testing.T) {
 	r.admit("a", twoCPUs)
 	r.admit("gone", twoCPUs)
 	r.disk().SetHook(func(op faultfs.Op) error {
-		if op == faultfs.Write || op == faultfs.Zero {
+		if op == faultfs.Write || op == faultfs.Zero || op == faultfs.SyncPath {
 			return syscall.ENOSPC
 		}
 		return nil

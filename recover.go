@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
@@ -12,6 +13,9 @@ import (
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 )
+
+// runningPodsTimeout keeps a runtime that hangs from blocking the start.
+const runningPodsTimeout = 10 * time.Second
 
 // RunningPod is a pod, and where the runtime has its containers.
 type RunningPod struct {
@@ -37,36 +41,39 @@ func (k KubeletFiles) seed(tx *state.Tx) (damage []string) {
 	return kubeletfiles.Import(tx, k.Dirs)
 }
 
-// restore adopts what damage may have lost, then fits all to the machine.
-func (n *Node) restore(ctx context.Context) (report Report, err error) {
-	var running []RunningPod
-	answered := n.Snapshot().Incomplete()
-	if ask := n.config.RunningPods; answered && ask != nil {
-		if running, err = ask(ctx); err != nil {
-			answered = false
-			klog.FromContext(ctx).Error(err, "Cannot learn what the running containers hold; nothing exclusive is granted until then")
-		}
-	}
-	err = n.store.Update(ctx, func(tx *state.Tx) error {
-		var losses []string
+// restore adopts what damage may have lost, fits all to the machine, and adds to the report.
+func (n *Node) restore(ctx context.Context) error {
+	running, answered := n.askRunningPods(ctx)
+	return n.store.Update(ctx, func(tx *state.Tx) error {
+		report := n.Report()
 		if answered && tx.Incomplete() {
-			losses = n.adopt(tx, running)
+			losses := n.adopt(tx, running)
+			klog.FromContext(ctx).Info("Adopted the running pods", "pods", len(running), "losses", losses)
+			report.Damage = slices.Concat(report.Damage, losses)
 		}
-		if losses != nil {
-			klog.FromContext(ctx).Info("Adopted the running containers, with conflicts", "losses", losses)
+		repaired, err := repair(ctx, tx, n.planner)
+		if err == nil {
+			report.Displaced, report.Ignored = slices.Concat(report.Displaced, repaired.Displaced), repaired.Ignored
+			n.report.Store(&report)
 		}
-		report, err = repair(ctx, tx, n.planner)
-		report.Recovery = n.store.Recovery()
-		report.Damage = slices.Concat(report.Damage, losses)
 		return err
 	})
-	return report, err
 }
 
-// adoptAgain leaves a failure to the admission that follows, which then refuses or fails by itself.
-func (n *Node) adoptAgain(ctx context.Context) { _, _ = n.restore(ctx) }
+func (n *Node) askRunningPods(ctx context.Context) (running []RunningPod, answered bool) {
+	if n.config.RunningPods == nil || !n.Snapshot().Incomplete() {
+		return nil, true
+	}
+	ctx, cancel := context.WithTimeout(ctx, runningPodsTimeout)
+	defer cancel()
+	running, err := n.config.RunningPods(ctx)
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot learn what the running containers hold; nothing exclusive is granted until then")
+	}
+	return running, err == nil
+}
 
-// adopt adds the running pods that the ledger has lost, or knows only in part. What runs wins.
+// adopt adds the running pods that the ledger has lost, or knows only in part. They win over others' claims.
 func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
 	var pods []*state.Pod
 	for _, r := range running {

@@ -151,6 +151,58 @@ func TestRunningContainersAreAdoptedBeforeAnyNewGrant(t *testing.T) {
 	}
 }
 
+func runningOn(pod *v1.Pod, cpus cpuset.CPUSet, devices map[v1.ResourceName][]string) []berth.RunningPod {
+	return []berth.RunningPod{{Pod: pod, Containers: []berth.Place{{Container: "c0", CPUs: cpus, Mems: cpuset.New(0), Devices: devices}}}}
+}
+
+func TestAnImportedPodAwaitsTheAdoptionOfWhatADamagedFileLost(t *testing.T) {
+	config, down := smallConfig(t), errors.New("the runtime is down")
+	config.KubeletFiles = berth.KubeletFiles{Dirs: kubeletfiles.Dirs{Root: t.TempDir()}, Import: true}
+	r, _, _ := pluggedRig(t)
+	r.admit("a", withGPU, twoCPUs)
+	must(t, kubeletfiles.Export(r.Snapshot(), config.KubeletFiles.Dirs))
+	must(t, os.WriteFile(filepath.Join(config.KubeletFiles.Root, "device-plugins", "kubelet_internal_checkpoint"), []byte("{"), 0o600))
+	// The second container is between two runs, so the host has nothing to say of it.
+	config.RunningPods = func(context.Context) ([]berth.RunningPod, error) {
+		return runningOn(testpod.New("a", withGPU, twoCPUs), cpuset.New(1, 9), map[v1.ResourceName][]string{gpu: {"gpu0"}}), down
+	}
+	r = openWithPlugins(t, config)
+	if refusal := r.refuse("a", withGPU, twoCPUs); !refusal.Retryable {
+		t.Errorf("got %v", refusal)
+	}
+	down = nil
+	r.plug(fakeplugin.Config{})
+	if a, b := devicesOf(r.admit("a", withGPU, twoCPUs)), devicesOf(r.admit("b", withGPU)); a != "gpu0 " || b != "gpu1" {
+		t.Errorf("a has %q, and b has %q", a, b)
+	}
+	r.expectCPUs("a", "1-2,9-10")
+}
+
+func TestAnAdoptedPodIsRepairedAndNeverStartsWithoutItsDevices(t *testing.T) {
+	config := smallConfig(t)
+	config.FS, config.StateDir, config.CPU.Reserved = nil, t.TempDir(), cpuset.New(0, 8, 9)
+	must(t, os.WriteFile(filepath.Join(config.StateDir, "ledger.jsonl"), []byte("junk"), 0o600))
+	config.RunningPods = func(context.Context) ([]berth.RunningPod, error) {
+		return runningOn(testpod.New("a", withGPU), cpuset.New(1, 9), nil), nil
+	}
+	r := openWithPlugins(t, config)
+	if r.expectCPUs("a", "1-2"); len(r.Report().Displaced) != 1 {
+		t.Errorf("got %+v", r.Report())
+	}
+	r.admit("a", withGPU) // so far, the resource could be one that has no plugin
+	r.plug(fakeplugin.Config{})
+	if _, err := r.PrepareContainer(t.Context(), "a", "c0"); refusalIn(t, err).Resource != gpu || r.refuse("a", withGPU).Retryable {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestARepairTakesNothingThatALostPodMayHold(t *testing.T) {
+	config := damagedConfig(t)
+	config.CPU.Reserved = cpuset.New(0, 8, 10)
+	config.RunningPods = func(context.Context) ([]berth.RunningPod, error) { return nil, errors.New("the runtime is down") }
+	open(t, config).expectCPUs("kept", "")
+}
+
 func TestSwitchingFromAKubelet(t *testing.T) {
 	config := staticConfig(t, topology.Synthetic{
 		Sockets: 2, CoresPerCache: 16, ThreadsPerCore: 2, MemoryPerNode: 64 << 30, HugePagesPerNode: []topology.HugePages{{Size: 1 << 30, Count: 8}},

@@ -45,7 +45,7 @@ type Log struct {
 }
 
 // Open locks the folder, which it creates if need be, and returns what is stored there. Damage is
-// no error. What it returns is on disk, even if its writer died before syncing it. A nil fsys means the real one.
+// no error. It syncs what it returns, since its writer may have died before doing so. A nil fsys means the real one.
 func Open(fsys FS, dir string) (*Log, Contents, error) {
 	if fsys == nil {
 		fsys = OS{}
@@ -76,7 +76,9 @@ func (l *Log) load() (contents Contents, err error) {
 		return Contents{}, err
 	}
 	l.opened = raw
-	return contents, errors.Join(l.fs.Sync(l.path(logName)), l.fs.Sync(l.dir))
+	// A failure here is no reason not to start: nothing is appended until a snapshot has been synced.
+	_, _ = l.fs.Sync(l.path(logName)), l.fs.Sync(l.dir)
+	return contents, nil
 }
 
 // SetAside has the first snapshot keep a copy of the file that Open found, and returns the copy's

@@ -127,9 +127,16 @@ func (s *scan) tail() {
 	case !s.sealed && s.raw[len(s.raw)-1] != 0:
 		// A file never fills up entirely, so one that does not end in a zero has been cut.
 		s.damaged("the file is cut short after record %d", s.seq)
+	case slices.ContainsFunc(s.rest, neverWritten):
+		s.damaged("what follows record %d is no unfinished write", s.seq)
 	default:
 		s.TornBytes = stray
 	}
+}
+
+// neverWritten reports whether a byte occurs in no line of JSON.
+func neverWritten(b byte) bool {
+	return b < ' ' && b != 0 && b != '\n' || b == 0xc0 || b == 0xc1 || b > 0xf4
 }
 
 // findRecord returns the first intact record that is later than seq, and how many bytes precede it.

@@ -21,8 +21,8 @@ type Pod struct {
 	Containers []Container `json:"containers,omitempty"`
 	// PodLevel is set if the pod has pod-level resources.
 	PodLevel *PodLevel `json:"podLevel,omitempty"`
-	// Partial is set if only the pod's holdings are known, as after an import. Its demands are then
-	// what it holds, and its name may be missing, until it is admitted again.
+	// Partial is set after an import, until the pod is admitted again: it has no name, and its demands
+	// are what it holds. It is also set after damage, if the pod may have devices that are not on record.
 	Partial bool `json:"partial,omitempty"`
 
 	life life

@@ -31,6 +31,23 @@ func (tx *Tx) Restore(pods []*Pod) (losses []string) {
 	return r.losses
 }
 
+// LostDevices refuses a partial pod that asks for a plugin's devices and has none on record: it may
+// be using some that now have another owner. It returns nil for any other.
+func (u Usage) LostDevices(pod *Pod) *Refusal {
+	for _, c := range pod.Containers {
+		for _, request := range c.Demand.Devices {
+			if _, offered := u.Pool(request.Resource); pod.Partial && offered && c.Kind != Init && c.Grant(request.Resource) == nil {
+				return &Refusal{
+					Reason: UnexpectedAdmissionError, Pod: pod.String(), Container: c.Name,
+					Shortfall: Shortfall{Resource: request.Resource, Requested: request.Quantity},
+					Detail:    "the record of its devices is lost, so the pod must be created anew",
+				}
+			}
+		}
+	}
+	return nil
+}
+
 type restoration struct {
 	tx     *Tx
 	owners map[deviceKey]types.UID

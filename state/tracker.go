@@ -157,12 +157,18 @@ func (s *Snapshot) granted(uid types.UID, container string) (*Pod, error) {
 }
 
 func (s *Snapshot) startable(uid types.UID, container string) (*Pod, error) {
-	if pod := s.Pod(uid); pod != nil && pod.Partial {
+	if pod := s.Pod(uid); pod != nil && pod.Partial && pod.Name == "" {
 		return nil, fmt.Errorf("the manifest of pod %v, which has not been admitted since its import: %w", pod, ErrNotFound)
 	}
 	pod, err := s.granted(uid, container)
-	if err == nil && pod.Phase() == Terminating {
+	if err != nil {
+		return nil, err
+	}
+	if refusal := s.usage.LostDevices(pod); refusal != nil {
+		return nil, refusal
+	}
+	if pod.Phase() == Terminating {
 		return nil, &Refusal{Reason: PodTerminating, Pod: pod.String(), Container: container, Detail: "the pod is terminating"}
 	}
-	return pod, err
+	return pod, nil
 }

@@ -150,9 +150,12 @@ func TestStateCommands(t *testing.T) {
 		must(t, errors.Join(err, os.WriteFile(path, bytes.Replace(text, []byte("trainer"), []byte("drainer"), 1), 0o600)))
 		contains(t, expect(t, exitFailure, "state", "check", checked), "is damaged")
 	}
+	expect(t, exitFailure, "state", "import", dir, "--kubelet-root", sample)
+	contains(t, expect(t, exitFailure, "state", "check", dir), "unreadable")
 	other := filepath.Join(t.TempDir(), "state")
 	contains(t, expect(t, exitFailure, "state", "import", other, "--kubelet-root", kubelet), "kubelet_internal_checkpoint: the checksum")
 	contains(t, expect(t, 0, "state", "import", other, "--kubelet-root", kubelet, "--force"), "pods imported: 0")
+	contains(t, expect(t, exitFailure, "state", "check", other), "pods may be missing")
 }
 
 func TestPods(t *testing.T) {

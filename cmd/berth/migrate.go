@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -31,6 +33,10 @@ func importCommand() *cobra.Command {
 		if !dirs.Exist() {
 			return fmt.Errorf("there are no kubelet state files in %s", dirs.Root)
 		}
+		exists := fmt.Errorf("%s already has a checkpoint", args[0])
+		if _, _, err := state.Inspect(args[0]); !errors.Is(err, fs.ErrNotExist) {
+			return cmp.Or(err, exists)
+		}
 		// A dry run, so that a refusal leaves no state folder, which would keep a node from importing by itself.
 		if damage := kubeletfiles.Import(&state.Tx{Snapshot: &state.Snapshot{}}, *dirs); damage != nil && !*force {
 			return fmt.Errorf("%s; --force imports the rest", strings.Join(damage, "; "))
@@ -47,7 +53,7 @@ func importCommand() *cobra.Command {
 			return err
 		}
 		if !seeded {
-			return fmt.Errorf("%s already has a checkpoint", args[0])
+			return exists
 		}
 		warn(cmd, store.Recovery().Damage)
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "pods imported: %d\n", store.Snapshot().Len())

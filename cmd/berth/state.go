@@ -26,7 +26,7 @@ func showCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "show FOLDER", Short: "Show who holds what; safe beside a running node", Args: cobra.ExactArgs(1)}
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		snapshot, recovery, err := state.Inspect(args[0])
+		snapshot, recovery, err := inspect(args[0])
 		if err != nil {
 			return err
 		}
@@ -42,6 +42,15 @@ func showCommand() *cobra.Command {
 		}{snapshot.Pods(), recovery.Damage})
 	}
 	return cmd
+}
+
+// inspect counts it as damage while what earlier damage lost has not been looked for.
+func inspect(dir string) (*state.Snapshot, state.Recovery, error) {
+	snapshot, recovery, err := state.Inspect(dir)
+	if err == nil && snapshot.Incomplete() {
+		recovery.Damage = append(recovery.Damage, "pods may be missing since earlier damage, until a node has adopted what runs")
+	}
+	return snapshot, recovery, err
 }
 
 func warn(cmd *cobra.Command, notes []string) {
@@ -75,7 +84,7 @@ func checkCommand() *cobra.Command {
 }
 
 func checkFolder(dir string) (remark string, err error) {
-	snapshot, recovery, err := state.Inspect(dir)
+	snapshot, recovery, err := inspect(dir)
 	if errors.Is(err, os.ErrNotExist) && (kubeletfiles.Dirs{Root: dir}).Exist() {
 		return "", fmt.Errorf("%s is a kubelet's folder: name one of its state files", dir)
 	}

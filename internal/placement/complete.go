@@ -8,45 +8,47 @@ import (
 )
 
 // Complete gives a partial pod the name and the demands of its manifest. It keeps what it holds as
-// far as that matches them; what is missing stays unpinned. A pod whose devices are unknown is refused:
-// it may be using some that now have another owner.
+// far as that matches them; what is missing stays unpinned. A pod whose devices are unknown is refused.
 func (p *Planner) Complete(tx *state.Tx, request *state.Pod) error {
+	if tx.Incomplete() {
+		return awaitsAdoption(request)
+	}
 	partial := tx.Pod(request.UID)
-	pod := partial.Clone()
-	pod.Namespace, pod.Name, pod.Priority, pod.Partial = request.Namespace, request.Name, request.Priority, false
-	filled := fill(request, partial)
-	pod.Containers, pod.PodLevel = filled.Containers, filled.PodLevel
+	pod, filled := partial.Clone(), fill(request, partial)
+	pod.Namespace, pod.Name, pod.Priority, pod.Containers, pod.PodLevel = request.Namespace, request.Name, request.Priority, filled.Containers, filled.PodLevel
 	for i := range pod.Containers {
 		if c := &pod.Containers[i]; c.Kind == state.Init && c.Mems.IsEmpty() && len(c.Demand.Memory) > 0 {
 			c.Mems = memoryHandedOn(partial, c)
 		}
 	}
-	if c, devices := lacksDevices(tx.Usage(), pod); c != nil {
-		return &state.Refusal{
-			Reason: state.UnexpectedAdmissionError, Pod: pod.String(), Container: c.Name,
-			Shortfall: state.Shortfall{Resource: devices.Resource, Requested: devices.Quantity},
-			Detail:    "the record of its devices is lost, so the pod must be created anew",
-		}
+	if refusal := tx.Usage().LostDevices(pod); refusal != nil {
+		return refusal
 	}
+	// After damage, a resource that nobody offers may be one whose plugin has yet to come back.
+	pod.Partial = partial.Name != "" && missesDevices(pod)
+
 	// The manifest's amounts can exceed what was on record.
-	for _, lesser := range []func(){
-		func() {},
-		func() {
-			for i := range pod.Containers {
-				if pod.Containers[i].Kind == state.Init {
-					pod.Containers[i].Mems = nil
-				}
-			}
-		},
-		func() { pod = pod.Stripped(func(a *state.Assignment) { a.Mems = nil }) },
-		func() { pod = unpinned(pod) },
-	} {
-		if lesser(); tx.Amend(pod) == nil {
-			tx.Flush()
-			return nil
+	leanInits := pod.Clone()
+	for i, c := range pod.Containers {
+		if c.Kind == state.Init {
+			leanInits.Containers[i].Mems = nil
 		}
 	}
-	return tx.Amend(pod)
+	var err error
+	for _, candidate := range []*state.Pod{pod, leanInits, pod.Stripped(func(a *state.Assignment) { a.Mems = nil }), unpinned(pod)} {
+		if err = tx.Amend(candidate); err == nil {
+			tx.Flush()
+			break
+		}
+	}
+	return err
+}
+
+func awaitsAdoption(pod *state.Pod) *state.Refusal {
+	return &state.Refusal{
+		Reason: state.UnexpectedAdmissionError, Pod: pod.String(), Retryable: true,
+		Detail: "the stored state was damaged, and the host has yet to say what its running containers hold",
+	}
 }
 
 // memoryHandedOn returns the likeliest nodes of an init container's memory, of which a kubelet keeps
@@ -61,39 +63,52 @@ func memoryHandedOn(partial *state.Pod, c *state.Container) topology.Set {
 	return nil
 }
 
-// Adopted returns a running pod's entry, from its manifest, from where its containers run, and from
-// what the ledger still knows, if anything. It returns nil if the ledger's entry will do.
+// Adopted returns a running pod's entry: from its manifest, from what the ledger still knows, if
+// anything, and for the rest from where its containers run. It returns nil if the ledger's entry will do.
 func (p *Planner) Adopted(usage state.Usage, request, running, known *state.Pod) *state.Pod {
-	pod := fill(request, running).Stripped(func(a *state.Assignment) {
+	pod := p.pinnedPart(usage, fill(request, running))
+	if known == nil {
+		pod.Partial = missesDevices(pod)
+		return pod
+	}
+	news, seen := known.Partial, pod.Assignments()
+	pod = fill(request, known)
+	for i, a := range pod.Assignments() {
+		if a.CPUs.IsEmpty() && !seen[i].CPUs.IsEmpty() {
+			a.CPUs, news = seen[i].CPUs, true
+		}
+		if a.Mems.IsEmpty() && !seen[i].Mems.IsEmpty() {
+			a.Mems, news = seen[i].Mems, true
+		}
+		if len(a.Devices) < len(seen[i].Devices) {
+			a.Devices, news = seen[i].Devices, true
+		}
+	}
+	if !news {
+		return nil
+	}
+	pod.Partial = known.Partial && missesDevices(pod)
+	return pod
+}
+
+// pinnedPart drops the cpusets that only show the lack of a limit.
+func (p *Planner) pinnedPart(usage state.Usage, pod *state.Pod) *state.Pod {
+	if pod.PodLevel != nil && !p.podLevel {
+		return unpinned(pod)
+	}
+	if pod.PodLevel != nil && p.alignment.Scope != topology.ScopePod {
+		pod.PodLevel.Assignment = state.Assignment{}
+	}
+	reserved, allNodes := p.cpu.SharedPool().Minus(p.cpu.Allocatable()), p.memory.Mems(p.layout.Nodes())
+	return pod.Stripped(func(a *state.Assignment) {
 		// The shared pool can happen to be of the size asked for, but it has the reserved CPUs in it.
-		if !a.CPUs.Within(p.cpu.Allocatable()) {
+		if !p.cpu.Static() || !reserved.IsEmpty() && reserved.Within(a.CPUs) {
 			a.CPUs = nil
 		}
-		// A container whose memory is not pinned shows all nodes.
-		everywhere := p.memory.Mems(p.layout.Nodes()).Within(a.Mems)
-		if !p.memory.Static() || everywhere && len(usage.Memory) > 0 && usage.Memory.Find(a.Mems) < 0 {
+		if !p.memory.Static() || allNodes.Within(a.Mems) && len(usage.Memory) > 0 && usage.Memory.Find(a.Mems) < 0 {
 			a.Mems = nil
 		}
 	})
-	if request.PodLevel != nil && !p.podLevel {
-		pod = unpinned(pod)
-	} else if request.PodLevel != nil && p.alignment.Scope != topology.ScopePod {
-		pod.PodLevel.Assignment = state.Assignment{}
-	}
-	if known != nil {
-		if !known.Partial && pod.CPUs().Within(known.CPUs()) {
-			return nil
-		}
-		pod.Order = known.Order
-		for i, was := range fill(request, known).Containers {
-			if was.Devices != nil {
-				pod.Containers[i].Devices = was.Devices
-			}
-		}
-	}
-	c, _ := lacksDevices(usage, pod)
-	pod.Partial = c != nil
-	return pod
 }
 
 // fill returns the request with those of the holdings that are of the size that it asks for.
@@ -122,15 +137,6 @@ func matching(a state.Assignment, d state.Demand) state.Assignment {
 	return a
 }
 
-// lacksDevices returns a sidecar or app container that asks for a plugin's devices, and has none.
-func lacksDevices(usage state.Usage, pod *state.Pod) (*state.Container, state.Amount) {
-	for i := range pod.Containers {
-		c := &pod.Containers[i]
-		for _, request := range c.Demand.Devices {
-			if _, offered := usage.Pool(request.Resource); offered && c.Kind != state.Init && c.Grant(request.Resource) == nil {
-				return c, request
-			}
-		}
-	}
-	return nil, state.Amount{}
+func missesDevices(pod *state.Pod) bool {
+	return slices.ContainsFunc(pod.Containers, func(c state.Container) bool { return c.Kind != state.Init && len(c.Devices) < len(c.Demand.Devices) })
 }

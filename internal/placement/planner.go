@@ -87,10 +87,7 @@ func (p *Planner) Plan(s *state.Snapshot, request *state.Pod) (*state.Pod, error
 		return nil, refusal
 	}
 	if s.Incomplete() && (!pod.CPUs().IsEmpty() || len(pod.Memory()) > 0 || pod.HasDevices()) {
-		return nil, &state.Refusal{
-			Reason: state.UnexpectedAdmissionError, Pod: pod.String(), Retryable: true,
-			Detail: "the checkpoint was damaged, and the host has yet to say what its running containers hold",
-		}
+		return nil, awaitsAdoption(pod)
 	}
 	return pod, nil
 }

@@ -102,6 +102,11 @@ func (p *Planner) keepMemory(pod, former *state.Pod, usage state.Usage) *state.P
 // replace fills the gaps in a pod that has kept what memory it could. It prefers the least change.
 func (p *Planner) replace(s *state.Snapshot, pod, former *state.Pod, usage state.Usage) *state.Pod {
 	strict := p.alignment.Policy == topology.PolicyRestricted || p.alignment.Policy == topology.PolicySingleNUMANode
+	if s.Incomplete() {
+		// What seems free may be a lost pod's, so it gets no replacements.
+		p.refillCPUs(pod, former, former.CPUs().Intersect(p.cpu.Allocatable()), strict)
+		return pod
+	}
 	cpusWhole := p.refillCPUs(pod, former, p.cpu.Allocatable().Minus(usage.CPUs), strict)
 	memoryWhole := !p.memory.Static() || len(pod.Memory()) == len(former.Memory())
 	if !memoryWhole && !strict {
