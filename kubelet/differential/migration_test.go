@@ -21,7 +21,12 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+max(*sequences/4, 1); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			d := dice{rand.New(rand.NewPCG(uint64(seed), 1))}
-			p := newPair(t, d.setting())
+			p := prepare(t, d.setting())
+			if p.devices != nil {
+				p.startPlugin()
+			}
+			p.open()
+			t.Cleanup(p.close)
 			held := map[*v1.Pod]string{}
 			for i := range 12 {
 				pod := testpod.New(fmt.Sprint("ours", i), d.pod(p.setting)...)
@@ -37,15 +42,8 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 			}
 
 			dirs := kubeletfiles.Dirs{Root: filepath.Join(p.berth.StateDir, "exported"), DevicePlugins: upstream.PluginDir}
-			must(t, p.kubelet.Stop())
 			must(t, kubeletfiles.Export(p.node.Snapshot(), dirs))
-			var err error
-			p.kubelet, err = upstream.Start(t.Context(), upstream.Config{
-				Machine: p.berth.Machine, Kubelet: p.config, StateDir: dirs.Root, Devices: p.devices != nil, Running: p.pods,
-			})
-			if err != nil {
-				t.Fatalf("%v\n%v", err, p.setting)
-			}
+			p.startKubelet(dirs.Root)
 			for pod, want := range held {
 				if places, _ := p.kubelet.Places(pod); describe(append(places, p.kubelet.PodLevel(pod))...) != want {
 					t.Fatalf("the kubelet has %s for %s\n%v", describe(append(places, p.kubelet.PodLevel(pod))...), want, p.setting)

@@ -43,6 +43,21 @@ func must(t *testing.T, err error) {
 
 func newPair(t *testing.T, s setting) *pair {
 	t.Helper()
+	p := prepare(t, s)
+	p.startKubelet(filepath.Dir(p.berth.StateDir))
+	if s.devices != nil {
+		must(t, p.startPlugin().Register(t.Context()))
+		p.await(func() bool { return p.kubelet.HealthyDevices(gpu) > 0 })
+	}
+	p.open()
+	t.Cleanup(p.close)
+	return p
+}
+
+// prepare returns a pair of which nothing runs yet.
+func prepare(t *testing.T, s setting) *pair {
+	t.Helper()
+	must(t, upstream.ClearPluginDir())
 	// This is the private tmpfs, where the kubelet's many syncs cost nothing.
 	dir, err := os.MkdirTemp(filepath.Dir(upstream.PluginDir), "pair") //nolint:usetesting // see above
 	must(t, err)
@@ -53,21 +68,24 @@ func newPair(t *testing.T, s setting) *pair {
 	p.berth.StateDir = filepath.Join(dir, "berth")
 	p.berth.Machine, err = s.shape.Build()
 	must(t, err)
-	p.kubelet, err = upstream.Start(t.Context(), upstream.Config{Machine: p.berth.Machine, Kubelet: s.config, StateDir: dir, Devices: s.devices != nil})
-	must(t, err)
-	t.Cleanup(func() { must(t, p.kubelet.Stop()) })
-	if s.devices != nil {
-		p.startPlugin()
-	}
-	p.open()
-	t.Cleanup(p.close)
 	return p
+}
+
+func (p *pair) startKubelet(dir string) {
+	var err error
+	p.kubelet, err = upstream.Start(p.t.Context(), upstream.Config{
+		Machine: p.berth.Machine, Kubelet: p.config, StateDir: dir, Devices: p.devices != nil, Running: p.pods,
+	})
+	if err != nil {
+		p.t.Fatalf("%v\n%v", err, p.setting)
+	}
+	p.t.Cleanup(func() { must(p.t, p.kubelet.Stop()) })
 }
 
 func (p *pair) pluginSocket() string { return filepath.Join(upstream.PluginDir, "gpu.sock") }
 
 // startPlugin serves both. It prefers the lowest ids, since the kubelet's own choice is random.
-func (p *pair) startPlugin() {
+func (p *pair) startPlugin() *fakeplugin.Plugin {
 	lowest := func(_ context.Context, request *api.ContainerPreferredAllocationRequest) ([]string, error) {
 		ids := slices.Clone(request.GetMustIncludeDeviceIDs())
 		for _, id := range slices.Sorted(slices.Values(request.GetAvailableDeviceIDs())) {
@@ -82,8 +100,7 @@ func (p *pair) startPlugin() {
 	})
 	must(p.t, err)
 	p.t.Cleanup(fake.Stop)
-	must(p.t, fake.Register(p.t.Context()))
-	p.await(func() bool { return p.kubelet.HealthyDevices(gpu) > 0 })
+	return fake
 }
 
 func (p *pair) await(ready func() bool) {
@@ -116,7 +133,9 @@ func (p *pair) RunningContainers(context.Context) ([]berth.RunningContainer, err
 
 func (p *pair) remove(pod *v1.Pod) {
 	p.pods = slices.DeleteFunc(p.pods, func(other *v1.Pod) bool { return other == pod })
-	must(p.t, errors.Join(p.kubelet.Remove(pod), p.node.Release(p.t.Context(), pod.UID)))
+	if must(p.t, p.node.Release(p.t.Context(), pod.UID)); p.kubelet != nil {
+		must(p.t, p.kubelet.Remove(pod))
+	}
 }
 
 // kubeletLostAGroup reports whether the two can no longer be in the same state. A pod whose memory

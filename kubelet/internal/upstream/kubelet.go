@@ -32,6 +32,16 @@ const PluginDir = "/var/lib/kubelet/device-plugins"
 // quiet discards the managers' logging.
 var quiet = klog.Logger{}
 
+var errNotIsolated = errors.New("this machine's own " + PluginDir + " is out of bounds")
+
+// ClearPluginDir removes what an earlier device manager left.
+func ClearPluginDir() error {
+	if !isolate.Entered() {
+		return errNotIsolated
+	}
+	return os.RemoveAll(PluginDir)
+}
+
 // Config describes a kubelet.
 type Config struct {
 	Machine  *topology.Machine
@@ -39,7 +49,7 @@ type Config struct {
 	StateDir string
 	// Devices starts the device manager. There can be one at a time, within isolate.Run.
 	Devices bool
-	// Running are the pods that the state files have. Without any, the device manager's file is removed.
+	// Running are the pods that the state files have.
 	Running []*v1.Pod
 }
 
@@ -103,12 +113,7 @@ func (k *Kubelet) build(c Config) error {
 		return err
 	}
 	if !isolate.Entered() {
-		return errors.New("the device manager would take over this machine's " + PluginDir)
-	}
-	if c.Running == nil {
-		if err := os.RemoveAll(PluginDir); err != nil {
-			return err
-		}
+		return errNotIsolated
 	}
 	k.devices, err = devicemanager.NewManagerImpl(quiet, machine.Topology, k.topology)
 	return err
