@@ -21,7 +21,7 @@ test-long:
 	go test -v -count=1 -timeout 30m ./test/crash -kills 1000 -cycles 1000000
 
 fuzz:
-	set -e; for package in checkpoint state state/kubeletfiles topology; do go test ./$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME); done
+	set -e; for package in checkpoint state state/kubeletfiles topology; do go test ./$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 20x; done
 
 # An unmodified third-party device plugin, built from source.
 test-plugin: $(TOOLS)/generic-device-plugin
