@@ -132,12 +132,14 @@ func TestDamageKeepsEveryIntactRecordAndACopy(t *testing.T) {
 	path := filepath.Join(dir, "ledger.jsonl")
 	sound, err := os.ReadFile(path)
 	must(t, err)
+	_, end, _ := bytes.Cut(sound, item(0))
+	end = end[len("}\n")+50:] // from within the next record to within the seal
 	for name, test := range map[string]struct{ from, to, kept, note string }{
 		"the header":   {"berth-check", "birth-check", `{"n":0}{"n":1}{"n":2}`, "header"},
 		"the snapshot": {`"n":0`, `"n":9`, `{"n":1}{"n":2}`, "and with them 1 records"},
 		"a newline":    {`"n":1}}` + "\n", `"n":1}}x`, `{"n":0}{"n":2}`, "and with them 1 records"},
 		"the last":     {`"n":2`, "\x00\x00\x00\x00\x00", `{"n":0}{"n":1}`, "and with them 1 records"},
-		"the end":      {string(sound[bytes.Index(sound, item(1)):][:140]), strings.Repeat("\xff", 140), `{"n":0}`, "no unfinished write"},
+		"the end":      {string(end[:140]), strings.Repeat("\xff", 140), `{"n":0}`, "no unfinished write"},
 		"all":          {string(sound), "not ours", "", "unreadable"},
 	} {
 		damaged := bytes.Replace(sound, []byte(test.from), []byte(test.to), 1)
