@@ -179,7 +179,10 @@ func (a *Assignment) check(d Demand) error {
 	if a.Mems.Max() >= topology.MaxNodes || slices.ContainsFunc(d.Memory, func(m Amount) bool { return m.Quantity <= 0 }) || !slices.IsSortedFunc(d.Memory, byResource) {
 		return errors.New("its memory demand is malformed")
 	}
-	for _, grant := range a.Devices {
+	for i, grant := range a.Devices {
+		if len(grant.Devices) == 0 || a.Grant(grant.Resource) != &a.Devices[i] {
+			return fmt.Errorf("its grant of %s is empty or repeated", grant.Resource)
+		}
 		if want := d.Devices.Of(grant.Resource); int64(len(grant.Devices)) != want {
 			return fmt.Errorf("it holds %d of %s, and asks for %d", len(grant.Devices), grant.Resource, want)
 		}
