@@ -15,17 +15,11 @@ var errOutdated = errors.New("the plan is out of date")
 // bind asks the plugins for their preferences, then has them allocate. It holds no lock while it
 // calls. It returns a copy of the reserved pod with the replies.
 func (n *Node) bind(ctx context.Context, pod *state.Pod, basis state.Usage) (*state.Pod, error) {
-	// Init containers choose last, since they take turns on the others' devices.
-	for _, inits := range [...]bool{false, true} {
-		for i, c := range pod.Containers {
-			if (c.Kind == state.Init) != inits {
-				continue
-			}
-			for k := range c.Devices {
-				var err error
-				if pod, err = n.followPreference(ctx, pod, i, k, basis); err != nil {
-					return nil, err
-				}
+	for i := range pod.InitsLast() {
+		for k := range pod.Containers[i].Devices {
+			var err error
+			if pod, err = n.followPreference(ctx, pod, i, k, basis); err != nil {
+				return nil, err
 			}
 		}
 	}

@@ -148,7 +148,7 @@ func (l *Log) Snapshot(records [][]byte) error {
 		}
 	}
 	l.opened, l.setAside = nil, ""
-	head, err := json.Marshal(header{Format: formatName, Version: Version, Snapshot: uint64(len(records))})
+	head, err := json.Marshal(header{Format: formatName, Version: formatVersion, Snapshot: uint64(len(records))})
 	if err != nil {
 		return err
 	}

@@ -77,9 +77,7 @@ func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
 	if tx.incomplete != before.incomplete {
 		e.Incomplete = new(tx.incomplete)
 	}
-	if len(tx.stored) > 1 {
-		slices.Sort(tx.stored)
-	}
+	slices.Sort(tx.stored)
 	for _, uid := range slices.Compact(tx.stored) {
 		if pod := tx.Pod(uid); pod != nil && pod.Phase() != Admitting {
 			e.Put = append(e.Put, pod)

@@ -13,8 +13,8 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 )
 
-// MaxContainers is the most containers that one pod may have.
-const MaxContainers = 1000
+// maxContainers is the most containers that one pod may have.
+const maxContainers = 1000
 
 // ErrInvalidPod is wrapped by every error about a manifest.
 var ErrInvalidPod = errors.New("invalid pod")
@@ -130,8 +130,8 @@ func validateManifest(manifest *v1.Pod) error {
 		return errors.New("metadata is not valid UTF-8")
 	case len(spec.Containers) == 0:
 		return errors.New("spec.containers is empty")
-	case count > MaxContainers:
-		return fmt.Errorf("%d containers are beyond the limit of %d", count, MaxContainers)
+	case count > maxContainers:
+		return fmt.Errorf("%d containers are beyond the limit of %d", count, maxContainers)
 	}
 	if spec.Resources != nil {
 		if err := validateQuantities(spec.Resources); err != nil {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"iter"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -115,6 +116,20 @@ func (p *Pod) Container(name string) *Container {
 		}
 	}
 	return nil
+}
+
+// InitsLast yields the containers' indexes in the order in which they choose: sidecars and apps, then
+// the plain init containers, which take turns on what those hold.
+func (p *Pod) InitsLast() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, inits := range [...]bool{false, true} {
+			for i := range p.Containers {
+				if (p.Containers[i].Kind == Init) == inits && !yield(i) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // RunTogether reports whether two containers, given by index, can run at the same time.

@@ -12,7 +12,7 @@ import (
 func (w *walk) greedy() Set {
 	var set Set
 	lacking := make([]int64, len(w.query.Needs))
-	for !w.query.Met(set) {
+	for !w.query.met(set) {
 		for r, need := range w.query.Needs {
 			lacking[r] = max(need.Amount-need.Supply(set), 0)
 		}
@@ -32,7 +32,7 @@ func (w *walk) greedy() Set {
 		set.Add(best)
 	}
 	for _, id := range slices.Backward(set.List()) {
-		if set.Remove(id); !w.query.Met(set) {
+		if set.Remove(id); !w.query.met(set) {
 			set.Add(id)
 		}
 	}

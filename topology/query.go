@@ -62,8 +62,8 @@ type Query struct {
 	Cost    []int64
 }
 
-// Met reports whether the nodes meet every need.
-func (q *Query) Met(nodes Set) bool {
+// met reports whether the nodes meet every need.
+func (q *Query) met(nodes Set) bool {
 	for _, need := range q.Needs {
 		if need.Supply(nodes) < need.Amount {
 			return false
@@ -74,7 +74,7 @@ func (q *Query) Met(nodes Set) bool {
 
 // Allows reports whether the nodes may be chosen together, and meet every need.
 func (q *Query) Allows(nodes Set) bool {
-	return (nodes.Within(q.Open) || slices.ContainsFunc(q.Groups, nodes.Equal)) && q.Met(nodes)
+	return (nodes.Within(q.Open) || slices.ContainsFunc(q.Groups, nodes.Equal)) && q.met(nodes)
 }
 
 func (q *Query) metOn(id int) bool {

@@ -37,7 +37,7 @@ func (s *Search) Best(q *Query, size int) Set {
 		return s.bestGroup(q, 1, s.bestSingle(q))
 	}
 	var best Set
-	if size <= q.Open.Len() && q.Met(q.Open) {
+	if size <= q.Open.Len() && q.met(q.Open) {
 		w := newWalk(s, q)
 		defer w.release()
 		best = w.best(size)
@@ -58,7 +58,7 @@ func (s *Search) Narrowest(q *Query) Set {
 		}
 	}
 	var best Set
-	if q.Met(q.Open) {
+	if q.met(q.Open) {
 		w := newWalk(s, q)
 		defer w.release()
 		best = w.narrowest(groupSize)
@@ -75,7 +75,7 @@ func (s *Search) Width(needs ...Need) int {
 		return 1
 	}
 	q := Query{Needs: slices.Clone(needs), Open: s.layout.nodes} // the copy lets the caller's stay on its stack
-	if !q.Met(q.Open) {
+	if !q.met(q.Open) {
 		return 0
 	}
 	w := newWalk(s, &q)
@@ -88,7 +88,7 @@ func (s *Search) Width(needs ...Need) int {
 
 // Any returns some set of the given size that meets the needs, or nil. It is quicker than Best.
 func (s *Search) Any(q *Query, size int) Set {
-	if size > 1 && q.Open.Len() > exactNodes && q.Met(q.Open) {
+	if size > 1 && q.Open.Len() > exactNodes && q.met(q.Open) {
 		w := newWalk(s, q)
 		set := w.greedy()
 		w.release()
@@ -107,7 +107,7 @@ func (s *Search) Each(q *Query, size int, visit func(Set) bool) (goOn bool) {
 			return false
 		}
 	}
-	if size > q.Open.Len() || !q.Met(q.Open) {
+	if size > q.Open.Len() || !q.met(q.Open) {
 		return true
 	}
 	w := newWalk(s, q)
@@ -121,7 +121,7 @@ func (s *Search) Each(q *Query, size int, visit func(Set) bool) (goOn bool) {
 }
 
 func (s *Search) admits(q *Query, nodes Set) bool {
-	return q.Met(nodes) && (q.MaxSockets == 0 || s.layout.socketsOf(nodes) <= q.MaxSockets)
+	return q.met(nodes) && (q.MaxSockets == 0 || s.layout.socketsOf(nodes) <= q.MaxSockets)
 }
 
 func (s *Search) bestSingle(q *Query) (best Set) {

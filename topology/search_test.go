@@ -68,7 +68,7 @@ func bruteForce(q *Query, l *Layout, nodesPerSocket int) (all map[int][]Set, bes
 			}
 		}
 		choosable := set.Within(q.Open) || slices.ContainsFunc(q.Groups, set.Equal)
-		if !choosable || !q.Met(set) || q.MaxSockets > 0 && sockets.Len() > q.MaxSockets {
+		if !choosable || !q.met(set) || q.MaxSockets > 0 && sockets.Len() > q.MaxSockets {
 			continue
 		}
 		size := set.Len()
@@ -130,7 +130,7 @@ func TestSearchIsExactUpToSixteenNodes(t *testing.T) {
 		q := fragmented(random, layout, 4, 100+random.Int64N(500))
 		var want Set
 		for word := uint64(1); word < 1<<16; word++ {
-			if set := (Set{word}); (want == nil || set.Len() < want.Len()) && q.Met(set) {
+			if set := (Set{word}); (want == nil || set.Len() < want.Len()) && q.met(set) {
 				want = set
 			}
 		}
@@ -146,11 +146,11 @@ func TestOutOfBudgetFallsBackOnAGreedySet(t *testing.T) {
 	q := fragmented(rand.New(rand.NewPCG(1, 3)), layout, 8, 4000)
 	search := layout.NewSearch()
 	got := search.Narrowest(q)
-	if !search.GaveUp() || !q.Met(got) {
-		t.Fatalf("gave up: %t; {%v} meets the needs: %t", search.GaveUp(), got, q.Met(got))
+	if !search.GaveUp() || !q.met(got) {
+		t.Fatalf("gave up: %t; {%v} meets the needs: %t", search.GaveUp(), got, q.met(got))
 	}
 	for id := range got.All() {
-		if q.Met(got.Minus(bitset.Of(id))) {
+		if q.met(got.Minus(bitset.Of(id))) {
 			t.Errorf("node %d is needless", id)
 		}
 	}

@@ -165,7 +165,7 @@ func (w *walk) spend() bool {
 func (w *walk) arrive(s score, visit func(Set) bool) bool {
 	set := bitset.Of(w.chosen...)
 	// The rows count a span once for each of its nodes, which is only a bound.
-	if w.spanning && !w.query.Met(set) {
+	if w.spanning && !w.query.met(set) {
 		return w.spend()
 	}
 	if visit != nil {

@@ -68,11 +68,9 @@ func (p *Planner) newAttempt(s *state.Snapshot, usage state.Usage, request *stat
 		peak.Add(c.Kind, d)
 	}
 	a.peak = peak.Demand()
-	for _, inits := range [...]bool{false, true} {
-		for i, c := range request.Containers {
-			if (c.Kind == state.Init) == inits && !a.demands[i].IsZero() {
-				a.order = append(a.order, i)
-			}
+	for i := range request.InitsLast() {
+		if !a.demands[i].IsZero() {
+			a.order = append(a.order, i)
 		}
 	}
 	a.free = p.roomIn(usage, a.peak.Devices)

@@ -163,20 +163,19 @@ func (p *Planner) refillCPUs(pod, former *state.Pod, free topology.Set, strict b
 		pod.PodLevel.CPUs = free
 	}
 	whole = true
-	for _, inits := range [...]bool{false, true} {
-		for i, was := range former.Containers {
-			if (was.Kind == state.Init) != inits || was.CPUs.IsEmpty() {
-				continue
-			}
-			from := free
-			for j := range pod.Containers {
-				if former.RunTogether(i, j) {
-					from = from.Minus(pod.Containers[j].CPUs).Minus(former.Containers[j].CPUs)
-				}
-			}
-			pod.Containers[i].CPUs = refill(&was.Assignment, from, pod.CPUs())
-			whole = whole && !pod.Containers[i].CPUs.IsEmpty()
+	for i := range former.InitsLast() {
+		was := &former.Containers[i]
+		if was.CPUs.IsEmpty() {
+			continue
 		}
+		from := free
+		for j := range pod.Containers {
+			if former.RunTogether(i, j) {
+				from = from.Minus(pod.Containers[j].CPUs).Minus(former.Containers[j].CPUs)
+			}
+		}
+		pod.Containers[i].CPUs = refill(&was.Assignment, from, pod.CPUs())
+		whole = whole && !pod.Containers[i].CPUs.IsEmpty()
 	}
 	return whole
 }

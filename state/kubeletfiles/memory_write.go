@@ -52,14 +52,12 @@ func blocksOf(nodes topology.Set, types, sizes state.Amounts) (blocks []block) {
 func (b *memoryBody) addContainers(pod *state.Pod) {
 	for _, held := range pod.Memory() {
 		left := held.Amounts
-		for _, inits := range [...]bool{false, true} {
-			for _, c := range pod.Containers {
-				if (c.Kind == state.Init) == inits && c.Mems.Equal(held.Nodes) {
-					rest := left.Minus(c.Demand.Memory)
-					blocks := blocksOf(c.Mems, c.Demand.Memory, left.Minus(rest))
-					b.Containers.set(pod.UID, c.Name, b.charge(blocks))
-					left = rest
-				}
+		for i := range pod.InitsLast() {
+			if c := &pod.Containers[i]; c.Mems.Equal(held.Nodes) {
+				rest := left.Minus(c.Demand.Memory)
+				blocks := blocksOf(c.Mems, c.Demand.Memory, left.Minus(rest))
+				b.Containers.set(pod.UID, c.Name, b.charge(blocks))
+				left = rest
 			}
 		}
 	}
