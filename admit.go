@@ -26,15 +26,15 @@ func (n *Node) Admit(ctx context.Context, pod *v1.Pod) (Grant, error) {
 	if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
 		return Grant{}, nil
 	}
-	if n.Snapshot().Incomplete() {
-		_ = n.restore(ctx) // if this fails, so does the admission, and for the same cause
-	}
 	granted, err := n.flights.share(ctx, request, n.admit)
 	return Grant{granted}, err
 }
 
 // admit is plan, assume, bind, commit. Whatever fails, the plan is forgotten, and never used again.
 func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error) {
+	if n.Snapshot().Incomplete() {
+		_ = n.restore(ctx) // if this fails, so does the admission, and for the same cause
+	}
 	for plans := 1; ; plans++ {
 		pod, basis, err := n.assume(ctx, request)
 		if err != nil || pod.Phase() != state.Admitting {

@@ -262,3 +262,22 @@ func TestTheMirrorFollowsTheLedger(t *testing.T) {
 		}
 	}
 }
+
+func TestAReleaseCancelsAnAdmissionThatIsAskingTheHost(t *testing.T) {
+	config, g, opened := damagedConfig(t), newGate(), false
+	config.RunningPods = func(ctx context.Context) ([]berth.RunningPod, error) {
+		if !opened {
+			return nil, errors.New("the runtime is down")
+		}
+		return nil, g.pass(ctx)
+	}
+	r := open(t, config)
+	opened = true
+	admitted := r.admitLater(t.Context(), "a", twoCPUs)
+	<-g.reached
+	must(t, r.releasingA(t.Context()))
+	g.open()
+	if err := <-admitted; !errors.Is(err, berth.ErrReleased) || r.Snapshot().Pod("a") != nil {
+		t.Errorf("got %v", err)
+	}
+}
