@@ -6,7 +6,7 @@ TOOLS     ?= $(CURDIR)/bin
 SEQUENCES ?= 2000
 FUZZTIME  ?= 2m
 
-.PHONY: build demo test test-long fuzz test-plugin test-kubelet vet lint bench bench-compare
+.PHONY: build demo test test-long fuzz test-plugin test-claims test-kubelet vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -26,6 +26,10 @@ fuzz:
 # An unmodified third-party device plugin, built from source.
 test-plugin: $(TOOLS)/generic-device-plugin
 	PATH="$(TOOLS):$$PATH" go test -race -count=1 -tags thirdparty ./test/deviceplugin
+
+# DRA drivers built on the real kubeletplugin library. The interleavings run one step at a time, so -race has nothing to find there.
+test-claims:
+	cd kubelet && go test -race -count=1 -skip Interleaving ./claims && go test -count=1 -run Interleaving ./claims
 
 # The kubelet's real managers beside Berth. It needs root or user namespaces.
 test-kubelet:

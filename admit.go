@@ -18,8 +18,8 @@ const maxPlans = 3
 // A pod that is already known gets what it holds, with no check of capacity and no call to a
 // plugin; if its requests have changed, it gets a [*ResizeRequiredError]. Calls for one pod at the
 // same time share one admission. A finished pod is granted nothing, and never refused.
-func (n *Node) Admit(ctx context.Context, pod *v1.Pod) (Grant, error) {
-	request, err := state.NewPod(pod)
+func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (Grant, error) {
+	request, err := newRequest(pod, options)
 	if err != nil {
 		return Grant{}, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/checkpoint"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/memorymanager"
@@ -37,6 +38,7 @@ type Config struct {
 	Memory    memorymanager.Config
 	Alignment topology.Alignment
 	Devices   plugin.Config
+	DRA       dra.Config
 	// PodLevelResourceManagers is the kubelet's feature gate of that name. Without it, a pod with
 	// pod-level resources gets no CPUs or memory pinned.
 	PodLevelResourceManagers bool
@@ -88,6 +90,9 @@ func (c *Config) complete() error {
 	}
 	if err := c.Devices.Validate(); err != nil {
 		return fmt.Errorf("Devices.%w", err)
+	}
+	if err := c.DRA.Validate(); err != nil {
+		return fmt.Errorf("DRA.%w", err)
 	}
 	c.AdmissionGrace = cmp.Or(c.AdmissionGrace, DefaultAdmissionGrace)
 	c.SweepInterval = cmp.Or(c.SweepInterval, DefaultSweepInterval)

@@ -23,7 +23,7 @@ type ContainerOptions struct {
 	// Mems are the memory nodes. Empty means any.
 	Mems cpuset.CPUSet
 	// DeviceAccess merges the plugins' replies. Where two set the same name or path, the resource
-	// whose name sorts first wins.
+	// whose name sorts first wins. The CDI devices of the container's claims follow the plugins'.
 	state.DeviceAccess
 }
 
@@ -31,14 +31,18 @@ type ContainerOptions struct {
 // starts. From now on the container counts as running: until ContainerStopped or AbandonStart, or
 // until a sweep after the grace does not find it.
 //
-// The error is a [*Refusal] if the pod is terminating, or, retryable, if a plugin is needed and is
-// not ready. After a reboot that is so until the plugin lists the devices as healthy.
+// The error is a [*Refusal] if the pod is terminating, or, retryable, if a plugin or a claim is
+// needed and is not ready. After a reboot a plugin is not until it lists the devices as healthy.
 func (n *Node) PrepareContainer(ctx context.Context, pod types.UID, container string) (options ContainerOptions, err error) {
 	start, err := n.tracker.BeginStart(ctx, pod, container)
 	if err != nil {
 		return ContainerOptions{}, err
 	}
-	if err = n.readyDevices(ctx, pod, container); err == nil {
+	claimed, err := n.readyClaims(ctx, pod, container)
+	if err == nil {
+		err = n.readyDevices(ctx, pod, container)
+	}
+	if err == nil {
 		err = n.tracker.ConfirmStart(ctx, start, func(s *state.Snapshot) (err error) {
 			options, err = optionsOf(s, s.Pod(pod), container)
 			return err
@@ -47,6 +51,11 @@ func (n *Node) PrepareContainer(ctx context.Context, pod types.UID, container st
 	if err != nil {
 		n.tracker.CancelStart(ctx, start)
 		return ContainerOptions{}, err
+	}
+	for _, device := range claimed {
+		if !slices.Contains(options.CDIDevices, device) {
+			options.CDIDevices = append(options.CDIDevices, device)
+		}
 	}
 	return options, nil
 }

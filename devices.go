@@ -33,19 +33,20 @@ func (n *Node) DeviceStatus() devicemanager.NodeStatus {
 	return devicemanager.Status(n.Snapshot().Usage())
 }
 
-// DeviceHealth returns the health of a container's devices, for its allocatedResourcesStatus.
-// It never waits.
+// DeviceHealth returns the health of a container's devices, from plugins and claims, for its
+// allocatedResourcesStatus. It never waits.
 func (n *Node) DeviceHealth(pod types.UID, container string) []v1.ResourceStatus {
 	s := n.Snapshot()
-	if p := s.Pod(pod); p != nil && p.Phase() != state.Admitting && p.Container(container) != nil {
-		return devicemanager.Health(p.Container(container), s.Usage())
+	p := s.Pod(pod)
+	if p == nil || p.Phase() == state.Admitting || p.Container(container) == nil {
+		return nil
 	}
-	return nil
+	return append(devicemanager.Health(p.Container(container), s.Usage()), n.claims.Health(s, p, p.Container(container))...)
 }
 
 // DevicesChanged returns a channel that is closed at the next change to DeviceStatus or to any
 // device's health. Take it before reading those, and no change is missed.
-func (n *Node) DevicesChanged() <-chan struct{} { return n.plugins.Changed() }
+func (n *Node) DevicesChanged() <-chan struct{} { return n.devicesChanged.Next() }
 
 // readyDevices makes the calls that are due before a container starts: Allocate again if the machine
 // has rebooted since the last, and PreStartContainer if the plugin wants it.

@@ -4,6 +4,7 @@
 // ledger, with one transaction for each pod. The host, a kubelet or a node agent, tells it what happens:
 //
 //	a pod arrives             Admit
+//	its sandbox is made       PrepareClaims
 //	a container is created    PrepareContainer, then ContainerStarted or AbandonStart
 //	a container exits         ContainerStopped
 //	a pod is gone             Release

@@ -47,7 +47,7 @@ func (fs *flights) share(ctx context.Context, request *state.Pod, admit admitFun
 			return nil, context.Cause(ctx)
 		case <-leader.done:
 		}
-		if leader.settled && leader.request.SameDemands(request) {
+		if leader.settled && leader.request.SameWishes(request) {
 			return leader.granted, leader.err
 		}
 	}

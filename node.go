@@ -9,7 +9,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
@@ -18,14 +20,16 @@ import (
 // Node is the resource manager of one machine. Every method is safe beside every other. One that
 // takes a context returns when that ends, unless it has begun its own write to the checkpoint.
 type Node struct {
-	config  Config
-	bootID  string
-	planner *placement.Planner // used and replaced only within transactions
-	store   *state.Store
-	tracker *state.Tracker
-	plugins *plugin.Registry
-	flights flights
-	report  atomic.Pointer[Report]
+	config         Config
+	bootID         string
+	planner        *placement.Planner // used and replaced only within transactions
+	store          *state.Store
+	tracker        *state.Tracker
+	plugins        *plugin.Registry
+	claims         *dra.Manager
+	flights        flights
+	devicesChanged broadcast.Signal
+	report         atomic.Pointer[Report]
 
 	lifetime context.Context //nolint:containedctx // ends at Close
 	end      context.CancelFunc
@@ -52,8 +56,9 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	n := &Node{
 		config: config, bootID: config.Machine.BootID, planner: planner, store: store,
 		tracker: state.NewTracker(store, config.AdmissionGrace),
-		plugins: plugin.NewRegistry(config.Devices, store, config.Clock),
 	}
+	n.plugins = plugin.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
+	n.claims = dra.New(config.DRA, store, config.Clock, n.devicesChanged.Raise)
 	n.lifetime, n.end = context.WithCancel(context.Background())
 	n.report.Store(&Report{Recovery: store.Recovery()})
 	if err := n.restore(ctx); err != nil {
@@ -71,9 +76,9 @@ func (n *Node) Snapshot() *state.Snapshot { return n.store.Snapshot() }
 // SharedCPUs returns the CPUs of the containers that have none of their own. It never waits.
 func (n *Node) SharedCPUs() cpuset.CPUSet { return n.Snapshot().SharedCPUs().CPUSet() }
 
-// Run serves device plugins, sweeps Config.Host, and mirrors the kubelet's files. It owns all the
+// Run serves device plugins and DRA drivers, sweeps Config.Host, and mirrors the kubelet's files. It owns all the
 // node's goroutines, and returns nil once ctx has ended or the node is closed, and they are gone.
-// It can be called once. A node that needs none of the three works without it.
+// It can be called once. A node that needs none of these works without it.
 func (n *Node) Run(ctx context.Context) error {
 	done := make(chan struct{})
 	if !n.run.CompareAndSwap(nil, &done) {
@@ -85,6 +90,9 @@ func (n *Node) Run(ctx context.Context) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return n.plugins.Run(ctx) })
+	if n.config.DRA.Claims != nil {
+		group.Go(func() error { return n.claims.Run(ctx) })
+	}
 	if n.config.Host != nil {
 		group.Go(func() error { n.sweepRegularly(ctx); return nil })
 	}

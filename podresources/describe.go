@@ -1,6 +1,9 @@
 package podresources
 
 import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
 	v1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
@@ -10,7 +13,7 @@ import (
 )
 
 // describePod leaves out plain init containers, as the kubelet does.
-func describePod(pod *state.Pod) *api.PodResources {
+func describePod(s *state.Snapshot, pod *state.Pod) *api.PodResources {
 	out := &api.PodResources{Name: pod.Name, Namespace: pod.Namespace}
 	if whole := pod.PodLevel; whole != nil {
 		out.CpuIds, out.Memory = cpuIDs(whole.CPUs), describeMemory(whole.Demand.Memory, whole.Mems)
@@ -26,7 +29,35 @@ func describePod(pod *state.Pod) *api.PodResources {
 				container.Devices = appendDevice(container.Devices, grant.Resource, device)
 			}
 		}
+		container.DynamicResources = describeClaims(s, pod, c)
 		out.Containers = append(out.Containers, container)
+	}
+	return out
+}
+
+// describeClaims lists each claim once, with the devices that the container has of it.
+func describeClaims(s *state.Snapshot, pod *state.Pod, c *state.Container) (out []*api.DynamicResource) {
+	for _, ref := range c.Claims {
+		claim := s.ClaimFor(pod.UID, ref)
+		if claim == nil {
+			continue
+		}
+		at := slices.IndexFunc(out, func(r *api.DynamicResource) bool { return r.GetClaimName() == claim.Name })
+		if at < 0 {
+			at, out = len(out), append(out, &api.DynamicResource{ClaimName: claim.Name, ClaimNamespace: claim.Namespace})
+		}
+		for _, device := range claim.Devices(ref.Request) {
+			described := &api.ClaimResource{DriverName: device.Driver, PoolName: device.Pool, DeviceName: device.Name}
+			if device.ShareID != "" {
+				described.ShareId = &device.ShareID
+			}
+			for _, name := range device.CDIDevices {
+				described.CdiDevices = append(described.CdiDevices, &api.CDIDevice{Name: name})
+			}
+			if !slices.ContainsFunc(out[at].GetClaimResources(), func(r *api.ClaimResource) bool { return proto.Equal(r, described) }) {
+				out[at].ClaimResources = append(out[at].ClaimResources, described)
+			}
+		}
 	}
 	return out
 }

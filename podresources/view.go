@@ -23,9 +23,10 @@ type view struct {
 
 type encoding func() ([]byte, error)
 
-// A listedPod is carried from one view to the next for as long as the pod's entry is the same.
+// A listedPod is carried from one view to the next for as long as the pod's entry and claims are the same.
 type listedPod struct {
-	pod *state.Pod
+	pod    *state.Pod
+	claims []*state.Claim
 	// asList is a List reply of this pod alone. Protobuf merges messages that follow each other.
 	asList encoding
 }
@@ -43,7 +44,7 @@ func newView(snapshot *state.Snapshot, previous *view) *view {
 		if pod.Phase() == state.Admitting || pod.Name == "" || earlier != nil && pod.Phase() == state.Terminating && earlier.pod.Phase() != state.Terminating {
 			continue
 		}
-		listed := previous.find(pod)
+		listed := previous.find(snapshot, pod)
 		v.pods, v.byName[nameOf(pod)] = append(v.pods, listed), listed
 	}
 	if len(v.pods) > len(v.byName) {
@@ -55,14 +56,16 @@ func newView(snapshot *state.Snapshot, previous *view) *view {
 }
 
 // find returns the pod's listing in the view, or a new one.
-func (v *view) find(pod *state.Pod) *listedPod {
+func (v *view) find(s *state.Snapshot, pod *state.Pod) *listedPod {
+	claims := s.ClaimsOf(pod.UID)
 	if v != nil {
-		if listed := v.byName[nameOf(pod)]; listed != nil && listed.pod == pod {
+		if listed := v.byName[nameOf(pod)]; listed != nil && listed.pod == pod && slices.Equal(listed.claims, claims) {
 			return listed
 		}
 	}
-	return &listedPod{pod: pod, asList: sync.OnceValues(func() ([]byte, error) {
-		return proto.Marshal(&api.ListPodResourcesResponse{PodResources: []*api.PodResources{describePod(pod)}})
+	described := describePod(s, pod) // now, so that the listing does not keep the snapshot alive
+	return &listedPod{pod: pod, claims: claims, asList: sync.OnceValues(func() ([]byte, error) {
+		return proto.Marshal(&api.ListPodResourcesResponse{PodResources: []*api.PodResources{described}})
 	})}
 }
 

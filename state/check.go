@@ -39,7 +39,7 @@ func (s *Snapshot) Check() error {
 	if !s.usage.equal(sum) {
 		return errors.New("the usage is not the sum of the pods' holdings")
 	}
-	return errors.Join(s.checkDevices(), s.checkLives())
+	return errors.Join(s.checkDevices(), s.checkLives(), s.checkClaims())
 }
 
 func (u Usage) equal(v Usage) bool {
@@ -141,6 +141,9 @@ func (p *Pod) check() error {
 	for i := range p.Containers {
 		c := &p.Containers[i]
 		err := c.check(c.Demand)
+		if slices.ContainsFunc(c.Outside, func(d OutsideDevice) bool { return d.Nodes.Max() >= topology.MaxNodes }) {
+			err = errors.New("an outside device is on an impossible node")
+		}
 		if c.CPUs.Intersects(running) {
 			err = errors.New("its CPUs overlap those of a container beside it")
 		}

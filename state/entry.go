@@ -12,9 +12,11 @@ import (
 
 // An entry is one transaction as the checkpoint stores it. A snapshot is a series of them.
 type entry struct {
-	Offered []v1.ResourceName `json:"offered,omitempty"`
-	Free    []types.UID       `json:"free,omitempty"`
-	Put     []*Pod            `json:"put,omitempty"`
+	Offered    []v1.ResourceName `json:"offered,omitempty"`
+	Free       []types.UID       `json:"free,omitempty"`
+	Put        []*Pod            `json:"put,omitempty"`
+	Unprepared []types.UID       `json:"unprepared,omitempty"`
+	Claims     []*Claim          `json:"claims,omitempty"`
 	// Incomplete is set when Snapshot.Incomplete changes.
 	Incomplete *bool `json:"incomplete,omitempty"`
 }
@@ -32,6 +34,8 @@ func (e *encoder) entry(en *entry) ([]byte, error) {
 	list(e, `"offered":`, en.Offered, func(name v1.ResourceName) { e.string("", string(name)) })
 	list(e, `"free":`, en.Free, func(uid types.UID) { e.string("", string(uid)) })
 	list(e, `"put":`, en.Put, e.pod)
+	list(e, `"unprepared":`, en.Unprepared, func(uid types.UID) { e.string("", string(uid)) })
+	reflected(e, `"claims":`, en.Claims)
 	if en.Incomplete != nil {
 		e.text = append(strconv.AppendBool(append(e.text, `"incomplete":`...), *en.Incomplete), ',')
 	}
@@ -48,6 +52,8 @@ func (e *encoder) pod(p *Pod) {
 	list(e, `"containers":`, p.Containers, func(c Container) {
 		e.string(`{"name":`, c.Name)
 		e.string(`"kind":`, string(c.Kind))
+		reflected(e, `"claims":`, c.Claims)
+		reflected(e, `"outside":`, c.Outside)
 		e.place(c.Demand, &c.Assignment)
 		e.end('}')
 	})
@@ -75,7 +81,7 @@ func (e *encoder) place(d Demand, a *Assignment) {
 		e.set(`"nodes":"`, a.Nodes)
 		e.set(`"cpus":"`, a.CPUs)
 		e.set(`"mems":"`, a.Mems)
-		list(e, `"devices":`, a.Devices, func(grant DeviceGrant) { e.marshalled(json.Marshal(grant)) })
+		reflected(e, `"devices":`, a.Devices)
 		e.end('}')
 	}
 }
@@ -94,6 +100,11 @@ func list[T any](e *encoder, key string, items []T, encode func(T)) {
 		}
 		e.end(']')
 	}
+}
+
+// reflected is list for what is rare, or slow anyway.
+func reflected[T any](e *encoder, key string, items []T) {
+	list(e, key, items, func(item T) { e.marshalled(json.Marshal(item)) })
 }
 
 func (e *encoder) number(key string, n int64) {

@@ -52,7 +52,7 @@ func openJournal(logger klog.Logger, config Config, tx *Tx) (*journal, Recovery,
 // the next snapshot: a release that is lost is swept after the restart.
 func (j *journal) commit(before *Snapshot, tx *Tx) error {
 	sync := tx.grants || tx.flush
-	if !sync && (len(tx.stored) == 0 || j.behind) {
+	if !sync && (len(tx.stored)+len(tx.storedClaims) == 0 || j.behind) {
 		return nil
 	}
 	err := j.append(before, tx, sync)
@@ -85,6 +85,14 @@ func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
 			e.Free = append(e.Free, uid)
 		}
 	}
+	slices.Sort(tx.storedClaims)
+	for _, uid := range slices.Compact(tx.storedClaims) {
+		if claim := tx.Claim(uid); claim != nil {
+			e.Claims = append(e.Claims, claim)
+		} else {
+			e.Unprepared = append(e.Unprepared, uid)
+		}
+	}
 	data, err := j.encoder.entry(&e)
 	if err != nil {
 		return err
@@ -105,6 +113,9 @@ func (j *journal) snapshot(s *Snapshot) error {
 		if pod.Phase() != Admitting {
 			entries = append(entries, entry{Put: []*Pod{pod}})
 		}
+	}
+	for _, claim := range s.Claims() {
+		entries = append(entries, entry{Claims: []*Claim{claim}})
 	}
 	records := make([][]byte, len(entries))
 	for i := range entries {

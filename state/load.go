@@ -40,9 +40,10 @@ func (tx *Tx) load(contents checkpoint.Contents) Recovery {
 		record int
 	}
 	recovery, pods := Recovery{TornBytes: contents.TornBytes, Damage: contents.Damage}, map[types.UID]stored{}
+	claims := map[types.UID]*Claim{}
 	for i, record := range contents.Records {
 		var e entry
-		if err := json.Unmarshal(record, &e); err != nil || slices.Contains(e.Put, nil) {
+		if err := json.Unmarshal(record, &e); err != nil || slices.Contains(e.Put, nil) || slices.Contains(e.Claims, nil) {
 			recovery.Damage = append(recovery.Damage, fmt.Sprintf("left out: a malformed record, %.60q", record))
 			continue
 		}
@@ -55,6 +56,12 @@ func (tx *Tx) load(contents checkpoint.Contents) Recovery {
 		for _, pod := range e.Put {
 			pods[pod.UID] = stored{pod, i}
 		}
+		for _, uid := range e.Unprepared {
+			delete(claims, uid)
+		}
+		for _, claim := range e.Claims {
+			claims[claim.UID] = claim
+		}
 		if e.Incomplete != nil {
 			tx.incomplete = *e.Incomplete
 		}
@@ -66,5 +73,7 @@ func (tx *Tx) load(contents checkpoint.Contents) Recovery {
 		inOrder = append(inOrder, s.pod)
 	}
 	recovery.Damage = append(recovery.Damage, tx.Restore(inOrder)...)
+	byUID := slices.SortedFunc(maps.Values(claims), func(a, b *Claim) int { return cmp.Compare(a.UID, b.UID) })
+	recovery.Damage = append(recovery.Damage, tx.RestoreClaims(byUID)...)
 	return recovery
 }

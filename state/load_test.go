@@ -17,8 +17,10 @@ import (
 const sampleDir = "testdata/format-1"
 
 func imported() *Pod {
-	return &Pod{UID: "imported", Order: 3, Partial: true, Containers: []Container{{"c", Unknown, Demand{CPUs: 1}, Assignment{CPUs: bitset.Of(5)}}}}
+	return &Pod{UID: "imported", Order: 3, Partial: true, Containers: []Container{{Name: "c", Kind: Unknown, Demand: Demand{CPUs: 1}, Assignment: Assignment{CPUs: bitset.Of(5)}}}}
 }
+
+func leavingClaim() *Claim { return &Claim{UID: "leaving", Phase: ClaimUnpreparing, LastUser: "gone"} }
 
 // The sample is a state folder without its zeros. It never changes: every release must open it.
 func TestFormatVersion1(t *testing.T) {
@@ -31,6 +33,13 @@ func TestFormatVersion1(t *testing.T) {
 	for _, pod := range want {
 		pod.life = life{phase: Active, changed: 1, unverified: true}
 	}
+	claims := []*Claim{everyClaimField(), leavingClaim()}
+	for _, claim := range claims {
+		claim.revision = 1
+	}
+	if got := store.Snapshot().Claims(); !reflect.DeepEqual(got, claims) {
+		t.Errorf("got %#v", got)
+	}
 	if !reflect.DeepEqual(pods, want) || !reflect.DeepEqual(store.Recovery(), Recovery{}) || !store.Snapshot().Incomplete() {
 		t.Errorf("got %#v and %+v", pods, store.Recovery())
 	}
@@ -38,8 +47,10 @@ func TestFormatVersion1(t *testing.T) {
 
 func TestWritesFormatVersion1(t *testing.T) {
 	dir := t.TempDir()
-	store := filled(t, Config{Dir: dir})
+	store := withClaim(t, Config{Dir: dir})
 	must(t, store.Update(t.Context(), func(tx *Tx) error {
+		tx.setClaim("leaving", leavingClaim())
+		tx.setClaim("left", nil)
 		tx.incomplete = tx.Restore([]*Pod{imported()}) == nil
 		return nil
 	}))

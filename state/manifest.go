@@ -42,10 +42,12 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 		pod.PodLevel = &PodLevel{Demand: demandOf(spec.Resources, guaranteed)}
 		pod.PodLevel.Demand.Devices = nil
 	}
+	claims := PodClaims(manifest)
 	for i := range cap(pod.Containers) {
 		c, kind := containerAt(spec, i)
 		pinned := guaranteed && (!hasPodLevel || requestsItsLimits(&c.Resources))
 		pod.Containers = append(pod.Containers, Container{Name: c.Name, Kind: kind, Demand: demandOf(&c.Resources, pinned)})
+		pod.Containers[i].readClaims(manifest, c, claims)
 	}
 	if err := pod.validateDemands(); err != nil {
 		return nil, fmt.Errorf("%w %v: %w", ErrInvalidPod, pod, err)

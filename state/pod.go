@@ -42,10 +42,20 @@ const (
 
 // Container is what a container asks for, and what it was given.
 type Container struct {
-	Name       string `json:"name"`
-	Kind       Kind   `json:"kind"`
-	Demand     Demand `json:"demand,omitzero"`
+	Name       string          `json:"name"`
+	Kind       Kind            `json:"kind"`
+	Claims     []ClaimRef      `json:"claims,omitempty"`
+	Outside    []OutsideDevice `json:"outside,omitempty"`
+	Demand     Demand          `json:"demand,omitzero"`
 	Assignment `json:"holds,omitzero"`
+}
+
+// OutsideDevice is a device that Berth does not give out, and with which a container is aligned.
+type OutsideDevice struct {
+	// Name is for refusals. Devices of one name are aligned as one resource.
+	Name string `json:"name"`
+	// Nodes are the NUMA nodes to which it is local. Any one of them will do.
+	Nodes topology.Set `json:"nodes,omitempty"`
 }
 
 // PodLevel is what a pod asks for as a whole. If it was given that, its containers' CPUs and memory
@@ -145,6 +155,13 @@ func (p *Pod) SameDemands(q *Pod) bool {
 	}
 	return slices.EqualFunc(p.Containers, q.Containers, func(a, b Container) bool {
 		return a.Name == b.Name && a.Kind == b.Kind && a.Demand.Equal(b.Demand)
+	})
+}
+
+// SameWishes reports whether q asks for the same as p, and to be near the same.
+func (p *Pod) SameWishes(q *Pod) bool {
+	return p.SameDemands(q) && slices.EqualFunc(p.Containers, q.Containers, func(a, b Container) bool {
+		return slices.EqualFunc(a.Outside, b.Outside, func(a, b OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) })
 	})
 }
 

@@ -25,6 +25,7 @@ const (
 const (
 	PodTerminating  Reason = "PodTerminating"
 	DevicesNotReady Reason = "DevicesNotReady"
+	ClaimsNotReady  Reason = "ClaimsNotReady"
 	EmptySharedPool Reason = "EmptySharedPool"
 )
 

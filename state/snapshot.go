@@ -21,6 +21,8 @@ type Snapshot struct {
 	pods        pmap.Map[types.UID, *Pod]
 	passing     pmap.Map[types.UID, *Pod]
 	owners      pmap.Map[string, types.UID] // by the id of a started container
+	claims      pmap.Map[types.UID, *Claim]
+	claimsOf    pmap.Map[types.UID, []types.UID] // by pod
 }
 
 // Revision grows with every change. It starts afresh with each process.

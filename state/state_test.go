@@ -25,7 +25,8 @@ func everyField() *Pod {
 		UID: "uid", Namespace: "ns", Name: "name", Priority: 7, Order: 1,
 		PodLevel: &PodLevel{Demand{CPUs: 3, Memory: Amounts{{"memory", 150}}}, Assignment{Nodes: nodes, CPUs: bitset.Of(1, 2, 4), Mems: nodes}},
 		Containers: []Container{{Name: "setup", Kind: Init}, {Name: "proxy", Kind: Sidecar}, {
-			Name: "app", Kind: App, Demand: Demand{CPUs: 2, Memory: Amounts{{"memory", 10}}, Devices: Amounts{{"a/gpu", 1}}},
+			Name: "app", Kind: App, Claims: []ClaimRef{{"accelerators", "gpus", "big"}}, Outside: []OutsideDevice{{"claim gpus", bitset.Of(1)}},
+			Demand: Demand{CPUs: 2, Memory: Amounts{{"memory", 10}}, Devices: Amounts{{"a/gpu", 1}}},
 			Assignment: Assignment{Nodes: nodes, CPUs: bitset.Of(1, 2), Mems: nodes, Devices: []DeviceGrant{{
 				Resource: "a/gpu", Devices: []Device{{"g0", bitset.Of(1)}}, BootID: "boot", PreStart: true,
 				Access: DeviceAccess{

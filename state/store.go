@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/berth/berth/checkpoint"
+	"github.com/berth/berth/internal/broadcast"
 )
 
 // ErrClosed is returned by every change after Close.
@@ -31,7 +32,7 @@ type Config struct {
 type Store struct {
 	clock    clock.PassiveClock
 	current  atomic.Pointer[Snapshot]
-	changed  atomic.Pointer[chan struct{}] // nil unless somebody waits
+	changed  broadcast.Signal
 	recovery Recovery
 
 	// writer holds a token during each change. It is a channel so that a wait can be given up.
@@ -69,14 +70,7 @@ func (s *Store) Snapshot() *Snapshot { return s.current.Load() }
 func (s *Store) Recovery() Recovery { return s.recovery }
 
 // Changed returns a channel that is closed at the next change. Take it before the snapshot.
-func (s *Store) Changed() <-chan struct{} {
-	for {
-		if waited := s.changed.Load(); waited != nil {
-			return *waited
-		}
-		s.changed.CompareAndSwap(nil, new(make(chan struct{})))
-	}
-}
+func (s *Store) Changed() <-chan struct{} { return s.changed.Next() }
 
 // Update runs change in a transaction, and publishes the result. If change returns an error, or a
 // grant cannot be written, nothing has changed. Once change has begun, ctx no longer matters.
@@ -127,13 +121,12 @@ func (s *Store) apply(change func(*Tx) error) error {
 	if err := change(tx); err != nil || !tx.changed {
 		return err
 	}
+	tx.leaveClaims()
 	if err := s.journal.commit(before, tx); err != nil {
 		return fmt.Errorf("write the checkpoint: %w", err)
 	}
 	s.current.Store(tx.Snapshot)
-	if waited := s.changed.Swap(nil); waited != nil {
-		close(*waited)
-	}
+	s.changed.Raise()
 	return nil
 }
 

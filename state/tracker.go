@@ -146,19 +146,39 @@ func (tx *Tx) endRuns(uid types.UID, ended func(run) bool) {
 }
 
 func (s *Snapshot) granted(uid types.UID, container string) (*Pod, error) {
-	pod := s.Pod(uid)
-	if pod == nil || pod.Phase() == Admitting {
-		return nil, fmt.Errorf("admitted pod with UID %q: %w", uid, ErrNotFound)
+	if !s.isGranted(uid) {
+		return nil, notAdmitted(uid)
 	}
+	pod := s.Pod(uid)
 	if pod.Container(container) == nil {
 		return nil, fmt.Errorf("container %q of pod %v: %w", container, pod, ErrNotFound)
 	}
 	return pod, nil
 }
 
+// Accepts returns why nothing more may be started for a pod, or nil.
+func (s *Snapshot) Accepts(uid types.UID) error { return s.accepts(uid, "") }
+
+func (s *Snapshot) accepts(uid types.UID, container string) error {
+	switch pod := s.Pod(uid); {
+	case !s.isGranted(uid):
+		return notAdmitted(uid)
+	case pod.Partial && pod.Name == "":
+		return fmt.Errorf("the manifest of pod %v, which has not been admitted since its import: %w", pod, ErrNotFound)
+	case pod.Phase() == Terminating:
+		return &Refusal{Reason: PodTerminating, Pod: pod.String(), Container: container, Detail: "the pod is terminating"}
+	default:
+		return nil
+	}
+}
+
+func notAdmitted(uid types.UID) error {
+	return fmt.Errorf("admitted pod with UID %q: %w", uid, ErrNotFound)
+}
+
 func (s *Snapshot) startable(uid types.UID, container string) (*Pod, error) {
-	if pod := s.Pod(uid); pod != nil && pod.Partial && pod.Name == "" {
-		return nil, fmt.Errorf("the manifest of pod %v, which has not been admitted since its import: %w", pod, ErrNotFound)
+	if err := s.accepts(uid, container); err != nil {
+		return nil, err
 	}
 	pod, err := s.granted(uid, container)
 	if err != nil {
@@ -166,9 +186,6 @@ func (s *Snapshot) startable(uid types.UID, container string) (*Pod, error) {
 	}
 	if refusal := s.usage.LostDevices(pod); refusal != nil {
 		return nil, refusal
-	}
-	if pod.Phase() == Terminating {
-		return nil, &Refusal{Reason: PodTerminating, Pod: pod.String(), Container: container, Detail: "the pod is terminating"}
 	}
 	return pod, nil
 }

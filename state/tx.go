@@ -20,11 +20,12 @@ type Tx struct {
 	*Snapshot
 	clock clock.PassiveClock
 
-	changed bool
-	stored  []types.UID       // pods whose entries on disk must change
-	offered []v1.ResourceName // resources that are new
-	grants  bool              // the transaction fails unless it reaches the disk
-	flush   bool              // it is synced if that is possible
+	changed      bool
+	stored       []types.UID // pods whose entries on disk must change
+	storedClaims []types.UID
+	offered      []v1.ResourceName // resources that are new
+	grants       bool              // the transaction fails unless it reaches the disk
+	flush        bool              // it is synced if that is possible
 }
 
 // Reserve holds a planned pod's resources in memory, in the phase Admitting. It replaces an earlier
@@ -66,6 +67,9 @@ func (tx *Tx) Amend(pod *Pod) error {
 	tx.stored = append(tx.stored, pod.UID)
 	return tx.hold(pod)
 }
+
+// Sync makes the transaction fail unless it reaches the disk.
+func (tx *Tx) Sync() { tx.grants, tx.changed = true, true }
 
 // Flush has the transaction synced if the disk allows. If it does not, the transaction still
 // succeeds, and nothing is granted until it has been written.

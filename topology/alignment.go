@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"k8s.io/utils/cpuset"
 )
 
 // Policy says how strictly a pod's resources must share NUMA nodes.
@@ -43,6 +45,15 @@ type Alignment struct {
 	PreferClosest bool
 	// Strategy breaks the ties that remain.
 	Strategy Strategy
+}
+
+// OutsideDevice is a container's device that another manager gives out, such as that of a DRA claim.
+type OutsideDevice struct {
+	Container string
+	// Name is for refusals. Devices of one name are aligned as one resource.
+	Name string
+	// Nodes are the NUMA nodes to which it is local. Any one of them will do.
+	Nodes cpuset.CPUSet
 }
 
 // Validate names the first field that is not allowed, and the values that are.

@@ -132,15 +132,16 @@ func TestStateCommands(t *testing.T) {
 	const sample = "../../state/kubeletfiles/testdata/default"
 	dir, kubelet := filepath.Join(t.TempDir(), "state"), t.TempDir()
 	contains(t, expect(t, exitFailure, "state", "import", dir, "--kubelet-root", kubelet), "no kubelet state files")
-	contains(t, expect(t, 0, "state", "import", dir, "--kubelet-root", sample), "pods imported: 4")
+	contains(t, expect(t, 0, "state", "import", dir, "--kubelet-root", sample), "pods imported: 6")
 	contains(t, expect(t, exitFailure, "state", "import", dir, "--kubelet-root", sample), "already has a checkpoint")
 	contains(t, expect(t, 0, "state", "show", dir), "trainer unknown 8-11,40-43 0 example.com/gpu=gpu0,gpu2")
-	contains(t, expect(t, 0, "state", "check", dir), "is sound; pods: 4")
+	contains(t, expect(t, 0, "state", "show", dir), "default/shared-gpu prepared gpu.example.com=gpu-0 2")
+	contains(t, expect(t, 0, "state", "check", dir), "is sound; pods: 6")
 
 	// This machine has none of the pods' CPUs, which must change the export and not the ledger.
 	machine, config := t.TempDir(), write(t, "kubelet.yaml", "cpuManagerPolicy: static\nreservedSystemCPUs: 0-1")
 	must(t, os.CopyFS(machine, smallSysfs()))
-	contains(t, expect(t, 0, "state", "export", dir, "--kubelet-root", kubelet, "--config", config, "--sysfs", machine), "pods exported: 4")
+	contains(t, expect(t, 0, "state", "export", dir, "--kubelet-root", kubelet, "--config", config, "--sysfs", machine), "pods exported: 6")
 	contains(t, expect(t, 0, "state", "show", dir, "-o", "json"), `"cpus": "8-11,40-43"`)
 	exported := filepath.Join(kubelet, "device-plugins", "kubelet_internal_checkpoint")
 	contains(t, expect(t, 0, "state", "check", exported), "is sound")
@@ -154,7 +155,7 @@ func TestStateCommands(t *testing.T) {
 	contains(t, expect(t, exitFailure, "state", "check", dir), "unreadable")
 	other := filepath.Join(t.TempDir(), "state")
 	contains(t, expect(t, exitFailure, "state", "import", other, "--kubelet-root", kubelet), "kubelet_internal_checkpoint: the checksum")
-	contains(t, expect(t, 0, "state", "import", other, "--kubelet-root", kubelet, "--force"), "pods imported: 0")
+	contains(t, expect(t, 0, "state", "import", other, "--kubelet-root", kubelet, "--force"), "pods imported: 2")
 	contains(t, expect(t, exitFailure, "state", "check", other), "pods may be missing")
 }
 

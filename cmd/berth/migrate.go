@@ -20,7 +20,7 @@ import (
 
 func kubeletFlags(cmd *cobra.Command) *kubeletfiles.Dirs {
 	var dirs kubeletfiles.Dirs
-	cmd.Flags().StringVar(&dirs.Root, "kubelet-root", "/var/lib/kubelet", "the folder of cpu_manager_state and memory_manager_state")
+	cmd.Flags().StringVar(&dirs.Root, "kubelet-root", "/var/lib/kubelet", "the folder of the CPU, memory and DRA state files")
 	cmd.Flags().StringVar(&dirs.DevicePlugins, "device-plugins", "", "the folder of kubelet_internal_checkpoint (default: device-plugins in the kubelet's root)")
 	return &dirs
 }

@@ -32,14 +32,15 @@ func showCommand() *cobra.Command {
 		}
 		warn(cmd, recovery.Damage)
 		if *output == formatText {
-			return render.Ledger(cmd.OutOrStdout(), snapshot.Pods())
+			return render.Ledger(cmd.OutOrStdout(), snapshot.Pods(), snapshot.Claims())
 		}
 		encoder := json.NewEncoder(cmd.OutOrStdout())
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(struct {
-			Pods   []*state.Pod `json:"pods"`
-			Damage []string     `json:"damage,omitempty"`
-		}{snapshot.Pods(), recovery.Damage})
+			Pods   []*state.Pod   `json:"pods"`
+			Claims []*state.Claim `json:"claims,omitempty"`
+			Damage []string       `json:"damage,omitempty"`
+		}{snapshot.Pods(), snapshot.Claims(), recovery.Damage})
 	}
 	return cmd
 }

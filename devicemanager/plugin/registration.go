@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth/internal/pluginwatch"
 	"github.com/berth/berth/internal/unixsock"
 )
 
@@ -72,6 +74,19 @@ func (s registrar) Register(ctx context.Context, request *api.RegisterRequest) (
 		return nil, status.Error(code, err.Error())
 	}
 	return &api.Empty{}, nil
+}
+
+func (r *Registry) registerWatched(ctx context.Context, found pluginwatch.Plugin) (pluginwatch.Connection, error) {
+	socket, err := socketWithin(found.Socket, r.config.WatchDir, r.config.Dir)
+	endpoint := Endpoint{Resource: v1.ResourceName(found.Name), Socket: socket, Versions: found.Versions}
+	if err = cmp.Or(endpoint.Validate(), err); err != nil {
+		return pluginwatch.Connection{}, fmt.Errorf("%w: %w", pluginwatch.ErrUnusable, err)
+	}
+	in, err := r.register(ctx, endpoint)
+	if err != nil {
+		return pluginwatch.Connection{}, err
+	}
+	return pluginwatch.Connection{Gone: in.gone, Disconnect: in.disconnect}, nil
 }
 
 // socketWithin returns the path of an endpoint, which must lie in one of the folders, also once

@@ -15,8 +15,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 	"k8s.io/utils/clock"
 
+	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/pluginwatch"
 	"github.com/berth/berth/state"
 )
 
@@ -52,7 +55,9 @@ type Registry struct {
 	config Config
 	store  *state.Store
 	clock  clock.Clock
+	report func()
 
+	changed   broadcast.Signal
 	started   chan struct{}
 	following sync.WaitGroup
 
@@ -63,16 +68,13 @@ type Registry struct {
 	// instances are the connected plugins, oldest first. Several may serve one resource, as during
 	// an upgrade; the newest that has sent a list then speaks for it.
 	instances []*instance
-	changed   chan struct{}
 }
 
-// NewRegistry returns a registry that does nothing until it is run.
-func NewRegistry(config Config, store *state.Store, clock clock.Clock) *Registry {
+// NewRegistry returns a registry that does nothing until it is run. It calls changed after each
+// change to any resource's devices or health.
+func NewRegistry(config Config, store *state.Store, clock clock.Clock, changed func()) *Registry {
 	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
-	return &Registry{
-		config: config, store: store, clock: clock,
-		started: make(chan struct{}), changed: make(chan struct{}),
-	}
+	return &Registry{config: config, store: store, clock: clock, report: changed, started: make(chan struct{})}
 }
 
 // Run accepts plugins until ctx ends, and returns once all its goroutines have. It can be called once.
@@ -92,7 +94,8 @@ func (r *Registry) Run(ctx context.Context) error {
 		group.Go(func() error { return r.serveRegistration(ctx) })
 	}
 	if r.config.WatchDir != "" && ctx.Err() == nil {
-		group.Go(func() error { return r.watch(ctx) })
+		watcher := pluginwatch.Watcher{Dir: r.config.WatchDir, Type: registration.DevicePlugin, Timeout: r.config.Timeout, Register: r.registerWatched}
+		group.Go(func() error { return watcher.Run(ctx) })
 	}
 	err := group.Wait()
 	r.mu.Lock()
@@ -102,19 +105,9 @@ func (r *Registry) Run(ctx context.Context) error {
 	return err
 }
 
-// Changed returns a channel that is closed at the next change to any resource's devices or health.
-// Take it before reading the state, and no change is missed.
-func (r *Registry) Changed() <-chan struct{} {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.changed
-}
-
 func (r *Registry) notify() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	close(r.changed)
-	r.changed = make(chan struct{})
+	r.changed.Raise()
+	r.report()
 }
 
 // publish brings a resource's inventory up to date. It looks at the instances within the
@@ -150,7 +143,7 @@ func (r *Registry) dropAbandoned(ctx context.Context) {
 	// Each disconnection makes a new inventory, so a plugin that comes and goes starts the time anew.
 	var deadlines map[*state.Inventory]time.Time
 	for ctx.Err() == nil {
-		changed, now, wait := r.Changed(), r.clock.Now(), dropAfter
+		changed, now, wait := r.changed.Next(), r.clock.Now(), dropAfter
 		pending := map[*state.Inventory]time.Time{}
 		for _, pool := range r.store.Snapshot().Usage().Devices {
 			if pool.Connected() || pool.Dropped {

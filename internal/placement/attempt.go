@@ -100,7 +100,7 @@ func (a *attempt) place(step int, left room) (placed bool) {
 	}
 	i := a.order[step]
 	c := &a.pod.Containers[i]
-	seat := seat{index: i, name: c.Name, demand: a.demands[i], room: left}
+	seat := seat{index: i, name: c.Name, demand: a.demands[i], anchors: a.anchorsOf(*c), room: left}
 	if c.Kind == state.Init {
 		// This goes through the earlier containers, for each of the sets that they have.
 		if a.backtrack && !a.search.Spend(step*step/retrySteps) {

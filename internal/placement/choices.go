@@ -25,7 +25,7 @@ func (a *attempt) choices(s *seat, take taker) {
 		a.offerUnaligned(s, take)
 		return
 	}
-	q := a.ask(s.demand, s.room, nil)
+	q := a.ask(s.demand, s.anchors, s.room, nil)
 	if len(q.Needs) == 0 {
 		take(choice{})
 		return
@@ -36,7 +36,7 @@ func (a *attempt) choices(s *seat, take taker) {
 	// An init container stays inside what the pod holds if it can. Failing that, it grows one of
 	// the pod's sets that is preferred for it too, before it turns to other nodes.
 	if s.held != nil {
-		inside := a.ask(s.demand, s.room, s.held)
+		inside := a.ask(s.demand, s.anchors, s.room, s.held)
 		if !a.offerPreferred(inside, shapes, takeSet) || !offerHeld(s.held.sets, inside, 0, takeSet) ||
 			len(shapes) > 0 && !offerHeld(s.held.sets, q, shapes[len(shapes)-1].size, takeSet) {
 			return
@@ -117,9 +117,9 @@ func (a *attempt) offerUnaligned(s *seat, take taker) {
 		offered = true
 		return take(choice{mems: nodes})
 	}
-	q := a.ask(memory, s.room, nil)
+	q := a.ask(memory, nil, s.room, nil)
 	if s.held != nil {
-		if inside := a.search.Narrowest(&a.ask(memory, s.room, s.held).Query); inside != nil && !takeSet(inside) {
+		if inside := a.search.Narrowest(&a.ask(memory, nil, s.room, s.held).Query); inside != nil && !takeSet(inside) {
 			return
 		}
 		for _, block := range s.held.blocks {

@@ -69,7 +69,7 @@ func unhealthy(inventory *state.Inventory) string {
 }
 
 func (a *attempt) memoryShortage(s *seat) *state.Refusal {
-	q := a.ask(state.Demand{Memory: s.demand.Memory}, s.room, nil)
+	q := a.ask(state.Demand{Memory: s.demand.Memory}, nil, s.room, nil)
 	ungrouped := topology.Query{Needs: q.Needs, Open: a.layout.Nodes()}
 	if nodes := a.search.Narrowest(&ungrouped); nodes != nil {
 		return a.blame(state.UnexpectedAdmissionError, s, a.groupInTheWay(s, nodes), q, 0, len(q.Needs))
@@ -89,7 +89,7 @@ func (a *attempt) blame(reason state.Reason, s *seat, detail string, q *question
 // misalignment explains why there is no preferred set.
 func (a *attempt) misalignment(s *seat, q *question, shapes []shape) *state.Refusal {
 	blame := func(from, to int, format string, values ...any) *state.Refusal {
-		detail := fmt.Sprintf("cannot be aligned under %s: ", a.policy) + fmt.Sprintf(format, values...)
+		detail := fmt.Sprintf("cannot be aligned under %s: ", a.policy) + fmt.Sprintf(format, values...) + describeAnchors(s.anchors)
 		return a.blame(state.TopologyAffinityError, s, detail, q, from, to)
 	}
 	var widths []string

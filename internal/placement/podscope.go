@@ -10,7 +10,7 @@ import (
 
 // placeAsOne finds one set of nodes for the whole pod, and places every container within it.
 func (a *attempt) placeAsOne() (placed bool) {
-	seat := seat{demand: a.peak, room: a.free}
+	seat := seat{demand: a.peak, anchors: a.anchorsOf(a.pod.Containers...), room: a.free}
 	if a.whole.CPUs > 0 {
 		seat.demand.CPUs = a.whole.CPUs
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // A question is a demand in the terms of the NUMA search. Its needs are those of the devices that
-// have topology, then the CPUs, then memory.
+// have topology, the outside ones, then the CPUs, then memory.
 type question struct {
 	topology.Query
 	claims []claim // one for each need
@@ -26,7 +26,7 @@ func (q *question) add(resource v1.ResourceName, free, capacity topology.Need) {
 }
 
 // ask puts a demand to the room, or if inside is set, to those holdings alone.
-func (a *attempt) ask(d state.Demand, r room, inside *holdings) *question {
+func (a *attempt) ask(d state.Demand, anchors []anchor, r room, inside *holdings) *question {
 	size := len(d.Devices) + 1 + len(d.Memory)
 	q := &question{claims: make([]claim, 0, size)}
 	q.Needs, q.Open = make([]topology.Need, 0, size), a.layout.Nodes()
@@ -37,6 +37,9 @@ func (a *attempt) ask(d state.Demand, r room, inside *holdings) *question {
 		if s := r.stockOf(request.Resource); devicemanager.Aligned(s.Inventory) {
 			q.add(request.Resource, a.devices.Need(s.Inventory, request.Quantity, s.free), a.devices.Capacity(s.Inventory, request.Quantity))
 		}
+	}
+	if len(q.Needs) > 0 || d.CPUs > 0 || len(d.Memory) > 0 {
+		q.addAnchors(anchors)
 	}
 	if d.CPUs > 0 {
 		q.add(v1.ResourceCPU, a.cpu.Need(d.CPUs, r.cpus), a.cpu.Capacity(d.CPUs))

@@ -53,10 +53,11 @@ func (r room) after(c *state.Container) room {
 
 // A seat is a demand, and what is there to meet it.
 type seat struct {
-	index  int
-	name   string // the container's; empty for a whole pod
-	demand state.Demand
-	room   room
+	index   int
+	name    string // the container's; empty for a whole pod
+	demand  state.Demand
+	anchors []anchor
+	room    room
 	// held is the part of the room that the pod holds anyway. Only an init container has any.
 	held *holdings
 }

@@ -21,7 +21,7 @@ const (
 	mirrorRetry = time.Second
 )
 
-// Export writes the three files, each at once and durably. It leaves alone one that is up to date.
+// Export writes the four files, each at once and durably. It leaves alone one that is up to date.
 // A kubelet with the same machine and configuration starts on them.
 func Export(s *state.Snapshot, dirs Dirs) error {
 	for _, f := range dirs.formats() {

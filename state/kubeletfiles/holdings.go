@@ -14,6 +14,7 @@ import (
 type holdings struct {
 	pods      map[types.UID]*state.Pod
 	resources []v1.ResourceName
+	claims    []*state.Claim
 }
 
 func (h *holdings) pod(uid types.UID) *state.Pod {

@@ -1,8 +1,8 @@
 // Package kubeletfiles reads and writes a kubelet's own state files, so that a node can switch to
 // Berth, and back, with its pods running.
 //
-// It reads cpu_manager_state v2 to v4, memory_manager_state v1 to v3, and kubelet_internal_checkpoint.
-// It writes the newest of each, which older kubelets read too.
+// It reads cpu_manager_state v2 to v4, memory_manager_state v1 to v3, kubelet_internal_checkpoint and
+// dra_manager_state. It writes the newest of each, which older kubelets read too.
 package kubeletfiles
 
 import (
@@ -10,7 +10,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -22,12 +21,13 @@ import (
 const (
 	cpuFileName    = "cpu_manager_state"
 	memoryFileName = "memory_manager_state"
+	claimFileName  = "dra_manager_state"
 	deviceFileName = "kubelet_internal_checkpoint"
 )
 
 // Dirs says where the files are.
 type Dirs struct {
-	// Root has the CPU and memory files. A kubelet's default is /var/lib/kubelet.
+	// Root has the CPU, memory and DRA files. A kubelet's default is /var/lib/kubelet.
 	Root string
 	// DevicePlugins has the device file. The default is Root if the file is there, and otherwise
 	// device-plugins in Root.
@@ -49,6 +49,7 @@ func (d Dirs) formats() []format {
 	return []format{
 		{filepath.Join(d.Root, cpuFileName), readCPUs, writeCPUs},
 		{filepath.Join(d.Root, memoryFileName), readMemory, writeMemory},
+		{filepath.Join(d.Root, claimFileName), readClaims, writeClaims},
 		{filepath.Join(cmp.Or(d.DevicePlugins, filepath.Join(d.Root, "device-plugins")), deviceFileName), readDevices, writeDevices},
 	}
 }
@@ -88,10 +89,11 @@ func Import(tx *state.Tx, dirs Dirs) (damage []string) {
 			tx.SetInventory(&state.Inventory{Resource: resource})
 		}
 	}
-	return append(damage, tx.Restore(h.list())...)
+	damage = append(damage, tx.Restore(h.list())...)
+	return append(damage, tx.RestoreClaims(h.claims)...)
 }
 
-// Check verifies one file, which it recognises by its contents. It takes dra_manager_state too.
+// Check verifies one file, which it recognises by its contents.
 func Check(data []byte) error {
 	keys, err := document.Decode[map[string]json.RawMessage](data)
 	var flaw error
@@ -102,22 +104,11 @@ func Check(data []byte) error {
 	case keys["machineState"] != nil:
 		flaw, err = readMemory(data, &holdings{})
 	case len(keys["Data"]) > 0 && keys["Data"][0] == '"':
-		err = checkDRA(data)
+		_, err = readClaims(data, &holdings{})
 	case keys["Data"] != nil:
 		_, err = readDevices(data, &holdings{})
 	default:
 		err = errors.New("it is none of the kubelet's state files")
 	}
 	return cmp.Or(err, flaw)
-}
-
-func checkDRA(data []byte) error {
-	file, err := document.DecodeStrict[struct {
-		Data     string
-		Checksum uint32
-	}](data)
-	if err == nil && crc32.ChecksumIEEE([]byte(file.Data)) != file.Checksum {
-		return errChecksum
-	}
-	return err
 }

@@ -117,9 +117,23 @@ func FuzzRead(f *testing.F) {
 			}
 			tx := &state.Tx{Snapshot: &state.Snapshot{}}
 			tx.Restore(h.list())
+			tx.RestoreClaims(h.claims)
 			if written, err := format.write(tx.Snapshot); sound && (err != nil || Check(written) != nil) {
 				t.Fatalf("wrote %s: %v, %v", written, err, Check(written))
 			}
 		}
 	})
+}
+
+func TestClaimsComeOutAsTheyWentIn(t *testing.T) {
+	tx := &state.Tx{Snapshot: &state.Snapshot{}}
+	if damage := Import(tx, Dirs{Root: "testdata/default"}); damage != nil {
+		t.Fatal(damage)
+	}
+	want, err := os.ReadFile(filepath.Join("testdata/default", claimFileName))
+	must(t, err)
+	got, err := writeClaims(tx.Snapshot)
+	if must(t, err); !bytes.Equal(got, bytes.TrimSpace(want)) || len(tx.ClaimsOf("00000007-0000-4000-8000-000000000007")) != 2 {
+		t.Errorf("got %s\nwant %s", got, want)
+	}
 }

@@ -17,7 +17,7 @@ var layers = [][]string{
 	{"kubeletconfig"},
 	{"."},
 	{"podresources"},
-	{"devicemanager/plugin"},
+	{"devicemanager/plugin", "devicemanager/dra"},
 	{"internal/placement"},
 	{"cpumanager", "memorymanager", "devicemanager"},
 	{"state/kubeletfiles"},

@@ -2,14 +2,15 @@ package render
 
 import (
 	"io"
+	"strconv"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/state"
 )
 
-// Ledger writes a row for each container, and one for each pod's own allocation.
-func Ledger(out io.Writer, pods []*state.Pod) error {
+// Ledger writes a row for each container, and one for each pod's own allocation; then one for each claim.
+func Ledger(out io.Writer, pods []*state.Pod, claims []*state.Claim) error {
 	rows := [][]string{{"POD", "CONTAINER", "KIND", "CPUS", "MEMS", "DEVICES"}}
 	add := func(pod *state.Pod, name string, kind state.Kind, a state.Assignment) {
 		ids := map[v1.ResourceName][]string{}
@@ -25,6 +26,17 @@ func Ledger(out io.Writer, pods []*state.Pod) error {
 		for _, c := range pod.Containers {
 			add(pod, c.Name, c.Kind, c.Assignment)
 		}
+	}
+	if err := table(out, "", rows); err != nil || len(claims) == 0 {
+		return err
+	}
+	rows = [][]string{{}, {"CLAIM", "PHASE", "DEVICES", "USERS"}}
+	for _, claim := range claims {
+		ids := map[string][]string{}
+		for _, device := range claim.Devices("") {
+			ids[device.Driver] = append(ids[device.Driver], device.Name)
+		}
+		rows = append(rows, []string{claim.String(), string(claim.Phase), devices(ids), strconv.Itoa(len(claim.Users))})
 	}
 	return table(out, "", rows)
 }

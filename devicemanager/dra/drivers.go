@@ -1,0 +1,218 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/klog/v2"
+	healthapi "k8s.io/kubelet/pkg/apis/dra-health/v1"
+	healthv1alpha1 "k8s.io/kubelet/pkg/apis/dra-health/v1alpha1"
+	api "k8s.io/kubelet/pkg/apis/dra/v1"
+	"k8s.io/kubelet/pkg/apis/dra/v1beta1"
+
+	"github.com/berth/berth/internal/pluginwatch"
+	"github.com/berth/berth/internal/unixsock"
+)
+
+// ErrNoDriver is wrapped by the error for a driver that is not registered, or cannot be reached.
+var ErrNoDriver = errors.New("not connected")
+
+// Endpoint is a driver as it introduces itself.
+type Endpoint struct {
+	Driver   string
+	Socket   string   // the path on which it serves
+	Services []string // such as v1.DRAPlugin
+}
+
+// Validate refuses a name that is no driver's, and unsupported versions.
+func (e Endpoint) Validate() error {
+	switch {
+	case len(validation.IsDNS1123Subdomain(strings.ToLower(e.Driver))) > 0:
+		return fmt.Errorf("driver name %.300q is invalid: it must be like gpu.vendor.example", e.Driver)
+	case e.Socket == "":
+		return fmt.Errorf("driver %s has no socket", e.Driver)
+	case !slices.Contains(e.Services, api.DRAPluginService) && !slices.Contains(e.Services, v1beta1.DRAPluginService):
+		return fmt.Errorf("driver %s has the services %.40q, and needs %s or %s", e.Driver, e.Services, api.DRAPluginService, v1beta1.DRAPluginService)
+	}
+	return nil
+}
+
+// An instance is one registration of a driver. It lasts while its connection comes and goes.
+type instance struct {
+	Endpoint
+	conn       *grpc.ClientConn
+	client     api.DRAPluginClient
+	disconnect context.CancelFunc
+	connected  bool // guarded by the manager's mutex
+}
+
+// Register connects to a driver that the host's own watcher has found, until Deregister or the end
+// of Run. It waits for Run to start.
+func (m *Manager) Register(ctx context.Context, endpoint Endpoint) error {
+	_, err := m.register(ctx, endpoint)
+	return err
+}
+
+// Deregister disconnects a driver whose registration socket has gone.
+func (m *Manager) Deregister(driver, socket string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.disconnect(driver, socket)
+}
+
+func (m *Manager) disconnect(driver, socket string) {
+	for _, in := range m.instances {
+		if in.Driver == driver && in.Socket == socket {
+			in.connected = false
+			in.disconnect()
+		}
+	}
+}
+
+func (m *Manager) registerWatched(ctx context.Context, found pluginwatch.Plugin) (pluginwatch.Connection, error) {
+	endpoint := Endpoint{Driver: found.Name, Socket: found.Socket, Services: found.Versions}
+	if err := endpoint.Validate(); err != nil {
+		return pluginwatch.Connection{}, fmt.Errorf("%w: %w", pluginwatch.ErrUnusable, err)
+	}
+	in, err := m.register(ctx, endpoint)
+	if err != nil {
+		return pluginwatch.Connection{}, err
+	}
+	return pluginwatch.Connection{Disconnect: in.disconnect}, nil
+}
+
+func (m *Manager) register(ctx context.Context, endpoint Endpoint) (*instance, error) {
+	if err := endpoint.Validate(); err != nil {
+		return nil, err
+	}
+	select {
+	case <-m.started:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	conn, err := unixsock.Dial(endpoint.Socket)
+	if err != nil {
+		return nil, err
+	}
+	in := &instance{Endpoint: endpoint, conn: conn, client: api.NewDRAPluginClient(conn)}
+	if !slices.Contains(endpoint.Services, api.DRAPluginService) {
+		in.client = v1beta1.V1Beta1ClientWrapper{DRAPluginClient: v1beta1.NewDRAPluginClient(conn)}
+	}
+	call, cancel := context.WithTimeout(ctx, m.config.Timeout)
+	defer cancel()
+	if !in.await(call, true) {
+		return nil, errors.Join(fmt.Errorf("connect to driver %s at %s: %w", in.Driver, in.Socket, call.Err()), conn.Close())
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.running.Err() != nil {
+		return nil, errors.Join(errors.New("the node has stopped"), conn.Close())
+	}
+	m.disconnect(in.Driver, in.Socket)
+	life, disconnect := context.WithCancel(m.running)
+	in.disconnect, m.instances = disconnect, append(m.instances, in)
+	m.setConnected(in, true)
+	m.tasks.Go(func() { m.follow(life, in) })
+	if client := in.healthClient(); client != nil {
+		m.tasks.Go(func() { m.followHealth(life, in, client) })
+	}
+	return in, nil
+}
+
+// await waits until the connection is ready, or until it is not. It returns false if ctx ends first.
+func (in *instance) await(ctx context.Context, ready bool) bool {
+	for now := in.conn.GetState(); ctx.Err() == nil; now = in.conn.GetState() {
+		if (now == connectivity.Ready) == ready {
+			return true
+		}
+		in.conn.Connect()
+		in.conn.WaitForStateChange(ctx, now)
+	}
+	return false
+}
+
+// follow keeps track of the connection, since a driver that is killed leaves its sockets behind.
+func (m *Manager) follow(ctx context.Context, in *instance) {
+	for connected := false; in.await(ctx, connected); connected = !connected {
+		m.mu.Lock()
+		m.setConnected(in, connected && ctx.Err() == nil)
+		m.mu.Unlock()
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.instances = slices.DeleteFunc(m.instances, func(other *instance) bool { return other == in })
+	m.setConnected(in, false)
+	_ = in.conn.Close() // fails only if it is closed already
+}
+
+// setConnected starts or calls off the driver's farewell. The caller holds the mutex.
+func (m *Manager) setConnected(in *instance, connected bool) {
+	in.connected = connected
+	callOff, leaving := m.farewells[in.Driver]
+	switch {
+	case connected && leaving:
+		callOff()
+		delete(m.farewells, in.Driver)
+		fallthrough
+	case connected:
+		m.arrived.Raise()
+	case !leaving && m.newest(in.Driver) == nil && m.running.Err() == nil:
+		ctx, cancel := context.WithCancel(m.running)
+		m.farewells[in.Driver] = cancel
+		m.health.forget(in.Driver)
+		timer := m.clock.NewTimer(m.config.GoneAfter)
+		m.tasks.Go(func() {
+			defer timer.Stop()
+			select {
+			case <-ctx.Done():
+			case <-timer.C():
+				m.reportGone(ctx, in.Driver)
+			}
+		})
+	}
+}
+
+func (m *Manager) reportGone(ctx context.Context, driver string) {
+	logger := klog.FromContext(ctx).WithValues("driver", driver)
+	logger.Info("A DRA driver has gone")
+	if m.config.DriverGone != nil {
+		m.persist(ctx, func() error { return m.config.DriverGone(ctx, driver) }, func(err error) { logger.Error(err, "Cannot clean up after a DRA driver") })
+	}
+}
+
+// newest returns the instance that speaks for a driver, or nil. The caller holds the mutex.
+func (m *Manager) newest(driver string) *instance {
+	for _, in := range slices.Backward(m.instances) {
+		if in.Driver == driver && in.connected {
+			return in
+		}
+	}
+	return nil
+}
+
+func (m *Manager) client(driver string) (api.DRAPluginClient, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if in := m.newest(driver); in != nil {
+		return in.client, nil
+	}
+	return nil, fmt.Errorf("driver %s: %w", driver, ErrNoDriver)
+}
+
+func (in *instance) healthClient() healthapi.DRAResourceHealthClient {
+	switch {
+	case slices.Contains(in.Services, healthapi.DRAResourceHealthService):
+		return healthapi.NewDRAResourceHealthClient(in.conn)
+	case slices.Contains(in.Services, healthv1alpha1.DRAResourceHealthService):
+		return healthapi.V1Alpha1ClientWrapper{Client: healthv1alpha1.NewDRAResourceHealthClient(in.conn)}
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,142 @@
+// Package dra is the gRPC edge to DRA drivers. It prepares a ResourceClaim for its first user on the
+// node, and unprepares it after its last.
+//
+// A claim's phase, devices and users are one record in the ledger. Each change is conditional on the
+// revision that was read, and the record says what is about to be asked of a driver before it is.
+// Drivers are not trusted: every call has a deadline, holds no lock, and has its reply checked.
+package dra
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	resourceapi "k8s.io/api/resource/v1"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+	"k8s.io/utils/clock"
+
+	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/pluginwatch"
+	"github.com/berth/berth/state"
+)
+
+// The defaults of Config's durations, which are the kubelet's.
+const (
+	DefaultTimeout   = 45 * time.Second
+	DefaultGoneAfter = 30 * time.Second
+)
+
+// Claims reads ResourceClaims. A client-go host passes the call on to the API server: a cache can
+// show an allocation that has been undone.
+type Claims interface {
+	ResourceClaim(ctx context.Context, namespace, name string) (*resourceapi.ResourceClaim, error)
+}
+
+// Config says where claims and drivers come from. Without Claims, pods' claims are not Berth's
+// business, and are ignored.
+type Config struct {
+	Claims Claims
+	// WatchDir is watched for drivers' registration sockets; a kubelet uses
+	// /var/lib/kubelet/plugins_registry. Leave it empty if the host has a watcher of its own.
+	WatchDir string
+	// Timeout is the deadline of each call to a driver.
+	Timeout time.Duration
+	// DriverGone, if set, is called once a driver has been away for GoneAfter, so that the host can
+	// delete its ResourceSlices. It is tried until it succeeds; ctx ends if the driver comes back.
+	DriverGone func(ctx context.Context, driver string) error
+	GoneAfter  time.Duration
+}
+
+// Validate names the field that is not allowed.
+func (c Config) Validate() error {
+	switch {
+	case c.Timeout < 0:
+		return fmt.Errorf("Timeout: %v is negative", c.Timeout)
+	case c.GoneAfter < 0:
+		return fmt.Errorf("GoneAfter: %v is negative", c.GoneAfter)
+	}
+	return nil
+}
+
+// Manager looks after the claims and drivers of one node. It is safe for concurrent use.
+type Manager struct {
+	config Config
+	store  *state.Store
+	clock  clock.Clock
+	health healthBook
+
+	started chan struct{}
+	arrived broadcast.Signal // a driver has connected
+	tasks   sync.WaitGroup
+
+	mu      sync.Mutex
+	running context.Context //nolint:containedctx // Run's: connections outlive the calls that register them
+	// instances are oldest first. Several may serve one driver, as during an upgrade.
+	instances []*instance
+	farewells map[string]context.CancelFunc // by driver
+}
+
+// New returns a manager that does nothing until it is run. It calls healthChanged after each change
+// to a device's health.
+func New(config Config, store *state.Store, clock clock.Clock, healthChanged func()) *Manager {
+	config.Timeout, config.GoneAfter = cmp.Or(config.Timeout, DefaultTimeout), cmp.Or(config.GoneAfter, DefaultGoneAfter)
+	return &Manager{
+		config: config, store: store, clock: clock, health: healthBook{clock: clock, changed: healthChanged},
+		started: make(chan struct{}), farewells: map[string]context.CancelFunc{},
+	}
+}
+
+// Run accepts drivers, and tears down the claims that have no users, until ctx ends. It returns once
+// all its goroutines have, and can be called once.
+func (m *Manager) Run(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	m.mu.Lock()
+	if m.running != nil {
+		m.mu.Unlock()
+		return errors.New("the DRA manager has already been run")
+	}
+	m.running = ctx
+	close(m.started)
+	m.tasks.Go(func() { m.tearDownRegularly(ctx) })
+	m.tasks.Go(func() { m.health.expireRegularly(ctx) })
+	m.mu.Unlock()
+
+	if m.config.WatchDir != "" {
+		err = pluginwatch.Watcher{Dir: m.config.WatchDir, Type: registration.DRAPlugin, Timeout: m.config.Timeout, Register: m.registerWatched}.Run(ctx)
+	} else {
+		<-ctx.Done()
+	}
+	m.mu.Lock()
+	cancel() // under the lock, so that no task starts from here on
+	m.mu.Unlock()
+	m.tasks.Wait()
+	return err
+}
+
+// The pauses between tries of what must succeed in the end.
+const (
+	firstRetry   = 100 * time.Millisecond
+	longestRetry = 30 * time.Second
+)
+
+// persist tries until it succeeds or ctx ends. A driver's arrival cuts a pause short.
+func (m *Manager) persist(ctx context.Context, try func() error, failed func(error)) {
+	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
+		arrived := m.arrived.Next()
+		err := try()
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		failed(err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-arrived:
+		case <-time.After(pause):
+		}
+	}
+}

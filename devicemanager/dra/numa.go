@@ -1,0 +1,74 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// numaAttribute is the standard attribute for a device's NUMA node.
+const numaAttribute resourceapi.QualifiedName = "resource.kubernetes.io/numaNode"
+
+// NUMANode returns the node of a ResourceSlice's device, and whether it names one. Of a list, that
+// is the first: the node to which it is attached.
+func NUMANode(device *resourceapi.Device) (int, bool) {
+	attribute, node := device.Attributes[numaAttribute], int64(-1)
+	if attribute.IntValue != nil {
+		node = *attribute.IntValue
+	} else if len(attribute.IntValues) > 0 {
+		node = attribute.IntValues[0]
+	}
+	return int(node), node >= 0 && node < topology.MaxNodes
+}
+
+// Locate returns where the devices of a pod's claims lie, for berth.Near. It passes over a device whose
+// slice names no node. With an error, it still returns the devices of the claims that it could read.
+func Locate(ctx context.Context, claims Claims, published []resourceapi.ResourceSlice, manifest *v1.Pod) (found []topology.OutsideDevice, err error) {
+	pod, err := state.NewPod(manifest)
+	if err != nil {
+		return nil, err
+	}
+	for _, ref := range state.PodClaims(manifest) {
+		claim, readErr := read(ctx, claims, manifest, ref)
+		if err = errors.Join(err, readErr); readErr != nil {
+			continue
+		}
+		for _, result := range claim.Status.Allocation.Devices.Results {
+			node, known := nodeOf(result, published)
+			request, _, _ := strings.Cut(result.Request, "/")
+			uses := func(use state.ClaimRef) bool {
+				return use.Name == ref.Name && (use.Request == "" || use.Request == request)
+			}
+			for _, c := range pod.Containers {
+				if known && slices.ContainsFunc(c.Claims, uses) {
+					found = append(found, topology.OutsideDevice{Container: c.Name, Name: "claim " + ref.Claim, Nodes: cpuset.New(node)})
+				}
+			}
+		}
+	}
+	return found, err
+}
+
+// nodeOf goes by the newest generation of the pool that lists the device.
+func nodeOf(result resourceapi.DeviceRequestAllocationResult, published []resourceapi.ResourceSlice) (node int, known bool) {
+	newest := int64(-1)
+	for i := range published {
+		spec := &published[i].Spec
+		if spec.Driver != result.Driver || spec.Pool.Name != result.Pool || spec.Pool.Generation < newest {
+			continue
+		}
+		if at := slices.IndexFunc(spec.Devices, func(d resourceapi.Device) bool { return d.Name == result.Device }); at >= 0 {
+			node, known = NUMANode(&spec.Devices[at])
+			newest = spec.Pool.Generation
+		}
+	}
+	return node, known
+}

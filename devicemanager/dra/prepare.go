@@ -1,0 +1,214 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/state"
+)
+
+// Prepare makes an admitted pod a user of all its claims, durably, or of none that it did not have.
+// A claim that is being torn down is first unprepared, then prepared afresh.
+func (m *Manager) Prepare(ctx context.Context, manifest *v1.Pod) error {
+	request, err := state.NewPod(manifest)
+	if err != nil || m.config.Claims == nil {
+		return err
+	}
+	wanted, err := m.resolve(ctx, manifest)
+	if err != nil || len(wanted) == 0 {
+		return err
+	}
+	j := joining{Manager: m, request: request, wanted: wanted}
+	if err = j.run(ctx); err != nil {
+		j.undo(ctx)
+	}
+	return err
+}
+
+// Renew prepares again those of a container's claims that have not been since the restart, and returns
+// the CDI devices of them all. It needs no word from the API server.
+func (m *Manager) Renew(ctx context.Context, pod *state.Pod, c *state.Container) (cdiDevices []string, err error) {
+	if m.config.Claims == nil {
+		return nil, nil
+	}
+	j := joining{Manager: m, request: &state.Pod{UID: pod.UID}}
+	for _, ref := range c.Claims {
+		claim := m.store.Snapshot().ClaimFor(pod.UID, ref)
+		if claim == nil {
+			return nil, fmt.Errorf("claim %q has not been prepared for the pod", ref.Name)
+		}
+		if !slices.ContainsFunc(j.wanted, func(c *state.Claim) bool { return c.UID == claim.UID }) {
+			j.wanted = append(j.wanted, claim)
+		}
+	}
+	if err := j.run(ctx); err != nil {
+		return nil, err
+	}
+	for _, ref := range c.Claims {
+		if claim := m.store.Snapshot().ClaimFor(pod.UID, ref); claim != nil {
+			for _, device := range claim.Devices(ref.Request) {
+				cdiDevices = append(cdiDevices, device.CDIDevices...)
+			}
+		}
+	}
+	return cdiDevices, nil
+}
+
+// joining is one call that takes a pod into its claims.
+type joining struct {
+	*Manager
+	request *state.Pod
+	wanted  []*state.Claim
+
+	// What the last decision left to do. If neither has any claim, the pod is ready.
+	toPrepare, inTheWay []*state.Claim
+}
+
+func (j *joining) run(ctx context.Context) error {
+	for len(j.wanted) > 0 {
+		err := j.change(ctx, "join", j.decide, j.finish)
+		switch {
+		case err != nil:
+		case len(j.inTheWay) > 0:
+			err = j.tearDown(ctx, func(c *state.Claim) bool {
+				return slices.ContainsFunc(j.inTheWay, func(other *state.Claim) bool { return other.UID == c.UID })
+			})
+		case len(j.toPrepare) > 0:
+			err = j.perform(ctx, prepareCall, j.toPrepare, func(uid types.UID, byDriver map[string]outcome) error { return j.notePrepared(ctx, uid, byDriver) })
+		default:
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// decide joins all the claims in one step, so that two pods never wait for each other.
+func (j *joining) decide(s *state.Snapshot) (swaps []swap, err error) {
+	j.toPrepare, j.inTheWay = nil, nil
+	if err := s.Accepts(j.request.UID); err != nil {
+		return nil, err
+	}
+	if j.inTheWay, err = predecessors(s, j.wanted); err != nil || len(j.inTheWay) > 0 {
+		return nil, err
+	}
+	news := !sameRefs(s.Pod(j.request.UID), j.request)
+	for _, want := range j.wanted {
+		read, next := s.Claim(want.UID), want.Clone()
+		if read != nil {
+			next = read.Clone()
+		}
+		if next.Busy {
+			return nil, errBusy
+		}
+		if next.User(j.request.UID) == nil {
+			next.Users = append(next.Users, state.ClaimUser{Pod: j.request.UID})
+		}
+		if next.Busy = !next.Confirmed; next.Busy {
+			j.toPrepare = append(j.toPrepare, next)
+		}
+		swaps, news = append(swaps, swap{read, next}), news || next.Busy || !next.User(j.request.UID).Ready
+	}
+	// A driver that is known to be away is not worth a record, which it would have to come back to undo.
+	for driver := range prepareCall.batches(j.toPrepare) {
+		if _, err := j.client(driver); err != nil {
+			return nil, err
+		}
+	}
+	if !news {
+		return nil, nil
+	}
+	for _, s := range swaps {
+		user := s.next.User(j.request.UID)
+		user.Ready = user.Ready || len(j.toPrepare) == 0
+	}
+	return swaps, nil
+}
+
+// predecessors returns the claims that must be torn down before the wanted ones can be prepared.
+func predecessors(s *state.Snapshot, wanted []*state.Claim) (inTheWay []*state.Claim, err error) {
+	for _, held := range s.Claims() {
+		for _, want := range wanted {
+			switch {
+			case held.UID != want.UID && (held.Namespace != want.Namespace || held.Name != want.Name):
+			case held.Phase == state.ClaimUnpreparing:
+				inTheWay = append(inTheWay, held)
+			case held.UID != want.UID || held.Allocation != nil && !slices.Equal(held.Allocation, want.Allocation):
+				return nil, fmt.Errorf("claim %v (UID %s): %w (UID %s, pod %s)", want, want.UID, ErrReplaced, held.UID, held.Users[0].Pod)
+			}
+		}
+	}
+	return inTheWay, nil
+}
+
+func sameRefs(pod, request *state.Pod) bool {
+	return !slices.ContainsFunc(request.Containers, func(c state.Container) bool {
+		held := pod.Container(c.Name)
+		return held != nil && !slices.Equal(held.Claims, c.Claims)
+	})
+}
+
+// finish makes the step durable: before a driver is called, and before the pod is told that it is ready.
+func (j *joining) finish(tx *state.Tx) error {
+	if err := tx.Accepts(j.request.UID); err != nil {
+		return err
+	}
+	tx.Sync()
+	// A claim's name can be missing from the manifest that was admitted.
+	if pod := tx.Pod(j.request.UID); !sameRefs(pod, j.request) {
+		pod = pod.Clone()
+		for _, c := range j.request.Containers {
+			if held := pod.Container(c.Name); held != nil {
+				held.Claims = c.Claims
+			}
+		}
+		return tx.Amend(pod)
+	}
+	return nil
+}
+
+// notePrepared ends a call, even if ctx has ended: nobody else may touch the claim until then.
+func (m *Manager) notePrepared(ctx context.Context, uid types.UID, byDriver map[string]outcome) error {
+	return m.change(context.WithoutCancel(ctx), "note a preparation", func(s *state.Snapshot) ([]swap, error) {
+		read := s.Claim(uid)
+		next := read.Clone()
+		var failure error
+		for i, driver := range next.Drivers {
+			if o, called := byDriver[driver.Name]; called && o.err == nil {
+				next.Drivers[i].Devices = o.devices
+			} else {
+				failure = errors.Join(failure, o.err)
+			}
+		}
+		// If its users have left meanwhile, the teardown goes ahead.
+		if next.Busy = false; failure == nil && next.Phase != state.ClaimUnpreparing {
+			next.Phase, next.Confirmed = state.ClaimPrepared, true
+		}
+		return []swap{{read, next}}, nil
+	}, nil)
+}
+
+// undo leaves the claims that the pod was not yet ready to use, and unprepares those that nobody
+// else needs. What fails here is Run's to finish.
+func (j *joining) undo(ctx context.Context) {
+	uid, left := j.request.UID, false
+	err := j.change(context.WithoutCancel(ctx), "leave", func(s *state.Snapshot) (swaps []swap, _ error) {
+		for _, claim := range s.ClaimsOf(uid) {
+			if user := claim.User(uid); user != nil && !user.Ready {
+				swaps = append(swaps, swap{claim, claim.Without(uid)})
+			}
+		}
+		left = len(swaps) > 0
+		return swaps, nil
+	}, nil)
+	if err == nil && left {
+		_ = j.Unprepare(ctx, uid)
+	}
+}

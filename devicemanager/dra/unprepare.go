@@ -1,0 +1,93 @@
+package dra
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth/state"
+)
+
+// Unprepare finishes the teardown of the claims that a pod was the last to leave, or says why it cannot
+// now. Run does the same unasked, until it succeeds.
+func (m *Manager) Unprepare(ctx context.Context, pod types.UID) error {
+	if len(m.store.Snapshot().ClaimsOf(pod)) == 0 {
+		return nil
+	}
+	return m.tearDown(ctx, func(claim *state.Claim) bool { return claim.LastUser == pod })
+}
+
+// tearDown has the drivers unprepare those of the claims without users that match, and forgets them.
+func (m *Manager) tearDown(ctx context.Context, matches func(*state.Claim) bool) error {
+	var taken []*state.Claim
+	err := m.change(ctx, "begin a teardown", func(s *state.Snapshot) (swaps []swap, _ error) {
+		taken = nil
+		for _, claim := range s.Claims() {
+			if claim.Phase != state.ClaimUnpreparing || !matches(claim) {
+				continue
+			}
+			if claim.Busy {
+				return nil, errBusy
+			}
+			next := claim.Clone()
+			next.Busy = true
+			swaps, taken = append(swaps, swap{claim, next}), append(taken, next)
+		}
+		return swaps, nil
+	}, func(tx *state.Tx) error {
+		// A full disk must not keep pods from ending. If a crash then brings the claim back as
+		// prepared, it is prepared again before anything starts on it.
+		tx.Flush()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return m.perform(ctx, unprepareCall, taken, func(uid types.UID, byDriver map[string]outcome) error { return m.noteUnprepared(ctx, uid, byDriver) })
+}
+
+// noteUnprepared keeps the drivers that failed on record, for the next try.
+func (m *Manager) noteUnprepared(ctx context.Context, uid types.UID, byDriver map[string]outcome) error {
+	return m.change(context.WithoutCancel(ctx), "note a teardown", func(s *state.Snapshot) ([]swap, error) {
+		read := s.Claim(uid)
+		next := read.Clone()
+		next.Busy, next.Drivers = false, slices.DeleteFunc(next.Drivers, func(d state.ClaimDriver) bool { return byDriver[d.Name].err == nil })
+		if len(next.Drivers) == 0 {
+			next = nil
+		}
+		return []swap{{read, next}}, nil
+	}, nil)
+}
+
+// tearDownRegularly gives each pod's teardown a goroutine, so that a driver that hangs holds up no other.
+func (m *Manager) tearDownRegularly(ctx context.Context) {
+	underWay, finished := map[types.UID]bool{}, make(chan types.UID)
+	for {
+		changed := m.store.Changed()
+		for _, claim := range m.store.Snapshot().Claims() {
+			pod := claim.LastUser
+			if pod == "" || underWay[pod] {
+				continue
+			}
+			underWay[pod] = true
+			m.tasks.Go(func() {
+				m.persist(ctx, func() error { return m.Unprepare(ctx, pod) }, func(err error) {
+					klog.FromContext(ctx).Error(err, "Cannot unprepare a pod's claims; trying again", "podUID", pod)
+				})
+				select {
+				case finished <- pod:
+				case <-ctx.Done():
+				}
+			})
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case pod := <-finished:
+			delete(underWay, pod)
+		}
+	}
+}

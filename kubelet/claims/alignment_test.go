@@ -1,0 +1,49 @@
+package claims
+
+import (
+	"testing"
+
+	resourceapi "k8s.io/api/resource/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/kubelet/internal/testdriver"
+	"github.com/berth/berth/topology"
+)
+
+func TestAClaimPullsCPUsAndMemoryToItsNode(t *testing.T) {
+	onNode := func(name string, node resourceapi.DeviceAttribute) resourceapi.Device {
+		return resourceapi.Device{Name: name, Attributes: map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{"resource.kubernetes.io/numaNode": node}}
+	}
+	published := []resourceapi.ResourceSlice{
+		{Spec: resourceapi.ResourceSliceSpec{Driver: gpuDriver, Pool: resourceapi.ResourcePool{Name: "node", Generation: 2}, Devices: []resourceapi.Device{
+			onNode("x0", resourceapi.DeviceAttribute{IntValue: new(int64(1))}), onNode("y0", resourceapi.DeviceAttribute{IntValues: []int64{1, 0}}), {Name: "nowhere0"},
+		}}},
+		{Spec: resourceapi.ResourceSliceSpec{Driver: gpuDriver, Pool: resourceapi.ResourcePool{Name: "node", Generation: 1}, Devices: []resourceapi.Device{
+			onNode("x0", resourceapi.DeviceAttribute{IntValue: new(int64(0))}),
+		}}},
+	}
+	for _, scope := range []topology.Scope{topology.ScopeContainer, topology.ScopePod} {
+		r := newRig(t)
+		r.config.Alignment.Scope = scope
+		r.open(t.Context())
+		r.publish(gpuClaim("x"), gpuClaim("y"), gpuClaim("nowhere"))
+		admit := func(name string, claims ...string) (berth.Place, error) {
+			pod := testdriver.Using(testpod.New(name, "cpu=3 memory=1Gi"), claims...)
+			devices, err := dra.Locate(t.Context(), r, published, pod)
+			must(t, err)
+			grant, err := r.Admit(t.Context(), pod, berth.Near(devices...))
+			return grant.Container("c0"), err
+		}
+		place, err := admit("a", "x", "nowhere")
+		must(t, err)
+		equal(t, place.CPUs.String()+" "+place.Mems.String(), "4-6 1")
+
+		_, err = admit("b", "y")
+		equal(t, string(refused(t, err, nil, "near claim y on node 1").Reason), "TopologyAffinityError")
+		place, err = admit("b", "nowhere")
+		must(t, err)
+		equal(t, place.Mems.String(), "0")
+	}
+}

@@ -1,0 +1,106 @@
+package claims
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	testingclock "k8s.io/utils/clock/testing"
+
+	"github.com/berth/berth/devicemanager/dra"
+)
+
+func TestHealthIsFollowedAndExpires(t *testing.T) {
+	for version, option := range map[string]kubeletplugin.Option{"v1": kubeletplugin.HealthV1alpha1(false), "v1alpha1": kubeletplugin.HealthV1(false)} {
+		t.Run(version, func(t *testing.T) {
+			r, clock := newRig(t), testingclock.NewFakeClock(time.Now())
+			r.config.Clock = clock
+			r.open(t.Context())
+			r.serve(r.gpu, option)
+			r.publish(gpuClaim("x"))
+			must(t, r.join(user("a", "x")))
+			health := func() string {
+				status := r.DeviceHealth("a", "c0")[0]
+				text := fmt.Sprint(status.Name, " ", status.Resources[0].ResourceID, " ", status.Resources[0].Health)
+				if message := status.Resources[0].Message; message != nil {
+					text += " " + *message
+				}
+				return text
+			}
+			const device = "claim:x " + gpuDriver + "/device=x0 "
+			equal(t, health(), device+"Unknown")
+
+			changed := r.DevicesChanged()
+			r.gpu.Health <- kubeletplugin.DeviceHealthReport{Devices: []kubeletplugin.DeviceHealth{
+				{PoolName: "node", DeviceName: "x0", Health: kubeletplugin.HealthStatusUnhealthy, Message: "too hot", HealthCheckTimeout: time.Minute},
+			}}
+			<-changed
+			clock.Step(59 * time.Second)
+			equal(t, health(), device+"Unhealthy too hot")
+
+			changed = r.DevicesChanged()
+			eventually(t, "word of the expiry", func() bool {
+				clock.Step(time.Second)
+				select {
+				case <-changed:
+					return true
+				default:
+					return false
+				}
+			})
+			equal(t, health(), device+"Unknown")
+		})
+	}
+}
+
+func TestTheHostHearsOfADriverThatHasGone(t *testing.T) {
+	r, clock, gone := newRig(t), testingclock.NewFakeClock(time.Now()), make(chan string, 10)
+	r.config.Clock = clock
+	r.config.DRA.DriverGone = func(_ context.Context, driver string) error {
+		if gone <- driver; len(gone) == 1 {
+			return errors.New("the API server is down")
+		}
+		return nil
+	}
+	r.open(t.Context())
+	r.publish(gpuClaim("x"), nicClaim("y"))
+	away := func(claim string) func() bool {
+		return func() bool {
+			err := r.join(user("b", claim))
+			must(t, r.Release(t.Context(), "b"))
+			return errors.Is(err, dra.ErrNoDriver)
+		}
+	}
+
+	// Neither an upgrade nor a quick restart counts.
+	old := r.serve(r.gpu, kubeletplugin.RollingUpdate("old"))
+	r.serve(r.gpu, kubeletplugin.RollingUpdate("new"))
+	old.Stop()
+	r.serve(r.nic).Stop()
+	eventually(t, "the disconnection", away("y"))
+	clock.Step(dra.DefaultGoneAfter - time.Second)
+	restarted := r.serve(r.nic)
+	clock.Step(time.Hour)
+	must(t, r.join(user("a", "x", "y")))
+	equal(t, len(gone), 0)
+
+	restarted.Stop()
+	eventually(t, "a second try", func() bool { clock.Step(time.Second); return len(gone) == 2 })
+	equal(t, <-gone+" "+<-gone, nicDriver+" "+nicDriver)
+}
+
+func TestABadRegistrationIsRefused(t *testing.T) {
+	r := started(t)
+	for _, endpoint := range []dra.Endpoint{
+		{Driver: "no/name", Socket: "s", Services: []string{"v1.DRAPlugin"}},
+		{Driver: gpuDriver, Socket: "s", Services: []string{"v1alpha3.NodeServer"}},
+		{Driver: gpuDriver, Services: []string{"v1.DRAPlugin"}},
+	} {
+		if err := r.RegisterDRADriver(t.Context(), endpoint); err == nil || errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("%v: got %v", endpoint, err)
+		}
+	}
+}

@@ -1,0 +1,237 @@
+package claims
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr/funcr"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/kubelet/internal/testdriver"
+)
+
+// An actor runs only when it is told to, from one stop to the next. It stops between its calls, in
+// the driver before and after that acts, and at each step that the node logs: between reading a claim
+// and changing it, and before it waits.
+type actor struct {
+	name    string
+	goOn    chan struct{}
+	stopped chan struct{}
+	done    bool
+	// waitsOn is the revision at which it found a claim busy. It cannot get on until that has passed.
+	waitsOn uint64
+}
+
+// A play is one run of "A leaves" beside "B joins".
+type play struct {
+	*rig
+	// life is the first process's. It ends at the crash, and then that calls the driver no more.
+	life    context.Context //nolint:containedctx // the play is one call
+	die     context.CancelFunc
+	actors  []*actor
+	current atomic.Pointer[actor]
+	calls   sync.WaitGroup
+
+	mu      sync.Mutex
+	running []berth.RunningContainer
+}
+
+var errCrashed = errors.New("crashed")
+
+func (p *play) stop(a *actor) error {
+	select {
+	case a.stopped <- struct{}{}:
+	case <-p.life.Done():
+		return errCrashed
+	}
+	select {
+	case <-a.goOn:
+		return nil
+	case <-p.life.Done():
+		return errCrashed
+	}
+}
+
+func (p *play) cast(name string, steps ...func(context.Context) error) {
+	a := &actor{name: name, goOn: make(chan struct{}), stopped: make(chan struct{})}
+	node := p.Node
+	ctx := klog.NewContext(p.life, funcr.New(func(_, line string) {
+		if a.waitsOn = 0; strings.Contains(line, "Waiting") {
+			a.waitsOn = node.Snapshot().Revision()
+		}
+		_ = p.stop(a)
+		a.waitsOn = 0
+	}, funcr.Options{Verbosity: 5}))
+	p.actors = append(p.actors, a)
+	p.calls.Go(func() {
+		for _, step := range steps {
+			if p.stop(a) != nil {
+				return
+			}
+			if err := step(ctx); err != nil && !p.isOver() {
+				p.t.Errorf("%s: %v", name, err)
+			}
+		}
+		a.done = true
+		_ = p.stop(a)
+	})
+	<-a.stopped
+}
+
+func (p *play) isOver() bool { return p.life.Err() != nil }
+
+func (p *play) startContainer(ctx context.Context, pod types.UID) error {
+	if _, err := p.PrepareContainer(ctx, pod, "c0"); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if ctx.Err() != nil {
+		return errCrashed
+	}
+	p.gpu.Note("start", "x")
+	p.running = append(p.running, berth.RunningContainer{Pod: pod, Name: "c0", ID: string(pod)})
+	return p.ContainerStarted(ctx, pod, "c0", string(pod))
+}
+
+func (p *play) stopContainer(ctx context.Context, pod types.UID) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if at := slices.IndexFunc(p.running, func(c berth.RunningContainer) bool { return c.Pod == pod }); at >= 0 {
+		p.gpu.Note("stop", "x")
+		p.running = slices.Delete(p.running, at, at+1)
+	}
+	return p.ContainerStopped(ctx, string(pod))
+}
+
+func (p *play) connect(ctx context.Context) {
+	p.open(ctx)
+	socket := filepath.Join(p.dir, "plugins", gpuDriver, "dra.sock")
+	must(p.t, p.RegisterDRADriver(ctx, dra.Endpoint{Driver: gpuDriver, Socket: socket, Services: []string{"v1.DRAPlugin"}}))
+}
+
+// begin has A running on the claim and released, and B admitted.
+func begin(r *rig) *play {
+	ctx, die := context.WithCancel(r.t.Context())
+	p := &play{rig: r, life: ctx, die: die}
+	r.config.FS = &faultfs.FS{}
+	r.gpu.Forget()
+	r.api.ClearActions()
+	// Run's own teardown is held back, since A makes the same call.
+	p.connect(klog.NewContext(ctx, funcr.New(func(_, _ string) { <-p.life.Done() }, funcr.Options{Verbosity: 5})))
+	_, err := r.Admit(ctx, user("b", "x"))
+	must(r.t, errors.Join(err, r.join(user("a", "x")), p.startContainer(ctx, "a"), r.Release(ctx, "a")))
+
+	r.gpu.SetHook(func(context.Context, testdriver.Call) error {
+		if p.isOver() {
+			return errCrashed
+		}
+		return p.stop(p.current.Load())
+	})
+	p.cast("A", func(ctx context.Context) error { return p.stopContainer(ctx, "a") }, func(ctx context.Context) error { return p.UnprepareClaims(ctx, "a") })
+	p.cast("B", func(ctx context.Context) error { return p.PrepareClaims(ctx, user("b", "x")) }, func(ctx context.Context) error { return p.startContainer(ctx, "b") })
+	return p
+}
+
+// follow takes the steps, and returns the actors that can take the next.
+func (p *play) follow(schedule []int) (able []int) {
+	for _, i := range schedule {
+		a := p.actors[i]
+		p.current.Store(a)
+		a.goOn <- struct{}{}
+		select {
+		case <-a.stopped:
+		case <-time.After(patience):
+			p.t.Fatalf("%s is stuck in the schedule %v", a.name, schedule)
+		}
+		must(p.t, p.Snapshot().Check())
+	}
+	for i, a := range p.actors {
+		if !a.done && a.waitsOn != p.Snapshot().Revision() {
+			able = append(able, i)
+		}
+	}
+	if len(able) == 0 && (!p.actors[0].done || !p.actors[1].done) {
+		p.t.Fatalf("the schedule %v ends in a deadlock", schedule)
+	}
+	return able
+}
+
+// crash ends the process. Running containers go on, and so does the driver.
+func (p *play) crash(unsynced func(size int) int) {
+	p.mu.Lock()
+	left := p.disk().PowerCut(unsynced)
+	p.die()
+	p.mu.Unlock()
+	p.close()
+	p.calls.Wait()
+	p.gpu.SetHook(nil)
+	p.config.FS = left
+	p.connect(p.t.Context())
+}
+
+// finish has B start if it is to, then has everybody leave.
+func (p *play) finish(joinsAfterAll bool) {
+	ctx := p.t.Context()
+	must(p.t, p.RemoveStaleState(ctx, host{pods: []types.UID{"b"}, running: p.running}))
+	if joinsAfterAll {
+		must(p.t, errors.Join(p.stopContainer(ctx, "b"), p.PrepareClaims(ctx, user("b", "x")), p.startContainer(ctx, "b")))
+	}
+	must(p.t, errors.Join(p.stopContainer(ctx, "a"), p.stopContainer(ctx, "b"), p.Release(ctx, "b")))
+	p.awaitClean()
+	p.close()
+}
+
+func TestEveryInterleavingOfLeavingAndJoining(t *testing.T) {
+	r := newRig(t)
+	r.config.DRA.WatchDir = ""
+	r.serve(r.gpu)
+	r.publish(gpuClaim("x"))
+	complete, crashes, logs := 0, 0, map[string]int{}
+	var explore func(schedule []int)
+	explore = func(schedule []int) {
+		defer func() {
+			if t.Failed() {
+				t.Log("the schedule:", schedule)
+			}
+		}()
+		var able []int
+		for _, joinsAfterAll := range []bool{false, true} {
+			// One crash loses all that is unsynced, and one loses nothing.
+			for _, unsynced := range []func(int) int{nil, func(size int) int { return size }} {
+				p := begin(r)
+				if able = p.follow(schedule); len(able) == 0 && !joinsAfterAll && unsynced == nil {
+					complete++
+					logs[r.gpu.Log()]++
+				}
+				p.crash(unsynced)
+				p.finish(joinsAfterAll)
+				crashes++
+			}
+		}
+		for _, i := range able {
+			explore(append(slices.Clone(schedule), i))
+		}
+	}
+	explore(nil)
+	t.Logf("%d interleavings, %d crashes", complete, crashes)
+	for _, want := range []string{"prepare x; start x; start x; stop x", "prepare x; start x; stop x; start x", "prepare x; start x; stop x; unprepare x; prepare x; start x"} {
+		if logs[want] == 0 {
+			t.Errorf("no interleaving gave the log %q", want)
+		}
+		delete(logs, want)
+	}
+	equal(t, fmt.Sprint(logs), "map[]")
+}

@@ -1,0 +1,55 @@
+package berth
+
+import (
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// PlaceOption says more about where a pod may go than its manifest does. It is kept with the pod,
+// and is ignored for one that is already admitted.
+type PlaceOption struct{ apply func(*state.Pod) error }
+
+// Near aligns containers with devices that Berth does not give out, as if it did: under the topology
+// policy. [dra.Locate] finds those of a pod's claims.
+func Near(devices ...topology.OutsideDevice) PlaceOption {
+	return PlaceOption{func(pod *state.Pod) error {
+		for _, device := range devices {
+			c := pod.Container(device.Container)
+			if c == nil {
+				return fmt.Errorf("outside device %q is for container %q, which the pod lacks", device.Name, device.Container)
+			}
+			// Plugins pass on the kernel's -1 for "unknown".
+			var nodes topology.Set
+			for _, id := range device.Nodes.UnsortedList() {
+				if id >= 0 && id < topology.MaxNodes {
+					nodes = nodes.Union(bitset.Of(id))
+				}
+			}
+			if !nodes.IsEmpty() {
+				c.Outside = append(c.Outside, state.OutsideDevice{Name: device.Name, Nodes: nodes})
+			}
+		}
+		return nil
+	}}
+}
+
+func newRequest(pod *v1.Pod, options []PlaceOption) (*state.Pod, error) {
+	request, err := state.NewPod(pod)
+	if err != nil {
+		return nil, err
+	}
+	for _, option := range options {
+		if option.apply == nil {
+			continue
+		}
+		if err := option.apply(request); err != nil {
+			return nil, fmt.Errorf("%w %v: %w", ErrInvalidPod, request, err)
+		}
+	}
+	return request, nil
+}

@@ -1,0 +1,135 @@
+package kubeletfiles
+
+import (
+	"encoding/json"
+	"fmt"
+	"hash/crc32"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/state"
+)
+
+const (
+	claimKind    = "DRACheckpoint"
+	claimVersion = "checkpoint.dra.kubelet.k8s.io/v1"
+)
+
+type claimFile struct {
+	Data     string // a claimBody
+	Checksum uint32
+}
+
+type claimBody struct {
+	Kind    string       `json:"kind"`
+	Version string       `json:"apiVersion"`
+	Claims  []claimEntry `json:"ClaimInfoStateList"`
+}
+
+type claimEntry struct {
+	UID       types.UID              `json:"ClaimUID"`
+	Name      string                 `json:"ClaimName"`
+	Namespace string                 `json:"Namespace"`
+	Pods      sets.Set[types.UID]    `json:"PodUIDs"`
+	Drivers   map[string]claimDriver `json:"DriverState"`
+}
+
+type claimDriver struct {
+	Devices []claimDevice
+	Skips   []resourceapi.SkipNodeOperation `json:"skipNodeOperations,omitempty"`
+}
+
+type claimDevice struct {
+	Pool     string   `json:"PoolName"`
+	Name     string   `json:"DeviceName"`
+	ShareID  *string  `json:"ShareID"`
+	Requests []string `json:"RequestNames"`
+	CDI      []string `json:"CDIDeviceIDs"`
+}
+
+func readClaims(data []byte, into *holdings) (flaw, err error) {
+	file, err := document.DecodeStrict[claimFile](data)
+	if err != nil {
+		return nil, err
+	}
+	if crc32.ChecksumIEEE([]byte(file.Data)) != file.Checksum {
+		return nil, errChecksum
+	}
+	body, err := document.Decode[claimBody]([]byte(file.Data))
+	if err != nil {
+		return nil, err
+	}
+	if body.Kind != claimKind || body.Version != claimVersion {
+		return nil, fmt.Errorf("it is a %.40q of version %.60q, and only %s is known", body.Kind, body.Version, claimVersion)
+	}
+	for _, entry := range body.Claims {
+		into.claims = append(into.claims, entry.claim())
+	}
+	return nil, nil
+}
+
+// claim takes the entry for prepared, which the file does not say. The drivers are asked again before it is used.
+func (e claimEntry) claim() *state.Claim {
+	claim := &state.Claim{UID: e.UID, Namespace: e.Namespace, Name: e.Name, Phase: state.ClaimPrepared}
+	for _, pod := range sets.List(e.Pods) {
+		claim.Users = append(claim.Users, state.ClaimUser{Pod: pod, Ready: true})
+	}
+	for _, name := range sortedKeys(e.Drivers) {
+		driver := state.ClaimDriver{Name: name}
+		driver.Skip(e.Drivers[name].Skips)
+		for _, d := range e.Drivers[name].Devices {
+			device := state.ClaimDevice{Pool: d.Pool, Name: d.Name, Requests: d.Requests, CDIDevices: d.CDI}
+			if d.ShareID != nil {
+				device.ShareID = *d.ShareID
+			}
+			driver.Devices = append(driver.Devices, device)
+		}
+		claim.Drivers = append(claim.Drivers, driver)
+	}
+	if len(claim.Users) == 0 {
+		return claim.Without(claim.UID) // no pod waits for its teardown
+	}
+	return claim
+}
+
+func writeClaims(s *state.Snapshot) ([]byte, error) {
+	body := claimBody{Kind: claimKind, Version: claimVersion, Claims: []claimEntry{}}
+	for _, claim := range s.Claims() {
+		entry := claimEntry{UID: claim.UID, Name: claim.Name, Namespace: claim.Namespace, Pods: sets.New[types.UID](), Drivers: map[string]claimDriver{}}
+		for _, user := range claim.Users {
+			entry.Pods.Insert(user.Pod)
+		}
+		if claim.LastUser != "" {
+			entry.Pods.Insert(claim.LastUser) // a kubelet unprepares the claims of pods that are gone
+		}
+		for _, driver := range claim.Drivers {
+			entry.Drivers[driver.Name] = describeDriver(driver)
+		}
+		body.Claims = append(body.Claims, entry)
+	}
+	data, err := json.Marshal(body)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(claimFile{string(data), crc32.ChecksumIEEE(data)})
+}
+
+func describeDriver(driver state.ClaimDriver) (out claimDriver) {
+	if driver.SkipPrepare {
+		out.Skips = append(out.Skips, resourceapi.SkipNodeOperationNodePrepareResources)
+	}
+	if driver.SkipUnprepare {
+		out.Skips = append(out.Skips, resourceapi.SkipNodeOperationNodeUnprepareResources)
+	}
+	for _, d := range driver.Devices {
+		device := claimDevice{Pool: d.Pool, Name: d.Name, Requests: d.Requests, CDI: d.CDIDevices}
+		if d.ShareID != "" {
+			device.ShareID = &d.ShareID
+		}
+		out.Devices = append(out.Devices, device)
+	}
+	return out
+}
