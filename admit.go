@@ -20,11 +20,8 @@ const maxPlans = 3
 // same time share one admission. A finished pod is granted nothing, and never refused.
 func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (Grant, error) {
 	request, err := newRequest(pod, options)
-	if err != nil {
+	if err != nil || isFinished(pod) {
 		return Grant{}, err
-	}
-	if pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
-		return Grant{}, nil
 	}
 	granted, err := n.flights.share(ctx, request, n.admit)
 	return Grant{granted}, err
@@ -62,7 +59,7 @@ func (n *Node) assume(ctx context.Context, request *state.Pod) (pod *state.Pod, 
 			return err
 		}
 		tx.Free(request.UID) // what a cancelled admission has yet to forget
-		if pod, err = n.planner.Plan(tx.Snapshot, request); err != nil {
+		if pod, err = n.planner().Plan(tx.Snapshot, request); err != nil {
 			return err
 		}
 		if basis = tx.Usage(); pod.HasDevices() {
@@ -77,16 +74,23 @@ func (n *Node) assume(ctx context.Context, request *state.Pod) (pod *state.Pod, 
 }
 
 func (n *Node) readmit(tx *state.Tx, known, request *state.Pod) (*state.Pod, error) {
-	if imported := known.Partial && known.Name == ""; !imported && !known.SameDemands(request) {
-		return nil, &ResizeRequiredError{Pod: known.String()}
+	if err := resizeRequired(known, request); err != nil {
+		return nil, err
 	}
 	if known.Partial {
-		if err := n.planner.Complete(tx, request); err != nil {
+		if err := n.planner().Complete(tx, request); err != nil {
 			return nil, err
 		}
 	}
 	tx.Readmit(tx.Pod(known.UID))
 	return tx.Pod(known.UID), nil
+}
+
+func resizeRequired(known, request *state.Pod) error {
+	if imported := known.Partial && known.Name == ""; !imported && !known.SameDemands(request) {
+		return &ResizeRequiredError{Pod: known.String()}
+	}
+	return nil
 }
 
 // commit grants a bound pod, if all that its plan relied on still holds.

@@ -7,9 +7,11 @@
 //	its sandbox is made       PrepareClaims
 //	a container is created    PrepareContainer, then ContainerStarted or AbandonStart
 //	a container exits         ContainerStopped
+//	a pod is resized          Resize, then ConfirmResize
 //	a pod is gone             Release
 //
 // Whatever the host fails to tell, [Node.RemoveStaleState] finds out by asking.
+// [Node.Fit] and [Node.Preempt] answer "what if", and change nothing.
 //
 // A pod gets everything or nothing, and what Admit granted survives a power cut. It is held from the
 // start of admission until the pod is gone and its last container has stopped.

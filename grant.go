@@ -21,6 +21,8 @@ type Place struct {
 	CPUs cpuset.CPUSet
 	// Mems are the NUMA nodes of its memory and huge pages.
 	Mems cpuset.CPUSet
+	// Leaving are CPUs that a resize has taken, and that nobody else gets until it is confirmed.
+	Leaving cpuset.CPUSet
 	// Devices are ids by resource.
 	Devices map[v1.ResourceName][]string
 }
@@ -57,7 +59,7 @@ func (g Grant) PodLevel() Place {
 }
 
 func placeOf(container string, a state.Assignment) Place {
-	place := Place{Container: container, Nodes: a.Nodes.CPUSet(), CPUs: a.CPUs.CPUSet(), Mems: a.Mems.CPUSet()}
+	place := Place{Container: container, Nodes: a.Nodes.CPUSet(), CPUs: a.CPUs.CPUSet(), Mems: a.Mems.CPUSet(), Leaving: a.Leaving.CPUs.CPUSet()}
 	if len(a.Devices) > 0 {
 		place.Devices = make(map[v1.ResourceName][]string, len(a.Devices))
 	}

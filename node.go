@@ -12,7 +12,6 @@ import (
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/broadcast"
-	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 )
@@ -22,7 +21,7 @@ import (
 type Node struct {
 	config         Config
 	bootID         string
-	planner        *placement.Planner // used and replaced only within transactions
+	era            atomic.Pointer[era]
 	store          *state.Store
 	tracker        *state.Tracker
 	plugins        *plugin.Registry
@@ -54,11 +53,12 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config: config, bootID: config.Machine.BootID, planner: planner, store: store,
+		config: config, bootID: config.Machine.BootID, store: store,
 		tracker: state.NewTracker(store, config.AdmissionGrace),
 	}
 	n.plugins = plugin.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
 	n.claims = dra.New(config.DRA, store, config.Clock, n.devicesChanged.Raise)
+	n.era.Store(&era{planner: planner})
 	n.lifetime, n.end = context.WithCancel(context.Background())
 	n.report.Store(&Report{Recovery: store.Recovery()})
 	if err := n.restore(ctx); err != nil {

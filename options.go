@@ -38,6 +38,21 @@ func Near(devices ...topology.OutsideDevice) PlaceOption {
 	}}
 }
 
+// OnNode keeps all that the pod holds on one NUMA node, under any policy, or has it refused.
+func OnNode(id int) PlaceOption {
+	return PlaceOption{func(pod *state.Pod) error {
+		if id < 0 || id >= topology.MaxNodes {
+			return fmt.Errorf("the selected NUMA node %d is outside 0 to %d", id, topology.MaxNodes-1)
+		}
+		pod.Within = bitset.Of(id)
+		return nil
+	}}
+}
+
+func isFinished(pod *v1.Pod) bool {
+	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+}
+
 func newRequest(pod *v1.Pod, options []PlaceOption) (*state.Pod, error) {
 	request, err := state.NewPod(pod)
 	if err != nil {

@@ -98,10 +98,13 @@ type modelPod struct {
 	manifest *v1.Pod
 	holds    string
 	running  bool
+	// runsOn are the exclusive CPUs that its container was last known to be on.
+	runsOn   cpuset.CPUSet
 	released bool
 }
 
 func holdings(pod *state.Pod) string {
+	pod = pod.Stripped(func(a *state.Assignment) { a.Leaving = state.Leaving{} })
 	text := fmt.Sprint(pod.CPUs(), pod.Memory())
 	for _, c := range pod.Containers {
 		text += fmt.Sprintf(" %v/%v", c.CPUs, c.Mems)
@@ -124,7 +127,7 @@ func (m *model) open(t *rapid.T) {
 func (m *model) follow(report berth.Report) {
 	for _, displaced := range report.Displaced {
 		if pod := m.pods[displaced.UID]; pod != nil {
-			pod.holds = holdings(m.node.Snapshot().Pod(displaced.UID))
+			pod.holds, pod.runsOn = holdings(m.node.Snapshot().Pod(displaced.UID)), cpuset.New()
 		}
 	}
 }
@@ -142,12 +145,13 @@ func (m *model) admit(t *rapid.T) {
 	containers := drawContainers(t)
 	manifest := testpod.New(fmt.Sprint("p", m.serial), containers...)
 	before := m.node.Snapshot()
-	_, err := m.node.Admit(context.Background(), manifest)
+	selected := rapid.SampledFrom([]int{-1, -1, -1, 0, 1, 2}).Draw(t, "selected")
+	err := m.fitThenAdmit(t, manifest, selected)
 	pod := m.node.Snapshot().Pod(manifest.UID)
 	if err != nil && (refusalIn(t, err).Error() == "" || m.node.Snapshot() != before) {
 		t.Fatalf("a refusal left a trace: %v", err)
 	}
-	if len(containers) == 1 && !m.config.CPU.Options.FullPCPUsOnly {
+	if len(containers) == 1 && selected < 0 && !m.config.CPU.Options.FullPCPUsOnly {
 		compareWithBruteForce(t, m.config, before, manifest, pod)
 	}
 	if err == nil {
@@ -204,12 +208,14 @@ func (m *model) startOrStop(t *rapid.T) {
 		pod.running = false
 		return
 	}
-	_, err := m.node.PrepareContainer(ctx, uid, "c0")
+	options, err := m.node.PrepareContainer(ctx, uid, "c0")
 	if err != nil && refusalIn(t, err).Reason == state.EmptySharedPool {
 		return
 	}
 	must(t, errors.Join(err, m.node.ContainerStarted(ctx, uid, "c0", string(uid))))
-	pod.running = true
+	if pod.running, pod.runsOn = true, cpuset.New(); options.Exclusive {
+		pod.runsOn = options.CPUs
+	}
 }
 
 func (m *model) sweep(t *rapid.T) {
@@ -267,6 +273,9 @@ func (m *model) check(t *rapid.T) {
 		if got := s.Pod(uid); got == nil || holdings(got) != want.holds {
 			t.Fatalf("pod %s has lost %s", uid, want.holds)
 		}
+		if got := s.Pod(uid); want.running && !want.runsOn.IsSubsetOf(got.CPUs().CPUSet()) || !want.running && got.IsResizing() {
+			t.Fatalf("pod %s runs (%v) on %v, and holds %v", uid, want.running, want.runsOn, got.CPUs())
+		}
 	}
 	if s.Len() != len(m.pods) {
 		t.Fatalf("%d pods are held, want %d", s.Len(), len(m.pods))
@@ -284,6 +293,7 @@ func TestRandomOperations(t *testing.T) {
 		steps := map[string]func(*rapid.T){
 			"": m.check, "readmit": m.readmit, "release": m.release, "start or stop": m.startOrStop, "sweep": m.sweep,
 			"force-delete": m.forceDelete, "restart": m.restart, "reconfigure": m.reconfigure, "power cut": m.powerCut,
+			"resize": m.resize, "resize again": m.resize, "confirm": m.confirm,
 		}
 		for weight := range 6 {
 			steps["admit"+strings.Repeat(" ", weight)] = m.admit

@@ -44,11 +44,34 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, e
 		tx.SetAllocatable(planner.Allocatable())
 		tx.Flush() // a pod whose release a crash undid could otherwise displace a live one under the new limits
 		if report, err = repair(ctx, tx, planner); err == nil {
-			n.planner = planner // a repair grants nothing, so the transaction cannot fail after this
+			// A repair grants nothing, so the transaction cannot fail after this.
+			n.era.Store(&era{planner: planner, since: tx.Revision(), before: n.planner()})
 		}
 		return err
 	})
 	return report, err
+}
+
+// An era is the time between two reconfigurations. It begins a moment before its first snapshot is published.
+type era struct {
+	planner, before *placement.Planner
+	since           uint64 // a revision
+}
+
+// planner is for use within a transaction.
+func (n *Node) planner() *placement.Planner { return n.era.Load().planner }
+
+// view returns the present state and the planner that goes with it, without waiting.
+func (n *Node) view() (*state.Snapshot, *placement.Planner) {
+	for {
+		switch e, s := n.era.Load(), n.Snapshot(); {
+		case e != n.era.Load():
+		case s.Revision() < e.since:
+			return s, e.before
+		default:
+			return s, e.planner
+		}
+	}
 }
 
 func repair(ctx context.Context, tx *state.Tx, planner *placement.Planner) (Report, error) {

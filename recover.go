@@ -51,7 +51,7 @@ func (n *Node) restore(ctx context.Context) error {
 			klog.FromContext(ctx).Info("Adopted the running pods", "pods", len(running), "losses", losses)
 			report.Damage = slices.Concat(report.Damage, losses)
 		}
-		repaired, err := repair(ctx, tx, n.planner)
+		repaired, err := repair(ctx, tx, n.planner())
 		if err == nil {
 			report.Displaced, report.Ignored = slices.Concat(report.Displaced, repaired.Displaced), repaired.Ignored
 			n.report.Store(&report)
@@ -83,7 +83,7 @@ func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
 			continue
 		}
 		known := tx.Pod(request.UID)
-		if pod := n.planner.Adopted(tx.Usage(), request, r.holdings(), known); pod != nil {
+		if pod := n.planner().Adopted(tx.Usage(), request, r.holdings(), known); pod != nil {
 			pods = append(pods, pod)
 		}
 	}

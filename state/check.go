@@ -128,12 +128,12 @@ func (p *Pod) check() error {
 		if err := whole.check(whole.Demand); err != nil {
 			return fmt.Errorf("pod %v: %w", p, err)
 		}
-		if !whole.CPUs.IsEmpty() && !p.CPUs().Equal(whole.CPUs) {
+		if !whole.CPUs.IsEmpty() && slices.ContainsFunc(p.Containers, func(c Container) bool { return !c.CPUs.Within(whole.CPUs) }) {
 			return fmt.Errorf("a container of pod %v has CPUs outside the pod's", p)
 		}
 	}
 	// Containers are in starting order, so each runs beside the sidecars and apps before it.
-	var running topology.Set
+	var running, leaving topology.Set
 	var devices sets.Set[deviceKey]
 	if p.HasDevices() {
 		devices = sets.New[deviceKey]()
@@ -144,7 +144,7 @@ func (p *Pod) check() error {
 		if slices.ContainsFunc(c.Outside, func(d OutsideDevice) bool { return d.Nodes.Max() >= topology.MaxNodes }) {
 			err = errors.New("an outside device is on an impossible node")
 		}
-		if c.CPUs.Intersects(running) {
+		if c.CPUs.Intersects(running) || c.CPUs.Intersects(leaving) || c.Leaving.CPUs.Intersects(running) {
 			err = errors.New("its CPUs overlap those of a container beside it")
 		}
 		own := c.deviceKeys()
@@ -155,7 +155,7 @@ func (p *Pod) check() error {
 			return fmt.Errorf("pod %v, container %s: %w", p, c.Name, err)
 		}
 		if c.Kind == App || c.Kind == Sidecar {
-			running = running.Union(c.CPUs)
+			running, leaving = running.Union(c.CPUs), leaving.Union(c.Leaving.CPUs)
 			devices.Insert(own...)
 		}
 	}
@@ -179,7 +179,7 @@ func (a *Assignment) check(d Demand) error {
 	if !a.Mems.IsEmpty() && len(d.Memory) == 0 {
 		return errors.New("it has memory nodes, and asks for no memory")
 	}
-	if a.Mems.Max() >= topology.MaxNodes || slices.ContainsFunc(d.Memory, func(m Amount) bool { return m.Quantity <= 0 }) || !slices.IsSortedFunc(d.Memory, byResource) {
+	if a.Mems.Max() >= topology.MaxNodes || !d.Memory.valid() || !a.Leaving.Memory.valid() {
 		return errors.New("its memory demand is malformed")
 	}
 	for i, grant := range a.Devices {

@@ -18,6 +18,10 @@ type Amounts []Amount
 
 func byResource(a, b Amount) int { return cmp.Compare(a.Resource, b.Resource) }
 
+func (a Amounts) valid() bool {
+	return slices.IsSortedFunc(a, byResource) && !slices.ContainsFunc(a, func(m Amount) bool { return m.Quantity <= 0 })
+}
+
 // Of returns the quantity of a resource.
 func (a Amounts) Of(resource v1.ResourceName) int64 {
 	for _, amount := range a {

@@ -62,6 +62,7 @@ func (e *encoder) pod(p *Pod) {
 		e.place(p.PodLevel.Demand, &p.PodLevel.Assignment)
 		e.end('}')
 	}
+	e.set(`"within":"`, p.Within)
 	if p.Partial {
 		e.text = append(e.text, `"partial":true,`...)
 	}
@@ -76,12 +77,17 @@ func (e *encoder) place(d Demand, a *Assignment) {
 		list(e, `"devices":`, d.Devices, e.amount)
 		e.end('}')
 	}
-	if len(a.Nodes)+len(a.CPUs)+len(a.Mems)+len(a.Devices) > 0 {
+	if len(a.Nodes)+len(a.CPUs)+len(a.Mems)+len(a.Devices)+len(a.Growth) > 0 || !a.Leaving.IsZero() {
 		e.text = append(e.text, `"holds":{`...)
 		e.set(`"nodes":"`, a.Nodes)
 		e.set(`"cpus":"`, a.CPUs)
 		e.set(`"mems":"`, a.Mems)
 		reflected(e, `"devices":`, a.Devices)
+		reflected(e, `"growth":`, a.Growth)
+		if !a.Leaving.IsZero() {
+			e.text = append(e.text, `"leaving":`...)
+			e.marshalled(json.Marshal(a.Leaving))
+		}
 		e.end('}')
 	}
 }

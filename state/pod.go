@@ -22,6 +22,8 @@ type Pod struct {
 	Containers []Container `json:"containers,omitempty"`
 	// PodLevel is set if the pod has pod-level resources.
 	PodLevel *PodLevel `json:"podLevel,omitempty"`
+	// Within is the NUMA node that the host selected for the whole pod, if it did.
+	Within topology.Set `json:"within,omitempty"`
 	// Partial is set after an import, until the pod is admitted again: it has no name, and its demands
 	// are what it holds. It is also set after damage, if the pod may have devices that are not on record.
 	Partial bool `json:"partial,omitempty"`
@@ -74,7 +76,16 @@ type Assignment struct {
 	// Mems are the NUMA nodes that supply the demanded memory.
 	Mems    topology.Set  `json:"mems,omitempty"`
 	Devices []DeviceGrant `json:"devices,omitempty"`
+	// Growth lists those of the CPUs that each resize has added, oldest first.
+	Growth  []topology.Set `json:"growth,omitempty"`
+	Leaving Leaving        `json:"leaving,omitzero"`
 }
+
+// DropCPUs leaves the assignment without CPUs of its own.
+func (a *Assignment) DropCPUs() { a.CPUs, a.Growth, a.Leaving.CPUs = nil, nil, nil }
+
+// DropMemory leaves its memory unpinned.
+func (a *Assignment) DropMemory() { a.Mems, a.Leaving.Memory = nil, nil }
 
 // String returns namespace/name, or the UID if the name is not known.
 func (p *Pod) String() string {
@@ -158,20 +169,20 @@ func (p *Pod) SameDemands(q *Pod) bool {
 	})
 }
 
-// SameWishes reports whether q asks for the same as p, and to be near the same.
+// SameWishes reports whether q asks for the same as p, and to be in the same place.
 func (p *Pod) SameWishes(q *Pod) bool {
-	return p.SameDemands(q) && slices.EqualFunc(p.Containers, q.Containers, func(a, b Container) bool {
+	return p.SameDemands(q) && p.Within.Equal(q.Within) && slices.EqualFunc(p.Containers, q.Containers, func(a, b Container) bool {
 		return slices.EqualFunc(a.Outside, b.Outside, func(a, b OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) })
 	})
 }
 
-// CPUs returns all the CPUs that the pod holds.
+// CPUs returns all the CPUs that the pod holds, with those that it is leaving.
 func (p *Pod) CPUs() (cpus topology.Set) {
 	if p.PodLevel != nil {
 		cpus = p.PodLevel.CPUs
 	}
 	for i := range p.Containers {
-		cpus = cpus.Union(p.Containers[i].CPUs)
+		cpus = cpus.Union(p.Containers[i].CPUs).Union(p.Containers[i].Leaving.CPUs)
 	}
 	return cpus
 }
@@ -203,7 +214,11 @@ func (p *Pod) Memory() []Block {
 
 func (p *Pod) appendMemory(blocks []Block) []Block {
 	if p.PodLevel != nil && !p.PodLevel.Mems.IsEmpty() {
-		return append(blocks, Block{Nodes: p.PodLevel.Mems, Amounts: p.PodLevel.Demand.Memory})
+		var leaving Amounts
+		for i := range p.Containers {
+			leaving = leaving.max(p.Containers[i].Leaving.Memory)
+		}
+		return append(blocks, Block{Nodes: p.PodLevel.Mems, Amounts: p.PodLevel.Demand.Memory.Plus(leaving)})
 	}
 	for i := range p.Containers {
 		nodes := p.Containers[i].Mems
@@ -213,7 +228,7 @@ func (p *Pod) appendMemory(blocks []Block) []Block {
 		var peak Peak
 		for j := i; j < len(p.Containers); j++ {
 			if c := &p.Containers[j]; c.Mems.Equal(nodes) {
-				peak.Add(c.Kind, Demand{Memory: c.Demand.Memory})
+				peak.Add(c.Kind, Demand{Memory: c.Demand.Memory.Plus(c.Leaving.Memory)})
 			}
 		}
 		blocks = append(blocks, Block{Nodes: nodes, Amounts: peak.Demand().Memory})

@@ -19,6 +19,8 @@ const (
 	EmptyPodSharedPoolError Reason = "EmptyPodSharedPoolError"
 	// UnexpectedAdmissionError is the kubelet's word for all else, plain shortage included.
 	UnexpectedAdmissionError Reason = "UnexpectedAdmissionError"
+	// Infeasible is for a change that no resize can make.
+	Infeasible Reason = "Infeasible"
 )
 
 // The reasons for refusing to start a container.
@@ -41,7 +43,8 @@ type Refusal struct {
 	// Detail says what stood in the way.
 	Detail string
 	// Retryable is true only if the obstacle passes by itself: a pod that is terminating or being
-	// admitted, or a plugin that is absent, slow or failing.
+	// admitted, or a plugin that is absent, slow or failing. For a resize it is true whenever the pod
+	// would fit without its neighbours.
 	Retryable bool
 	// Err is the plugin's error, if there was one.
 	Err error

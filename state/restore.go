@@ -72,7 +72,7 @@ func (r *restoration) add(pod *Pod) error {
 	if _, err := (Usage{}).With(pod); err != nil {
 		// A kubelet can give one pod's containers overlapping sets of nodes.
 		r.losses = append(r.losses, fmt.Sprintf("the memory of pod %v is unpinned: %v", pod, err))
-		pod = pod.Stripped(func(a *Assignment) { a.Mems = nil })
+		pod = pod.Stripped((*Assignment).DropMemory)
 	}
 	tx.Free(pod.UID)
 	r.takeDevices(pod)
@@ -119,11 +119,11 @@ func (r *restoration) takeCPUsAndMemory(winner *Pod) {
 	}
 	for _, loser := range r.tx.Pods() {
 		if loser.CPUs().Intersects(cpus) {
-			loser = loser.Stripped(func(a *Assignment) { a.CPUs = nil })
+			loser = loser.Stripped((*Assignment).DropCPUs)
 			r.lose(loser, "CPUs", winner)
 		}
 		if slices.ContainsFunc(loser.Memory(), clashes) {
-			r.lose(loser.Stripped(func(a *Assignment) { a.Mems = nil }), "memory nodes", winner)
+			r.lose(loser.Stripped((*Assignment).DropMemory), "memory nodes", winner)
 		}
 	}
 }

@@ -155,7 +155,7 @@ func (tx *Tx) hold(pod *Pod) error {
 	return nil
 }
 
-// live changes a pod's life, and frees a terminating pod once nothing of it may run.
+// live changes a pod's life, and frees what it held only for a container that no longer runs.
 func (tx *Tx) live(pod *Pod, change func(*life)) {
 	next := *pod
 	next.life.runs = slices.Clone(pod.life.runs)
@@ -165,6 +165,11 @@ func (tx *Tx) live(pod *Pod, change func(*life)) {
 		return
 	}
 	tx.put(&next)
+	tx.handOn(&next, func(c *Container) {
+		if !next.MayRun(c.Name) {
+			c.Leaving = Leaving{}
+		}
+	})
 }
 
 func (tx *Tx) put(pod *Pod) {

@@ -1,4 +1,4 @@
-// Command berth shows a machine, replays scenarios, lists assignments, and inspects and migrates state.
+// Command berth shows a machine, plans manifests, replays scenarios, lists assignments, and inspects and migrates state.
 package main
 
 import (
@@ -12,24 +12,25 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/cmd/berth/internal/manifests"
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/cmd/berth/internal/scenario"
 )
 
 const (
 	exitFailure  = 1
-	exitBadInput = 2 // the command line, or a scenario
+	exitBadInput = 2 // the command line, a scenario or a manifest
 )
 
 func main() {
 	// With SIGPIPE caught, "berth replay | head" still removes its temporary folder.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
-	status := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	status := run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
 	stop()
 	os.Exit(status)
 }
 
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	understood := false
 	root := &cobra.Command{
 		Use:           "berth",
@@ -42,8 +43,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 			return err
 		},
 	}
-	root.AddCommand(topologyCommand(), replayCommand(), podsCommand(), stateCommand())
+	root.AddCommand(topologyCommand(), planCommand(), replayCommand(), podsCommand(), stateCommand())
 	root.SetArgs(args)
+	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 
@@ -56,11 +58,14 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return exitBadInput
 	}
 	fmt.Fprintln(stderr, "berth:", render.Printable(err.Error()))
-	if errors.Is(err, scenario.ErrMalformed) {
+	if errors.Is(err, scenario.ErrMalformed) || errors.Is(err, manifests.ErrMalformed) || errors.As(err, new(badInput)) {
 		return exitBadInput
 	}
 	return exitFailure
 }
+
+// badInput is an error in a file that the command line names.
+type badInput struct{ error }
 
 // format is the value of --output.
 type format string

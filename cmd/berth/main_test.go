@@ -32,7 +32,7 @@ func must(t *testing.T, err error) {
 func expect(t *testing.T, status int, args ...string) string {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
-	if got := run(t.Context(), args, &stdout, &stderr); got != status {
+	if got := run(t.Context(), args, nil, &stdout, &stderr); got != status {
 		t.Fatalf("berth %v exits %d, want %d: %s", args, got, status, &stderr)
 	}
 	if status != 0 {

@@ -15,7 +15,7 @@ const (
 // An attempt places one pod under one policy.
 type attempt struct {
 	*Planner
-	snapshot *state.Snapshot // only for naming pods in a refusal
+	snapshot *state.Snapshot // for naming pods in a refusal; nil if none is to be explained
 	policy   topology.Policy
 	search   topology.Search
 	free     room // before the pod
@@ -73,7 +73,9 @@ func (p *Planner) newAttempt(s *state.Snapshot, usage state.Usage, request *stat
 			a.order = append(a.order, i)
 		}
 	}
-	a.free = p.roomIn(usage, a.peak.Devices)
+	if a.free = p.roomIn(usage, a.peak.Devices); !request.Within.IsEmpty() {
+		a.confine()
+	}
 	return a
 }
 

@@ -35,7 +35,7 @@ func (p *Planner) Complete(tx *state.Tx, request *state.Pod) error {
 		}
 	}
 	var err error
-	for _, candidate := range []*state.Pod{pod, leanInits, pod.Stripped(func(a *state.Assignment) { a.Mems = nil }), unpinned(pod)} {
+	for _, candidate := range []*state.Pod{pod, leanInits, pod.Stripped((*state.Assignment).DropMemory), unpinned(pod)} {
 		if err = tx.Amend(candidate); err == nil {
 			tx.Flush()
 			break
@@ -128,10 +128,10 @@ func fill(request, holdings *state.Pod) *state.Pod {
 
 func matching(a state.Assignment, d state.Demand) state.Assignment {
 	if a.CPUs.Len() != d.CPUs {
-		a.CPUs = nil
+		a.DropCPUs()
 	}
 	if len(d.Memory) == 0 {
-		a.Mems = nil
+		a.DropMemory()
 	}
 	a.Devices = slices.DeleteFunc(slices.Clone(a.Devices), func(g state.DeviceGrant) bool { return int64(len(g.Devices)) != d.Devices.Of(g.Resource) })
 	return a

@@ -15,7 +15,9 @@ import (
 
 // refuse keeps the first failure. Explaining one costs searches, so later ones are not even worked out.
 func (a *attempt) refuse(explain func() *state.Refusal) {
-	if a.refusal == nil {
+	if a.refusal == nil && a.snapshot == nil {
+		a.refusal = &state.Refusal{}
+	} else if a.refusal == nil {
 		a.refusal = explain()
 	}
 }
@@ -70,7 +72,7 @@ func unhealthy(inventory *state.Inventory) string {
 
 func (a *attempt) memoryShortage(s *seat) *state.Refusal {
 	q := a.ask(state.Demand{Memory: s.demand.Memory}, nil, s.room, nil)
-	ungrouped := topology.Query{Needs: q.Needs, Open: a.layout.Nodes()}
+	ungrouped := topology.Query{Needs: q.Needs, Open: a.open()}
 	if nodes := a.search.Narrowest(&ungrouped); nodes != nil {
 		return a.blame(state.UnexpectedAdmissionError, s, a.groupInTheWay(s, nodes), q, 0, len(q.Needs))
 	}
@@ -98,7 +100,7 @@ func (a *attempt) misalignment(s *seat, q *question, shapes []shape) *state.Refu
 		width := a.width(q, i)
 		// Of several types of memory, name the one that is short by itself, if one is.
 		for k := from; k < to && to-from > 1; k++ {
-			if a.search.Best(&topology.Query{Needs: q.Needs[k : k+1], Open: a.layout.Nodes()}, max(width, 1)) == nil &&
+			if a.search.Best(&topology.Query{Needs: q.Needs[k : k+1], Open: a.open()}, max(width, 1)) == nil &&
 				(width > 0 || a.search.Width(q.claims[k].capacity) == 0) {
 				from, to = k, k+1
 			}
@@ -111,7 +113,7 @@ func (a *attempt) misalignment(s *seat, q *question, shapes []shape) *state.Refu
 			return blame(from, to, "%s takes %s even on an empty machine", resource, countNodes(width))
 		case len(shapes) == 0:
 			widths = append(widths, fmt.Sprintf("%s takes %s", resource, countNodes(width)))
-		case a.search.Best(&topology.Query{Needs: q.Needs[from:to], Open: a.layout.Nodes()}, shapes[0].size) == nil:
+		case a.search.Best(&topology.Query{Needs: q.Needs[from:to], Open: a.open()}, shapes[0].size) == nil:
 			return blame(from, to, "no set of %s has enough %s free%s", countNodes(shapes[0].size), resource, a.healthOf(resource))
 		}
 	}
@@ -120,7 +122,7 @@ func (a *attempt) misalignment(s *seat, q *question, shapes []shape) *state.Refu
 	}
 	size := shapes[0].size
 	if q.memory < len(q.Needs) && len(q.Groups) > 0 && !a.search.GaveUp() {
-		ungrouped := topology.Query{Needs: q.Needs, Open: a.layout.Nodes(), MaxSockets: shapes[0].maxSockets}
+		ungrouped := topology.Query{Needs: q.Needs, Open: a.open(), MaxSockets: shapes[0].maxSockets}
 		if nodes := a.search.Any(&ungrouped, size); nodes != nil {
 			return blame(q.memory, len(q.Needs), "%s", a.groupInTheWay(s, nodes))
 		}

@@ -92,7 +92,15 @@ func (p *Planner) Plan(s *state.Snapshot, request *state.Pod) (*state.Pod, error
 	return pod, nil
 }
 
+// plan needs the snapshot only to explain a refusal. With nil, it does not.
 func (p *Planner) plan(s *state.Snapshot, usage state.Usage, request *state.Pod) (*state.Pod, *state.Refusal) {
+	if !request.Within.IsEmpty() {
+		return p.planWithin(s, usage, request)
+	}
+	return p.planByPolicy(s, usage, request)
+}
+
+func (p *Planner) planByPolicy(s *state.Snapshot, usage state.Usage, request *state.Pod) (*state.Pod, *state.Refusal) {
 	pod, refusal := p.newAttempt(s, usage, request, p.alignment.Policy).run()
 	if refusal != nil && p.cpu.AlignsBySocket() && len(request.Containers) > 1 {
 		again := p.newAttempt(s, usage, request, p.alignment.Policy)
@@ -105,6 +113,10 @@ func (p *Planner) plan(s *state.Snapshot, usage state.Usage, request *state.Pod)
 		return p.newAttempt(s, usage, request, topology.PolicyNone).run()
 	}
 	return pod, refusal
+}
+
+func (p *Planner) strict() bool {
+	return p.alignment.Policy == topology.PolicyRestricted || p.alignment.Policy == topology.PolicySingleNUMANode
 }
 
 // effective returns the part of a demand that this node acts on.

@@ -8,15 +8,21 @@ import (
 	"github.com/berth/berth/state"
 )
 
-// placeAsOne finds one set of nodes for the whole pod, and places every container within it.
-func (a *attempt) placeAsOne() (placed bool) {
-	seat := seat{demand: a.peak, anchors: a.anchorsOf(a.pod.Containers...), room: a.free}
+// total returns what the pod needs as a whole.
+func (a *attempt) total() state.Demand {
+	total := a.peak
 	if a.whole.CPUs > 0 {
-		seat.demand.CPUs = a.whole.CPUs
+		total.CPUs = a.whole.CPUs
 	}
 	if len(a.whole.Memory) > 0 {
-		seat.demand.Memory = a.whole.Memory
+		total.Memory = a.whole.Memory
 	}
+	return total
+}
+
+// placeAsOne finds one set of nodes for the whole pod, and places every container within it.
+func (a *attempt) placeAsOne() (placed bool) {
+	seat := seat{demand: a.total(), anchors: a.anchorsOf(a.pod.Containers...), room: a.free}
 	a.choices(&seat, func(where choice) (goOn bool) {
 		a.given = &where
 		var hopeless bool

@@ -53,6 +53,7 @@ func (a *attempt) ask(d state.Demand, anchors []anchor, r room, inside *holdings
 	} else if len(d.Memory) > 0 {
 		a.memory.Constrain(&q.Query, d.Memory, r.memory)
 	}
+	a.confineQuery(&q.Query)
 	if a.policy != topology.PolicyNone {
 		q.Closest = a.alignment.PreferClosest && a.policy != topology.PolicySingleNUMANode
 		q.Cost = q.costs(a.alignment.Strategy)

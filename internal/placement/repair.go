@@ -79,7 +79,7 @@ func (p *Planner) nodesHaveMemory(pod *state.Pod) bool {
 }
 
 func unpinned(pod *state.Pod) *state.Pod {
-	return pod.Stripped(func(a *state.Assignment) { a.CPUs, a.Mems = nil, nil })
+	return pod.Stripped(func(a *state.Assignment) { a.DropCPUs(); a.DropMemory() })
 }
 
 // keepMemory gives the pod back each of its former blocks that still fits.
@@ -101,7 +101,7 @@ func (p *Planner) keepMemory(pod, former *state.Pod, usage state.Usage) *state.P
 
 // replace fills the gaps in a pod that has kept what memory it could. It prefers the least change.
 func (p *Planner) replace(s *state.Snapshot, pod, former *state.Pod, usage state.Usage) *state.Pod {
-	strict := p.alignment.Policy == topology.PolicyRestricted || p.alignment.Policy == topology.PolicySingleNUMANode
+	strict := p.strict()
 	if s.Incomplete() {
 		// What seems free may be a lost pod's, so it gets no replacements.
 		p.refillCPUs(pod, former, former.CPUs().Intersect(p.cpu.Allocatable()), strict)
@@ -115,7 +115,7 @@ func (p *Planner) replace(s *state.Snapshot, pod, former *state.Pod, usage state
 	if cpusWhole && memoryWhole || pod.HasDevices() || pod.Partial {
 		return pod
 	}
-	if moved, refusal := p.plan(s, usage, withoutDevices(unpinned(pod))); refusal == nil {
+	if moved := p.fits(usage, withoutDevices(unpinned(pod))); moved != nil {
 		for i := range moved.Containers {
 			moved.Containers[i].Demand = pod.Containers[i].Demand
 		}

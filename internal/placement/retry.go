@@ -37,8 +37,8 @@ func (p *Planner) blamePassingPods(refusal *state.Refusal, s *state.Snapshot, re
 	for _, pod := range passing {
 		usage = usage.Without(pod)
 	}
-	planned, still := p.plan(s, usage, request)
-	if still != nil {
+	planned := p.fits(usage, request)
+	if planned == nil {
 		return
 	}
 	if rivals := slices.DeleteFunc(slices.Clone(passing), func(pod *state.Pod) bool { return !competes(s, planned, pod) }); len(rivals) > 0 {

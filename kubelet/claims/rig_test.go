@@ -145,11 +145,12 @@ func (r *rig) powerCut() {
 // serve starts a driver's servers, and waits until the node's watcher has registered it.
 func (r *rig) serve(d *testdriver.Driver, options ...kubeletplugin.Option) *kubeletplugin.Helper {
 	r.t.Helper()
+	before := d.Registrations()
 	helper, err := d.Serve(r.t.Context(), r.api, filepath.Join(r.dir, "registry"), options...)
 	must(r.t, err)
 	r.t.Cleanup(helper.Stop)
 	if r.config.DRA.WatchDir != "" {
-		eventually(r.t, "the registration", func() bool { return helper.RegistrationStatus().GetPluginRegistered() })
+		eventually(r.t, "the registration", func() bool { return d.Registrations() > before })
 	}
 	return helper
 }

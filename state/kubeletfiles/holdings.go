@@ -50,9 +50,15 @@ func (h *holdings) list() (pods []*state.Pod) {
 	return pods
 }
 
-// granted leaves out reservations, which may come to nothing.
+// granted leaves out reservations, which may come to nothing, and takes each resize for finished.
 func granted(s *state.Snapshot) []*state.Pod {
-	return slices.DeleteFunc(s.Pods(), func(pod *state.Pod) bool { return pod.Phase() == state.Admitting })
+	pods := slices.DeleteFunc(s.Pods(), func(pod *state.Pod) bool { return pod.Phase() == state.Admitting })
+	for i, pod := range pods {
+		if pod.IsResizing() {
+			pods[i] = pod.Stripped(func(a *state.Assignment) { a.Leaving = state.Leaving{} })
+		}
+	}
+	return pods
 }
 
 // byContainer is the files' way to list what containers hold.

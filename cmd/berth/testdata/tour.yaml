@@ -19,6 +19,9 @@ steps:
 - admit: &db {metadata: {name: db}, spec: {containers: [{name: app, resources: {limits: {cpu: 8, memory: 4Gi}}}]}}
 - stop: c1
 - admit: *db
+- fit: {pod: &urgent {metadata: {name: urgent}, spec: {priority: 9, containers: [{name: app, resources: {limits: {cpu: 8, memory: 4Gi}}}]}}, without: [db], candidates: [0, 1]}
+- preempt: *urgent
+- resize: {metadata: {name: db}, spec: {containers: [{name: app, resources: {limits: {cpu: 4, memory: 8Gi}}}]}}
 - admit: {metadata: {name: db}, spec: {containers: [{name: app}]}}
 - admit: {metadata: {name: db, namespace: other}, spec: {containers: [{name: app}]}}
 - advance: 2m

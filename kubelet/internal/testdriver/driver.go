@@ -11,12 +11,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
+	"google.golang.org/grpc"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 )
 
 // Call is a moment at which a Hook runs.
@@ -37,6 +40,8 @@ type Hook func(context.Context, Call) error
 type Driver struct {
 	Name   string
 	Health chan kubeletplugin.DeviceHealthReport
+
+	registrations atomic.Int64
 
 	mu   sync.Mutex
 	hook Hook
@@ -61,8 +66,19 @@ func (d *Driver) Serve(ctx context.Context, client kubernetes.Interface, registr
 	}
 	return kubeletplugin.Start(ctx, d, append([]kubeletplugin.Option{
 		kubeletplugin.DriverName(d.Name), kubeletplugin.KubeClient(client), kubeletplugin.NodeName("node"), kubeletplugin.Serialize(false),
-		kubeletplugin.RegistrarDirectoryPath(registry), kubeletplugin.PluginDataDirectoryPath(data),
+		kubeletplugin.RegistrarDirectoryPath(registry), kubeletplugin.PluginDataDirectoryPath(data), kubeletplugin.GRPCInterceptor(d.countRegistrations),
 	}, options...)...)
+}
+
+// Registrations counts the times that a node has accepted the driver. The library's own account is not
+// safe to read while it serves.
+func (d *Driver) Registrations() int64 { return d.registrations.Load() }
+
+func (d *Driver) countRegistrations(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if status, ok := request.(*registration.RegistrationStatus); ok && status.GetPluginRegistered() {
+		d.registrations.Add(1)
+	}
+	return handler(ctx, request)
 }
 
 // SetHook replaces the hook. Nil means none.

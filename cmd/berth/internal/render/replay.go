@@ -25,6 +25,13 @@ func (r *Replay) Step(result scenario.Result) error {
 		}
 	} else if len(result.Displaced) > 0 {
 		outcome = "displaced " + strings.Join(result.Displaced, ", ")
+	} else if len(result.Victims) > 0 {
+		outcome = "evict " + strings.Join(result.Victims, ", ") + " for node " + result.Nodes
+	} else if result.Nodes != "" {
+		outcome = "fits on node " + result.Nodes
+	}
+	if len(result.Unsuitable) > 0 {
+		outcome += fmt.Sprintf("; unsuitable nodes: %v", result.Unsuitable)
 	}
 	title := strings.TrimSpace(result.Verb + " " + result.Subject)
 	if _, err := fmt.Fprintf(r.Out, "%d. %s\n", result.Step, Printable(title+": "+outcome)); err != nil {

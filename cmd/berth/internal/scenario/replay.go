@@ -24,11 +24,20 @@ type Result struct {
 	Subject string `json:"subject,omitempty"`
 	OK      bool   `json:"ok"`
 	*Failure
-	Shared    string                        `json:"shared"`
-	Pods      map[string]map[string]Holding `json:"pods"`
-	PodLevel  map[string]Holding            `json:"podLevel,omitempty"`
-	Phases    map[string]string             `json:"phases"`
-	Displaced []string                      `json:"displaced,omitzero"`
+	Shared   string                        `json:"shared"`
+	Pods     map[string]map[string]Holding `json:"pods"`
+	PodLevel map[string]Holding            `json:"podLevel,omitempty"`
+	Phases   map[string]string             `json:"phases"`
+	Answer
+}
+
+// Answer is what only some verbs report.
+type Answer struct {
+	Displaced  []string `json:"displaced,omitzero"`
+	Nodes      string   `json:"nodes,omitempty"`
+	EverFits   *bool    `json:"everFits,omitempty"`
+	Unsuitable []int    `json:"unsuitable,omitzero"`
+	Victims    []string `json:"victims,omitzero"`
 }
 
 // Failure says why a step was refused.
@@ -108,12 +117,7 @@ func (w *world) result(s step) Result {
 			result.PodLevel[name] = holdingOf(pod.PodLevel.Assignment)
 		}
 	}
-	if s.verb == "restart" {
-		result.Displaced = []string{}
-		for _, pod := range w.node.Report().Displaced {
-			result.Displaced = append(result.Displaced, w.names.byUID[pod.UID])
-		}
-	}
+	result.Answer, w.answer = w.answer, Answer{}
 	return result
 }
 

@@ -37,27 +37,36 @@ var verbs = map[string]parser{
 	"restart": parseRestart,
 	"devices": parseDevices,
 	"plugin":  parsePlugin,
+	"fit":     parseFit,
+	"preempt": parsePreempt,
+	"resize":  parseResize,
 }
 
-func parseAdmit(argument json.RawMessage, _ string) (step, error) {
+func parsePod(argument json.RawMessage) (*v1.Pod, error) {
 	pod, err := document.DecodeStrict[v1.Pod](argument)
 	switch {
 	case err != nil:
-		return step{}, err
+		return nil, err
 	case pod.Kind != "" && pod.Kind != "Pod":
-		return step{}, fmt.Errorf("kind: %q is not Pod", pod.Kind)
+		return nil, fmt.Errorf("kind: %q is not Pod", pod.Kind)
 	case pod.Name == "":
-		return step{}, errors.New("metadata.name: required")
+		return nil, errors.New("metadata.name: required")
 	}
 	pod.Namespace = cmp.Or(pod.Namespace, v1.NamespaceDefault)
 	pod.UID = cmp.Or(pod.UID, types.UID(pod.Namespace+"/"+pod.Name))
-	if _, err := state.NewPod(&pod); err != nil {
+	_, err = state.NewPod(&pod)
+	return &pod, err
+}
+
+func parseAdmit(argument json.RawMessage, _ string) (step, error) {
+	pod, err := parsePod(argument)
+	if err != nil {
 		return step{}, err
 	}
 	return step{subject: pod.Name, run: func(ctx context.Context, w *world) error {
-		_, err := w.node.Admit(ctx, &pod)
+		_, err := w.node.Admit(ctx, pod)
 		if err == nil {
-			w.names.add(&pod, w.node.Snapshot())
+			w.names.add(pod, w.node.Snapshot())
 		}
 		return err
 	}}, nil
@@ -161,6 +170,13 @@ func parseRestart(argument json.RawMessage, dir string) (step, error) {
 		if f.Reboot {
 			w.boots, w.running = w.boots+1, nil
 		}
-		return w.open(ctx)
+		if err := w.open(ctx); err != nil {
+			return err
+		}
+		w.answer.Displaced = []string{}
+		for _, pod := range w.node.Report().Displaced {
+			w.answer.Displaced = append(w.answer.Displaced, w.names.byUID[pod.UID])
+		}
+		return nil
 	}}, nil
 }

@@ -29,6 +29,7 @@ type world struct {
 	node *berth.Node // nil while it is closed
 	ran  chan error
 
+	answer     Answer // of the step under way
 	names      names
 	running    []berth.RunningContainer
 	plugins    map[v1.ResourceName]*fakeplugin.Plugin

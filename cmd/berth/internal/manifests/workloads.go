@@ -1,0 +1,133 @@
+package manifests
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/state"
+)
+
+// A workload is an object that makes pods, or is one.
+type workload struct {
+	metav1.ObjectMeta
+	where, kind string
+	spec        v1.PodSpec
+	phase       v1.PodPhase
+	replicas    int32
+	// unknown names the fields that its kind lacks: a typo, or a newer Kubernetes.
+	unknown error
+}
+
+type decoder func(data []byte) (workload, error)
+
+var kinds = map[string]decoder{
+	"Pod": decoderOf(func(o v1.Pod) workload {
+		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec, phase: o.Status.Phase, replicas: 1}
+	}),
+	"Deployment": decoderOf(func(o appsv1.Deployment) workload {
+		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec.Template.Spec, replicas: ptr.Deref(o.Spec.Replicas, 1)}
+	}),
+	"StatefulSet": decoderOf(func(o appsv1.StatefulSet) workload {
+		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec.Template.Spec, replicas: ptr.Deref(o.Spec.Replicas, 1)}
+	}),
+	"DaemonSet": decoderOf(func(o appsv1.DaemonSet) workload {
+		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec.Template.Spec, replicas: 1}
+	}),
+	"Job": decoderOf(func(o batchv1.Job) workload {
+		atOnce := ptr.Deref(o.Spec.Parallelism, 1)
+		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec.Template.Spec, replicas: min(atOnce, ptr.Deref(o.Spec.Completions, atOnce))}
+	}),
+}
+
+func decoderOf[T any](convert func(T) workload) decoder {
+	return func(data []byte) (workload, error) {
+		object, err := document.Decode[T](data)
+		w := convert(object)
+		if err == nil {
+			_, w.unknown = document.DecodeStrict[T](data)
+		}
+		return w, err
+	}
+}
+
+func (r *reader) add(where, kind string, decode decoder, data []byte) error {
+	w, err := decode(data)
+	if err != nil {
+		return err
+	}
+	w.where, w.kind, w.Namespace = where, kind, cmp.Or(w.Namespace, v1.NamespaceDefault)
+	if w.Name == "" && w.GenerateName != "" {
+		w.Name = fmt.Sprint(w.GenerateName, len(r.workloads))
+	}
+	if w.unknown != nil {
+		r.notice(where, "ignoring "+strings.ReplaceAll(w.unknown.Error(), "\n", ", "))
+	}
+	switch {
+	case w.Name == "":
+		return errors.New("metadata.name: required")
+	case w.replicas < 0:
+		return fmt.Errorf("%d replicas is negative", w.replicas)
+	}
+	if _, err := state.NewPod(w.pod(0)); err != nil {
+		return err
+	}
+	r.workloads = append(r.workloads, w)
+	return nil
+}
+
+func (w *workload) key() string { return w.kind + " " + w.Namespace + "/" + w.Name }
+
+func (w *workload) pod(replica int32) *v1.Pod {
+	pod := &v1.Pod{Spec: w.spec, Status: v1.PodStatus{Phase: w.phase}}
+	pod.Namespace, pod.Name, pod.UID = w.Namespace, w.Name, types.UID(fmt.Sprint(w.key(), " ", replica))
+	if w.kind != "Pod" && w.kind != "DaemonSet" {
+		pod.Name = fmt.Sprint(w.Name, "-", replica)
+	}
+	return pod
+}
+
+// owner returns the key of what made a pod. A Deployment's ReplicaSet has its name and the template's hash.
+func (w *workload) owner() string {
+	ref := metav1.GetControllerOf(w)
+	if ref == nil || w.kind != "Pod" {
+		return ""
+	}
+	if name, hashed := strings.CutSuffix(ref.Name, "-"+w.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); hashed && ref.Kind == "ReplicaSet" {
+		return "Deployment " + w.Namespace + "/" + name
+	}
+	return ref.Kind + " " + w.Namespace + "/" + ref.Name
+}
+
+// pods counts nothing twice: the last mention of an object stands, and a workload stands for its pods.
+func (r *reader) pods() (pods []*v1.Pod, err error) {
+	last := map[string]int{}
+	for i := range r.workloads {
+		last[r.workloads[i].key()] = i
+	}
+	for i := range r.workloads {
+		w := &r.workloads[i]
+		switch _, owned := last[w.owner()]; {
+		case last[w.key()] != i:
+			r.notice(w.where, "skipping "+w.key()+", which comes again later")
+		case owned:
+			r.notice(w.where, "skipping "+w.key()+", which is counted with "+w.owner())
+		case int(w.replicas) > state.MaxPods-len(pods):
+			return nil, fmt.Errorf("%s: its %d pods go beyond the limit of %d on a node", w.where, w.replicas, state.MaxPods)
+		default:
+			for replica := range w.replicas {
+				pods = append(pods, w.pod(replica))
+			}
+		}
+	}
+	return pods, nil
+}

@@ -1,0 +1,87 @@
+package berth
+
+import (
+	"errors"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/state"
+)
+
+// MaxUnsuitable is the most NUMA nodes that a Verdict lists as unsuitable.
+const MaxUnsuitable = 128
+
+// FitQuery says more about a dry run. The zero value asks about the node as it is.
+type FitQuery struct {
+	// Without are pods to take for gone.
+	Without []types.UID
+	// Candidates are NUMA nodes, each to be judged on whether it can hold the whole pod.
+	Candidates []int
+}
+
+// Verdict is the answer of a dry run.
+type Verdict struct {
+	// Refusal is nil if the pod fits.
+	Refusal *Refusal
+	// Grant is what the pod would hold, and Nodes are the NUMA nodes of that. A plugin may prefer
+	// other devices on the same nodes.
+	Grant Grant
+	Nodes cpuset.CPUSet
+	// EverFits is false if the pod would not fit even on the empty machine, with every device healthy.
+	EverFits bool
+	// Unsuitable are those of the candidates, and of the selected node, that cannot hold the pod, in
+	// ascending order. If that is more than MaxUnsuitable, the lowest stay, and the selected one.
+	Unsuitable []int
+}
+
+// Fit returns the verdict that Admit would give now with the same options. It changes nothing, calls
+// no plugin, and never waits. A refusal is a verdict, and no error.
+func (n *Node) Fit(pod *v1.Pod, query FitQuery, options ...PlaceOption) (Verdict, error) {
+	request, err := newRequest(pod, options)
+	if err != nil {
+		return Verdict{}, err
+	}
+	if isFinished(pod) {
+		return Verdict{EverFits: true}, nil
+	}
+	s, planner := n.view()
+	s = s.Without(query.Without...)
+	var verdict Verdict
+	planned, err := dryRun(s, planner, request)
+	if err == nil {
+		verdict.Grant, verdict.Nodes = Grant{planned}, planner.NodesOf(planned).CPUSet()
+	} else if !errors.As(err, &verdict.Refusal) {
+		return Verdict{}, err
+	}
+	verdict.EverFits = err == nil || planner.FitsEmpty(s, request)
+	verdict.Unsuitable = unsuitable(s.Without(request.UID), planner, request, query.Candidates)
+	return verdict, nil
+}
+
+// dryRun is assume without its effects.
+func dryRun(s *state.Snapshot, planner *placement.Planner, request *state.Pod) (*state.Pod, error) {
+	if known := s.Pod(request.UID); known != nil && known.Phase() != state.Admitting {
+		return known, resizeRequired(known, request)
+	}
+	return planner.Plan(s.Without(request.UID), request)
+}
+
+// unsuitable always judges and keeps the selected node. A scheduler that is not told that its choice
+// is doomed makes it again for ever (kubernetes#120871).
+func unsuitable(s *state.Snapshot, planner *placement.Planner, request *state.Pod, candidates []int) (nodes []int) {
+	selected := request.Within.Max()
+	if selected >= 0 && !planner.FitsOn(s, request, selected) {
+		nodes = append(nodes, selected)
+	}
+	for _, node := range slices.Compact(slices.Sorted(slices.Values(candidates))) {
+		if len(nodes) < MaxUnsuitable && (node != selected || selected < 0) && !planner.FitsOn(s, request, node) {
+			nodes = append(nodes, node)
+		}
+	}
+	slices.Sort(nodes)
+	return nodes
+}

@@ -1,0 +1,49 @@
+package berth
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/state"
+)
+
+// Resize changes an admitted pod's CPUs and memory to the manifest's, durably, all or nothing.
+//
+// Growth keeps the present CPUs and the alignment. Shrinking gives up the latest additions first. What
+// a container that may be running gives up stays with the pod until ConfirmResize, or until it stops.
+// A [*Refusal] is retryable for "not now": the pod would fit without its neighbours. Otherwise it means "never".
+func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
+	request, err := state.NewPod(pod)
+	if err != nil {
+		return Grant{}, err
+	}
+	var resized *state.Pod
+	err = n.store.Update(ctx, func(tx *state.Tx) (err error) {
+		if err := tx.Accepts(request.UID); err != nil {
+			return err
+		}
+		if resized = tx.Pod(request.UID); resized.SameDemands(request) {
+			return nil
+		}
+		if resized, err = n.planner().Resize(tx.Snapshot, resized, request); err != nil {
+			return err
+		}
+		return tx.Grant(resized)
+	})
+	if err != nil {
+		return Grant{}, err
+	}
+	return Grant{resized}, nil
+}
+
+// ConfirmResize says that the named containers, or all if none is named, now keep within what this
+// manifest was granted. What they gave up is then free. It does nothing if the pod has been resized
+// to something else since.
+func (n *Node) ConfirmResize(ctx context.Context, pod *v1.Pod, containers ...string) error {
+	request, err := state.NewPod(pod)
+	if err != nil {
+		return err
+	}
+	return n.tracker.ConfirmResize(ctx, request, containers...)
+}
