@@ -117,7 +117,7 @@ func TestAmongManyTheVictimsSufficeAndNoneIsNeedless(t *testing.T) {
 			all = append(all, pod.UID)
 		}
 		if err != nil {
-			if refusalIn(t, err); c.fitsWithout(t, all) {
+			if refusalIn(t, err).Reason == "" || c.fitsWithout(t, all) {
 				t.Fatalf("%v, but evicting all would do", err)
 			}
 			return

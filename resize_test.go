@@ -45,10 +45,7 @@ func (m *model) resize(t *rapid.T) {
 	uid, pod := m.pick(t)
 	manifest, before := drawResized(t, pod.manifest), m.node.Snapshot()
 	if _, err := m.node.Resize(context.Background(), manifest); err != nil {
-		if !errors.Is(err, berth.ErrInvalidPod) {
-			refusalIn(t, err)
-		}
-		if m.node.Snapshot() != before {
+		if !errors.Is(err, berth.ErrInvalidPod) && refusalIn(t, err).Reason == "" || m.node.Snapshot() != before {
 			t.Fatalf("a refusal left a trace: %v", err)
 		}
 		return
@@ -78,10 +75,10 @@ func (m *model) confirm(t *rapid.T) {
 	}
 }
 
-// resize returns the places as CPUs/memory nodes.
-func (r *rig) resize(name string, containers ...string) string {
+// resize resizes pod a, and returns the places as CPUs/memory nodes.
+func (r *rig) resize(containers ...string) string {
 	r.t.Helper()
-	grant, err := r.Resize(r.t.Context(), testpod.New(name, containers...))
+	grant, err := r.Resize(r.t.Context(), testpod.New("a", containers...))
 	must(r.t, errors.Join(err, r.Snapshot().Check()))
 	var places []string
 	for _, place := range grant.Containers() {
@@ -90,9 +87,9 @@ func (r *rig) resize(name string, containers ...string) string {
 	return strings.Join(places, " ")
 }
 
-func (r *rig) refuseResize(name string, containers ...string) *berth.Refusal {
+func (r *rig) refuseResize(containers ...string) *berth.Refusal {
 	r.t.Helper()
-	_, err := r.Resize(r.t.Context(), testpod.New(name, containers...))
+	_, err := r.Resize(r.t.Context(), testpod.New("a", containers...))
 	return refusalIn(r.t, err)
 }
 
@@ -111,17 +108,17 @@ func TestShrinkingGivesUpTheLatestAdditionsAlsoAfterAPowerCut(t *testing.T) {
 	r.admit("second", twoCPUs)
 	r.admit("a", twoCPUs)
 	must(t, r.Release(t.Context(), "second"))
-	same(t, r.resize("a", cpus("4")), "2-3,10-11/0")
+	same(t, r.resize(cpus("4")), "2-3,10-11/0")
 	must(t, r.Release(t.Context(), "first"))
-	same(t, r.resize("a", cpus("6")), "1-3,9-11/0")
+	same(t, r.resize(cpus("6")), "1-3,9-11/0")
 
 	r.config.FS = r.disk().PowerCut(nil)
 	r = open(t, r.config)
 	r.sweep(listing("a"))
-	same(t, r.resize("a", cpus("3")), "2-3,11/0")
-	same(t, r.resize("a", cpus("2")), "3,11/0")
-	same(t, r.resize("a", cpus("1500m")), "/0")
-	same(t, r.resize("a", cpus("1")), "1/0")
+	same(t, r.resize(cpus("3")), "2-3,11/0")
+	same(t, r.resize(cpus("2")), "3,11/0")
+	same(t, r.resize(cpus("1500m")), "/0")
+	same(t, r.resize(cpus("1")), "1/0")
 }
 
 func TestWhatIsGivenUpIsHandedOnOnlyOnceItIsLeft(t *testing.T) {
@@ -136,16 +133,16 @@ func TestWhatIsGivenUpIsHandedOnOnlyOnceItIsLeft(t *testing.T) {
 			r.admit("a", large)
 			r.admit("filler", "cpu=6 memory=31Gi")
 			r.start("a", "1")
-			r.resize("a", middling)
-			r.resize("a", small)
+			r.resize(middling)
+			r.resize(small)
 			must(t, r.ConfirmResize(t.Context(), testpod.New("a", middling))) // late, and says nothing of the second resize
 
 			r.config.FS = r.disk().PowerCut(nil)
 			r = open(t, r.config)
 			r.sweep(listing("a", "filler").runs("a", "1"))
 			same(t, r.SharedCPUs().String(), "0,8")
-			r.refuse("b", twoCPUs)
-			r.refuse("b", "cpu=100m memory=3Gi")
+			same(t, r.refuse("b", twoCPUs).Resource, v1.ResourceCPU)
+			same(t, r.refuse("b", "cpu=100m memory=3Gi").Resource, v1.ResourceMemory)
 			must(t, leave(r))
 			r.admit("b", "cpu=6 memory=22Gi")
 		})
@@ -156,11 +153,11 @@ func TestASiblingWaitsForItsTurnToo(t *testing.T) {
 	r := open(t, smallConfig(t))
 	r.admit("a", cpus("4"), cpus("2"))
 	r.start("a", "1")
-	r.refuseResize("a", cpus("2"), cpus("4"))
-	same(t, r.resize("a", cpus("2"), cpus("2")), "1,9/0 3,11/0")
-	same(t, r.resize("a", cpus("4"), cpus("2")), "1-2,9-10/0 3,11/0") // it can take its own back
+	same(t, r.refuseResize(cpus("2"), cpus("4")).Container, "c1")
+	same(t, r.resize(cpus("2"), cpus("2")), "1,9/0 3,11/0")
+	same(t, r.resize(cpus("4"), cpus("2")), "1-2,9-10/0 3,11/0") // it can take its own back
 	must(t, r.ContainerStopped(t.Context(), "1"))
-	same(t, r.resize("a", cpus("2"), cpus("4")), "1,9/0 2-3,10-11/0")
+	same(t, r.resize(cpus("2"), cpus("4")), "1,9/0 2-3,10-11/0")
 }
 
 func TestNotNowIsNotNever(t *testing.T) {
@@ -180,11 +177,11 @@ func TestNotNowIsNotNever(t *testing.T) {
 		"cpu=2 memory=1Gi " + gpu + "=2":  "Infeasible false",
 		"burstable cpu=2 " + gpu + "=1":   "Infeasible false",
 	} {
-		if refusal := r.refuseResize("a", container); fmt.Sprint(refusal.Reason, " ", refusal.Retryable) != want || r.Snapshot() != before {
+		if refusal := r.refuseResize(container); fmt.Sprint(refusal.Reason, " ", refusal.Retryable) != want || r.Snapshot() != before {
 			t.Errorf("%s: got %v (retryable: %v), want %s", container, refusal, refusal.Retryable, want)
 		}
 	}
-	same(t, r.refuseResize("a", withGPU, twoCPUs).Reason, state.Infeasible)
+	same(t, r.refuseResize(withGPU, twoCPUs).Reason, state.Infeasible)
 	_, err := r.Resize(t.Context(), testpod.New("unknown", twoCPUs))
 	same(t, errors.Is(err, berth.ErrNotFound), true)
 
@@ -215,8 +212,8 @@ func TestGrowthBeyondTheNodeGoesByThePolicy(t *testing.T) {
 		r := open(t, config)
 		r.admit("a", twoCPUs)
 		if c.want == "refused" {
-			same(t, r.refuseResize("a", c.resized).Retryable, false)
-		} else if got := r.resize("a", c.resized); got != c.want {
+			same(t, r.refuseResize(c.resized).Retryable, false)
+		} else if got := r.resize(c.resized); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
@@ -229,9 +226,9 @@ func TestAPodLevelAllocationIsResizedWithItsSlices(t *testing.T) {
 	whole := func(uid types.UID) cpuset.CPUSet { return r.Snapshot().Pod(uid).CPUs().CPUSet() }
 	r.admit("a", "pod cpu=4 memory=4Gi", "", twoCPUs)
 	r.start("a", "1")
-	same(t, r.resize("a", "pod cpu=6 memory=4Gi", "", cpus("4")), "/ 1-2,9-10/0")
-	same(t, r.refuseResize("a", "pod cpu=4 memory=4Gi", "", cpus("4")).Reason, state.EmptyPodSharedPoolError)
-	r.resize("a", "pod cpu=3 memory=2Gi", "", twoCPUs)
+	same(t, r.resize("pod cpu=6 memory=4Gi", "", cpus("4")), "/ 1-2,9-10/0")
+	same(t, r.refuseResize("pod cpu=4 memory=4Gi", "", cpus("4")).Reason, state.EmptyPodSharedPoolError)
+	r.resize("pod cpu=3 memory=2Gi", "", twoCPUs)
 	same(t, whole("a").String(), "1-3,9,11")
 	must(t, r.ContainerStopped(t.Context(), "1"))
 	same(t, whole("a").String(), "1-2,9")

@@ -19,15 +19,16 @@ type Replay struct {
 // Step takes the results in order.
 func (r *Replay) Step(result scenario.Result) error {
 	outcome := "ok"
-	if failure := result.Failure; failure != nil {
-		if outcome = "refused: " + failure.Message; failure.Retryable {
-			outcome = "refused for now: " + failure.Message
-		}
-	} else if len(result.Displaced) > 0 {
+	switch {
+	case result.Failure != nil && result.Retryable:
+		outcome = "refused for now: " + result.Message
+	case result.Failure != nil:
+		outcome = "refused: " + result.Message
+	case len(result.Displaced) > 0:
 		outcome = "displaced " + strings.Join(result.Displaced, ", ")
-	} else if len(result.Victims) > 0 {
+	case len(result.Victims) > 0:
 		outcome = "evict " + strings.Join(result.Victims, ", ") + " for node " + result.Nodes
-	} else if result.Nodes != "" {
+	case result.Nodes != "":
 		outcome = "fits on node " + result.Nodes
 	}
 	if len(result.Unsuitable) > 0 {
