@@ -21,6 +21,7 @@ import (
 // The defaults of Config's durations.
 const (
 	DefaultAdmissionGrace = 2 * time.Minute
+	DefaultMoveTimeout    = 5 * time.Second
 	DefaultSweepInterval  = 10 * time.Second
 )
 
@@ -49,6 +50,11 @@ type Config struct {
 	// AdmissionGrace is how long a new pod or container may be missing from the host's lists before
 	// a sweep takes it for gone.
 	AdmissionGrace time.Duration
+
+	// Runtime, if set, is told by Run whenever a running container belongs elsewhere.
+	Runtime Runtime
+	// MoveTimeout is how long PrepareContainer waits for that. If it is negative, it does not; see Node.PendingMoves.
+	MoveTimeout time.Duration
 
 	// RunningPods, if set, is asked after damage to the stored state what the host's containers run
 	// on, so that this is adopted before anything more is granted. Open asks, with a deadline of
@@ -96,6 +102,7 @@ func (c *Config) complete() error {
 	}
 	c.AdmissionGrace = cmp.Or(c.AdmissionGrace, DefaultAdmissionGrace)
 	c.SweepInterval = cmp.Or(c.SweepInterval, DefaultSweepInterval)
+	c.MoveTimeout = cmp.Or(c.MoveTimeout, DefaultMoveTimeout)
 	if c.Clock == nil {
 		c.Clock = clock.RealClock{}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/state"
@@ -25,10 +26,13 @@ type ContainerOptions struct {
 	// DeviceAccess merges the plugins' replies. Where two set the same name or path, the resource
 	// whose name sorts first wins. The CDI devices of the container's claims follow the plugins'.
 	state.DeviceAccess
+	// Unmoved are the neighbours that may still be on its CPUs, since Config.MoveTimeout ran out.
+	Unmoved []RunningContainer
 }
 
 // PrepareContainer returns a container's options, and makes the plugin calls that are due before it
-// starts. From now on the container counts as running: until ContainerStopped or AbandonStart, or
+// starts. With a Runtime, it waits for the neighbours to leave the container's CPUs.
+// From now on the container counts as running: until ContainerStopped or AbandonStart, or
 // until a sweep after the grace does not find it.
 //
 // The error is a [*Refusal] if the pod is terminating, or, retryable, if a plugin or a claim is
@@ -43,8 +47,10 @@ func (n *Node) PrepareContainer(ctx context.Context, pod types.UID, container st
 		err = n.readyDevices(ctx, pod, container)
 	}
 	if err == nil {
+		unmoved := n.clearCPUs(ctx, pod, container)
 		err = n.tracker.ConfirmStart(ctx, start, func(s *state.Snapshot) (err error) {
 			options, err = optionsOf(s, s.Pod(pod), container)
+			options.Unmoved = unmoved
 			return err
 		})
 	}
@@ -77,25 +83,30 @@ func (n *Node) ContainerStopped(ctx context.Context, id string) error {
 	return n.tracker.ContainerStopped(ctx, id)
 }
 
-func optionsOf(s *state.Snapshot, pod *state.Pod, container string) (ContainerOptions, error) {
-	i := slices.IndexFunc(pod.Containers, func(c state.Container) bool { return c.Name == container })
-	c := &pod.Containers[i]
-	cpus, mems := c.CPUs, c.Mems
-	if cpus.IsEmpty() {
-		cpus = pod.Pool(i)
+// clearCPUs waits for the neighbours to leave the container's CPUs, and returns those that have not in time.
+func (n *Node) clearCPUs(ctx context.Context, pod types.UID, container string) []RunningContainer {
+	if n.enforcer == nil || n.config.MoveTimeout < 0 || n.Snapshot().Pod(pod).CPUs().IsEmpty() {
+		return nil
 	}
-	if cpus.IsEmpty() && s.Allocatable().StaticCPUs {
+	ctx, cancel := n.untilClosed(ctx)
+	defer cancel()
+	unmoved := n.enforcer.Clear(ctx, pod, container, n.config.MoveTimeout)
+	if len(unmoved) > 0 && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(nil, "Starting a container before its neighbours have left its CPUs", "podUID", pod, "container", container, "neighbours", unmoved)
+	}
+	return unmoved
+}
+
+func optionsOf(s *state.Snapshot, pod *state.Pod, container string) (ContainerOptions, error) {
+	limits, ok := s.Limits(pod, container)
+	if !ok {
 		// To a runtime, an empty cpuset means all CPUs, and so other pods' too.
-		if cpus = s.SharedCPUs(); cpus.IsEmpty() {
-			return ContainerOptions{}, &Refusal{
-				Reason: state.EmptySharedPool, Pod: pod.String(), Container: container,
-				Detail:    "every CPU is reserved or has an owner",
-				Retryable: slices.ContainsFunc(s.Passing(), func(p *state.Pod) bool { return !p.CPUs().IsEmpty() }),
-			}
+		return ContainerOptions{}, &Refusal{
+			Reason: state.EmptySharedPool, Pod: pod.String(), Container: container,
+			Detail:    "every CPU is reserved or has an owner",
+			Retryable: slices.ContainsFunc(s.Passing(), func(p *state.Pod) bool { return !p.CPUs().IsEmpty() }),
 		}
 	}
-	if mems.IsEmpty() && pod.PodLevel != nil {
-		mems = pod.PodLevel.Mems
-	}
-	return ContainerOptions{CPUs: cpus.CPUSet(), Exclusive: !c.CPUs.IsEmpty(), Mems: mems.CPUSet(), DeviceAccess: c.Access()}, nil
+	c := pod.Container(container)
+	return ContainerOptions{CPUs: limits.CPUs.CPUSet(), Exclusive: !c.CPUs.IsEmpty(), Mems: limits.Mems.CPUSet(), DeviceAccess: c.Access()}, nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/enforce"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 )
@@ -26,6 +27,7 @@ type Node struct {
 	tracker        *state.Tracker
 	plugins        *plugin.Registry
 	claims         *dra.Manager
+	enforcer       *enforce.Enforcer // nil without a Runtime
 	flights        flights
 	devicesChanged broadcast.Signal
 	report         atomic.Pointer[Report]
@@ -58,6 +60,9 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	}
 	n.plugins = plugin.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
 	n.claims = dra.New(config.DRA, store, config.Clock, n.devicesChanged.Raise)
+	if config.Runtime != nil {
+		n.enforcer = enforce.New(store, n.tracker, n.move)
+	}
 	n.era.Store(&era{planner: planner})
 	n.lifetime, n.end = context.WithCancel(context.Background())
 	n.report.Store(&Report{Recovery: store.Recovery()})
@@ -76,7 +81,7 @@ func (n *Node) Snapshot() *state.Snapshot { return n.store.Snapshot() }
 // SharedCPUs returns the CPUs of the containers that have none of their own. It never waits.
 func (n *Node) SharedCPUs() cpuset.CPUSet { return n.Snapshot().SharedCPUs().CPUSet() }
 
-// Run serves device plugins and DRA drivers, sweeps Config.Host, and mirrors the kubelet's files. It owns all the
+// Run serves device plugins and DRA drivers, moves containers, sweeps Config.Host, and mirrors the kubelet's files. It owns all the
 // node's goroutines, and returns nil once ctx has ended or the node is closed, and they are gone.
 // It can be called once. A node that needs none of these works without it.
 func (n *Node) Run(ctx context.Context) error {
@@ -92,6 +97,9 @@ func (n *Node) Run(ctx context.Context) error {
 	group.Go(func() error { return n.plugins.Run(ctx) })
 	if n.config.DRA.Claims != nil {
 		group.Go(func() error { return n.claims.Run(ctx) })
+	}
+	if n.enforcer != nil {
+		group.Go(func() error { n.enforcer.Run(ctx); return nil })
 	}
 	if n.config.Host != nil {
 		group.Go(func() error { n.sweepRegularly(ctx); return nil })

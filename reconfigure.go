@@ -13,7 +13,7 @@ import (
 // Report is what Open or Reconfigure had to overlook or change. All of it is logged too.
 type Report struct {
 	// Displaced are the pods whose holdings no longer fitted the machine or the configuration.
-	// The host should update their running containers before it admits another pod.
+	// Without a Runtime, the host should update their running containers before it admits another pod.
 	Displaced []Displaced
 	// Ignored describes reservations of CPUs and memory that the machine lacks.
 	Ignored []string
@@ -43,7 +43,7 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, e
 		}
 		tx.SetAllocatable(planner.Allocatable())
 		tx.Flush() // a pod whose release a crash undid could otherwise displace a live one under the new limits
-		if report, err = repair(ctx, tx, planner); err == nil {
+		if report, err = n.repair(ctx, tx, planner); err == nil {
 			// A repair grants nothing, so the transaction cannot fail after this.
 			n.era.Store(&era{planner: planner, since: tx.Revision(), before: n.planner()})
 		}
@@ -74,10 +74,13 @@ func (n *Node) view() (*state.Snapshot, *placement.Planner) {
 	}
 }
 
-func repair(ctx context.Context, tx *state.Tx, planner *placement.Planner) (Report, error) {
+func (n *Node) repair(ctx context.Context, tx *state.Tx, planner *placement.Planner) (Report, error) {
 	displaced, err := planner.Repair(tx)
 	if err != nil {
 		return Report{}, err
+	}
+	if len(displaced) > 0 && n.enforcer != nil {
+		n.enforcer.Unpin()
 	}
 	logger, report := klog.FromContext(ctx), Report{Ignored: planner.Ignored()}
 	for _, d := range displaced {

@@ -31,11 +31,20 @@ type KubeletFiles struct {
 	// Import takes over their pods if StateDir has never had a checkpoint.
 	Import bool
 	// Mirror has Run keep them current, off the admission path, for programs that read them.
+	// After damage to the checkpoint, the pods that it has lost are taken from there.
 	Mirror bool
 }
 
 func (k KubeletFiles) seed(tx *state.Tx) (damage []string) {
 	if !k.Import {
+		return nil
+	}
+	return kubeletfiles.Import(tx, k.Dirs)
+}
+
+// salvage takes the mirror for a second copy of what damage may have lost.
+func (k KubeletFiles) salvage(tx *state.Tx) (damage []string) {
+	if !k.Mirror {
 		return nil
 	}
 	return kubeletfiles.Import(tx, k.Dirs)
@@ -47,11 +56,15 @@ func (n *Node) restore(ctx context.Context) error {
 	return n.store.Update(ctx, func(tx *state.Tx) error {
 		report := n.Report()
 		if answered && tx.Incomplete() {
-			losses := n.adopt(tx, running)
+			losses := append(n.config.KubeletFiles.salvage(tx), n.adopt(tx, running)...)
 			klog.FromContext(ctx).Info("Adopted the running pods", "pods", len(running), "losses", losses)
-			report.Damage = slices.Concat(report.Damage, losses)
+			for _, loss := range losses {
+				if !slices.Contains(report.Damage, loss) {
+					report.Damage = append(slices.Clip(report.Damage), loss)
+				}
+			}
 		}
-		repaired, err := repair(ctx, tx, n.planner())
+		repaired, err := n.repair(ctx, tx, n.planner())
 		if err == nil {
 			report.Displaced, report.Ignored = slices.Concat(report.Displaced, repaired.Displaced), repaired.Ignored
 			n.report.Store(&report)

@@ -281,3 +281,21 @@ func TestAReleaseCancelsAnAdmissionThatIsAskingTheHost(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestTheMirrorMakesUpForDamage(t *testing.T) {
+	config := smallConfig(t)
+	config.FS, config.StateDir = nil, t.TempDir()
+	config.KubeletFiles = berth.KubeletFiles{Dirs: kubeletfiles.Dirs{Root: t.TempDir()}, Mirror: true}
+	r := open(t, config)
+	r.admit("lost", twoCPUs)
+	r.admit("intact", twoCPUs)
+	r.close()
+	path := filepath.Join(config.StateDir, "ledger.jsonl")
+	text, err := os.ReadFile(path)
+	must(t, errors.Join(err, os.WriteFile(path, bytes.Replace(text, []byte("lost"), []byte("l0st"), 1), 0o600)))
+
+	r = open(t, config)
+	same(t, r.Snapshot().Pod("intact").Partial || config.KubeletFiles.WrittenByKubelet(), false)
+	same(t, r.admit("new", twoCPUs).Container("c0").CPUs.String(), "3,11")
+	same(t, r.admit("lost", twoCPUs).Container("c0").CPUs.String(), "1,9")
+}

@@ -34,6 +34,11 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 	}
 	m := &Manager{static: config.Policy == PolicyStatic, nodes: machine.NodeIDs()}
 	m.nothing = make([]int64, m.nodes.Max()+1)
+	for _, node := range machine.Nodes {
+		if node.Memory > 0 {
+			m.withMemory.Add(node.ID)
+		}
+	}
 	if !m.static {
 		return m, nil
 	}
@@ -44,9 +49,6 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 			regular = max(regular-pages.Size*pages.Count, 0)
 		}
 		m.add(v1.ResourceMemory, node.ID, node.Memory, regular)
-		if node.Memory > 0 {
-			m.withMemory.Add(node.ID)
-		}
 	}
 	for i, reservation := range config.Reserved {
 		if err := m.reserve(reservation); err != nil {

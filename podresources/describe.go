@@ -12,8 +12,9 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// describePod leaves out plain init containers, as the kubelet does.
-func describePod(s *state.Snapshot, pod *state.Pod) *api.PodResources {
+// Describe returns a pod of the snapshot as List shows it, for a host with a server of its own.
+// It leaves out plain init containers, as the kubelet does.
+func Describe(s *state.Snapshot, pod *state.Pod) *api.PodResources {
 	out := &api.PodResources{Name: pod.Name, Namespace: pod.Namespace}
 	if whole := pod.PodLevel; whole != nil {
 		out.CpuIds, out.Memory = cpuIDs(whole.CPUs), describeMemory(whole.Demand.Memory, whole.Mems)
@@ -76,7 +77,8 @@ func describePodV1alpha1(pod *state.Pod) *v1alpha1.PodResources {
 	return out
 }
 
-func describeAllocatable(snapshot *state.Snapshot) *api.AllocatableResourcesResponse {
+// DescribeAllocatable returns the reply to GetAllocatableResources.
+func DescribeAllocatable(snapshot *state.Snapshot) *api.AllocatableResourcesResponse {
 	allocatable := snapshot.Allocatable()
 	out := &api.AllocatableResourcesResponse{CpuIds: cpuIDs(allocatable.CPUs)}
 	for _, memory := range allocatable.Memory {

@@ -113,7 +113,7 @@ func (s v1Service) Get(_ context.Context, request *api.GetPodResourcesRequest) (
 	if !found {
 		return nil, status.Errorf(codes.NotFound, "pod %s in namespace %s not found", name.Name, name.Namespace)
 	}
-	return &api.GetPodResourcesResponse{PodResources: describePod(v.snapshot, listed.pod)}, nil
+	return &api.GetPodResourcesResponse{PodResources: Describe(v.snapshot, listed.pod)}, nil
 }
 
 func (s v1Service) GetAllocatableResources(context.Context, *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {

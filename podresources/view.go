@@ -51,7 +51,7 @@ func newView(snapshot *state.Snapshot, previous *view) *view {
 		v.pods = slices.DeleteFunc(v.pods, func(listed *listedPod) bool { return v.byName[nameOf(listed.pod)] != listed })
 	}
 	v.list = sync.OnceValues(v.encodeList)
-	v.allocatable = sync.OnceValues(func() ([]byte, error) { return proto.Marshal(describeAllocatable(snapshot)) })
+	v.allocatable = sync.OnceValues(func() ([]byte, error) { return proto.Marshal(DescribeAllocatable(snapshot)) })
 	return v
 }
 
@@ -63,7 +63,7 @@ func (v *view) find(s *state.Snapshot, pod *state.Pod) *listedPod {
 			return listed
 		}
 	}
-	described := describePod(s, pod) // now, so that the listing does not keep the snapshot alive
+	described := Describe(s, pod) // now, so that the listing does not keep the snapshot alive
 	return &listedPod{pod: pod, claims: claims, asList: sync.OnceValues(func() ([]byte, error) {
 		return proto.Marshal(&api.ListPodResourcesResponse{PodResources: []*api.PodResources{described}})
 	})}

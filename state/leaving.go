@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/berth/berth/topology"
 )
 
@@ -51,6 +53,32 @@ func (t *Tracker) ConfirmResize(ctx context.Context, request *Pod, containers ..
 				}
 			})
 		}
+		return nil
+	})
+}
+
+// HandOn frees the CPUs that a pod's containers were leaving, and are known to be off. For a container
+// of which that is not known, cpusOf returns nothing.
+func (t *Tracker) HandOn(ctx context.Context, uid types.UID, cpusOf func(Run) topology.Set) error {
+	return t.store.Update(ctx, func(tx *Tx) error {
+		pod := tx.Pod(uid)
+		if pod == nil || pod.life.unverified {
+			return nil
+		}
+		tx.handOn(pod, func(c *Container) {
+			var used topology.Set
+			for _, run := range pod.Runs() {
+				if run.Name != c.Name {
+					continue
+				}
+				cpus := cpusOf(run)
+				if cpus.IsEmpty() {
+					return
+				}
+				used = used.Union(cpus)
+			}
+			c.Leaving.CPUs = c.Leaving.CPUs.Intersect(used)
+		})
 		return nil
 	})
 }

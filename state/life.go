@@ -50,6 +50,7 @@ type run struct {
 	container string
 	id        string    // empty until it has started
 	since     time.Time // zero if a sweep found it
+	given     *Limits
 	// ticket is set while its start is being prepared. Only that call ends such a run.
 	ticket uint64
 	// unclaimed: a sweep found it while a start was awaited, so it may be that start.

@@ -77,13 +77,14 @@ func (t *Tracker) ConfirmStart(ctx context.Context, start Start, accept func(*Sn
 		if err != nil {
 			return err
 		}
+		given, _ := tx.Limits(pod, start.container)
 		tx.live(pod, func(l *life) {
 			// A host that prepares a container again has given up on the earlier try.
 			l.endRuns(func(r run) bool { return start.owns(r) || r.awaitsStart(start.container) })
 			for i := range l.runs {
 				l.runs[i].unclaimed = l.runs[i].unclaimed && l.runs[i].container != start.container
 			}
-			l.runs = append(l.runs, run{container: start.container, since: tx.clock.Now()})
+			l.runs = append(l.runs, run{container: start.container, since: tx.clock.Now(), given: &given})
 		})
 		return accept(tx.Snapshot)
 	})
@@ -120,8 +121,12 @@ func (t *Tracker) ContainerStarted(ctx context.Context, c RunningContainer) erro
 			return nil // a repeat, which says nothing of a start that has been prepared since
 		}
 		tx.live(pod, func(l *life) {
+			started := run{container: c.Name, id: c.ID, since: tx.clock.Now()}
+			if at := slices.IndexFunc(l.runs, func(r run) bool { return r.awaitsStart(c.Name) }); at >= 0 {
+				started.given = l.runs[at].given
+			}
 			l.endRuns(func(r run) bool { return r.id == c.ID || r.awaitsStart(c.Name) })
-			l.runs = append(l.runs, run{container: c.Name, id: c.ID, since: tx.clock.Now()})
+			l.runs = append(l.runs, started)
 		})
 		return nil
 	})

@@ -12,8 +12,8 @@ import (
 
 // Allocatable is what the machine and the configuration let the node give out.
 type Allocatable struct {
-	// Nodes are all the NUMA nodes.
-	Nodes topology.Set
+	// Nodes are all the NUMA nodes, MemoryNodes those that have memory, and Online all the CPUs.
+	Nodes, MemoryNodes, Online topology.Set
 	// StaticCPUs is set under the static CPU policy. Without it, no container is confined.
 	StaticCPUs bool
 	// CPUs can be exclusive. SharedPool is the shared pool while none is.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -24,6 +25,7 @@ type Config struct {
 
 // Planner is immutable, and safe for concurrent use.
 type Planner struct {
+	machine   *topology.Machine
 	layout    *topology.Layout
 	alignment topology.Alignment
 	podLevel  bool
@@ -44,7 +46,7 @@ func New(config Config) (*Planner, error) {
 		return nil, errors.New("CPU.Options: align-by-socket aligns on several NUMA nodes, which the policy single-numa-node forbids")
 	}
 	p := &Planner{
-		layout: topology.NewLayout(config.Machine), alignment: config.Alignment, podLevel: config.PodLevel,
+		machine: config.Machine, layout: topology.NewLayout(config.Machine), alignment: config.Alignment, podLevel: config.PodLevel,
 		devices: devicemanager.New(config.Machine),
 	}
 	if p.alignment.Policy == "" || p.alignment.Policy == topology.PolicyNone {
@@ -63,7 +65,8 @@ func New(config Config) (*Planner, error) {
 // Allocatable returns what plans draw on.
 func (p *Planner) Allocatable() state.Allocatable {
 	return state.Allocatable{
-		Nodes: p.layout.Nodes(), StaticCPUs: p.cpu.Static(), CPUs: p.cpu.Allocatable(), SharedPool: p.cpu.SharedPool(), Memory: p.memory.Allocatable(),
+		Nodes: p.layout.Nodes(), MemoryNodes: p.memory.Mems(p.layout.Nodes()), Online: bitset.FromCPUSet(p.machine.CPUs),
+		StaticCPUs: p.cpu.Static(), CPUs: p.cpu.Allocatable(), SharedPool: p.cpu.SharedPool(), Memory: p.memory.Allocatable(),
 	}
 }
 

@@ -26,6 +26,7 @@ const (
 func Export(s *state.Snapshot, dirs Dirs) error {
 	for _, f := range dirs.formats() {
 		data, err := f.write(s)
+		data = append(data, '\n')
 		if old, _ := os.ReadFile(f.path); err == nil && !bytes.Equal(old, data) {
 			err = replace(f.path, data)
 		}

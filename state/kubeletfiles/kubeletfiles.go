@@ -6,6 +6,7 @@
 package kubeletfiles
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/state"
@@ -64,8 +66,17 @@ func (d Dirs) Exist() bool {
 	return false
 }
 
+// WrittenByKubelet reports whether a kubelet, and not Export, was the last to write the CPU, memory or
+// DRA file. Export ends each with a line feed, and a kubelet does not.
+func (d Dirs) WrittenByKubelet() bool {
+	return slices.ContainsFunc([]string{cpuFileName, memoryFileName, claimFileName}, func(name string) bool {
+		data, err := document.ReadFile(filepath.Join(d.Root, name))
+		return err == nil && !bytes.HasSuffix(data, []byte("\n")) && Check(data) == nil
+	})
+}
+
 // Import adds the files' pods to the ledger as partial ones: the files have no names or demands.
-// A file that is missing has no pods. One that is damaged is left out, with a note that names it.
+// What the ledger has already stays. A file that is missing has no pods. One that is damaged is left out, with a note that names it.
 func Import(tx *state.Tx, dirs Dirs) (damage []string) {
 	var h holdings
 	for _, f := range dirs.formats() {
@@ -89,8 +100,9 @@ func Import(tx *state.Tx, dirs Dirs) (damage []string) {
 			tx.SetInventory(&state.Inventory{Resource: resource})
 		}
 	}
-	damage = append(damage, tx.Restore(h.list())...)
-	return append(damage, tx.RestoreClaims(h.claims)...)
+	pods := slices.DeleteFunc(h.list(), func(pod *state.Pod) bool { return tx.Pod(pod.UID) != nil })
+	claims := slices.DeleteFunc(h.claims, func(claim *state.Claim) bool { return tx.Claim(claim.UID) != nil })
+	return slices.Concat(damage, tx.Restore(pods), tx.RestoreClaims(claims))
 }
 
 // Check verifies one file, which it recognises by its contents.

@@ -17,6 +17,7 @@ var layers = [][]string{
 	{"kubeletconfig"},
 	{"."},
 	{"podresources"},
+	{"internal/enforce"},
 	{"devicemanager/plugin", "devicemanager/dra"},
 	{"internal/placement"},
 	{"cpumanager", "memorymanager", "devicemanager"},

@@ -1,0 +1,45 @@
+package berth
+
+import (
+	"context"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/internal/enforce"
+)
+
+// Runtime moves running containers. With one in its Config, a Node keeps every container that it knows
+// of on its cpuset while Run runs.
+type Runtime interface {
+	// Move sets a container's cpuset. It returns nil only if that has taken effect, or the container is
+	// gone; otherwise it is tried again. Calls for different containers can come at the same time.
+	Move(ctx context.Context, move Move) error
+}
+
+// Move is a running container, and where it belongs.
+type Move struct {
+	RunningContainer
+	// CPUs and Mems are its cpuset. An empty one is to be left as it is.
+	CPUs, Mems cpuset.CPUSet
+	// Exclusive is as in ContainerOptions.
+	Exclusive bool
+}
+
+// PendingMoves returns the moves that the Runtime has yet to make. It is for a host that can have them
+// made along with a container's creation, and never waits for one.
+func (n *Node) PendingMoves() (moves []Move) {
+	if n.enforcer != nil {
+		for _, move := range n.enforcer.Pending() {
+			moves = append(moves, moveOf(move))
+		}
+	}
+	return moves
+}
+
+func (n *Node) move(ctx context.Context, move enforce.Move) error {
+	return n.config.Runtime.Move(ctx, moveOf(move))
+}
+
+func moveOf(m enforce.Move) Move {
+	return Move{RunningContainer: m.RunningContainer, CPUs: m.To.CPUs.CPUSet(), Mems: m.To.Mems.CPUSet(), Exclusive: m.Exclusive}
+}
