@@ -63,7 +63,7 @@ func (n *Node) Preempt(ctx context.Context, pod *v1.Pod, query PreemptQuery, opt
 	for i, budget := range query.Budgets {
 		budgets[i] = placement.Budget(budget)
 	}
-	search := planner.NewPreemption(s.Without(request.UID), request, budgets)
+	search := planner.NewPreemption(s.Without(request.UID), request, budgets, func() bool { return ctx.Err() != nil })
 	if obstacle := search.Obstacle(); obstacle != nil {
 		return Eviction{}, obstacle
 	}
@@ -75,6 +75,9 @@ func (n *Node) Preempt(ctx context.Context, pod *v1.Pod, query PreemptQuery, opt
 	}
 
 	found := search.Search(min(1+maxEvictions*len(query.Extenders), maxEvictions))
+	if ctx.Err() != nil {
+		return Eviction{}, context.Cause(ctx)
+	}
 	if len(found) == 0 {
 		return Eviction{}, noVictims(refusal, "evicting pods of lower priority would not make room")
 	}

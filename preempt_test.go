@@ -21,6 +21,7 @@ import (
 	"github.com/berth/berth/internal/fakeplugin"
 	"github.com/berth/berth/internal/testpod"
 	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
 func ranked(name string, priority int32, containers ...string) *v1.Pod {
@@ -250,4 +251,20 @@ func TestEachBadAnswerOfAnExtender(t *testing.T) {
 	if r.Snapshot() != before {
 		t.Error("Preempt changed the state")
 	}
+}
+
+// Without the search's budget, this takes minutes.
+func TestAPodThatIsHardToPlanStillGetsItsAnswer(t *testing.T) {
+	r := open(t, staticConfig(t, topology.Synthetic{Sockets: 8, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 32 << 30}))
+	for i := range 12 {
+		r.admit(fmt.Sprint("p", i), cpus("1"))
+	}
+	pod := ranked("new", 5, slices.Repeat([]string{cpus("9")}, 9)...)
+	_, err := r.Preempt(t.Context(), pod, berth.PreemptQuery{})
+	same(t, refusalIn(t, err).Reason, state.TopologyAffinityError)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err = r.Preempt(ctx, pod, berth.PreemptQuery{})
+	same(t, err, context.Canceled)
 }

@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -20,13 +21,7 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 	}
 	var resized *state.Pod
 	err = n.store.Update(ctx, func(tx *state.Tx) (err error) {
-		if err := tx.Accepts(request.UID); err != nil {
-			return err
-		}
-		if resized = tx.Pod(request.UID); resized.SameDemands(request) {
-			return nil
-		}
-		if resized, err = n.planner().Resize(tx.Snapshot, resized, request); err != nil {
+		if resized, err = planResize(tx.Snapshot, n.planner(), request); err != nil || resized == tx.Pod(request.UID) {
 			return err
 		}
 		return tx.Grant(resized)
@@ -35,6 +30,26 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 		return Grant{}, err
 	}
 	return Grant{resized}, nil
+}
+
+// CheckResize returns the error that Resize would now. It changes nothing, and never waits.
+func (n *Node) CheckResize(pod *v1.Pod) error {
+	request, err := state.NewPod(pod)
+	if err == nil {
+		s, planner := n.view()
+		_, err = planResize(s, planner, request)
+	}
+	return err
+}
+
+func planResize(s *state.Snapshot, planner *placement.Planner, request *state.Pod) (*state.Pod, error) {
+	if err := s.Accepts(request.UID); err != nil {
+		return nil, err
+	}
+	if old := s.Pod(request.UID); !old.SameDemands(request) {
+		return planner.Resize(s, old, request)
+	}
+	return s.Pod(request.UID), nil
 }
 
 // ConfirmResize says that the named containers, or all if none is named, now keep within what this

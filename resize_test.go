@@ -155,6 +155,7 @@ func TestASiblingWaitsForItsTurnToo(t *testing.T) {
 	r.start("a", "1")
 	same(t, r.refuseResize(cpus("2"), cpus("4")).Container, "c1")
 	same(t, r.resize(cpus("2"), cpus("2")), "1,9/0 3,11/0")
+	same(t, r.refuseResize(cpus("2"), cpus("4")).Retryable, true)
 	same(t, r.resize(cpus("4"), cpus("2")), "1-2,9-10/0 3,11/0") // it can take its own back
 	must(t, r.ContainerStopped(t.Context(), "1"))
 	same(t, r.resize(cpus("2"), cpus("4")), "1,9/0 2-3,10-11/0")
@@ -232,4 +233,18 @@ func TestAPodLevelAllocationIsResizedWithItsSlices(t *testing.T) {
 	same(t, whole("a").String(), "1-3,9,11")
 	must(t, r.ContainerStopped(t.Context(), "1"))
 	same(t, whole("a").String(), "1-2,9")
+}
+
+func TestAContainerThatComesToBePinnedKeepsToItsOptions(t *testing.T) {
+	for selected, want := range []string{"refused", "4,12/"} {
+		config := smallConfig(t)
+		config.Memory = memorymanager.Config{}
+		r := open(t, config)
+		_, err := r.Admit(t.Context(), testpod.New("a", cpus("500m")), berth.OnNode(selected), berth.Near(topology.OutsideDevice{Container: "c0", Name: "nic", Nodes: cpuset.New(1)}))
+		if must(t, err); want == "refused" {
+			same(t, r.refuseResize(twoCPUs).Retryable, false)
+		} else {
+			same(t, r.resize(twoCPUs), want)
+		}
+	}
 }

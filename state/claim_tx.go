@@ -114,6 +114,24 @@ func (tx *Tx) RestoreClaims(claims []*Claim) (losses []string) {
 	return losses
 }
 
+// WithLostUsers returns a copy of a claim that also has as users the pods that name it, and that may be
+// running on it. After damage, the record of their joining can be lost.
+func (s *Snapshot) WithLostUsers(claim *Claim) *Claim {
+	claim = claim.Clone()
+	names := func(c Container) bool {
+		return slices.ContainsFunc(c.Claims, func(ref ClaimRef) bool { return ref.Claim == claim.Name })
+	}
+	for _, pod := range s.Pods() {
+		if pod.life.mayRun() && pod.Namespace == claim.Namespace && claim.User(pod.UID) == nil && slices.ContainsFunc(pod.Containers, names) {
+			claim.Users = append(claim.Users, ClaimUser{Pod: pod.UID})
+		}
+	}
+	if claim.Phase == ClaimUnpreparing && len(claim.Users) > 0 {
+		claim.Phase, claim.LastUser = ClaimPreparing, "" // no teardown begins while the state is incomplete
+	}
+	return claim
+}
+
 func (s *Snapshot) isGranted(uid types.UID) bool {
 	pod := s.Pod(uid)
 	return pod != nil && pod.Phase() != Admitting

@@ -100,6 +100,9 @@ func (tx *Tx) SetAllocatable(allocatable Allocatable) { tx.allocatable, tx.chang
 
 // MarkComplete records that what damage may have lost has been looked for.
 func (tx *Tx) MarkComplete() {
+	for _, claim := range tx.Claims() {
+		tx.setClaim(claim.UID, tx.WithLostUsers(claim))
+	}
 	tx.incomplete = false
 	tx.Flush()
 }

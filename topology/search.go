@@ -28,6 +28,9 @@ func (s *Search) Spend(steps int) bool {
 	return s.steps >= 0
 }
 
+// Spent returns how many steps the search has taken.
+func (s *Search) Spent() int { return searchBudget - s.steps }
+
 // GaveUp reports whether the budget has cut a search short, so that a set may have been missed.
 func (s *Search) GaveUp() bool { return s.gaveUp }
 

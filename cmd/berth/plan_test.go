@@ -46,18 +46,21 @@ func TestPlanTakesWhatPeopleHave(t *testing.T) {
 	asJSON, err := yaml.YAMLToJSON([]byte(podYAML))
 	must(t, err)
 	for name, text := range map[string]string{
-		"YAML":            podYAML,
-		"CRLF and a BOM":  "\ufeff" + strings.ReplaceAll("---\n"+podYAML, "\n", "\r\n"),
-		"CR alone":        strings.ReplaceAll("kind: Service\n---\n"+podYAML, "\n", "\r"),
-		"an end marker":   "kind: Service\n...\n" + podYAML,
-		"empty documents": "---\n# nothing\n---\n\n---\n" + podYAML + "---\n",
-		"JSON":            string(asJSON),
-		"a JSON stream":   `{"kind":"Service"}` + "\n" + string(asJSON),
-		"a JSON array":    "[" + string(asJSON) + "]",
-		"a List":          `{"kind":"List","items":[{"kind":"Service"},` + string(asJSON) + "]}",
-		"a PodList":       "kind: PodList\nitems: [{metadata: {name: a}, spec: {" + oneCPU + "}}]",
-		"twice":           strings.Replace(podYAML, "cpu: 1", "cpu: 99", 1) + "---\n" + podYAML,
-		"from a cluster":  strings.Replace(podYAML, "name: a}", "name: a, uid: u, creationTimestamp: null}", 1) + "status: {phase: Running, qosClass: Burstable, novel: 1}",
+		"YAML":             podYAML,
+		"CRLF and a BOM":   "\ufeff" + strings.ReplaceAll("---\n"+podYAML, "\n", "\r\n"),
+		"CR alone":         strings.ReplaceAll("kind: Service\n---\n"+podYAML, "\n", "\r"),
+		"an end marker":    "kind: Service\n...\n" + podYAML,
+		"empty documents":  "---\n# nothing\n---\n\n---\n" + podYAML + "---\n",
+		"JSON":             string(asJSON),
+		"a JSON stream":    `{"kind":"Service"}` + "\n" + string(asJSON),
+		"after a comment":  "# all\n" + `{"kind":"Service"}` + string(asJSON),
+		"a stream in YAML": "kind: Service\n---\n" + `{"kind":"Service"}` + string(asJSON),
+		"ended Jobs":       "kind: Job\nmetadata: {name: j}\nspec: {suspend: true, " + sharedSpec + "}\n---\nkind: Job\nmetadata: {name: k}\nspec: {" + sharedSpec + "}\nstatus: {conditions: [{type: Complete, status: 'True'}]}\n---\n" + podYAML,
+		"a JSON array":     "[" + string(asJSON) + "]",
+		"a List":           `{"kind":"List","items":[{"kind":"Service"},` + string(asJSON) + "]}",
+		"a PodList":        "kind: PodList\nitems: [{metadata: {name: a}, spec: {" + oneCPU + "}}]",
+		"twice":            strings.Replace(podYAML, "cpu: 1", "cpu: 99", 1) + "---\n" + podYAML,
+		"from a cluster":   strings.Replace(podYAML, "name: a}", "name: a, uid: u, creationTimestamp: null}", 1) + "status: {phase: Running, qosClass: Burstable, novel: 1}",
 	} {
 		if got, notices := plan(t, 0, text, "-"); got != "a:1" {
 			t.Errorf("%s: got %q and %s", name, got, notices)
@@ -92,6 +95,8 @@ func TestPlanCountsReplicasInFolders(t *testing.T) {
 func TestPlanNamesAMalformedFileAndItsDocument(t *testing.T) {
 	for second, want := range map[string]string{
 		"kind: [Pod":                            "document 2: yaml: line 1",
+		"{kind: Service}\n{kind: Pod}":          "document 2: more follows",
+		`{"kind":"a #"} {"kind":`:               "document 3: unexpected EOF",
 		"just text":                             "document 2: the string",
 		"metadata: {name: a}":                   "document 2: kind: required",
 		"kind: Pod":                             "document 2: metadata.name: required",

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/berth/berth/state"
@@ -85,9 +86,32 @@ func (op operation) batches(claims []*state.Claim) map[string][]*state.Claim {
 	return batches
 }
 
-// perform makes one call to each driver, all at once. It settles each claim as soon as its own drivers
+// A settler records what a claim's drivers have answered, and ends its being busy.
+type settler func(ctx context.Context, uid types.UID, byDriver map[string]outcome) error
+
+// perform returns when ctx ends, but its calls go on. Cancelling one does not stop the driver, and the
+// next call for the claim could then overtake it.
+func (m *Manager) perform(ctx context.Context, op operation, claims []*state.Claim, settle settler) error {
+	done := make(chan error, 1)
+	m.mu.Lock()
+	running := m.running
+	if running == nil || running.Err() != nil {
+		m.mu.Unlock()
+		return m.callDrivers(ctx, op, claims, settle) // none is connected
+	}
+	m.tasks.Go(func() { done <- m.callDrivers(klog.NewContext(running, klog.FromContext(ctx)), op, claims, settle) })
+	m.mu.Unlock()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// callDrivers makes one call to each, all at once. It settles each claim as soon as its own drivers
 // have answered, so that a slow driver holds up no pod that does not need it.
-func (m *Manager) perform(ctx context.Context, op operation, claims []*state.Claim, settle func(uid types.UID, byDriver map[string]outcome) error) error {
+func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*state.Claim, settle settler) error {
 	type answer struct {
 		driver   string
 		outcomes map[types.UID]outcome
@@ -107,7 +131,7 @@ func (m *Manager) perform(ctx context.Context, op operation, claims []*state.Cla
 			if len(results[claim.UID]) < awaited[claim.UID] {
 				return false
 			}
-			errs = append(errs, settle(claim.UID, results[claim.UID]))
+			errs = append(errs, settle(ctx, claim.UID, results[claim.UID]))
 			return true
 		})
 		if len(open) == 0 {

@@ -79,7 +79,7 @@ func (j *joining) run(ctx context.Context) error {
 				return slices.ContainsFunc(j.inTheWay, func(other *state.Claim) bool { return other.UID == c.UID })
 			})
 		case len(j.toPrepare) > 0:
-			err = j.perform(ctx, prepareCall, j.toPrepare, func(uid types.UID, byDriver map[string]outcome) error { return j.notePrepared(ctx, uid, byDriver) })
+			err = j.perform(ctx, prepareCall, j.toPrepare, j.notePrepared)
 		default:
 			return nil
 		}
@@ -101,9 +101,11 @@ func (j *joining) decide(s *state.Snapshot) (swaps []swap, err error) {
 	}
 	news := !sameRefs(s.Pod(j.request.UID), j.request)
 	for _, want := range j.wanted {
-		read, next := s.Claim(want.UID), want.Clone()
+		read, next := s.Claim(want.UID), (*state.Claim)(nil)
 		if read != nil {
 			next = read.Clone()
+		} else {
+			next = s.WithLostUsers(want)
 		}
 		if next.Busy {
 			return nil, errBusy

@@ -2,6 +2,7 @@ package dra
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -28,6 +29,9 @@ func (m *Manager) tearDown(ctx context.Context, matches func(*state.Claim) bool)
 			if claim.Phase != state.ClaimUnpreparing || !matches(claim) {
 				continue
 			}
+			if s.Incomplete() {
+				return nil, errors.New("the stored state was damaged, and the claim may have users that have yet to be adopted")
+			}
 			if claim.Busy {
 				return nil, errBusy
 			}
@@ -42,10 +46,10 @@ func (m *Manager) tearDown(ctx context.Context, matches func(*state.Claim) bool)
 		tx.Flush()
 		return nil
 	})
-	if err != nil {
+	if err != nil || len(taken) == 0 {
 		return err
 	}
-	return m.perform(ctx, unprepareCall, taken, func(uid types.UID, byDriver map[string]outcome) error { return m.noteUnprepared(ctx, uid, byDriver) })
+	return m.perform(ctx, unprepareCall, taken, m.noteUnprepared)
 }
 
 // noteUnprepared keeps the drivers that failed on record, for the next try.

@@ -81,7 +81,11 @@ func (p *Planner) newAttempt(s *state.Snapshot, usage state.Usage, request *stat
 
 func (a *attempt) run() (*state.Pod, *state.Refusal) {
 	asOne := a.alignment.Scope == topology.ScopePod && a.policy != topology.PolicyNone || !a.whole.IsZero()
-	if asOne && a.placeAsOne() || !asOne && a.placeEach() {
+	placed := asOne && a.placeAsOne() || !asOne && a.placeEach()
+	if a.steps != nil {
+		*a.steps += a.search.Spent()
+	}
+	if placed {
 		return a.pod, nil
 	}
 	if a.search.GaveUp() {

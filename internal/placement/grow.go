@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,9 +22,6 @@ func (r *resizing) grow(unit []int) (first *state.Refusal) {
 	if nodes.IsEmpty() {
 		nodes = r.nodesOf(cpus).Union(mems)
 	}
-	if nodes.IsEmpty() {
-		nodes = r.old.Within
-	}
 	grown := false
 	try := func(where choice) (goOn bool) {
 		pod, refusal := r.growOn(unit, where)
@@ -34,21 +32,20 @@ func (r *resizing) grow(unit []int) (first *state.Refusal) {
 		}
 		return !grown && r.search.Spend(retrySteps*len(unit))
 	}
-	if near := r.nodesOf(cpus); !near.IsEmpty() && near.Within(nodes) && !near.Equal(nodes) && !try(choice{nodes: near}) {
-		return nil
+	if near := r.nodesOf(cpus); !near.IsEmpty() && near.Within(nodes) && !near.Equal(nodes) {
+		try(choice{nodes: near})
+		first = nil
 	}
-	first = nil
-	aligned := r.policy != topology.PolicyNone
-	if goOn := nodes.IsEmpty() && aligned && r.lacksCPUs(unit) || try(choice{nodes: nodes}); goOn && r.old.Within.IsEmpty() {
+	// A unit that has held nothing has no nodes yet, and the policy chooses them.
+	if unplaced := nodes.IsEmpty() && r.policy != topology.PolicyNone && r.lacksCPUs(unit); !grown && (unplaced || try(choice{nodes: nodes})) {
 		r.offerWider(unit, nodes, mems, try)
-	}
-	if !grown && first == nil {
-		first = &state.Refusal{Reason: state.TopologyAffinityError, Pod: r.pod.String(), Container: r.nameOf(unit[0]), Detail: fmt.Sprintf("no NUMA nodes suit its CPUs under %s", r.policy)}
 	}
 	if grown {
 		return nil
 	}
-	return first
+	return cmp.Or(first, &state.Refusal{
+		Reason: state.TopologyAffinityError, Pod: r.pod.String(), Container: r.nameOf(unit[0]), Detail: fmt.Sprintf("no NUMA nodes suit its CPUs under %s", r.policy),
+	})
 }
 
 func (r *resizing) lacksCPUs(unit []int) bool {
@@ -161,7 +158,7 @@ func (r *resizing) growCPUs(pod *state.Pod, i int, nodes topology.Set) *state.Re
 			}
 		}
 	}
-	free = r.cpu.On(nodes, free).Minus(kept)
+	free = r.cpu.On(r.old.Within, r.cpu.On(nodes, free)).Minus(kept)
 	var more topology.Set
 	if lacking := r.counts[i] - kept.Len(); lacking != 0 {
 		var err error

@@ -32,6 +32,8 @@ type Planner struct {
 	cpu       *cpumanager.Manager
 	memory    *memorymanager.Manager
 	devices   *devicemanager.Manager
+	// steps, in a preemption's own copy, adds up the work of its plans.
+	steps *int
 }
 
 // New returns a planner, or an error that starts with the field at fault.

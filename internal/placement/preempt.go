@@ -47,13 +47,16 @@ type Preemption struct {
 	budgets  []Budget
 	covering map[types.UID][]int // indexes of budgets
 	// usage leaves out the terminating pods, which are going already.
-	usage  state.Usage
-	trials int
+	usage   state.Usage
+	givenUp func() bool
+	trials  int
 }
 
-// NewPreemption prepares a search.
-func (p *Planner) NewPreemption(s *state.Snapshot, request *state.Pod, budgets []Budget) *Preemption {
-	x := &Preemption{Planner: p, snapshot: s, request: request, budgets: budgets, covering: map[types.UID][]int{}, usage: s.Usage()}
+// NewPreemption prepares a search. Once givenUp returns true, it soon ends, and its results mean nothing.
+func (p *Planner) NewPreemption(s *state.Snapshot, request *state.Pod, budgets []Budget, givenUp func() bool) *Preemption {
+	metered := *p
+	metered.steps = new(int)
+	x := &Preemption{Planner: &metered, givenUp: givenUp, snapshot: s, request: request, budgets: budgets, covering: map[types.UID][]int{}, usage: s.Usage()}
 	x.demand = p.newAttempt(nil, x.usage, request, p.alignment.Policy).total()
 	for _, pod := range s.Passing() {
 		if pod.Phase() == state.Terminating {
@@ -87,7 +90,9 @@ func (x *Preemption) mayEvict(pod *state.Pod) bool {
 func (x *Preemption) Search(most int) []Eviction {
 	candidates := x.candidates()
 	if len(candidates) <= exactCandidates {
-		return x.searchAll(candidates, most)
+		if found, complete := x.searchAll(candidates, most); complete || len(found) > 0 {
+			return found
+		}
 	}
 	found := x.searchByNode(candidates)
 	slices.SortFunc(found, Eviction.Compare)
@@ -147,6 +152,9 @@ func (x *Preemption) price(victims []*state.Pod) Eviction {
 
 // makesRoom fills in the eviction's nodes if it does.
 func (x *Preemption) makesRoom(e *Eviction) bool {
+	if x.givenUp() {
+		return false
+	}
 	planned := x.fits(x.without(e.Victims), x.request)
 	if planned != nil {
 		e.Nodes = x.NodesOf(planned)
@@ -165,7 +173,7 @@ func (x *Preemption) without(victims []*state.Pod) state.Usage {
 // hasRoom is quicker than a plan, which it may skip or simplify.
 func (x *Preemption) hasRoom(usage state.Usage) bool {
 	x.trials++
-	if x.cpu.Allocatable().Len()-usage.CPUs.Len() < x.demand.CPUs {
+	if x.givenUp() || x.cpu.Allocatable().Len()-usage.CPUs.Len() < x.demand.CPUs {
 		return false
 	}
 	if x.alignment.Policy == topology.PolicyBestEffort && x.monotonic() {

@@ -22,12 +22,16 @@ func (p *Planner) Resize(s *state.Snapshot, old, request *state.Pod) (*state.Pod
 	if refusal == nil {
 		return pod, nil
 	}
-	if _, alone := p.resize(s, state.Usage{}, old, request); alone != nil {
+	settled := old.Stripped(func(a *state.Assignment) { a.Leaving = state.Leaving{} })
+	if _, alone := p.resize(s, state.Usage{}, settled, request); alone != nil {
 		alone.Detail += "; that is so even without other pods"
 		return nil, alone
 	}
 	refusal.Retryable = true
 	refusal.Detail += "; it would fit without its neighbours"
+	if old.IsResizing() {
+		refusal.Detail += ", once its last resize is confirmed"
+	}
 	return nil, refusal
 }
 

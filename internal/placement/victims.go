@@ -13,13 +13,15 @@ const (
 	exactCandidates = 12
 	// victimBudget is how many trials the search for victims makes before it settles for what it has.
 	victimBudget = 400
+	// stepBudget ends even the exact search, for a pod of which each plan is hard work. It is that of 20 such plans.
+	stepBudget = 2_000_000
 )
 
 // searchAll tries the sets of victims from the cheapest on. A set costs more than any part of it, so
 // the first that makes room has no needless victim.
-func (x *Preemption) searchAll(candidates []*state.Pod, most int) (found []Eviction) {
+func (x *Preemption) searchAll(candidates []*state.Pod, most int) (found []Eviction, complete bool) {
 	if x.monotonic() && !x.hasRoom(x.without(candidates)) {
-		return nil
+		return nil, true
 	}
 	type subset struct {
 		Eviction
@@ -38,13 +40,16 @@ func (x *Preemption) searchAll(candidates []*state.Pod, most int) (found []Evict
 	slices.SortFunc(subsets, func(a, b subset) int { return a.Compare(b.Eviction) })
 	var sufficient []uint
 	for _, s := range subsets {
+		if *x.steps > stepBudget {
+			return found, false
+		}
 		if !slices.ContainsFunc(sufficient, func(part uint) bool { return part&^s.members == 0 }) && x.hasRoom(x.without(s.Victims)) && x.makesRoom(&s.Eviction) {
 			if found, sufficient = append(found, s.Eviction), append(sufficient, s.members); len(found) == most {
 				break
 			}
 		}
 	}
-	return found
+	return found, true
 }
 
 // searchByNode looks at the machine as a whole, then at each NUMA node's own pods while the budget lasts.
@@ -60,12 +65,14 @@ func (x *Preemption) searchByNode(candidates []*state.Pod) []Eviction {
 		}
 	}
 	for _, pods := range onNode {
-		if x.trials < victimBudget && len(pods) > 0 && len(pods) < len(candidates) {
+		if !x.exhausted() && len(pods) > 0 && len(pods) < len(candidates) {
 			found = append(found, x.searchAmong(pods)...)
 		}
 	}
 	return found
 }
+
+func (x *Preemption) exhausted() bool { return x.trials >= victimBudget || *x.steps > stepBudget }
 
 // searchAmong takes the least important pods first, which shows how high the priorities must go. Then
 // it tries the largest of the pods up to there, which may be fewer.
@@ -75,7 +82,7 @@ func (x *Preemption) searchAmong(pods []*state.Pod) []Eviction {
 	if !ok {
 		return nil
 	}
-	if len(first.Victims) == 1 || x.trials >= victimBudget {
+	if len(first.Victims) == 1 || x.exhausted() {
 		return []Eviction{first}
 	}
 	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *state.Pod) bool { return pod.Priority > first.top })

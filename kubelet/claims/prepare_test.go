@@ -188,14 +188,17 @@ func TestIfTheSecondDriverFailsTheFirstIsUndone(t *testing.T) {
 func TestAHungDriverMeetsItsDeadlineAndHoldsUpNoOtherPod(t *testing.T) {
 	r := started(t)
 	r.publish(gpuClaim("x"), nicClaim("y"))
-	reached := make(chan struct{}, 2)
+	reached, giveUp := make(chan struct{}, 2), make(chan struct{})
 	r.nic.SetHook(func(ctx context.Context, call testdriver.Call) error {
 		if call != testdriver.Prepare {
 			return nil
 		}
 		reached <- struct{}{}
-		<-ctx.Done()
-		return ctx.Err()
+		select {
+		case <-ctx.Done():
+		case <-giveUp:
+		}
+		return errors.New("gave up")
 	})
 	_, err := r.Admit(t.Context(), user("a", "x", "y"))
 	must(t, err)
@@ -207,6 +210,7 @@ func TestAHungDriverMeetsItsDeadlineAndHoldsUpNoOtherPod(t *testing.T) {
 	cancel()
 	equal(t, errors.Is(<-result, context.Canceled), true)
 	r.leave("b")
+	giveUp <- struct{}{}
 	r.awaitClean()
 
 	r.config.DRA.Timeout = time.Second

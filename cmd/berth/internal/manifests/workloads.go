@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -45,6 +46,11 @@ var kinds = map[string]decoder{
 	}),
 	"Job": decoderOf(func(o batchv1.Job) workload {
 		atOnce := ptr.Deref(o.Spec.Parallelism, 1)
+		if ptr.Deref(o.Spec.Suspend, false) || slices.ContainsFunc(o.Status.Conditions, func(c batchv1.JobCondition) bool {
+			return c.Status == v1.ConditionTrue && (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed)
+		}) {
+			atOnce = 0
+		}
 		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec.Template.Spec, replicas: min(atOnce, ptr.Deref(o.Spec.Completions, atOnce))}
 	}),
 }
