@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [thirdparty]
+  build-tags: [thirdparty, vm]
 
 linters:
   default: standard

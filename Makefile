@@ -1,15 +1,25 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2cc50b05d4d2
+CONTAINERD    := github.com/containerd/containerd/v2/cmd/%@v2.4.2
+
+# A kubelet learns its version only from the linker.
+KUBE_VERSION := k8s.io/component-base/version
+KUBE_LDFLAGS := -X $(KUBE_VERSION).gitVersion=v1.37.2 -X $(KUBE_VERSION).gitMajor=1 -X $(KUBE_VERSION).gitMinor=37
 
 MODULES   := . kubelet
 TOOLS     ?= $(CURDIR)/bin
 SEQUENCES ?= 2000
 FUZZTIME  ?= 2m
+CUTS      ?= 10
+GUEST     := $(TOOLS)/guest
 
-.PHONY: build demo test test-long fuzz test-plugin test-claims test-kubelet vet lint bench bench-compare
+.PHONY: build build-kubelet demo test test-long fuzz test-plugin test-claims test-kubelet guest test-vm vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
+
+build-kubelet:
+	cd kubelet && go build -ldflags '$(KUBE_LDFLAGS)' -o ../bin/berth-kubelet ./cmd/berth-kubelet
 
 demo:
 	go run ./examples/quickstart
@@ -31,12 +41,23 @@ test-plugin: $(TOOLS)/generic-device-plugin
 test-claims:
 	cd kubelet && go test -race -count=1 -skip Interleaving ./claims && go test -count=1 -run Interleaving ./claims
 
-# The kubelet's real managers beside Berth. It needs root or user namespaces.
+# The adapter, and the kubelet's real managers beside Berth. That needs root or user namespaces.
 test-kubelet:
 	cd kubelet && go test -count=1 -timeout 30m ./differential -sequences $(SEQUENCES)
+	cd kubelet && go test -count=1 ./adapter ./cmd/berth-kubelet
+
+# Real kubelets and containers, in a virtual machine. It needs Debian's apt, and micromamba.
+test-vm: guest
+	go test -v -count=1 -timeout 40m -tags vm ./test/vm -run '$(RUN)' -parts $(GUEST) -cuts $(CUTS)
+
+guest: $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr) $(TOOLS)/generic-device-plugin
+	cp $(TOOLS)/generic-device-plugin $(GUEST)/bin/
+	cd kubelet && go build -ldflags '-s -w $(KUBE_LDFLAGS)' -o $(GUEST)/bin/ ./cmd/berth-kubelet k8s.io/kubernetes/cmd/kubelet
+	go test -c -tags vm -o $(GUEST)/bin/guest.test ./test/vm/guest
+	test/vm/assemble.sh $(GUEST)
 
 vet:
-	set -e; for module in $(MODULES); do (cd $$module && go build ./... && go vet -tags thirdparty ./... && go mod tidy -diff); done
+	set -e; for module in $(MODULES); do (cd $$module && go build ./... && go vet -tags thirdparty,vm ./... && go mod tidy -diff); done
 
 lint: $(TOOLS)/golangci-lint
 	set -e; for module in $(MODULES); do (cd $$module && $(TOOLS)/golangci-lint run); done
@@ -46,6 +67,9 @@ bench:
 
 bench-compare:
 	cd kubelet && go run ./cmd/bench-compare
+
+$(GUEST)/bin/%:
+	GOBIN=$(GUEST)/bin go install -tags no_btrfs,no_devmapper,no_zfs $(subst %,$*,$(CONTAINERD))
 
 $(TOOLS)/golangci-lint:
 	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)

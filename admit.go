@@ -1,8 +1,10 @@
 package berth
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -23,7 +25,9 @@ func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (
 	if err != nil || isFinished(pod) {
 		return Grant{}, err
 	}
+	began := time.Now()
 	granted, err := n.flights.share(ctx, request, n.admit)
+	n.store.Emit(state.Event{Kind: state.AdmissionEnded, Pod: cmp.Or(granted, request), Duration: time.Since(began), Err: err})
 	return Grant{granted}, err
 }
 
@@ -77,17 +81,21 @@ func (n *Node) readmit(tx *state.Tx, known, request *state.Pod) (*state.Pod, err
 	if err := resizeRequired(known, request); err != nil {
 		return nil, err
 	}
+	var err error
 	if known.Partial {
-		if err := n.planner().Complete(tx, request); err != nil {
-			return nil, err
-		}
+		err = n.planner().Complete(tx, request)
+	} else if known.IsTrackedOnly() {
+		err = n.placeTracked(tx, known, request)
+	}
+	if err != nil {
+		return nil, err
 	}
 	tx.Readmit(tx.Pod(known.UID))
 	return tx.Pod(known.UID), nil
 }
 
 func resizeRequired(known, request *state.Pod) error {
-	if imported := known.Partial && known.Name == ""; !imported && !known.SameDemands(request) {
+	if imported := known.Partial && known.Name == ""; !imported && !known.IsTrackedOnly() && !known.SameDemands(request) {
 		return &ResizeRequiredError{Pod: known.String()}
 	}
 	return nil

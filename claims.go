@@ -21,13 +21,11 @@ import (
 func (n *Node) PrepareClaims(ctx context.Context, pod *v1.Pod) error {
 	ctx, cancel := n.untilClosed(ctx)
 	defer cancel()
-	if err := n.claims.Prepare(ctx, pod); err != nil {
-		if errors.Is(err, ErrInvalidPod) {
-			return err
-		}
-		return n.claimFailure(ctx, pod.Namespace+"/"+pod.Name, "", err)
+	err := n.claims.Prepare(ctx, pod)
+	if err == nil || errors.Is(err, ErrInvalidPod) {
+		return err
 	}
-	return nil
+	return n.claimFailure(ctx, pod.Namespace+"/"+pod.Name, "", err)
 }
 
 // UnprepareClaims is for a host that must know when a pod's claims are free. After Release, it
@@ -69,7 +67,7 @@ func (n *Node) DeregisterDRADriver(driver, socket string) { n.claims.Deregister(
 func (n *Node) readyClaims(ctx context.Context, uid types.UID, container string) ([]string, error) {
 	pod := n.Snapshot().Pod(uid) // held by the start
 	c := pod.Container(container)
-	if len(c.Claims) == 0 {
+	if c == nil || len(c.Claims) == 0 {
 		return nil, nil
 	}
 	ctx, cancel := n.untilClosed(ctx)

@@ -60,6 +60,8 @@ type Config struct {
 	// on, so that this is adopted before anything more is granted. Open asks, with a deadline of
 	// 10 s; after an error, each Admit does, and refuses retryably until it has an answer.
 	RunningPods func(context.Context) ([]RunningPod, error)
+	// AdoptAtFirstStart has RunningPods asked for a StateDir that has never had a checkpoint too.
+	AdoptAtFirstStart bool
 	// KubeletFiles connects the node with a kubelet's own state files.
 	KubeletFiles KubeletFiles
 

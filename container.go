@@ -1,6 +1,7 @@
 package berth
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -37,7 +38,16 @@ type ContainerOptions struct {
 //
 // The error is a [*Refusal] if the pod is terminating, or, retryable, if a plugin or a claim is
 // needed and is not ready. After a reboot a plugin is not until it lists the devices as healthy.
-func (n *Node) PrepareContainer(ctx context.Context, pod types.UID, container string) (options ContainerOptions, err error) {
+func (n *Node) PrepareContainer(ctx context.Context, pod types.UID, container string) (ContainerOptions, error) {
+	if err := n.Snapshot().Declares(pod, container); err != nil {
+		return ContainerOptions{}, cmp.Or(n.interruption(ctx), err)
+	}
+	return n.PrepareUndeclared(ctx, pod, container)
+}
+
+// PrepareUndeclared is PrepareContainer for a name that the admitted manifest may lack: that of an ephemeral
+// container, or any of a tracked pod. Such a container runs in the shared pool.
+func (n *Node) PrepareUndeclared(ctx context.Context, pod types.UID, container string) (options ContainerOptions, err error) {
 	start, err := n.tracker.BeginStart(ctx, pod, container)
 	if err != nil {
 		return ContainerOptions{}, err
@@ -107,6 +117,6 @@ func optionsOf(s *state.Snapshot, pod *state.Pod, container string) (ContainerOp
 			Retryable: slices.ContainsFunc(s.Passing(), func(p *state.Pod) bool { return !p.CPUs().IsEmpty() }),
 		}
 	}
-	c := pod.Container(container)
+	c := cmp.Or(pod.Container(container), &state.Container{})
 	return ContainerOptions{CPUs: limits.CPUs.CPUSet(), Exclusive: !c.CPUs.IsEmpty(), Mems: limits.Mems.CPUSet(), DeviceAccess: c.Access()}, nil
 }

@@ -53,7 +53,7 @@ func (n *Node) DevicesChanged() <-chan struct{} { return n.devicesChanged.Next()
 func (n *Node) readyDevices(ctx context.Context, uid types.UID, container string) error {
 	s := n.Snapshot()
 	pod := s.Pod(uid) // held by the start
-	c := pod.Container(container)
+	c := cmp.Or(pod.Container(container), &state.Container{})
 	for _, grant := range c.Devices {
 		refuse := func(detail string, cause error) error {
 			return cmp.Or[error](n.interruption(ctx), pluginRefusal(state.DevicesNotReady, pod, c, &grant, detail, cause))

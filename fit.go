@@ -64,7 +64,7 @@ func (n *Node) Fit(pod *v1.Pod, query FitQuery, options ...PlaceOption) (Verdict
 
 // dryRun is assume without its effects.
 func dryRun(s *state.Snapshot, planner *placement.Planner, request *state.Pod) (*state.Pod, error) {
-	if known := s.Pod(request.UID); known != nil && known.Phase() != state.Admitting {
+	if known := s.Pod(request.UID); known != nil && known.Phase() != state.Admitting && !known.IsTrackedOnly() {
 		return known, resizeRequired(known, request)
 	}
 	return planner.Plan(s.Without(request.UID), request)

@@ -49,7 +49,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
 	}
 	store, err := state.Open(ctx, state.Config{
-		Dir: config.StateDir, Allocatable: planner.Allocatable(), FS: config.FS, Clock: config.Clock, Seed: config.KubeletFiles.seed,
+		Dir: config.StateDir, Allocatable: planner.Allocatable(), FS: config.FS, Clock: config.Clock, Seed: config.seed,
 	})
 	if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	if config.Runtime != nil {
 		n.enforcer = enforce.New(store, n.tracker, n.move)
 	}
-	n.era.Store(&era{planner: planner})
+	n.era.Store(&era{config: config, planner: planner})
 	n.lifetime, n.end = context.WithCancel(context.Background())
 	n.report.Store(&Report{Recovery: store.Recovery()})
 	if err := n.restore(ctx); err != nil {
@@ -74,6 +74,13 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 
 // Report returns what Open had to overlook or change, and after damage, the adoption that may follow later.
 func (n *Node) Report() Report { return *n.report.Load() }
+
+// Config returns the configuration in force, with its defaults filled in. Change nothing that it points to.
+func (n *Node) Config() Config { return n.era.Load().config }
+
+// Observe has each later event passed to observe, as package metrics does. That must be quick, safe for
+// concurrent use, and call only methods that never wait.
+func (n *Node) Observe(observe func(state.Event)) { n.store.Observe(observe) }
 
 // Snapshot returns the present state, which is immutable. It never waits.
 func (n *Node) Snapshot() *state.Snapshot { return n.store.Snapshot() }

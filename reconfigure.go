@@ -37,6 +37,9 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, e
 	if err != nil {
 		return Report{}, err
 	}
+	now := n.config
+	now.Machine, now.CPU, now.Memory, now.Alignment = config.Machine, config.CPU, config.Memory, config.Alignment
+	now.PodLevelResourceManagers = config.PodLevelResourceManagers
 	err = n.store.Update(ctx, func(tx *state.Tx) error {
 		for _, pod := range tx.Passing() {
 			tx.Forget(pod)
@@ -45,7 +48,7 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, e
 		tx.Flush() // a pod whose release a crash undid could otherwise displace a live one under the new limits
 		if report, err = n.repair(ctx, tx, planner); err == nil {
 			// A repair grants nothing, so the transaction cannot fail after this.
-			n.era.Store(&era{planner: planner, since: tx.Revision(), before: n.planner()})
+			n.era.Store(&era{config: now, planner: planner, since: tx.Revision(), before: n.planner()})
 		}
 		return err
 	})
@@ -54,6 +57,7 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, e
 
 // An era is the time between two reconfigurations. It begins a moment before its first snapshot is published.
 type era struct {
+	config          Config
 	planner, before *placement.Planner
 	since           uint64 // a revision
 }
@@ -85,6 +89,7 @@ func (n *Node) repair(ctx context.Context, tx *state.Tx, planner *placement.Plan
 	logger, report := klog.FromContext(ctx), Report{Ignored: planner.Ignored()}
 	for _, d := range displaced {
 		logger.Info("Displaced a pod", "pod", d.Pod.String(), "cause", d.Cause)
+		n.store.Emit(state.Event{Kind: state.PodDisplaced, Pod: d.Pod})
 		report.Displaced = append(report.Displaced, Displaced{d.Pod.UID, d.Pod.Namespace, d.Pod.Name, d.Cause.Error()})
 	}
 	for _, note := range report.Ignored {

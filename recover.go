@@ -35,11 +35,15 @@ type KubeletFiles struct {
 	Mirror bool
 }
 
-func (k KubeletFiles) seed(tx *state.Tx) (damage []string) {
-	if !k.Import {
+// seed gives a new folder its first state.
+func (c *Config) seed(tx *state.Tx) (damage []string) {
+	if c.AdoptAtFirstStart {
+		tx.MarkIncomplete()
+	}
+	if !c.KubeletFiles.Import {
 		return nil
 	}
-	return kubeletfiles.Import(tx, k.Dirs)
+	return kubeletfiles.Import(tx, c.KubeletFiles.Dirs)
 }
 
 // salvage takes the mirror for a second copy of what damage may have lost.

@@ -7,11 +7,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/faultfs"
 	"github.com/berth/berth/internal/testpod"
 	"github.com/berth/berth/memorymanager"
 )
@@ -152,4 +156,28 @@ func TestAfterARestartEachContainerIsPutRightOnce(t *testing.T) {
 	r.config.CPU, r.config.Memory = cpumanager.Config{}, memorymanager.Config{}
 	same(t, restart(), "1:0-15/0-1 n:0-15/0-1")
 	same(t, restart(), "") // without policies, cpusets are not Berth's
+}
+
+func TestATrackedPodRunsSharedUntilItIsAdmitted(t *testing.T) {
+	r, m := withNeighbour(t, patience)
+	r.admit("in-the-way", cpus("8"))
+	r.settle()
+	r.disk().SetHook(func(faultfs.Op) error { return syscall.ENOSPC })
+	must(t, r.Track(t.Context(), "a", types.NamespacedName{Namespace: "default", Name: "a"}))
+	r.disk().SetHook(nil)
+	options, err := r.PrepareUndeclared(t.Context(), "a", "c0")
+	must(t, errors.Join(err, r.ContainerStarted(t.Context(), "a", "c0", "1")))
+	same(t, options.CPUs.String(), "0-3,8-11")
+	same(t, r.refuse("a", cpus("8")).Container, "c0")
+
+	r.close()
+	r = open(t, r.config)
+	r.sweep(listing("a").runs("a", "1"))
+	r.settle()
+	m.take()
+	r.admit("a", cpus("8"))
+	r.settle()
+	same(t, m.take(), "1:4-7,12-15/1")
+	must(t, r.Release(t.Context(), "a"))
+	r.expect("a:terminating")
 }

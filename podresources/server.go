@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"net"
+	"path"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
@@ -31,7 +33,34 @@ type Source interface {
 // Option changes how the server works.
 type Option func(*options)
 
-type options struct{ limiter *rate.Limiter }
+type options struct {
+	limiter *rate.Limiter
+	observe func(Call)
+}
+
+// Call is one that the server has answered.
+type Call struct {
+	// Version is the service's package, such as v1, and Method is such as List.
+	Version, Method string
+	Err             error
+}
+
+// WithObserver has each call that is no stream reported, as package metrics does.
+func WithObserver(observe func(Call)) Option { return func(o *options) { o.observe = observe } }
+
+// intercept applies the options to a call.
+func (o *options) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+	if o.limiter != nil && !o.limiter.Allow() {
+		err = status.Error(codes.ResourceExhausted, "rejected by rate limit")
+	} else {
+		reply, err = handle(ctx, request)
+	}
+	if o.observe != nil {
+		service, method := path.Split(info.FullMethod)
+		o.observe(Call{Version: strings.TrimSuffix(service[1:], path.Ext(service[:len(service)-1])+"/"), Method: method, Err: err})
+	}
+	return reply, err
+}
 
 // WithRateLimit refuses calls beyond the rate with ResourceExhausted. By default there is no limit:
 // multus, for one, does not retry.
@@ -62,8 +91,8 @@ func ServeOn(ctx context.Context, listener net.Listener, source Source, opts ...
 	for _, apply := range opts {
 		apply(&o)
 	}
-	s := &service{source: source, limiter: o.limiter}
-	server := grpc.NewServer(grpc.WaitForHandlers(true))
+	s := &service{source: source}
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.UnaryInterceptor(o.intercept))
 	api.RegisterPodResourcesListerServer(server, v1Service{service: s})
 	v1alpha1.RegisterPodResourcesListerServer(server, v1alpha1Service{service: s})
 	reflection.Register(server)
@@ -71,23 +100,19 @@ func ServeOn(ctx context.Context, listener net.Listener, source Source, opts ...
 }
 
 type service struct {
-	source  Source
-	limiter *rate.Limiter
-	latest  atomic.Pointer[view]
+	source Source
+	latest atomic.Pointer[view]
 }
 
-// begin admits a call, and returns the view from which to answer it.
-func (s *service) begin() (*view, error) {
-	if s.limiter != nil && !s.limiter.Allow() {
-		return nil, status.Error(codes.ResourceExhausted, "rejected by rate limit")
-	}
+// view returns the one from which to answer a call.
+func (s *service) view() *view {
 	snapshot, latest := s.source.Snapshot(), s.latest.Load()
 	if latest != nil && latest.snapshot == snapshot {
-		return latest, nil
+		return latest
 	}
 	next := newView(snapshot, latest)
 	s.latest.CompareAndSwap(latest, next)
-	return next, nil
+	return next
 }
 
 type v1Service struct {
@@ -96,18 +121,12 @@ type v1Service struct {
 }
 
 func (s v1Service) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
-	v, err := s.begin()
-	if err != nil {
-		return nil, err
-	}
+	v := s.view()
 	return preEncoded(&api.ListPodResourcesResponse{}, v.list)
 }
 
 func (s v1Service) Get(_ context.Context, request *api.GetPodResourcesRequest) (*api.GetPodResourcesResponse, error) {
-	v, err := s.begin()
-	if err != nil {
-		return nil, err
-	}
+	v := s.view()
 	name := types.NamespacedName{Namespace: request.GetPodNamespace(), Name: request.GetPodName()}
 	listed, found := v.byName[name]
 	if !found {
@@ -117,10 +136,7 @@ func (s v1Service) Get(_ context.Context, request *api.GetPodResourcesRequest) (
 }
 
 func (s v1Service) GetAllocatableResources(context.Context, *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
-	v, err := s.begin()
-	if err != nil {
-		return nil, err
-	}
+	v := s.view()
 	return preEncoded(&api.AllocatableResourcesResponse{}, v.allocatable)
 }
 
@@ -130,10 +146,7 @@ type v1alpha1Service struct {
 }
 
 func (s v1alpha1Service) List(context.Context, *v1alpha1.ListPodResourcesRequest) (*v1alpha1.ListPodResourcesResponse, error) {
-	v, err := s.begin()
-	if err != nil {
-		return nil, err
-	}
+	v := s.view()
 	reply := &v1alpha1.ListPodResourcesResponse{}
 	for _, listed := range v.pods {
 		reply.PodResources = append(reply.PodResources, describePodV1alpha1(listed.pod))

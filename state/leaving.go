@@ -39,7 +39,7 @@ func (p *Pod) IsResizing() bool {
 func (t *Tracker) ConfirmResize(ctx context.Context, request *Pod, containers ...string) error {
 	return t.store.Update(ctx, func(tx *Tx) error {
 		for _, name := range containers {
-			if _, err := tx.granted(request.UID, name); err != nil {
+			if err := tx.Declares(request.UID, name); err != nil {
 				return err
 			}
 		}

@@ -95,6 +95,16 @@ func (p *Pod) String() string {
 	return p.Namespace + "/" + p.Name
 }
 
+// IsTrackedOnly reports whether the pod has yet to be admitted, and is only known to run.
+func (p *Pod) IsTrackedOnly() bool { return len(p.Containers) == 0 && !p.Partial }
+
+// WithSpec returns a copy of q that takes p's place in the ledger: its order, phase and running containers.
+func (p *Pod) WithSpec(q *Pod) *Pod {
+	q = q.Clone()
+	q.Order, q.life = p.Order, p.life
+	return q
+}
+
 // Clone returns a copy whose containers, device grants and pod-level entry may be changed.
 // Sets and lists within those are still shared: replace them, do not edit them.
 func (p *Pod) Clone() *Pod {

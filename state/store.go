@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
@@ -33,6 +34,7 @@ type Store struct {
 	clock    clock.PassiveClock
 	current  atomic.Pointer[Snapshot]
 	changed  broadcast.Signal
+	observer atomic.Pointer[func(Event)]
 	recovery Recovery
 
 	// writer holds a token during each change. It is a channel so that a wait can be given up.
@@ -122,7 +124,12 @@ func (s *Store) apply(change func(*Tx) error) error {
 		return err
 	}
 	tx.leaveClaims()
-	if err := s.journal.commit(before, tx); err != nil {
+	began := time.Now()
+	err := s.journal.commit(before, tx)
+	if tx.grants || tx.flush {
+		s.Emit(Event{Kind: CommitEnded, Duration: time.Since(began), Err: err})
+	}
+	if err != nil {
 		return fmt.Errorf("write the checkpoint: %w", err)
 	}
 	s.current.Store(tx.Snapshot)

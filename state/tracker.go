@@ -104,16 +104,16 @@ func (t *Tracker) AbandonStart(ctx context.Context, uid types.UID, container str
 }
 
 // ContainerStarted gives a confirmed start its container id. It also accepts a container that was
-// never prepared, and one of a terminating pod: they run all the same.
+// never prepared or declared, and one of a terminating pod: they run all the same.
 func (t *Tracker) ContainerStarted(ctx context.Context, c RunningContainer) error {
 	if c.ID == "" {
 		return fmt.Errorf("container %q of pod %s has an empty id", c.Name, c.Pod)
 	}
 	return t.store.Update(ctx, func(tx *Tx) error {
-		pod, err := tx.granted(c.Pod, c.Name)
-		if err != nil {
-			return err
+		if !tx.isGranted(c.Pod) {
+			return notAdmitted(c.Pod)
 		}
+		pod := tx.Pod(c.Pod)
 		if owner, known := tx.owners.Get(c.ID); known && owner != c.Pod {
 			return fmt.Errorf("container id %s already belongs to pod %v", c.ID, tx.Pod(owner))
 		}
@@ -150,15 +150,15 @@ func (tx *Tx) endRuns(uid types.UID, ended func(run) bool) {
 	}
 }
 
-func (s *Snapshot) granted(uid types.UID, container string) (*Pod, error) {
+// Declares returns an error unless the pod is admitted, and has a container of that name.
+func (s *Snapshot) Declares(uid types.UID, container string) error {
 	if !s.isGranted(uid) {
-		return nil, notAdmitted(uid)
+		return notAdmitted(uid)
 	}
-	pod := s.Pod(uid)
-	if pod.Container(container) == nil {
-		return nil, fmt.Errorf("container %q of pod %v: %w", container, pod, ErrNotFound)
+	if pod := s.Pod(uid); pod.Container(container) == nil {
+		return fmt.Errorf("container %q of pod %v: %w", container, pod, ErrNotFound)
 	}
-	return pod, nil
+	return nil
 }
 
 // Accepts returns why nothing more may be started for a pod, or nil.
@@ -185,10 +185,7 @@ func (s *Snapshot) startable(uid types.UID, container string) (*Pod, error) {
 	if err := s.accepts(uid, container); err != nil {
 		return nil, err
 	}
-	pod, err := s.granted(uid, container)
-	if err != nil {
-		return nil, err
-	}
+	pod := s.Pod(uid)
 	if refusal := s.usage.LostDevices(pod); refusal != nil {
 		return nil, refusal
 	}

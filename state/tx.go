@@ -75,6 +75,19 @@ func (tx *Tx) Sync() { tx.grants, tx.changed = true, true }
 // succeeds, and nothing is granted until it has been written.
 func (tx *Tx) Flush() { tx.flush, tx.changed = true, true }
 
+// Track adds a pod of which nothing is known but its name, and which holds nothing. It readmits a known one.
+func (tx *Tx) Track(uid types.UID, name types.NamespacedName) error {
+	if pod := tx.Pod(uid); pod != nil {
+		if pod.Phase() == Terminating {
+			tx.Readmit(pod)
+		}
+		return nil
+	}
+	pod := &Pod{UID: uid, Namespace: name.Namespace, Name: name.Name}
+	pod.life.admit(tx.clock.Now())
+	return tx.Amend(pod)
+}
+
 // Readmit returns a granted pod to the phase Admitted, whatever phase it is in.
 func (tx *Tx) Readmit(pod *Pod) {
 	tx.live(pod, func(l *life) { l.admit(tx.clock.Now()) })
@@ -97,6 +110,9 @@ func (tx *Tx) Free(uid types.UID) {
 // SetAllocatable follows a change of the machine or the configuration. Pods may then hold what is
 // not allocatable, which is for the caller to mend.
 func (tx *Tx) SetAllocatable(allocatable Allocatable) { tx.allocatable, tx.changed = allocatable, true }
+
+// MarkIncomplete records that there may be running pods that the ledger lacks.
+func (tx *Tx) MarkIncomplete() { tx.incomplete, tx.changed = true, true }
 
 // MarkComplete records that what damage may have lost has been looked for.
 func (tx *Tx) MarkComplete() {

@@ -124,6 +124,13 @@ func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*state
 		}
 		go func() { answers <- answer{driver, m.callDriver(ctx, op, driver, batch)} }()
 	}
+	for _, claim := range claims {
+		for _, driver := range claim.Drivers {
+			if op.skips(driver) {
+				m.store.Emit(state.Event{Kind: state.DriverSkipped, Peer: driver.Name, Method: op.method})
+			}
+		}
+	}
 	var errs []error
 	results := map[types.UID]map[string]outcome{}
 	for open := slices.Clone(claims); ; {
@@ -150,20 +157,20 @@ func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*state
 // callDriver returns an outcome for each of the claims, and for no other.
 func (m *Manager) callDriver(ctx context.Context, op operation, driver string, claims []*state.Claim) map[types.UID]outcome {
 	var replied map[types.UID]outcome
-	client, err := m.client(driver)
-	if err == nil {
+	err := ErrNoDriver
+	if in := m.instance(driver); in != nil {
 		var named []*api.Claim
 		for _, claim := range claims {
 			named = append(named, &api.Claim{Namespace: claim.Namespace, Uid: string(claim.UID), Name: claim.Name})
 		}
-		deadline := time.Now().Add(m.config.Timeout)
+		began := time.Now()
+		deadline := began.Add(m.config.Timeout)
 		call, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		if replied, err = op.call(call, client, named); err != nil && !time.Now().Before(deadline) {
+		if replied, err = op.call(call, in.client, named); err != nil && !time.Now().Before(deadline) {
 			err = fmt.Errorf("%w within %v", ErrTimeout, m.config.Timeout)
 		}
-	} else {
-		err = ErrNoDriver
+		m.store.Emit(state.Event{Kind: state.DriverCalled, Peer: driver, Method: "/" + in.service + "/" + op.method, Duration: time.Since(began), Err: err})
 	}
 	outcomes := make(map[types.UID]outcome, len(claims))
 	for _, claim := range claims {

@@ -48,6 +48,7 @@ type instance struct {
 	Endpoint
 	conn       *grpc.ClientConn
 	client     api.DRAPluginClient
+	service    string // the full name of the client's
 	disconnect context.CancelFunc
 	connected  bool // guarded by the manager's mutex
 }
@@ -100,9 +101,10 @@ func (m *Manager) register(ctx context.Context, endpoint Endpoint) (*instance, e
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{Endpoint: endpoint, conn: conn, client: api.NewDRAPluginClient(conn)}
+	in := &instance{Endpoint: endpoint, conn: conn, client: api.NewDRAPluginClient(conn), service: api.DRAPlugin_ServiceDesc.ServiceName}
 	if !slices.Contains(endpoint.Services, api.DRAPluginService) {
 		in.client = v1beta1.V1Beta1ClientWrapper{DRAPluginClient: v1beta1.NewDRAPluginClient(conn)}
+		in.service = v1beta1.DRAPlugin_ServiceDesc.ServiceName
 	}
 	call, cancel := context.WithTimeout(ctx, m.config.Timeout)
 	defer cancel()
@@ -197,13 +199,11 @@ func (m *Manager) newest(driver string) *instance {
 	return nil
 }
 
-func (m *Manager) client(driver string) (api.DRAPluginClient, error) {
+// instance is newest for a caller without the mutex.
+func (m *Manager) instance(driver string) *instance {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if in := m.newest(driver); in != nil {
-		return in.client, nil
-	}
-	return nil, fmt.Errorf("driver %s: %w", driver, ErrNoDriver)
+	return m.newest(driver)
 }
 
 func (in *instance) healthClient() healthapi.DRAResourceHealthClient {

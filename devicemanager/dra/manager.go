@@ -117,6 +117,10 @@ func (m *Manager) Run(ctx context.Context) (err error) {
 	return err
 }
 
+func (m *Manager) count(operation string, began time.Time, err *error) {
+	m.store.Emit(state.Event{Kind: state.ClaimsHandled, Method: operation, Duration: time.Since(began), Err: *err})
+}
+
 // The pauses between tries of what must succeed in the end.
 const (
 	firstRetry   = 100 * time.Millisecond

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,13 +15,14 @@ import (
 
 // Prepare makes an admitted pod a user of all its claims, durably, or of none that it did not have.
 // A claim that is being torn down is first unprepared, then prepared afresh.
-func (m *Manager) Prepare(ctx context.Context, manifest *v1.Pod) error {
+func (m *Manager) Prepare(ctx context.Context, manifest *v1.Pod) (err error) {
 	request, err := state.NewPod(manifest)
-	if err != nil || m.config.Claims == nil {
+	if err != nil || m.config.Claims == nil || len(state.PodClaims(manifest)) == 0 {
 		return err
 	}
+	defer m.count("PrepareResources", time.Now(), &err)
 	wanted, err := m.resolve(ctx, manifest)
-	if err != nil || len(wanted) == 0 {
+	if err != nil {
 		return err
 	}
 	j := joining{Manager: m, request: request, wanted: wanted}
@@ -120,8 +122,8 @@ func (j *joining) decide(s *state.Snapshot) (swaps []swap, err error) {
 	}
 	// A driver that is known to be away is not worth a record, which it would have to come back to undo.
 	for driver := range prepareCall.batches(j.toPrepare) {
-		if _, err := j.client(driver); err != nil {
-			return nil, err
+		if j.instance(driver) == nil {
+			return nil, fmt.Errorf("driver %s: %w", driver, ErrNoDriver)
 		}
 	}
 	if !news {

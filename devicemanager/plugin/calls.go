@@ -27,21 +27,24 @@ const maxAllocateReply = 4 << 20
 var errGone = errors.New("the plugin has gone")
 
 // call runs one call to one instance, and never to its successor.
-func (r *Registry) call(ctx context.Context, plugin state.Plugin, method string, do func(context.Context, api.DevicePluginClient) error) error {
-	var client api.DevicePluginClient
+func (r *Registry) call(ctx context.Context, plugin state.Plugin, method string, do func(context.Context, api.DevicePluginClient) error) (err error) {
+	var in *instance
 	r.mu.Lock()
 	if at := slices.IndexFunc(r.instances, func(in *instance) bool { return in.Plugin == plugin }); at >= 0 {
-		client = r.instances[at].client
+		in = r.instances[at]
 	}
 	r.mu.Unlock()
-	if client == nil {
+	if in == nil {
 		return fmt.Errorf("%s: %w", method, errGone)
 	}
-	deadline := time.Now().Add(r.config.Timeout)
+	began := time.Now()
+	defer func() {
+		r.store.Emit(state.Event{Kind: state.PluginCalled, Peer: string(in.resource), Method: method, Duration: time.Since(began), Err: err})
+	}()
+	deadline := began.Add(r.config.Timeout)
 	call, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	err := do(call, client)
-	if err == nil {
+	if err = do(call, in.client); err == nil {
 		return nil
 	}
 	// gRPC can report a deadline a moment before the context's timer fires.

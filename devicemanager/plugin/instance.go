@@ -91,6 +91,7 @@ func (r *Registry) register(ctx context.Context, endpoint Endpoint) (*instance, 
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("connect to the plugin for %s at %s: %w", in.resource, in.socket, err), conn.Close())
 	}
+	r.store.Emit(state.Event{Kind: state.PluginRegistered, Peer: string(in.resource)})
 	// From its registration on, pods that ask for the resource wait for its devices.
 	r.publish(ctx, in.resource)
 	return in, nil

@@ -47,7 +47,7 @@ func (p *Planner) Complete(tx *state.Tx, request *state.Pod) error {
 func awaitsAdoption(pod *state.Pod) *state.Refusal {
 	return &state.Refusal{
 		Reason: state.UnexpectedAdmissionError, Pod: pod.String(), Retryable: true,
-		Detail: "the stored state was damaged, and the host has yet to say what its running containers hold",
+		Detail: "the stored state is damaged or new, and the host has yet to say what its running containers hold",
 	}
 }
 

@@ -81,9 +81,9 @@ func (x *Preemption) Obstacle() *state.Refusal {
 	return missingPlugin(x.usage, x.request)
 }
 
-// mayEvict spares an imported pod too, whose priority is not known yet.
+// mayEvict spares a pod whose priority is not known yet.
 func (x *Preemption) mayEvict(pod *state.Pod) bool {
-	return pod.Priority < x.request.Priority && (!pod.Partial || pod.Name != "")
+	return pod.Priority < x.request.Priority && (!pod.Partial || pod.Name != "") && !pod.IsTrackedOnly()
 }
 
 // Search returns up to that many evictions, best first. Each makes room, and has no needless victim.

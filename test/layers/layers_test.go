@@ -14,7 +14,7 @@ const module = "github.com/berth/berth"
 // slash stands for a folder, whose packages may also import each other.
 var layers = [][]string{
 	{"cmd/", "examples/", "test/"},
-	{"kubeletconfig"},
+	{"kubeletconfig", "metrics"},
 	{"."},
 	{"podresources"},
 	{"internal/enforce"},

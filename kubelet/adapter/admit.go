@@ -1,0 +1,136 @@
+package adapter
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/state"
+)
+
+const (
+	// waitBudget is how long a batch of admissions may wait in all. A force-deleted pod lives about 2 s,
+	// and while an admission waits, the kubelet adds, deletes and resizes no other pod.
+	waitBudget = 3 * time.Second
+	// batchGap without an admission ends a batch.
+	batchGap = time.Second
+	waitStep = 100 * time.Millisecond
+)
+
+// patience is what is left of the budget. The zero value is ready.
+type patience struct {
+	mu     sync.Mutex
+	waited time.Duration
+	last   time.Time
+}
+
+// begin returns when an admission must stop waiting, and a function to call at its end.
+func (p *patience) begin() (deadline time.Time, end func(waited time.Duration)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.last) > batchGap {
+		p.waited = 0
+	}
+	return time.Now().Add(waitBudget - p.waited), func(waited time.Duration) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.waited, p.last = p.waited+waited, time.Now()
+	}
+}
+
+type admitHandler struct{ *Manager }
+
+// GetAllocateResourcesPodAdmitHandler returns Berth's admission, for new pods and for resizes.
+func (m *Manager) GetAllocateResourcesPodAdmitHandler(klog.Logger) lifecycle.PodAdmitHandler {
+	return admitHandler{m}
+}
+
+func (h admitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
+	admit := h.admit
+	if attrs.Operation == lifecycle.ResizeOperation {
+		admit = h.grow
+	}
+	err := admit(ctx, attrs.Pod)
+	h.reconcileSoon() // to find the containers of a pod that runs already, and what a later handler rejects
+	if err == nil {
+		return lifecycle.PodAdmitResult{Admit: true}
+	}
+	result := lifecycle.PodAdmitResult{Reason: string(state.UnexpectedAdmissionError), Message: err.Error()}
+	if refusal, ok := errors.AsType[*berth.Refusal](err); ok {
+		result.Reason, result.Message = string(refusal.Reason), strings.TrimPrefix(result.Message, string(refusal.Reason)+": ")
+		// The kubelet defers a resize for any other reason, and tries it again.
+		if attrs.Operation == lifecycle.ResizeOperation && !refusal.Retryable {
+			result.Reason = v1.PodReasonInfeasible
+		}
+	}
+	return result
+}
+
+// admit tries harder than Berth's own, since the kubelet's refusals are final.
+func (m *Manager) admit(ctx context.Context, pod *v1.Pod) error {
+	var waited time.Duration
+	deadline, end := m.patience.begin()
+	defer func() { end(waited) }()
+
+	near := m.locateClaims(ctx, pod)
+	err := m.admitOnce(ctx, pod, near)
+	if err == nil || !m.lacksRoom(pod, near) {
+		return err // a plugin that has failed is not asked twice
+	}
+	// Nobody says when a pod is rejected or gone, so the room may be there already.
+	start := time.Now()
+	for m.sweep(ctx); m.lacksRoom(pod, near) && m.awaitsTermination(pod, near) && time.Now().Before(deadline); m.sweep(ctx) {
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(waitStep):
+		}
+	}
+	waited = time.Since(start)
+	return m.admitOnce(ctx, pod, near)
+}
+
+func (m *Manager) lacksRoom(pod *v1.Pod, near berth.PlaceOption, without ...types.UID) bool {
+	verdict, err := m.node.Fit(pod, berth.FitQuery{Without: without}, near)
+	return verdict.Refusal != nil || errors.As(err, new(*berth.ResizeRequiredError))
+}
+
+// awaitsTermination reports whether only terminating pods are in the way, and so no plugin.
+func (m *Manager) awaitsTermination(pod *v1.Pod, near berth.PlaceOption) bool {
+	var going []types.UID
+	for _, other := range m.node.Snapshot().Passing() {
+		if other.Phase() == state.Terminating {
+			going = append(going, other.UID)
+		}
+	}
+	return !m.lacksRoom(pod, near, going...)
+}
+
+func (m *Manager) admitOnce(ctx context.Context, pod *v1.Pod, near berth.PlaceOption) error {
+	known := m.node.Snapshot().Pod(pod.UID)
+	_, err := m.node.Admit(ctx, pod, near)
+	if errors.As(err, new(*berth.ResizeRequiredError)) && known != nil && known.Phase() != state.Terminating {
+		// The kubelet has restarted in mid-resize, and a refusal would kill the pod.
+		_, err = m.node.Admit(ctx, sizesHeld(known).applyTo(pod))
+	}
+	if err == nil && known != nil {
+		m.liftQuota(klog.FromContext(ctx), pod) // in case the last kubelet died between making the cgroup and doing so
+	}
+	return err
+}
+
+// readmit is for a pod that the kubelet starts without an admission: a static one that has come back under its old UID.
+func (m *Manager) readmit(ctx context.Context, pod *v1.Pod) error {
+	if m.node.Snapshot().Accepts(pod.UID) == nil {
+		return nil
+	}
+	return m.admitOnce(ctx, pod, m.locateClaims(ctx, pod))
+}

@@ -1,0 +1,90 @@
+package adapter
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
+
+	"github.com/berth/berth/internal/testpod"
+)
+
+const wholeNode = "cpu=4 memory=1Gi"
+
+func TestAPodThatALaterHandlerRejectsStandsInNobodysWay(t *testing.T) {
+	r := newRig(t)
+	r.add(testpod.New("rejected", wholeNode))
+	r.remove("rejected")
+	r.add(testpod.New("next", wholeNode))
+}
+
+func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {
+	r := newRig(t)
+	id := r.run(r.add(testpod.New("old", wholeNode)))
+	refused := r.ask(lifecycle.AddOperation, testpod.New("rival", wholeNode))
+	equal(t, refused.Reason, "TopologyAffinityError")
+	equal(t, r.patience.waited < waitBudget, true) // the pod in its way is not going
+
+	r.remove("old")
+	r.change(func() {
+		exitsAt := r.listings + 4
+		r.onListing = func() {
+			if r.listings >= exitsAt {
+				r.containers[id].State = runtimeapi.ContainerState_CONTAINER_EXITED
+			}
+		}
+	})
+	r.run(r.add(testpod.New("heir", wholeNode)))
+
+	r.remove("heir")
+	refused = r.ask(lifecycle.AddOperation, testpod.New("first", wholeNode))
+	equal(t, strings.Contains(refused.Message, "without default/heir (terminating)"), true)
+	deadline, end := r.patience.begin()
+	end(0)
+	equal(t, time.Until(deadline) <= 0, true) // the rest of the batch does not wait
+}
+
+func TestNothingIsFreedUntilTheKubeletHasAllItsPods(t *testing.T) {
+	r := newRig(t)
+	neighbour := r.run(r.add(testpod.New("neighbour", "burstable cpu=1")))
+	r.add(testpod.New("from-the-api", wholeNode))
+	must(t, r.Manager.Close())
+	r.change(func() { r.active, r.unready = nil, true })
+
+	r.boot()
+	equal(t, r.ask(lifecycle.AddOperation, testpod.New("static", wholeNode)).Admit, false)
+	r.run(r.add(testpod.New("small", "cpu=1 memory=1Gi")))
+	r.awaitCPUs(neighbour, "0,2-3")
+}
+
+func TestContainersOffTheUsualPath(t *testing.T) {
+	r := newRig(t)
+	starting := r.add(testpod.New("starting", "burstable cpu=1"))
+	slow := r.create(starting, &starting.Spec.Containers[0])
+	pinned := r.add(testpod.New("pinned", wholeNode))
+	eventually(t, "a move", func() bool { return len(r.node.PendingMoves()) == 1 })
+	r.set(slow, runtimeapi.ContainerState_CONTAINER_RUNNING)
+	id := r.run(pinned)
+	r.awaitCPUs(slow, "0-3")
+
+	pinned = pinned.DeepCopy()
+	pinned.Spec.EphemeralContainers = []v1.EphemeralContainer{{EphemeralContainerCommon: v1.EphemeralContainerCommon{Name: "debug"}}}
+	debug := r.create(pinned, &v1.Container{Name: "debug"})
+	r.set(debug, runtimeapi.ContainerState_CONTAINER_RUNNING)
+	r.awaitCPUs(debug, "0-3")
+	r.add(testpod.New("small", "cpu=1 memory=1Gi"))
+	r.awaitCPUs(debug, "0,2-3")
+
+	// A static pod that comes back under its old UID is started without an admission.
+	r.set(id, runtimeapi.ContainerState_CONTAINER_EXITED)
+	r.set(debug, runtimeapi.ContainerState_CONTAINER_EXITED)
+	hooks := r.InternalContainerLifecycle(klog.Background())
+	must(t, errors.Join(hooks.PostStopContainer(klog.Background(), id), hooks.PostStopContainer(klog.Background(), debug), r.UnprepareDynamicResources(t.Context(), pinned)))
+	r.awaitCPUs(slow, "0,2-7")
+	r.awaitCPUs(r.run(pinned), "4-7")
+}

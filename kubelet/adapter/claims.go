@@ -1,0 +1,113 @@
+package adapter
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/state"
+)
+
+// locateTimeout bounds how long the API server can hold up the kubelet's serial admission.
+const locateTimeout = 2 * time.Second
+
+type claimSource struct{ *Manager }
+
+func (c claimSource) ResourceClaim(ctx context.Context, namespace, name string) (*resourceapi.ResourceClaim, error) {
+	client := c.client()
+	if client == nil {
+		return nil, errors.New("a standalone kubelet has no ResourceClaims")
+	}
+	return client.ResourceV1().ResourceClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+}
+
+// PrepareDynamicResources prepares the pod's claims.
+func (m *Manager) PrepareDynamicResources(ctx context.Context, pod *v1.Pod) error {
+	if err := m.readmit(ctx, pod); err != nil {
+		return err
+	}
+	return m.node.PrepareClaims(ctx, pod)
+}
+
+// PodMightNeedToUnprepareResources keeps a pod from counting as ended while a driver has its claim prepared.
+func (m *Manager) PodMightNeedToUnprepareResources(uid types.UID) bool {
+	return m.node.HoldsClaims(uid)
+}
+
+// locateClaims aligns a new pod with as many of its claims as it can find in time.
+func (m *Manager) locateClaims(ctx context.Context, pod *v1.Pod) berth.PlaceOption {
+	if !m.options.AlignClaims || m.client() == nil || len(state.PodClaims(pod)) == 0 || m.node.Snapshot().Pod(pod.UID) != nil {
+		return berth.Near()
+	}
+	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
+	defer cancel()
+	published, listErr := m.slices(ctx)
+	devices, err := dra.Locate(ctx, claimSource{m}, published, pod)
+	if err = errors.Join(listErr, err); err != nil {
+		klog.FromContext(ctx).Error(err, "Admitting a pod without knowing where all its claims lie", "pod", klog.KObj(pod))
+	}
+	return berth.Near(devices...)
+}
+
+func (m *Manager) slices(ctx context.Context) ([]resourceapi.ResourceSlice, error) {
+	onNode := fields.OneTermEqualSelector(resourceapi.ResourceSliceSelectorNodeName, string(m.options.NodeConfig.NodeName))
+	list, err := m.client().ResourceV1().ResourceSlices().List(ctx, metav1.ListOptions{FieldSelector: onNode.String()})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// wipeSlices keeps the scheduler from sending pods to a driver that has gone.
+func (m *Manager) wipeSlices(ctx context.Context, driver string) error {
+	return m.deleteSlices(ctx, func(other string) bool { return other == driver })
+}
+
+// wipeUnclaimedSlices is for the drivers that went while the kubelet was down.
+func (m *Manager) wipeUnclaimedSlices(ctx context.Context) {
+	neverCame := func(driver string) bool {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return !m.drivers.Has(driver)
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(dra.DefaultGoneAfter):
+		}
+		err := m.deleteSlices(ctx, neverCame)
+		if err == nil {
+			return
+		}
+		klog.FromContext(ctx).V(2).Info("Cannot delete the ResourceSlices of absent drivers yet", "cause", err)
+	}
+}
+
+func (m *Manager) deleteSlices(ctx context.Context, ofDriver func(string) bool) error {
+	if m.client() == nil {
+		return nil
+	}
+	published, err := m.slices(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil // the cluster has no DRA
+	}
+	for _, slice := range published {
+		if node := slice.Spec.NodeName; node != nil && *node == string(m.options.NodeConfig.NodeName) && ofDriver(slice.Spec.Driver) {
+			if deleteErr := m.client().ResourceV1().ResourceSlices().Delete(ctx, slice.Name, metav1.DeleteOptions{}); !apierrors.IsNotFound(deleteErr) {
+				err = errors.Join(err, deleteErr)
+			}
+		}
+	}
+	return err
+}

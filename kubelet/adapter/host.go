@@ -1,0 +1,83 @@
+package adapter
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/types"
+	internalapi "k8s.io/cri-api/pkg/apis"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	kubelettypes "k8s.io/kubelet/pkg/types"
+	"k8s.io/kubernetes/pkg/kubelet/cm"
+	"k8s.io/kubernetes/pkg/kubelet/config"
+	"k8s.io/kubernetes/pkg/kubelet/status"
+
+	"github.com/berth/berth"
+)
+
+// abandonedAfter is when a container that was created and never started no longer counts.
+const abandonedAfter = 2 * time.Minute
+
+// kubeletView is what the kubelet hands over at Start. It is Berth's Host.
+type kubeletView struct {
+	node         *berth.Node
+	activePods   cm.ActivePodsFunc
+	sourcesReady config.SourcesReady
+	statuses     status.PodStatusProvider
+	runtime      internalapi.RuntimeService
+	stop         context.CancelFunc
+}
+
+// ActivePods vouches for every pod until the kubelet has heard from all its sources, so that a sweep
+// frees none, and still learns which containers run.
+func (k *kubeletView) ActivePods(context.Context) (uids []types.UID, _ error) {
+	if !k.sourcesReady.AllReady() {
+		for _, pod := range k.node.Snapshot().Pods() {
+			uids = append(uids, pod.UID)
+		}
+		return uids, nil
+	}
+	for _, pod := range k.activePods() {
+		uids = append(uids, pod.UID)
+	}
+	return uids, nil
+}
+
+// RunningContainers asks the runtime, since the kubelet forgets a force-deleted pod that still runs.
+func (k *kubeletView) RunningContainers(ctx context.Context) (running []berth.RunningContainer, _ error) {
+	containers, err := k.runtime.ListContainers(ctx, &runtimeapi.ContainerFilter{})
+	for _, c := range containers {
+		abandoned := c.GetState() == runtimeapi.ContainerState_CONTAINER_CREATED && time.Since(time.Unix(0, c.GetCreatedAt())) > abandonedAfter
+		if c.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED && !abandoned {
+			running = append(running, berth.RunningContainer{
+				Pod: types.UID(c.GetLabels()[kubelettypes.KubernetesPodUIDLabel]), Name: c.GetMetadata().GetName(), ID: c.GetId(),
+			})
+		}
+	}
+	return running, err
+}
+
+// mover is Berth's Runtime.
+type mover struct{ *Manager }
+
+func (m mover) Move(ctx context.Context, move berth.Move) error {
+	runtime := m.kubelet.Load().runtime
+	// The state comes first: an update to a container in mid-start can succeed without effect.
+	before, err := runtime.ContainerStatus(ctx, move.ID, false)
+	if grpcstatus.Code(err) == codes.NotFound || err == nil && before.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	err = runtime.UpdateContainerResources(ctx, move.ID, &runtimeapi.ContainerResources{
+		Linux: &runtimeapi.LinuxContainerResources{CpusetCpus: move.CPUs.String(), CpusetMems: move.Mems.String()},
+	})
+	if err == nil && before.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_CREATED {
+		return errors.New("it has not started yet")
+	}
+	return err
+}

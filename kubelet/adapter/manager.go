@@ -1,0 +1,166 @@
+// Package adapter puts Berth behind the kubelet's cm.ContainerManager.
+//
+// CPUs, memory, devices and claims come from a [berth.Node]. The cgroup half is the kubelet's own
+// container manager, which runs with its policies off. docs/kubelet.md shows how a fork uses it.
+package adapter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/server/healthz"
+	clientset "k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/record"
+	internalapi "k8s.io/cri-api/pkg/apis"
+	"k8s.io/klog/v2"
+	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	"k8s.io/kubernetes/pkg/kubelet/cadvisor"
+	"k8s.io/kubernetes/pkg/kubelet/cm"
+	"k8s.io/kubernetes/pkg/kubelet/cm/resourceupdates"
+	"k8s.io/kubernetes/pkg/kubelet/config"
+	"k8s.io/kubernetes/pkg/kubelet/status"
+	"k8s.io/mount-utils"
+
+	"github.com/berth/berth"
+)
+
+// Options are cm.NewContainerManager's arguments, and Berth's own.
+type Options struct {
+	NodeConfig cm.NodeConfig
+	Mounter    mount.Interface
+	CAdvisor   cadvisor.Interface
+	FailSwapOn bool
+	Recorder   record.EventRecorder
+	// Client is first called after New has returned. It is nil, or returns nil, in a standalone kubelet.
+	Client func() clientset.Interface
+
+	// StateDir defaults to berth in the kubelet's root.
+	StateDir string
+	// AlignClaims aligns CPUs and memory with the devices of DRA claims. A kubelet does not, so this can
+	// refuse pods that it would admit.
+	AlignClaims bool
+}
+
+// Manager is a cm.ContainerManager.
+type Manager struct {
+	cgroupManager
+	options Options
+	node    *berth.Node
+	config  berth.Config
+	sysfs   fs.FS
+	isNew   bool // neither Berth nor a kubelet has left state here
+
+	kubelet  atomic.Pointer[kubeletView] // nil until Start
+	failure  atomic.Pointer[error]
+	tasks    sync.WaitGroup
+	nudge    chan struct{}
+	updates  chan resourceupdates.Update
+	patience patience
+	resizes  resizes
+
+	mu       sync.Mutex
+	prepared map[containerKey]berth.ContainerOptions // between two hooks of one creation
+	drivers  sets.Set[string]                        // the DRA drivers that have ever registered
+}
+
+// cgroupManager is the kubelet's own manager. Manager overrides every method that touches its resource managers.
+type cgroupManager = cm.ContainerManager
+
+var _ cm.ContainerManager = (*Manager)(nil)
+
+// New opens Berth's state, which the first start takes from the kubelet's own files.
+func New(ctx context.Context, options Options) (*Manager, error) {
+	options.StateDir = cmp.Or(options.StateDir, filepath.Join(options.NodeConfig.KubeletRootDir, "berth"))
+	// The order matters: once the kubelet's device manager exists, it may write its file.
+	m, err := open(ctx, options, os.DirFS("/"), deviceapi.DevicePluginPath)
+	if err != nil {
+		return nil, err
+	}
+	// Its policies are off, and its files go to a scratch folder. Without a client it deletes no ResourceSlices.
+	bare := options.NodeConfig
+	bare.CPUManagerPolicy, bare.MemoryManagerPolicy, bare.TopologyManagerPolicy = "none", "None", "none"
+	bare.CPUManagerPolicyOptions, bare.TopologyManagerPolicyOptions, bare.MemoryManagerReservedMemory = nil, nil, nil
+	bare.KubeletRootDir = filepath.Join(options.StateDir, "scratch")
+	if err = errors.Join(os.RemoveAll(bare.KubeletRootDir), os.MkdirAll(bare.KubeletRootDir, 0o700)); err == nil {
+		m.cgroupManager, err = cm.NewContainerManager(ctx, options.Mounter, options.CAdvisor, bare, options.FailSwapOn, options.Recorder, nil)
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.node.Close())
+	}
+	return m, nil
+}
+
+// Node returns the node behind the manager, for reading: its state, dry runs, metrics and sockets.
+func (m *Manager) Node() *berth.Node { return m.node }
+
+// Start starts the cgroup half, and then Berth, which runs until ctx ends or Close.
+func (m *Manager) Start(ctx context.Context, node *v1.Node, activePods cm.ActivePodsFunc, getNode cm.GetNodeFunc,
+	sourcesReady config.SourcesReady, statuses status.PodStatusProvider, runtime internalapi.RuntimeService, isolateStorage bool,
+) error {
+	if err := m.cgroupManager.Start(ctx, node, activePods, getNode, sourcesReady, statuses, runtime, isolateStorage); err != nil {
+		return err
+	}
+	// That has bound the plugins' socket for a device manager that cannot be turned off. Berth takes the
+	// name over, and deletes the plugins' sockets again, so that they register anew.
+	if err := os.Remove(filepath.Join(m.config.Devices.Dir, filepath.Base(deviceapi.KubeletSocket))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	m.kubelet.Store(&kubeletView{stop: stop, node: m.node, activePods: activePods, sourcesReady: sourcesReady, statuses: statuses, runtime: runtime})
+	m.sweep(ctx)
+
+	m.tasks.Go(func() {
+		if err := m.node.Run(ctx); err != nil {
+			klog.FromContext(ctx).Error(err, "Berth has stopped")
+			m.failure.Store(&err)
+		}
+	})
+	m.tasks.Go(func() { m.reconcileRegularly(ctx) })
+	m.tasks.Go(func() { m.reportHealthChanges(ctx) })
+	m.tasks.Go(func() { m.wipeUnclaimedSlices(ctx) })
+	return nil
+}
+
+// Close stops Berth, and brings the kubelet's own state files up to date. A kubelet that is killed
+// instead loses nothing.
+func (m *Manager) Close() error {
+	if kubelet := m.kubelet.Load(); kubelet != nil {
+		kubelet.stop()
+	}
+	m.tasks.Wait()
+	return m.node.Close()
+}
+
+// GetNodeConfig reports the policies as off. Otherwise the kubelet would not pass on a resize of a pinned pod.
+func (m *Manager) GetNodeConfig() cm.NodeConfig {
+	config := m.cgroupManager.GetNodeConfig()
+	config.KubeletRootDir = m.options.NodeConfig.KubeletRootDir
+	return config
+}
+
+// GetHealthCheckers fails the kubelet's watchdog once Berth has stopped by itself.
+func (m *Manager) GetHealthCheckers() []healthz.HealthChecker {
+	return []healthz.HealthChecker{healthz.NamedCheck("berth", func(*http.Request) error {
+		if err := m.failure.Load(); err != nil {
+			return fmt.Errorf("berth has stopped: %w", *err)
+		}
+		return nil
+	})}
+}
+
+func (m *Manager) client() clientset.Interface {
+	if m.options.Client == nil {
+		return nil
+	}
+	return m.options.Client()
+}

@@ -1,0 +1,85 @@
+package adapter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/klog/v2"
+	"k8s.io/kubelet/config/v1beta1"
+	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/kubernetes/pkg/kubelet/cm"
+	"k8s.io/kubernetes/pkg/kubelet/cm/resourceupdates"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/kubeletconfig"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/state/kubeletfiles"
+	"github.com/berth/berth/topology"
+)
+
+// open returns a manager that lacks only its cgroup half.
+func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (*Manager, error) {
+	config, err := policies(options.NodeConfig)
+	if err != nil {
+		return nil, err
+	}
+	if config.Machine, err = topology.Discover(sysfs); err != nil {
+		return nil, err
+	}
+	m := &Manager{
+		options: options, sysfs: sysfs, nudge: make(chan struct{}, 1), updates: make(chan resourceupdates.Update),
+		prepared: map[containerKey]berth.ContainerOptions{}, drivers: sets.New[string](),
+	}
+	files := kubeletfiles.Dirs{Root: options.NodeConfig.KubeletRootDir, DevicePlugins: pluginDir}
+	config.StateDir, config.KubeletFiles = options.StateDir, berth.KubeletFiles{Dirs: files, Import: true, Mirror: true}
+	config.Devices.Dir, config.Runtime = pluginDir, mover{m}
+	config.DRA = dra.Config{Claims: claimSource{m}, DriverGone: m.wipeSlices}
+	// The kubelet lists a pod before it admits it, and the runtime a container once it is created. So
+	// nothing needs a grace, and a pod that a later admission handler rejects is freed by the next sweep.
+	config.AdmissionGrace = time.Nanosecond
+
+	_, _, err = state.Inspect(config.StateDir)
+	hasLedger := !errors.Is(err, fs.ErrNotExist)
+	if m.isNew = !hasLedger && !files.Exist(); hasLedger && files.WrittenByKubelet() {
+		aside := fmt.Sprintf("%s.outdated-%d", config.StateDir, time.Now().UnixNano())
+		klog.FromContext(ctx).Info("A stock kubelet has run since Berth last did, so its state files are imported again", "setAside", aside)
+		if err := os.Rename(config.StateDir, aside); err != nil {
+			return nil, fmt.Errorf("set the outdated state aside: %w", err)
+		}
+	}
+	if m.node, err = berth.Open(ctx, config); err != nil {
+		return nil, err
+	}
+	// Before anything is granted, the files must show that they have been imported.
+	if err := kubeletfiles.Export(m.node.Snapshot(), files); err != nil && files.WrittenByKubelet() {
+		return nil, errors.Join(err, m.node.Close())
+	}
+	m.config = config
+	return m, nil
+}
+
+// policies reads the kubelet's configuration as Berth would its file.
+func policies(node cm.NodeConfig) (berth.Config, error) {
+	cpuOf := func(reserved v1.ResourceList) map[string]string {
+		return map[string]string{"cpu": reserved.Cpu().String()}
+	}
+	file := &v1beta1.KubeletConfiguration{
+		CPUManagerPolicy: node.CPUManagerPolicy, CPUManagerPolicyOptions: node.CPUManagerPolicyOptions,
+		ReservedSystemCPUs: node.ReservedSystemCPUs.String(), KubeReserved: cpuOf(node.KubeReserved), SystemReserved: cpuOf(node.SystemReserved),
+		MemoryManagerPolicy: node.MemoryManagerPolicy, TopologyManagerPolicy: node.TopologyManagerPolicy,
+		TopologyManagerScope: node.TopologyManagerScope, TopologyManagerPolicyOptions: node.TopologyManagerPolicyOptions,
+		FeatureGates: map[string]bool{string(features.PodLevelResourceManagers): utilfeature.DefaultFeatureGate.Enabled(features.PodLevelResourceManagers)},
+	}
+	for _, reserved := range node.MemoryManagerReservedMemory {
+		file.ReservedMemory = append(file.ReservedMemory, v1beta1.MemoryReservation(reserved))
+	}
+	return kubeletconfig.From(file)
+}

@@ -1,0 +1,77 @@
+package adapter
+
+import (
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/berth/berth/podresources"
+	"github.com/berth/berth/state"
+)
+
+// The kubelet serves its podresources socket from the methods in this file.
+
+// describe returns nil for a pod that has been granted nothing.
+func (m *Manager) describe(uid types.UID) *api.PodResources {
+	s := m.node.Snapshot()
+	if pod := s.Pod(uid); pod != nil && pod.Phase() != state.Admitting {
+		return podresources.Describe(s, pod)
+	}
+	return nil
+}
+
+func (m *Manager) describeContainer(uid types.UID, name string) *api.ContainerResources {
+	for _, c := range m.describe(uid).GetContainers() {
+		if c.GetName() == name {
+			return c
+		}
+	}
+	return nil
+}
+
+// GetCPUs returns a container's exclusive CPUs.
+func (m *Manager) GetCPUs(pod *v1.Pod, container *v1.Container) []int64 {
+	return m.describeContainer(pod.UID, container.Name).GetCpuIds()
+}
+
+// GetPodCPUs returns the CPUs of a pod-level allocation.
+func (m *Manager) GetPodCPUs(uid string) []int64 { return m.describe(types.UID(uid)).GetCpuIds() }
+
+// GetAllocatableCPUs returns the CPUs that can be exclusive.
+func (m *Manager) GetAllocatableCPUs() []int64 {
+	return podresources.DescribeAllocatable(m.node.Snapshot()).GetCpuIds()
+}
+
+// GetMemory returns a container's pinned memory.
+func (m *Manager) GetMemory(_ klog.Logger, pod *v1.Pod, container *v1.Container) []*api.ContainerMemory {
+	return m.describeContainer(pod.UID, container.Name).GetMemory()
+}
+
+// GetPodMemory returns the memory of a pod-level allocation.
+func (m *Manager) GetPodMemory(_ klog.Logger, uid string) []*api.ContainerMemory {
+	return m.describe(types.UID(uid)).GetMemory()
+}
+
+// GetAllocatableMemory returns the memory that can be pinned.
+func (m *Manager) GetAllocatableMemory(klog.Logger) []*api.ContainerMemory {
+	return podresources.DescribeAllocatable(m.node.Snapshot()).GetMemory()
+}
+
+// GetDevices returns a container's devices from plugins.
+func (m *Manager) GetDevices(uid, container string) []*api.ContainerDevices {
+	return m.describeContainer(types.UID(uid), container).GetDevices()
+}
+
+// GetAllocatableDevices returns the healthy devices.
+func (m *Manager) GetAllocatableDevices(klog.Logger) []*api.ContainerDevices {
+	return podresources.DescribeAllocatable(m.node.Snapshot()).GetDevices()
+}
+
+// UpdateAllocatedDevices does nothing: in Berth, reads free nothing.
+func (*Manager) UpdateAllocatedDevices(klog.Logger) {}
+
+// GetDynamicResources returns a container's claims.
+func (m *Manager) GetDynamicResources(_ klog.Logger, pod *v1.Pod, container *v1.Container) []*api.DynamicResource {
+	return m.describeContainer(pod.UID, container.Name).GetDynamicResources()
+}

@@ -1,0 +1,109 @@
+package adapter
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/state"
+)
+
+// The kubelet never commits or aborts a resize. So a pod grows when the resize is admitted, and what it
+// holds then follows its status: down once the runtime has the smaller size, or if a later admission
+// handler has rejected the resize.
+
+// offerLifetime is how long an admitted resize is held for while the status does not show it.
+const offerLifetime = 30 * time.Second
+
+// resizes has the admitted ones that the pods' statuses have yet to show. The zero value is ready.
+type resizes struct {
+	mu     sync.Mutex // held across each change of size
+	offers map[types.UID]offer
+}
+
+type offer struct {
+	sizes
+	expires time.Time
+}
+
+// grow gives the pod the larger of each old and new size.
+func (m *Manager) grow(ctx context.Context, pod *v1.Pod) error {
+	asked, err := sizesAsked(pod)
+	if err != nil {
+		return err
+	}
+	m.resizes.mu.Lock()
+	defer m.resizes.mu.Unlock()
+	known := m.node.Snapshot().Pod(pod.UID)
+	if known == nil || len(asked) == 0 {
+		return nil // nothing of it is pinned
+	}
+	// A size that can never be had is refused now, even if it is a smaller one.
+	if err := m.node.CheckResize(pod); err != nil {
+		if refusal, ok := errors.AsType[*berth.Refusal](err); !ok || !refusal.Retryable {
+			return err
+		}
+		m.sweep(ctx)
+	}
+	if _, err := m.node.Resize(ctx, asked.max(sizesHeld(known)).applyTo(pod)); err != nil {
+		return err
+	}
+	if m.resizes.offers == nil {
+		m.resizes.offers = map[types.UID]offer{}
+	}
+	m.resizes.offers[pod.UID] = offer{asked, time.Now().Add(offerLifetime)}
+	return nil
+}
+
+// settleResizes reports whether any is still under way.
+func (m *Manager) settleResizes(ctx context.Context) (underWay bool) {
+	kubelet := m.kubelet.Load()
+	for _, pod := range kubelet.activePods() {
+		busy, err := m.settle(ctx, kubelet, pod)
+		if err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Cannot follow a pod's resize", "pod", klog.KObj(pod))
+		}
+		underWay = underWay || busy
+	}
+	m.resizes.mu.Lock()
+	defer m.resizes.mu.Unlock()
+	maps.DeleteFunc(m.resizes.offers, func(_ types.UID, o offer) bool { return time.Now().After(o.expires) })
+	return underWay || len(m.resizes.offers) > 0
+}
+
+func (m *Manager) settle(ctx context.Context, kubelet *kubeletView, pod *v1.Pod) (underWay bool, err error) {
+	m.resizes.mu.Lock()
+	defer m.resizes.mu.Unlock()
+	s := m.node.Snapshot()
+	status, reported := kubelet.statuses.GetPodStatus(pod.UID)
+	if !reported || s.Accepts(pod.UID) != nil {
+		return false, nil
+	}
+	known := s.Pod(pod.UID)
+	held := sizesHeld(known)
+	needed := sizesInUse(held, &status)
+	if offer, open := m.resizes.offers[pod.UID]; open && maps.Equal(offer.sizes, needed) {
+		delete(m.resizes.offers, pod.UID)
+	} else if open {
+		needed = needed.max(offer.sizes)
+	}
+	switch {
+	case !maps.Equal(needed, held):
+		_, err = m.node.Resize(ctx, needed.applyTo(pod))
+		return err == nil, err
+	case !known.IsResizing():
+		return false, nil
+	case slices.ContainsFunc(known.Containers, func(c state.Container) bool { return !c.Leaving.CPUs.IsEmpty() }):
+		return true, nil // Berth frees those as soon as it has moved the container
+	default:
+		return false, m.node.ConfirmResize(ctx, held.applyTo(pod))
+	}
+}

@@ -1,0 +1,235 @@
+package adapter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+	clientset "k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/record"
+	internalapi "k8s.io/cri-api/pkg/apis"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
+	kubelettypes "k8s.io/kubelet/pkg/types"
+	kubeletconfig "k8s.io/kubernetes/pkg/kubelet/apis/config"
+	"k8s.io/kubernetes/pkg/kubelet/cm"
+	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
+	"k8s.io/utils/cpuset"
+)
+
+// These tests play the kubelet and the runtime, to reach the orders of events that the real ones, in
+// test/vm, seldom give.
+
+func TestMain(m *testing.M) {
+	klog.SetLogger(klog.Logger{})
+	os.Exit(m.Run())
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// sysfs has CPUs 0-3 on node 0, of which 0 is reserved, and 4-7 on node 1.
+func sysfs() fstest.MapFS {
+	files := map[string]string{"cpu/online": "0-7", "node/online": "0-1"}
+	for node, cpus := range []string{"0-3", "4-7"} {
+		files[fmt.Sprintf("node/node%d/cpulist", node)] = cpus
+		files[fmt.Sprintf("node/node%d/meminfo", node)] = fmt.Sprintf("Node %d MemTotal: 33554432 kB", node)
+		for cpu := 4 * node; cpu < 4*node+4; cpu++ {
+			files[fmt.Sprintf("cpu/cpu%d/topology/thread_siblings_list", cpu)] = fmt.Sprint(cpu)
+			files[fmt.Sprintf("cpu/cpu%d/topology/core_siblings_list", cpu)] = cpus
+		}
+	}
+	machine := fstest.MapFS{}
+	for name, text := range files {
+		machine["sys/devices/system/"+name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return machine
+}
+
+type rig struct {
+	*Manager
+
+	t      *testing.T
+	dir    string
+	api    *fake.Clientset
+	events *record.FakeRecorder
+
+	mu         sync.Mutex
+	active     []*v1.Pod
+	unready    bool
+	statuses   map[types.UID]v1.PodStatus
+	containers map[string]*container
+	listings   int
+	onListing  func() // runs under the mutex
+}
+
+type container struct {
+	*runtimeapi.Container
+	cpus string
+}
+
+func newRig(t *testing.T) *rig {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "adapter") //nolint:usetesting // a socket's path must be short
+	must(t, err)
+	r := &rig{t: t, dir: dir, api: fake.NewSimpleClientset(), events: record.NewFakeRecorder(10), statuses: map[types.UID]v1.PodStatus{}, containers: map[string]*container{}}
+	r.boot()
+	t.Cleanup(func() { must(t, errors.Join(r.Manager.Close(), r.node.Snapshot().Check(), os.RemoveAll(dir))) })
+	return r
+}
+
+func (r *rig) boot() {
+	r.t.Helper()
+	node := cm.NodeConfig{
+		NodeName: "node", KubeletRootDir: r.dir, CPUManagerPolicy: "static", MemoryManagerPolicy: "Static", TopologyManagerPolicy: "single-numa-node",
+		NodeAllocatableConfig:       cm.NodeAllocatableConfig{ReservedSystemCPUs: cpuset.New(0)},
+		MemoryManagerReservedMemory: []kubeletconfig.MemoryReservation{{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")}}},
+	}
+	options := Options{NodeConfig: node, StateDir: filepath.Join(r.dir, "berth"), Recorder: r.events, Client: func() clientset.Interface { return r.api }, AlignClaims: true}
+	m, err := open(r.t.Context(), options, sysfs(), filepath.Join(r.dir, "device-plugins"))
+	must(r.t, err)
+	m.cgroupManager, r.Manager = cm.NewStubContainerManager(), m
+	must(r.t, m.Start(r.t.Context(), nil, r.activePods, nil, r, r, fakeRuntime{rig: r}, false))
+}
+
+func (r *rig) change(do func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	do()
+}
+
+func (r *rig) activePods() (pods []*v1.Pod) {
+	r.change(func() { pods = slices.Clone(r.active) })
+	return pods
+}
+
+func (*rig) AddSource(string) {}
+
+func (r *rig) AllReady() (ready bool) {
+	r.change(func() { ready = !r.unready })
+	return ready
+}
+
+func (r *rig) GetPodStatus(uid types.UID) (status v1.PodStatus, ok bool) {
+	r.change(func() { status, ok = r.statuses[uid] })
+	return status, ok
+}
+
+// fakeRuntime has only the methods that the adapter may call.
+type fakeRuntime struct {
+	internalapi.RuntimeService
+	rig *rig
+}
+
+func (f fakeRuntime) ListContainers(context.Context, *runtimeapi.ContainerFilter) (list []*runtimeapi.Container, _ error) {
+	f.rig.change(func() {
+		if f.rig.listings++; f.rig.onListing != nil {
+			f.rig.onListing()
+		}
+		for _, c := range f.rig.containers {
+			list = append(list, &runtimeapi.Container{Id: c.Id, Metadata: c.Metadata, Labels: c.Labels, State: c.State, CreatedAt: c.CreatedAt})
+		}
+	})
+	return list, nil
+}
+
+func (f fakeRuntime) ContainerStatus(_ context.Context, id string, _ bool) (reply *runtimeapi.ContainerStatusResponse, _ error) {
+	f.rig.change(func() {
+		reply = &runtimeapi.ContainerStatusResponse{Status: &runtimeapi.ContainerStatus{State: f.rig.containers[id].State}}
+	})
+	return reply, nil
+}
+
+// UpdateContainerResources succeeds without effect for a container in mid-start.
+func (f fakeRuntime) UpdateContainerResources(_ context.Context, id string, resources *runtimeapi.ContainerResources) error {
+	f.rig.change(func() {
+		if c := f.rig.containers[id]; c.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
+			c.cpus = resources.GetLinux().GetCpusetCpus()
+		}
+	})
+	return nil
+}
+
+func (r *rig) ask(operation lifecycle.Operation, pod *v1.Pod) lifecycle.PodAdmitResult {
+	r.remove(pod.UID, pod)
+	return r.GetAllocateResourcesPodAdmitHandler(klog.Background()).Admit(r.t.Context(), &lifecycle.PodAdmitAttributes{Pod: pod, Operation: operation})
+}
+
+func (r *rig) add(pod *v1.Pod) *v1.Pod {
+	r.t.Helper()
+	equal(r.t, r.ask(lifecycle.AddOperation, pod), lifecycle.PodAdmitResult{Admit: true})
+	return pod
+}
+
+// remove takes a pod off the kubelet's list, or replaces it there.
+func (r *rig) remove(uid types.UID, with ...*v1.Pod) {
+	r.change(func() {
+		r.active = append(slices.DeleteFunc(r.active, func(pod *v1.Pod) bool { return pod.UID == uid }), with...)
+	})
+}
+
+// create takes a container as far as the kubelet's last hook. Its id is the pod's name and its own.
+func (r *rig) create(pod *v1.Pod, spec *v1.Container) (id string) {
+	r.t.Helper()
+	hooks, config := r.InternalContainerLifecycle(klog.Background()), &runtimeapi.ContainerConfig{Linux: &runtimeapi.LinuxContainerConfig{Resources: &runtimeapi.LinuxContainerResources{}}}
+	_, err := r.GetResources(r.t.Context(), pod, spec)
+	must(r.t, errors.Join(err, hooks.PreCreateContainer(klog.Background(), pod, spec, config)))
+	id = pod.Name + "." + spec.Name
+	r.change(func() {
+		r.containers[id] = &container{cpus: config.Linux.Resources.CpusetCpus, Container: &runtimeapi.Container{
+			Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: spec.Name}, CreatedAt: time.Now().UnixNano(), Labels: map[string]string{kubelettypes.KubernetesPodUIDLabel: string(pod.UID)},
+		}}
+	})
+	must(r.t, hooks.PreStartContainer(klog.Background(), pod, spec, id))
+	return id
+}
+
+func (r *rig) set(id string, state runtimeapi.ContainerState) {
+	r.change(func() { r.containers[id].State = state })
+}
+
+func (r *rig) run(pod *v1.Pod) (id string) {
+	r.t.Helper()
+	id = r.create(pod, &pod.Spec.Containers[0])
+	r.set(id, runtimeapi.ContainerState_CONTAINER_RUNNING)
+	return id
+}
+
+func (r *rig) awaitCPUs(id, want string) {
+	r.t.Helper()
+	eventually(r.t, id+" on "+want, func() (there bool) {
+		r.change(func() { there = r.containers[id].cpus == want })
+		return there
+	})
+}

@@ -1,0 +1,108 @@
+package adapter
+
+import (
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth/berth/state"
+)
+
+// A size is what a resize can change of what Berth pins.
+type size struct {
+	cpus   int // 0 for a fraction, which runs in the shared pool
+	memory int64
+}
+
+// sizes are by container, with a pod's own under the empty name. They leave out what is not Guaranteed.
+type sizes map[string]size
+
+func sizesHeld(pod *state.Pod) sizes {
+	all := sizes{}
+	add := func(name string, d state.Demand) {
+		if len(d.Memory) > 0 {
+			all[name] = size{d.CPUs, d.Memory.Of(v1.ResourceMemory)}
+		}
+	}
+	if pod.PodLevel != nil {
+		add("", pod.PodLevel.Demand)
+	}
+	for _, c := range pod.Containers {
+		add(c.Name, c.Demand)
+	}
+	return all
+}
+
+func sizesAsked(manifest *v1.Pod) (sizes, error) {
+	pod, err := state.NewPod(manifest)
+	if err != nil {
+		return nil, err
+	}
+	return sizesHeld(pod), nil
+}
+
+// sizesInUse returns, for each name in held, the larger of what the kubelet has allocated and what the
+// runtime has. Where the status says neither, the size stays.
+func sizesInUse(held sizes, status *v1.PodStatus) sizes {
+	inUse := sizes{}
+	add := func(name string, allocated v1.ResourceList, actual *v1.ResourceRequirements) {
+		if _, pinned := held[name]; !pinned || allocated.Memory().IsZero() {
+			return
+		}
+		if inUse[name] = sizeOf(allocated); actual != nil {
+			inUse[name] = inUse[name].max(sizeOf(actual.Requests)).max(size{memory: actual.Limits.Memory().Value()})
+		}
+	}
+	for name, size := range held {
+		inUse[name] = size
+	}
+	add("", status.AllocatedResources, status.Resources)
+	for _, list := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {
+		for _, c := range list {
+			add(c.Name, c.AllocatedResources, c.Resources)
+		}
+	}
+	return inUse
+}
+
+func sizeOf(list v1.ResourceList) size {
+	s := size{memory: list.Memory().Value()}
+	if millis := list.Cpu().MilliValue(); millis%1000 == 0 {
+		s.cpus = int(millis / 1000)
+	}
+	return s
+}
+
+func (s size) max(other size) size { return size{max(s.cpus, other.cpus), max(s.memory, other.memory)} }
+
+// max has the names of s.
+func (s sizes) max(other sizes) sizes {
+	larger := sizes{}
+	for name, size := range s {
+		larger[name] = size.max(other[name])
+	}
+	return larger
+}
+
+// applyTo returns a copy of the manifest that asks for these sizes.
+func (s sizes) applyTo(manifest *v1.Pod) *v1.Pod {
+	pod := manifest.DeepCopy()
+	apply := func(name string, r *v1.ResourceRequirements) {
+		size, pinned := s[name]
+		if !pinned || r == nil {
+			return
+		}
+		for _, list := range []v1.ResourceList{r.Requests, r.Limits} {
+			if list != nil {
+				list[v1.ResourceCPU] = *resource.NewMilliQuantity(max(int64(size.cpus)*1000, 1), resource.DecimalSI)
+				list[v1.ResourceMemory] = *resource.NewQuantity(size.memory, resource.BinarySI)
+			}
+		}
+	}
+	apply("", pod.Spec.Resources)
+	for _, list := range [][]v1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range list {
+			apply(list[i].Name, &list[i].Resources)
+		}
+	}
+	return pod
+}

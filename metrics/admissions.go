@@ -1,0 +1,147 @@
+package metrics
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// The kubelet's values of the label "boundary".
+const (
+	physicalCPU = "physical_cpu"
+	numaNode    = "numa_node"
+	uncoreCache = "uncore_cache"
+)
+
+type admissions struct {
+	duration                                   *prometheus.HistogramVec
+	requests, errors, rejections, refusals     *prometheus.CounterVec
+	aligned, misaligned                        *prometheus.CounterVec
+	allocations, allocationErrors, assignments *prometheus.CounterVec
+	pinnings, pinningErrors                    map[v1.ResourceName]*prometheus.CounterVec
+}
+
+func newAdmissions(own, kubelets *family) admissions {
+	const topologyManager, resourceManager = "kubelet_topology_manager_admission_", "kubelet_resource_manager_"
+	a := admissions{
+		duration:         own.histogram(topologyManager+"duration_ms", "Milliseconds that an admission took.", prometheus.ExponentialBuckets(0.05, 2, 15)),
+		requests:         own.counter(topologyManager+"requests_total", "Admissions."),
+		errors:           own.counter(topologyManager+"errors_total", "Admissions that failed."),
+		rejections:       kubelets.counter("kubelet_admission_rejections_total", "Pods refused.", "reason"),
+		refusals:         own.counter("berth_refusals_total", "Pods that Berth refused.", "reason", "retryable"),
+		aligned:          own.counter("kubelet_container_aligned_compute_resources_count", "Grants of exclusive CPUs that keep to a boundary.", "scope", "boundary"),
+		misaligned:       own.counter("kubelet_container_aligned_compute_resources_failure_count", "Refusals for the sake of a boundary.", "scope", "boundary"),
+		allocations:      own.counter(resourceManager+"allocations_total", "Containers given CPUs or memory of their own.", "resource_name", "source"),
+		allocationErrors: own.counter(resourceManager+"allocation_errors_total", "Refusals for want of CPUs or memory.", "resource_name", "source"),
+		assignments:      own.counter(resourceManager+"container_assignments_total", "Containers placed, by how they hold CPUs or memory.", "resource_name", "assignment_type"),
+		pinnings:         map[v1.ResourceName]*prometheus.CounterVec{}, pinningErrors: map[v1.ResourceName]*prometheus.CounterVec{},
+	}
+	for _, resource := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
+		prefix := "kubelet_" + string(resource) + "_manager_pinning_"
+		a.pinnings[resource] = own.counter(prefix+"requests_total", "Containers that asked to be pinned.")
+		a.pinningErrors[resource] = own.counter(prefix+"errors_total", "Pods refused for want of this resource.")
+	}
+	return a
+}
+
+func (a admissions) count(config berth.Config, e state.Event) {
+	a.requests.WithLabelValues().Inc()
+	a.duration.WithLabelValues().Observe(e.Duration.Seconds() * 1000)
+	for _, c := range e.Pod.Containers {
+		if c.Demand.CPUs > 0 && config.CPU.Policy == cpumanager.PolicyStatic {
+			a.pinnings[v1.ResourceCPU].WithLabelValues().Inc()
+		}
+		if len(c.Demand.Memory) > 0 && config.Memory.Policy == memorymanager.PolicyStatic {
+			a.pinnings[v1.ResourceMemory].WithLabelValues().Inc()
+		}
+	}
+	if e.Err == nil {
+		a.countGrant(config, e.Pod)
+		return
+	}
+	a.errors.WithLabelValues().Inc()
+	if refusal, ok := errors.AsType[*berth.Refusal](e.Err); ok {
+		a.countRefusal(config, refusal)
+	}
+}
+
+func scopeOf(config berth.Config) string {
+	return string(cmp.Or(config.Alignment.Scope, topology.ScopeContainer))
+}
+
+func (a admissions) countRefusal(config berth.Config, refusal *berth.Refusal) {
+	a.rejections.WithLabelValues(string(refusal.Reason)).Inc()
+	a.refusals.WithLabelValues(string(refusal.Reason), strconv.FormatBool(refusal.Retryable)).Inc()
+	switch refusal.Reason {
+	case state.TopologyAffinityError:
+		a.misaligned.WithLabelValues(scopeOf(config), numaNode).Inc()
+	case state.SMTAlignmentError:
+		a.misaligned.WithLabelValues(string(topology.ScopeContainer), physicalCPU).Inc()
+	default:
+	}
+	resource := refusal.Resource
+	if strings.HasPrefix(string(resource), v1.ResourceHugePagesPrefix) {
+		resource = v1.ResourceMemory
+	}
+	if counter := a.pinningErrors[resource]; counter != nil {
+		counter.WithLabelValues().Inc()
+		a.allocationErrors.WithLabelValues(string(resource), "node").Inc()
+	}
+}
+
+func (a admissions) countGrant(config berth.Config, pod *state.Pod) {
+	var whole state.Assignment
+	if pod.PodLevel != nil {
+		whole = pod.PodLevel.Assignment
+	}
+	for _, c := range pod.Containers {
+		a.countAssignment(v1.ResourceCPU, c.CPUs, whole.CPUs)
+		a.countAssignment(v1.ResourceMemory, c.Mems, whole.Mems)
+		if c.CPUs.IsEmpty() {
+			continue
+		}
+		cpus := c.CPUs.CPUSet()
+		splitsCore := slices.ContainsFunc(config.Machine.Cores, func(core cpuset.CPUSet) bool {
+			siblings := core.UnsortedList()
+			return slices.ContainsFunc(siblings, cpus.Contains) && !core.IsSubsetOf(cpus)
+		})
+		if !splitsCore {
+			a.aligned.WithLabelValues(string(topology.ScopeContainer), physicalCPU).Inc()
+		}
+		if slices.ContainsFunc(config.Machine.Caches, cpus.IsSubsetOf) {
+			a.aligned.WithLabelValues(string(topology.ScopeContainer), uncoreCache).Inc()
+		}
+		if c.Nodes.Len() == 1 && config.Alignment.Scope != topology.ScopePod {
+			a.aligned.WithLabelValues(string(topology.ScopeContainer), numaNode).Inc()
+		}
+	}
+	onOneNode := func(c state.Container) bool { return c.Nodes.Len() == 1 }
+	if config.Alignment.Scope == topology.ScopePod && !pod.CPUs().IsEmpty() && (whole.Nodes.Len() == 1 || slices.ContainsFunc(pod.Containers, onOneNode)) {
+		a.aligned.WithLabelValues(string(topology.ScopePod), numaNode).Inc()
+	}
+}
+
+func (a admissions) countAssignment(resource v1.ResourceName, own, pods topology.Set) {
+	switch {
+	case !own.IsEmpty() && pods.IsEmpty():
+		a.allocations.WithLabelValues(string(resource), "node").Inc()
+		a.assignments.WithLabelValues(string(resource), "node_exclusive").Inc()
+	case !own.IsEmpty():
+		a.allocations.WithLabelValues(string(resource), "pod").Inc()
+		a.assignments.WithLabelValues(string(resource), "pod_exclusive").Inc()
+	case !pods.IsEmpty():
+		a.assignments.WithLabelValues(string(resource), "pod_shared").Inc()
+	}
+}

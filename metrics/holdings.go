@@ -1,0 +1,70 @@
+package metrics
+
+import (
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// anyDriver is the kubelet's label for the claims of all drivers together.
+const anyDriver = "<any>"
+
+// holdings are the gauges, which are read from one snapshot.
+type holdings struct{ shared, exclusive, perNode, claims, pods *prometheus.Desc }
+
+func newHoldings() holdings {
+	gauge := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc(name, help, labels, nil)
+	}
+	return holdings{
+		shared:    gauge("kubelet_cpu_manager_shared_pool_size_millicores", "The size of the shared CPU pool."),
+		exclusive: gauge("kubelet_cpu_manager_exclusive_cpu_allocation_count", "CPUs that have an owner."),
+		perNode:   gauge("kubelet_cpu_manager_allocation_per_numa", "CPUs that have an owner, by NUMA node.", "numa_node"),
+		claims:    gauge("dra_resource_claims_in_use", "Claims that are prepared, or being so.", "driver_name"),
+		pods:      gauge("berth_pods", "Tracked pods.", "phase"),
+	}
+}
+
+func (h holdings) describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{h.shared, h.exclusive, h.perNode, h.claims, h.pods} {
+		out <- desc
+	}
+}
+
+func (h holdings) collect(s *state.Snapshot, machine *topology.Machine, out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(desc, err)
+		}
+		out <- metric
+	}
+	held := s.Usage().CPUs.CPUSet()
+	gauge(h.shared, 1000*s.SharedCPUs().Len())
+	gauge(h.exclusive, held.Size())
+	for _, node := range machine.Nodes {
+		gauge(h.perNode, node.CPUs.Intersection(held).Size(), strconv.Itoa(node.ID))
+	}
+
+	phases := map[state.Phase]int{state.Admitting: 0, state.Admitted: 0, state.Active: 0, state.Terminating: 0}
+	for _, pod := range s.Pods() {
+		phases[pod.Phase()]++
+	}
+	for phase, count := range phases {
+		gauge(h.pods, count, phase.String())
+	}
+
+	claims := s.Claims()
+	byDriver := map[string]int{anyDriver: len(claims)}
+	for _, claim := range claims {
+		for _, driver := range claim.Drivers {
+			byDriver[driver.Name]++
+		}
+	}
+	for driver, count := range byDriver {
+		gauge(h.claims, count, driver)
+	}
+}

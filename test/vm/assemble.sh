@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Assembles the guest in the given folder: vmlinuz, initrd.cpio and root.img. The programs under test must
+# be in its bin folder. What it downloads stays in the folder for the next run.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+cd "$1"
+
+as_root() { if ((EUID)); then sudo "$@"; else "$@"; fi; }
+
+missing=()
+command -v qemu-system-x86_64 >/dev/null || missing+=(qemu-system-x86)
+command -v cpio >/dev/null || missing+=(cpio)
+PATH=$PATH:/usr/sbin:/sbin
+command -v mke2fs >/dev/null || missing+=(e2fsprogs)
+if ((${#missing[@]})) || [[ ! -d debian ]]; then
+	as_root apt-get update -qq
+fi
+if ((${#missing[@]})); then
+	as_root apt-get install -y -qq --no-install-recommends "${missing[@]}"
+fi
+
+if [[ ! -d debian ]]; then
+	rm -rf debian.new && mkdir debian.new
+	kernel=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2; exit }')
+	(cd debian.new && apt-get download -qq "$kernel" busybox-static && for package in *.deb; do dpkg -x "$package" . && rm "$package"; done)
+	mv debian.new debian
+fi
+if [[ ! -e conda/complete ]]; then
+	command -v micromamba >/dev/null || { echo "the guest's API server, etcd, runc and grpcurl come from conda-forge: install micromamba" >&2; exit 1; }
+	rm -rf conda
+	micromamba create -q -y -p "$PWD/conda" -c conda-forge kubernetes-server=1.34 etcd runc grpcurl
+	touch conda/complete
+fi
+
+busybox=$(find debian -type f -name busybox -path '*bin/*')
+modules=$(echo debian/lib/modules/*)
+cp debian/boot/vmlinuz-* vmlinuz
+
+# The initramfs only mounts the disk, since runc cannot pivot out of it.
+rm -rf initrd && mkdir -p initrd/{bin,dev,new,lib/modules}
+cp "$busybox" "$here/initrd-init" initrd/bin/ && mv initrd/bin/initrd-init initrd/init
+[[ -e $modules/modules.dep ]] || "$busybox" depmod -b debian "${modules##*/}"
+for module in virtio_pci virtio_blk crc32c_generic ext4 9pnet_virtio 9p overlay; do
+	# A module comes after those that it needs.
+	grep "/$module.ko:" "$modules/modules.dep" | tr -d : | tr ' ' '\n' | tac
+done | awk 'NF && !seen[$0]++' | while read -r file; do
+	cp "$modules/$file" initrd/lib/modules/
+	echo "${file##*/}" >>initrd/lib/modules/order
+done
+(cd initrd && find . | cpio --quiet -o -H newc) >initrd.cpio
+
+rm -rf root root.img && mkdir -p root/{bin,usr/bin,dev,proc,sys,run,tmp,out,data,var/log,var/lib}
+cp -r "$here/rootfs/." root/
+cp "$busybox" root/bin/
+for applet in $("$busybox" --list); do [[ -e root/bin/$applet ]] || ln -s busybox "root/bin/$applet"; done
+ln -s ../run root/var/run
+for program in bin/* conda/bin/{etcd,kube-apiserver,runc,grpcurl}; do
+	cp -lL "$program" root/usr/bin/ 2>/dev/null || cp -L "$program" root/usr/bin/
+	for library in $(ldd "$program" 2>/dev/null | grep -o '/[^ ]*' || true); do
+		target=root/lib/x86_64-linux-gnu
+		[[ $library != */ld-linux* ]] || target=root/lib64
+		mkdir -p "$target" && cp -fL "$library" "$target/"
+	done
+done
+install -m 644 "$(cd "$here" && go list -m -f '{{.Dir}}' k8s.io/kubelet)/pkg/apis/podresources/v1/api.proto" root/etc/podresources.proto
+mke2fs -q -t ext4 -d root root.img 6G

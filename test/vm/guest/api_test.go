@@ -1,0 +1,114 @@
+//go:build vm
+
+package guest
+
+import (
+	"bytes"
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+const (
+	apiServer  = "https://127.0.0.1:6443"
+	apiCA      = "/tmp/api/apiserver.crt"
+	kubeconfig = "/tmp/kubeconfig"
+	podsPath   = "/api/v1/namespaces/default/pods"
+)
+
+var (
+	adminToken = rand.Text()
+	apiClient  = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}} // the guest's own server, on loopback
+)
+
+func startEtcd(t *testing.T) {
+	t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	der, err := x509.MarshalECPrivateKey(key)
+	must(t, err)
+	write(t, "/tmp/accounts.key", string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})))
+	write(t, "/tmp/tokens.csv", adminToken+",admin,admin,system:masters\n")
+	write(t, kubeconfig, fmt.Sprintf(`{"apiVersion": "v1", "kind": "Config", "current-context": "guest",
+"contexts": [{"name": "guest", "context": {"cluster": "guest", "user": "admin"}}], "users": [{"name": "admin", "user": {"token": %q}}],
+"clusters": [{"name": "guest", "cluster": {"server": %q, "insecure-skip-tls-verify": true}}]}`, adminToken, apiServer))
+	start(t, "etcd", "--data-dir", "/run/etcd", "--unsafe-no-fsync", "--log-level", "error")
+}
+
+// startAPIServer needs startEtcd.
+func startAPIServer(t *testing.T) daemon {
+	t.Helper()
+	d := start(t, "kube-apiserver", "--etcd-servers", "http://127.0.0.1:2379", "--cert-dir", "/tmp/api",
+		"--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none", "--service-cluster-ip-range", "10.0.0.0/24",
+		"--token-auth-file", "/tmp/tokens.csv", "--authorization-mode", "RBAC", "--disable-admission-plugins", "ServiceAccount", "--enable-priority-and-fairness=false",
+		"--service-account-issuer", apiServer, "--service-account-key-file", "/tmp/accounts.key", "--service-account-signing-key-file", "/tmp/accounts.key")
+	eventually(t, func() error { _, err := call(t.Context(), http.MethodGet, apiServer+"/readyz", nil); return err })
+	eventually(t, func() error {
+		_, err := call(t.Context(), http.MethodGet, apiServer+"/api/v1/namespaces/default", nil)
+		return err
+	})
+	return d
+}
+
+func call(ctx context.Context, method, url string, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Authorization", "Bearer "+adminToken)
+	if request.Header.Set("Content-Type", "application/json"); method == http.MethodPatch {
+		request.Header.Set("Content-Type", "application/strategic-merge-patch+json")
+	}
+	response, err := apiClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	reply, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode >= http.StatusMultipleChoices {
+		err = fmt.Errorf("%s %s: %s: %.500s", method, url, response.Status, reply)
+	}
+	return reply, err
+}
+
+func get[T any](ctx context.Context, url string) (object T, err error) {
+	reply, err := call(ctx, http.MethodGet, url, nil)
+	if err == nil {
+		err = json.Unmarshal(reply, &object)
+	}
+	return object, err
+}
+
+func send[T any](t *testing.T, method, path string, object T) {
+	t.Helper()
+	body, err := json.Marshal(object)
+	must(t, err)
+	_, err = call(t.Context(), method, apiServer+path, body)
+	must(t, err)
+}
+
+func createPod(t *testing.T, pod *v1.Pod) { t.Helper(); send(t, http.MethodPost, podsPath, pod) }
+
+func deletePod(t *testing.T, name string) {
+	t.Helper()
+	_, err := call(t.Context(), http.MethodDelete, apiServer+podsPath+"/"+name, nil)
+	must(t, err)
+}
+
+func resizePod(t *testing.T, name, container string) {
+	t.Helper()
+	resources, err := json.Marshal(probePod(name, container).Spec.Containers[0].Resources)
+	must(t, err)
+	send(t, http.MethodPatch, podsPath+"/"+name+"/resize", json.RawMessage(`{"spec": {"containers": [{"name": "c0", "resources": `+string(resources)+`}]}}`))
+}

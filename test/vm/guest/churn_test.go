@@ -1,0 +1,89 @@
+//go:build vm
+
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/kubeletconfig"
+	"github.com/berth/berth/topology"
+)
+
+// acknowledged is on the host's disk as soon as it is written, so it outlives the guest.
+const acknowledged = "/out/acknowledged"
+
+// recoverNode opens the ledger on the disk that the cuts hit, and returns the pods that it has to hold.
+func recoverNode(t *testing.T) (node *berth.Node, held map[types.UID]string, lines int) {
+	t.Helper()
+	config, err := kubeletconfig.Parse([]byte(read("/etc/kubernetes/static/policies.conf") + "\nreservedSystemCPUs: 0-1"))
+	must(t, err)
+	config.StateDir = "/data/state"
+	config.Machine, err = topology.Discover(os.DirFS("/"))
+	must(t, err)
+	node, err = berth.Open(t.Context(), config)
+	must(t, err)
+	must(t, errors.Join(node.Snapshot().Check(), want("damage", fmt.Sprint(node.Report().Damage), "[]")))
+
+	held = map[types.UID]string{}
+	for line := range strings.Lines(read(acknowledged)) {
+		if words := strings.Fields(line); words[0] == "granted" {
+			held[types.UID(words[1])] = words[2]
+		} else {
+			delete(held, types.UID(words[1]))
+		}
+		lines++
+	}
+	for uid, cpus := range held {
+		if pod := node.Snapshot().Pod(uid); pod == nil || pod.CPUs().String() != cpus {
+			t.Fatalf("pod %s has lost its CPUs %s: %+v", uid, cpus, pod)
+		}
+	}
+	return node, held, lines
+}
+
+func TestNothingAcknowledgedIsLost(t *testing.T) {
+	_, held, _ := recoverNode(t)
+	must(t, want("some grants were at stake", len(held) > 0, true))
+}
+
+// TestChurn runs until the power is cut.
+func TestChurn(t *testing.T) {
+	node, held, serial := recoverNode(t)
+	must(t, node.RemoveStaleState(t.Context(), heldPods(held)))
+	log, err := os.OpenFile(acknowledged, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
+	must(t, err)
+	for ; ; serial++ {
+		pod := testpod.New(fmt.Sprint("p", serial+1), fmt.Sprintf("cpu=%d memory=16Mi", 1+serial%2))
+		grant, err := node.Admit(t.Context(), pod)
+		must(t, err)
+		held[pod.UID] = grant.Container("c0").CPUs.String()
+		_, err = fmt.Fprintln(log, "granted", pod.UID, held[pod.UID])
+		must(t, err)
+		for uid := range held {
+			if len(held) > 5 {
+				delete(held, uid)
+				_, err = fmt.Fprintln(log, "releasing", uid)
+				must(t, errors.Join(err, node.Release(t.Context(), uid)))
+			}
+		}
+	}
+}
+
+type heldPods map[types.UID]string
+
+func (h heldPods) ActivePods(context.Context) ([]types.UID, error) {
+	return slices.Collect(maps.Keys(h)), nil
+}
+
+func (heldPods) RunningContainers(context.Context) ([]berth.RunningContainer, error) { return nil, nil }

@@ -1,0 +1,305 @@
+//go:build vm
+
+package guest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	v1 "k8s.io/api/core/v1"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/state"
+)
+
+const (
+	stock   = "kubelet"
+	berthed = "berth-kubelet"
+	small   = "cpu=2 memory=64Mi"
+)
+
+// A node is the guest, as one test after another changes it.
+type node struct {
+	kubelet daemon
+	pinned  census
+}
+
+func (n *node) startKubelet(t *testing.T, program string, more ...string) {
+	t.Helper()
+	n.kubelet = start(t, program, append([]string{"--config", "/etc/kubernetes/kubelet.yaml", "--config-dir", "/etc/kubernetes/static", "-v", "2"}, more...)...)
+}
+
+// restart returns once the new kubelet has admitted every pod, and reports it as running.
+func (n *node) restart(t *testing.T, signal syscall.Signal, program string, meanwhile func(), more ...string) {
+	t.Helper()
+	if status := n.kubelet.stop(t, signal); signal == syscall.SIGTERM {
+		must(t, want("the kubelet's exit status", status, 0))
+	}
+	if meanwhile != nil {
+		meanwhile()
+	}
+	n.startKubelet(t, program, more...)
+	eventually(t, func() error {
+		list, err := get[v1.PodList](t.Context(), "http://127.0.0.1:10255/pods")
+		files, _ := os.ReadDir(staticPods)
+		running := slices.DeleteFunc(list.Items, func(pod v1.Pod) bool {
+			return pod.Status.Phase != v1.PodRunning || slices.ContainsFunc(pod.Status.ContainerStatuses, func(c v1.ContainerStatus) bool { return c.State.Running == nil })
+		})
+		return errors.Join(err, want("running pods", len(running), len(files)))
+	})
+}
+
+func podStatus(t *testing.T, name string) (v1.PodStatus, error) {
+	list, err := get[v1.PodList](t.Context(), "http://127.0.0.1:10255/pods")
+	for _, pod := range list.Items {
+		if pod.Name == name+"-node" {
+			return pod.Status, nil
+		}
+	}
+	return v1.PodStatus{}, errors.Join(err, fmt.Errorf("the kubelet has no pod %s", name))
+}
+
+// ledger returns the names of the pods that Berth has on disk.
+func ledger(t *testing.T, dir string) (names []string) {
+	t.Helper()
+	s, _, err := state.Inspect(dir)
+	must(t, err)
+	for _, pod := range s.Pods() {
+		names = append(names, strings.TrimSuffix(pod.Name, "-node"))
+	}
+	return names
+}
+
+// agreeWithCgroups has grpcurl list the pods, and compares each with what its containers see.
+func agreeWithCgroups(t *testing.T, pinned census, grpcurl ...string) {
+	t.Helper()
+	out, err := run(t.Context(), "grpcurl", append([]string{"-plaintext"}, append(grpcurl, "v1.PodResourcesLister/List")...)...)
+	var reply api.ListPodResourcesResponse
+	must(t, errors.Join(err, protojson.Unmarshal(out, &reply)))
+	listed := 0
+	for _, pod := range reply.GetPodResources() {
+		for _, c := range pod.GetContainers() {
+			var cpus, mems []int
+			for _, id := range c.GetCpuIds() {
+				cpus = append(cpus, int(id))
+			}
+			for _, memory := range c.GetMemory() {
+				for _, node := range memory.GetTopology().GetNodes() {
+					mems = append(mems, int(node.GetID()))
+				}
+			}
+			if name := strings.TrimSuffix(pod.GetName(), "-node") + "." + c.GetName(); len(cpus) > 0 {
+				inside := now(t, name)
+				must(t, want(name, view{cpuset.New(cpus...), cpuset.New(mems...), inside.pid, false}.String(), inside.String()))
+				must(t, want(name+"'s device", len(c.GetDevices()) > 0, inside.device))
+				listed++
+			}
+		}
+	}
+	must(t, want("pinned containers in the list", listed, len(pinned)))
+}
+
+func TestKubelet(t *testing.T) {
+	for node := range nodeCPUs {
+		write(t, fmt.Sprintf("/sys/devices/system/node/node%d/hugepages/hugepages-2048kB/nr_hugepages", node), "32")
+	}
+	startContainerd(t)
+	loadProbeImage(t)
+	n := &node{}
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"from the stock kubelet", n.takeOver},
+		{"a whole pod is pinned and aligned", n.pinWholePod},
+		{"a refusal explains itself", n.refuse},
+		{"podresources agrees with the cgroups", n.list},
+		{"SIGKILL", n.kill},
+		{"a held CPU goes offline", n.offline},
+		{"a pod that ignores SIGTERM", n.outstay},
+		{"back to the stock kubelet and forth again", n.handBack},
+		{"resize", n.resize},
+		{"the neighbour gets its CPUs back", n.empty},
+	} {
+		if !t.Run(step.name, step.run) {
+			return
+		}
+	}
+}
+
+func (n *node) takeOver(t *testing.T) {
+	addStatic(t, probePod("neighbour", "burstable cpu=100m"))
+	n.startKubelet(t, stock)
+	startDevicePlugin(t)
+	eventually(t, func() error {
+		return want("the plugin has registered", strings.Contains(read("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"), device), true)
+	})
+	addStatic(t, probePod("early", small+" "+device+"=1"))
+	n.pinned = takeCensus(t, "early.c0")
+	must(t, errors.Join(n.pinned["early.c0"].pinned(2), want("its device", n.pinned["early.c0"].device, true)))
+
+	n.restart(t, syscall.SIGTERM, berthed, nil)
+	n.pinned.verify(t)
+	awaitNeighbour(t, "early.c0")
+}
+
+func (n *node) pinWholePod(t *testing.T) {
+	eventually(t, func() error {
+		out, err := run(t.Context(), "grpcurl", "-plaintext", "-import-path", "/etc", "-proto", "podresources.proto",
+			"unix:///var/lib/kubelet/pod-resources/kubelet.sock", "v1.PodResourcesLister/GetAllocatableResources")
+		return errors.Join(err, want("the plugin has registered with Berth", strings.Contains(string(out), device), true))
+	})
+	addStatic(t, probePod("whole", "init "+small, "sidecar cpu=1 memory=64Mi", small+" hugepages-2Mi=8Mi "+device+"=1", small))
+	for container, count := range map[string]int{"whole.c0": 2, "whole.c1": 1, "whole.c2": 2, "whole.c3": 2} {
+		first := atStart(t, container)
+		must(t, errors.Join(first.pinned(count), want(container+"'s device", first.device, container == "whole.c2")))
+		if startedAlone(t, container); container != "whole.c0" {
+			n.pinned[container] = first
+			own, pod := quotas(t, container)
+			must(t, want(container+"'s quota and its pod's", own+" "+pod, "max max"))
+		}
+	}
+	n.pinned.verify(t)
+	awaitNeighbour(t, n.pinned.names()...) // so the init container has no CPUs of its own
+}
+
+func (n *node) refuse(t *testing.T) {
+	addStatic(t, probePod("wide", "cpu=7 memory=64Mi"))
+	var status v1.PodStatus
+	eventually(t, func() (err error) {
+		status, err = podStatus(t, "wide")
+		return errors.Join(err, want("the reason", status.Reason, "TopologyAffinityError"))
+	})
+	t.Log(status.Message)
+	must(t, errors.Join(
+		want("it is explained", strings.Contains(status.Message, "no set of 1 NUMA node has enough cpu free") && strings.Contains(status.Message, "7 requested, free"), true),
+		want("it is in the ledger", slices.Contains(ledger(t, "/var/lib/kubelet/berth"), "wide"), false),
+	))
+	awaitNeighbour(t, n.pinned.names()...)
+	removeStatic(t, "wide")
+}
+
+func (n *node) list(t *testing.T) {
+	agreeWithCgroups(t, n.pinned, "-import-path", "/etc", "-proto", "podresources.proto", "unix:///var/lib/kubelet/pod-resources/kubelet.sock")
+}
+
+func (n *node) verify(t *testing.T) {
+	t.Helper()
+	awaitNeighbour(t, n.pinned.names()...)
+	n.pinned.verify(t)
+	must(t, want("the neighbour's starts", len(strings.Fields(read(probeDir+"/neighbour.c0.starts"))), 1))
+}
+
+func (n *node) kill(t *testing.T) {
+	n.restart(t, syscall.SIGKILL, berthed, nil)
+	n.verify(t)
+}
+
+func (n *node) offline(t *testing.T) {
+	const victim = "whole.c3"
+	was := n.pinned[victim]
+	lost := was.cpus.List()[0]
+	control := fmt.Sprintf("/sys/devices/system/cpu/cpu%d/online", lost)
+	n.restart(t, syscall.SIGKILL, berthed, func() { write(t, control, "0") })
+	eventually(t, func() error { n.pinned[victim] = now(t, victim); return n.pinned[victim].pinned(2) })
+	must(t, want("what it kept", n.pinned[victim].cpus.Intersection(was.cpus).String(), was.cpus.Difference(cpuset.New(lost)).String()))
+	n.verify(t)
+
+	write(t, control, "1")
+	n.verify(t)
+}
+
+func (n *node) outstay(t *testing.T) {
+	pod := probePod("stubborn", small)
+	pod.Spec.Containers[0].Args, pod.Spec.TerminationGracePeriodSeconds = []string{"stubborn"}, new(int64(3600))
+	addStatic(t, pod)
+	stubborn := atStart(t, "stubborn.c0")
+	removeStatic(t, "stubborn")
+	eventually(t, func() error { _, err := os.Stat(filepath.Join(probeDir, "stubborn.c0.terminated")); return err })
+
+	// This would fit only with the stubborn pod's CPUs, so Berth sweeps and waits before it refuses.
+	free := nodeCPUs[stubborn.mems.List()[0]].Difference(reserved)
+	for _, other := range n.pinned {
+		free = free.Difference(other.cpus)
+	}
+	heir := fmt.Sprintf("cpu=%d memory=64Mi", free.Size())
+	addStatic(t, probePod("hasty", heir))
+	eventually(t, func() error {
+		status, err := podStatus(t, "hasty")
+		return errors.Join(err, want(status.Message, strings.Contains(status.Message, "without default/stubborn-node (terminating)"), true))
+	})
+	removeStatic(t, "hasty")
+	awaitNeighbour(t, append(n.pinned.names(), "stubborn.c0")...)
+	must(t, want("the stubborn container", now(t, "stubborn.c0").String(), stubborn.String()))
+
+	must(t, syscall.Kill(stubborn.pid, syscall.SIGUSR2))
+	n.verify(t)
+}
+
+func (n *node) handBack(t *testing.T) {
+	n.restart(t, syscall.SIGTERM, stock, nil)
+	addStatic(t, probePod("interim", "cpu=1 memory=64Mi"))
+	n.pinned["interim.c0"] = now(t, "interim.c0")
+	n.verify(t)
+	n.list(t)
+
+	// Berth's own state is now out of date, and nobody has removed it.
+	startEtcd(t)
+	n.restart(t, syscall.SIGTERM, berthed, func() { startAPIServer(t) }, "--kubeconfig", kubeconfig)
+	n.verify(t)
+}
+
+func (n *node) resize(t *testing.T) {
+	removeStatic(t, "whole")
+	n.pinned = takeCensus(t, "early.c0", "interim.c0")
+	awaitNeighbour(t, n.pinned.names()...)
+	eventually(t, func() error { _, err := get[v1.Node](t.Context(), apiServer+"/api/v1/nodes/node"); return err })
+	createPod(t, probePod("elastic", small))
+	first := atStart(t, "elastic.c0")
+	must(t, first.pinned(2))
+	cgroup := "/sys/fs/cgroup" + strings.TrimPrefix(read(fmt.Sprintf("/proc/%d/cgroup", first.pid)), "0::")
+	resizeTo := func(cpus int, memory int64) {
+		resizePod(t, "elastic", fmt.Sprintf("cpu=%d memory=%d", cpus, memory))
+		eventually(t, func() error {
+			s, _, err := state.Inspect("/var/lib/kubelet/berth")
+			must(t, err)
+			held := s.Find(func(pod *state.Pod) bool { return pod.Name == "elastic" })
+			return errors.Join(now(t, "elastic.c0").pinned(cpus), want("memory.max", read(cgroup+"/memory.max"), fmt.Sprint(memory)),
+				want("the memory held", held.Memory()[0].Amounts.Of(v1.ResourceMemory), memory))
+		})
+		must(t, want("the first CPUs that it still has", now(t, "elastic.c0").cpus.Intersection(first.cpus).String(), first.cpus.String()))
+		awaitNeighbour(t, append(n.pinned.names(), "elastic.c0")...)
+		own, pod := quotas(t, "elastic.c0")
+		must(t, want("its quota and its pod's", own+" "+pod, "max max"))
+	}
+	resizeTo(3, 128<<20)
+	resizeTo(2, 96<<20)
+
+	resizePod(t, "elastic", "cpu=9 memory=96Mi")
+	eventually(t, func() error {
+		pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/elastic")
+		conditions, _ := json.Marshal(pod.Status.Conditions)
+		return errors.Join(err, want(string(conditions), strings.Contains(string(conditions), `"Infeasible"`) && strings.Contains(string(conditions), "cannot grow"), true))
+	})
+	n.pinned["elastic.c0"] = first
+	n.verify(t)
+}
+
+func (n *node) empty(t *testing.T) {
+	deletePod(t, "elastic")
+	removeStatic(t, "early")
+	removeStatic(t, "interim")
+	eventually(t, func() error {
+		return errors.Join(want("the neighbour's CPUs", now(t, "neighbour.c0").cpus.String(), allCPUs.String()),
+			want("the ledger", fmt.Sprint(ledger(t, "/var/lib/kubelet/berth")), "[neighbour]"))
+	})
+}

@@ -1,0 +1,178 @@
+//go:build vm
+
+// Package guest has the tests that run inside the virtual machine, as its only job. They start a
+// kubelet and containerd, and take CPUs offline, so they refuse to run anywhere else.
+package guest
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+const (
+	image = "localhost/probe:1"
+	// patience only keeps a broken test from hanging.
+	patience = 4 * time.Minute
+)
+
+func TestMain(m *testing.M) {
+	if commandLine, _ := os.ReadFile("/proc/cmdline"); !bytes.Contains(commandLine, []byte("berth_test=")) {
+		fmt.Println("these tests run only in the guest of make test-vm")
+		os.Exit(1)
+	}
+	os.Exit(m.Run())
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// eventually polls until check returns nil.
+func eventually(t *testing.T, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for err, tries := check(), 1; err != nil; err, tries = check(), tries+1 {
+		if tries%50 == 0 {
+			t.Log("still waiting:", err)
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up: %v", err)
+		}
+		time.Sleep(300 * time.Millisecond)
+	}
+}
+
+// want returns an error unless the two are equal.
+func want[T comparable](what string, got, wanted T) error {
+	if got != wanted {
+		return fmt.Errorf("%s: got %v, want %v", what, got, wanted)
+	}
+	return nil
+}
+
+func write(t *testing.T, path, text string) {
+	t.Helper()
+	must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)))
+}
+
+func read(path string) string {
+	text, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(text))
+}
+
+func run(ctx context.Context, name string, args ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w: %s", name, err, &stderr)
+	}
+	return out, nil
+}
+
+// A daemon runs until it is stopped or the guest powers off. Its output goes to a log in /out.
+type daemon struct{ *exec.Cmd }
+
+func start(t *testing.T, name string, args ...string) daemon {
+	t.Helper()
+	log, err := os.OpenFile("/out/"+name+".log", os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
+	must(t, err)
+	defer log.Close()
+	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), name, args...)
+	cmd.Stdout, cmd.Stderr = log, log
+	must(t, cmd.Start())
+	return daemon{cmd}
+}
+
+// stop returns the daemon's exit status.
+func (d daemon) stop(t *testing.T, signal syscall.Signal) int {
+	t.Helper()
+	must(t, d.Process.Signal(signal))
+	_ = d.Wait() // the status says more
+	return d.ProcessState.ExitCode()
+}
+
+func startContainerd(t *testing.T) daemon {
+	t.Helper()
+	d := start(t, "containerd")
+	eventually(t, func() error {
+		_, err := run(t.Context(), "ctr", "version")
+		return err
+	})
+	return d
+}
+
+type file struct {
+	name string
+	data []byte
+	link string
+}
+
+func archive(t *testing.T, files ...file) []byte {
+	t.Helper()
+	var out bytes.Buffer
+	w := tar.NewWriter(&out)
+	for _, f := range files {
+		header := &tar.Header{Name: f.name, Mode: 0o755, Size: int64(len(f.data)), Linkname: f.link}
+		if f.link != "" {
+			header.Typeflag = tar.TypeSymlink
+		}
+		must(t, w.WriteHeader(header))
+		_, err := w.Write(f.data)
+		must(t, err)
+	}
+	must(t, w.Close())
+	return out.Bytes()
+}
+
+func fileOf(t *testing.T, name, path string) file {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	must(t, err)
+	return file{name: name, data: data}
+}
+
+// loadImage makes an image of one layer, since no registry can be reached.
+func loadImage(t *testing.T, name, entrypoint string, files ...file) {
+	t.Helper()
+	layer := archive(t, files...)
+	config := fmt.Sprintf(`{"architecture":"amd64","os":"linux","config":{"Env":["PATH=/bin"],"Entrypoint":%s},"rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`, entrypoint, sha256.Sum256(layer))
+	manifest := fmt.Sprintf(`[{"Config":"config.json","RepoTags":[%q],"Layers":["layer.tar"]}]`, name)
+	write(t, "/tmp/image.tar", string(archive(t, file{name: "layer.tar", data: layer}, file{name: "config.json", data: []byte(config)}, file{name: "manifest.json", data: []byte(manifest)})))
+	_, err := run(t.Context(), "ctr", "-n", "k8s.io", "images", "import", "--local", "/tmp/image.tar")
+	must(t, err)
+}
+
+// loadProbeImage serves the sandboxes too.
+func loadProbeImage(t *testing.T) {
+	t.Helper()
+	files := []file{fileOf(t, "bin/busybox", "/bin/busybox"), fileOf(t, "probe.sh", "/etc/probe.sh")}
+	for _, applet := range []string{"sh", "sleep", "grep", "sed", "mv"} {
+		files = append(files, file{name: "bin/" + applet, link: "busybox"})
+	}
+	loadImage(t, image, `["sleep","1d"]`, files...)
+	must(t, errors.Join(os.MkdirAll(probeDir, 0o755), os.MkdirAll(staticPods, 0o755)))
+}
+
+// startDevicePlugin offers four devices, each of which is /dev/berth in its container.
+func startDevicePlugin(t *testing.T) {
+	t.Helper()
+	eventually(t, func() error { _, err := os.Stat("/var/lib/kubelet/device-plugins/kubelet.sock"); return err })
+	start(t, "generic-device-plugin", "--listen", "127.0.0.1:8080", "--domain", "example.com",
+		"--device", `{"name": "zero", "groups": [{"count": 4, "paths": [{"path": "/dev/zero", "mountPath": "/dev/berth"}]}]}`)
+}

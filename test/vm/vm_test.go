@@ -1,0 +1,105 @@
+//go:build vm
+
+// Package vm boots guests with 16 CPUs on 2 NUMA nodes, and runs the tests of package guest in them.
+// "make test-vm" assembles the guest first.
+package vm
+
+import (
+	"bytes"
+	"context"
+	"flag"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+var (
+	parts = flag.String("parts", "", "the folder that assemble.sh has filled")
+	cuts  = flag.Int("cuts", 10, "how often to kill QEMU during churn")
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// outDir returns an empty folder that the guest sees as /out. It stays, with the guest's logs.
+func outDir(t *testing.T) string {
+	t.Helper()
+	dir := filepath.Join(*parts, "out", t.Name())
+	must(t, os.RemoveAll(dir))
+	must(t, os.MkdirAll(dir, 0o750))
+	return dir
+}
+
+// boot starts a guest that runs one test. Ending ctx cuts its power. The guest has no network device.
+func boot(ctx context.Context, t *testing.T, test, out string, more ...string) *exec.Cmd {
+	t.Helper()
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", append([]string{
+		"-machine", "q35", "-accel", "tcg,thread=single", "-cpu", "max,vendor=GenuineIntel",
+		"-smp", "16,sockets=2,cores=4,threads=2", "-m", "4096M",
+		"-object", "memory-backend-ram,id=m0,size=2048M", "-numa", "node,nodeid=0,memdev=m0,cpus=0-7",
+		"-object", "memory-backend-ram,id=m1,size=2048M", "-numa", "node,nodeid=1,memdev=m1,cpus=8-15", "-numa", "dist,src=0,dst=1,val=21",
+		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:" + filepath.Join(out, "console.log"),
+		"-kernel", filepath.Join(*parts, "vmlinuz"), "-initrd", filepath.Join(*parts, "initrd.cpio"),
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check cryptomgr.notests berth_test=" + test,
+		"-drive", "file=" + filepath.Join(*parts, "root.img") + ",format=raw,if=virtio,snapshot=on",
+		"-virtfs", "local,path=" + out + ",mount_tag=out,security_model=none",
+	}, more...)...)
+	qemu.Stderr = os.Stderr
+	must(t, qemu.Start())
+	return qemu
+}
+
+// finish waits for the guest, whose verdict is in a file: QEMU's exit status says nothing about it.
+func finish(t *testing.T, qemu *exec.Cmd, out string) {
+	t.Helper()
+	err := qemu.Wait()
+	console, _ := os.ReadFile(filepath.Join(out, "console.log"))
+	t.Logf("the guest's console:\n%s", console)
+	if status, _ := os.ReadFile(filepath.Join(out, "status")); strings.TrimSpace(string(status)) != "0" || !bytes.Contains(console, []byte("--- PASS")) {
+		t.Fatalf("the guest's test failed (QEMU: %v); its logs are in %s", err, out)
+	}
+}
+
+func runInGuest(t *testing.T) {
+	t.Parallel()
+	out := outDir(t)
+	finish(t, boot(t.Context(), t, t.Name(), out), out)
+}
+
+func TestKubelet(t *testing.T) { runInGuest(t) }
+
+// Each boot first checks the ledger on the second disk against what the last boot had acknowledged.
+func TestPowerCuts(t *testing.T) {
+	t.Parallel()
+	out, disk := outDir(t), filepath.Join(t.TempDir(), "data.img")
+	must(t, exec.CommandContext(t.Context(), "/sbin/mke2fs", "-q", "-t", "ext4", disk, "256M").Run())
+	drive := []string{"-drive", "file=" + disk + ",format=raw,if=virtio"}
+	acknowledged := func() int {
+		text, _ := os.ReadFile(filepath.Join(out, "acknowledged"))
+		return bytes.Count(text, []byte("granted"))
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for cut := range *cuts {
+		target := acknowledged() + 50 + random.IntN(2500) // the longer runs pass a compaction
+		power, cutPower := context.WithCancel(t.Context())
+		qemu := boot(power, t, "TestChurn", out, drive...)
+		for deadline := time.Now().Add(10 * time.Minute); acknowledged() < target; time.Sleep(10 * time.Millisecond) {
+			if _, err := os.Stat(filepath.Join(out, "status")); err == nil || time.Now().After(deadline) {
+				cutPower()
+				finish(t, qemu, out)
+			}
+		}
+		cutPower()
+		_ = qemu.Wait() // it was killed
+		t.Logf("cut %d, after %d grants in all", cut+1, acknowledged())
+	}
+	finish(t, boot(t.Context(), t, "TestNothingAcknowledgedIsLost", out, drive...), out)
+}
