@@ -6,20 +6,23 @@ CONTAINERD    := github.com/containerd/containerd/v2/cmd/%@v2.4.2
 KUBE_VERSION := k8s.io/component-base/version
 KUBE_LDFLAGS := -X $(KUBE_VERSION).gitVersion=v1.37.2 -X $(KUBE_VERSION).gitMajor=1 -X $(KUBE_VERSION).gitMinor=37
 
-MODULES   := . kubelet
+MODULES   := . kubelet agent
 TOOLS     ?= $(CURDIR)/bin
 SEQUENCES ?= 2000
 FUZZTIME  ?= 2m
 CUTS      ?= 10
 GUEST     := $(TOOLS)/guest
 
-.PHONY: build build-kubelet demo test test-long fuzz test-plugin test-claims test-kubelet guest test-vm vet lint bench bench-compare
+.PHONY: build build-kubelet build-agent demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
 
 build-kubelet:
 	cd kubelet && go build -ldflags '$(KUBE_LDFLAGS)' -o ../bin/berth-kubelet ./cmd/berth-kubelet
+
+build-agent:
+	cd agent && CGO_ENABLED=0 go build -o ../bin/berth-agent ./cmd/berth-agent
 
 demo:
 	go run ./examples/quickstart
@@ -46,6 +49,10 @@ test-kubelet:
 	cd kubelet && go test -count=1 -timeout 30m ./differential -sequences $(SEQUENCES)
 	cd kubelet && go test -count=1 ./adapter ./cmd/berth-kubelet
 
+# The NRI plugin, against the runtime's side of the real NRI library.
+test-agent:
+	cd agent && go test -race -count=1 ./...
+
 # Real kubelets and containers, in a virtual machine. It needs Debian's apt, and micromamba.
 test-vm: guest
 	go test -v -count=1 -timeout 40m -tags vm ./test/vm -run '$(RUN)' -parts $(GUEST) -cuts $(CUTS)
@@ -53,6 +60,7 @@ test-vm: guest
 guest: $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr) $(TOOLS)/generic-device-plugin
 	cp $(TOOLS)/generic-device-plugin $(GUEST)/bin/
 	cd kubelet && go build -ldflags '-s -w $(KUBE_LDFLAGS)' -o $(GUEST)/bin/ ./cmd/berth-kubelet k8s.io/kubernetes/cmd/kubelet
+	cd agent && go build -ldflags '-s -w -linkmode external -extldflags "-static -Wl,--no-warnings"' -o $(GUEST)/bin/ ./cmd/berth-agent ./examples/containers
 	go test -c -tags vm -o $(GUEST)/bin/guest.test ./test/vm/guest
 	test/vm/assemble.sh $(GUEST)
 

@@ -76,6 +76,8 @@ func runInGuest(t *testing.T) {
 
 func TestKubelet(t *testing.T) { runInGuest(t) }
 
+func TestAgent(t *testing.T) { runInGuest(t) }
+
 // Each boot first checks the ledger on the second disk against what the last boot had acknowledged.
 func TestPowerCuts(t *testing.T) {
 	t.Parallel()

@@ -115,25 +115,16 @@ func TestKubelet(t *testing.T) {
 	startContainerd(t)
 	loadProbeImage(t)
 	n := &node{}
-	for _, step := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
-		{"from the stock kubelet", n.takeOver},
-		{"a whole pod is pinned and aligned", n.pinWholePod},
-		{"a refusal explains itself", n.refuse},
-		{"podresources agrees with the cgroups", n.list},
-		{"SIGKILL", n.kill},
-		{"a held CPU goes offline", n.offline},
-		{"a pod that ignores SIGTERM", n.outstay},
-		{"back to the stock kubelet and forth again", n.handBack},
-		{"resize", n.resize},
-		{"the neighbour gets its CPUs back", n.empty},
-	} {
-		if !t.Run(step.name, step.run) {
-			return
-		}
-	}
+	inOrder(t, step{"from the stock kubelet", n.takeOver},
+		step{"a whole pod is pinned and aligned", n.pinWholePod},
+		step{"a refusal explains itself", n.refuse},
+		step{"podresources agrees with the cgroups", n.list},
+		step{"SIGKILL", n.kill},
+		step{"a held CPU goes offline", n.offline},
+		step{"a pod that ignores SIGTERM", n.outstay},
+		step{"back to the stock kubelet and forth again", n.handBack},
+		step{"resize", n.resize},
+		step{"the neighbour gets its CPUs back", n.empty})
 }
 
 func (n *node) takeOver(t *testing.T) {
@@ -252,8 +243,11 @@ func (n *node) handBack(t *testing.T) {
 	n.verify(t)
 	n.list(t)
 
-	// Berth's own state is now out of date, and nobody has removed it.
 	startEtcd(t)
+	_, err := run(t.Context(), "berth-agent", "--config", "/etc/kubernetes/kubelet.yaml", "--node-name", "node", "--kubeconfig", kubeconfig)
+	must(t, want(fmt.Sprint("the agent refuses to run beside it: ", err), strings.Contains(fmt.Sprint(err), "set its cpuManagerPolicy to none"), true))
+
+	// Berth's own state is now out of date, and nobody has removed it.
 	n.restart(t, syscall.SIGTERM, berthed, func() { startAPIServer(t) }, "--kubeconfig", kubeconfig)
 	n.verify(t)
 }

@@ -41,13 +41,28 @@ func must(t *testing.T, err error) {
 	}
 }
 
+type step struct {
+	name string
+	run  func(*testing.T)
+}
+
+// inOrder stops at the first failure, since each step builds on the last.
+func inOrder(t *testing.T, steps ...step) {
+	t.Helper()
+	for _, s := range steps {
+		if !t.Run(s.name, s.run) {
+			return
+		}
+	}
+}
+
 // eventually polls until check returns nil.
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(patience)
 	for err, tries := check(), 1; err != nil; err, tries = check(), tries+1 {
 		if tries%50 == 0 {
-			t.Log("still waiting:", err)
+			t.Logf("still waiting: %.120q", err)
 		}
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up: %v", err)

@@ -1,0 +1,193 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/containerd/nri/pkg/stub"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth"
+)
+
+// noQuota lifts a CFS quota.
+const noQuota = -1
+
+// handlers answers the requests of one connection.
+type handlers struct {
+	*Plugin
+	stub stub.Stub
+}
+
+// limit leaves a quarter of the request's time for the reply.
+func (h *handlers) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	timeout := h.stub.RequestTimeout()
+	if deadline, has := ctx.Deadline(); has {
+		timeout = min(timeout, time.Until(deadline))
+	}
+	return context.WithTimeout(klog.NewContext(ctx, h.logger), timeout*3/4)
+}
+
+// Synchronize replaces all that the plugin knew of the runtime. What started meanwhile goes to the shared
+// pool at once, and the reconciliation pins it.
+func (h *handlers) Synchronize(ctx context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
+	ctx, cancel := h.limit(ctx)
+	defer cancel()
+	sandboxes, running := map[string]*api.PodSandbox{}, map[string]*container{}
+	for _, pod := range pods {
+		sandboxes[pod.GetId()] = pod
+	}
+	for _, c := range containers {
+		if pod := sandboxes[c.GetPodSandboxId()]; pod != nil && c.GetState() != api.ContainerState_CONTAINER_STOPPED {
+			running[c.GetId()] = &container{runningContainer(pod, c), c.GetState() != api.ContainerState_CONTAINER_CREATED, c.GetLinux().GetResources().GetCpu()}
+		}
+	}
+	h.mu.Lock()
+	h.sandboxes, h.containers, h.synced = sandboxes, running, true
+	h.mu.Unlock()
+	h.connection.Store(&connection{h.stub})
+	h.logger.Info("Connected to the container runtime", "sandboxes", len(sandboxes), "containers", len(running))
+	defer h.Changed()
+	if err := h.sweep(ctx); err != nil {
+		h.logger.Error(err, "Cannot take in the runtime's containers yet")
+	}
+	return h.pendingUpdates(""), nil
+}
+
+// RunPodSandbox admits the whole pod. An error fails the sandbox, which the kubelet shows, and tries again.
+func (h *handlers) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error {
+	ctx, cancel := h.limit(ctx)
+	defer cancel()
+	ended := h.beginAdmission(pod)
+
+	// A write to a slow disk cannot be cut short, and so is not waited for.
+	result := make(chan error, 1)
+	go func() { defer ended(); result <- h.admit(ctx, pod) }()
+	var err error
+	select {
+	case err = <-result:
+	case <-ctx.Done():
+		err = errors.New("the admission is taking too long")
+	}
+	if err != nil && mayRunUnpinned(pod) {
+		h.logger.Error(err, "Letting a pod run in the shared pool", "pod", nameOf(pod))
+		return nil
+	}
+	if err != nil {
+		_ = h.StopPodSandbox(ctx, pod) // it never fails
+	}
+	return err
+}
+
+func (h *handlers) beginAdmission(pod *api.PodSandbox) (ended func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	uid := types.UID(pod.GetUid())
+	h.sandboxes[pod.GetId()] = pod
+	h.admitting[uid]++
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if h.admitting[uid]--; h.admitting[uid] == 0 {
+			delete(h.admitting, uid)
+		}
+		h.Changed()
+	}
+}
+
+// CreateContainer sets the container's cpuset, and has its neighbours moved off that first.
+func (h *handlers) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
+	ctx, cancel := h.limit(ctx)
+	defer cancel()
+	options, err := h.prepare(ctx, pod, runningContainer(pod, c))
+	if err != nil {
+		// A pod with nothing of its own does not wait for the ledger. The reconciliation finds its container.
+		known := h.node.Snapshot().Pod(types.UID(pod.GetUid()))
+		if _, refused := errors.AsType[*berth.Refusal](err); refused || known != nil && (!known.CPUs().IsEmpty() || len(known.Memory()) > 0) {
+			return nil, nil, err
+		}
+		h.logger.Error(err, "Starting a container in the shared pool", "pod", nameOf(pod), "container", c.GetName())
+		options.CPUs = h.node.SharedCPUs()
+		h.mu.Lock()
+		h.containers[c.GetId()] = &container{RunningContainer: runningContainer(pod, c)}
+		h.mu.Unlock()
+		h.Changed()
+	}
+	adjustment := &api.ContainerAdjustment{}
+	confine(adjustment, berth.Move{CPUs: options.CPUs, Mems: options.Mems, Exclusive: options.Exclusive})
+	return adjustment, h.pendingUpdates(c.GetId()), nil
+}
+
+// prepare holds the mutex, so that no sweep sees the container in the ledger and not in the plugin's list.
+func (h *handlers) prepare(ctx context.Context, pod *api.PodSandbox, c berth.RunningContainer) (options berth.ContainerOptions, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.sandboxes[pod.GetId()] = pod
+	if err = h.node.Track(ctx, c.Pod, nameOf(pod)); err == nil {
+		options, err = h.node.PrepareUndeclared(ctx, c.Pod, c.Name)
+	}
+	if err == nil {
+		err = h.node.ContainerStarted(ctx, c.Pod, c.Name, c.ID)
+	}
+	if err == nil {
+		h.containers[c.ID] = &container{RunningContainer: c}
+	}
+	return options, err
+}
+
+// PostStartContainer lets moves of the container count from now on.
+func (h *handlers) PostStartContainer(_ context.Context, _ *api.PodSandbox, c *api.Container) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if known := h.containers[c.GetId()]; known != nil {
+		known.started = true
+	}
+	return nil
+}
+
+// UpdateContainer keeps the kubelet's own updates from bringing a pinned container's quota back.
+func (h *handlers) UpdateContainer(_ context.Context, pod *api.PodSandbox, c *api.Container, resources *api.LinuxResources) ([]*api.ContainerUpdate, error) {
+	known, cpu := h.node.Snapshot().Pod(types.UID(pod.GetUid())), resources.GetCpu()
+	if known == nil || known.Container(c.GetName()) == nil || known.Container(c.GetName()).CPUs.IsEmpty() ||
+		cpu.GetPeriod().GetValue() == 0 || cpu.GetQuota().GetValue()%int64(cpu.GetPeriod().GetValue()) != 0 {
+		return nil, nil // a fraction of a CPU is on its way to the shared pool
+	}
+	update := &api.ContainerUpdate{ContainerId: c.GetId()}
+	update.SetLinuxCPUQuota(noQuota)
+	return []*api.ContainerUpdate{update}, nil
+}
+
+// StopContainer leaves the ledger to the reconciliation, as do the other events of an end.
+func (h *handlers) StopContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) ([]*api.ContainerUpdate, error) {
+	return nil, h.RemoveContainer(ctx, pod, c)
+}
+
+// RemoveContainer is the only word of a container that never started.
+func (h *handlers) RemoveContainer(_ context.Context, _ *api.PodSandbox, c *api.Container) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.containers, c.GetId())
+	h.Changed()
+	return nil
+}
+
+// StopPodSandbox does not mean that the pod is gone: the kubelet may make it another.
+func (h *handlers) StopPodSandbox(_ context.Context, pod *api.PodSandbox) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.sandboxes, pod.GetId())
+	h.Changed()
+	return nil
+}
+
+// RemovePodSandbox is for a sandbox that had stopped before the plugin connected.
+func (h *handlers) RemovePodSandbox(ctx context.Context, pod *api.PodSandbox) error {
+	return h.StopPodSandbox(ctx, pod)
+}
+
+func runningContainer(pod *api.PodSandbox, c *api.Container) berth.RunningContainer {
+	return berth.RunningContainer{Pod: types.UID(pod.GetUid()), Name: c.GetName(), ID: c.GetId()}
+}

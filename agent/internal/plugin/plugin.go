@@ -1,0 +1,138 @@
+// Package plugin is the NRI plugin: it tells a berth.Node what the runtime does, and the runtime where
+// containers belong.
+//
+// The runtime holds a lock during each request, and drops a plugin that takes too long. So no handler
+// waits for a move, and each has a deadline. The rest is the reconciliation's, which runs beside them.
+package plugin
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/containerd/nri/pkg/stub"
+	"golang.org/x/sync/errgroup"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/agent/internal/kubelet"
+)
+
+const (
+	// Name is what a runtime's required_plugins knows the agent by.
+	Name = "berth"
+	// index puts it late among the plugins.
+	index          = "90"
+	reconnectPause = time.Second
+)
+
+var errDisconnected = errors.New("not connected to the container runtime")
+
+// Specs is the source of manifests; see specs.Informer.
+type Specs interface {
+	Complete() bool
+	Get(types.UID) *v1.Pod
+	Await(context.Context, types.UID) *v1.Pod
+}
+
+// Config is what the plugin works with.
+type Config struct {
+	// Node lacks only what the plugin itself supplies.
+	Node    berth.Config
+	Socket  string
+	Specs   Specs
+	Kubelet kubelet.Client
+}
+
+// Plugin is safe for concurrent use.
+type Plugin struct {
+	config Config
+	node   *berth.Node
+	logger klog.Logger
+	nudge  chan struct{}
+
+	connection atomic.Pointer[connection] // nil while there is none
+
+	mu         sync.Mutex
+	synced     bool                       // the maps have been filled from the runtime's own lists
+	sandboxes  map[string]*api.PodSandbox // by id; those that have not stopped
+	containers map[string]*container      // by id; likewise
+	admitting  map[types.UID]int          // sandboxes whose admission is under way
+}
+
+type connection struct{ stub.Stub }
+
+type container struct {
+	berth.RunningContainer
+	started bool
+	// found is its cpuset at the last synchronisation.
+	found *api.LinuxCPU
+}
+
+// Open opens the node.
+func Open(ctx context.Context, config Config) (*Plugin, error) {
+	p := &Plugin{config: config, logger: klog.FromContext(ctx), nudge: make(chan struct{}, 1), admitting: map[types.UID]int{}}
+	node := config.Node
+	node.Runtime, node.MoveTimeout = mover{p}, -1
+	node.RunningPods, node.AdoptAtFirstStart = p.pinnedPods, true
+	// The plugin's lists have a sandbox or a container as soon as the node hears of it.
+	node.AdmissionGrace = time.Nanosecond
+	var err error
+	p.node, err = berth.Open(ctx, node)
+	return p, err
+}
+
+// Node is for reading, and for closing after Run.
+func (p *Plugin) Node() *berth.Node { return p.node }
+
+// Healthy returns why the plugin cannot do its work, or nil.
+func (p *Plugin) Healthy() error {
+	if p.connection.Load() == nil {
+		return errDisconnected
+	}
+	return nil
+}
+
+// Run keeps the plugin connected and the node right until ctx ends.
+func (p *Plugin) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return p.node.Run(ctx) })
+	group.Go(func() error { p.reconcileRegularly(ctx); return nil })
+	group.Go(func() error {
+		for {
+			if err := p.serve(ctx); ctx.Err() == nil {
+				p.logger.Info("No connection to the container runtime; trying again", "socket", p.config.Socket, "cause", err)
+			}
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-time.After(reconnectPause):
+			}
+		}
+	})
+	return group.Wait()
+}
+
+// serve returns when the connection ends.
+func (p *Plugin) serve(ctx context.Context) error {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	h := &handlers{Plugin: p}
+	var err error
+	h.stub, err = stub.New(h, stub.WithPluginName(Name), stub.WithPluginIdx(index), stub.WithSocketPath(p.config.Socket), stub.WithOnClose(hangUp))
+	if err == nil {
+		err = h.stub.Start(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	<-ctx.Done()
+	p.connection.Store(nil)
+	h.stub.Stop()
+	return errors.New("the runtime has hung up")
+}

@@ -1,0 +1,107 @@
+package plugin_test
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/containerd/nri/pkg/api"
+	resourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/testpod"
+)
+
+const (
+	two       = "cpu=2 memory=1Gi"
+	wholeNode = "cpu=4 memory=1Gi"
+	burstable = "burstable cpu=1"
+)
+
+func TestAPodIsPinnedNearItsDevices(t *testing.T) {
+	r := newRig(t)
+	equal(t, r.run(testpod.New("neighbour", burstable), "api"), "0-7//1")
+	r.change(func() {
+		r.devices = []*resourcesapi.ContainerDevices{
+			{ResourceName: "example.com/gpu", DeviceIds: []string{"g0"}, Topology: &resourcesapi.TopologyInfo{Nodes: []*resourcesapi.NUMANode{{ID: 1}}}},
+			{ResourceName: "example.com/nowhere", DeviceIds: []string{"n0"}},
+		}
+	})
+	equal(t, r.run(testpod.New("a", two+" example.com/gpu=1"), "api"), "4-5/1/-1")
+	equal(t, r.where("neighbour"), "0-3,6-7//1")
+
+	_, err := r.sandbox(testpod.New("b", "cpu=3 memory=1Gi example.com/gpu=1"), "api")
+	equal(t, strings.Contains(fmt.Sprint(err), "near example.com/gpu on node 1"), true)
+	r.end("a")
+	r.await("neighbour", "0-7//1")
+}
+
+func TestNothingKeepsTheNodeFromComingUp(t *testing.T) {
+	r := newRig(t)
+	r.change(func() { r.apiDown = true })
+	equal(t, r.run(testpod.New("etcd", wholeNode), "file"), "0-7//1")
+	equal(t, r.run(testpod.New("cni", two), "api"), "0-7//1")
+	r.change(func() { r.apiDown = false })
+	r.await("etcd", "4-7/1/-1")
+	r.await("cni", "1-2/0/-1")
+
+	equal(t, r.run(testpod.New("too-late", wholeNode), "file"), "0,3//1")
+	r.end("etcd")
+	r.await("too-late", "4-7/1/-1")
+
+	r.disk.SetHook(func(faultfs.Op) error { return syscall.ENOSPC })
+	equal(t, r.run(testpod.New("cleaner", burstable), "api"), "0,3//1")
+	r.disk.SetHook(nil)
+}
+
+func TestADiskThatHangsDoesNotCostTheConnection(t *testing.T) {
+	r, unstuck := newRig(t), make(chan struct{})
+	r.run(testpod.New("first", burstable), "api")
+	r.disk.SetHook(func(faultfs.Op) error { <-unstuck; return nil })
+	_, err := r.sandbox(testpod.New("a", two), "api")
+	equal(t, strings.Contains(fmt.Sprint(err), "taking too long"), true)
+	equal(t, r.run(testpod.New("neighbour", burstable), "api"), "0-7//1")
+	close(unstuck)
+	equal(t, r.run(testpod.New("a", two), "api"), "1-2/0/-1")
+	r.await("neighbour", "0,3-7//1")
+}
+
+func TestWhatRunsIsAdoptedOrPinnedAtTheNextConnection(t *testing.T) {
+	for name, keepsState := range map[string]bool{"with its state": true, "without": false} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.run(testpod.New("neighbour", burstable), "api")
+			r.run(testpod.New("gone", two), "api")
+			equal(t, r.run(testpod.New("a", two), "api"), "4-5/1/-1")
+			if r.stop(); !keepsState {
+				r.disk = &faultfs.FS{}
+			}
+			r.end("gone")
+			equal(t, r.run(testpod.New("meanwhile", "cpu=3 memory=1Gi"), "api"), "//1")
+			r.start()
+			r.await("meanwhile", "1-3/0/-1")
+			r.await("neighbour", "0,6-7//1")
+			equal(t, r.where("a"), "4-5/1/-1")
+		})
+	}
+}
+
+func TestAResizeByTheKubeletIsFollowed(t *testing.T) {
+	r := newRig(t)
+	r.run(testpod.New("a", two), "api")
+	request := &api.UpdateContainerRequest{
+		Container: &api.Container{Id: "a", Name: "c0"}, Pod: &api.PodSandbox{Uid: "a"},
+		LinuxResources: &api.LinuxResources{Cpu: &api.LinuxCPU{Shares: api.UInt64(3072), Quota: api.Int64(300000), Period: api.UInt64(100000)}},
+	}
+	reply, err := r.nri.UpdateContainer(t.Context(), request)
+	must(t, err)
+	cpu := reply.GetUpdate()[0].GetLinux().GetResources().GetCpu()
+	equal(t, fmt.Sprint(cpu.GetShares().GetValue(), cpu.GetQuota().GetValue()), "3072 -1")
+
+	for _, step := range [][2]string{{"cpu=3 memory=2Gi", "1-3/0/-1"}, {"cpu=1 memory=1Gi", "1/0/-1"}} {
+		r.change(func() { r.manifests["a"].Spec = testpod.New("a", step[0]).Spec })
+		r.await("a", step[1])
+	}
+	eventually(t, "the confirmation", func() bool { r.Changed(); return !r.Node().Snapshot().Pod("a").IsResizing() })
+}

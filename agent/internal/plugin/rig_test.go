@@ -1,0 +1,258 @@
+package plugin_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/containerd/nri/pkg/adaptation"
+	"github.com/containerd/nri/pkg/api"
+	"github.com/sirupsen/logrus"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	resourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/berth/berth/agent/internal/kubelet"
+	"github.com/berth/berth/agent/internal/plugin"
+	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/kubeletconfig"
+	"github.com/berth/berth/podresources"
+	"github.com/berth/berth/topology"
+)
+
+func TestMain(m *testing.M) {
+	klog.SetLogger(klog.Logger{})
+	logrus.SetOutput(io.Discard)
+	adaptation.SetPluginRequestTimeout(4 * time.Second) // the plugin leaves a quarter of it, which must outlast a busy machine
+	os.Exit(m.Run())
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// rig is the plugin between the runtime's side of NRI and a kubelet's socket.
+// CPUs 0-3 are on node 0, of which 0 is reserved, and 4-7 on node 1.
+type rig struct {
+	resourcesapi.UnimplementedPodResourcesListerServer
+	*plugin.Plugin
+	t    *testing.T
+	dir  string
+	nri  *adaptation.Adaptation
+	disk *faultfs.FS
+	stop func()
+
+	mu         sync.Mutex
+	apiDown    bool
+	manifests  map[types.UID]*v1.Pod
+	sandboxes  map[string]*api.PodSandbox // the runtime's, and the kubelet's pods too
+	containers map[string]*api.Container
+	devices    []*resourcesapi.ContainerDevices
+}
+
+func newRig(t *testing.T) *rig {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "nri") //nolint:usetesting // a socket's path must be short
+	must(t, err)
+	r := &rig{t: t, dir: dir, disk: &faultfs.FS{}, manifests: map[types.UID]*v1.Pod{}, sandboxes: map[string]*api.PodSandbox{}, containers: map[string]*api.Container{}}
+	listener, err := podresources.Listen(t.Context(), filepath.Join(dir, "kubelet.sock"))
+	must(t, err)
+	server := grpc.NewServer()
+	resourcesapi.RegisterPodResourcesListerServer(server, r)
+	go func() { _ = server.Serve(listener) }()
+	r.nri, err = adaptation.New("runtime", "1", r.synchronize, r.update,
+		adaptation.WithSocketPath(filepath.Join(dir, "nri.sock")), adaptation.WithPluginPath(dir+"/none"), adaptation.WithPluginConfigPath(dir+"/none"))
+	must(t, errors.Join(err, r.nri.Start()))
+	t.Cleanup(func() { r.stop(); r.nri.Stop(); server.Stop(); must(t, os.RemoveAll(dir)) })
+	r.start()
+	return r
+}
+
+func (r *rig) start() {
+	r.t.Helper()
+	config, err := kubeletconfig.Parse([]byte(`{cpuManagerPolicy: static, reservedSystemCPUs: "0", topologyManagerPolicy: single-numa-node,
+memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}]}`))
+	must(r.t, err)
+	config.StateDir, config.FS = "state", r.disk
+	config.Machine, err = topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30}.Build()
+	must(r.t, err)
+	client, err := podresources.Dial(filepath.Join(r.dir, "kubelet.sock"))
+	must(r.t, err)
+	ctx, cancel := context.WithCancel(r.t.Context())
+	p, err := plugin.Open(ctx, plugin.Config{Node: config, Socket: filepath.Join(r.dir, "nri.sock"), Specs: specs{r}, Kubelet: kubelet.Client{API: client}})
+	must(r.t, err)
+	ran := make(chan error)
+	go func() { ran <- p.Run(ctx) }()
+	r.Plugin, r.stop = p, func() {
+		cancel()
+		must(r.t, errors.Join(<-ran, p.Node().Close(), p.Node().Snapshot().Check(), client.Close()))
+	}
+	eventually(r.t, "the connection", func() bool { return p.Healthy() == nil })
+	r.nri.BlockPluginSync().Unblock() // waits for the runtime to take the plugin on
+}
+
+func (r *rig) change(do func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	do()
+}
+
+type specs struct{ *rig }
+
+func (s specs) Complete() (complete bool) {
+	s.change(func() { complete = !s.apiDown })
+	return complete
+}
+
+func (s specs) Get(uid types.UID) (pod *v1.Pod) {
+	s.change(func() {
+		if !s.apiDown {
+			pod = s.manifests[uid].DeepCopy()
+		}
+	})
+	return pod
+}
+
+// Await is an API server that is as late as it can be.
+func (s specs) Await(ctx context.Context, _ types.UID) *v1.Pod {
+	<-ctx.Done()
+	return nil
+}
+
+func (r *rig) List(context.Context, *resourcesapi.ListPodResourcesRequest) (*resourcesapi.ListPodResourcesResponse, error) {
+	reply := &resourcesapi.ListPodResourcesResponse{}
+	r.change(func() {
+		for _, pod := range r.sandboxes {
+			reply.PodResources = append(reply.PodResources, &resourcesapi.PodResources{Namespace: pod.GetNamespace(), Name: pod.GetName()})
+		}
+	})
+	return reply, nil
+}
+
+func (r *rig) Get(context.Context, *resourcesapi.GetPodResourcesRequest) (reply *resourcesapi.GetPodResourcesResponse, _ error) {
+	r.change(func() {
+		reply = &resourcesapi.GetPodResourcesResponse{PodResources: &resourcesapi.PodResources{Containers: []*resourcesapi.ContainerResources{{Name: "c0", Devices: r.devices}}}}
+	})
+	return reply, nil
+}
+
+func (r *rig) synchronize(ctx context.Context, plugin adaptation.SyncCB) error {
+	var (
+		pods       []*api.PodSandbox
+		containers []*api.Container
+	)
+	r.change(func() {
+		for _, pod := range r.sandboxes {
+			pods = append(pods, pod)
+		}
+		for _, c := range r.containers {
+			containers = append(containers, proto.CloneOf(c))
+		}
+	})
+	updates, err := plugin(ctx, pods, containers)
+	_, _ = r.update(ctx, updates)
+	return err
+}
+
+func (r *rig) update(_ context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {
+	r.change(func() {
+		for _, update := range updates {
+			if c := r.containers[update.GetContainerId()]; c != nil {
+				proto.Merge(c.Linux.Resources, update.GetLinux().GetResources())
+			}
+		}
+	})
+	return nil, nil
+}
+
+// sandbox makes a pod's sandbox, as the kubelet and the runtime would. Its id is the pod's name.
+func (r *rig) sandbox(manifest *v1.Pod, source string) (*api.PodSandbox, error) {
+	pod := &api.PodSandbox{
+		Id: manifest.Name, Uid: string(manifest.UID), Namespace: manifest.Namespace, Name: manifest.Name,
+		Annotations: map[string]string{"kubernetes.io/config.source": source}, Linux: &api.LinuxPodSandbox{CgroupParent: "/kubepods/pod"},
+	}
+	if manifest.Status.QOSClass = v1.PodQOSGuaranteed; manifest.Spec.Containers[0].Resources.Limits.Cpu().IsZero() {
+		manifest.Status.QOSClass, pod.Linux.CgroupParent = v1.PodQOSBurstable, "/kubepods/burstable/pod"
+	}
+	if source != "api" {
+		manifest.Annotations = map[string]string{v1.MirrorPodAnnotationKey: string(manifest.UID)}
+	}
+	r.change(func() { r.manifests[manifest.UID], r.sandboxes[pod.Id] = manifest, pod })
+	return pod, r.nri.RunPodSandbox(r.t.Context(), &api.RunPodSandboxRequest{Pod: pod})
+}
+
+// run starts a pod with its container c0, whose id is the pod's name too. It returns where that started.
+func (r *rig) run(manifest *v1.Pod, source string) string {
+	r.t.Helper()
+	pod, err := r.sandbox(manifest, source)
+	must(r.t, err)
+	c := &api.Container{Id: pod.Id, PodSandboxId: pod.Id, Name: "c0", State: api.ContainerState_CONTAINER_RUNNING,
+		Linux: &api.LinuxContainer{Resources: &api.LinuxResources{Cpu: &api.LinuxCPU{Quota: api.Int64(1)}}}}
+	reply, err := r.nri.CreateContainer(r.t.Context(), &api.CreateContainerRequest{Pod: pod, Container: proto.CloneOf(c)})
+	must(r.t, err)
+	proto.Merge(c.Linux.Resources, reply.GetAdjust().GetLinux().GetResources())
+	_, _ = r.update(r.t.Context(), reply.GetUpdate())
+	started, place := proto.CloneOf(c), placeOf(c)
+	r.change(func() { r.containers[c.Id] = c })
+	must(r.t, r.nri.PostStartContainer(r.t.Context(), &api.PostStartContainerRequest{Pod: pod, Container: started}))
+	return place
+}
+
+// end has the container exit, and the kubelet and the API server forget the pod. The sandbox goes without an event.
+func (r *rig) end(name string) {
+	r.t.Helper()
+	var request api.StopContainerRequest
+	r.change(func() {
+		request.Pod, request.Container = r.sandboxes[name], r.containers[name]
+		delete(r.sandboxes, name)
+		delete(r.containers, name)
+		delete(r.manifests, types.UID(name))
+	})
+	_, err := r.nri.StopContainer(r.t.Context(), &request)
+	must(r.t, err)
+}
+
+// placeOf returns CPUs/memory nodes/quota.
+func placeOf(c *api.Container) string {
+	cpu := c.GetLinux().GetResources().GetCpu()
+	return fmt.Sprintf("%s/%s/%d", cpu.GetCpus(), cpu.GetMems(), cpu.GetQuota().GetValue())
+}
+
+func (r *rig) where(id string) (place string) {
+	r.change(func() { place = placeOf(r.containers[id]) })
+	return place
+}
+
+func (r *rig) await(id, place string) {
+	r.t.Helper()
+	r.Changed()
+	eventually(r.t, id+" at "+place, func() bool { return r.where(id) == place })
+}

@@ -1,0 +1,106 @@
+// Package specs has the manifests of a node's pods, from the API server.
+package specs
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+)
+
+const (
+	byUID = "uid"
+	// pollInterval is for the moment between the kubelet's hearing of a pod and ours.
+	pollInterval = 10 * time.Millisecond
+)
+
+// Informer follows the pods of one node. It works, knowing none, while the API server is away.
+type Informer struct{ informer cache.SharedIndexInformer }
+
+// New returns an informer that does nothing until it is run.
+func New(client corev1.CoreV1Interface, node string) *Informer {
+	source := cache.NewListWatchFromClient(client.RESTClient(), "pods", v1.NamespaceAll, fields.OneTermEqualSelector("spec.nodeName", node))
+	return &Informer{cache.NewSharedIndexInformer(source, &v1.Pod{}, 0, cache.Indexers{byUID: func(object any) (uids []string, _ error) {
+		if pod, ok := object.(*v1.Pod); ok {
+			uids = append(uids, string(runtimeUID(pod)))
+		}
+		return uids, nil
+	}})}
+}
+
+// runtimeUID returns the UID under which a pod runs. That of a static pod is not its mirror's.
+func runtimeUID(pod *v1.Pod) types.UID {
+	if uid, mirror := pod.Annotations[v1.MirrorPodAnnotationKey]; mirror {
+		return types.UID(uid)
+	}
+	return pod.UID
+}
+
+// Run calls changed after each change to a pod, and once it has the whole list, until ctx ends.
+func (i *Informer) Run(ctx context.Context, changed func()) error {
+	_, err := i.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(any) { changed() }, UpdateFunc: func(_, _ any) { changed() }, DeleteFunc: func(any) { changed() },
+	})
+	if err != nil {
+		return err
+	}
+	done := make(chan struct{})
+	go func() { defer close(done); i.informer.RunWithContext(ctx) }()
+	if cache.WaitForCacheSync(ctx.Done(), i.informer.HasSynced) {
+		changed()
+	}
+	<-done
+	return nil
+}
+
+// Complete reports whether the API server has listed the node's pods yet.
+func (i *Informer) Complete() bool { return i.informer.HasSynced() }
+
+// Get returns a copy of a pod's manifest as it runs, or nil: under its runtime UID, and with the resources
+// that the kubelet has allocated to it, which lag behind its spec during a resize.
+func (i *Informer) Get(uid types.UID) *v1.Pod {
+	found, _ := i.informer.GetIndexer().ByIndex(byUID, string(uid)) // fails only for an unknown index
+	for _, object := range found {
+		if pod, ok := object.(*v1.Pod); ok {
+			pod = pod.DeepCopy()
+			pod.UID = uid
+			applyAllocated(pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
+			applyAllocated(pod.Spec.Containers, pod.Status.ContainerStatuses)
+			return pod
+		}
+	}
+	return nil
+}
+
+// Await is Get, but waits until ctx ends for a pod that the API server is likely to be about to tell of.
+func (i *Informer) Await(ctx context.Context, uid types.UID) *v1.Pod {
+	for {
+		if pod := i.Get(uid); pod != nil || !i.Complete() {
+			return pod
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+func applyAllocated(containers []v1.Container, statuses []v1.ContainerStatus) {
+	for _, status := range statuses {
+		for i := range containers {
+			r := &containers[i].Resources
+			for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
+				// Only a container whose requests are its limits can be pinned.
+				allocated, known := status.AllocatedResources[name]
+				if limit, limited := r.Limits[name]; containers[i].Name == status.Name && known && limited && limit.Equal(r.Requests[name]) {
+					r.Requests[name], r.Limits[name] = allocated, allocated
+				}
+			}
+		}
+	}
+}

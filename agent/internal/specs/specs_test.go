@@ -1,0 +1,30 @@
+package specs
+
+import (
+	"fmt"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/berth/berth/internal/testpod"
+)
+
+func TestAPodIsGivenAsItRuns(t *testing.T) {
+	informer, pod := New(corev1.New(nil), "node"), testpod.New("mirror", "cpu=4 memory=4Gi", "burstable cpu=4")
+	pod.Annotations = map[string]string{v1.MirrorPodAnnotationKey: "static"}
+	allocated := testpod.New("", "cpu=2 memory=1Gi").Spec.Containers[0].Resources.Requests
+	pod.Status.ContainerStatuses = []v1.ContainerStatus{{Name: "c0", AllocatedResources: allocated}, {Name: "c1", AllocatedResources: allocated}}
+	if err := informer.informer.GetIndexer().Add(pod); err != nil {
+		t.Fatal(err)
+	}
+	got := informer.Get("static")
+	first, second := got.Spec.Containers[0].Resources, got.Spec.Containers[1].Resources
+	if text := fmt.Sprint(got.UID, " ", first.Limits.Cpu(), first.Requests.Memory(), second.Requests.Cpu(), len(second.Limits), pod.Spec.Containers[0].Resources.Limits.Cpu()); text != "static 2 1Gi 4 0 4" {
+		t.Errorf("got %s", text)
+	}
+	// With the API server away, nothing is worth waiting for.
+	if informer.Await(t.Context(), "mirror") != nil {
+		t.Error("a mirror is found under its own UID")
+	}
+}
