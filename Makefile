@@ -1,11 +1,13 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2cc50b05d4d2
+PROTOC_GEN_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 CONTAINERD    := github.com/containerd/containerd/v2/cmd/%@v2.4.2
 
 # A kubelet learns its version only from the linker.
 KUBE_VERSION := k8s.io/component-base/version
 KUBE_LDFLAGS := -X $(KUBE_VERSION).gitVersion=v1.37.2 -X $(KUBE_VERSION).gitMajor=1 -X $(KUBE_VERSION).gitMinor=37
 
+MODULE    := github.com/berth/berth
 MODULES   := . kubelet agent
 TOOLS     ?= $(CURDIR)/bin
 SEQUENCES ?= 2000
@@ -13,7 +15,7 @@ FUZZTIME  ?= 2m
 CUTS      ?= 10
 GUEST     := $(TOOLS)/guest
 
-.PHONY: build build-kubelet build-agent demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm vet lint bench bench-compare
+.PHONY: build build-kubelet build-agent demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm generate vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -61,8 +63,16 @@ guest: $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr) $(TOOLS
 	cp $(TOOLS)/generic-device-plugin $(GUEST)/bin/
 	cd kubelet && go build -ldflags '-s -w $(KUBE_LDFLAGS)' -o $(GUEST)/bin/ ./cmd/berth-kubelet k8s.io/kubernetes/cmd/kubelet
 	cd agent && go build -ldflags '-s -w -linkmode external -extldflags "-static -Wl,--no-warnings"' -o $(GUEST)/bin/ ./cmd/berth-agent ./examples/containers
+	go build -o $(GUEST)/bin/ ./cmd/berth
 	go test -c -tags vm -o $(GUEST)/bin/guest.test ./test/vm/guest
 	test/vm/assemble.sh $(GUEST)
+
+# It needs protoc.
+generate:
+	GOBIN=$(TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go
+	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GRPC)
+	PATH="$(TOOLS):$$PATH" protoc -I berth=. -I staging/src/k8s.io/kubelet="$$(go list -m -f '{{.Dir}}' k8s.io/kubelet)" \
+		--go_out=. --go-grpc_out=. --go_opt=module=$(MODULE) --go-grpc_opt=module=$(MODULE) berth/api/v1/berth.proto
 
 vet:
 	set -e; for module in $(MODULES); do (cd $$module && go build ./... && go vet -tags thirdparty,vm ./... && go mod tidy -diff); done

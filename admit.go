@@ -22,7 +22,7 @@ const maxPlans = 3
 // same time share one admission. A finished pod is granted nothing, and never refused.
 func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (Grant, error) {
 	request, err := newRequest(pod, options)
-	if err != nil || isFinished(pod) {
+	if err != nil || state.IsFinished(pod) {
 		return Grant{}, err
 	}
 	began := time.Now()

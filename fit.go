@@ -1,11 +1,11 @@
 package berth
 
 import (
+	"context"
 	"errors"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/placement"
@@ -15,13 +15,8 @@ import (
 // MaxUnsuitable is the most NUMA nodes that a Verdict lists as unsuitable.
 const MaxUnsuitable = 128
 
-// FitQuery says more about a dry run. The zero value asks about the node as it is.
-type FitQuery struct {
-	// Without are pods to take for gone.
-	Without []types.UID
-	// Candidates are NUMA nodes, each to be judged on whether it can hold the whole pod.
-	Candidates []int
-}
+// FitQuery says more about a dry run: pods to take for gone, and NUMA nodes to judge.
+type FitQuery = state.FitQuery
 
 // Verdict is the answer of a dry run.
 type Verdict struct {
@@ -45,21 +40,44 @@ func (n *Node) Fit(pod *v1.Pod, query FitQuery, options ...PlaceOption) (Verdict
 	if err != nil {
 		return Verdict{}, err
 	}
-	if isFinished(pod) {
+	if state.IsFinished(pod) {
 		return Verdict{EverFits: true}, nil
 	}
 	s, planner := n.view()
+	v, err := judgePod(s.Without(query.Without...), planner, request, query.Candidates)
+	return Verdict{Refusal: v.Refusal, Grant: Grant{v.Pod}, Nodes: v.Nodes.CPUSet(), EverFits: v.EverFits, Unsuitable: v.Unsuitable}, err
+}
+
+// FitAll is Fit for several pods, in the ledger's terms: each is judged as if those before it had been
+// admitted. It also returns the state that they would leave. Package podresources serves it.
+func (n *Node) FitAll(ctx context.Context, requests []*state.Pod, query FitQuery) (verdicts []state.Verdict, after *state.Snapshot, err error) {
+	s, planner := n.view()
 	s = s.Without(query.Without...)
-	var verdict Verdict
-	planned, err := dryRun(s, planner, request)
-	if err == nil {
-		verdict.Grant, verdict.Nodes = Grant{planned}, planner.NodesOf(planned).CPUSet()
-	} else if !errors.As(err, &verdict.Refusal) {
-		return Verdict{}, err
+	for _, request := range requests {
+		if ctx.Err() != nil {
+			return nil, nil, context.Cause(ctx)
+		}
+		v, err := judgePod(s, planner, request, query.Candidates)
+		if err == nil && v.Pod != nil && v.Pod != s.Pod(request.UID) {
+			s, err = s.Without(request.UID).With(v.Pod)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		verdicts = append(verdicts, v)
 	}
-	verdict.EverFits = err == nil || planner.FitsEmpty(s, request)
-	verdict.Unsuitable = unsuitable(s.Without(request.UID), planner, request, query.Candidates)
-	return verdict, nil
+	return verdicts, s, nil
+}
+
+func judgePod(s *state.Snapshot, planner *placement.Planner, request *state.Pod, candidates []int) (v state.Verdict, err error) {
+	if v.Pod, err = dryRun(s, planner, request); err == nil {
+		v.Nodes = planner.NodesOf(v.Pod)
+	} else if !errors.As(err, &v.Refusal) {
+		return state.Verdict{}, err
+	}
+	v.EverFits = err == nil || planner.FitsEmpty(s, request)
+	v.Unsuitable = unsuitable(s.Without(request.UID), planner, request, candidates)
+	return v, nil
 }
 
 // dryRun is assume without its effects.

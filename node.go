@@ -85,6 +85,9 @@ func (n *Node) Observe(observe func(state.Event)) { n.store.Observe(observe) }
 // Snapshot returns the present state, which is immutable. It never waits.
 func (n *Node) Snapshot() *state.Snapshot { return n.store.Snapshot() }
 
+// Changed returns a channel that is closed at the next change. Take it before the snapshot.
+func (n *Node) Changed() <-chan struct{} { return n.store.Changed() }
+
 // SharedCPUs returns the CPUs of the containers that have none of their own. It never waits.
 func (n *Node) SharedCPUs() cpuset.CPUSet { return n.Snapshot().SharedCPUs().CPUSet() }
 

@@ -49,10 +49,6 @@ func OnNode(id int) PlaceOption {
 	}}
 }
 
-func isFinished(pod *v1.Pod) bool {
-	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
-}
-
 func newRequest(pod *v1.Pod, options []PlaceOption) (*state.Pod, error) {
 	request, err := state.NewPod(pod)
 	if err != nil {

@@ -47,7 +47,7 @@ type Eviction struct {
 // none is needless. A pod that fits has no victims; one that cannot be made to gets a [*Refusal].
 func (n *Node) Preempt(ctx context.Context, pod *v1.Pod, query PreemptQuery, options ...PlaceOption) (Eviction, error) {
 	request, err := newRequest(pod, options)
-	if err != nil || isFinished(pod) {
+	if err != nil || state.IsFinished(pod) {
 		return Eviction{}, err
 	}
 	s, planner := n.view()

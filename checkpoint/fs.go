@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
+	"github.com/berth/berth/internal/flock"
 )
 
 // FS is all the disk access that a Log makes, so that tests can fail or cut it at any operation.
@@ -45,8 +45,8 @@ func (o OS) Lock(dir string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		if errors.Is(err, unix.EWOULDBLOCK) {
+	if err := flock.TryLock(file); err != nil {
+		if errors.Is(err, flock.ErrHeld) {
 			err = ErrLocked
 		}
 		return nil, errors.Join(err, file.Close())
@@ -56,10 +56,7 @@ func (o OS) Lock(dir string) (io.Closer, error) {
 
 type lockFile struct{ file *os.File }
 
-// Close unlocks first: a child process that is just being started still shares the descriptor.
-func (l lockFile) Close() error {
-	return errors.Join(unix.Flock(int(l.file.Fd()), unix.LOCK_UN), l.file.Close())
-}
+func (l lockFile) Close() error { return flock.Release(l.file) }
 
 func (o OS) makeDir(dir string) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == filepath.Dir(dir) {
@@ -102,16 +99,3 @@ func (OS) Sync(name string) error {
 }
 
 type osFile struct{ *os.File }
-
-// Sync leaves out the modification time, which would cost a journal commit.
-func (f osFile) Sync() error {
-	for {
-		err := unix.Fdatasync(int(f.Fd()))
-		if err == nil {
-			return nil
-		}
-		if !errors.Is(err, unix.EINTR) {
-			return &fs.PathError{Op: "fdatasync", Path: f.Name(), Err: err}
-		}
-	}
-}

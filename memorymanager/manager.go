@@ -118,18 +118,9 @@ func (m *Manager) Capacity(request state.Amount) topology.Need {
 	return topology.Need{Amount: request.Quantity, PerNode: m.capacity(request.Resource)}
 }
 
-// Need describes a request against what the groups leave free. What a group holds is counted
-// against its nodes in order.
+// Need describes a request against what the groups leave free.
 func (m *Manager) Need(request state.Amount, groups state.MemoryGroups) topology.Need {
-	free := slices.Clone(m.capacity(request.Resource))
-	for i := range groups {
-		held := groups[i].Amounts.Of(request.Resource)
-		for id := range groups[i].Nodes.All() {
-			part := min(held, free[id])
-			free[id], held = free[id]-part, held-part
-		}
-	}
-	return topology.Need{Amount: request.Quantity, PerNode: free}
+	return topology.Need{Amount: request.Quantity, PerNode: groups.Free(request.Resource, m.capacity(request.Resource))}
 }
 
 // Constrain adds a demand to a query, and limits it to the sets of nodes that can serve memory now.

@@ -4,12 +4,15 @@ import (
 	"google.golang.org/grpc"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/unixsock"
 )
 
-// Client is the stock v1 client, on a connection of its own. It works against a kubelet too.
+// Client is the stock v1 client, and that of Berth's own service, on a connection of their own.
+// The first works against a kubelet too.
 type Client struct {
 	api.PodResourcesListerClient
+	berthv1.NodeClient
 	conn *grpc.ClientConn
 }
 
@@ -19,7 +22,7 @@ func Dial(socket string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{PodResourcesListerClient: api.NewPodResourcesListerClient(conn), conn: conn}, nil
+	return &Client{PodResourcesListerClient: api.NewPodResourcesListerClient(conn), NodeClient: berthv1.NewNodeClient(conn), conn: conn}, nil
 }
 
 // Close ends the connection.

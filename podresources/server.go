@@ -1,4 +1,5 @@
-// Package podresources serves the kubelet's podresources API (v1 and v1alpha1) from Berth's ledger.
+// Package podresources serves the kubelet's podresources API (v1 and v1alpha1) from Berth's ledger,
+// and beside it Berth's own service, berth.v1.Node, which has Watch and Fit.
 //
 // Each reply comes from one snapshot, and waits for no admission, disk or plugin. A pod is listed
 // from its commit until it is freed. Of several pods of one name, only the newest is listed.
@@ -10,7 +11,7 @@ import (
 	"net"
 	"path"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
@@ -21,6 +22,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
 
+	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/state"
 )
@@ -28,6 +30,13 @@ import (
 // Source is where the server reads the state. A berth.Node is one, and so is a state.Store.
 type Source interface {
 	Snapshot() *state.Snapshot
+}
+
+// Node is a Source for which Berth's own service is served too. A berth.Node is one.
+type Node interface {
+	Source
+	Changed() <-chan struct{}
+	FitAll(context.Context, []*state.Pod, state.FitQuery) ([]state.Verdict, *state.Snapshot, error)
 }
 
 // Option changes how the server works.
@@ -92,27 +101,30 @@ func ServeOn(ctx context.Context, listener net.Listener, source Source, opts ...
 		apply(&o)
 	}
 	s := &service{source: source}
-	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.UnaryInterceptor(o.intercept))
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.UnaryInterceptor(o.intercept), grpc.MaxRecvMsgSize(unixsock.MaxMessage))
 	api.RegisterPodResourcesListerServer(server, v1Service{service: s})
 	v1alpha1.RegisterPodResourcesListerServer(server, v1alpha1Service{service: s})
+	if node, ok := source.(Node); ok {
+		berthv1.RegisterNodeServer(server, nodeService{service: s, node: node})
+	}
 	reflection.Register(server)
 	return unixsock.Serve(ctx, server, listener)
 }
 
 type service struct {
 	source Source
-	latest atomic.Pointer[view]
+	mu     sync.Mutex // has concurrent calls share one new view
+	latest *view
 }
 
 // view returns the one from which to answer a call.
 func (s *service) view() *view {
-	snapshot, latest := s.source.Snapshot(), s.latest.Load()
-	if latest != nil && latest.snapshot == snapshot {
-		return latest
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if snapshot := s.source.Snapshot(); s.latest == nil || s.latest.snapshot != snapshot {
+		s.latest = newView(snapshot, s.latest)
 	}
-	next := newView(snapshot, latest)
-	s.latest.CompareAndSwap(latest, next)
-	return next
+	return s.latest
 }
 
 type v1Service struct {
@@ -132,7 +144,7 @@ func (s v1Service) Get(_ context.Context, request *api.GetPodResourcesRequest) (
 	if !found {
 		return nil, status.Errorf(codes.NotFound, "pod %s in namespace %s not found", name.Name, name.Namespace)
 	}
-	return &api.GetPodResourcesResponse{PodResources: Describe(v.snapshot, listed.pod)}, nil
+	return &api.GetPodResourcesResponse{PodResources: listed.described.GetResources()}, nil
 }
 
 func (s v1Service) GetAllocatableResources(context.Context, *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
@@ -148,8 +160,10 @@ type v1alpha1Service struct {
 func (s v1alpha1Service) List(context.Context, *v1alpha1.ListPodResourcesRequest) (*v1alpha1.ListPodResourcesResponse, error) {
 	v := s.view()
 	reply := &v1alpha1.ListPodResourcesResponse{}
-	for _, listed := range v.pods {
-		reply.PodResources = append(reply.PodResources, describePodV1alpha1(listed.pod))
+	for _, e := range v.all {
+		if e.described.GetListed() {
+			reply.PodResources = append(reply.PodResources, describePodV1alpha1(e.pod))
+		}
 	}
 	return reply, nil
 }

@@ -10,23 +10,30 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/state"
 )
 
-// A view is the replies for one snapshot. Each is encoded once, when it is first asked for.
+// A view is the replies for one snapshot. Each is made once, when it is first asked for.
 type view struct {
-	snapshot          *state.Snapshot
-	pods              []*listedPod // in the order of admission
-	byName            map[types.NamespacedName]*listedPod
+	snapshot *state.Snapshot
+	// all are the pods in the order of admission, and byName those that List has.
+	all    []*entry
+	byUID  map[types.UID]*entry
+	byName map[types.NamespacedName]*entry
+
 	list, allocatable encoding
+	machine           func() *berthv1.Machine
+	state             func() *berthv1.State
 }
 
 type encoding func() ([]byte, error)
 
-// A listedPod is carried from one view to the next for as long as the pod's entry and claims are the same.
-type listedPod struct {
-	pod    *state.Pod
-	claims []*state.Claim
+// An entry is carried from one view to the next for as long as the pod and its claims are the same.
+type entry struct {
+	pod       *state.Pod
+	claims    []*state.Claim
+	described *berthv1.Pod
 	// asList is a List reply of this pod alone. Protobuf merges messages that follow each other.
 	asList encoding
 }
@@ -36,46 +43,68 @@ func nameOf(pod *state.Pod) types.NamespacedName {
 }
 
 // newView may be given a nil previous view.
-func newView(snapshot *state.Snapshot, previous *view) *view {
-	v := &view{snapshot: snapshot, byName: make(map[types.NamespacedName]*listedPod, snapshot.Len())}
-	for _, pod := range snapshot.Pods() {
-		// Clients look pods up by name, and must not be given a predecessor's devices.
-		earlier := v.byName[nameOf(pod)]
-		if pod.Phase() == state.Admitting || pod.Name == "" || earlier != nil && pod.Phase() == state.Terminating && earlier.pod.Phase() != state.Terminating {
-			continue
+func newView(s *state.Snapshot, previous *view) *view {
+	pods := s.Pods()
+	v := &view{snapshot: s, all: make([]*entry, len(pods)), byUID: make(map[types.UID]*entry, len(pods)), byName: make(map[types.NamespacedName]*entry, len(pods))}
+	listed := listedPods(pods)
+	for i, pod := range pods {
+		e := previous.find(s, pod, listed[nameOf(pod)] == pod)
+		if v.all[i], v.byUID[pod.UID] = e, e; e.described.GetListed() {
+			v.byName[nameOf(pod)] = e
 		}
-		listed := previous.find(snapshot, pod)
-		v.pods, v.byName[nameOf(pod)] = append(v.pods, listed), listed
 	}
-	if len(v.pods) > len(v.byName) {
-		v.pods = slices.DeleteFunc(v.pods, func(listed *listedPod) bool { return v.byName[nameOf(listed.pod)] != listed })
+	v.list, v.state = sync.OnceValues(v.encodeList), sync.OnceValue(v.describeState)
+	v.allocatable = sync.OnceValues(func() ([]byte, error) { return proto.Marshal(DescribeAllocatable(s)) })
+	if machine := s.Allocatable().Machine; previous != nil && previous.snapshot.Allocatable().Machine == machine {
+		v.machine = previous.machine
+	} else {
+		v.machine = sync.OnceValue(func() *berthv1.Machine { return DescribeMachine(machine) })
 	}
-	v.list = sync.OnceValues(v.encodeList)
-	v.allocatable = sync.OnceValues(func() ([]byte, error) { return proto.Marshal(DescribeAllocatable(snapshot)) })
 	return v
 }
 
-// find returns the pod's listing in the view, or a new one.
-func (v *view) find(s *state.Snapshot, pod *state.Pod) *listedPod {
-	claims := s.ClaimsOf(pod.UID)
-	if v != nil {
-		if listed := v.byName[nameOf(pod)]; listed != nil && listed.pod == pod && slices.Equal(listed.claims, claims) {
-			return listed
+// listedPods has one pod of each name. Clients look pods up by name, and must not be given a predecessor's devices.
+func listedPods(pods []*state.Pod) map[types.NamespacedName]*state.Pod {
+	listed := make(map[types.NamespacedName]*state.Pod, len(pods))
+	for _, pod := range pods {
+		earlier := listed[nameOf(pod)]
+		if pod.Phase() != state.Admitting && pod.Name != "" && (earlier == nil || pod.Phase() != state.Terminating || earlier.Phase() == state.Terminating) {
+			listed[nameOf(pod)] = pod
 		}
 	}
-	described := Describe(s, pod) // now, so that the listing does not keep the snapshot alive
-	return &listedPod{pod: pod, claims: claims, asList: sync.OnceValues(func() ([]byte, error) {
-		return proto.Marshal(&api.ListPodResourcesResponse{PodResources: []*api.PodResources{described}})
+	return listed
+}
+
+// find returns the pod's entry in the view, or a new one.
+func (v *view) find(s *state.Snapshot, pod *state.Pod, listed bool) *entry {
+	var old *entry
+	if v != nil {
+		old = v.byUID[pod.UID]
+	}
+	claims := s.ClaimsOf(pod.UID)
+	if old != nil && old.pod == pod && slices.Equal(old.claims, claims) && old.described.GetListed() == listed {
+		return old
+	}
+	described := &berthv1.Pod{Uid: string(pod.UID), Phase: phases[pod.Phase()], Order: pod.Order, Resources: Describe(s, pod), Listed: listed, Cpus: pod.CPUs().String()}
+	if old != nil && proto.Equal(old.described, described) {
+		return &entry{pod, claims, old.described, old.asList} // a container has started or stopped, which no client sees
+	}
+	return &entry{pod, claims, described, sync.OnceValues(func() ([]byte, error) {
+		return proto.Marshal(&api.ListPodResourcesResponse{PodResources: []*api.PodResources{described.GetResources()}})
 	})}
 }
 
 func (v *view) encodeList() ([]byte, error) {
-	parts := make([][]byte, len(v.pods))
-	for i, listed := range v.pods {
-		var err error
-		if parts[i], err = listed.asList(); err != nil {
+	parts := make([][]byte, 0, len(v.byName))
+	for _, e := range v.all {
+		if !e.described.GetListed() {
+			continue
+		}
+		part, err := e.asList()
+		if err != nil {
 			return nil, err
 		}
+		parts = append(parts, part)
 	}
 	return slices.Concat(parts...), nil
 }

@@ -55,6 +55,11 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 	return pod, nil
 }
 
+// IsFinished reports whether a pod has ended for good, and so needs nothing.
+func IsFinished(manifest *v1.Pod) bool {
+	return manifest.Status.Phase == v1.PodSucceeded || manifest.Status.Phase == v1.PodFailed
+}
+
 // containerAt counts through the init containers, then the others.
 func containerAt(spec *v1.PodSpec, i int) (*v1.Container, Kind) {
 	if i >= len(spec.InitContainers) {

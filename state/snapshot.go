@@ -65,19 +65,6 @@ func (s *Snapshot) Find(matches func(*Pod) bool) (found *Pod) {
 	return found
 }
 
-// Without returns the state as it would be if the pods were gone, for dry runs.
-func (s *Snapshot) Without(uids ...types.UID) *Snapshot {
-	if !slices.ContainsFunc(uids, func(uid types.UID) bool { return s.Pod(uid) != nil }) {
-		return s
-	}
-	tx := Tx{Snapshot: new(*s)}
-	for _, uid := range uids {
-		tx.Free(uid)
-	}
-	tx.leaveClaims()
-	return tx.Snapshot
-}
-
 func inOrder(pods iter.Seq[*Pod], count int) []*Pod {
 	list := slices.AppendSeq(make([]*Pod, 0, count), pods)
 	slices.SortFunc(list, func(a, b *Pod) int { return cmp.Compare(a.Order, b.Order) })

@@ -12,6 +12,7 @@ import (
 
 // Allocatable is what the machine and the configuration let the node give out.
 type Allocatable struct {
+	Machine *topology.Machine
 	// Nodes are all the NUMA nodes, MemoryNodes those that have memory, and Online all the CPUs.
 	Nodes, MemoryNodes, Online topology.Set
 	// StaticCPUs is set under the static CPU policy. Without it, no container is confined.
@@ -74,6 +75,22 @@ type MemoryGroups []MemoryGroup
 // Find returns the index of the group of exactly these nodes, or -1.
 func (g MemoryGroups) Find(nodes topology.Set) int {
 	return slices.IndexFunc(g, func(group MemoryGroup) bool { return group.Nodes.Equal(nodes) })
+}
+
+// Free returns what the groups leave of each node's bytes of one type. What a group holds is counted
+// against its nodes in order.
+func (g MemoryGroups) Free(resource v1.ResourceName, perNode []int64) []int64 {
+	free := slices.Clone(perNode)
+	for i := range g {
+		held := g[i].Amounts.Of(resource)
+		for id := range g[i].Nodes.All() {
+			if id < len(free) {
+				part := min(held, free[id])
+				free[id], held = free[id]-part, held-part
+			}
+		}
+	}
+	return free
 }
 
 // With returns the groups with the blocks added.

@@ -1,13 +1,15 @@
-// Command berth shows a machine, plans manifests, replays scenarios, lists assignments, and inspects and migrates state.
+// Command berth shows a machine, plans manifests, replays scenarios, shows a live node, and inspects and migrates state.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -35,15 +37,16 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Exclusive CPUs, NUMA memory and devices for Kubernetes pods",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			err := cmd.ValidateRequiredFlags()
+			err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 			understood = err == nil
 			return err
 		},
 	}
-	root.AddCommand(topologyCommand(), planCommand(), replayCommand(), podsCommand(), stateCommand())
+	root.AddCommand(topologyCommand(), planCommand(), replayCommand(), topCommand(), podsCommand(), stateCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -67,27 +70,10 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 // badInput is an error in a file that the command line names.
 type badInput struct{ error }
 
-// format is the value of --output.
-type format string
-
-const (
-	formatText format = "text"
-	formatJSON format = "json"
-)
-
-func formatFlag(cmd *cobra.Command) *format {
-	f := formatText
-	cmd.Flags().VarP(&f, "output", "o", "text or json")
-	return &f
-}
-
-func (f *format) String() string { return string(*f) }
-
-func (f *format) Type() string { return "format" }
-
-func (f *format) Set(value string) error {
-	if *f = format(value); *f != formatText && *f != formatJSON {
-		return errors.New("must be text or json")
+// version is the module's, which go build and go install take from git.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
 	}
-	return nil
+	return "(devel)"
 }

@@ -100,7 +100,7 @@ func TestAMalformedScenarioNamesTheStepAndField(t *testing.T) {
 }
 
 func TestUsageErrors(t *testing.T) {
-	for _, args := range [][]string{{"nonsense"}, {"replay"}, {"pods"}, {"topology", "-o", "xml"}} {
+	for _, args := range [][]string{{"nonsense"}, {"replay"}, {"plan"}, {"topology", "-o", "xml"}} {
 		contains(t, expect(t, exitBadInput, args...), "--help")
 	}
 }

@@ -3,24 +3,29 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
+	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/cmd/berth/internal/capture"
+	"github.com/berth/berth/cmd/berth/internal/live"
 	"github.com/berth/berth/cmd/berth/internal/manifests"
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -29,45 +34,129 @@ func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan -f PATH...",
 		Short: "Place manifests on a machine, and show each container's place or its refusal",
-		Long: `Place pods, in order, on an empty machine. A path is a YAML or JSON file, a folder, or - for standard input.
-Deployments, StatefulSets, DaemonSets and Jobs count with their replicas; other kinds are skipped.
-It exits 1 if any pod is refused, and 2 if a file is malformed.`,
+		Long: `Place pods, in order, on an empty machine, or with --socket beside the pods of a live node, which is not changed.
+A path is a YAML or JSON file, a folder, or - for standard input. Deployments, StatefulSets, DaemonSets and Jobs count
+with their replicas; other kinds are skipped. It exits 1 if any pod is refused, and 2 if a file is malformed.`,
 	}
 	paths := cmd.Flags().StringArrayP("filename", "f", nil, "the manifests; further paths may follow")
 	configFile := cmd.Flags().String("config", "", "a KubeletConfiguration (default: static CPUs and memory, best-effort, 1 CPU and 100Mi reserved)")
 	sysfs := cmd.Flags().String("sysfs", "/", "a folder or .tar.gz that holds sys/")
+	socket := socketFlags(cmd)
+	cmd.Flag("socket").Usage = "the socket of a Berth node to ask"
 	output := formatFlag(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("filename"))
+	cmd.MarkFlagsMutuallyExclusive("socket", "config")
+	cmd.MarkFlagsMutuallyExclusive("socket", "sysfs")
 	cmd.RunE = func(cmd *cobra.Command, more []string) error {
 		pods, notices, err := manifests.Read(slices.Concat(*paths, more), cmd.InOrStdin())
 		if warn(cmd, notices); err != nil {
 			return err
 		}
-		if len(pods) == 0 {
-			warn(cmd, []string{"there are no pods to place"})
-		}
-		config, err := planConfig(*configFile, *sysfs)
-		if err != nil {
-			return badInput{err}
-		}
-		plan, err := placeOnEmpty(cmd.Context(), config, pods)
+		request, err := fitRequest(pods)
 		if err != nil {
 			return err
 		}
-		warn(cmd, plan.Notices)
-		if *output == formatText {
-			err = render.Placements(cmd.OutOrStdout(), plan)
+		var reply *berthv1.FitResponse
+		if socket.path != "" {
+			reply, err = askLiveNode(cmd.Context(), socket, request)
 		} else {
-			encoder := json.NewEncoder(cmd.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			err = encoder.Encode(plan)
+			reply, err = askEmptyNode(cmd, *configFile, *sysfs, request)
 		}
-		if refused := plan.Refused(); err == nil && refused > 0 {
-			return fmt.Errorf("%d of %d pods are refused", refused, len(pods))
+		if err != nil {
+			return err
 		}
-		return err
+		warn(cmd, caveats(pods, reply.GetState()))
+		return showPlan(cmd.OutOrStdout(), *output, pods, reply)
 	}
 	return cmd
+}
+
+func fitRequest(pods []*v1.Pod) (*berthv1.FitRequest, error) {
+	request := &berthv1.FitRequest{}
+	for _, pod := range pods {
+		text, err := json.Marshal(pod)
+		if err != nil {
+			return nil, err
+		}
+		request.Pods = append(request.Pods, string(text))
+	}
+	return request, nil
+}
+
+func showPlan(out io.Writer, output format, pods []*v1.Pod, reply *berthv1.FitResponse) error {
+	plan, err := render.NewPlan(pods, reply)
+	if err != nil {
+		return err
+	}
+	if output == formatText {
+		err = render.Placements(out, plan, pictureFor(out))
+	} else {
+		err = encode(encoder{out: out, format: output}, plan)
+	}
+	if refused := plan.Refused(); err == nil && refused > 0 {
+		return fmt.Errorf("%d of %d pods are refused", refused, len(pods))
+	}
+	return err
+}
+
+func askLiveNode(ctx context.Context, socket *socket, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
+	client, err := socket.dial()
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, socket.timeout)
+	defer cancel()
+	reply, err := client.Fit(ctx, request)
+	if status.Code(err) == codes.Unimplemented {
+		return nil, fmt.Errorf("%s is a kubelet's socket, and only Berth's own can plan", socket.path)
+	}
+	return reply, live.Explain("ask the node", socket.path, err)
+}
+
+func askEmptyNode(cmd *cobra.Command, configFile, sysfs string, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
+	config, err := planConfig(configFile, sysfs)
+	if err != nil {
+		return nil, badInput{err}
+	}
+	if config.StateDir, err = os.MkdirTemp("", "berth"); err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(config.StateDir)
+	config.FS = dryRun{}
+	node, err := berth.Open(klog.NewContext(cmd.Context(), klog.Logger{}), config)
+	if err != nil {
+		return nil, err
+	}
+	defer node.Close()
+	warn(cmd, node.Report().Ignored)
+	return podresources.Fit(cmd.Context(), node, request)
+}
+
+// caveats says what the plan leaves out.
+func caveats(pods []*v1.Pod, after *berthv1.State) (notes []string) {
+	if len(pods) == 0 {
+		return []string{"there are no pods to place"}
+	}
+	unknown := sets.New[string]()
+	for _, pod := range pods {
+		if request, err := state.NewPod(pod); err == nil {
+			for _, c := range request.Containers {
+				for _, devices := range c.Demand.Devices {
+					unknown.Insert(string(devices.Resource))
+				}
+			}
+		}
+	}
+	for _, node := range after.GetCapacity().GetNodes() {
+		for _, amount := range node.GetDevices() {
+			unknown.Delete(amount.GetResourceName())
+		}
+	}
+	for _, name := range sets.List(unknown) {
+		notes = append(notes, name+" is not placed, since no plugin lists its devices here")
+	}
+	return notes
 }
 
 func planConfig(file, sysfs string) (config berth.Config, err error) {
@@ -91,40 +180,4 @@ func planConfig(file, sysfs string) (config berth.Config, err error) {
 		config.Memory = memorymanager.Config{Policy: memorymanager.PolicyStatic, Reserved: []memorymanager.Reservation{reserved}}
 	}
 	return config, nil
-}
-
-func placeOnEmpty(ctx context.Context, config berth.Config, pods []*v1.Pod) (plan render.Plan, err error) {
-	if config.StateDir, err = os.MkdirTemp("", "berth"); err != nil {
-		return render.Plan{}, err
-	}
-	defer os.RemoveAll(config.StateDir)
-	config.FS = dryRun{}
-	node, err := berth.Open(klog.NewContext(ctx, klog.Logger{}), config)
-	if err != nil {
-		return render.Plan{}, err
-	}
-	defer node.Close()
-
-	plan = render.Plan{Pods: []render.Placement{}, Notices: node.Report().Ignored}
-	extended := sets.New[v1.ResourceName]()
-	for _, pod := range pods {
-		grant, err := node.Admit(ctx, pod)
-		refusal, refused := errors.AsType[*berth.Refusal](err)
-		if err != nil && !refused {
-			return render.Plan{}, err
-		}
-		plan.Pods = append(plan.Pods, render.NewPlacement(pod, grant, refusal))
-		if request, err := state.NewPod(pod); err == nil {
-			for _, c := range request.Containers {
-				for _, devices := range c.Demand.Devices {
-					extended.Insert(devices.Resource)
-				}
-			}
-		}
-	}
-	for _, name := range sets.List(extended) {
-		plan.Notices = append(plan.Notices, fmt.Sprintf("%s is not placed: only a live node knows its devices", name))
-	}
-	plan.Shared = node.SharedCPUs().String()
-	return plan, nil
 }

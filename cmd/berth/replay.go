@@ -1,8 +1,6 @@
 package main
 
 import (
-	"encoding/json"
-
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
@@ -17,17 +15,22 @@ func replayCommand() *cobra.Command {
 With -o json, each step prints one line. A refusal is a result, and exits 0; a malformed scenario exits 2.`,
 		Args: cobra.ExactArgs(1),
 	}
+	pictures := cmd.Flags().Bool("pictures", false, "draw the node after each step, and not only after the last")
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		s, err := scenario.Load(args[0])
 		if err != nil {
 			return err
 		}
+		out := cmd.OutOrStdout()
 		if *output == formatText {
-			return s.Replay(cmd.Context(), (&render.Replay{Out: cmd.OutOrStdout()}).Step)
+			text := &render.Replay{Out: out, Picture: pictureFor(out), EveryStep: *pictures}
+			if err := s.Replay(cmd.Context(), text.Step); err != nil {
+				return err
+			}
+			return text.End()
 		}
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		return s.Replay(cmd.Context(), func(result scenario.Result) error { return encoder.Encode(result) })
+		return s.Replay(cmd.Context(), func(result scenario.Result) error { return encode(encoder{out, *output, true}, result) })
 	}
 	return cmd
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -34,9 +33,7 @@ func showCommand() *cobra.Command {
 		if *output == formatText {
 			return render.Ledger(cmd.OutOrStdout(), snapshot.Pods(), snapshot.Claims())
 		}
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(struct {
+		return encode(encoder{out: cmd.OutOrStdout(), format: *output}, struct {
 			Pods   []*state.Pod   `json:"pods"`
 			Claims []*state.Claim `json:"claims,omitempty"`
 			Damage []string       `json:"damage,omitempty"`

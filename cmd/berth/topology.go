@@ -1,8 +1,6 @@
 package main
 
 import (
-	"encoding/json"
-
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 
@@ -20,12 +18,11 @@ func topologyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		out := cmd.OutOrStdout()
 		if *output == formatText {
-			return render.Machine(cmd.OutOrStdout(), machine)
+			return render.Machine(out, machine, pictureFor(out))
 		}
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(summarize(machine))
+		return encode(encoder{out: out, format: *output}, summarize(machine))
 	}
 	return cmd
 }

@@ -67,7 +67,7 @@ func New(config Config) (*Planner, error) {
 // Allocatable returns what plans draw on.
 func (p *Planner) Allocatable() state.Allocatable {
 	return state.Allocatable{
-		Nodes: p.layout.Nodes(), MemoryNodes: p.memory.Mems(p.layout.Nodes()), Online: bitset.FromCPUSet(p.machine.CPUs),
+		Machine: p.machine, Nodes: p.layout.Nodes(), MemoryNodes: p.memory.Mems(p.layout.Nodes()), Online: bitset.FromCPUSet(p.machine.CPUs),
 		StaticCPUs: p.cpu.Static(), CPUs: p.cpu.Allocatable(), SharedPool: p.cpu.SharedPool(), Memory: p.memory.Allocatable(),
 	}
 }

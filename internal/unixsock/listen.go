@@ -14,11 +14,11 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/berth/berth/internal/flock"
 )
 
 // maxPath is the size of sun_path, less its NUL.
-const maxPath = len(unix.RawSockaddrUnix{}.Path) - 1
+const maxPath = len(syscall.RawSockaddrUnix{}.Path) - 1
 
 // ErrLive is returned for a socket on which another server listens.
 var ErrLive = errors.New("another server is listening there")
@@ -55,12 +55,7 @@ func listen(ctx context.Context, path string, beforeBind func() error) (net.List
 			return nil, err
 		}
 	}
-	// Linux gives the file the socket's mode, so there is no moment at which it is open to others.
-	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) error {
-		var err error
-		return errors.Join(conn.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) }), err)
-	}}
-	inner, err := config.Listen(ctx, "unix", path)
+	inner, err := bind(ctx, path)
 	if err != nil {
 		return nil, err
 	}
@@ -82,8 +77,8 @@ func lockFolder(ctx context.Context, dir string) (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	unlock = func() { _, _ = unix.Flock(int(folder.Fd()), unix.LOCK_UN), folder.Close() }
-	for errors.Is(unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+	unlock = func() { _ = flock.Release(folder) }
+	for errors.Is(flock.TryLock(folder), flock.ErrHeld) {
 		select {
 		case <-ctx.Done():
 			unlock()

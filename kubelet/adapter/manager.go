@@ -32,6 +32,7 @@ import (
 	"k8s.io/mount-utils"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/metrics"
 )
 
 // Options are cm.NewContainerManager's arguments, and Berth's own.
@@ -46,6 +47,9 @@ type Options struct {
 
 	// StateDir defaults to berth in the kubelet's root.
 	StateDir string
+	// Socket is where Berth's own podresources server answers, with Watch and Fit. The default is
+	// pod-resources/berth.sock in the kubelet's root.
+	Socket string
 	// AlignClaims aligns CPUs and memory with the devices of DRA claims. A kubelet does not, so this can
 	// refuse pods that it would admit.
 	AlignClaims bool
@@ -54,11 +58,12 @@ type Options struct {
 // Manager is a cm.ContainerManager.
 type Manager struct {
 	cgroupManager
-	options Options
-	node    *berth.Node
-	config  berth.Config
-	sysfs   fs.FS
-	isNew   bool // neither Berth nor a kubelet has left state here
+	options   Options
+	node      *berth.Node
+	config    berth.Config
+	collector *metrics.Collector
+	sysfs     fs.FS
+	isNew     bool // neither Berth nor a kubelet has left state here
 
 	kubelet  atomic.Pointer[kubeletView] // nil until Start
 	failure  atomic.Pointer[error]
@@ -81,6 +86,7 @@ var _ cm.ContainerManager = (*Manager)(nil)
 // New opens Berth's state, which the first start takes from the kubelet's own files.
 func New(ctx context.Context, options Options) (*Manager, error) {
 	options.StateDir = cmp.Or(options.StateDir, filepath.Join(options.NodeConfig.KubeletRootDir, "berth"))
+	options.Socket = cmp.Or(options.Socket, filepath.Join(options.NodeConfig.KubeletRootDir, "pod-resources", "berth.sock"))
 	// The order matters: once the kubelet's device manager exists, it may write its file.
 	m, err := open(ctx, options, os.DirFS("/"), deviceapi.DevicePluginPath)
 	if err != nil {
@@ -100,7 +106,7 @@ func New(ctx context.Context, options Options) (*Manager, error) {
 	return m, nil
 }
 
-// Node returns the node behind the manager, for reading: its state, dry runs, metrics and sockets.
+// Node returns the node behind the manager, for reading: its state, and dry runs.
 func (m *Manager) Node() *berth.Node { return m.node }
 
 // Start starts the cgroup half, and then Berth, which runs until ctx ends or Close.
@@ -115,6 +121,10 @@ func (m *Manager) Start(ctx context.Context, node *v1.Node, activePods cm.Active
 	if err := os.Remove(filepath.Join(m.config.Devices.Dir, filepath.Base(deviceapi.KubeletSocket))); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	withdrawMetrics, err := m.publishMetrics()
+	if err != nil {
+		return err
+	}
 	ctx, stop := context.WithCancel(ctx)
 	m.kubelet.Store(&kubeletView{stop: stop, node: m.node, activePods: activePods, sourcesReady: sourcesReady, statuses: statuses, runtime: runtime})
 	m.sweep(ctx)
@@ -125,6 +135,8 @@ func (m *Manager) Start(ctx context.Context, node *v1.Node, activePods cm.Active
 			m.failure.Store(&err)
 		}
 	})
+	m.tasks.Go(func() { <-ctx.Done(); withdrawMetrics() })
+	m.tasks.Go(func() { m.serve(ctx) })
 	m.tasks.Go(func() { m.reconcileRegularly(ctx) })
 	m.tasks.Go(func() { m.reportHealthChanges(ctx) })
 	m.tasks.Go(func() { m.wipeUnclaimedSlices(ctx) })

@@ -20,6 +20,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/kubeletconfig"
+	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 	"github.com/berth/berth/topology"
@@ -62,7 +63,7 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	if err := kubeletfiles.Export(m.node.Snapshot(), files); err != nil && files.WrittenByKubelet() {
 		return nil, errors.Join(err, m.node.Close())
 	}
-	m.config = config
+	m.config, m.collector = config, metrics.NewCollector(m.node, metrics.InKubelet())
 	return m, nil
 }
 

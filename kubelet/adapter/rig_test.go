@@ -116,7 +116,7 @@ func (r *rig) boot() {
 		NodeAllocatableConfig:       cm.NodeAllocatableConfig{ReservedSystemCPUs: cpuset.New(0)},
 		MemoryManagerReservedMemory: []kubeletconfig.MemoryReservation{{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")}}},
 	}
-	options := Options{NodeConfig: node, StateDir: filepath.Join(r.dir, "berth"), Recorder: r.events, Client: func() clientset.Interface { return r.api }, AlignClaims: true}
+	options := Options{NodeConfig: node, StateDir: filepath.Join(r.dir, "berth"), Socket: filepath.Join(r.dir, "berth.sock"), Recorder: r.events, Client: func() clientset.Interface { return r.api }, AlignClaims: true}
 	m, err := open(r.t.Context(), options, sysfs(), filepath.Join(r.dir, "device-plugins"))
 	must(r.t, err)
 	m.cgroupManager, r.Manager = cm.NewStubContainerManager(), m

@@ -13,7 +13,7 @@ const module = "github.com/berth/berth"
 // layers go from the top down. A package imports only those of lower layers. A name that ends in a
 // slash stands for a folder, whose packages may also import each other.
 var layers = [][]string{
-	{"cmd/", "examples/", "test/"},
+	{"cmd/", "examples/", "test/", "internal/testnode"},
 	{"kubeletconfig", "metrics"},
 	{"."},
 	{"podresources"},
@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"internal/allocreply"},
 	{"state", "internal/faultfs"},
 	{"checkpoint", "internal/fakeplugin"},
-	{"topology"},
+	{"topology", "api/v1"},
 	{"internal/"},
 }
 

@@ -67,7 +67,7 @@ func run(ctx context.Context, args []string) error {
 	manager, err := adapter.New(ctx, adapter.Options{
 		NodeConfig: node, Mounter: deps.Mounter, CAdvisor: deps.CAdvisorInterface, FailSwapOn: s.FailSwapOn,
 		Recorder: lateRecorder{deps}, Client: func() clientset.Interface { return deps.KubeClient },
-		StateDir: s.stateDir, AlignClaims: s.alignClaims,
+		StateDir: s.stateDir, Socket: s.socket, AlignClaims: s.alignClaims,
 	})
 	if err != nil {
 		return err

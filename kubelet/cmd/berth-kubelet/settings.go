@@ -26,9 +26,9 @@ import (
 
 type settings struct {
 	options.KubeletServer
-	flagz       flagz.Reader
-	stateDir    string
-	alignClaims bool
+	flagz            flagz.Reader
+	stateDir, socket string
+	alignClaims      bool
 }
 
 // readSettings has the kubelet's precedence: flags, then drop-in files, then the configuration file.
@@ -69,6 +69,7 @@ func parseFlags(args []string, config *kubeletconfig.KubeletConfiguration) (*set
 	s.AddFlags(flags)
 	options.AddGlobalFlags(flags)
 	flags.StringVar(&s.stateDir, "berth-state-dir", "", "Berth's state folder. (default: berth in --root-dir)")
+	flags.StringVar(&s.socket, "berth-socket", "", "Where Berth serves podresources, Watch and Fit. (default: pod-resources/berth.sock in --root-dir)")
 	flags.BoolVar(&s.alignClaims, "berth-align-claims", false, "Align CPUs and memory with the devices of DRA claims, under the topology manager's policy.")
 	s.flagz = flagz.NamedFlagSetsReader{FlagSets: cliflag.NamedFlagSets{FlagSets: map[string]*pflag.FlagSet{"kubelet": flags}}}
 	if err := flags.Parse(args); err != nil {

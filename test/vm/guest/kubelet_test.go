@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -119,6 +120,7 @@ func TestKubelet(t *testing.T) {
 		step{"a whole pod is pinned and aligned", n.pinWholePod},
 		step{"a refusal explains itself", n.refuse},
 		step{"podresources agrees with the cgroups", n.list},
+		step{"Berth's own socket and metrics", n.show},
 		step{"SIGKILL", n.kill},
 		step{"a held CPU goes offline", n.offline},
 		step{"a pod that ignores SIGTERM", n.outstay},
@@ -183,6 +185,28 @@ func (n *node) list(t *testing.T) {
 	agreeWithCgroups(t, n.pinned, "-import-path", "/etc", "-proto", "podresources.proto", "unix:///var/lib/kubelet/pod-resources/kubelet.sock")
 }
 
+// show uses grpcurl without a .proto file.
+func (n *node) show(t *testing.T) {
+	const socket = "unix:///var/lib/kubelet/pod-resources/berth.sock"
+	agreeWithCgroups(t, n.pinned, socket)
+	out, err := run(t.Context(), "grpcurl", "-plaintext", "-d", `{"pods": ["{metadata: {name: p}, spec: {containers: [{name: c, resources: {limits: {cpu: 7, memory: 1Mi}}}]}}"]}`, socket, "berth.v1.Node/Fit")
+	must(t, errors.Join(err, shows(out, "TopologyAffinityError", `"everFits": true`, "PHASE_ACTIVE", "whole-node")))
+	out, err = call(t.Context(), http.MethodGet, "http://127.0.0.1:10255/metrics", nil)
+	must(t, errors.Join(err, shows(out, "kubelet_cpu_manager_exclusive_cpu_allocation_count 7\n", `berth_refusals_total{reason="TopologyAffinityError",retryable="false"} 1`, "dra_resource_claims_in_use")))
+	out, err = run(t.Context(), "berth", "top")
+	must(t, errors.Join(err, shows(out, "node 1", "default/whole-node", device)))
+	t.Logf("\n%s", out)
+}
+
+func shows(out []byte, parts ...string) (err error) {
+	for _, part := range parts {
+		if !strings.Contains(string(out), part) {
+			err = fmt.Errorf("%q is not in:\n%.3000s", part, out)
+		}
+	}
+	return err
+}
+
 func (n *node) verify(t *testing.T) {
 	t.Helper()
 	awaitNeighbour(t, n.pinned.names()...)
@@ -242,6 +266,11 @@ func (n *node) handBack(t *testing.T) {
 	n.pinned["interim.c0"] = now(t, "interim.c0")
 	n.verify(t)
 	n.list(t)
+	for _, command := range []string{"top", "pods"} {
+		out, err := run(t.Context(), "berth", command)
+		must(t, errors.Join(err, shows(out, "interim-node", n.pinned["early.c0"].cpus.String(), device)))
+		t.Logf("\n%s", out)
+	}
 
 	startEtcd(t)
 	_, err := run(t.Context(), "berth-agent", "--config", "/etc/kubernetes/kubelet.yaml", "--node-name", "node", "--kubeconfig", kubeconfig)

@@ -6,18 +6,21 @@ import (
 	"strconv"
 	"strings"
 
+	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/podresources"
+	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-// Machine writes a summary, and a row for each NUMA node.
-func Machine(out io.Writer, m *topology.Machine) error {
+// Machine writes a summary, a row for each NUMA node, and the picture.
+func Machine(out io.Writer, m *topology.Machine, picture *Picture) error {
 	_, err := fmt.Fprintf(out, "CPUs: %d   cores: %d   L3 groups: %d   sockets: %d   NUMA nodes: %d\n\n",
 		m.CPUs.Size(), len(m.Cores), len(m.Caches), len(m.Sockets), len(m.Nodes))
 	if err != nil {
 		return err
 	}
 	rows := [][]string{{"NODE", "MEMORY", "HUGE PAGES", "CPUS"}}
-	unplaced := m.CPUs
+	unplaced, capacity := m.CPUs, &berthv1.Capacity{}
 	for _, node := range m.Nodes {
 		var pools []string
 		for _, pages := range node.HugePages {
@@ -26,10 +29,15 @@ func Machine(out io.Writer, m *topology.Machine) error {
 			}
 		}
 		rows = append(rows, []string{strconv.Itoa(node.ID), size(node.Memory), strings.Join(pools, ", "), node.CPUs.String()})
+		capacity.Nodes = append(capacity.Nodes, &berthv1.NUMANode{Id: int64(node.ID), Cpus: node.CPUs.String()})
 		unplaced = unplaced.Difference(node.CPUs)
 	}
 	if !unplaced.IsEmpty() {
 		rows = append(rows, []string{"none", "", "", unplaced.String()})
+		capacity.Nodes = append(capacity.Nodes, &berthv1.NUMANode{Id: state.NoNode, Cpus: unplaced.String()})
 	}
-	return table(out, "", rows)
+	if err := table(out, "", append(rows, nil)); err != nil {
+		return err
+	}
+	return picture.Draw(out, &berthv1.State{Machine: podresources.DescribeMachine(m), Capacity: capacity})
 }

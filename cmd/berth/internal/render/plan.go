@@ -6,14 +6,15 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth"
+	berthv1 "github.com/berth/berth/api/v1"
 )
 
 // Plan is where some pods would go. The JSON names are the output of berth plan.
 type Plan struct {
-	Pods    []Placement `json:"pods"`
-	Shared  string      `json:"shared,omitempty"`
-	Notices []string    `json:"-"`
+	Pods   []Placement `json:"pods"`
+	Shared string      `json:"shared,omitempty"`
+
+	state *berthv1.State // afterwards
 }
 
 // Placement is one pod's places, or its refusal. A finished pod has neither.
@@ -29,25 +30,35 @@ type Placement struct {
 
 // Place is what a container, or a pod as a whole, has to itself.
 type Place struct {
-	Name    string                       `json:"name,omitempty"`
-	CPUs    string                       `json:"cpus"`
-	Mems    string                       `json:"mems"`
-	Devices map[v1.ResourceName][]string `json:"devices,omitempty"`
+	Name    string              `json:"name,omitempty"`
+	CPUs    string              `json:"cpus"`
+	Mems    string              `json:"mems"`
+	Devices map[string][]string `json:"devices,omitempty"`
 }
 
-// NewPlacement takes a nil refusal for a pod that fits.
-func NewPlacement(pod *v1.Pod, grant berth.Grant, refusal *berth.Refusal) Placement {
-	p := Placement{Namespace: pod.Namespace, Name: pod.Name, OK: refusal == nil}
-	if refusal != nil {
-		p.Reason, p.Message = string(refusal.Reason), refusal.Error()
+// NewPlan takes a verdict for each pod.
+func NewPlan(pods []*v1.Pod, reply *berthv1.FitResponse) (Plan, error) {
+	if len(reply.GetVerdicts()) != len(pods) {
+		return Plan{}, fmt.Errorf("the node gave %d verdicts for %d pods", len(reply.GetVerdicts()), len(pods))
 	}
-	if whole := grant.PodLevel(); whole.CPUs.Size()+whole.Mems.Size() > 0 {
-		p.PodLevel = &Place{CPUs: whole.CPUs.String(), Mems: whole.Mems.String()}
+	plan := Plan{Pods: make([]Placement, len(pods)), Shared: reply.GetState().GetCapacity().GetSharedCpus(), state: reply.GetState()}
+	for i, verdict := range reply.GetVerdicts() {
+		refusal := verdict.GetRefusal()
+		p := Placement{Namespace: pods[i].Namespace, Name: pods[i].Name, OK: refusal == nil, Reason: refusal.GetReason(), Message: refusal.GetMessage()}
+		for _, given := range verdict.GetPlaces() {
+			place := Place{Name: given.GetContainer(), CPUs: given.GetCpus(), Mems: given.GetMems(), Devices: map[string][]string{}}
+			for _, entry := range given.GetDevices() {
+				place.Devices[entry.GetResourceName()] = entry.GetDeviceIds()
+			}
+			if place.Name == "" {
+				p.PodLevel = &place
+			} else {
+				p.Containers = append(p.Containers, place)
+			}
+		}
+		plan.Pods[i] = p
 	}
-	for _, c := range grant.Containers() {
-		p.Containers = append(p.Containers, Place{c.Container, c.CPUs.String(), c.Mems.String(), c.Devices})
-	}
-	return p
+	return plan, nil
 }
 
 // Refused counts the pods that do not fit.
@@ -60,8 +71,8 @@ func (p Plan) Refused() (count int) {
 	return count
 }
 
-// Placements writes a row for each container, and then each refusal in full.
-func Placements(out io.Writer, plan Plan) error {
+// Placements writes a row for each container, the picture, and then each refusal in full.
+func Placements(out io.Writer, plan Plan, picture *Picture) error {
 	rows := [][]string{{"NAMESPACE", "POD", "CONTAINER", "CPUS", "MEMS", "DEVICES"}}
 	for _, pod := range plan.Pods {
 		add := func(name string, p Place) {
@@ -79,7 +90,10 @@ func Placements(out io.Writer, plan Plan) error {
 			add(c.Name, c)
 		}
 	}
-	err := table(out, "", rows)
+	err := table(out, "", append(rows, nil))
+	if err == nil {
+		err = picture.Draw(out, plan.state)
+	}
 	for _, pod := range plan.Pods {
 		if err == nil && !pod.OK {
 			_, err = fmt.Fprintf(out, "\n%s\n", Printable(pod.Message))

@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
-	"k8s.io/utils/cpuset"
 )
 
 // Pods writes a row for each container, and one for each pod's own allocation.
@@ -24,22 +23,10 @@ func Pods(out io.Writer, pods []*api.PodResources) error {
 			rows = append(rows, []string{pod.GetNamespace(), pod.GetName(), "(pod)", idList(pod.GetCpuIds()), memory(pod.GetMemory()), ""})
 		}
 		for _, c := range pod.GetContainers() {
-			ids := map[string][]string{}
-			for _, entry := range c.GetDevices() {
-				ids[entry.GetResourceName()] = append(ids[entry.GetResourceName()], entry.GetDeviceIds()...)
-			}
-			rows = append(rows, []string{pod.GetNamespace(), pod.GetName(), c.GetName(), idList(c.GetCpuIds()), memory(c.GetMemory()), devices(ids)})
+			rows = append(rows, []string{pod.GetNamespace(), pod.GetName(), c.GetName(), idList(c.GetCpuIds()), memory(c.GetMemory()), strings.TrimSpace(deviceEntries(c.GetDevices()) + " " + claimed(c.GetDynamicResources()))})
 		}
 	}
 	return table(out, "", rows)
-}
-
-func idList(ids []int64) string {
-	list := make([]int, len(ids))
-	for i, id := range ids {
-		list[i] = int(id)
-	}
-	return cpuset.New(list...).String()
 }
 
 func memory(blocks []*api.ContainerMemory) string {
@@ -56,6 +43,24 @@ func memory(blocks []*api.ContainerMemory) string {
 		parts = append(parts, fmt.Sprintf("%s on node %s", amount, idList(nodes)))
 	}
 	return strings.Join(parts, ", ")
+}
+
+func deviceEntries(entries []*api.ContainerDevices) string {
+	ids := map[string][]string{}
+	for _, entry := range entries {
+		ids[entry.GetResourceName()] = append(ids[entry.GetResourceName()], entry.GetDeviceIds()...)
+	}
+	return devices(ids)
+}
+
+func claimed(claims []*api.DynamicResource) string {
+	ids := map[string][]string{}
+	for _, claim := range claims {
+		for _, device := range claim.GetClaimResources() {
+			ids[device.GetDriverName()] = append(ids[device.GetDriverName()], device.GetDeviceName())
+		}
+	}
+	return devices(ids)
 }
 
 func devices[R ~string](ids map[R][]string) string {

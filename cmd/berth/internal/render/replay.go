@@ -8,11 +8,16 @@ import (
 	"strings"
 
 	"github.com/berth/berth/cmd/berth/internal/scenario"
+	"github.com/berth/berth/podresources"
 )
 
 // Replay writes each step's outcome, and what it changed.
 type Replay struct {
-	Out    io.Writer
+	Out     io.Writer
+	Picture *Picture
+	// EveryStep has the picture drawn after each step, and not only at the End.
+	EveryStep bool
+
 	before scenario.Result
 }
 
@@ -61,7 +66,27 @@ func (r *Replay) Step(result scenario.Result) error {
 		rows = append(rows, []string{"shared pool", result.Shared})
 	}
 	r.before = result
-	return table(r.Out, "     ", rows)
+	if err := table(r.Out, "     ", rows); err != nil || !r.EveryStep {
+		return err
+	}
+	if err := r.draw(); err != nil {
+		return err
+	}
+	_, err := fmt.Fprintln(r.Out)
+	return err
+}
+
+// End follows the last step.
+func (r *Replay) End() error {
+	if r.EveryStep || r.before.Snapshot == nil {
+		return nil
+	}
+	return r.draw()
+}
+
+func (r *Replay) draw() error {
+	fmt.Fprintln(r.Out)
+	return r.Picture.Draw(r.Out, podresources.DescribeState(r.before.Snapshot))
 }
 
 func describe(h scenario.Holding) string {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+	"unicode/utf8"
 )
 
 // table writes rows in aligned columns, with a dash for an empty cell.
@@ -36,6 +37,18 @@ func Printable(text string) string {
 		}
 	}
 	return out.String()
+}
+
+// EscapeJSON is Printable for JSON text, in which only the first 32 controls are escaped already.
+func EscapeJSON(text []byte) (escaped []byte) {
+	for _, r := range string(text) {
+		if r >= unicode.MaxASCII && r <= 0xffff && !unicode.IsPrint(r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		} else {
+			escaped = utf8.AppendRune(escaped, r)
+		}
+	}
+	return escaped
 }
 
 // size rounds to the largest binary unit.

@@ -29,6 +29,7 @@ type Result struct {
 	PodLevel map[string]Holding            `json:"podLevel,omitempty"`
 	Phases   map[string]string             `json:"phases"`
 	Answer
+	Snapshot *state.Snapshot `json:"-"`
 }
 
 // Answer is what only some verbs report.
@@ -104,7 +105,7 @@ func asFailure(err error) (*Failure, error) {
 
 func (w *world) result(s step) Result {
 	result := Result{
-		Verb: s.verb, Subject: s.subject, Shared: w.node.SharedCPUs().String(),
+		Verb: s.verb, Subject: s.subject, Snapshot: w.node.Snapshot(), Shared: w.node.SharedCPUs().String(),
 		Pods: map[string]map[string]Holding{}, PodLevel: map[string]Holding{}, Phases: map[string]string{},
 	}
 	for _, pod := range w.node.Snapshot().Pods() {

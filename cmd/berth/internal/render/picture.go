@@ -1,0 +1,217 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"charm.land/lipgloss/v2"
+	"k8s.io/utils/cpuset"
+
+	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/bitset"
+)
+
+// DefaultWidth is for output that does not go to a terminal.
+const DefaultWidth = 80
+
+const (
+	freeMark     = "."
+	reservedMark = "-"
+	barCells     = 20
+	// maxDeviceMarks is the most devices of one resource and node that are drawn one by one.
+	maxDeviceMarks = 32
+)
+
+var (
+	faint = lipgloss.NewStyle().Faint(true)
+	bold  = lipgloss.NewStyle().Bold(true)
+)
+
+// Picture draws a node. Colour only repeats what the marks say. A pod keeps its mark from one drawing to the next.
+type Picture struct {
+	Width int
+	marks map[string]int // by UID
+}
+
+// drawing is one state, indexed.
+type drawing struct {
+	*berthv1.State
+	width  int
+	owners []*owner
+	ofCPU  map[int]*owner
+	// pins is false for a node that gives out no CPUs, where none is free or reserved.
+	pins  bool
+	lines []string
+}
+
+// Draw writes the picture, in colour if out is a terminal that has it.
+func (p *Picture) Draw(out io.Writer, state *berthv1.State) error {
+	_, err := lipgloss.Fprintln(out, strings.Join(p.Lines(state), "\n"))
+	return err
+}
+
+// Lines returns the picture with its colours. No line is wider than Width.
+func (p *Picture) Lines(state *berthv1.State) []string {
+	d := &drawing{State: state, width: max(cmp.Or(p.Width, DefaultWidth), barCells), ofCPU: map[int]*owner{}}
+	d.owners = p.assignMarks(state)
+	for _, o := range d.owners {
+		for cpu := range o.cpus.All() {
+			d.ofCPU[cpu] = o
+		}
+	}
+	nodes := state.GetCapacity().GetNodes()
+	d.pins = slices.ContainsFunc(nodes, func(n *berthv1.NUMANode) bool { return n.GetAllocatableCpus() != "" })
+	cores, groups := setsOf(state.GetMachine().GetCores()), setsOf(state.GetMachine().GetL3Groups())
+	for _, node := range nodes {
+		d.header(node)
+		d.cpus(node, cores, groups)
+		d.amounts(node)
+	}
+	d.legend()
+	return d.lines
+}
+
+func (d *drawing) add(line string) {
+	if line = strings.TrimRight(line, " "); lipgloss.Width(line) > d.width {
+		line = lipgloss.NewStyle().MaxWidth(d.width-1).Render(line) + ">"
+	}
+	d.lines = append(d.lines, line)
+}
+
+// setOf takes a list that cannot be read for an empty one.
+func setOf(list string) bitset.Set {
+	set, _ := bitset.Parse(list)
+	return set
+}
+
+func setsOf(lists []string) (sets []bitset.Set) {
+	for _, list := range lists {
+		sets = append(sets, setOf(list))
+	}
+	slices.SortFunc(sets, func(a, b bitset.Set) int { return a.Next(0) - b.Next(0) })
+	return sets
+}
+
+func (d *drawing) header(node *berthv1.NUMANode) {
+	title := fmt.Sprint("node ", node.GetId())
+	if node.GetId() < 0 {
+		title = "no node"
+	}
+	var cpus, memory string
+	if allocatable, all := setOf(node.GetAllocatableCpus()).Len(), setOf(node.GetCpus()).Len(); d.pins && all > 0 {
+		cpus = fmt.Sprintf("%d of %d CPUs free", setOf(node.GetFreeCpus()).Len(), allocatable)
+	} else if all > 0 {
+		cpus = fmt.Sprint(all, " CPUs")
+	}
+	if at := slices.IndexFunc(node.GetMemory(), isRegular); at >= 0 {
+		memory = bar(node.GetMemory()[at], size)
+	}
+	d.add(bold.Render(fmt.Sprintf("%-9s", title)) + fmt.Sprintf("%-22s", cpus) + memory)
+}
+
+func isRegular(amount *berthv1.Amount) bool { return amount.GetResourceName() == "memory" }
+
+func bar(amount *berthv1.Amount, format func(int64) string) string {
+	all := max(amount.GetAllocatable(), 0)
+	free := min(max(amount.GetFree(), 0), all)
+	// It is empty, or full, only if the amount is.
+	cells := int(barCells*float64(all-free)/float64(max(all, 1)) + 0.5)
+	cells = min(max(cells, int(min(all-free, 1))), barCells-int(min(free, 1)))
+	return fmt.Sprintf("[%s%s] %s of %s free", strings.Repeat("#", cells), faint.Render(strings.Repeat(freeMark, barCells-cells)), format(free), format(all))
+}
+
+// cpus draws a word for each core, and a phrase for each L3 group, which starts with its lowest CPU.
+func (d *drawing) cpus(node *berthv1.NUMANode, cores, groups []bitset.Set) {
+	left, allocatable := setOf(node.GetCpus()), setOf(node.GetAllocatableCpus())
+	line, used := "", 0
+	for _, group := range append(slices.Clip(groups), left) {
+		if group = group.Intersect(left); group.IsEmpty() {
+			continue
+		}
+		left = left.Minus(group)
+		parts := coresIn(group, cores)
+		if used > 0 && used+labelWidth+group.Len()+len(parts) > d.width {
+			d.add(line)
+			line, used = "", 0
+		}
+		line, used = line+faint.Render(fmt.Sprintf("%*d:", labelWidth-1, group.Next(0))), used+labelWidth
+		for _, core := range parts {
+			if used+1+core.Len() > d.width {
+				d.add(line)
+				line, used = strings.Repeat(" ", labelWidth), labelWidth
+			}
+			line, used = line+" ", used+1+core.Len()
+			for cpu := range core.All() {
+				line += d.markOf(cpu, allocatable)
+			}
+		}
+	}
+	if used > 0 {
+		d.add(line)
+	}
+}
+
+// labelWidth leaves room for a CPU id of four digits, a colon, and a space before.
+const labelWidth = 6
+
+// coresIn makes a core of each CPU that is in none.
+func coresIn(group bitset.Set, cores []bitset.Set) (parts []bitset.Set) {
+	for _, core := range cores {
+		if core.Intersects(group) {
+			parts, group = append(parts, core.Intersect(group)), group.Minus(core)
+		}
+	}
+	for cpu := range group.All() {
+		parts = append(parts, bitset.Of(cpu))
+	}
+	return parts
+}
+
+func (d *drawing) markOf(cpu int, allocatable bitset.Set) string {
+	switch owner := d.ofCPU[cpu]; {
+	case owner != nil:
+		return owner.mark
+	case d.pins && !allocatable.Has(cpu):
+		return faint.Render(reservedMark)
+	default:
+		return freeMark
+	}
+}
+
+func (d *drawing) amounts(node *berthv1.NUMANode) {
+	row := func(name, picture string) {
+		name = Printable(name)
+		d.add("  " + name + strings.Repeat(" ", max(29-lipgloss.Width(name), 1)) + picture)
+	}
+	for _, amount := range node.GetMemory() {
+		if !isRegular(amount) {
+			row(amount.GetResourceName(), bar(amount, size))
+		}
+	}
+	for _, amount := range node.GetDevices() {
+		var marks []string
+		for _, o := range d.owners {
+			marks = append(marks, slices.Repeat([]string{o.mark}, min(o.devicesOn(node.GetId(), amount.GetResourceName()), maxDeviceMarks+1))...)
+		}
+		if free := max(amount.GetFree(), 0); free <= int64(maxDeviceMarks-len(marks)) {
+			row(amount.GetResourceName(), fmt.Sprintf("%s%s  %d of %d free", strings.Join(marks, ""), strings.Repeat(freeMark, int(free)), free, amount.GetAllocatable()))
+		} else {
+			row(amount.GetResourceName(), bar(amount, func(count int64) string { return strconv.FormatInt(count, 10) }))
+		}
+	}
+}
+
+// idList is for ids that come from a server, and leaves out those that no machine has.
+func idList(ids []int64) string {
+	var list []int
+	for _, id := range ids {
+		if id >= 0 && id < bitset.Limit {
+			list = append(list, int(id))
+		}
+	}
+	return cpuset.New(list...).String()
+}

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/podresources"
+)
+
+// usualSockets are berth-agent's, berth-kubelet's and a stock kubelet's.
+var usualSockets = []string{"/run/berth/berth.sock", "/var/lib/kubelet/pod-resources/berth.sock", "/var/lib/kubelet/pod-resources/kubelet.sock"}
+
+type socket struct {
+	path    string
+	timeout time.Duration
+}
+
+func socketFlags(cmd *cobra.Command) *socket {
+	var s socket
+	cmd.Flags().StringVar(&s.path, "socket", "", "the socket of a Berth node or a kubelet (default: the first usual one that is there)")
+	cmd.Flags().DurationVar(&s.timeout, "timeout", 10*time.Second, "how long to wait for an answer")
+	return &s
+}
+
+func (s *socket) dial() (*podresources.Client, error) {
+	for _, path := range usualSockets {
+		if _, err := os.Stat(path); err == nil && s.path == "" {
+			s.path = path
+		}
+	}
+	if s.path == "" {
+		return nil, badInput{fmt.Errorf("--socket is required, since none of %q is there or open to this user", usualSockets)}
+	}
+	return podresources.Dial(s.path)
+}

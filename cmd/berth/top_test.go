@@ -1,0 +1,124 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"testing"
+	"unicode"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/testnode"
+	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/podresources"
+	"github.com/berth/berth/topology"
+)
+
+func admit(t *testing.T, node *berth.Node, name, container string) {
+	t.Helper()
+	_, err := node.Admit(t.Context(), testpod.New(name, container))
+	must(t, err)
+}
+
+// asKubelet hides all but the kubelet's own API.
+type asKubelet struct{ podresources.Source }
+
+func TestTopDrawsTheNode(t *testing.T) {
+	node := testnode.Run(t, testnode.Config(t, testnode.Small))
+	admit(t, node, "db", "cpu=3 memory=8Gi")
+	admit(t, node, "old", "cpu=8 memory=1Gi")
+	admit(t, node, "web", "burstable")
+	must(t, errors.Join(node.ContainerStarted(t.Context(), "old", "c0", "1"), node.Release(t.Context(), "old")))
+	_, socket := testnode.Serve(t, node)
+	const want = `node 0   3 of 6 CPUs free      [#####...............] 23Gi of 31Gi free
+    0: -- AA A. ..
+node 1   0 of 8 CPUs free      [#...................] 31Gi of 32Gi free
+    4: BB BB BB BB
+
+Each word is a core, and each number starts an L3 group.  . shared  - reserved
+A default/db   CPUs 1-2,9  8Gi
+B default/old  (terminating)  CPUs 4-7,12-15  1Gi
+. pods without CPUs or devices of their own: 1
+`
+	if got := expect(t, 0, "top", "--socket", socket); got != want {
+		t.Errorf("got:\n%s", got)
+	}
+	contains(t, expect(t, 0, "top", "--socket", socket, "-o", "yaml"), "phase: PHASE_TERMINATING", "freeCpus: 3,10-11")
+	contains(t, expect(t, 0, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)), "default a app 10 0", "0: -- AA AC ..")
+
+	// A kubelet's machine is not this one, which has two CPUs.
+	_, socket = testnode.Serve(t, asKubelet{node})
+	machine := t.TempDir()
+	must(t, os.CopyFS(machine, smallSysfs()))
+	contains(t, expect(t, 0, "top", "--socket", socket, "--sysfs", machine), "23Gi of 31Gi free", "no node 3 of 14 CPUs free", "1: A A . B B B B A . . B B B B")
+	contains(t, expect(t, exitFailure, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)), "only Berth's own can plan")
+	contains(t, expect(t, exitFailure, "top", "--watch", "--socket", socket+".absent"), "no such file")
+}
+
+func TestTopOfALargeNodeFitsEightyColumnsAndPrintsNamesAsText(t *testing.T) {
+	node := testnode.Run(t, testnode.Config(t, topology.Synthetic{Sockets: 2, NodesPerSocket: 4, CoresPerCache: 48, ThreadsPerCore: 2, MemoryPerNode: 1 << 40}))
+	for i := range 250 {
+		admit(t, node, fmt.Sprint(strings.Repeat("界", 40), "\x1b[2J\u009b\a\n", i), "cpu=3 memory=1Gi")
+	}
+	_, socket := testnode.Serve(t, node)
+	for _, args := range [][]string{{"top"}, {"top", "-o", "json"}, {"top", "-o", "yaml"}, {"pods"}, {"pods", "-o", "json"}} {
+		if text := expect(t, 0, append(args, "--socket", socket)...); strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) {
+			t.Errorf("%v prints a control", args)
+		}
+	}
+	picture, _, _ := strings.Cut(expect(t, 0, "top", "--socket", socket), "\n\n")
+	for _, block := range strings.Split(picture, "node ")[1:] {
+		_, cores, _ := strings.Cut(block, ":")
+		marks := strings.Join(strings.Fields(cores), "")
+		for _, mark := range strings.Trim(marks, "-.") {
+			if count := strings.Count(marks, string(mark)); len(marks) != 96 || count != 3 && mark != '.' {
+				t.Fatalf("%d CPUs are drawn, and %d of them as %c:\n%s", len(marks), count, mark, block)
+			}
+		}
+	}
+	for line := range strings.Lines(expect(t, 0, "top", "--socket", socket)) {
+		if width := len([]rune(line)) - 1 + strings.Count(line, "界"); width > 80 {
+			t.Fatalf("%d columns: %s", width, line)
+		}
+	}
+}
+
+func TestTopFollowsChanges(t *testing.T) {
+	node := testnode.Run(t, testnode.Config(t, testnode.Small))
+	_, socket := testnode.Serve(t, node)
+	ctx, stop := context.WithCancel(t.Context())
+	reader, writer := io.Pipe()
+	status := make(chan int)
+	go func() { status <- run(ctx, []string{"top", "-w", "--socket", socket}, nil, writer, io.Discard) }()
+	var seen bytes.Buffer
+	await := func(text string) {
+		for chunk := make([]byte, 4096); !strings.Contains(seen.String(), text); {
+			n, err := reader.Read(chunk)
+			must(t, err)
+			seen.Write(chunk[:n])
+		}
+	}
+	await("0: -- .. .. ..")
+	admit(t, node, "a", "cpu=2 memory=1Gi")
+	await("0: -- AA .. ..")
+	admit(t, node, "b", "cpu=2 memory=1Gi")
+	must(t, node.Release(t.Context(), "a"))
+	await("default/b")
+	stop()
+	go func() { _, _ = io.Copy(io.Discard, reader) }()
+	if got := <-status; got != 0 {
+		t.Errorf("it exits %d", got)
+	}
+	must(t, writer.Close())
+}
+
+func TestVersionAndCompletion(t *testing.T) {
+	contains(t, expect(t, 0, "--version"), "berth version")
+	contains(t, expect(t, 0, "completion", "bash"), "__start_berth")
+	contains(t, expect(t, 0, "__complete", "top", "-o", ""), "text json yaml")
+	contains(t, expect(t, 0, "replay", "testdata/tour.yaml", "-o", "yaml"), "--- ok: true")
+}

@@ -1,0 +1,117 @@
+package podresources
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+func (s nodeService) Fit(ctx context.Context, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
+	return Fit(ctx, s.node, request)
+}
+
+// Fit answers as the service's method does, without a socket. Its errors are gRPC statuses.
+func Fit(ctx context.Context, node Node, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
+	requests, finished, err := readPods(request)
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	var query state.FitQuery
+	for _, uid := range request.GetWithoutUids() {
+		query.Without = append(query.Without, types.UID(uid))
+	}
+	for _, id := range request.GetCandidates() {
+		query.Candidates = append(query.Candidates, int(id))
+	}
+	verdicts, after, err := node.FitAll(ctx, requests, query)
+	if ctx.Err() != nil {
+		return nil, status.FromContextError(ctx.Err()).Err()
+	} else if err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	reply := &berthv1.FitResponse{State: DescribeState(after)}
+	for _, over := range finished {
+		verdict := &berthv1.Verdict{EverFits: true}
+		if !over {
+			verdict, verdicts = describeVerdict(verdicts[0]), verdicts[1:]
+		}
+		reply.Verdicts = append(reply.Verdicts, verdict)
+	}
+	return reply, nil
+}
+
+// readPods leaves out the finished pods, which need nothing, and says of each manifest whether it is one.
+func readPods(request *berthv1.FitRequest) (requests []*state.Pod, finished []bool, err error) {
+	var within topology.Set
+	if selected := int(request.GetSelected()); selected < 0 || selected >= topology.MaxNodes {
+		return nil, nil, fmt.Errorf("selected: %d is outside 0 to %d", selected, topology.MaxNodes-1)
+	} else if request.Selected != nil {
+		within = bitset.Of(selected)
+	}
+	if len(request.GetPods()) > state.MaxPods {
+		return nil, nil, fmt.Errorf("pods: %d are beyond the limit of %d", len(request.GetPods()), state.MaxPods)
+	}
+	for i, text := range request.GetPods() {
+		manifest, err := readManifest(text)
+		manifest.Namespace, manifest.UID = cmp.Or(manifest.Namespace, v1.NamespaceDefault), cmp.Or(manifest.UID, types.UID(fmt.Sprint("dry run ", i)))
+		var pod *state.Pod
+		if err == nil {
+			pod, err = state.NewPod(&manifest)
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("pods[%d]: %w", i, err)
+		}
+		if finished = append(finished, state.IsFinished(&manifest)); !finished[i] {
+			pod.Within, requests = within, append(requests, pod)
+		}
+	}
+	return requests, finished, nil
+}
+
+func readManifest(text string) (v1.Pod, error) {
+	documents, err := document.Split([]byte(text))
+	if err != nil {
+		return v1.Pod{}, err
+	}
+	if len(documents) != 1 {
+		return v1.Pod{}, fmt.Errorf("it has %d documents, and a manifest is one", len(documents))
+	}
+	return document.Decode[v1.Pod](documents[0])
+}
+
+func describeVerdict(v state.Verdict) *berthv1.Verdict {
+	out := &berthv1.Verdict{Nodes: v.Nodes.String(), EverFits: v.EverFits}
+	for _, id := range v.Unsuitable {
+		out.Unsuitable = append(out.Unsuitable, int32(id))
+	}
+	if v.Refusal != nil {
+		out.Refusal = &berthv1.Refusal{Reason: string(v.Refusal.Reason), Message: v.Refusal.Error(), Retryable: v.Refusal.Retryable}
+		return out
+	}
+	add := func(name string, a state.Assignment) {
+		place := &berthv1.Place{Container: name, Cpus: a.CPUs.String(), Mems: a.Mems.String()}
+		for _, grant := range a.Devices {
+			place.Devices = append(place.Devices, &api.ContainerDevices{ResourceName: string(grant.Resource), DeviceIds: grant.IDs()})
+		}
+		out.Places = append(out.Places, place)
+	}
+	if whole := v.Pod.PodLevel; whole != nil && len(whole.CPUs)+len(whole.Mems) > 0 {
+		add("", whole.Assignment)
+	}
+	for _, c := range v.Pod.Containers {
+		add(c.Name, c.Assignment)
+	}
+	return out
+}
