@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 )
 
@@ -22,7 +23,7 @@ const maxPlans = 3
 // same time share one admission. A finished pod is granted nothing, and never refused.
 func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (Grant, error) {
 	request, err := newRequest(pod, options)
-	if err != nil || state.IsFinished(pod) {
+	if err != nil || podspec.IsFinished(pod) {
 		return Grant{}, err
 	}
 	began := time.Now()

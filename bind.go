@@ -96,13 +96,19 @@ func outdated(pod *state.Pod, basis, now state.Usage) *Refusal {
 			if pool.Plugin != planned.Plugin {
 				return pluginRefusal(state.UnexpectedAdmissionError, pod, c, grant, "the device plugin restarted during the admission", errOutdated)
 			}
-			if at := slices.IndexFunc(grant.Devices, func(d state.Device) bool { return !pool.Offers(d) }); at >= 0 {
+			if at := slices.IndexFunc(grant.Devices, func(d state.Device) bool { return !offers(pool, d) }); at >= 0 {
 				detail := "device " + grant.Devices[at].ID + " failed or moved during the admission"
 				return pluginRefusal(state.UnexpectedAdmissionError, pod, c, grant, detail, errOutdated)
 			}
 		}
 	}
 	return nil
+}
+
+// offers reports whether the device is listed as healthy, and on the same nodes.
+func offers(pool state.DevicePool, device state.Device) bool {
+	at, listed := pool.Position(device.ID)
+	return listed && pool.Healthy.Has(at) && pool.Devices[at].Nodes.Equal(device.Nodes)
 }
 
 // lostReservation is for an admission that a reconfiguration has overtaken. A release also cancels it.

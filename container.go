@@ -3,6 +3,7 @@ package berth
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -39,10 +40,14 @@ type ContainerOptions struct {
 // The error is a [*Refusal] if the pod is terminating, or, retryable, if a plugin or a claim is
 // needed and is not ready. After a reboot a plugin is not until it lists the devices as healthy.
 func (n *Node) PrepareContainer(ctx context.Context, pod types.UID, container string) (ContainerOptions, error) {
-	if err := n.Snapshot().Declares(pod, container); err != nil {
-		return ContainerOptions{}, cmp.Or(n.interruption(ctx), err)
+	if s := n.Snapshot(); s.Accepts(pod) == nil && s.Pod(pod).Container(container) == nil {
+		return ContainerOptions{}, undeclared(s.Pod(pod), container)
 	}
 	return n.PrepareUndeclared(ctx, pod, container)
+}
+
+func undeclared(pod *state.Pod, container string) error {
+	return fmt.Errorf("container %q of pod %v: %w", container, pod, ErrNotFound)
 }
 
 // PrepareUndeclared is PrepareContainer for a name that the admitted manifest may lack: that of an ephemeral

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 )
 
@@ -40,7 +41,7 @@ func (n *Node) Fit(pod *v1.Pod, query FitQuery, options ...PlaceOption) (Verdict
 	if err != nil {
 		return Verdict{}, err
 	}
-	if state.IsFinished(pod) {
+	if podspec.IsFinished(pod) {
 		return Verdict{EverFits: true}, nil
 	}
 	s, planner := n.view()

@@ -47,7 +47,7 @@ func (fs *flights) share(ctx context.Context, request *state.Pod, admit admitFun
 			return nil, context.Cause(ctx)
 		case <-leader.done:
 		}
-		if leader.settled && leader.request.SameWishes(request) {
+		if leader.settled && sameWishes(leader.request, request) {
 			return leader.granted, leader.err
 		}
 	}
@@ -127,4 +127,11 @@ func (f *flight) cancel(cause error) {
 	for _, c := range f.calls {
 		c.cancel(cause)
 	}
+}
+
+// sameWishes reports whether q asks for the same as p, and to be in the same place.
+func sameWishes(p, q *state.Pod) bool {
+	return p.SameDemands(q) && p.Within.Equal(q.Within) && slices.EqualFunc(p.Containers, q.Containers, func(a, b state.Container) bool {
+		return slices.EqualFunc(a.Outside, b.Outside, func(a, b state.OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) })
+	})
 }

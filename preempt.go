@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 )
 
@@ -47,7 +48,7 @@ type Eviction struct {
 // none is needless. A pod that fits has no victims; one that cannot be made to gets a [*Refusal].
 func (n *Node) Preempt(ctx context.Context, pod *v1.Pod, query PreemptQuery, options ...PlaceOption) (Eviction, error) {
 	request, err := newRequest(pod, options)
-	if err != nil || state.IsFinished(pod) {
+	if err != nil || podspec.IsFinished(pod) {
 		return Eviction{}, err
 	}
 	s, planner := n.view()

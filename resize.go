@@ -60,5 +60,10 @@ func (n *Node) ConfirmResize(ctx context.Context, pod *v1.Pod, containers ...str
 	if err != nil {
 		return err
 	}
+	for _, name := range containers {
+		if request.Container(name) == nil {
+			return undeclared(request, name)
+		}
+	}
 	return n.tracker.ConfirmResize(ctx, request, containers...)
 }

@@ -31,5 +31,5 @@ func (n *Node) placeTracked(tx *state.Tx, tracked, request *state.Pod) error {
 	if planned.HasDevices() {
 		return &Refusal{Reason: state.UnexpectedAdmissionError, Pod: request.String(), Detail: "it was started before its admission, and so without its devices"}
 	}
-	return tx.Grant(tracked.WithSpec(planned))
+	return tx.Grant(planned)
 }

@@ -118,7 +118,7 @@ type rankedCell struct {
 func (h *hardware) rank(into []rankedCell, free topology.Set) []rankedCell {
 	for i := range h.cells {
 		if c := &h.cells[i]; free.Intersects(c.cpus) {
-			into = append(into, rankedCell{c, free.CountIn(h.large[c.large]), free.CountIn(h.small[c.small])})
+			into = append(into, rankedCell{c, bitset.CountIn(free, h.large[c.large]), bitset.CountIn(free, h.small[c.small])})
 		}
 	}
 	slices.SortFunc(into, func(a, b rankedCell) int {

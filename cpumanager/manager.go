@@ -74,7 +74,7 @@ func (m *Manager) SharedPool() topology.Set {
 func (m *Manager) Need(count int, free topology.Set) topology.Need {
 	perNode := make([]int64, len(m.nodes))
 	for id, cpus := range m.nodes {
-		perNode[id] = int64(free.CountIn(cpus))
+		perNode[id] = int64(bitset.CountIn(free, cpus))
 	}
 	return topology.Need{Amount: int64(count), PerNode: perNode}
 }

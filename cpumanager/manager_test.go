@@ -81,7 +81,7 @@ func TestOptionsHoldWithWholeCoresOfTwoSizes(t *testing.T) {
 
 func counts(groups []cpuset.CPUSet, cpus topology.Set) (nonzero []int) {
 	for _, group := range groups {
-		if n := cpus.CountIn(bitset.FromCPUSet(group)); n > 0 {
+		if n := bitset.CountIn(cpus, bitset.FromCPUSet(group)); n > 0 {
 			nonzero = append(nonzero, n)
 		}
 	}
@@ -106,7 +106,7 @@ func TestOptionsAreBestByTheirMeasures(t *testing.T) {
 			return max(slices.Max(counts(nodes, s))-slices.Min(counts(nodes, s)), 1)
 		}},
 		"whole cores": {cpumanager.Options{FullPCPUsOnly: true}, func(m *topology.Machine, s topology.Set) int {
-			if slices.ContainsFunc(m.Cores, func(core cpuset.CPUSet) bool { return s.CountIn(bitset.FromCPUSet(core))%core.Size() != 0 }) {
+			if slices.ContainsFunc(m.Cores, func(core cpuset.CPUSet) bool { return bitset.CountIn(s, bitset.FromCPUSet(core))%core.Size() != 0 }) {
 				return impossible
 			}
 			return 0

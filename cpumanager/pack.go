@@ -1,6 +1,9 @@
 package cpumanager
 
-import "github.com/berth/berth/topology"
+import (
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/topology"
+)
 
 // picker moves CPUs from free to taken until none is needed.
 type picker struct {
@@ -9,15 +12,15 @@ type picker struct {
 }
 
 func newPicker(free topology.Set, count int) picker {
-	return picker{free: free.Clone(), taken: make(topology.Set, 0, len(free)), needed: count}
+	return picker{free: bitset.Clone(free), taken: make(topology.Set, 0, len(free)), needed: count}
 }
 
 // takeThreads takes free threads of a core, up to limit and to what is needed.
 func (p *picker) takeThreads(c core, limit int) {
 	for _, cpu := range c {
 		if limit > 0 && p.needed > 0 && p.free.Has(cpu) {
-			p.free.Remove(cpu)
-			p.taken.Add(cpu)
+			bitset.Remove(&p.free, cpu)
+			bitset.Add(&p.taken, cpu)
 			limit, p.needed = limit-1, p.needed-1
 		}
 	}
@@ -26,7 +29,7 @@ func (p *picker) takeThreads(c core, limit int) {
 // takeWhole takes a socket or a node, if all of it is free and needed.
 func (p *picker) takeWhole(unit topology.Set) {
 	if unit.Within(p.free) && unit.Len() <= p.needed {
-		p.free, p.taken, p.needed = p.free.Minus(unit), p.taken.Union(unit).Clone(), p.needed-unit.Len()
+		p.free, p.taken, p.needed = p.free.Minus(unit), bitset.Clone(p.taken.Union(unit)), p.needed-unit.Len()
 	}
 }
 

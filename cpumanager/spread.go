@@ -3,6 +3,7 @@ package cpumanager
 import (
 	"slices"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/topology"
 )
 
@@ -15,7 +16,7 @@ type portion struct {
 // portions returns the groups' free CPUs, the most first. Ties keep their order.
 func portions(groups []topology.Set, free topology.Set) (all []portion) {
 	for _, group := range groups {
-		if size := free.CountIn(group); size > 0 {
+		if size := bitset.CountIn(free, group); size > 0 {
 			all = append(all, portion{free.Intersect(group), size})
 		}
 	}

@@ -1,6 +1,9 @@
 package cpumanager
 
-import "github.com/berth/berth/topology"
+import (
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/topology"
+)
 
 // takeWholeCores is Take under full-pcpus-only.
 func (m *Manager) takeWholeCores(free topology.Set, count int) (topology.Set, error) {
@@ -33,7 +36,7 @@ func (h *hardware) idleCores(free topology.Set, minThreads int) (cpus topology.S
 			if len(core) >= minThreads && core.countIn(free) == len(core) {
 				bySize[len(core)]++
 				for _, cpu := range core {
-					cpus.Add(cpu)
+					bitset.Add(&cpus, cpu)
 				}
 			}
 		}

@@ -7,6 +7,7 @@ package devicemanager
 import (
 	"slices"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -28,7 +29,7 @@ func Aligned(inventory *state.Inventory) bool {
 
 // Need describes a request against the free devices. Those without topology do not count.
 func (m *Manager) Need(inventory *state.Inventory, count int64, free topology.Set) topology.Need {
-	return m.need(inventory, count, func(c state.DeviceClass) int { return free.CountRange(c.From, c.To) })
+	return m.need(inventory, count, func(c state.DeviceClass) int { return bitset.CountRange(free, c.From, c.To) })
 }
 
 // Capacity describes a request against the empty machine, on which unhealthy devices count.

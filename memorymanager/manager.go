@@ -36,7 +36,7 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 	m.nothing = make([]int64, m.nodes.Max()+1)
 	for _, node := range machine.Nodes {
 		if node.Memory > 0 {
-			m.withMemory.Add(node.ID)
+			bitset.Add(&m.withMemory, node.ID)
 		}
 	}
 	if !m.static {
@@ -70,7 +70,7 @@ func (m *Manager) typeOf(resource v1.ResourceName) *state.MemoryType {
 
 func (m *Manager) add(resource v1.ResourceName, node int, total, usable int64) {
 	t := m.typeOf(resource)
-	t.Nodes.Add(node)
+	bitset.Add(&t.Nodes, node)
 	t.Total[node], t.PerNode[node] = total, usable
 }
 
@@ -128,11 +128,11 @@ func (m *Manager) Constrain(q *topology.Query, demand state.Amounts, groups stat
 	for _, request := range demand {
 		q.Needs = append(q.Needs, m.Need(request, groups))
 	}
-	q.Open, q.Groups = m.nodes.Clone(), make([]topology.Set, len(groups))
+	q.Open, q.Groups = bitset.Clone(m.nodes), make([]topology.Set, len(groups))
 	for i := range groups {
 		q.Groups[i] = groups[i].Nodes
 		for id := range groups[i].Nodes.All() {
-			q.Open.Remove(id)
+			bitset.Remove(&q.Open, id)
 		}
 	}
 	// Nodes without memory can join any group, to bring their CPUs and devices: singly, or all together.

@@ -14,6 +14,7 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -73,7 +74,7 @@ func readPods(request *berthv1.FitRequest) (requests []*state.Pod, finished []bo
 		if err != nil {
 			return nil, nil, fmt.Errorf("pods[%d]: %w", i, err)
 		}
-		if finished = append(finished, state.IsFinished(&manifest)); !finished[i] {
+		if finished = append(finished, podspec.IsFinished(&manifest)); !finished[i] {
 			pod.Within, requests = within, append(requests, pod)
 		}
 	}

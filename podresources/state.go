@@ -85,8 +85,8 @@ func countDevices(pool state.DevicePool, byID map[int]*berthv1.NUMANode) {
 			if at < 0 {
 				at, node.Devices = len(node.GetDevices()), append(node.Devices, &berthv1.Amount{ResourceName: string(pool.Resource)})
 			}
-			node.Devices[at].Allocatable += int64(pool.Healthy.CountRange(class.From, class.To))
-			node.Devices[at].Free += int64(free.CountRange(class.From, class.To))
+			node.Devices[at].Allocatable += int64(bitset.CountRange(pool.Healthy, class.From, class.To))
+			node.Devices[at].Free += int64(bitset.CountRange(free, class.From, class.To))
 		}
 	}
 }

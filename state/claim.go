@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -47,13 +46,6 @@ type ClaimDriver struct {
 	SkipPrepare   bool          `json:"skipPrepare,omitempty"`
 	SkipUnprepare bool          `json:"skipUnprepare,omitempty"`
 	Devices       []ClaimDevice `json:"devices,omitempty"`
-}
-
-// Skip takes a device's skipNodeOperations.
-func (d *ClaimDriver) Skip(operations []resourceapi.SkipNodeOperation) {
-	all := slices.Contains(operations, resourceapi.SkipNodeOperationAll)
-	d.SkipPrepare = all || slices.Contains(operations, resourceapi.SkipNodeOperationNodePrepareResources)
-	d.SkipUnprepare = all || slices.Contains(operations, resourceapi.SkipNodeOperationNodeUnprepareResources)
 }
 
 // ClaimDevice is a device as its driver has prepared it.

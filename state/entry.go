@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/topology"
 )
 
@@ -121,7 +122,7 @@ func (e *encoder) number(key string, n int64) {
 
 func (e *encoder) set(opening string, s topology.Set) {
 	if !s.IsEmpty() {
-		e.text = append(s.AppendList(append(e.text, opening...)), '"', ',')
+		e.text = append(bitset.AppendList(append(e.text, opening...), s), '"', ',')
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/topology"
 )
 
@@ -57,7 +58,7 @@ func NewInventory(resource v1.ResourceName, plugin Plugin, offers []Offer) (*Inv
 	for _, offer := range offers {
 		if at, repeated := inv.positions[offer.ID]; repeated {
 			if !offer.Healthy {
-				inv.Healthy.Remove(at)
+				bitset.Remove(&inv.Healthy, at)
 			}
 			continue
 		}
@@ -69,7 +70,7 @@ func NewInventory(resource v1.ResourceName, plugin Plugin, offers []Offer) (*Inv
 		class.To = at + 1
 		inv.Devices, inv.positions[offer.ID] = append(inv.Devices, Device{ID: offer.ID, Nodes: class.Nodes}), at
 		if offer.Healthy {
-			inv.Healthy.Add(at)
+			bitset.Add(&inv.Healthy, at)
 		}
 	}
 	return inv, nil
@@ -95,15 +96,10 @@ func (inv *Inventory) Position(id string) (int, bool) {
 func (inv *Inventory) Positions(devices []Device) (set topology.Set) {
 	for _, device := range devices {
 		if at, ok := inv.positions[device.ID]; ok {
-			set.Add(at)
+			bitset.Add(&set, at)
 		}
 	}
 	return set
-}
-
-// Offers reports whether the device is listed as healthy, and on the same nodes.
-func (inv *Inventory) Offers(device Device) bool {
-	return inv.IsHealthy(device.ID) && inv.Devices[inv.positions[device.ID]].Nodes.Equal(device.Nodes)
 }
 
 // IsHealthy reports whether the device is listed as healthy.

@@ -38,11 +38,6 @@ func (p *Pod) IsResizing() bool {
 // nothing if the pod has been resized to something other than the request since.
 func (t *Tracker) ConfirmResize(ctx context.Context, request *Pod, containers ...string) error {
 	return t.store.Update(ctx, func(tx *Tx) error {
-		for _, name := range containers {
-			if err := tx.Declares(request.UID, name); err != nil {
-				return err
-			}
-		}
 		if !tx.isGranted(request.UID) {
 			return notAdmitted(request.UID)
 		}

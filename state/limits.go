@@ -39,12 +39,6 @@ type Run struct {
 	Given *Limits
 }
 
-// IsRunning reports whether a container of that id may be running.
-func (s *Snapshot) IsRunning(id string) bool {
-	_, known := s.owners.Get(id)
-	return known
-}
-
 // Runs returns the pod's containers that have been handed to the host, or found running.
 func (p *Pod) Runs() (runs []Run) {
 	for _, r := range p.life.runs {

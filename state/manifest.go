@@ -11,6 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/berth/berth/internal/podspec"
 )
 
 // maxContainers is the most containers that one pod may have.
@@ -42,7 +44,7 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 		pod.PodLevel = &PodLevel{Demand: demandOf(spec.Resources, guaranteed)}
 		pod.PodLevel.Demand.Devices = nil
 	}
-	claims := PodClaims(manifest)
+	claims := podspec.Claims(manifest)
 	for i := range cap(pod.Containers) {
 		c, kind := containerAt(spec, i)
 		pinned := guaranteed && (!hasPodLevel || requestsItsLimits(&c.Resources))
@@ -53,11 +55,6 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 		return nil, fmt.Errorf("%w %v: %w", ErrInvalidPod, pod, err)
 	}
 	return pod, nil
-}
-
-// IsFinished reports whether a pod has ended for good, and so needs nothing.
-func IsFinished(manifest *v1.Pod) bool {
-	return manifest.Status.Phase == v1.PodSucceeded || manifest.Status.Phase == v1.PodFailed
 }
 
 // containerAt counts through the init containers, then the others.

@@ -98,13 +98,6 @@ func (p *Pod) String() string {
 // IsTrackedOnly reports whether the pod has yet to be admitted, and is only known to run.
 func (p *Pod) IsTrackedOnly() bool { return len(p.Containers) == 0 && !p.Partial }
 
-// WithSpec returns a copy of q that takes p's place in the ledger: its order, phase and running containers.
-func (p *Pod) WithSpec(q *Pod) *Pod {
-	q = q.Clone()
-	q.Order, q.life = p.Order, p.life
-	return q
-}
-
 // Clone returns a copy whose containers, device grants and pod-level entry may be changed.
 // Sets and lists within those are still shared: replace them, do not edit them.
 func (p *Pod) Clone() *Pod {
@@ -176,13 +169,6 @@ func (p *Pod) SameDemands(q *Pod) bool {
 	}
 	return slices.EqualFunc(p.Containers, q.Containers, func(a, b Container) bool {
 		return a.Name == b.Name && a.Kind == b.Kind && a.Demand.Equal(b.Demand)
-	})
-}
-
-// SameWishes reports whether q asks for the same as p, and to be in the same place.
-func (p *Pod) SameWishes(q *Pod) bool {
-	return p.SameDemands(q) && p.Within.Equal(q.Within) && slices.EqualFunc(p.Containers, q.Containers, func(a, b Container) bool {
-		return slices.EqualFunc(a.Outside, b.Outside, func(a, b OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) })
 	})
 }
 

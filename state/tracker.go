@@ -150,17 +150,6 @@ func (tx *Tx) endRuns(uid types.UID, ended func(run) bool) {
 	}
 }
 
-// Declares returns an error unless the pod is admitted, and has a container of that name.
-func (s *Snapshot) Declares(uid types.UID, container string) error {
-	if !s.isGranted(uid) {
-		return notAdmitted(uid)
-	}
-	if pod := s.Pod(uid); pod.Container(container) == nil {
-		return fmt.Errorf("container %q of pod %v: %w", container, pod, ErrNotFound)
-	}
-	return nil
-}
-
 // Accepts returns why nothing more may be started for a pod, or nil.
 func (s *Snapshot) Accepts(uid types.UID) error { return s.accepts(uid, "") }
 

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/topology"
 )
 
@@ -53,8 +54,11 @@ func (s *Snapshot) Reservation(reserved *Pod) *Pod {
 }
 
 // Grant gives a pod its holdings, in place of any that it had. They are on disk before the
-// transaction ends. A new or reserved pod becomes Admitted; a clone of another keeps its phase.
+// transaction ends. A new or reserved pod becomes Admitted; any other keeps its phase and its running containers.
 func (tx *Tx) Grant(pod *Pod) error {
+	if tracked := tx.Pod(pod.UID); tracked != nil && tracked.IsTrackedOnly() {
+		pod.Order, pod.life = tracked.Order, tracked.life
+	}
 	if pod.Phase() == Admitting {
 		pod.life.admit(tx.clock.Now())
 	}
@@ -129,7 +133,7 @@ func (tx *Tx) SetInventory(inventory *Inventory) {
 	for pod := range tx.pods.Values() {
 		for _, device := range pod.Devices(inventory.Resource) {
 			if at, listed := inventory.Position(device.ID); listed {
-				held.Add(at)
+				bitset.Add(&held, at)
 			}
 		}
 	}

@@ -65,7 +65,7 @@ func (s sysfs) onlineCPUs() (Set, error) {
 	}
 	for cpu := range present.All() {
 		if _, err := fs.Stat(s.root, topologyDir(cpu)); err == nil {
-			online.Add(cpu)
+			bitset.Add(&online, cpu)
 		} else if !missing(err) {
 			return nil, fileError(topologyDir(cpu), err)
 		}

@@ -29,11 +29,11 @@ func (w *walk) greedy() Set {
 		if best < 0 {
 			return nil
 		}
-		set.Add(best)
+		bitset.Add(&set, best)
 	}
 	for _, id := range slices.Backward(set.List()) {
-		if set.Remove(id); !w.query.met(set) {
-			set.Add(id)
+		if bitset.Remove(&set, id); !w.query.met(set) {
+			bitset.Add(&set, id)
 		}
 	}
 	if !w.search.admits(&w.query, set) {

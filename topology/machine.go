@@ -23,9 +23,17 @@ const (
 // maxNodeMemory keeps a sum over all nodes from overflowing.
 const maxNodeMemory = math.MaxInt64 / MaxNodes
 
-// Set is a set of CPU or NUMA node ids, as bit words. Its String is the kernel's list format, and
-// its CPUSet method converts it. Sets that Berth hands out are shared: never change one.
+// Set is a set of CPU or NUMA node ids, as bit words. The zero value is empty. No method changes a set,
+// and those that Berth hands out are shared, so never write to its words.
+//
+//	ask        Has, Len, IsEmpty, Max, Next, All, List
+//	compare    Equal, Within, Intersects, Compare
+//	combine    Union, Intersect, Minus
+//	convert    CPUSet; String, in the kernel's list format
 type Set = bitset.Set
+
+// SetOf converts a set. It leaves out the ids from MaxCPUs on.
+func SetOf(ids cpuset.CPUSet) Set { return bitset.FromCPUSet(ids) }
 
 // Machine is the online hardware of a node, under the kernel's ids.
 // Sockets, NUMA nodes and caches may nest either way.
@@ -116,7 +124,7 @@ func (m *Machine) validateGroups(kind string, groups []cpuset.CPUSet, complete b
 			if seen.Has(cpu) {
 				return fmt.Errorf("CPU %d is in more than one %s", cpu, kind)
 			}
-			seen.Add(cpu)
+			bitset.Add(&seen, cpu)
 		}
 	}
 	if missing := bitset.FromCPUSet(m.CPUs).Minus(seen); complete && !missing.IsEmpty() {
@@ -129,7 +137,7 @@ func (m *Machine) validateGroups(kind string, groups []cpuset.CPUSet, complete b
 func (m *Machine) NodeIDs() Set {
 	var ids Set
 	for _, node := range m.Nodes {
-		ids.Add(node.ID)
+		bitset.Add(&ids, node.ID)
 	}
 	return ids
 }

@@ -139,7 +139,7 @@ func (l *Layout) Nodes() Set { return l.nodes }
 func (l *Layout) socketsOf(nodes Set) int {
 	var sockets Set
 	for id := range nodes.All() {
-		sockets.Add(l.socket[id])
+		bitset.Add(&sockets, l.socket[id])
 	}
 	return sockets.Len()
 }

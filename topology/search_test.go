@@ -32,7 +32,7 @@ func drawQuery(t *rapid.T, nodes int) *Query {
 		q.Needs = append(q.Needs, need)
 	}
 	for id := range nodes {
-		q.Open.Add(id)
+		bitset.Add(&q.Open, id)
 	}
 	for range rapid.IntRange(0, 2).Draw(t, "groups") {
 		if group := subset.Draw(t, "group"); group.Within(q.Open) {
@@ -57,7 +57,7 @@ func bruteForce(q *Query, l *Layout, nodesPerSocket int) (all map[int][]Set, bes
 		var sockets Set
 		rank := []int64{0, 0}
 		for a := range set.All() {
-			sockets.Add(a / nodesPerSocket)
+			bitset.Add(&sockets, a/nodesPerSocket)
 			if q.Cost != nil {
 				rank[1] += q.Cost[a]
 			}

@@ -96,7 +96,7 @@ func (s sysfs) numbered(dir, prefix string, limit int) (Set, error) {
 		if id >= limit {
 			return nil, fileError(path.Join(dir, entry.Name()), fmt.Errorf("beyond the limit of %d", limit))
 		}
-		ids.Add(id)
+		bitset.Add(&ids, id)
 	}
 	return ids, nil
 }

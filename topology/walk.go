@@ -191,7 +191,7 @@ func (w *walk) withinSockets(id int) bool {
 		return true
 	}
 	nodes := bitset.Of(w.chosen...)
-	nodes.Add(id)
+	bitset.Add(&nodes, id)
 	return w.search.layout.socketsOf(nodes) <= w.query.MaxSockets
 }
 

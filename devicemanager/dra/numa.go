@@ -10,6 +10,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -36,7 +37,7 @@ func Locate(ctx context.Context, claims Claims, published []resourceapi.Resource
 	if err != nil {
 		return nil, err
 	}
-	for _, ref := range state.PodClaims(manifest) {
+	for _, ref := range podspec.Claims(manifest) {
 		claim, readErr := read(ctx, claims, manifest, ref)
 		if err = errors.Join(err, readErr); readErr != nil {
 			continue

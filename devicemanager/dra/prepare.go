@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 )
 
@@ -17,7 +18,7 @@ import (
 // A claim that is being torn down is first unprepared, then prepared afresh.
 func (m *Manager) Prepare(ctx context.Context, manifest *v1.Pod) (err error) {
 	request, err := state.NewPod(manifest)
-	if err != nil || m.config.Claims == nil || len(state.PodClaims(manifest)) == 0 {
+	if err != nil || m.config.Claims == nil || len(podspec.Claims(manifest)) == 0 {
 		return err
 	}
 	defer m.count("PrepareResources", time.Now(), &err)

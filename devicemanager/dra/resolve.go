@@ -12,6 +12,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 )
 
@@ -27,7 +28,7 @@ var (
 func (m *Manager) resolve(ctx context.Context, pod *v1.Pod) (claims []*state.Claim, err error) {
 	ctx, cancel := context.WithTimeout(ctx, m.config.Timeout)
 	defer cancel()
-	for _, ref := range state.PodClaims(pod) {
+	for _, ref := range podspec.Claims(pod) {
 		claim, err := read(ctx, m.config.Claims, pod, ref)
 		if err != nil {
 			return nil, err
@@ -40,7 +41,7 @@ func (m *Manager) resolve(ctx context.Context, pod *v1.Pod) (claims []*state.Cla
 }
 
 // read returns a claim that is allocated, and that the pod may use.
-func read(ctx context.Context, source Claims, pod *v1.Pod, ref state.PodClaim) (*resourceapi.ResourceClaim, error) {
+func read(ctx context.Context, source Claims, pod *v1.Pod, ref podspec.Claim) (*resourceapi.ResourceClaim, error) {
 	if ref.Claim == "" {
 		return nil, fmt.Errorf("claim %q has yet to be made from its template", ref.Name)
 	}
@@ -71,7 +72,7 @@ func newRecord(claim *resourceapi.ResourceClaim) *state.Claim {
 		record.Allocation = append(record.Allocation, strings.TrimSuffix(strings.Join([]string{result.Driver, device.Pool, device.Name, device.ShareID}, "/"), "/"))
 
 		own := state.ClaimDriver{Name: result.Driver}
-		own.Skip(result.SkipNodeOperations)
+		own.SkipPrepare, own.SkipUnprepare = podspec.Skips(result.SkipNodeOperations)
 		at, known := slices.BinarySearchFunc(record.Drivers, own, func(a, b state.ClaimDriver) int { return cmp.Compare(a.Name, b.Name) })
 		if !known {
 			record.Drivers = slices.Insert(record.Drivers, at, own)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/state"
 )
@@ -169,7 +170,7 @@ func (r *Registry) offers(devices []*api.Device) []state.Offer {
 		offer := state.Offer{Device: state.Device{ID: device.GetID()}, Healthy: device.GetHealth() == api.Healthy}
 		for _, node := range device.GetTopology().GetNodes() {
 			if id := int(node.GetID()); nodes.Has(id) {
-				offer.Nodes.Add(id)
+				bitset.Add(&offer.Nodes, id)
 			}
 		}
 		if offer.ID != "" {

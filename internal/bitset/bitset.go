@@ -16,16 +16,16 @@ type Set []uint64
 func Of(members ...int) Set {
 	var s Set
 	for _, i := range members {
-		s.Add(i)
+		Add(&s, i)
 	}
 	return s
 }
 
 // Clone returns a copy that the caller may change.
-func (s Set) Clone() Set { return slices.Clone(s) }
+func Clone(s Set) Set { return slices.Clone(s) }
 
 // Add inserts i in place.
-func (s *Set) Add(i int) {
+func Add(s *Set, i int) {
 	for len(*s) <= i/64 {
 		*s = append(*s, 0)
 	}
@@ -33,7 +33,7 @@ func (s *Set) Add(i int) {
 }
 
 // Remove deletes i in place.
-func (s *Set) Remove(i int) {
+func Remove(s *Set, i int) {
 	if s.Has(i) {
 		(*s)[i/64] &^= 1 << (i % 64)
 		*s = s.trimmed()
@@ -68,7 +68,7 @@ func (s Set) Len() int {
 }
 
 // CountIn returns the number of members that are also in t.
-func (s Set) CountIn(t Set) int {
+func CountIn(s, t Set) int {
 	n := 0
 	for i := range min(len(s), len(t)) {
 		n += bits.OnesCount64(s[i] & t[i])
@@ -77,7 +77,7 @@ func (s Set) CountIn(t Set) int {
 }
 
 // CountRange returns the number of members in [from, to).
-func (s Set) CountRange(from, to int) int {
+func CountRange(s Set, from, to int) int {
 	to = min(to, 64*len(s))
 	if from >= to {
 		return 0
@@ -138,7 +138,7 @@ func (s Set) Union(t Set) Set {
 	if t.Within(s) {
 		return s
 	}
-	out := s.Clone()
+	out := Clone(s)
 	for i, word := range t {
 		out[i] |= word
 	}
@@ -150,7 +150,7 @@ func (s Set) Intersect(t Set) Set {
 	if s.Within(t) {
 		return s
 	}
-	out := s[:min(len(s), len(t))].Clone()
+	out := Clone(s[:min(len(s), len(t))])
 	for i := range out {
 		out[i] &= t[i]
 	}
@@ -162,7 +162,7 @@ func (s Set) Minus(t Set) Set {
 	if !s.Intersects(t) {
 		return s
 	}
-	out := s.Clone()
+	out := Clone(s)
 	for i := range min(len(s), len(t)) {
 		out[i] &^= t[i]
 	}

@@ -30,14 +30,14 @@ func TestAgreesWithCPUSet(t *testing.T) {
 			t.Fatal(err)
 		}
 		same("parse", parsed, x)
-		shrunk := a.Clone()
+		shrunk := Clone(a)
 		for i := range b.All() {
-			shrunk.Remove(i)
+			Remove(&shrunk, i)
 		}
 		same("remove", shrunk, x.Difference(y))
 
 		common := x.Intersection(y).Size()
-		if a.CountIn(b) != common || a.Intersects(b) != (common > 0) || a.Within(b) != x.IsSubsetOf(y) {
+		if CountIn(a, b) != common || a.Intersects(b) != (common > 0) || a.Within(b) != x.IsSubsetOf(y) {
 			t.Fatalf("%v and %v are compared wrongly", a, b)
 		}
 		if higher := a.Minus(b).Max() > b.Minus(a).Max(); higher != (a.Compare(b) > 0) {
@@ -45,7 +45,7 @@ func TestAgreesWithCPUSet(t *testing.T) {
 		}
 		from, to := rapid.IntRange(0, 260).Draw(t, "from"), rapid.IntRange(0, 260).Draw(t, "to")
 		inRange := slices.DeleteFunc(x.List(), func(i int) bool { return i < from || i >= to })
-		if got := a.CountRange(from, to); got != len(inRange) {
+		if got := CountRange(a, from, to); got != len(inRange) {
 			t.Fatalf("CountRange = %d, want %d", got, len(inRange))
 		}
 	})

@@ -31,7 +31,7 @@ func Parse(text string) (Set, error) {
 			return nil, beyondLimit(last)
 		}
 		for i := first; i <= last; i++ {
-			s.Add(i)
+			Add(&s, i)
 		}
 	}
 	return s, nil
@@ -51,7 +51,7 @@ func ParseMask(text string) (Set, error) {
 			if id >= Limit {
 				return nil, beyondLimit(id)
 			}
-			s.Add(id)
+			Add(&s, id)
 		}
 	}
 	return s, nil
@@ -62,7 +62,7 @@ func FromCPUSet(cpus cpuset.CPUSet) Set {
 	var s Set
 	for _, id := range cpus.UnsortedList() {
 		if id >= 0 && id < Limit {
-			s.Add(id)
+			Add(&s, id)
 		}
 	}
 	return s
@@ -74,10 +74,10 @@ func beyondLimit(id int) error { return fmt.Errorf("id %d is beyond the limit of
 func (s Set) CPUSet() cpuset.CPUSet { return cpuset.New(s.List()...) }
 
 // String returns s in the kernel's list format.
-func (s Set) String() string { return string(s.AppendList(nil)) }
+func (s Set) String() string { return string(AppendList(nil, s)) }
 
 // AppendList appends what String returns.
-func (s Set) AppendList(text []byte) []byte {
+func AppendList(text []byte, s Set) []byte {
 	start := len(text)
 	for first := s.Next(0); first >= 0; {
 		last := first
@@ -97,7 +97,7 @@ func (s Set) AppendList(text []byte) []byte {
 }
 
 // MarshalText writes the list format.
-func (s Set) MarshalText() ([]byte, error) { return s.AppendList(nil), nil }
+func (s Set) MarshalText() ([]byte, error) { return AppendList(nil, s), nil }
 
 // UnmarshalText reads the list format.
 func (s *Set) UnmarshalText(text []byte) (err error) {

@@ -144,7 +144,13 @@ func (e *Enforcer) Run(ctx context.Context) {
 func (e *Enforcer) begin(s *state.Snapshot) (due []Move, wait time.Duration) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	maps.DeleteFunc(e.containers, func(id string, c *container) bool { return !c.calling && !s.IsRunning(id) })
+	running := map[string]bool{}
+	for _, pod := range s.Pods() {
+		for _, run := range pod.Runs() {
+			running[run.ID] = true
+		}
+	}
+	maps.DeleteFunc(e.containers, func(id string, c *container) bool { return !c.calling && !running[id] })
 	now, wait := time.Now(), time.Hour
 	for _, move := range e.pending(s) {
 		c := e.containers[move.ID]

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -54,7 +55,7 @@ func (a *attempt) choices(s *seat, take taker) {
 	if a.excess != nil && !a.misaligned.Has(s.index) {
 		return // alignment is not traded for a smaller holding
 	}
-	a.misaligned.Add(s.index)
+	bitset.Add(&a.misaligned, s.index)
 	if !a.offerNarrowest(q, takeSet) {
 		return
 	}

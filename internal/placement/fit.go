@@ -3,6 +3,7 @@ package placement
 import (
 	"slices"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -20,7 +21,7 @@ func (p *Planner) FitsOn(s *state.Snapshot, request *state.Pod, node int) bool {
 	}
 	confined := *request
 	confined.Within = nil
-	confined.Within.Add(node)
+	bitset.Add(&confined.Within, node)
 	return p.fits(s.Usage(), &confined) != nil
 }
 
@@ -33,7 +34,7 @@ func (p *Planner) FitsEmpty(s *state.Snapshot, request *state.Pod) bool {
 		mended := *pool.Inventory
 		mended.Healthy = nil
 		for at := range pool.Devices {
-			mended.Healthy.Add(at)
+			bitset.Add(&mended.Healthy, at)
 		}
 		usage.Devices[i] = state.DevicePool{Inventory: &mended}
 	}

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -53,7 +54,7 @@ func describeAnchors(anchors []anchor) string {
 		var nodes topology.Set
 		for id := range a.need.PerNode {
 			if a.need.On(id) > 0 {
-				nodes.Add(id)
+				bitset.Add(&nodes, id)
 			}
 		}
 		parts = append(parts, fmt.Sprintf("%s on node %v", a.name, nodes))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -183,7 +184,7 @@ func (p *Planner) refillCPUs(pod, former *state.Pod, free topology.Set, strict b
 func (p *Planner) nodesOf(cpus topology.Set) (nodes topology.Set) {
 	for id, count := range p.cpu.Need(0, cpus).PerNode {
 		if count > 0 {
-			nodes.Add(id)
+			bitset.Add(&nodes, id)
 		}
 	}
 	return nodes

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -13,10 +14,10 @@ func (a *attempt) confine() {
 	within := a.pod.Within
 	a.free.cpus = a.cpu.On(within, a.free.cpus)
 	for i, s := range a.free.devices {
-		free := s.free.Clone()
+		free := bitset.Clone(s.free)
 		for _, class := range s.Classes {
 			for at := free.Next(class.From); at >= 0 && at < class.To && !class.Nodes.IsEmpty() && !class.Nodes.Intersects(within); at = free.Next(at + 1) {
-				free.Remove(at)
+				bitset.Remove(&free, at)
 			}
 		}
 		a.free.devices[i].free = free

@@ -15,7 +15,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
-	"github.com/berth/berth/state"
 )
 
 // locateTimeout bounds how long the API server can hold up the kubelet's serial admission.
@@ -46,7 +45,8 @@ func (m *Manager) PodMightNeedToUnprepareResources(uid types.UID) bool {
 
 // locateClaims aligns a new pod with as many of its claims as it can find in time.
 func (m *Manager) locateClaims(ctx context.Context, pod *v1.Pod) berth.PlaceOption {
-	if !m.options.AlignClaims || m.client() == nil || len(state.PodClaims(pod)) == 0 || m.node.Snapshot().Pod(pod.UID) != nil {
+	hasClaims := len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil
+	if !m.options.AlignClaims || m.client() == nil || !hasClaims || m.node.Snapshot().Pod(pod.UID) != nil {
 		return berth.Near()
 	}
 	ctx, cancel := context.WithTimeout(ctx, locateTimeout)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 )
 
@@ -79,7 +80,7 @@ func (e claimEntry) claim() *state.Claim {
 	}
 	for _, name := range sortedKeys(e.Drivers) {
 		driver := state.ClaimDriver{Name: name}
-		driver.Skip(e.Drivers[name].Skips)
+		driver.SkipPrepare, driver.SkipUnprepare = podspec.Skips(e.Drivers[name].Skips)
 		for _, d := range e.Drivers[name].Devices {
 			device := state.ClaimDevice{Pool: d.Pool, Name: d.Name, Requests: d.Requests, CDIDevices: d.CDI}
 			if d.ShareID != nil {

@@ -49,7 +49,7 @@ func (h host) ActivePods(ctx context.Context) (active []types.UID, _ error) {
 		var keep bool
 		switch {
 		case manifest != nil && !isMirror(manifest):
-			keep = manifest.DeletionTimestamp == nil && !state.IsFinished(manifest)
+			keep = manifest.DeletionTimestamp == nil && manifest.Status.Phase != v1.PodSucceeded && manifest.Status.Phase != v1.PodFailed
 		case sandbox != nil:
 			keep = unlisted != nil || listed.Has(nameOf(sandbox)) && !h.hasSuccessor(pod, pods)
 		default:
