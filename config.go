@@ -50,6 +50,9 @@ type Config struct {
 	// AdmissionGrace is how long a new pod or container may be missing from the host's lists before
 	// a sweep takes it for gone.
 	AdmissionGrace time.Duration
+	// StartGrace is the same for a container between PrepareContainer and ContainerStarted, which no
+	// list can show. The default is AdmissionGrace.
+	StartGrace time.Duration
 
 	// Runtime, if set, is told by Run whenever a running container belongs elsewhere.
 	Runtime Runtime
@@ -93,6 +96,8 @@ func (c *Config) complete() error {
 		return errors.New("KubeletFiles.Root: required")
 	case c.AdmissionGrace < 0:
 		return fmt.Errorf("AdmissionGrace: %v is negative", c.AdmissionGrace)
+	case c.StartGrace < 0:
+		return fmt.Errorf("StartGrace: %v is negative", c.StartGrace)
 	case c.SweepInterval < 0:
 		return fmt.Errorf("SweepInterval: %v is negative", c.SweepInterval)
 	}
@@ -103,6 +108,7 @@ func (c *Config) complete() error {
 		return fmt.Errorf("DRA.%w", err)
 	}
 	c.AdmissionGrace = cmp.Or(c.AdmissionGrace, DefaultAdmissionGrace)
+	c.StartGrace = cmp.Or(c.StartGrace, c.AdmissionGrace)
 	c.SweepInterval = cmp.Or(c.SweepInterval, DefaultSweepInterval)
 	c.MoveTimeout = cmp.Or(c.MoveTimeout, DefaultMoveTimeout)
 	if c.Clock == nil {

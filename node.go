@@ -56,7 +56,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	}
 	n := &Node{
 		config: config, bootID: config.Machine.BootID, store: store,
-		tracker: state.NewTracker(store, config.AdmissionGrace),
+		tracker: state.NewTracker(store, state.Grace{Admission: config.AdmissionGrace, Start: config.StartGrace}),
 	}
 	n.plugins = plugin.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
 	n.claims = dra.New(config.DRA, store, config.Clock, n.devicesChanged.Raise)

@@ -29,6 +29,7 @@ func TestOpenNamesTheInvalidField(t *testing.T) {
 		"Machine: required":    func(c *berth.Config) { c.Machine = nil },
 		"Machine: CPUs 0,8 ar": func(c *berth.Config) { c.Machine.Cores = c.Machine.Cores[1:] },
 		"StateDir: required":   func(c *berth.Config) { c.StateDir = "" },
+		"StartGrace":           func(c *berth.Config) { c.StartGrace = -1 },
 		"AdmissionGrace":       func(c *berth.Config) { c.AdmissionGrace = -1 },
 		"Devices.Timeout":      func(c *berth.Config) { c.Devices.Timeout = -1 },
 		"CPU.Reserved: the":    func(c *berth.Config) { c.CPU.Reserved = cpuset.New() },

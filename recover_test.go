@@ -295,7 +295,7 @@ func TestTheMirrorMakesUpForDamage(t *testing.T) {
 	must(t, errors.Join(err, os.WriteFile(path, bytes.Replace(text, []byte("lost"), []byte("l0st"), 1), 0o600)))
 
 	r = open(t, config)
-	same(t, r.Snapshot().Pod("intact").Partial || config.KubeletFiles.WrittenByKubelet(), false)
+	same(t, r.Snapshot().Pod("intact").Partial || config.KubeletFiles.Supersede(r.Snapshot()), false)
 	same(t, r.admit("new", twoCPUs).Container("c0").CPUs.String(), "3,11")
 	same(t, r.admit("lost", twoCPUs).Container("c0").CPUs.String(), "1,9")
 }

@@ -26,7 +26,7 @@ type Move struct {
 }
 
 // PendingMoves returns the moves that the Runtime has yet to make. It is for a host that can have them
-// made along with a container's creation, and never waits for one.
+// made along with a container's creation, and never waits for one. Follow that with MoveAgain.
 func (n *Node) PendingMoves() (moves []Move) {
 	if n.enforcer != nil {
 		for _, move := range n.enforcer.Pending() {
@@ -34,6 +34,14 @@ func (n *Node) PendingMoves() (moves []Move) {
 		}
 	}
 	return moves
+}
+
+// MoveAgain says that containers may not be where they were last put, since the host has moved them by
+// itself or an order may have been lost. The Runtime is told of each again. It never waits.
+func (n *Node) MoveAgain(ids ...string) {
+	if n.enforcer != nil && len(ids) > 0 {
+		n.enforcer.Doubt(ids)
+	}
 }
 
 func (n *Node) move(ctx context.Context, move enforce.Move) error {

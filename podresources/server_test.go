@@ -127,7 +127,7 @@ func TestReplies(t *testing.T) {
 
 func TestAPodIsListedFromItsCommitUntilItIsFreedOrSucceeded(t *testing.T) {
 	f, ctx := serve(t), t.Context()
-	tracker := state.NewTracker(f.Store, time.Minute)
+	tracker := state.NewTracker(f.Store, state.Grace{Admission: time.Minute})
 	instance := func(uid types.UID, cpu int) *state.Pod {
 		pod := f.pod("cpu=1 memory=1")
 		pod.UID, pod.Containers[0].CPUs = uid, bitset.Of(cpu)

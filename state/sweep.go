@@ -119,15 +119,15 @@ func (seen *sighting) ask(ctx context.Context, host Host) error {
 	return nil
 }
 
-func (t *Tracker) inGrace(seen *sighting, since time.Time) bool {
-	return !since.IsZero() && seen.time.Sub(since) < t.grace
+func (seen *sighting) isWithin(grace time.Duration, since time.Time) bool {
+	return !since.IsZero() && seen.time.Sub(since) < grace
 }
 
 func (t *Tracker) phaseAfter(seen *sighting, pod *Pod) Phase {
 	switch {
 	case seen.active.Has(pod.UID) && !pod.life.released:
 		return Active
-	case pod.Phase() == Admitted && t.inGrace(seen, pod.life.admitted):
+	case pod.Phase() == Admitted && seen.isWithin(t.grace.Admission, pod.life.admitted):
 		return Admitted
 	default:
 		return Terminating
@@ -138,7 +138,11 @@ func (t *Tracker) runsAfter(seen *sighting, snapshot *Snapshot, pod *Pod) (runs 
 	running := seen.running[pod.UID]
 	for _, r := range pod.life.runs {
 		found := slices.ContainsFunc(running, func(c RunningContainer) bool { return c.ID == r.id })
-		if found || r.ticket != 0 || t.inGrace(seen, r.since) {
+		grace := t.grace.Admission
+		if r.id == "" {
+			grace = t.grace.Start
+		}
+		if found || r.ticket != 0 || seen.isWithin(grace, r.since) {
 			runs = append(runs, r)
 		}
 	}

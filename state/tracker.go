@@ -18,15 +18,22 @@ var ErrNotFound = errors.New("not found")
 // stopped, and no sooner. It keeps its facts in the Store, so they change together with the holdings.
 type Tracker struct {
 	store *Store
-	grace time.Duration
+	grace Grace
 
 	mu     sync.Mutex
 	asking []*sighting // of the sweeps under way
 }
 
-// NewTracker returns a tracker. The grace is how long a new pod or container may be missing from
-// the host's lists before it counts as gone.
-func NewTracker(store *Store, grace time.Duration) *Tracker {
+// Grace is how long something new may be missing from the host's lists before it counts as gone.
+type Grace struct {
+	// Admission is for an admitted pod, and for a container that has its id.
+	Admission time.Duration
+	// Start is for a container that has been prepared, and has no id yet.
+	Start time.Duration
+}
+
+// NewTracker returns a tracker for the pods in store.
+func NewTracker(store *Store, grace Grace) *Tracker {
 	return &Tracker{store: store, grace: grace}
 }
 

@@ -5,6 +5,7 @@
 package enforce
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -53,6 +54,8 @@ type container struct {
 	// which may have had its effect all the same.
 	at      *state.Limits
 	calling bool
+	// doubted: it may have been moved behind the back of the call under way, whose success then says nothing.
+	doubted bool
 	pause   time.Duration
 	retry   time.Time
 }
@@ -68,6 +71,17 @@ func (e *Enforcer) Unpin() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.unpinning = true
+	e.learnt.Raise()
+}
+
+// Doubt forgets where the containers are.
+func (e *Enforcer) Doubt(ids []string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, id := range ids {
+		c := cmp.Or(e.containers[id], &container{})
+		c.at, c.doubted, e.containers[id] = nil, c.calling, c
+	}
 	e.learnt.Raise()
 }
 
@@ -179,9 +193,12 @@ func (e *Enforcer) call(ctx context.Context, move Move) {
 	defer e.mu.Unlock()
 	defer e.learnt.Raise()
 	c := e.containers[move.ID]
-	c.calling = false
+	if err == nil && !c.doubted {
+		c.at = &move.To
+	}
+	c.calling, c.doubted = false, false
 	if e.calls--; err == nil {
-		c.at, c.pause = &move.To, 0
+		c.pause = 0
 		return
 	}
 	c.pause = min(max(2*c.pause, firstRetry), longestRetry)

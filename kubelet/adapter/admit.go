@@ -74,27 +74,25 @@ func (h admitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttrib
 	return result
 }
 
-// admit tries harder than Berth's own, since the kubelet's refusals are final.
+// admit makes room first, since the kubelet's refusals are final.
 func (m *Manager) admit(ctx context.Context, pod *v1.Pod) error {
 	var waited time.Duration
 	deadline, end := m.patience.begin()
 	defer func() { end(waited) }()
 
 	near := m.locateClaims(ctx, pod)
-	err := m.admitOnce(ctx, pod, near)
-	if err == nil || !m.lacksRoom(pod, near) {
-		return err // a plugin that has failed is not asked twice
-	}
-	// Nobody says when a pod is rejected or gone, so the room may be there already.
-	start := time.Now()
-	for m.sweep(ctx); m.lacksRoom(pod, near) && m.awaitsTermination(pod, near) && time.Now().Before(deadline); m.sweep(ctx) {
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(waitStep):
+	if m.lacksRoom(pod, near) {
+		// Nobody says when a pod is rejected or gone, so the room may be there already.
+		start := time.Now()
+		for m.sweep(ctx); m.lacksRoom(pod, near) && m.awaitsTermination(pod, near) && time.Now().Before(deadline); m.sweep(ctx) {
+			select {
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			case <-time.After(waitStep):
+			}
 		}
+		waited = time.Since(start)
 	}
-	waited = time.Since(start)
 	return m.admitOnce(ctx, pod, near)
 }
 

@@ -3,6 +3,7 @@ package adapter
 import (
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,15 +13,55 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 
 	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/state"
 )
 
 const wholeNode = "cpu=4 memory=1Gi"
 
 func TestAPodThatALaterHandlerRejectsStandsInNobodysWay(t *testing.T) {
 	r := newRig(t)
+	var refusals atomic.Int32
+	r.node.Observe(func(e state.Event) {
+		if e.Kind == state.AdmissionEnded && e.Err != nil {
+			refusals.Add(1)
+		}
+	})
 	r.add(testpod.New("rejected", wholeNode))
 	r.remove("rejected")
 	r.add(testpod.New("next", wholeNode))
+	equal(t, refusals.Load(), 0) // the room is made first, so no refusal can be out of date
+}
+
+func TestASweepUnderWayDoesNotShieldARejectedPod(t *testing.T) {
+	r, listing := newRig(t), make(chan struct{}, 1)
+	r.change(func() {
+		r.onListing = func() {
+			select {
+			case listing <- struct{}{}:
+			default:
+			}
+			pause := time.Duration(r.listings) * 20 * time.Millisecond // so that the sweeps end in the order in which they began
+			r.mu.Unlock()
+			defer r.mu.Lock()
+			time.Sleep(pause)
+		}
+	})
+	r.add(testpod.New("rejected", wholeNode))
+	<-listing
+	r.remove("rejected")
+	r.add(testpod.New("next", wholeNode))
+}
+
+func TestASweepKeepsAContainerThatIsBeingCreated(t *testing.T) {
+	r := newRig(t)
+	pod := r.add(testpod.New("n", "burstable cpu=1"))
+	_, err := r.GetResources(t.Context(), pod, &pod.Spec.Containers[0])
+	must(t, err)
+	r.sweep(t.Context())
+	equal(t, len(r.node.Snapshot().Pod("n").Runs()), 1)
+
+	must(t, r.UnprepareDynamicResources(t.Context(), pod)) // the creation has failed
+	equal(t, r.node.Snapshot().Pod("n"), nil)
 }
 
 func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {

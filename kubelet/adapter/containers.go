@@ -134,7 +134,12 @@ func (m *Manager) UnprepareDynamicResources(ctx context.Context, pod *v1.Pod) er
 	if err := m.node.Release(ctx, pod.UID); err != nil {
 		return err
 	}
-	if m.node.Snapshot().Pod(pod.UID) != nil {
+	if lingering := m.node.Snapshot().Pod(pod.UID); lingering != nil {
+		for _, run := range lingering.Runs() {
+			if err := m.node.AbandonStart(ctx, pod.UID, run.Name); err != nil {
+				return err
+			}
+		}
 		m.sweep(ctx)
 	}
 	return m.node.UnprepareClaims(ctx, pod.UID)

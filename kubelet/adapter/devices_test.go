@@ -1,9 +1,12 @@
 package adapter
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -18,6 +21,7 @@ import (
 	"github.com/berth/berth/internal/fakeplugin"
 	"github.com/berth/berth/internal/testpod"
 	"github.com/berth/berth/kubelet/internal/testdriver"
+	"github.com/berth/berth/state"
 )
 
 func TestDevicePluginsReachTheKubeletsStatuses(t *testing.T) {
@@ -78,4 +82,18 @@ func TestClaimsThroughTheKubeletsHooks(t *testing.T) {
 	left, err := r.api.ResourceV1().ResourceSlices().List(t.Context(), metav1.ListOptions{})
 	must(t, err)
 	equal(t, len(left.Items), 2)
+}
+
+// A stock kubelet that admits only a Burstable pod with a device writes no other file than this one.
+func TestADeviceThatAStockKubeletHasGivenOutIsImported(t *testing.T) {
+	r := newRig(t)
+	r.add(testpod.New("pinned", smaller))
+	must(t, r.Manager.Close())
+	sample, err := os.ReadFile("../../state/kubeletfiles/testdata/v1.34/kubelet_internal_checkpoint")
+	must(t, errors.Join(err, os.WriteFile(filepath.Join(r.dir, "device-plugins", "kubelet_internal_checkpoint"), bytes.TrimSpace(sample), 0o600)))
+	r.change(func() { r.unready = true })
+	r.boot()
+	pods := r.node.Snapshot().Pods()
+	equal(t, len(pods), 2)
+	equal(t, slices.ContainsFunc(pods, (*state.Pod).HasDevices), true)
 }

@@ -69,6 +69,7 @@ type Manager struct {
 	failure  atomic.Pointer[error]
 	tasks    sync.WaitGroup
 	nudge    chan struct{}
+	sweeping chan struct{} // a lock
 	updates  chan resourceupdates.Update
 	patience patience
 	resizes  resizes

@@ -1,6 +1,7 @@
 package adapter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,9 @@ import (
 	"github.com/berth/berth/topology"
 )
 
+// creationGrace is how long a container's creation is waited for. The kubelet does not say when one has failed.
+const creationGrace = 30 * time.Second
+
 // open returns a manager that lacks only its cgroup half.
 func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (*Manager, error) {
 	config, err := policies(options.NodeConfig)
@@ -36,7 +40,7 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 		return nil, err
 	}
 	m := &Manager{
-		options: options, sysfs: sysfs, nudge: make(chan struct{}, 1), updates: make(chan resourceupdates.Update),
+		options: options, sysfs: sysfs, nudge: make(chan struct{}, 1), sweeping: make(chan struct{}, 1), updates: make(chan resourceupdates.Update),
 		prepared: map[containerKey]berth.ContainerOptions{}, drivers: sets.New[string](),
 	}
 	files := kubeletfiles.Dirs{Root: options.NodeConfig.KubeletRootDir, DevicePlugins: pluginDir}
@@ -44,12 +48,12 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	config.Devices.Dir, config.Runtime = pluginDir, mover{m}
 	config.DRA = dra.Config{Claims: claimSource{m}, DriverGone: m.wipeSlices}
 	// The kubelet lists a pod before it admits it, and the runtime a container once it is created. So
-	// nothing needs a grace, and a pod that a later admission handler rejects is freed by the next sweep.
-	config.AdmissionGrace = time.Nanosecond
+	// neither needs a grace, and a pod that a later admission handler rejects is freed by the next sweep.
+	config.AdmissionGrace, config.StartGrace = time.Nanosecond, creationGrace
 
-	_, _, err = state.Inspect(config.StateDir)
+	ledger, _, err := state.Inspect(config.StateDir)
 	hasLedger := !errors.Is(err, fs.ErrNotExist)
-	if m.isNew = !hasLedger && !files.Exist(); hasLedger && files.WrittenByKubelet() {
+	if m.isNew = !hasLedger && !files.Exist(); hasLedger && files.Supersede(cmp.Or(ledger, &state.Snapshot{})) {
 		aside := fmt.Sprintf("%s.outdated-%d", config.StateDir, time.Now().UnixNano())
 		klog.FromContext(ctx).Info("A stock kubelet has run since Berth last did, so its state files are imported again", "setAside", aside)
 		if err := os.Rename(config.StateDir, aside); err != nil {
@@ -60,7 +64,7 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 		return nil, err
 	}
 	// Before anything is granted, the files must show that they have been imported.
-	if err := kubeletfiles.Export(m.node.Snapshot(), files); err != nil && files.WrittenByKubelet() {
+	if err := kubeletfiles.Export(m.node.Snapshot(), files); err != nil && files.Supersede(&state.Snapshot{}) {
 		return nil, errors.Join(err, m.node.Close())
 	}
 	m.config, m.collector = config, metrics.NewCollector(m.node, metrics.InKubelet())

@@ -21,7 +21,8 @@ const (
 	sweepTimeout = 5 * time.Second
 )
 
-// sweep frees what the kubelet and the runtime no longer have.
+// sweep frees what the kubelet and the runtime no longer have. Sweeps take turns, since one passes
+// over the pods that another has changed meanwhile, and an admission relies on its own.
 func (m *Manager) sweep(ctx context.Context) {
 	kubelet := m.kubelet.Load()
 	if kubelet == nil {
@@ -29,6 +30,11 @@ func (m *Manager) sweep(ctx context.Context) {
 	}
 	call, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
+	select {
+	case m.sweeping <- struct{}{}:
+		defer func() { <-m.sweeping }()
+	case <-call.Done(): // which the sweep reports
+	}
 	if err := m.node.RemoveStaleState(call, kubelet); err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Cannot sweep for stale pods")
 	}

@@ -3,6 +3,7 @@ package adapter
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -53,7 +54,11 @@ func (m *Manager) grow(ctx context.Context, pod *v1.Pod) error {
 		}
 		m.sweep(ctx)
 	}
-	if _, err := m.node.Resize(ctx, asked.max(sizesHeld(known)).applyTo(pod)); err != nil {
+	both := asked.max(sizesHeld(known))
+	if _, err := m.node.Resize(ctx, both.applyTo(pod)); err != nil {
+		if !maps.Equal(both, asked) {
+			return fmt.Errorf("%w; the old and the new sizes are held at once, so shrink first, and grow in a second resize", err)
+		}
 		return err
 	}
 	if m.resizes.offers == nil {

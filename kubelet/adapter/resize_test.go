@@ -2,6 +2,7 @@ package adapter
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -90,4 +91,13 @@ func TestARestartInMidResizeKillsNothing(t *testing.T) {
 	equal(t, r.held(), "1-3 2")
 	r.report(smaller, smaller)
 	r.awaitHeld("1 1")
+}
+
+func TestARefusedSwapOfSizesSaysWhatToDo(t *testing.T) {
+	r := newRig(t)
+	r.add(testpod.New("filler", larger))
+	r.add(testpod.New("a", larger, smaller))
+	refused := r.ask(lifecycle.ResizeOperation, testpod.New("a", smaller, larger))
+	equal(t, refused.Reason, v1.PodReasonInfeasible)
+	equal(t, strings.Contains(refused.Message, "shrink first"), true)
 }

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/state"
 )
@@ -48,6 +49,30 @@ func (h *holdings) list() (pods []*state.Pod) {
 		pods = append(pods, h.pods[uid])
 	}
 	return pods
+}
+
+func (h *holdings) hasDevicesBeyond(ledger *state.Snapshot) bool {
+	return slices.ContainsFunc(h.list(), func(pod *state.Pod) bool {
+		known := ledger.Pod(pod.UID)
+		return known == nil || !devicesOf(known).IsSuperset(devicesOf(pod))
+	})
+}
+
+type deviceName struct {
+	resource v1.ResourceName
+	id       string
+}
+
+func devicesOf(pod *state.Pod) sets.Set[deviceName] {
+	names := sets.New[deviceName]()
+	for _, c := range pod.Containers {
+		for _, grant := range c.Devices {
+			for _, device := range grant.Devices {
+				names.Insert(deviceName{grant.Resource, device.ID})
+			}
+		}
+	}
+	return names
 }
 
 // granted leaves out reservations, which may come to nothing, and takes each resize for finished.

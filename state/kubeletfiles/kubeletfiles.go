@@ -66,12 +66,18 @@ func (d Dirs) Exist() bool {
 	return false
 }
 
-// WrittenByKubelet reports whether a kubelet, and not Export, was the last to write the CPU, memory or
-// DRA file. Export ends each with a line feed, and a kubelet does not.
-func (d Dirs) WrittenByKubelet() bool {
-	return slices.ContainsFunc([]string{cpuFileName, memoryFileName, claimFileName}, func(name string) bool {
-		data, err := document.ReadFile(filepath.Join(d.Root, name))
-		return err == nil && !bytes.HasSuffix(data, []byte("\n")) && Check(data) == nil
+// Supersede reports whether a kubelet has changed the files since the ledger was exported to them.
+// Export ends each with a line feed, and a kubelet does not. The device file counts only for a grant that
+// the ledger lacks, since a kubelet's device manager that runs idle beside Berth can write it too.
+func (d Dirs) Supersede(ledger *state.Snapshot) bool {
+	return slices.ContainsFunc(d.formats(), func(f format) bool {
+		data, err := document.ReadFile(f.path)
+		if err != nil || bytes.HasSuffix(data, []byte("\n")) {
+			return false
+		}
+		var h holdings
+		flaw, err := f.read(data, &h)
+		return flaw == nil && err == nil && (filepath.Base(f.path) != deviceFileName || h.hasDevicesBeyond(ledger))
 	})
 }
 

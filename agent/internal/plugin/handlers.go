@@ -3,6 +3,8 @@ package plugin
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
@@ -31,6 +33,18 @@ func (h *handlers) limit(ctx context.Context) (context.Context, context.CancelFu
 	return context.WithTimeout(klog.NewContext(ctx, h.logger), timeout*3/4)
 }
 
+// inTime is for what may write to the disk. That cannot be cut short, and so is not waited for.
+func inTime(ctx context.Context, do func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- do() }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return errors.New("the node is taking too long")
+	}
+}
+
 // Synchronize replaces all that the plugin knew of the runtime. What started meanwhile goes to the shared
 // pool at once, and the reconciliation pins it.
 func (h *handlers) Synchronize(ctx context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
@@ -45,13 +59,15 @@ func (h *handlers) Synchronize(ctx context.Context, pods []*api.PodSandbox, cont
 			running[c.GetId()] = &container{runningContainer(pod, c), c.GetState() != api.ContainerState_CONTAINER_CREATED, c.GetLinux().GetResources().GetCpu()}
 		}
 	}
+	ids := slices.Collect(maps.Keys(running))
 	h.mu.Lock()
 	h.sandboxes, h.containers, h.synced = sandboxes, running, true
 	h.mu.Unlock()
 	h.connection.Store(&connection{h.stub})
-	h.logger.Info("Connected to the container runtime", "sandboxes", len(sandboxes), "containers", len(running))
+	h.logger.Info("Connected to the container runtime", "sandboxes", len(pods), "containers", len(ids))
 	defer h.Changed()
-	if err := h.sweep(ctx); err != nil {
+	h.node.MoveAgain(ids...) // a reply may have been lost with the last connection
+	if err := inTime(ctx, func() error { return h.sweep(ctx) }); err != nil {
 		h.logger.Error(err, "Cannot take in the runtime's containers yet")
 	}
 	return h.pendingUpdates(""), nil
@@ -61,17 +77,7 @@ func (h *handlers) Synchronize(ctx context.Context, pods []*api.PodSandbox, cont
 func (h *handlers) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error {
 	ctx, cancel := h.limit(ctx)
 	defer cancel()
-	ended := h.beginAdmission(pod)
-
-	// A write to a slow disk cannot be cut short, and so is not waited for.
-	result := make(chan error, 1)
-	go func() { defer ended(); result <- h.admit(ctx, pod) }()
-	var err error
-	select {
-	case err = <-result:
-	case <-ctx.Done():
-		err = errors.New("the admission is taking too long")
-	}
+	err := h.admitInTime(ctx, pod)
 	if err != nil && mayRunUnpinned(pod) {
 		h.logger.Error(err, "Letting a pod run in the shared pool", "pod", nameOf(pod))
 		return nil
@@ -82,38 +88,43 @@ func (h *handlers) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error
 	return err
 }
 
-func (h *handlers) beginAdmission(pod *api.PodSandbox) (ended func()) {
+func (h *handlers) admitInTime(ctx context.Context, pod *api.PodSandbox) error {
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	uid := types.UID(pod.GetUid())
 	h.sandboxes[pod.GetId()] = pod
 	h.admitting[uid]++
-	return func() {
+	h.mu.Unlock()
+	return inTime(ctx, func() error {
+		err := h.admit(ctx, pod)
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if h.admitting[uid]--; h.admitting[uid] == 0 {
 			delete(h.admitting, uid)
 		}
 		h.Changed()
-	}
+		return err
+	})
 }
 
 // CreateContainer sets the container's cpuset, and has its neighbours moved off that first.
 func (h *handlers) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	ctx, cancel := h.limit(ctx)
 	defer cancel()
+	if h.missedSandbox(pod) {
+		if err := h.admitInTime(ctx, pod); err != nil && !mayRunUnpinned(pod) {
+			return nil, nil, err
+		}
+	}
 	options, err := h.prepare(ctx, pod, runningContainer(pod, c))
 	if err != nil {
 		// A pod with nothing of its own does not wait for the ledger. The reconciliation finds its container.
 		known := h.node.Snapshot().Pod(types.UID(pod.GetUid()))
 		if _, refused := errors.AsType[*berth.Refusal](err); refused || known != nil && (!known.CPUs().IsEmpty() || len(known.Memory()) > 0) {
+			_ = h.RemoveContainer(ctx, pod, c) // it never fails
 			return nil, nil, err
 		}
 		h.logger.Error(err, "Starting a container in the shared pool", "pod", nameOf(pod), "container", c.GetName())
 		options.CPUs = h.node.SharedCPUs()
-		h.mu.Lock()
-		h.containers[c.GetId()] = &container{RunningContainer: runningContainer(pod, c)}
-		h.mu.Unlock()
 		h.Changed()
 	}
 	adjustment := &api.ContainerAdjustment{}
@@ -121,19 +132,23 @@ func (h *handlers) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *
 	return adjustment, h.pendingUpdates(c.GetId()), nil
 }
 
-// prepare holds the mutex, so that no sweep sees the container in the ledger and not in the plugin's list.
+// missedSandbox reports whether a pod of which nothing runs yet can be admitted, and has not been.
+func (h *handlers) missedSandbox(pod *api.PodSandbox) bool {
+	uid := types.UID(pod.GetUid())
+	known := h.node.Snapshot().Pod(uid)
+	return (known == nil || known.IsTrackedOnly() && len(known.Runs()) == 0) && h.config.Specs.Get(uid) != nil
+}
+
+// prepare lists the container first, so that no sweep sees it in the ledger and not in the list.
 func (h *handlers) prepare(ctx context.Context, pod *api.PodSandbox, c berth.RunningContainer) (options berth.ContainerOptions, err error) {
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.sandboxes[pod.GetId()] = pod
-	if err = h.node.Track(ctx, c.Pod, nameOf(pod)); err == nil {
+	h.sandboxes[pod.GetId()], h.containers[c.ID] = pod, &container{RunningContainer: c}
+	h.mu.Unlock()
+	if err = inTime(ctx, func() error { return h.node.Track(ctx, c.Pod, nameOf(pod)) }); err == nil {
 		options, err = h.node.PrepareUndeclared(ctx, c.Pod, c.Name)
 	}
 	if err == nil {
 		err = h.node.ContainerStarted(ctx, c.Pod, c.Name, c.ID)
-	}
-	if err == nil {
-		h.containers[c.ID] = &container{RunningContainer: c}
 	}
 	return options, err
 }

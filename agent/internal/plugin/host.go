@@ -52,8 +52,10 @@ func (h host) ActivePods(ctx context.Context) (active []types.UID, _ error) {
 			keep = manifest.DeletionTimestamp == nil && manifest.Status.Phase != v1.PodSucceeded && manifest.Status.Phase != v1.PodFailed
 		case sandbox != nil:
 			keep = unlisted != nil || listed.Has(nameOf(sandbox)) && !h.hasSuccessor(pod, pods)
+		case manifest != nil: // a static pod between two sandboxes
+			keep = unlisted != nil || listed.Has(types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}) && !h.hasSuccessor(pod, pods)
 		default:
-			keep = manifest == nil && !h.config.Specs.Complete() && !pod.IsTrackedOnly() // as after a reboot
+			keep = !h.config.Specs.Complete() && !pod.IsTrackedOnly() // as after a reboot
 		}
 		if keep {
 			active = append(active, pod.UID)

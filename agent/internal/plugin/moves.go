@@ -37,13 +37,15 @@ func updateFor(move berth.Move) *api.ContainerUpdate {
 // pendingUpdates go in a reply, which is the only way to have them made before a creation. The runtime
 // does not say how they went, so the node sends each by itself too.
 func (p *Plugin) pendingUpdates(except string) (updates []*api.ContainerUpdate) {
+	var ids []string
 	for _, move := range p.node.PendingMoves() {
 		if alive, _ := p.stateOf(move.ID); alive && move.ID != except {
 			update := updateFor(move)
 			update.SetIgnoreFailure()
-			updates = append(updates, update)
+			updates, ids = append(updates, update), append(ids, move.ID)
 		}
 	}
+	p.node.MoveAgain(ids...)
 	return updates
 }
 

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
-	"github.com/containerd/nri/pkg/stub"
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -65,8 +64,6 @@ type Plugin struct {
 	admitting  map[types.UID]int          // sandboxes whose admission is under way
 }
 
-type connection struct{ stub.Stub }
-
 type container struct {
 	berth.RunningContainer
 	started bool
@@ -116,23 +113,4 @@ func (p *Plugin) Run(ctx context.Context) error {
 		}
 	})
 	return group.Wait()
-}
-
-// serve returns when the connection ends.
-func (p *Plugin) serve(ctx context.Context) error {
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
-	h := &handlers{Plugin: p}
-	var err error
-	h.stub, err = stub.New(h, stub.WithPluginName(Name), stub.WithPluginIdx(index), stub.WithSocketPath(p.config.Socket), stub.WithOnClose(hangUp))
-	if err == nil {
-		err = h.stub.Start(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	<-ctx.Done()
-	p.connection.Store(nil)
-	h.stub.Stop()
-	return errors.New("the runtime has hung up")
 }

@@ -1,6 +1,7 @@
 package plugin_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"syscall"
@@ -65,6 +66,69 @@ func TestADiskThatHangsDoesNotCostTheConnection(t *testing.T) {
 	close(unstuck)
 	equal(t, r.run(testpod.New("a", two), "api"), "1-2/0/-1")
 	r.await("neighbour", "0,3-7//1")
+}
+
+func TestADiskThatHangsAtAContainersCreation(t *testing.T) {
+	r, unstuck := newRig(t), make(chan struct{})
+	defer close(unstuck)
+	r.run(testpod.New("first", burstable), "api")
+	r.stop()
+	pod, err := r.sandbox(testpod.New("n", burstable), "api")
+	must(t, err)
+	r.start()
+	r.disk.SetHook(func(faultfs.Op) error { <-unstuck; return nil })
+	equal(t, r.create(pod), "0-7//1")
+}
+
+func TestASandboxThatWasMissedIsAdmittedAtItsFirstContainer(t *testing.T) {
+	r := newRig(t)
+	r.run(testpod.New("first", wholeNode), "api")
+	r.stop()
+	fits, _ := r.sandbox(testpod.New("fits", two), "api")
+	large, _ := r.sandbox(testpod.New("large", wholeNode), "api")
+	static, _ := r.sandbox(testpod.New("static", wholeNode), "file")
+	r.start()
+	equal(t, r.create(fits), "1-2/0/-1")
+	equal(t, strings.Contains(r.create(large), "TopologyAffinityError"), true)
+	equal(t, r.create(static), "0,3//1")
+}
+
+func TestAStaticPodKeepsItsCPUsBetweenTwoSandboxes(t *testing.T) {
+	r := newRig(t)
+	r.run(testpod.New("marker", burstable), "api")
+	etcd := testpod.New("etcd", wholeNode)
+	equal(t, r.run(etcd, "file"), "4-7/1/-1")
+	var stop api.StopContainerRequest
+	r.change(func() { stop.Pod, stop.Container = r.sandboxes["etcd"], r.containers["etcd"] })
+	_, err := r.nri.StopContainer(t.Context(), &stop)
+	must(t, errors.Join(err, r.nri.StopPodSandbox(t.Context(), &api.StopPodSandboxRequest{Pod: stop.Pod})))
+	r.end("marker")
+	eventually(t, "a sweep", func() bool { return r.Node().Snapshot().Pod("marker") == nil })
+	_, err = r.sandbox(testpod.New("rival", wholeNode), "api")
+	equal(t, strings.Contains(fmt.Sprint(err), "TopologyAffinityError"), true)
+	equal(t, r.run(etcd, "file"), "4-7/1/-1")
+}
+
+// A reply moves more neighbours than the node has calls under way for.
+func TestNeighboursThatAReplyHasMovedAreMovedBack(t *testing.T) {
+	const neighbours, calls = 24, 16
+	r := newRig(t)
+	r.run(testpod.New("a", wholeNode), "api")
+	for i := range neighbours {
+		equal(t, r.run(testpod.New(fmt.Sprint("n", i), burstable), "api"), "0-3//1")
+	}
+	r.gate.Lock()
+	r.end("a")
+	eventually(t, "the calls", func() bool { return r.queued.Load() == calls })
+	equal(t, r.run(testpod.New("other", burstable), "api"), "0-7//1")
+	b, err := r.sandbox(testpod.New("b", wholeNode), "api")
+	r.gate.Unlock()
+	must(t, err)
+	equal(t, r.create(b), "4-7/1/-1")
+	eventually(t, "the moves", func() bool { return len(r.Node().PendingMoves()) == 0 })
+	for i := range neighbours {
+		equal(t, r.where(fmt.Sprint("n", i)), "0-3//1")
+	}
 }
 
 func TestWhatRunsIsAdoptedOrPinnedAtTheNextConnection(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -69,6 +70,11 @@ type rig struct {
 	nri  *adaptation.Adaptation
 	disk *faultfs.FS
 	stop func()
+	// socket is the one that the plugin dials.
+	socket string
+	// While gate is held, the plugin's own updates queue up, as they do behind a runtime's lock.
+	gate   sync.RWMutex
+	queued atomic.Int32
 
 	mu         sync.Mutex
 	apiDown    bool
@@ -83,13 +89,14 @@ func newRig(t *testing.T) *rig {
 	dir, err := os.MkdirTemp("", "nri") //nolint:usetesting // a socket's path must be short
 	must(t, err)
 	r := &rig{t: t, dir: dir, disk: &faultfs.FS{}, manifests: map[types.UID]*v1.Pod{}, sandboxes: map[string]*api.PodSandbox{}, containers: map[string]*api.Container{}}
+	r.socket = filepath.Join(dir, "nri.sock")
 	listener, err := podresources.Listen(t.Context(), filepath.Join(dir, "kubelet.sock"))
 	must(t, err)
 	server := grpc.NewServer()
 	resourcesapi.RegisterPodResourcesListerServer(server, r)
 	go func() { _ = server.Serve(listener) }()
-	r.nri, err = adaptation.New("runtime", "1", r.synchronize, r.update,
-		adaptation.WithSocketPath(filepath.Join(dir, "nri.sock")), adaptation.WithPluginPath(dir+"/none"), adaptation.WithPluginConfigPath(dir+"/none"))
+	r.nri, err = adaptation.New("runtime", "1", r.synchronize, r.updateUnasked,
+		adaptation.WithSocketPath(r.socket), adaptation.WithPluginPath(dir+"/none"), adaptation.WithPluginConfigPath(dir+"/none"))
 	must(t, errors.Join(err, r.nri.Start()))
 	t.Cleanup(func() { r.stop(); r.nri.Stop(); server.Stop(); must(t, os.RemoveAll(dir)) })
 	r.start()
@@ -107,7 +114,7 @@ memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi
 	client, err := podresources.Dial(filepath.Join(r.dir, "kubelet.sock"))
 	must(r.t, err)
 	ctx, cancel := context.WithCancel(r.t.Context())
-	p, err := plugin.Open(ctx, plugin.Config{Node: config, Socket: filepath.Join(r.dir, "nri.sock"), Specs: specs{r}, Kubelet: kubelet.Client{API: client}})
+	p, err := plugin.Open(ctx, plugin.Config{Node: config, Socket: r.socket, Specs: specs{r}, Kubelet: kubelet.Client{API: client}})
 	must(r.t, err)
 	ran := make(chan error)
 	go func() { ran <- p.Run(ctx) }()
@@ -182,6 +189,14 @@ func (r *rig) synchronize(ctx context.Context, plugin adaptation.SyncCB) error {
 	return err
 }
 
+func (r *rig) updateUnasked(ctx context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {
+	r.queued.Add(1)
+	defer r.queued.Add(-1)
+	r.gate.RLock()
+	defer r.gate.RUnlock()
+	return r.update(ctx, updates)
+}
+
 func (r *rig) update(_ context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {
 	r.change(func() {
 		for _, update := range updates {
@@ -214,10 +229,18 @@ func (r *rig) run(manifest *v1.Pod, source string) string {
 	r.t.Helper()
 	pod, err := r.sandbox(manifest, source)
 	must(r.t, err)
+	return r.create(pod)
+}
+
+// create is the second half of run. It returns the error's text if the creation fails.
+func (r *rig) create(pod *api.PodSandbox) string {
+	r.t.Helper()
 	c := &api.Container{Id: pod.Id, PodSandboxId: pod.Id, Name: "c0", State: api.ContainerState_CONTAINER_RUNNING,
 		Linux: &api.LinuxContainer{Resources: &api.LinuxResources{Cpu: &api.LinuxCPU{Quota: api.Int64(1)}}}}
 	reply, err := r.nri.CreateContainer(r.t.Context(), &api.CreateContainerRequest{Pod: pod, Container: proto.CloneOf(c)})
-	must(r.t, err)
+	if err != nil {
+		return err.Error()
+	}
 	proto.Merge(c.Linux.Resources, reply.GetAdjust().GetLinux().GetResources())
 	_, _ = r.update(r.t.Context(), reply.GetUpdate())
 	started, place := proto.CloneOf(c), placeOf(c)
