@@ -8,7 +8,7 @@ require (
 	github.com/opencontainers/runc v1.5.3
 	github.com/opencontainers/runtime-spec v1.3.0
 	github.com/prometheus/client_golang v1.24.0
-	github.com/berth/berth v0.0.0
+	github.com/berth/berth v0.0.0-00010101000000-000000000000
 	github.com/sirupsen/logrus v1.9.4
 	golang.org/x/sync v0.22.0
 	google.golang.org/grpc v1.82.1
