@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [thirdparty, vm]
+  build-tags: [thirdparty, vm, release]
 
 linters:
   default: standard

@@ -1,6 +1,7 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2cc50b05d4d2
 PROTOC_GEN_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+APIDIFF       := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 CONTAINERD    := github.com/containerd/containerd/v2/cmd/%@v2.4.2
 
 # A kubelet learns its version only from the linker.
@@ -15,7 +16,10 @@ FUZZTIME  ?= 2m
 CUTS      ?= 10
 GUEST     := $(TOOLS)/guest
 
-.PHONY: build build-kubelet build-agent demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm generate vet lint bench bench-compare
+# Without paths in them, builds of the same code in other folders share the cache.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+
+.PHONY: build build-kubelet build-agent dist portable test-release apidiff record-api demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm generate vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -25,6 +29,9 @@ build-kubelet:
 
 build-agent:
 	cd agent && CGO_ENABLED=0 go build -o ../bin/berth-agent ./cmd/berth-agent
+
+dist:
+	set -e; for arch in amd64 arm64; do CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -buildvcs=auto -ldflags '-s -w' -o dist/berth-linux-$$arch ./cmd/berth; done
 
 demo:
 	go run ./examples/quickstart
@@ -67,6 +74,21 @@ guest: $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr) $(TOOLS
 	go test -c -tags vm -o $(GUEST)/bin/guest.test ./test/vm/guest
 	test/vm/assemble.sh $(GUEST)
 
+# Berth as others get it: from a git URL, vendored beside Kubernetes, and as a binary.
+test-release: dist
+	go test -count=1 -timeout 30m -tags release ./test/release
+
+# A kubelet fork's tree must compile for these too.
+portable:
+	set -e; for system in darwin windows; do GOOS=$$system go build ./...; done
+
+apidiff: $(TOOLS)/apidiff
+	PATH="$(TOOLS):$$PATH" test/release/api.sh check $(MODULES)
+
+# For a release: once it is committed, later changes are compared with this API.
+record-api: apidiff
+	test/release/api.sh record $(MODULES)
+
 # It needs protoc.
 generate:
 	GOBIN=$(TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go
@@ -75,7 +97,7 @@ generate:
 		--go_out=. --go-grpc_out=. --go_opt=module=$(MODULE) --go-grpc_opt=module=$(MODULE) berth/api/v1/berth.proto
 
 vet:
-	set -e; for module in $(MODULES); do (cd $$module && go build ./... && go vet -tags thirdparty,vm ./... && go mod tidy -diff); done
+	set -e; for module in $(MODULES); do (cd $$module && go build ./... && go vet -tags thirdparty,vm,release ./... && go mod tidy -diff); done
 
 lint: $(TOOLS)/golangci-lint
 	set -e; for module in $(MODULES); do (cd $$module && $(TOOLS)/golangci-lint run); done
@@ -91,6 +113,9 @@ $(GUEST)/bin/%:
 
 $(TOOLS)/golangci-lint:
 	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
+
+$(TOOLS)/apidiff:
+	GOBIN=$(TOOLS) go install $(APIDIFF)
 
 $(TOOLS)/generic-device-plugin:
 	GOBIN=$(TOOLS) go install $(DEVICE_PLUGIN)

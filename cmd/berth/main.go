@@ -25,8 +25,9 @@ const (
 )
 
 func main() {
-	// With SIGPIPE caught, "berth replay | head" still removes its temporary folder.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+	// A closed output is then an error of the write, so "berth replay | head" still removes its temporary folder.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	status := run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
 	stop()
 	os.Exit(status)

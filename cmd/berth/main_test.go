@@ -21,6 +21,16 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the transcripts in testdata")
 
+// asCommand, in the environment, makes the test binary the command.
+const asCommand = "BERTH_TEST_AS_COMMAND"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommand) != "" {
+		main()
+	}
+	os.Exit(m.Run())
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

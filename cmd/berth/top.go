@@ -1,16 +1,17 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"sync"
 	"time"
 
-	"charm.land/lipgloss/v2"
+	"github.com/charmbracelet/colorprofile"
 	"github.com/charmbracelet/x/ansi"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
@@ -107,6 +108,7 @@ func fullScreen(ctx context.Context, out io.Writer, node live.Node) error {
 		width, height int
 	}
 	var drawn frame
+	colours := colorprofile.Detect(out, os.Environ())
 	for picture := (&render.Picture{}); ; {
 		select {
 		case err := <-ended:
@@ -127,14 +129,22 @@ func fullScreen(ctx context.Context, out io.Writer, node live.Node) error {
 		if shown := max(now.height-1, 0); len(lines) > now.height {
 			lines = append(lines[:shown], fmt.Sprintf("(%d more lines)", len(lines)-shown))
 		}
-		// Only the colours go through lipgloss, which would strip the rest for a terminal without them.
-		fmt.Fprint(out, ansi.CursorHomePosition)
-		for i, line := range lines {
-			_, err := lipgloss.Fprint(out, strings.Repeat("\n", min(i, 1)), line)
-			if _, clearErr := fmt.Fprint(out, ansi.EraseLineRight); err != nil || clearErr != nil {
-				return errors.Join(err, clearErr)
-			}
+		if err := redraw(out, colours, lines); err != nil {
+			return err
 		}
-		fmt.Fprint(out, ansi.EraseScreenBelow)
 	}
+}
+
+// redraw makes one write, so that no half of a frame is seen.
+func redraw(out io.Writer, colours colorprofile.Profile, lines []string) error {
+	screen := bytes.NewBufferString(ansi.CursorHomePosition)
+	// Only the text goes through this, which would strip the rest too for a terminal without colours.
+	text := colorprofile.Writer{Forward: screen, Profile: colours}
+	for i, line := range lines {
+		fmt.Fprint(&text, strings.Repeat("\n", min(i, 1)), line)
+		screen.WriteString(ansi.EraseLineRight)
+	}
+	screen.WriteString(ansi.EraseScreenBelow)
+	_, err := screen.WriteTo(out)
+	return err
 }

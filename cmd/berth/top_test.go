@@ -2,12 +2,12 @@ package main
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 	"unicode"
 
@@ -90,10 +90,10 @@ func TestTopOfALargeNodeFitsEightyColumnsAndPrintsNamesAsText(t *testing.T) {
 func TestTopFollowsChanges(t *testing.T) {
 	node := testnode.Run(t, testnode.Config(t, testnode.Small))
 	_, socket := testnode.Serve(t, node)
-	ctx, stop := context.WithCancel(t.Context())
-	reader, writer := io.Pipe()
-	status := make(chan int)
-	go func() { status <- run(ctx, []string{"top", "-w", "--socket", socket}, nil, writer, io.Discard) }()
+	top := exec.CommandContext(t.Context(), os.Args[0], "top", "-w", "--socket", socket)
+	top.Env = append(os.Environ(), asCommand+"=1")
+	reader, err := top.StdoutPipe()
+	must(t, errors.Join(err, top.Start()))
 	var seen bytes.Buffer
 	await := func(text string) {
 		for chunk := make([]byte, 4096); !strings.Contains(seen.String(), text); {
@@ -105,15 +105,15 @@ func TestTopFollowsChanges(t *testing.T) {
 	await("0: -- .. .. ..")
 	admit(t, node, "a", "cpu=2 memory=1Gi")
 	await("0: -- AA .. ..")
+	must(t, top.Process.Signal(syscall.SIGPIPE)) // as from a write to the socket of a node that has died
 	admit(t, node, "b", "cpu=2 memory=1Gi")
 	must(t, node.Release(t.Context(), "a"))
 	await("default/b")
-	stop()
-	go func() { _, _ = io.Copy(io.Discard, reader) }()
-	if got := <-status; got != 0 {
-		t.Errorf("it exits %d", got)
-	}
-	must(t, writer.Close())
+
+	// As when its reader is head.
+	must(t, reader.Close())
+	admit(t, node, "c", "cpu=2 memory=1Gi")
+	must(t, top.Wait())
 }
 
 func TestVersionAndCompletion(t *testing.T) {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-
-	"golang.org/x/sys/unix"
 )
 
 // File is one page that is already on disk.
@@ -33,7 +31,7 @@ func (f *File) Overwrite() error {
 	if _, err := f.file.WriteAt(f.data[:], 0); err != nil {
 		return err
 	}
-	return unix.Fdatasync(int(f.file.Fd()))
+	return fdatasync(f.file)
 }
 
 // Close closes the file.
