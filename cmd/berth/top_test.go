@@ -122,3 +122,11 @@ func TestVersionAndCompletion(t *testing.T) {
 	contains(t, expect(t, 0, "__complete", "top", "-o", ""), "text json yaml")
 	contains(t, expect(t, 0, "replay", "testdata/tour.yaml", "-o", "yaml"), "--- ok: true")
 }
+
+func TestTheREADMEShowsTheRealPicture(t *testing.T) {
+	readme, err := os.ReadFile("../../README.md")
+	must(t, err)
+	if _, picture, _ := strings.Cut(expect(t, 0, "replay", "../../examples/busy-node.yaml"), "\n\n"); !strings.Contains(string(readme), "```\n"+picture+"```") {
+		t.Errorf("the picture is now:\n%s", picture)
+	}
+}
