@@ -24,7 +24,7 @@ func (n *Node) Track(ctx context.Context, uid types.UID, name types.NamespacedNa
 
 // placeTracked gives a tracked pod its holdings. It keeps its containers, which may be running.
 func (n *Node) placeTracked(tx *state.Tx, tracked, request *state.Pod) error {
-	planned, err := n.planner().Plan(tx.Snapshot.Without(tracked.UID), request)
+	planned, err := n.planner().Plan(tx.Without(tracked.UID), request)
 	if err != nil {
 		return err
 	}

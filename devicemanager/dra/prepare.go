@@ -104,7 +104,8 @@ func (j *joining) decide(s *state.Snapshot) (swaps []swap, err error) {
 	}
 	news := !sameRefs(s.Pod(j.request.UID), j.request)
 	for _, want := range j.wanted {
-		read, next := s.Claim(want.UID), (*state.Claim)(nil)
+		var next *state.Claim
+		read := s.Claim(want.UID)
 		if read != nil {
 			next = read.Clone()
 		} else {

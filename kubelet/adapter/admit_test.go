@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/testpod"
 	"github.com/berth/berth/state"
 )
@@ -29,7 +30,7 @@ func TestAPodThatALaterHandlerRejectsStandsInNobodysWay(t *testing.T) {
 	r.add(testpod.New("rejected", wholeNode))
 	r.remove("rejected")
 	r.add(testpod.New("next", wholeNode))
-	equal(t, refusals.Load(), 0) // the room is made first, so no refusal can be out of date
+	expect.Equal(t, refusals.Load(), 0) // the room is made first, so no refusal can be out of date
 }
 
 func TestASweepUnderWayDoesNotShieldARejectedPod(t *testing.T) {
@@ -56,20 +57,20 @@ func TestASweepKeepsAContainerThatIsBeingCreated(t *testing.T) {
 	r := newRig(t)
 	pod := r.add(testpod.New("n", "burstable cpu=1"))
 	_, err := r.GetResources(t.Context(), pod, &pod.Spec.Containers[0])
-	must(t, err)
+	expect.NoError(t, err)
 	r.sweep(t.Context())
-	equal(t, len(r.node.Snapshot().Pod("n").Runs()), 1)
+	expect.Equal(t, len(r.node.Snapshot().Pod("n").Runs()), 1)
 
-	must(t, r.UnprepareDynamicResources(t.Context(), pod)) // the creation has failed
-	equal(t, r.node.Snapshot().Pod("n"), nil)
+	expect.NoError(t, r.UnprepareDynamicResources(t.Context(), pod)) // the creation has failed
+	expect.Equal(t, r.node.Snapshot().Pod("n"), nil)
 }
 
 func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {
 	r := newRig(t)
 	id := r.run(r.add(testpod.New("old", wholeNode)))
 	refused := r.ask(lifecycle.AddOperation, testpod.New("rival", wholeNode))
-	equal(t, refused.Reason, "TopologyAffinityError")
-	equal(t, r.patience.waited < waitBudget, true) // the pod in its way is not going
+	expect.Equal(t, refused.Reason, "TopologyAffinityError")
+	expect.Equal(t, r.patience.waited < waitBudget, true) // the pod in its way is not going
 
 	r.remove("old")
 	r.change(func() {
@@ -84,21 +85,21 @@ func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {
 
 	r.remove("heir")
 	refused = r.ask(lifecycle.AddOperation, testpod.New("first", wholeNode))
-	equal(t, strings.Contains(refused.Message, "without default/heir (terminating)"), true)
+	expect.Equal(t, strings.Contains(refused.Message, "without default/heir (terminating)"), true)
 	deadline, end := r.patience.begin()
 	end(0)
-	equal(t, time.Until(deadline) <= 0, true) // the rest of the batch does not wait
+	expect.Equal(t, time.Until(deadline) <= 0, true) // the rest of the batch does not wait
 }
 
 func TestNothingIsFreedUntilTheKubeletHasAllItsPods(t *testing.T) {
 	r := newRig(t)
 	neighbour := r.run(r.add(testpod.New("neighbour", "burstable cpu=1")))
 	r.add(testpod.New("from-the-api", wholeNode))
-	must(t, r.Manager.Close())
+	expect.NoError(t, r.Close())
 	r.change(func() { r.active, r.unready = nil, true })
 
 	r.boot()
-	equal(t, r.ask(lifecycle.AddOperation, testpod.New("static", wholeNode)).Admit, false)
+	expect.Equal(t, r.ask(lifecycle.AddOperation, testpod.New("static", wholeNode)).Admit, false)
 	r.run(r.add(testpod.New("small", "cpu=1 memory=1Gi")))
 	r.awaitCPUs(neighbour, "0,2-3")
 }
@@ -108,7 +109,7 @@ func TestContainersOffTheUsualPath(t *testing.T) {
 	starting := r.add(testpod.New("starting", "burstable cpu=1"))
 	slow := r.create(starting, &starting.Spec.Containers[0])
 	pinned := r.add(testpod.New("pinned", wholeNode))
-	eventually(t, "a move", func() bool { return len(r.node.PendingMoves()) == 1 })
+	expect.Eventually(t, "a move", func() bool { return len(r.node.PendingMoves()) == 1 })
 	r.set(slow, runtimeapi.ContainerState_CONTAINER_RUNNING)
 	id := r.run(pinned)
 	r.awaitCPUs(slow, "0-3")
@@ -125,7 +126,7 @@ func TestContainersOffTheUsualPath(t *testing.T) {
 	r.set(id, runtimeapi.ContainerState_CONTAINER_EXITED)
 	r.set(debug, runtimeapi.ContainerState_CONTAINER_EXITED)
 	hooks := r.InternalContainerLifecycle(klog.Background())
-	must(t, errors.Join(hooks.PostStopContainer(klog.Background(), id), hooks.PostStopContainer(klog.Background(), debug), r.UnprepareDynamicResources(t.Context(), pinned)))
+	expect.NoError(t, errors.Join(hooks.PostStopContainer(klog.Background(), id), hooks.PostStopContainer(klog.Background(), debug), r.UnprepareDynamicResources(t.Context(), pinned)))
 	r.awaitCPUs(slow, "0,2-7")
 	r.awaitCPUs(r.run(pinned), "4-7")
 }

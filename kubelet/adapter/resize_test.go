@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/testpod"
 )
 
@@ -37,24 +38,24 @@ func (r *rig) held() string {
 
 func (r *rig) awaitHeld(want string) {
 	r.t.Helper()
-	eventually(r.t, want, func() bool { r.settleResizes(r.t.Context()); return r.held() == want })
+	expect.Eventually(r.t, want, func() bool { r.settleResizes(r.t.Context()); return r.held() == want })
 }
 
 func TestAResizeGrowsAtOnceAndShrinksOnceItIsCarriedOut(t *testing.T) {
 	r := newRig(t)
 	id := r.run(r.add(testpod.New("a", smaller)))
-	equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Admit, true)
+	expect.Equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Admit, true)
 	r.report(smaller, smaller) // the status lags
-	equal(t, r.held(), "1-3 2")
+	expect.Equal(t, r.held(), "1-3 2")
 	r.awaitCPUs(id, "1-3")
 	r.report(larger, larger)
 
 	const mixed = "cpu=1500m memory=3Gi"
 	pod := testpod.New("a", mixed)
-	equal(t, r.ask(lifecycle.ResizeOperation, pod).Admit, true)
-	equal(t, r.ContainerHasExclusiveCPUs(klog.Background(), pod, &pod.Spec.Containers[0]), false)
+	expect.Equal(t, r.ask(lifecycle.ResizeOperation, pod).Admit, true)
+	expect.Equal(t, r.ContainerHasExclusiveCPUs(klog.Background(), pod, &pod.Spec.Containers[0]), false)
 	r.report(mixed, larger)
-	equal(t, r.held(), "1-3 3")
+	expect.Equal(t, r.held(), "1-3 3")
 	r.report(mixed, mixed)
 	r.awaitHeld(" 3")
 	r.awaitCPUs(id, "0-7")
@@ -64,7 +65,7 @@ func TestAResizeThatALaterHandlerRejectsIsUndone(t *testing.T) {
 	r := newRig(t)
 	r.run(r.add(testpod.New("a", smaller)))
 	r.report(smaller, smaller)
-	equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Admit, true)
+	expect.Equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Admit, true)
 	r.resizes.mu.Lock()
 	r.resizes.offers["a"] = offer{r.resizes.offers["a"].sizes, time.Now()}
 	r.resizes.mu.Unlock()
@@ -75,20 +76,20 @@ func TestARefusedResizeIsDeferredOrInfeasible(t *testing.T) {
 	r := newRig(t)
 	r.add(testpod.New("a", smaller))
 	r.add(testpod.New("b", smaller))
-	equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Reason, "TopologyAffinityError")
-	equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", wholeNode)).Reason, v1.PodReasonInfeasible)
+	expect.Equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Reason, "TopologyAffinityError")
+	expect.Equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", wholeNode)).Reason, v1.PodReasonInfeasible)
 	r.remove("b")
-	equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Admit, true)
+	expect.Equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Admit, true)
 }
 
 func TestARestartInMidResizeKillsNothing(t *testing.T) {
 	r := newRig(t)
 	r.run(r.add(testpod.New("a", smaller)))
-	equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Admit, true)
-	must(t, r.Manager.Close())
+	expect.Equal(t, r.ask(lifecycle.ResizeOperation, testpod.New("a", larger)).Admit, true)
+	expect.NoError(t, r.Close())
 	r.boot()
 	r.add(testpod.New("a", smaller)) // the kubelet had not stored the new size
-	equal(t, r.held(), "1-3 2")
+	expect.Equal(t, r.held(), "1-3 2")
 	r.report(smaller, smaller)
 	r.awaitHeld("1 1")
 }
@@ -98,6 +99,6 @@ func TestARefusedSwapOfSizesSaysWhatToDo(t *testing.T) {
 	r.add(testpod.New("filler", larger))
 	r.add(testpod.New("a", larger, smaller))
 	refused := r.ask(lifecycle.ResizeOperation, testpod.New("a", smaller, larger))
-	equal(t, refused.Reason, v1.PodReasonInfeasible)
-	equal(t, strings.Contains(refused.Message, "shrink first"), true)
+	expect.Equal(t, refused.Reason, v1.PodReasonInfeasible)
+	expect.Equal(t, strings.Contains(refused.Message, "shrink first"), true)
 }

@@ -26,6 +26,8 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/cm"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/internal/expect"
 )
 
 // These tests play the kubelet and the runtime, to reach the orders of events that the real ones, in
@@ -34,29 +36,6 @@ import (
 func TestMain(m *testing.M) {
 	klog.SetLogger(klog.Logger{})
 	os.Exit(m.Run())
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %v, want %v", got, want)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 // sysfs has CPUs 0-3 on node 0, of which 0 is reserved, and 4-7 on node 1.
@@ -102,10 +81,10 @@ type container struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "adapter") //nolint:usetesting // a socket's path must be short
-	must(t, err)
+	expect.NoError(t, err)
 	r := &rig{t: t, dir: dir, api: fake.NewSimpleClientset(), events: record.NewFakeRecorder(10), statuses: map[types.UID]v1.PodStatus{}, containers: map[string]*container{}}
 	r.boot()
-	t.Cleanup(func() { must(t, errors.Join(r.Manager.Close(), r.node.Snapshot().Check(), os.RemoveAll(dir))) })
+	t.Cleanup(func() { expect.NoError(t, errors.Join(r.Close(), r.node.Snapshot().Check(), os.RemoveAll(dir))) })
 	return r
 }
 
@@ -118,9 +97,9 @@ func (r *rig) boot() {
 	}
 	options := Options{NodeConfig: node, StateDir: filepath.Join(r.dir, "berth"), Socket: filepath.Join(r.dir, "berth.sock"), Recorder: r.events, Client: func() clientset.Interface { return r.api }, AlignClaims: true}
 	m, err := open(r.t.Context(), options, sysfs(), filepath.Join(r.dir, "device-plugins"))
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	m.cgroupManager, r.Manager = cm.NewStubContainerManager(), m
-	must(r.t, m.Start(r.t.Context(), nil, r.activePods, nil, r, r, fakeRuntime{rig: r}, false))
+	expect.NoError(r.t, m.Start(r.t.Context(), nil, r.activePods, nil, r, r, fakeRuntime{rig: r}, false))
 }
 
 func (r *rig) change(do func()) {
@@ -188,7 +167,7 @@ func (r *rig) ask(operation lifecycle.Operation, pod *v1.Pod) lifecycle.PodAdmit
 
 func (r *rig) add(pod *v1.Pod) *v1.Pod {
 	r.t.Helper()
-	equal(r.t, r.ask(lifecycle.AddOperation, pod), lifecycle.PodAdmitResult{Admit: true})
+	expect.Equal(r.t, r.ask(lifecycle.AddOperation, pod), lifecycle.PodAdmitResult{Admit: true})
 	return pod
 }
 
@@ -204,14 +183,14 @@ func (r *rig) create(pod *v1.Pod, spec *v1.Container) (id string) {
 	r.t.Helper()
 	hooks, config := r.InternalContainerLifecycle(klog.Background()), &runtimeapi.ContainerConfig{Linux: &runtimeapi.LinuxContainerConfig{Resources: &runtimeapi.LinuxContainerResources{}}}
 	_, err := r.GetResources(r.t.Context(), pod, spec)
-	must(r.t, errors.Join(err, hooks.PreCreateContainer(klog.Background(), pod, spec, config)))
+	expect.NoError(r.t, errors.Join(err, hooks.PreCreateContainer(klog.Background(), pod, spec, config)))
 	id = pod.Name + "." + spec.Name
 	r.change(func() {
 		r.containers[id] = &container{cpus: config.Linux.Resources.CpusetCpus, Container: &runtimeapi.Container{
 			Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: spec.Name}, CreatedAt: time.Now().UnixNano(), Labels: map[string]string{kubelettypes.KubernetesPodUIDLabel: string(pod.UID)},
 		}}
 	})
-	must(r.t, hooks.PreStartContainer(klog.Background(), pod, spec, id))
+	expect.NoError(r.t, hooks.PreStartContainer(klog.Background(), pod, spec, id))
 	return id
 }
 
@@ -228,7 +207,7 @@ func (r *rig) run(pod *v1.Pod) (id string) {
 
 func (r *rig) awaitCPUs(id, want string) {
 	r.t.Helper()
-	eventually(r.t, id+" on "+want, func() (there bool) {
+	expect.Eventually(r.t, id+" on "+want, func() (there bool) {
 		r.change(func() { there = r.containers[id].cpus == want })
 		return there
 	})

@@ -1,6 +1,8 @@
 package adapter
 
 import (
+	"maps"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -52,9 +54,7 @@ func sizesInUse(held sizes, status *v1.PodStatus) sizes {
 			inUse[name] = inUse[name].max(sizeOf(actual.Requests)).max(size{memory: actual.Limits.Memory().Value()})
 		}
 	}
-	for name, size := range held {
-		inUse[name] = size
-	}
+	maps.Copy(inUse, held)
 	add("", status.AllocatedResources, status.Resources)
 	for _, list := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {
 		for _, c := range list {

@@ -11,6 +11,7 @@ import (
 	kubeletmetrics "k8s.io/kubernetes/pkg/kubelet/metrics"
 
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/testpod"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/podresources"
@@ -43,29 +44,29 @@ func TestTheKubeletsMetricsAreBerths(t *testing.T) {
 	r := newRig(t)
 	ours := describe(metrics.NewCollector(r.node))
 	for name, labels := range theirs {
-		equal(t, name+ours[name], name+labels)
+		expect.Equal(t, name+ours[name], name+labels)
 	}
 
 	r.add(testpod.New("a", wholeNode))
 	families, err := legacyregistry.DefaultGatherer.Gather()
-	must(t, err)
+	expect.NoError(t, err)
 	var found []string
 	for _, family := range families {
 		if name := family.GetName(); name == "kubelet_cpu_manager_exclusive_cpu_allocation_count" || name == "berth_pods" {
 			found = append(found, name)
-			equal(t, name == "berth_pods" || family.GetMetric()[0].GetGauge().GetValue() == 4, true)
+			expect.Equal(t, name == "berth_pods" || family.GetMetric()[0].GetGauge().GetValue() == 4, true)
 		}
 	}
-	equal(t, strings.Join(found, " "), "berth_pods kubelet_cpu_manager_exclusive_cpu_allocation_count")
+	expect.Equal(t, strings.Join(found, " "), "berth_pods kubelet_cpu_manager_exclusive_cpu_allocation_count")
 }
 
 func TestBerthHasASocketOfItsOwn(t *testing.T) {
 	r := newRig(t)
 	r.add(testpod.New("a", wholeNode))
 	client, err := podresources.Dial(filepath.Join(r.dir, "berth.sock"))
-	must(t, err)
+	expect.NoError(t, err)
 	defer client.Close()
-	eventually(t, "the socket", func() bool {
+	expect.Eventually(t, "the socket", func() bool {
 		state, _ := client.GetState(t.Context(), &berthv1.GetStateRequest{})
 		return len(state.GetPods()) == 1
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/testpod"
 	"github.com/berth/berth/kubelet/internal/testdriver"
 	"github.com/berth/berth/topology"
@@ -32,18 +33,18 @@ func TestAClaimPullsCPUsAndMemoryToItsNode(t *testing.T) {
 		admit := func(name string, claims ...string) (berth.Place, error) {
 			pod := testdriver.Using(testpod.New(name, "cpu=3 memory=1Gi"), claims...)
 			devices, err := dra.Locate(t.Context(), r, published, pod)
-			must(t, err)
+			expect.NoError(t, err)
 			grant, err := r.Admit(t.Context(), pod, berth.Near(devices...))
 			return grant.Container("c0"), err
 		}
 		place, err := admit("a", "x", "nowhere")
-		must(t, err)
-		equal(t, place.CPUs.String()+" "+place.Mems.String(), "4-6 1")
+		expect.NoError(t, err)
+		expect.Equal(t, place.CPUs.String()+" "+place.Mems.String(), "4-6 1")
 
 		_, err = admit("b", "y")
-		equal(t, string(refused(t, err, nil, "near claim y on node 1").Reason), "TopologyAffinityError")
+		expect.Equal(t, string(refused(t, err, nil, "near claim y on node 1").Reason), "TopologyAffinityError")
 		place, err = admit("b", "nowhere")
-		must(t, err)
-		equal(t, place.Mems.String(), "0")
+		expect.NoError(t, err)
+		expect.Equal(t, place.Mems.String(), "0")
 	}
 }

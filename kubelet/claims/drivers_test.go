@@ -11,6 +11,7 @@ import (
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/expect"
 )
 
 func TestHealthIsFollowedAndExpires(t *testing.T) {
@@ -21,7 +22,7 @@ func TestHealthIsFollowedAndExpires(t *testing.T) {
 			r.open(t.Context())
 			r.serve(r.gpu, option)
 			r.publish(gpuClaim("x"))
-			must(t, r.join(user("a", "x")))
+			expect.NoError(t, r.join(user("a", "x")))
 			health := func() string {
 				status := r.DeviceHealth("a", "c0")[0]
 				text := fmt.Sprint(status.Name, " ", status.Resources[0].ResourceID, " ", status.Resources[0].Health)
@@ -31,7 +32,7 @@ func TestHealthIsFollowedAndExpires(t *testing.T) {
 				return text
 			}
 			const device = "claim:x " + gpuDriver + "/device=x0 "
-			equal(t, health(), device+"Unknown")
+			expect.Equal(t, health(), device+"Unknown")
 
 			changed := r.DevicesChanged()
 			r.gpu.Health <- kubeletplugin.DeviceHealthReport{Devices: []kubeletplugin.DeviceHealth{
@@ -39,10 +40,10 @@ func TestHealthIsFollowedAndExpires(t *testing.T) {
 			}}
 			<-changed
 			clock.Step(59 * time.Second)
-			equal(t, health(), device+"Unhealthy too hot")
+			expect.Equal(t, health(), device+"Unhealthy too hot")
 
 			changed = r.DevicesChanged()
-			eventually(t, "word of the expiry", func() bool {
+			expect.Eventually(t, "word of the expiry", func() bool {
 				clock.Step(time.Second)
 				select {
 				case <-changed:
@@ -51,7 +52,7 @@ func TestHealthIsFollowedAndExpires(t *testing.T) {
 					return false
 				}
 			})
-			equal(t, health(), device+"Unknown")
+			expect.Equal(t, health(), device+"Unknown")
 		})
 	}
 }
@@ -70,7 +71,7 @@ func TestTheHostHearsOfADriverThatHasGone(t *testing.T) {
 	away := func(claim string) func() bool {
 		return func() bool {
 			err := r.join(user("b", claim))
-			must(t, r.Release(t.Context(), "b"))
+			expect.NoError(t, r.Release(t.Context(), "b"))
 			return errors.Is(err, dra.ErrNoDriver)
 		}
 	}
@@ -80,16 +81,16 @@ func TestTheHostHearsOfADriverThatHasGone(t *testing.T) {
 	r.serve(r.gpu, kubeletplugin.RollingUpdate("new"))
 	old.Stop()
 	r.serve(r.nic).Stop()
-	eventually(t, "the disconnection", away("y"))
+	expect.Eventually(t, "the disconnection", away("y"))
 	clock.Step(dra.DefaultGoneAfter - time.Second)
 	restarted := r.serve(r.nic)
 	clock.Step(time.Hour)
-	must(t, r.join(user("a", "x", "y")))
-	equal(t, len(gone), 0)
+	expect.NoError(t, r.join(user("a", "x", "y")))
+	expect.Equal(t, len(gone), 0)
 
 	restarted.Stop()
-	eventually(t, "a second try", func() bool { clock.Step(time.Second); return len(gone) == 2 })
-	equal(t, <-gone+" "+<-gone, nicDriver+" "+nicDriver)
+	expect.Eventually(t, "a second try", func() bool { clock.Step(time.Second); return len(gone) == 2 })
+	expect.Equal(t, <-gone+" "+<-gone, nicDriver+" "+nicDriver)
 }
 
 func TestABadRegistrationIsRefused(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/faultfs"
 	"github.com/berth/berth/kubelet/internal/testdriver"
 )
@@ -119,7 +120,7 @@ func (p *play) stopContainer(ctx context.Context, pod types.UID) error {
 func (p *play) connect(ctx context.Context) {
 	p.open(ctx)
 	socket := filepath.Join(p.dir, "plugins", gpuDriver, "dra.sock")
-	must(p.t, p.RegisterDRADriver(ctx, dra.Endpoint{Driver: gpuDriver, Socket: socket, Services: []string{"v1.DRAPlugin"}}))
+	expect.NoError(p.t, p.RegisterDRADriver(ctx, dra.Endpoint{Driver: gpuDriver, Socket: socket, Services: []string{"v1.DRAPlugin"}}))
 }
 
 // begin has A running on the claim and released, and B admitted.
@@ -132,7 +133,7 @@ func begin(r *rig) *play {
 	// Run's own teardown is held back, since A makes the same call.
 	p.connect(klog.NewContext(ctx, funcr.New(func(_, _ string) { <-p.life.Done() }, funcr.Options{Verbosity: 5})))
 	_, err := r.Admit(ctx, user("b", "x"))
-	must(r.t, errors.Join(err, r.join(user("a", "x")), p.startContainer(ctx, "a"), r.Release(ctx, "a")))
+	expect.NoError(r.t, errors.Join(err, r.join(user("a", "x")), p.startContainer(ctx, "a"), r.Release(ctx, "a")))
 
 	r.gpu.SetHook(func(context.Context, testdriver.Call) error {
 		if p.isOver() {
@@ -153,10 +154,10 @@ func (p *play) follow(schedule []int) (able []int) {
 		a.goOn <- struct{}{}
 		select {
 		case <-a.stopped:
-		case <-time.After(patience):
+		case <-time.After(expect.Patience):
 			p.t.Fatalf("%s is stuck in the schedule %v", a.name, schedule)
 		}
-		must(p.t, p.Snapshot().Check())
+		expect.NoError(p.t, p.Snapshot().Check())
 	}
 	for i, a := range p.actors {
 		if !a.done && a.waitsOn != p.Snapshot().Revision() {
@@ -185,11 +186,11 @@ func (p *play) crash(unsynced func(size int) int) {
 // finish has B start if it is to, then has everybody leave.
 func (p *play) finish(joinsAfterAll bool) {
 	ctx := p.t.Context()
-	must(p.t, p.RemoveStaleState(ctx, host{pods: []types.UID{"b"}, running: p.running}))
+	expect.NoError(p.t, p.RemoveStaleState(ctx, host{pods: []types.UID{"b"}, running: p.running}))
 	if joinsAfterAll {
-		must(p.t, errors.Join(p.stopContainer(ctx, "b"), p.PrepareClaims(ctx, user("b", "x")), p.startContainer(ctx, "b")))
+		expect.NoError(p.t, errors.Join(p.stopContainer(ctx, "b"), p.PrepareClaims(ctx, user("b", "x")), p.startContainer(ctx, "b")))
 	}
-	must(p.t, errors.Join(p.stopContainer(ctx, "a"), p.stopContainer(ctx, "b"), p.Release(ctx, "b")))
+	expect.NoError(p.t, errors.Join(p.stopContainer(ctx, "a"), p.stopContainer(ctx, "b"), p.Release(ctx, "b")))
 	p.awaitClean()
 	p.close()
 }
@@ -233,5 +234,5 @@ func TestEveryInterleavingOfLeavingAndJoining(t *testing.T) {
 		}
 		delete(logs, want)
 	}
-	equal(t, fmt.Sprint(logs), "map[]")
+	expect.Equal(t, fmt.Sprint(logs), "map[]")
 }

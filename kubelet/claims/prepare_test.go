@@ -19,6 +19,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/faultfs"
 	"github.com/berth/berth/internal/testpod"
 	"github.com/berth/berth/kubelet/internal/testdriver"
@@ -38,17 +39,17 @@ func nicClaim(name string) *resourceapi.ResourceClaim {
 func (r *rig) cdi(pod types.UID, container string) string {
 	r.t.Helper()
 	options, err := r.PrepareContainer(r.t.Context(), pod, container)
-	must(r.t, errors.Join(err, r.AbandonStart(r.t.Context(), pod, container)))
+	expect.NoError(r.t, errors.Join(err, r.AbandonStart(r.t.Context(), pod, container)))
 	return strings.Join(options.CDIDevices, " ")
 }
 
-func refused(t *testing.T, err, cause error, words string) *berth.Refusal {
+func refused(t *testing.T, err, cause error, words string) berth.Refusal {
 	t.Helper()
 	refusal, ok := errors.AsType[*berth.Refusal](err)
 	if !ok || cause != nil && !errors.Is(err, cause) || !strings.Contains(err.Error(), words) {
 		t.Fatalf("got %v, want a refusal for %v with %q", err, cause, words)
 	}
-	return refusal
+	return *refusal
 }
 
 func TestTheFirstUserPreparesAndTheLastUnprepares(t *testing.T) {
@@ -58,26 +59,26 @@ func TestTheFirstUserPreparesAndTheLastUnprepares(t *testing.T) {
 			r.open(t.Context())
 			r.serve(r.gpu, option)
 			r.publish(gpuClaim("x"), gpuClaim("y"))
-			must(t, errors.Join(r.join(user("a", "x", "y")), r.join(user("b", "y", "x")), r.join(user("b", "y", "x"))))
-			equal(t, r.cdi("b", "c0"), gpuDriver+"/device=y0 "+gpuDriver+"/device=x0")
+			expect.NoError(t, errors.Join(r.join(user("a", "x", "y")), r.join(user("b", "y", "x")), r.join(user("b", "y", "x"))))
+			expect.Equal(t, r.cdi("b", "c0"), gpuDriver+"/device=y0 "+gpuDriver+"/device=x0")
 
 			_, err := r.Admit(t.Context(), user("never-prepared", "x"))
-			must(t, err)
+			expect.NoError(t, err)
 			_, err = r.PrepareContainer(t.Context(), "never-prepared", "c0")
 			refused(t, err, nil, `claim "x" has not been prepared`)
 			r.leave("never-prepared")
 			r.leave("unknown")
 			r.leave("a")
-			equal(t, r.gpu.Log(), "prepare x y")
+			expect.Equal(t, r.gpu.Log(), "prepare x y")
 
 			// The claims outlast the release for as long as a container runs.
-			must(t, errors.Join(r.ContainerStarted(t.Context(), "b", "c0", "id"), r.Release(t.Context(), "b")))
+			expect.NoError(t, errors.Join(r.ContainerStarted(t.Context(), "b", "c0", "id"), r.Release(t.Context(), "b")))
 			refused(t, r.UnprepareClaims(t.Context(), "b"), nil, "may still run")
 			refused(t, r.PrepareClaims(t.Context(), user("b", "x")), nil, "terminating")
-			must(t, r.ContainerStopped(t.Context(), "id"))
+			expect.NoError(t, r.ContainerStopped(t.Context(), "id"))
 			r.awaitClean()
-			equal(t, r.gpu.Log(), "prepare x y; unprepare x y")
-			equal(t, r.HoldsClaims("b"), false)
+			expect.Equal(t, r.gpu.Log(), "prepare x y; unprepare x y")
+			expect.Equal(t, r.HoldsClaims("b"), false)
 		})
 	}
 }
@@ -99,28 +100,28 @@ func TestEachWayToNameAClaim(t *testing.T) {
 	}
 	refused(t, r.join(pod), nil, "yet to be made from its template")
 	pod.Status.ResourceClaimStatuses = []v1.PodResourceClaimStatus{{Name: "t", ResourceClaimName: new("a-xyz")}, {Name: "unneeded"}}
-	must(t, r.join(pod))
-	equal(t, r.cdi("a", "c0"), gpuDriver+"/device=g0 "+nicDriver+"/device=n0")
-	equal(t, r.cdi("a", "c1"), gpuDriver+"/device=g0 "+gpuDriver+"/device=g1 "+nicDriver+"/device=n0")
-	equal(t, r.cdi("a", "c2"), gpuDriver+"/device=g2")
-	equal(t, len(r.Snapshot().Pod("a").Container("c2").Demand.Devices), 0)
+	expect.NoError(t, r.join(pod))
+	expect.Equal(t, r.cdi("a", "c0"), gpuDriver+"/device=g0 "+nicDriver+"/device=n0")
+	expect.Equal(t, r.cdi("a", "c1"), gpuDriver+"/device=g0 "+gpuDriver+"/device=g1 "+nicDriver+"/device=n0")
+	expect.Equal(t, r.cdi("a", "c2"), gpuDriver+"/device=g2")
+	expect.Equal(t, len(r.Snapshot().Pod("a").Container("c2").Demand.Devices), 0)
 
 	socket := filepath.Join(r.dir, "podresources.sock")
 	listener, err := podresources.Listen(t.Context(), socket)
-	must(t, err)
+	expect.NoError(t, err)
 	go func() { _ = podresources.ServeOn(t.Context(), listener, r) }()
 	client, err := podresources.Dial(socket)
-	must(t, err)
+	expect.NoError(t, err)
 	defer client.Close()
 	reply, err := client.List(t.Context(), &api.ListPodResourcesRequest{})
-	must(t, err)
+	expect.NoError(t, err)
 	listed := reply.GetPodResources()[0].GetContainers()[0].GetDynamicResources()
-	equal(t, len(listed), 1)
+	expect.Equal(t, len(listed), 1)
 	var devices []string
 	for _, d := range listed[0].GetClaimResources() {
 		devices = append(devices, fmt.Sprint(listed[0].GetClaimName(), " ", d.GetPoolName(), " ", d.GetDeviceName(), " ", d.GetShareId(), " ", d.GetCdiDevices()[0].GetName()))
 	}
-	equal(t, strings.Join(devices, ", "), "a-xyz node g0  "+gpuDriver+"/device=g0, a-xyz node n0 share "+nicDriver+"/device=n0")
+	expect.Equal(t, strings.Join(devices, ", "), "a-xyz node g0  "+gpuDriver+"/device=g0, a-xyz node n0 share "+nicDriver+"/device=n0")
 
 	stranger := pod.DeepCopy()
 	stranger.UID = "b"
@@ -140,15 +141,15 @@ func TestAFaultyClaimIsAClearError(t *testing.T) {
 		r := started(t)
 		claim := gpuClaim("x")
 		r.publish(claim, gpuClaim("sound"))
-		must(t, r.join(user("a", "x")))
+		expect.NoError(t, r.join(user("a", "x")))
 		c.spoil(claim)
 		r.publish(claim)
 		refused(t, r.join(user("b", "sound", "x")), c.cause, words)
-		equal(t, r.gpu.Log(), "prepare x")
-		equal(t, r.HoldsClaims("b"), false)
+		expect.Equal(t, r.gpu.Log(), "prepare x")
+		expect.Equal(t, r.HoldsClaims("b"), false)
 		if errors.Is(c.cause, dra.ErrReplaced) {
-			must(t, errors.Join(r.Release(t.Context(), "a"), r.join(user("b", "x"))))
-			equal(t, r.gpu.Log(), "prepare x; unprepare x; prepare "+string(claim.UID))
+			expect.NoError(t, errors.Join(r.Release(t.Context(), "a"), r.join(user("b", "x"))))
+			expect.Equal(t, r.gpu.Log(), "prepare x; unprepare x; prepare "+string(claim.UID))
 		}
 	}
 }
@@ -157,10 +158,10 @@ func TestAnAbsentDriverFailsOnlyThePreparation(t *testing.T) {
 	r := newRig(t)
 	r.open(t.Context())
 	r.publish(gpuClaim("x"))
-	equal(t, refused(t, r.join(user("a", "x")), dra.ErrNoDriver, gpuDriver).Retryable, true)
-	equal(t, r.HoldsClaims("a"), false)
+	expect.Equal(t, refused(t, r.join(user("a", "x")), dra.ErrNoDriver, gpuDriver).Retryable, true)
+	expect.Equal(t, r.HoldsClaims("a"), false)
 	r.serve(r.gpu)
-	must(t, r.join(user("a", "x")))
+	expect.NoError(t, r.join(user("a", "x")))
 }
 
 func TestADriverThatNeedsNoCallsNeedNotBeThere(t *testing.T) {
@@ -169,20 +170,20 @@ func TestADriverThatNeedsNoCallsNeedNotBeThere(t *testing.T) {
 	claim := gpuClaim("x")
 	claim.Status.Allocation.Devices.Results[0].SkipNodeOperations = []resourceapi.SkipNodeOperation{resourceapi.SkipNodeOperationAll}
 	r.publish(claim)
-	must(t, r.join(user("a", "x")))
+	expect.NoError(t, r.join(user("a", "x")))
 	r.leave("a")
-	equal(t, len(r.Snapshot().Claims()), 0)
+	expect.Equal(t, len(r.Snapshot().Claims()), 0)
 }
 
 func TestIfTheSecondDriverFailsTheFirstIsUndone(t *testing.T) {
 	r := started(t)
 	r.publish(gpuClaim("x"), gpuClaim("shared"), nicClaim("y"))
-	must(t, r.join(user("b", "shared")))
+	expect.NoError(t, r.join(user("b", "shared")))
 	r.nic.SetHook(failing(testdriver.Prepared))
-	equal(t, refused(t, r.join(user("a", "x", "shared", "y")), nil, "driver "+nicDriver).Retryable, true)
-	equal(t, r.gpu.Log(), "prepare shared; prepare x; unprepare x")
-	equal(t, r.nic.Log(), "prepare y; unprepare y")
-	equal(t, r.HoldsClaims("a"), false)
+	expect.Equal(t, refused(t, r.join(user("a", "x", "shared", "y")), nil, "driver "+nicDriver).Retryable, true)
+	expect.Equal(t, r.gpu.Log(), "prepare shared; prepare x; unprepare x")
+	expect.Equal(t, r.nic.Log(), "prepare y; unprepare y")
+	expect.Equal(t, r.HoldsClaims("a"), false)
 }
 
 func TestAHungDriverMeetsItsDeadlineAndHoldsUpNoOtherPod(t *testing.T) {
@@ -201,34 +202,34 @@ func TestAHungDriverMeetsItsDeadlineAndHoldsUpNoOtherPod(t *testing.T) {
 		return errors.New("gave up")
 	})
 	_, err := r.Admit(t.Context(), user("a", "x", "y"))
-	must(t, err)
+	expect.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	result := make(chan error)
 	go func() { result <- r.PrepareClaims(ctx, user("a", "x", "y")) }()
 	<-reached
-	must(t, r.join(user("b", "x")))
+	expect.NoError(t, r.join(user("b", "x")))
 	cancel()
-	equal(t, errors.Is(<-result, context.Canceled), true)
+	expect.Equal(t, errors.Is(<-result, context.Canceled), true)
 	r.leave("b")
 	giveUp <- struct{}{}
 	r.awaitClean()
 
 	r.config.DRA.Timeout = time.Second
 	r.powerCut()
-	eventually(t, "the time-out", func() bool { return errors.Is(r.join(user("a", "y")), dra.ErrTimeout) })
+	expect.Eventually(t, "the time-out", func() bool { return errors.Is(r.join(user("a", "y")), dra.ErrTimeout) })
 }
 
 func TestAFailedUnprepareIsRetriedUntilItSucceeds(t *testing.T) {
 	r := started(t)
 	r.publish(testdriver.Claim("x", both, "gpu:"+gpuDriver+":g0", "nic:"+nicDriver+":n0"))
-	must(t, r.join(user("a", "x")))
+	expect.NoError(t, r.join(user("a", "x")))
 	r.nic.SetHook(failing(testdriver.Unprepare))
-	must(t, r.Release(t.Context(), "a"))
+	expect.NoError(t, r.Release(t.Context(), "a"))
 	refused(t, r.UnprepareClaims(t.Context(), "a"), nil, "out of order")
 	refused(t, r.join(user("b", "x")), nil, "NodeUnprepareResources")
-	equal(t, r.gpu.Log(), "prepare x; unprepare x")
+	expect.Equal(t, r.gpu.Log(), "prepare x; unprepare x")
 	r.powerCut()
-	equal(t, r.HoldsClaims("a"), true)
+	expect.Equal(t, r.HoldsClaims("a"), true)
 	r.nic.SetHook(nil)
 	r.awaitClean()
 }
@@ -236,28 +237,28 @@ func TestAFailedUnprepareIsRetriedUntilItSucceeds(t *testing.T) {
 func TestPreparationIsRepeatedAfterARestart(t *testing.T) {
 	r := started(t)
 	r.publish(gpuClaim("x"))
-	must(t, r.join(user("a", "x")))
+	expect.NoError(t, r.join(user("a", "x")))
 	r.gpu.SetHook(failing(testdriver.Prepare))
 	r.powerCut()
-	eventually(t, "the driver's failure", func() bool {
+	expect.Eventually(t, "the driver's failure", func() bool {
 		_, err := r.PrepareContainer(t.Context(), "a", "c0")
-		return strings.Contains(refused(t, err, nil, gpuDriver).Error(), "out of order")
+		return strings.Contains(new(refused(t, err, nil, gpuDriver)).Error(), "out of order")
 	})
 	// The pod's containers may be running, so a failure now must not undo anything.
 	refused(t, r.join(user("a", "x")), nil, "out of order")
 	r.gpu.SetHook(nil)
-	equal(t, r.cdi("a", "c0")+" "+r.cdi("a", "c0"), gpuDriver+"/device=x0 "+gpuDriver+"/device=x0")
-	equal(t, r.gpu.Log(), "prepare x; prepare x")
+	expect.Equal(t, r.cdi("a", "c0")+" "+r.cdi("a", "c0"), gpuDriver+"/device=x0 "+gpuDriver+"/device=x0")
+	expect.Equal(t, r.gpu.Log(), "prepare x; prepare x")
 }
 
 func TestAFullDiskStopsPreparingButNotUnpreparing(t *testing.T) {
 	r := started(t)
 	r.publish(gpuClaim("x"), gpuClaim("y"))
 	_, err := r.Admit(t.Context(), user("b", "y"))
-	must(t, errors.Join(err, r.join(user("a", "x"))))
+	expect.NoError(t, errors.Join(err, r.join(user("a", "x"))))
 	r.disk().SetHook(func(faultfs.Op) error { return syscall.ENOSPC })
 	refused(t, r.PrepareClaims(t.Context(), user("b", "y")), syscall.ENOSPC, "write the checkpoint")
 	r.leave("a")
-	equal(t, r.gpu.Log(), "prepare x; unprepare x")
+	expect.Equal(t, r.gpu.Log(), "prepare x; unprepare x")
 	r.disk().SetHook(nil)
 }

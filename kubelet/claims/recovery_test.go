@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/kubelet/internal/testdriver"
 )
 
@@ -25,13 +26,13 @@ func TestACallerThatGivesUpLeavesTheClaimBusyUntilTheDriverAnswers(t *testing.T)
 		return nil
 	})
 	_, err := r.Admit(t.Context(), user("a", "x"))
-	must(t, err)
-	equal(t, errors.Is(r.PrepareClaims(ctx, user("a", "x")), context.Canceled), true)
+	expect.NoError(t, err)
+	expect.Equal(t, errors.Is(r.PrepareClaims(ctx, user("a", "x")), context.Canceled), true)
 	claim := r.Snapshot().Claim("x")
 	close(goOn)
-	equal(t, claim != nil && claim.Busy && len(claim.Users) == 0, true)
+	expect.Equal(t, claim != nil && claim.Busy && len(claim.Users) == 0, true)
 	r.awaitClean()
-	equal(t, r.gpu.Log(), "prepare x; unprepare x")
+	expect.Equal(t, r.gpu.Log(), "prepare x; unprepare x")
 }
 
 func TestDamageDoesNotPullAClaimFromUnderARunningPod(t *testing.T) {
@@ -48,22 +49,22 @@ func TestDamageDoesNotPullAClaimFromUnderARunningPod(t *testing.T) {
 			r.open(t.Context())
 			r.serve(r.gpu)
 			r.publish(gpuClaim("x"))
-			must(t, errors.Join(r.join(user("b", "x")), r.join(user("a", "x"))))
+			expect.NoError(t, errors.Join(r.join(user("b", "x")), r.join(user("a", "x"))))
 			r.gpu.Note("start", "x")
 			r.close()
 			path, before := filepath.Join(r.config.StateDir, "ledger.jsonl"), r.gpu.Registrations()
 			text, err := os.ReadFile(path)
-			must(t, errors.Join(err, os.WriteFile(path, damage(text), 0o600)))
+			expect.NoError(t, errors.Join(err, os.WriteFile(path, damage(text), 0o600)))
 
 			r.open(t.Context())
-			eventually(t, "the driver", func() bool { return r.gpu.Registrations() > before })
+			expect.Eventually(t, "the driver", func() bool { return r.gpu.Registrations() > before })
 			if lost == "everything" {
-				must(t, r.join(user("b", "x")))
+				expect.NoError(t, r.join(user("b", "x")))
 			}
-			must(t, r.RemoveStaleState(t.Context(), host{running: []berth.RunningContainer{{Pod: "a", Name: "c0", ID: "1"}}}))
+			expect.NoError(t, r.RemoveStaleState(t.Context(), host{running: []berth.RunningContainer{{Pod: "a", Name: "c0", ID: "1"}}}))
 			r.leave("b")
 			r.gpu.Note("stop", "x")
-			must(t, r.ContainerStopped(t.Context(), "1"))
+			expect.NoError(t, r.ContainerStopped(t.Context(), "1"))
 			r.awaitClean()
 		})
 	}

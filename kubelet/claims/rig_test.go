@@ -21,6 +21,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/faultfs"
 	"github.com/berth/berth/internal/testpod"
 	"github.com/berth/berth/kubelet/internal/testdriver"
@@ -31,36 +32,11 @@ import (
 const (
 	gpuDriver = "gpu.example.com"
 	nicDriver = "nic.example.com"
-	// patience only keeps a broken test from hanging.
-	patience = time.Minute
 )
 
 func TestMain(m *testing.M) {
 	klog.SetLogger(klog.Logger{})
 	os.Exit(m.Run())
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %v, want %v", got, want)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(200 * time.Microsecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 // rig is a node, its drivers, and an API server that has the claims.
@@ -78,9 +54,9 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "dra") //nolint:usetesting // a socket's path must be short
-	must(t, err)
+	expect.NoError(t, err)
 	machine, err := topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30}.Build()
-	must(t, err)
+	expect.NoError(t, err)
 	r := &rig{t: t, dir: dir, api: fake.NewSimpleClientset(), gpu: testdriver.New(gpuDriver), nic: testdriver.New(nicDriver)}
 	r.config = berth.Config{
 		Machine: machine, StateDir: "state", FS: &faultfs.FS{},
@@ -92,7 +68,7 @@ func newRig(t *testing.T) *rig {
 		Alignment: topology.Alignment{Policy: topology.PolicySingleNUMANode},
 		DRA:       dra.Config{Claims: r, WatchDir: filepath.Join(dir, "registry")},
 	}
-	t.Cleanup(func() { r.close(); must(t, os.RemoveAll(dir)) })
+	t.Cleanup(func() { r.close(); expect.NoError(t, os.RemoveAll(dir)) })
 	return r
 }
 
@@ -113,7 +89,7 @@ func (r *rig) ResourceClaim(ctx context.Context, namespace, name string) (*resou
 func (r *rig) open(ctx context.Context) {
 	r.t.Helper()
 	node, err := berth.Open(ctx, r.config)
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	ran := make(chan error, 1)
 	go func() { ran <- node.Run(ctx) }()
 	r.Node, r.ran = node, ran
@@ -124,7 +100,7 @@ func (r *rig) close() {
 	if r.ran != nil {
 		err := errors.Join(r.Close(), <-r.ran, r.Snapshot().Check())
 		r.ran = nil
-		must(r.t, err)
+		expect.NoError(r.t, err)
 	}
 }
 
@@ -147,10 +123,10 @@ func (r *rig) serve(d *testdriver.Driver, options ...kubeletplugin.Option) *kube
 	r.t.Helper()
 	before := d.Registrations()
 	helper, err := d.Serve(r.t.Context(), r.api, filepath.Join(r.dir, "registry"), options...)
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	r.t.Cleanup(helper.Stop)
 	if r.config.DRA.WatchDir != "" {
-		eventually(r.t, "the registration", func() bool { return d.Registrations() > before })
+		expect.Eventually(r.t, "the registration", func() bool { return d.Registrations() > before })
 	}
 	return helper
 }
@@ -161,7 +137,7 @@ func (r *rig) publish(claims ...*resourceapi.ResourceClaim) {
 	for _, claim := range claims {
 		_ = client.Delete(r.t.Context(), claim.Name, metav1.DeleteOptions{})
 		_, err := client.Create(r.t.Context(), claim, metav1.CreateOptions{})
-		must(r.t, err)
+		expect.NoError(r.t, err)
 	}
 }
 
@@ -173,21 +149,21 @@ func user(name string, claims ...string) *v1.Pod {
 func (r *rig) join(pod *v1.Pod) error {
 	r.t.Helper()
 	_, err := r.Admit(r.t.Context(), pod)
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	err = r.PrepareClaims(r.t.Context(), pod)
-	must(r.t, r.Snapshot().Check())
+	expect.NoError(r.t, r.Snapshot().Check())
 	return err
 }
 
 func (r *rig) leave(pod types.UID) {
 	r.t.Helper()
-	must(r.t, errors.Join(r.Release(r.t.Context(), pod), r.UnprepareClaims(r.t.Context(), pod), r.Snapshot().Check()))
+	expect.NoError(r.t, errors.Join(r.Release(r.t.Context(), pod), r.UnprepareClaims(r.t.Context(), pod), r.Snapshot().Check()))
 }
 
 // awaitClean waits until the node has no claims, and then neither may the drivers.
 func (r *rig) awaitClean() {
 	r.t.Helper()
-	eventually(r.t, "the teardown", func() bool { return len(r.Snapshot().Claims()) == 0 })
+	expect.Eventually(r.t, "the teardown", func() bool { return len(r.Snapshot().Claims()) == 0 })
 	for _, d := range []*testdriver.Driver{r.gpu, r.nic} {
 		if left, err := d.Judge(); err != nil || len(left) > 0 {
 			r.t.Fatalf("%v; left prepared: %q; the log: %s", err, left, d.Log())

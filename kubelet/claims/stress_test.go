@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/kubelet/internal/testdriver"
 )
 
@@ -42,8 +43,8 @@ func TestAThousandPodsShareOneClaimInTurn(t *testing.T) {
 			return err
 		})
 	}
-	must(t, group.Wait())
+	expect.NoError(t, group.Wait())
 	r.awaitClean()
-	equal(t, strings.Count(r.gpu.Log(), "start"), len(pods))
+	expect.Equal(t, strings.Count(r.gpu.Log(), "start"), len(pods))
 	t.Log("teardowns:", strings.Count(r.gpu.Log(), "unprepare"))
 }

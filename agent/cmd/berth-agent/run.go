@@ -138,7 +138,7 @@ func serveHTTP(ctx context.Context, address string, collector *metrics.Collector
 		err = server.Serve(listener)
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // it was told to stop
+		return nil // it was told to stop
 	}
 	return err
 }

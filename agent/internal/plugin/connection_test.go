@@ -10,6 +10,7 @@ import (
 
 	"github.com/containerd/nri/pkg/net/multiplex"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/testpod"
 )
 
@@ -26,8 +27,8 @@ func (r *rig) throughRelay() *relay {
 	runtimeSocket, between := r.socket, &relay{}
 	r.socket = filepath.Join(r.dir, "relay.sock")
 	listener, err := new(net.ListenConfig).Listen(r.t.Context(), "unix", r.socket)
-	must(r.t, err)
-	r.t.Cleanup(func() { must(r.t, listener.Close()) })
+	expect.NoError(r.t, err)
+	r.t.Cleanup(func() { expect.NoError(r.t, listener.Close()) })
 	go func() {
 		for {
 			plugin, err := listener.Accept()
@@ -66,9 +67,9 @@ func TestAContainerWhoseReplyWasLostIsPinnedAtTheNextConnection(t *testing.T) {
 	r := newRig(t)
 	between := r.throughRelay()
 	pod, err := r.sandbox(testpod.New("a", two), "api")
-	must(t, err)
+	expect.NoError(t, err)
 	between.cutAtReply.Store(true)
-	equal(t, r.create(pod), "//1")
+	expect.Equal(t, r.create(pod), "//1")
 	r.await("a", "1-2/0/-1")
 }
 
@@ -78,5 +79,5 @@ func TestARuntimeThatDiesBeforeItsFirstRequestIsDialledAgain(t *testing.T) {
 	between.cutAtReply.Store(true)
 	_, _ = r.sandbox(testpod.New("n", burstable), "api")
 	between.cutAtRequest.Store(true)
-	eventually(t, "the third connection", func() bool { return between.dials.Load() >= 3 && r.Healthy() == nil })
+	expect.Eventually(t, "the third connection", func() bool { return between.dials.Load() >= 3 && r.Healthy() == nil })
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	resourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/faultfs"
 	"github.com/berth/berth/internal/testpod"
 )
@@ -22,18 +23,18 @@ const (
 
 func TestAPodIsPinnedNearItsDevices(t *testing.T) {
 	r := newRig(t)
-	equal(t, r.run(testpod.New("neighbour", burstable), "api"), "0-7//1")
+	expect.Equal(t, r.run(testpod.New("neighbour", burstable), "api"), "0-7//1")
 	r.change(func() {
 		r.devices = []*resourcesapi.ContainerDevices{
 			{ResourceName: "example.com/gpu", DeviceIds: []string{"g0"}, Topology: &resourcesapi.TopologyInfo{Nodes: []*resourcesapi.NUMANode{{ID: 1}}}},
 			{ResourceName: "example.com/nowhere", DeviceIds: []string{"n0"}},
 		}
 	})
-	equal(t, r.run(testpod.New("a", two+" example.com/gpu=1"), "api"), "4-5/1/-1")
-	equal(t, r.where("neighbour"), "0-3,6-7//1")
+	expect.Equal(t, r.run(testpod.New("a", two+" example.com/gpu=1"), "api"), "4-5/1/-1")
+	expect.Equal(t, r.where("neighbour"), "0-3,6-7//1")
 
 	_, err := r.sandbox(testpod.New("b", "cpu=3 memory=1Gi example.com/gpu=1"), "api")
-	equal(t, strings.Contains(fmt.Sprint(err), "near example.com/gpu on node 1"), true)
+	expect.Equal(t, strings.Contains(fmt.Sprint(err), "near example.com/gpu on node 1"), true)
 	r.end("a")
 	r.await("neighbour", "0-7//1")
 }
@@ -41,18 +42,18 @@ func TestAPodIsPinnedNearItsDevices(t *testing.T) {
 func TestNothingKeepsTheNodeFromComingUp(t *testing.T) {
 	r := newRig(t)
 	r.change(func() { r.apiDown = true })
-	equal(t, r.run(testpod.New("etcd", wholeNode), "file"), "0-7//1")
-	equal(t, r.run(testpod.New("cni", two), "api"), "0-7//1")
+	expect.Equal(t, r.run(testpod.New("etcd", wholeNode), "file"), "0-7//1")
+	expect.Equal(t, r.run(testpod.New("cni", two), "api"), "0-7//1")
 	r.change(func() { r.apiDown = false })
 	r.await("etcd", "4-7/1/-1")
 	r.await("cni", "1-2/0/-1")
 
-	equal(t, r.run(testpod.New("too-late", wholeNode), "file"), "0,3//1")
+	expect.Equal(t, r.run(testpod.New("too-late", wholeNode), "file"), "0,3//1")
 	r.end("etcd")
 	r.await("too-late", "4-7/1/-1")
 
 	r.disk.SetHook(func(faultfs.Op) error { return syscall.ENOSPC })
-	equal(t, r.run(testpod.New("cleaner", burstable), "api"), "0,3//1")
+	expect.Equal(t, r.run(testpod.New("cleaner", burstable), "api"), "0,3//1")
 	r.disk.SetHook(nil)
 }
 
@@ -61,10 +62,10 @@ func TestADiskThatHangsDoesNotCostTheConnection(t *testing.T) {
 	r.run(testpod.New("first", burstable), "api")
 	r.disk.SetHook(func(faultfs.Op) error { <-unstuck; return nil })
 	_, err := r.sandbox(testpod.New("a", two), "api")
-	equal(t, strings.Contains(fmt.Sprint(err), "taking too long"), true)
-	equal(t, r.run(testpod.New("neighbour", burstable), "api"), "0-7//1")
+	expect.Equal(t, strings.Contains(fmt.Sprint(err), "taking too long"), true)
+	expect.Equal(t, r.run(testpod.New("neighbour", burstable), "api"), "0-7//1")
 	close(unstuck)
-	equal(t, r.run(testpod.New("a", two), "api"), "1-2/0/-1")
+	expect.Equal(t, r.run(testpod.New("a", two), "api"), "1-2/0/-1")
 	r.await("neighbour", "0,3-7//1")
 }
 
@@ -74,10 +75,10 @@ func TestADiskThatHangsAtAContainersCreation(t *testing.T) {
 	r.run(testpod.New("first", burstable), "api")
 	r.stop()
 	pod, err := r.sandbox(testpod.New("n", burstable), "api")
-	must(t, err)
+	expect.NoError(t, err)
 	r.start()
 	r.disk.SetHook(func(faultfs.Op) error { <-unstuck; return nil })
-	equal(t, r.create(pod), "0-7//1")
+	expect.Equal(t, r.create(pod), "0-7//1")
 }
 
 func TestASandboxThatWasMissedIsAdmittedAtItsFirstContainer(t *testing.T) {
@@ -88,25 +89,25 @@ func TestASandboxThatWasMissedIsAdmittedAtItsFirstContainer(t *testing.T) {
 	large, _ := r.sandbox(testpod.New("large", wholeNode), "api")
 	static, _ := r.sandbox(testpod.New("static", wholeNode), "file")
 	r.start()
-	equal(t, r.create(fits), "1-2/0/-1")
-	equal(t, strings.Contains(r.create(large), "TopologyAffinityError"), true)
-	equal(t, r.create(static), "0,3//1")
+	expect.Equal(t, r.create(fits), "1-2/0/-1")
+	expect.Equal(t, strings.Contains(r.create(large), "TopologyAffinityError"), true)
+	expect.Equal(t, r.create(static), "0,3//1")
 }
 
 func TestAStaticPodKeepsItsCPUsBetweenTwoSandboxes(t *testing.T) {
 	r := newRig(t)
 	r.run(testpod.New("marker", burstable), "api")
 	etcd := testpod.New("etcd", wholeNode)
-	equal(t, r.run(etcd, "file"), "4-7/1/-1")
+	expect.Equal(t, r.run(etcd, "file"), "4-7/1/-1")
 	var stop api.StopContainerRequest
 	r.change(func() { stop.Pod, stop.Container = r.sandboxes["etcd"], r.containers["etcd"] })
 	_, err := r.nri.StopContainer(t.Context(), &stop)
-	must(t, errors.Join(err, r.nri.StopPodSandbox(t.Context(), &api.StopPodSandboxRequest{Pod: stop.Pod})))
+	expect.NoError(t, errors.Join(err, r.nri.StopPodSandbox(t.Context(), &api.StopPodSandboxRequest{Pod: stop.Pod})))
 	r.end("marker")
-	eventually(t, "a sweep", func() bool { return r.Node().Snapshot().Pod("marker") == nil })
+	expect.Eventually(t, "a sweep", func() bool { return r.Node().Snapshot().Pod("marker") == nil })
 	_, err = r.sandbox(testpod.New("rival", wholeNode), "api")
-	equal(t, strings.Contains(fmt.Sprint(err), "TopologyAffinityError"), true)
-	equal(t, r.run(etcd, "file"), "4-7/1/-1")
+	expect.Equal(t, strings.Contains(fmt.Sprint(err), "TopologyAffinityError"), true)
+	expect.Equal(t, r.run(etcd, "file"), "4-7/1/-1")
 }
 
 // A reply moves more neighbours than the node has calls under way for.
@@ -115,19 +116,19 @@ func TestNeighboursThatAReplyHasMovedAreMovedBack(t *testing.T) {
 	r := newRig(t)
 	r.run(testpod.New("a", wholeNode), "api")
 	for i := range neighbours {
-		equal(t, r.run(testpod.New(fmt.Sprint("n", i), burstable), "api"), "0-3//1")
+		expect.Equal(t, r.run(testpod.New(fmt.Sprint("n", i), burstable), "api"), "0-3//1")
 	}
 	r.gate.Lock()
 	r.end("a")
-	eventually(t, "the calls", func() bool { return r.queued.Load() == calls })
-	equal(t, r.run(testpod.New("other", burstable), "api"), "0-7//1")
+	expect.Eventually(t, "the calls", func() bool { return r.queued.Load() == calls })
+	expect.Equal(t, r.run(testpod.New("other", burstable), "api"), "0-7//1")
 	b, err := r.sandbox(testpod.New("b", wholeNode), "api")
 	r.gate.Unlock()
-	must(t, err)
-	equal(t, r.create(b), "4-7/1/-1")
-	eventually(t, "the moves", func() bool { return len(r.Node().PendingMoves()) == 0 })
+	expect.NoError(t, err)
+	expect.Equal(t, r.create(b), "4-7/1/-1")
+	expect.Eventually(t, "the moves", func() bool { return len(r.Node().PendingMoves()) == 0 })
 	for i := range neighbours {
-		equal(t, r.where(fmt.Sprint("n", i)), "0-3//1")
+		expect.Equal(t, r.where(fmt.Sprint("n", i)), "0-3//1")
 	}
 }
 
@@ -137,16 +138,16 @@ func TestWhatRunsIsAdoptedOrPinnedAtTheNextConnection(t *testing.T) {
 			r := newRig(t)
 			r.run(testpod.New("neighbour", burstable), "api")
 			r.run(testpod.New("gone", two), "api")
-			equal(t, r.run(testpod.New("a", two), "api"), "4-5/1/-1")
+			expect.Equal(t, r.run(testpod.New("a", two), "api"), "4-5/1/-1")
 			if r.stop(); !keepsState {
 				r.disk = &faultfs.FS{}
 			}
 			r.end("gone")
-			equal(t, r.run(testpod.New("meanwhile", "cpu=3 memory=1Gi"), "api"), "//1")
+			expect.Equal(t, r.run(testpod.New("meanwhile", "cpu=3 memory=1Gi"), "api"), "//1")
 			r.start()
 			r.await("meanwhile", "1-3/0/-1")
 			r.await("neighbour", "0,6-7//1")
-			equal(t, r.where("a"), "4-5/1/-1")
+			expect.Equal(t, r.where("a"), "4-5/1/-1")
 		})
 	}
 }
@@ -159,13 +160,13 @@ func TestAResizeByTheKubeletIsFollowed(t *testing.T) {
 		LinuxResources: &api.LinuxResources{Cpu: &api.LinuxCPU{Shares: api.UInt64(3072), Quota: api.Int64(300000), Period: api.UInt64(100000)}},
 	}
 	reply, err := r.nri.UpdateContainer(t.Context(), request)
-	must(t, err)
+	expect.NoError(t, err)
 	cpu := reply.GetUpdate()[0].GetLinux().GetResources().GetCpu()
-	equal(t, fmt.Sprint(cpu.GetShares().GetValue(), cpu.GetQuota().GetValue()), "3072 -1")
+	expect.Equal(t, fmt.Sprint(cpu.GetShares().GetValue(), cpu.GetQuota().GetValue()), "3072 -1")
 
 	for _, step := range [][2]string{{"cpu=3 memory=2Gi", "1-3/0/-1"}, {"cpu=1 memory=1Gi", "1/0/-1"}} {
 		r.change(func() { r.manifests["a"].Spec = testpod.New("a", step[0]).Spec })
 		r.await("a", step[1])
 	}
-	eventually(t, "the confirmation", func() bool { r.Changed(); return !r.Node().Snapshot().Pod("a").IsResizing() })
+	expect.Eventually(t, "the confirmation", func() bool { r.Changed(); return !r.Node().Snapshot().Pod("a").IsResizing() })
 }

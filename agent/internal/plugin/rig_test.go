@@ -24,6 +24,7 @@ import (
 
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/plugin"
+	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/faultfs"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/podresources"
@@ -35,29 +36,6 @@ func TestMain(m *testing.M) {
 	logrus.SetOutput(io.Discard)
 	adaptation.SetPluginRequestTimeout(4 * time.Second) // the plugin leaves a quarter of it, which must outlast a busy machine
 	os.Exit(m.Run())
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %v, want %v", got, want)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 // rig is the plugin between the runtime's side of NRI and a kubelet's socket.
@@ -87,18 +65,18 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "nri") //nolint:usetesting // a socket's path must be short
-	must(t, err)
+	expect.NoError(t, err)
 	r := &rig{t: t, dir: dir, disk: &faultfs.FS{}, manifests: map[types.UID]*v1.Pod{}, sandboxes: map[string]*api.PodSandbox{}, containers: map[string]*api.Container{}}
 	r.socket = filepath.Join(dir, "nri.sock")
 	listener, err := podresources.Listen(t.Context(), filepath.Join(dir, "kubelet.sock"))
-	must(t, err)
+	expect.NoError(t, err)
 	server := grpc.NewServer()
 	resourcesapi.RegisterPodResourcesListerServer(server, r)
 	go func() { _ = server.Serve(listener) }()
 	r.nri, err = adaptation.New("runtime", "1", r.synchronize, r.updateUnasked,
 		adaptation.WithSocketPath(r.socket), adaptation.WithPluginPath(dir+"/none"), adaptation.WithPluginConfigPath(dir+"/none"))
-	must(t, errors.Join(err, r.nri.Start()))
-	t.Cleanup(func() { r.stop(); r.nri.Stop(); server.Stop(); must(t, os.RemoveAll(dir)) })
+	expect.NoError(t, errors.Join(err, r.nri.Start()))
+	t.Cleanup(func() { r.stop(); r.nri.Stop(); server.Stop(); expect.NoError(t, os.RemoveAll(dir)) })
 	r.start()
 	return r
 }
@@ -107,22 +85,22 @@ func (r *rig) start() {
 	r.t.Helper()
 	config, err := kubeletconfig.Parse([]byte(`{cpuManagerPolicy: static, reservedSystemCPUs: "0", topologyManagerPolicy: single-numa-node,
 memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}]}`))
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	config.StateDir, config.FS = "state", r.disk
 	config.Machine, err = topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30}.Build()
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	client, err := podresources.Dial(filepath.Join(r.dir, "kubelet.sock"))
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	ctx, cancel := context.WithCancel(r.t.Context())
 	p, err := plugin.Open(ctx, plugin.Config{Node: config, Socket: r.socket, Specs: specs{r}, Kubelet: kubelet.Client{API: client}})
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	ran := make(chan error)
 	go func() { ran <- p.Run(ctx) }()
 	r.Plugin, r.stop = p, func() {
 		cancel()
-		must(r.t, errors.Join(<-ran, p.Node().Close(), p.Node().Snapshot().Check(), client.Close()))
+		expect.NoError(r.t, errors.Join(<-ran, p.Node().Close(), p.Node().Snapshot().Check(), client.Close()))
 	}
-	eventually(r.t, "the connection", func() bool { return p.Healthy() == nil })
+	expect.Eventually(r.t, "the connection", func() bool { return p.Healthy() == nil })
 	r.nri.BlockPluginSync().Unblock() // waits for the runtime to take the plugin on
 }
 
@@ -228,7 +206,7 @@ func (r *rig) sandbox(manifest *v1.Pod, source string) (*api.PodSandbox, error) 
 func (r *rig) run(manifest *v1.Pod, source string) string {
 	r.t.Helper()
 	pod, err := r.sandbox(manifest, source)
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	return r.create(pod)
 }
 
@@ -245,7 +223,7 @@ func (r *rig) create(pod *api.PodSandbox) string {
 	_, _ = r.update(r.t.Context(), reply.GetUpdate())
 	started, place := proto.CloneOf(c), placeOf(c)
 	r.change(func() { r.containers[c.Id] = c })
-	must(r.t, r.nri.PostStartContainer(r.t.Context(), &api.PostStartContainerRequest{Pod: pod, Container: started}))
+	expect.NoError(r.t, r.nri.PostStartContainer(r.t.Context(), &api.PostStartContainerRequest{Pod: pod, Container: started}))
 	return place
 }
 
@@ -260,7 +238,7 @@ func (r *rig) end(name string) {
 		delete(r.manifests, types.UID(name))
 	})
 	_, err := r.nri.StopContainer(r.t.Context(), &request)
-	must(r.t, err)
+	expect.NoError(r.t, err)
 }
 
 // placeOf returns CPUs/memory nodes/quota.
@@ -277,5 +255,5 @@ func (r *rig) where(id string) (place string) {
 func (r *rig) await(id, place string) {
 	r.t.Helper()
 	r.Changed()
-	eventually(r.t, id+" at "+place, func() bool { return r.where(id) == place })
+	expect.Eventually(r.t, id+" at "+place, func() bool { return r.where(id) == place })
 }
