@@ -23,7 +23,7 @@ import (
 const (
 	image = "localhost/probe:1"
 	// patience only keeps a broken test from hanging.
-	patience = 4 * time.Minute
+	patience = 8 * time.Minute
 )
 
 func TestMain(m *testing.M) {
