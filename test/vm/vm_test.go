@@ -39,16 +39,17 @@ func outDir(t *testing.T) string {
 }
 
 // boot starts a guest that runs one test. Ending ctx cuts its power. The guest has no network device.
+// Newer vector instructions are slow to emulate, and with norandmaps QEMU translates each program only once.
 func boot(ctx context.Context, t *testing.T, test, out string, more ...string) *exec.Cmd {
 	t.Helper()
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", append([]string{
-		"-machine", "q35", "-accel", "tcg,thread=single", "-cpu", "max,vendor=GenuineIntel",
+		"-machine", "q35", "-accel", "tcg,thread=single", "-cpu", "Westmere",
 		"-smp", "16,sockets=2,cores=4,threads=2", "-m", "4096M",
 		"-object", "memory-backend-ram,id=m0,size=2048M", "-numa", "node,nodeid=0,memdev=m0,cpus=0-7",
 		"-object", "memory-backend-ram,id=m1,size=2048M", "-numa", "node,nodeid=1,memdev=m1,cpus=8-15", "-numa", "dist,src=0,dst=1,val=21",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:" + filepath.Join(out, "console.log"),
 		"-kernel", filepath.Join(*parts, "vmlinuz"), "-initrd", filepath.Join(*parts, "initrd.cpio"),
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check cryptomgr.notests berth_test=" + test,
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check cryptomgr.notests norandmaps init_on_alloc=0 berth_test=" + test,
 		"-drive", "file=" + filepath.Join(*parts, "root.img") + ",format=raw,if=virtio,snapshot=on",
 		"-virtfs", "local,path=" + out + ",mount_tag=out,security_model=none",
 	}, more...)...)

@@ -62,7 +62,7 @@ func (c *cluster) deploy(t *testing.T) {
 	loadImage(t, "localhost/berth-agent:dev", `["/berth-agent"]`, fileOf(t, "berth-agent", "/usr/bin/berth-agent"))
 	startEtcd(t)
 	startAPIServer(t)
-	start(t, stock, "--config", "/etc/kubernetes/kubelet.yaml", "--kubeconfig", kubeconfig)
+	startKubelet(t, stock, "--kubeconfig", kubeconfig)
 	send(t, http.MethodPost, "/api/v1/namespaces/kube-system/configmaps", v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "kube-root-ca.crt"}, Data: map[string]string{"ca.crt": read(apiCA)}})
 	objects, err := document.Split([]byte(read("/etc/berth-agent.yaml")))
 	must(t, err)

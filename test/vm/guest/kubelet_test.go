@@ -36,7 +36,7 @@ type node struct {
 
 func (n *node) startKubelet(t *testing.T, program string, more ...string) {
 	t.Helper()
-	n.kubelet = start(t, program, append([]string{"--config", "/etc/kubernetes/kubelet.yaml", "--config-dir", "/etc/kubernetes/static", "-v", "2"}, more...)...)
+	n.kubelet = startKubelet(t, program, append(more, "--config-dir", "/etc/kubernetes/static")...)
 }
 
 // restart returns once the new kubelet has admitted every pod, and reports it as running.

@@ -56,7 +56,7 @@ func inOrder(t *testing.T, steps ...step) {
 	}
 }
 
-// eventually polls until check returns nil.
+// eventually polls until check returns nil. It slows down, since it shares a CPU with what it waits for.
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(patience)
@@ -67,7 +67,7 @@ func eventually(t *testing.T, check func() error) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up: %v", err)
 		}
-		time.Sleep(300 * time.Millisecond)
+		time.Sleep(min(time.Duration(tries)*100*time.Millisecond, time.Second))
 	}
 }
 
@@ -130,6 +130,11 @@ func startContainerd(t *testing.T) daemon {
 		return err
 	})
 	return d
+}
+
+func startKubelet(t *testing.T, program string, flags ...string) daemon {
+	t.Helper()
+	return start(t, program, append(flags, "--config", "/etc/kubernetes/kubelet.yaml", "--node-ip", "192.0.2.1", "--housekeeping-interval", "50s")...)
 }
 
 type file struct {

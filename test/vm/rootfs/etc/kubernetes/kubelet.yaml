@@ -11,3 +11,5 @@ makeIPTablesUtilChains: false
 reservedSystemCPUs: "0,1"
 systemReserved: {memory: 400Mi}
 evictionHard: {memory.available: 100Mi}
+nodeStatusUpdateFrequency: 5m
+volumeStatsAggPeriod: 1h
