@@ -15,11 +15,12 @@ SEQUENCES ?= 2000
 FUZZTIME  ?= 2m
 CUTS      ?= 10
 GUEST     := $(TOOLS)/guest
+RUNTIME   := $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr)
 
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent dist portable test-release apidiff record-api demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm generate vet lint bench bench-compare
+.PHONY: build build-kubelet build-agent dist portable test-release apidiff record-api demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm generate tools vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -66,7 +67,7 @@ test-agent:
 test-vm: guest
 	go test -v -count=1 -timeout 40m -tags vm ./test/vm -run '$(RUN)' -parts $(GUEST) -cuts $(CUTS)
 
-guest: $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr) $(TOOLS)/generic-device-plugin
+guest: $(RUNTIME) $(TOOLS)/generic-device-plugin
 	cp $(TOOLS)/generic-device-plugin $(GUEST)/bin/
 	cd kubelet && go build -ldflags '-s -w $(KUBE_LDFLAGS)' -o $(GUEST)/bin/ ./cmd/berth-kubelet k8s.io/kubernetes/cmd/kubelet
 	cd agent && go build -ldflags '-s -w -linkmode external -extldflags "-static -Wl,--no-warnings"' -o $(GUEST)/bin/ ./cmd/berth-agent ./examples/containers
@@ -78,9 +79,9 @@ guest: $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr) $(TOOLS
 test-release: dist
 	go test -count=1 -timeout 30m -tags release ./test/release
 
-# A kubelet fork's tree must compile for these too.
+# A kubelet fork's tree must compile for these too. Nothing runs the result, so it is not optimised.
 portable:
-	set -e; for system in darwin windows; do GOOS=$$system go build ./...; done
+	set -e; for system in darwin windows; do GOOS=$$system go build -gcflags='all=-N -l -dwarf=false' ./...; done
 
 apidiff: $(TOOLS)/apidiff
 	PATH="$(TOOLS):$$PATH" test/release/api.sh check $(MODULES)
@@ -107,6 +108,9 @@ bench:
 
 bench-compare:
 	cd kubelet && go run ./cmd/bench-compare
+
+# The large programs that other targets would build when they first need them.
+tools: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(RUNTIME)
 
 $(GUEST)/bin/%:
 	GOBIN=$(GUEST)/bin go install -tags no_btrfs,no_devmapper,no_zfs $(subst %,$*,$(CONTAINERD))
