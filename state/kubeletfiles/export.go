@@ -15,10 +15,10 @@ import (
 	"github.com/berth/berth/state"
 )
 
-// The mirror's pauses: between writes, so that a burst of changes costs one, and after a failure.
 const (
-	mirrorPause = 50 * time.Millisecond
-	mirrorRetry = time.Second
+	mirrorPause   = 50 * time.Millisecond // between writes, so that a burst of changes costs one
+	mirrorRetry   = time.Second
+	mirrorRefresh = 10 * time.Second
 )
 
 // Export writes the four files, each at once and durably. It leaves alone one that is up to date.
@@ -58,6 +58,7 @@ func replace(path string, data []byte) error {
 }
 
 // Mirror exports the store's state after each change, and once more when ctx ends. No change waits for it.
+// Within 10 s it also mends a file that something else has written or removed.
 func Mirror(ctx context.Context, dirs Dirs, store *state.Store) {
 	for last := false; !last; {
 		last = ctx.Err() != nil
@@ -75,6 +76,7 @@ func Mirror(ctx context.Context, dirs Dirs, store *state.Store) {
 			select {
 			case <-ctx.Done():
 			case <-changed:
+			case <-time.After(mirrorRefresh):
 			}
 		}
 	}
