@@ -43,7 +43,7 @@ func newAdmissions(own, kubelets *family) admissions {
 		refusals:         own.counter("berth_refusals_total", "Pods that Berth refused.", "reason", "retryable"),
 		aligned:          own.counter("kubelet_container_aligned_compute_resources_count", "Grants of exclusive CPUs that keep to a boundary.", "scope", "boundary"),
 		misaligned:       own.counter("kubelet_container_aligned_compute_resources_failure_count", "Refusals for the sake of a boundary.", "scope", "boundary"),
-		allocations:      own.counter(resourceManager+"allocations_total", "Containers given CPUs or memory of their own.", "resource_name", "source"),
+		allocations:      own.counter(resourceManager+"allocations_total", "Containers given CPUs or memory, from the node or from their pod.", "resource_name", "source"),
 		allocationErrors: own.counter(resourceManager+"allocation_errors_total", "Refusals for want of CPUs or memory.", "resource_name", "source"),
 		assignments:      own.counter(resourceManager+"container_assignments_total", "Containers placed, by how they hold CPUs or memory.", "resource_name", "assignment_type"),
 		pinnings:         map[v1.ResourceName]*prometheus.CounterVec{}, pinningErrors: map[v1.ResourceName]*prometheus.CounterVec{},
@@ -54,6 +54,26 @@ func newAdmissions(own, kubelets *family) admissions {
 		a.pinningErrors[resource] = own.counter(prefix+"errors_total", "Pods refused for want of this resource.")
 	}
 	return a
+}
+
+// showAlignments makes the series that the policies can count in, so that they show before the first pod.
+func (a admissions) showAlignments(config berth.Config) {
+	container := string(topology.ScopeContainer)
+	if config.CPU.Policy == cpumanager.PolicyStatic {
+		a.aligned.WithLabelValues(container, physicalCPU)
+		a.aligned.WithLabelValues(container, uncoreCache)
+		a.misaligned.WithLabelValues(container, physicalCPU)
+	}
+	if alignsOnNUMANodes(config) {
+		for _, scope := range []string{container, string(topology.ScopePod)} {
+			a.aligned.WithLabelValues(scope, numaNode)
+			a.misaligned.WithLabelValues(scope, numaNode)
+		}
+	}
+}
+
+func alignsOnNUMANodes(config berth.Config) bool {
+	return cmp.Or(config.Alignment.Policy, topology.PolicyNone) != topology.PolicyNone
 }
 
 func (a admissions) count(config berth.Config, e state.Event) {
@@ -73,7 +93,7 @@ func (a admissions) count(config berth.Config, e state.Event) {
 	}
 	a.errors.WithLabelValues().Inc()
 	if refusal, ok := errors.AsType[*berth.Refusal](e.Err); ok {
-		a.countRefusal(config, refusal)
+		a.countRefusal(config, e.Pod, refusal)
 	}
 }
 
@@ -81,7 +101,7 @@ func scopeOf(config berth.Config) string {
 	return string(cmp.Or(config.Alignment.Scope, topology.ScopeContainer))
 }
 
-func (a admissions) countRefusal(config berth.Config, refusal *berth.Refusal) {
+func (a admissions) countRefusal(config berth.Config, pod *state.Pod, refusal *berth.Refusal) {
 	a.rejections.WithLabelValues(string(refusal.Reason)).Inc()
 	a.refusals.WithLabelValues(string(refusal.Reason), strconv.FormatBool(refusal.Retryable)).Inc()
 	switch refusal.Reason {
@@ -95,9 +115,13 @@ func (a admissions) countRefusal(config berth.Config, refusal *berth.Refusal) {
 	if strings.HasPrefix(string(resource), v1.ResourceHugePagesPrefix) {
 		resource = v1.ResourceMemory
 	}
+	source := "node"
+	if pod.PodLevel != nil && config.PodLevelResourceManagers && config.Alignment.Scope == topology.ScopePod {
+		source = "pod"
+	}
 	if counter := a.pinningErrors[resource]; counter != nil {
 		counter.WithLabelValues().Inc()
-		a.allocationErrors.WithLabelValues(string(resource), "node").Inc()
+		a.allocationErrors.WithLabelValues(string(resource), source).Inc()
 	}
 }
 
@@ -123,14 +147,23 @@ func (a admissions) countGrant(config berth.Config, pod *state.Pod) {
 		if slices.ContainsFunc(config.Machine.Caches, cpus.IsSubsetOf) {
 			a.aligned.WithLabelValues(string(topology.ScopeContainer), uncoreCache).Inc()
 		}
-		if c.Nodes.Len() == 1 && config.Alignment.Scope != topology.ScopePod {
-			a.aligned.WithLabelValues(string(topology.ScopeContainer), numaNode).Inc()
+	}
+	if alignsOnNUMANodes(config) {
+		a.aligned.WithLabelValues(scopeOf(config), numaNode).Add(float64(onOneNode(config, pod)))
+	}
+}
+
+// onOneNode counts the containers whose exclusive CPUs lie on one NUMA node. In the scope pod, they count as one.
+func onOneNode(config berth.Config, pod *state.Pod) (count int) {
+	for _, a := range pod.Assignments() {
+		if !a.CPUs.IsEmpty() && a.Nodes.Len() == 1 {
+			count++
 		}
 	}
-	onOneNode := func(c state.Container) bool { return c.Nodes.Len() == 1 }
-	if config.Alignment.Scope == topology.ScopePod && !pod.CPUs().IsEmpty() && (whole.Nodes.Len() == 1 || slices.ContainsFunc(pod.Containers, onOneNode)) {
-		a.aligned.WithLabelValues(string(topology.ScopePod), numaNode).Inc()
+	if config.Alignment.Scope == topology.ScopePod {
+		return min(count, 1)
 	}
+	return count
 }
 
 func (a admissions) countAssignment(resource v1.ResourceName, own, pods topology.Set) {
@@ -142,6 +175,7 @@ func (a admissions) countAssignment(resource v1.ResourceName, own, pods topology
 		a.allocations.WithLabelValues(string(resource), "pod").Inc()
 		a.assignments.WithLabelValues(string(resource), "pod_exclusive").Inc()
 	case !pods.IsEmpty():
+		a.allocations.WithLabelValues(string(resource), "pod").Inc()
 		a.assignments.WithLabelValues(string(resource), "pod_shared").Inc()
 	}
 }

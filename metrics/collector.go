@@ -79,10 +79,12 @@ func (c *Collector) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
+	config := c.node.Config()
+	c.admissions.showAlignments(config)
 	for _, metric := range c.all {
 		metric.Collect(out)
 	}
-	c.holdings.collect(c.node.Snapshot(), c.node.Config().Machine, out)
+	c.holdings.collect(c.node.Snapshot(), config.Machine, out)
 }
 
 func (c *Collector) observe(e state.Event) {

@@ -86,11 +86,13 @@ dra_resource_claims_in_use{driver_name="<any>"} 0
 kubelet_container_aligned_compute_resources_count{boundary="numa_node",scope="container"} 2
 kubelet_container_aligned_compute_resources_count{boundary="physical_cpu",scope="container"} 1
 kubelet_container_aligned_compute_resources_failure_count{boundary="numa_node",scope="container"} 1
+kubelet_container_aligned_compute_resources_failure_count{boundary="numa_node",scope="pod"} 0
+kubelet_container_aligned_compute_resources_failure_count{boundary="physical_cpu",scope="container"} 0
 kubelet_cpu_manager_allocation_per_numa{numa_node="0"} 3
 kubelet_cpu_manager_exclusive_cpu_allocation_count 3
 kubelet_cpu_manager_pinning_errors_total 1
 kubelet_cpu_manager_pinning_requests_total 3
-kubelet_cpu_manager_shared_pool_size_millicores 13000
+kubelet_cpu_manager_shared_pool_size_millicores 9000
 kubelet_device_plugin_alloc_duration_seconds_count{resource_name="example.com/gpu"} 1
 kubelet_device_plugin_registration_total{resource_name="example.com/gpu"} 1
 kubelet_memory_manager_pinning_errors_total 0

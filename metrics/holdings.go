@@ -20,7 +20,7 @@ func newHoldings() holdings {
 		return prometheus.NewDesc(name, help, labels, nil)
 	}
 	return holdings{
-		shared:    gauge("kubelet_cpu_manager_shared_pool_size_millicores", "The size of the shared CPU pool."),
+		shared:    gauge("kubelet_cpu_manager_shared_pool_size_millicores", "CPUs that can still be made exclusive."),
 		exclusive: gauge("kubelet_cpu_manager_exclusive_cpu_allocation_count", "CPUs that have an owner."),
 		perNode:   gauge("kubelet_cpu_manager_allocation_per_numa", "CPUs that have an owner, by NUMA node.", "numa_node"),
 		claims:    gauge("dra_resource_claims_in_use", "Claims that are prepared, or being so.", "driver_name"),
@@ -43,7 +43,8 @@ func (h holdings) collect(s *state.Snapshot, machine *topology.Machine, out chan
 		out <- metric
 	}
 	held := s.Usage().CPUs.CPUSet()
-	gauge(h.shared, 1000*s.SharedCPUs().Len())
+	// As in the kubelet, the reserved CPUs do not count, though the shared pool runs on them too.
+	gauge(h.shared, 1000*s.Allocatable().CPUs.Minus(s.Usage().CPUs).Len())
 	gauge(h.exclusive, held.Size())
 	for _, node := range machine.Nodes {
 		gauge(h.perNode, node.CPUs.Intersection(held).Size(), strconv.Itoa(node.ID))
