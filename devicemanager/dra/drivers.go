@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
@@ -22,6 +23,9 @@ import (
 
 // ErrNoDriver is wrapped by the error for a driver that is not registered, or cannot be reached.
 var ErrNoDriver = errors.New("not connected")
+
+// firstAttemptTimeout is how long a registration waits for a driver that listens and does not answer.
+const firstAttemptTimeout = 2 * time.Second
 
 // Endpoint is a driver as it introduces itself.
 type Endpoint struct {
@@ -53,8 +57,8 @@ type instance struct {
 	connected  bool // guarded by the manager's mutex
 }
 
-// Register connects to a driver that the host's own watcher has found, until Deregister or the end
-// of Run. It waits for Run to start.
+// Register keeps connecting to a driver that the host's own watcher has found, until Deregister or
+// the end of Run. The driver's service need not be up yet. It waits for Run to start.
 func (m *Manager) Register(ctx context.Context, endpoint Endpoint) error {
 	_, err := m.register(ctx, endpoint)
 	return err
@@ -106,11 +110,7 @@ func (m *Manager) register(ctx context.Context, endpoint Endpoint) (*instance, e
 		in.client = v1beta1.V1Beta1ClientWrapper{DRAPluginClient: v1beta1.NewDRAPluginClient(conn)}
 		in.service = v1beta1.DRAPlugin_ServiceDesc.ServiceName
 	}
-	call, cancel := context.WithTimeout(ctx, m.config.Timeout)
-	defer cancel()
-	if !in.await(call, true) {
-		return nil, errors.Join(fmt.Errorf("connect to driver %s at %s: %w", in.Driver, in.Socket, call.Err()), conn.Close())
-	}
+	connected := in.tryToConnect(ctx)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -120,12 +120,25 @@ func (m *Manager) register(ctx context.Context, endpoint Endpoint) (*instance, e
 	m.disconnect(in.Driver, in.Socket)
 	life, disconnect := context.WithCancel(m.running)
 	in.disconnect, m.instances = disconnect, append(m.instances, in)
-	m.setConnected(in, true)
-	m.tasks.Go(func() { m.follow(life, in) })
+	m.setConnected(in, connected)
+	m.tasks.Go(func() { m.follow(life, in, connected) })
 	if client := in.healthClient(); client != nil {
 		m.tasks.Go(func() { m.followHealth(life, in, client) })
 	}
 	return in, nil
+}
+
+// tryToConnect makes one attempt, so that a driver that is up can be called as soon as it has registered.
+func (in *instance) tryToConnect(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, firstAttemptTimeout)
+	defer cancel()
+	in.conn.Connect()
+	for {
+		now := in.conn.GetState()
+		if now == connectivity.Ready || now == connectivity.TransientFailure || !in.conn.WaitForStateChange(ctx, now) {
+			return now == connectivity.Ready
+		}
+	}
 }
 
 // await waits until the connection is ready, or until it is not. It returns false if ctx ends first.
@@ -141,8 +154,9 @@ func (in *instance) await(ctx context.Context, ready bool) bool {
 }
 
 // follow keeps track of the connection, since a driver that is killed leaves its sockets behind.
-func (m *Manager) follow(ctx context.Context, in *instance) {
-	for connected := false; in.await(ctx, connected); connected = !connected {
+func (m *Manager) follow(ctx context.Context, in *instance, connected bool) {
+	for in.await(ctx, !connected) {
+		connected = !connected
 		m.mu.Lock()
 		m.setConnected(in, connected && ctx.Err() == nil)
 		m.mu.Unlock()

@@ -85,11 +85,13 @@ func (r *Registry) register(ctx context.Context, endpoint Endpoint) (*instance, 
 	defer cancel()
 	// A plugin may register a moment before it listens.
 	options, err := in.client.GetDevicePluginOptions(call, &api.Empty{}, grpc.WaitForReady(true))
-	if err == nil {
-		in.Prefers, in.PreStart = options.GetGetPreferredAllocationAvailable(), options.GetPreStartRequired()
-		err = r.adopt(in, conn)
-	}
 	if err != nil {
+		// Plugins look for the kubelet's words.
+		err = fmt.Errorf("failed to get device plugin options: %w (%s at %s)", err, in.resource, in.socket)
+		return nil, errors.Join(err, conn.Close())
+	}
+	in.Prefers, in.PreStart = options.GetGetPreferredAllocationAvailable(), options.GetPreStartRequired()
+	if err := r.adopt(in, conn); err != nil {
 		return nil, errors.Join(fmt.Errorf("connect to the plugin for %s at %s: %w", in.resource, in.socket, err), conn.Close())
 	}
 	r.store.Emit(state.Event{Kind: state.PluginRegistered, Peer: string(in.resource)})

@@ -67,7 +67,8 @@ func (s registrar) Register(ctx context.Context, request *api.RegisterRequest) (
 		endpoint.Socket, err = socketWithin(request.GetEndpoint(), dir)
 	}
 	if err == nil {
-		code, err = codes.Unavailable, s.registry.Register(ctx, endpoint)
+		// The kubelet's code. With Unavailable, a plugin would take the kubelet for the one that is down.
+		code, err = codes.Unknown, s.registry.Register(ctx, endpoint)
 	}
 	if err != nil {
 		s.logger.Error(err, "Refused a device plugin")

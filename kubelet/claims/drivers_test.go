@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -104,4 +105,17 @@ func TestABadRegistrationIsRefused(t *testing.T) {
 			t.Errorf("%v: got %v", endpoint, err)
 		}
 	}
+}
+
+func TestADriverMayRegisterBeforeItServes(t *testing.T) {
+	r := newRig(t)
+	r.config.DRA.WatchDir = ""
+	r.open(t.Context())
+	r.publish(gpuClaim("x"))
+	socket := filepath.Join(r.dir, "plugins", gpuDriver, "dra.sock")
+	expect.NoError(t, r.RegisterDRADriver(t.Context(), dra.Endpoint{Driver: gpuDriver, Socket: socket, Services: []string{"v1.DRAPlugin"}}))
+	expect.Equal(t, errors.Is(r.join(user("a", "x")), dra.ErrNoDriver), true)
+
+	r.serve(r.gpu)
+	expect.Eventually(t, "the connection", func() bool { return r.join(user("a", "x")) == nil })
 }
