@@ -51,11 +51,9 @@ func (h *holdings) list() (pods []*state.Pod) {
 	return pods
 }
 
-func (h *holdings) hasDevicesBeyond(ledger *state.Snapshot) bool {
-	return slices.ContainsFunc(h.list(), func(pod *state.Pod) bool {
-		known := ledger.Pod(pod.UID)
-		return known == nil || !devicesOf(known).IsSuperset(devicesOf(pod))
-	})
+func hasDevicesBeyond(pod *state.Pod, ledger *state.Snapshot) bool {
+	known := ledger.Pod(pod.UID)
+	return known == nil || !devicesOf(known).IsSuperset(devicesOf(pod))
 }
 
 type deviceName struct {

@@ -16,6 +16,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/state"
 )
@@ -25,6 +27,7 @@ const (
 	memoryFileName = "memory_manager_state"
 	claimFileName  = "dra_manager_state"
 	deviceFileName = "kubelet_internal_checkpoint"
+	podsDirName    = "pods"
 )
 
 // Dirs says where the files are.
@@ -67,8 +70,10 @@ func (d Dirs) Exist() bool {
 }
 
 // Supersede reports whether a kubelet has changed the files since the ledger was exported to them.
-// Export ends each with a line feed, and a kubelet does not. The device file counts only for a grant that
-// the ledger lacks, since a kubelet's device manager that runs idle beside Berth can write it too.
+// Export ends each with a line feed, and a kubelet does not.
+//
+// The device file can be an old one, so it counts only for a grant that the ledger lacks, to a pod
+// that is still on the node.
 func (d Dirs) Supersede(ledger *state.Snapshot) bool {
 	return slices.ContainsFunc(d.formats(), func(f format) bool {
 		data, err := document.ReadFile(f.path)
@@ -77,8 +82,19 @@ func (d Dirs) Supersede(ledger *state.Snapshot) bool {
 		}
 		var h holdings
 		flaw, err := f.read(data, &h)
-		return flaw == nil && err == nil && (filepath.Base(f.path) != deviceFileName || h.hasDevicesBeyond(ledger))
+		if flaw != nil || err != nil {
+			return false
+		}
+		return filepath.Base(f.path) != deviceFileName || slices.ContainsFunc(h.list(), func(pod *state.Pod) bool {
+			return hasDevicesBeyond(pod, ledger) && !d.isGone(pod.UID)
+		})
 	})
+}
+
+// isGone reports whether the kubelet's folder of pods is there, and lacks this one.
+func (d Dirs) isGone(uid types.UID) bool {
+	entries, err := os.ReadDir(filepath.Join(d.Root, podsDirName))
+	return err == nil && !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == string(uid) })
 }
 
 // Import adds the files' pods to the ledger as partial ones: the files have no names or demands.
