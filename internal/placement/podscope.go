@@ -60,16 +60,19 @@ func (a *attempt) emptyPodPool() *state.Refusal {
 			}
 		}
 		var lacks string
+		var shortfall state.Shortfall
 		switch d := a.demands[i]; {
 		case a.whole.CPUs > 0 && d.CPUs == 0 && cpus == 0:
 			lacks = "CPUs"
+			shortfall = state.Shortfall{Resource: v1.ResourceCPU, Requested: int64(a.whole.CPUs)}
 		case len(a.whole.Memory) > 0 && len(d.Memory) == 0 && memory.Of(v1.ResourceMemory) == 0:
 			lacks = "memory"
+			shortfall = state.Shortfall{Resource: v1.ResourceMemory, Requested: a.whole.Memory.Of(v1.ResourceMemory)}
 		default:
 			continue
 		}
 		return &state.Refusal{
-			Reason: state.EmptyPodSharedPoolError, Pod: a.pod.String(), Container: c.Name,
+			Reason: state.EmptyPodSharedPoolError, Pod: a.pod.String(), Container: c.Name, Shortfall: shortfall,
 			Detail: fmt.Sprintf("the containers beside it take all the pod's %s for themselves", lacks),
 		}
 	}

@@ -1,0 +1,34 @@
+package berth_test
+
+import (
+	"fmt"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/cpumanager"
+)
+
+func TestPinGivesWhatAPodLacksBesideWhatItHolds(t *testing.T) {
+	static := smallConfig(t)
+	config := static
+	config.CPU = cpumanager.Config{}
+	r := open(t, config)
+	r.admit("filler", "cpu=100m memory=30Gi")
+	r.admit("a", "cpu=2 memory=4Gi")
+	r.admit("wide", "cpu=9 memory=100Mi")
+	must(t, r.Release(t.Context(), "filler"))
+	place := func(uid types.UID) string {
+		_, err := r.Pin(t.Context(), uid)
+		must(t, err)
+		c := r.Snapshot().Pod(uid).Containers[0]
+		return fmt.Sprintf("CPUs {%v}, nodes {%v}", c.CPUs, c.Mems)
+	}
+	same(t, place("a"), "CPUs {}, nodes {1}")
+
+	_, err := r.Reconfigure(t.Context(), static)
+	must(t, err)
+	same(t, place("a"), "CPUs {4,12}, nodes {1}")
+	same(t, place("a"), "CPUs {4,12}, nodes {1}")
+	same(t, place("wide"), "CPUs {}, nodes {0}") // no node has room
+}
