@@ -65,11 +65,15 @@ func (h admitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttrib
 	}
 	result := lifecycle.PodAdmitResult{Reason: string(state.UnexpectedAdmissionError), Message: err.Error()}
 	if refusal, ok := errors.AsType[*berth.Refusal](err); ok {
-		result.Reason, result.Message = string(refusal.Reason), strings.TrimPrefix(result.Message, string(refusal.Reason)+": ")
+		result.Reason = string(refusal.Reason)
+		result.Message = strings.TrimPrefix(result.Message, result.Reason+": ")
 		// The kubelet defers a resize for any other reason, and tries it again.
 		if attrs.Operation == lifecycle.ResizeOperation && !refusal.Retryable {
 			result.Reason = v1.PodReasonInfeasible
 		}
+	}
+	if attrs.Operation != lifecycle.ResizeOperation {
+		result.Message = h.inKubeletsWords(attrs.Pod, err) + ": " + result.Message
 	}
 	return result
 }
@@ -119,10 +123,16 @@ func (m *Manager) admitOnce(ctx context.Context, pod *v1.Pod, near berth.PlaceOp
 		// The kubelet has restarted in mid-resize, and a refusal would kill the pod.
 		_, err = m.node.Admit(ctx, sizesHeld(known).applyTo(pod))
 	}
-	if err == nil && known != nil {
-		m.liftQuota(klog.FromContext(ctx), pod) // in case the last kubelet died between making the cgroup and doing so
+	if err != nil || known == nil {
+		return err
 	}
-	return err
+	// A kubelet that starts with a new policy, and without its state files, pins the running pods too.
+	logger := klog.FromContext(ctx)
+	if _, err := m.node.Pin(ctx, pod.UID); err != nil {
+		logger.Error(err, "Cannot pin a running pod", "pod", klog.KObj(pod))
+	}
+	m.matchPodQuota(logger, pod)
+	return nil
 }
 
 // readmit is for a pod that the kubelet starts without an admission: a static one that has come back under its old UID.

@@ -26,7 +26,6 @@ import (
 )
 
 func TestDevicePluginsReachTheKubeletsStatuses(t *testing.T) {
-	const gpu = "example.com/gpu"
 	r, logger := newRig(t), klog.Background()
 	expect.Equal(t, r.ShouldResetExtendedResourceCapacity(), true)
 	socket := filepath.Join(r.dir, "gpu.sock")

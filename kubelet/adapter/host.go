@@ -73,9 +73,9 @@ func (m mover) Move(ctx context.Context, move berth.Move) error {
 	if err != nil {
 		return err
 	}
-	err = runtime.UpdateContainerResources(ctx, move.ID, &runtimeapi.ContainerResources{
-		Linux: &runtimeapi.LinuxContainerResources{CpusetCpus: move.CPUs.String(), CpusetMems: move.Mems.String()},
-	})
+	update := &runtimeapi.LinuxContainerResources{CpusetCpus: move.CPUs.String(), CpusetMems: move.Mems.String()}
+	update.CpuQuota, update.CpuPeriod = m.quotaChange(move, before.GetStatus().GetResources().GetLinux().GetCpuQuota())
+	err = runtime.UpdateContainerResources(ctx, move.ID, &runtimeapi.ContainerResources{Linux: update})
 	if err == nil && before.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_CREATED {
 		return errors.New("it has not started yet")
 	}

@@ -1,7 +1,7 @@
 // Package adapter puts Berth behind the kubelet's cm.ContainerManager.
 //
 // CPUs, memory, devices and claims come from a [berth.Node]. The cgroup half is the kubelet's own
-// container manager, which runs with its policies off. docs/kubelet.md shows how a fork uses it.
+// container manager, which is shown no admission. docs/kubelet.md shows how a fork uses it.
 package adapter
 
 import (
@@ -32,6 +32,7 @@ import (
 	"k8s.io/mount-utils"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/metrics"
 )
 
@@ -73,14 +74,13 @@ type Manager struct {
 	updates  chan resourceupdates.Update
 	patience patience
 	resizes  resizes
+	// podCgroupWrites is held across each change of a pod's cgroup.
+	podCgroupWrites sync.Mutex
 
 	mu       sync.Mutex
 	prepared map[containerKey]berth.ContainerOptions // between two hooks of one creation
 	drivers  sets.Set[string]                        // the DRA drivers that have ever registered
 }
-
-// cgroupManager is the kubelet's own manager. Manager overrides every method that touches its resource managers.
-type cgroupManager = cm.ContainerManager
 
 var _ cm.ContainerManager = (*Manager)(nil)
 
@@ -93,14 +93,7 @@ func New(ctx context.Context, options Options) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Its policies are off, and its files go to a scratch folder. Without a client it deletes no ResourceSlices.
-	bare := options.NodeConfig
-	bare.CPUManagerPolicy, bare.MemoryManagerPolicy, bare.TopologyManagerPolicy = "none", "None", "none"
-	bare.CPUManagerPolicyOptions, bare.TopologyManagerPolicyOptions, bare.MemoryManagerReservedMemory = nil, nil, nil
-	bare.KubeletRootDir = filepath.Join(options.StateDir, "scratch")
-	if err = errors.Join(os.RemoveAll(bare.KubeletRootDir), os.MkdirAll(bare.KubeletRootDir, 0o700)); err == nil {
-		m.cgroupManager, err = cm.NewContainerManager(ctx, options.Mounter, options.CAdvisor, bare, options.FailSwapOn, options.Recorder, nil)
-	}
+	m.cgroupManager, err = newCgroupManager(ctx, options)
 	if err != nil {
 		return nil, errors.Join(err, m.node.Close())
 	}
@@ -114,12 +107,10 @@ func (m *Manager) Node() *berth.Node { return m.node }
 func (m *Manager) Start(ctx context.Context, node *v1.Node, activePods cm.ActivePodsFunc, getNode cm.GetNodeFunc,
 	sourcesReady config.SourcesReady, statuses status.PodStatusProvider, runtime internalapi.RuntimeService, isolateStorage bool,
 ) error {
-	if err := m.cgroupManager.Start(ctx, node, activePods, getNode, sourcesReady, statuses, runtime, isolateStorage); err != nil {
-		return err
-	}
-	// That has bound the plugins' socket for a device manager that cannot be turned off. Berth takes the
-	// name over, and deletes the plugins' sockets again, so that they register anew.
-	if err := os.Remove(filepath.Join(m.config.Devices.Dir, filepath.Base(deviceapi.KubeletSocket))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	err := m.isolateDeviceManager(func() error {
+		return m.cgroupManager.Start(ctx, node, activePods, getNode, sourcesReady, noStatuses{}, runtime, isolateStorage)
+	})
+	if err != nil {
 		return err
 	}
 	withdrawMetrics, err := m.publishMetrics()
@@ -157,6 +148,7 @@ func (m *Manager) Close() error {
 // GetNodeConfig reports the policies as off. Otherwise the kubelet would not pass on a resize of a pinned pod.
 func (m *Manager) GetNodeConfig() cm.NodeConfig {
 	config := m.cgroupManager.GetNodeConfig()
+	config.CPUManagerPolicy = string(cpumanager.PolicyNone)
 	config.KubeletRootDir = m.options.NodeConfig.KubeletRootDir
 	return config
 }

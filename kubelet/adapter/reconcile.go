@@ -2,15 +2,9 @@ package adapter
 
 import (
 	"context"
-	"io/fs"
-	"strings"
 	"time"
 
 	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/pkg/kubelet/cm"
-	"k8s.io/utils/cpuset"
-
-	"github.com/berth/berth/topology"
 )
 
 const (
@@ -60,33 +54,12 @@ func (m *Manager) reconcileRegularly(ctx context.Context) {
 		if err := m.followHotplug(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot follow a change of the online CPUs")
 		}
-		if interval = reconcileInterval; m.settleResizes(ctx) {
+		interval = reconcileInterval
+		if m.settleResizes(ctx) {
 			interval = resizingInterval
 		}
-	}
-}
-
-// followHotplug also widens the pods' root cgroup, which the cgroup half fixes to the CPUs that it saw at its start.
-func (m *Manager) followHotplug(ctx context.Context) error {
-	text, err := fs.ReadFile(m.sysfs, "sys/devices/system/cpu/online")
-	if err != nil {
-		return err
-	}
-	if online, err := cpuset.Parse(strings.TrimSpace(string(text))); err != nil || online.Equals(m.node.Snapshot().Allocatable().Online.CPUSet()) {
-		return err
-	}
-	config := m.config
-	if config.Machine, err = topology.Discover(m.sysfs); err != nil {
-		return err
-	}
-	logger := klog.FromContext(ctx)
-	if node := m.options.NodeConfig; node.CgroupsPerQOS {
-		root := &cm.CgroupConfig{Name: m.GetQOSContainersInfo().Guaranteed, ResourceParameters: &cm.ResourceConfig{CPUSet: config.Machine.CPUs}}
-		if err := cm.NewCgroupManager(logger, m.GetMountedSubsystems(), node.CgroupDriver).Update(logger, root); err != nil {
-			return err
+		for _, pod := range m.kubelet.Load().activePods() {
+			m.matchPodQuota(klog.FromContext(ctx), pod)
 		}
 	}
-	logger.Info("The online CPUs have changed", "cpus", config.Machine.CPUs)
-	_, err = m.node.Reconfigure(ctx, config)
-	return err
 }

@@ -94,7 +94,7 @@ func (m *Manager) settle(ctx context.Context, kubelet *kubeletView, pod *v1.Pod)
 	}
 	known := s.Pod(pod.UID)
 	held := sizesHeld(known)
-	needed := sizesInUse(held, &status)
+	needed := sizesInUse(held, &status, overheadOf(pod))
 	if offer, open := m.resizes.offers[pod.UID]; open && maps.Equal(offer.sizes, needed) {
 		delete(m.resizes.offers, pod.UID)
 	} else if open {

@@ -7,7 +7,11 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	featuregatetesting "k8s.io/component-base/featuregate/testing"
+	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 
 	"github.com/berth/berth/internal/expect"
@@ -39,6 +43,24 @@ func (r *rig) held() string {
 func (r *rig) awaitHeld(want string) {
 	r.t.Helper()
 	expect.Eventually(r.t, want, func() bool { r.settleResizes(r.t.Context()); return r.held() == want })
+}
+
+func TestOverheadIsNoResize(t *testing.T) {
+	featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.PodLevelResourceManagers, true)
+	for _, overhead := range []string{"cpu=250m memory=120Mi", "cpu=1 memory=1Gi"} {
+		t.Run(overhead, func(t *testing.T) {
+			r := newRig(t, func(r *rig) { r.nodeConfig.TopologyManagerScope = "pod" })
+			pod := testpod.New("a", "pod cpu=2 memory=2Gi", "")
+			pod.Spec.Overhead = testpod.New("", overhead).Spec.Containers[0].Resources.Requests
+			r.add(pod)
+			total := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+			r.change(func() {
+				r.statuses["a"] = v1.PodStatus{AllocatedResources: total, Resources: &v1.ResourceRequirements{Requests: total, Limits: total}}
+			})
+			expect.Equal(t, r.settleResizes(t.Context()), false)
+			expect.Equal(t, r.held(), "1-2 2")
+		})
+	}
 }
 
 func TestAResizeGrowsAtOnceAndShrinksOnceItIsCarriedOut(t *testing.T) {

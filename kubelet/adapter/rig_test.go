@@ -1,6 +1,7 @@
 package adapter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,6 +64,9 @@ type rig struct {
 	dir    string
 	api    *fake.Clientset
 	events *record.FakeRecorder
+	// These two take effect at the next boot.
+	nodeConfig cm.NodeConfig
+	cgroups    cgroupManager
 
 	mu         sync.Mutex
 	active     []*v1.Pod
@@ -75,14 +79,25 @@ type rig struct {
 
 type container struct {
 	*runtimeapi.Container
-	cpus string
+	cpus  string
+	quota int64
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, changes ...func(*rig)) *rig {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "adapter") //nolint:usetesting // a socket's path must be short
 	expect.NoError(t, err)
 	r := &rig{t: t, dir: dir, api: fake.NewSimpleClientset(), events: record.NewFakeRecorder(10), statuses: map[types.UID]v1.PodStatus{}, containers: map[string]*container{}}
+	r.cgroups = cm.NewStubContainerManager()
+	r.nodeConfig = cm.NodeConfig{
+		NodeName: "node", KubeletRootDir: r.dir, EnforceCPULimits: true,
+		CPUManagerPolicy: "static", MemoryManagerPolicy: "Static", TopologyManagerPolicy: "single-numa-node",
+		NodeAllocatableConfig:       cm.NodeAllocatableConfig{ReservedSystemCPUs: cpuset.New(0)},
+		MemoryManagerReservedMemory: []kubeletconfig.MemoryReservation{{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")}}},
+	}
+	for _, change := range changes {
+		change(r)
+	}
 	r.boot()
 	t.Cleanup(func() { expect.NoError(t, errors.Join(r.Close(), r.node.Snapshot().Check(), os.RemoveAll(dir))) })
 	return r
@@ -90,16 +105,22 @@ func newRig(t *testing.T) *rig {
 
 func (r *rig) boot() {
 	r.t.Helper()
-	node := cm.NodeConfig{
-		NodeName: "node", KubeletRootDir: r.dir, CPUManagerPolicy: "static", MemoryManagerPolicy: "Static", TopologyManagerPolicy: "single-numa-node",
-		NodeAllocatableConfig:       cm.NodeAllocatableConfig{ReservedSystemCPUs: cpuset.New(0)},
-		MemoryManagerReservedMemory: []kubeletconfig.MemoryReservation{{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")}}},
-	}
-	options := Options{NodeConfig: node, StateDir: filepath.Join(r.dir, "berth"), Socket: filepath.Join(r.dir, "berth.sock"), Recorder: r.events, Client: func() clientset.Interface { return r.api }, AlignClaims: true}
+	options := Options{NodeConfig: r.nodeConfig, StateDir: filepath.Join(r.dir, "berth"), Socket: filepath.Join(r.dir, "berth.sock"), Recorder: r.events, Client: func() clientset.Interface { return r.api }, AlignClaims: true}
 	m, err := open(r.t.Context(), options, sysfs(), filepath.Join(r.dir, "device-plugins"))
 	expect.NoError(r.t, err)
-	m.cgroupManager, r.Manager = cm.NewStubContainerManager(), m
+	m.cgroupManager, r.Manager = r.cgroups, m
 	expect.NoError(r.t, m.Start(r.t.Context(), nil, r.activePods, nil, r, r, fakeRuntime{rig: r}, false))
+}
+
+// restart stops the kubelet, and starts one that admits the same pods again.
+func (r *rig) restart(meanwhile func()) {
+	r.t.Helper()
+	expect.NoError(r.t, r.Close())
+	meanwhile()
+	r.boot()
+	for _, pod := range r.activePods() {
+		r.add(pod)
+	}
 }
 
 func (r *rig) change(do func()) {
@@ -145,7 +166,9 @@ func (f fakeRuntime) ListContainers(context.Context, *runtimeapi.ContainerFilter
 
 func (f fakeRuntime) ContainerStatus(_ context.Context, id string, _ bool) (reply *runtimeapi.ContainerStatusResponse, _ error) {
 	f.rig.change(func() {
-		reply = &runtimeapi.ContainerStatusResponse{Status: &runtimeapi.ContainerStatus{State: f.rig.containers[id].State}}
+		c := f.rig.containers[id]
+		resources := &runtimeapi.ContainerResources{Linux: &runtimeapi.LinuxContainerResources{CpuQuota: c.quota}}
+		reply = &runtimeapi.ContainerStatusResponse{Status: &runtimeapi.ContainerStatus{State: c.State, Resources: resources}}
 	})
 	return reply, nil
 }
@@ -155,6 +178,7 @@ func (f fakeRuntime) UpdateContainerResources(_ context.Context, id string, reso
 	f.rig.change(func() {
 		if c := f.rig.containers[id]; c.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
 			c.cpus = resources.GetLinux().GetCpusetCpus()
+			c.quota = cmp.Or(resources.GetLinux().GetCpuQuota(), c.quota)
 		}
 	})
 	return nil

@@ -2,9 +2,14 @@ package adapter
 
 import (
 	"maps"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	quota "k8s.io/apiserver/pkg/quota/v1"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/kubernetes/pkg/features"
 
 	"github.com/berth/berth/state"
 )
@@ -42,24 +47,36 @@ func sizesAsked(manifest *v1.Pod) (sizes, error) {
 	return sizesHeld(pod), nil
 }
 
+// overheadOf returns what a pod's status counts beyond its pod-level resources, such as its RuntimeClass's overhead.
+func overheadOf(pod *v1.Pod) v1.ResourceList {
+	if pod.Spec.Resources == nil {
+		return nil
+	}
+	inStatus := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
+		UseDRANodeAllocatableResourceClaimStatus: utilfeature.DefaultFeatureGate.Enabled(features.DRANodeAllocatableResources),
+	})
+	own := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true})
+	return quota.Subtract(inStatus, own)
+}
+
 // sizesInUse returns, for each name in held, the larger of what the kubelet has allocated and what the
 // runtime has. Where the status says neither, the size stays.
-func sizesInUse(held sizes, status *v1.PodStatus) sizes {
-	inUse := sizes{}
-	add := func(name string, allocated v1.ResourceList, actual *v1.ResourceRequirements) {
+func sizesInUse(held sizes, status *v1.PodStatus, podOverhead v1.ResourceList) sizes {
+	inUse := maps.Clone(held)
+	add := func(name string, allocated v1.ResourceList, actual *v1.ResourceRequirements, overhead v1.ResourceList) {
 		if _, pinned := held[name]; !pinned || allocated.Memory().IsZero() {
 			return
 		}
-		if inUse[name] = sizeOf(allocated); actual != nil {
-			inUse[name] = inUse[name].max(sizeOf(actual.Requests)).max(size{memory: actual.Limits.Memory().Value()})
+		inUse[name] = sizeOf(quota.Subtract(allocated, overhead))
+		if actual != nil {
+			requests := sizeOf(quota.Subtract(actual.Requests, overhead))
+			limits := sizeOf(quota.Subtract(actual.Limits, overhead))
+			inUse[name] = inUse[name].max(requests).max(size{memory: limits.memory})
 		}
 	}
-	maps.Copy(inUse, held)
-	add("", status.AllocatedResources, status.Resources)
-	for _, list := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {
-		for _, c := range list {
-			add(c.Name, c.AllocatedResources, c.Resources)
-		}
+	add("", status.AllocatedResources, status.Resources, podOverhead)
+	for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
+		add(c.Name, c.AllocatedResources, c.Resources, nil)
 	}
 	return inUse
 }

@@ -1,0 +1,52 @@
+package adapter
+
+import (
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/kubelet/cm"
+)
+
+// podCgroups corrects the kubelet's own manager of the pods' cgroups.
+type podCgroups struct {
+	cm.PodContainerManager
+	manager *Manager
+}
+
+// NewPodContainerManager returns the kubelet's own, but without a quota for pinned pods.
+func (m *Manager) NewPodContainerManager() cm.PodContainerManager {
+	return podCgroups{m.cgroupManager.NewPodContainerManager(), m}
+}
+
+// EnsureExists mends the quota, since the kubelet's own asks an idle CPU manager whether the pod is pinned.
+func (p podCgroups) EnsureExists(logger klog.Logger, pod *v1.Pod) error {
+	if err := p.manager.readmit(contextOf(logger), pod); err != nil {
+		return err
+	}
+	if err := p.PodContainerManager.EnsureExists(logger, pod); err != nil {
+		return err
+	}
+	p.manager.matchPodQuota(logger, pod)
+	return nil
+}
+
+// SetPodCgroupConfig is how the kubelet resizes a pod's cgroup.
+func (p podCgroups) SetPodCgroupConfig(logger klog.Logger, pod *v1.Pod, config *cm.ResourceConfig) error {
+	p.manager.podCgroupWrites.Lock()
+	defer p.manager.podCgroupWrites.Unlock()
+	return p.manager.updatePodCgroup(logger, pod, *config)
+}
+
+// updatePodCgroup changes only what the configuration names. The kubelet's own update would also set
+// each limit on huge pages that it is not given to 0. The caller holds podCgroupWrites.
+func (m *Manager) updatePodCgroup(logger klog.Logger, pod *v1.Pod, config cm.ResourceConfig) error {
+	if config.HugePageLimit == nil {
+		config.HugePageLimit = m.podCgroupConfig(pod, false).HugePageLimit
+	}
+	return m.cgroupManager.NewPodContainerManager().SetPodCgroupConfig(logger, pod, &config)
+}
+
+// podCgroupConfig returns the CPU and huge page settings that the kubelet gives a pod's cgroup.
+func (m *Manager) podCgroupConfig(pod *v1.Pod, withQuota bool) *cm.ResourceConfig {
+	const withMemoryQoS = false
+	return cm.ResourceConfigForPod(pod, withQuota, uint64(m.quotaPeriod()), withMemoryQoS, "")
+}

@@ -1,0 +1,138 @@
+package adapter
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	internalapi "k8s.io/cri-api/pkg/apis"
+	"k8s.io/klog/v2"
+	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	"k8s.io/kubernetes/pkg/kubelet/cm"
+	"k8s.io/kubernetes/pkg/kubelet/config"
+	"k8s.io/kubernetes/pkg/kubelet/status"
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/fakeplugin"
+	"github.com/berth/berth/internal/testpod"
+)
+
+const gpu = "example.com/gpu"
+
+// plugIn offers the GPUs g0 and g1, both on node 1.
+func (r *rig) plugIn() {
+	r.t.Helper()
+	socket := filepath.Join(r.dir, "gpu.sock")
+	devices := []*deviceapi.Device{fakeplugin.Device("g0", 1), fakeplugin.Device("g1", 1)}
+	plugin, err := fakeplugin.Start(r.t.Context(), fakeplugin.Config{Resource: gpu, Socket: socket, Devices: devices})
+	expect.NoError(r.t, err)
+	r.t.Cleanup(plugin.Stop)
+	handler := r.GetPluginRegistrationHandlers()["DevicePlugin"]
+	expect.NoError(r.t, handler.RegisterPlugin(r.t.Context(), gpu, socket, []string{deviceapi.Version}, nil))
+	expect.Eventually(r.t, "the GPUs", func() bool { return len(r.GetAllocatableDevices(klog.Background())) == 2 })
+}
+
+// deleteStateFiles is what runbooks do.
+func (r *rig) deleteStateFiles() {
+	r.t.Helper()
+	for _, name := range []string{"cpu_manager_state", "memory_manager_state"} {
+		expect.NoError(r.t, os.Remove(filepath.Join(r.dir, name)))
+	}
+}
+
+func (r *rig) awaitPlace(id, cpus string, quota int64) {
+	r.t.Helper()
+	r.awaitCPUs(id, cpus)
+	r.change(func() { expect.Equal(r.t, r.containers[id].quota, quota) })
+}
+
+func TestDeletingTheStateFilesMovesNoPod(t *testing.T) {
+	r := newRig(t)
+	r.add(testpod.New("gone", "cpu=2 memory=1Gi"))
+	r.run(r.add(testpod.New("a", smaller)))
+	r.remove("gone")
+	before := r.held()
+	r.restart(r.deleteStateFiles)
+	expect.Equal(t, r.held(), before)
+	expect.Equal(t, r.node.Snapshot().Pod("gone"), nil)
+}
+
+func TestANewPolicyAppliesToRunningPods(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.nodeConfig.CPUManagerPolicy, r.nodeConfig.MemoryManagerPolicy = "none", "None" })
+	r.plugIn()
+	id := r.run(r.add(testpod.New("a", "cpu=2 memory=1Gi "+gpu+"=1")))
+	r.change(func() { r.containers[id].quota = 200_000 })
+	r.run(r.add(testpod.New("too-wide", "cpu=5 memory=1Gi"))) // which a kubelet would kill
+
+	r.restart(func() {
+		r.deleteStateFiles()
+		r.nodeConfig.CPUManagerPolicy, r.nodeConfig.MemoryManagerPolicy = "static", "Static"
+	})
+	expect.Equal(t, r.held(), "4-5 1") // beside its GPU
+	r.awaitPlace(id, "4-5", -1)
+
+	r.restart(func() {
+		r.deleteStateFiles()
+		r.nodeConfig.CPUManagerPolicy = "none"
+	})
+	r.awaitPlace(id, "0-7", 200_000)
+}
+
+func TestADisplacedContainerGetsItsQuotaBack(t *testing.T) {
+	r := newRig(t)
+	id := r.run(r.add(testpod.New("a", wholeNode)))
+	r.change(func() { r.containers[id].quota = -1 })
+	r.restart(func() { r.nodeConfig.ReservedSystemCPUs = cpuset.New(0, 4) })
+	r.awaitPlace(id, "0-7", 400_000)
+}
+
+// idleDevices does with the device file what the kubelet's device manager does.
+type idleDevices struct {
+	cm.ContainerManager
+	path string
+	read []byte
+}
+
+func (d *idleDevices) Start(context.Context, *v1.Node, cm.ActivePodsFunc, cm.GetNodeFunc, config.SourcesReady,
+	status.PodStatusProvider, internalapi.RuntimeService, bool,
+) error {
+	d.read, _ = os.ReadFile(d.path) // it can be absent
+	return nil
+}
+
+func TestAnOldDeviceFileDoesNotReplaceTheLedger(t *testing.T) {
+	for _, source := range []string{"the idle device manager", "a backup"} {
+		t.Run(source, func(t *testing.T) {
+			r := newRig(t)
+			idle := &idleDevices{ContainerManager: r.cgroups, path: filepath.Join(r.dir, "device-plugins", "kubelet_internal_checkpoint")}
+			r.cgroups = idle
+			r.restart(func() {})
+			r.plugIn()
+			finished := r.add(testpod.New("finished", gpu+"=1"))
+			var old []byte
+			r.restart(func() { old, _ = os.ReadFile(idle.path) })
+
+			// A pod keeps its folder until it is deleted.
+			expect.NoError(t, os.MkdirAll(filepath.Join(r.dir, "pods", "running"), 0o700))
+			if source == "the idle device manager" {
+				expect.NoError(t, os.MkdirAll(filepath.Join(r.dir, "pods", "finished"), 0o700))
+				old = idle.read
+			}
+			r.remove("finished")
+			expect.NoError(t, r.UnprepareDynamicResources(t.Context(), finished))
+			expect.NoError(t, os.Remove(filepath.Join(r.dir, "gpu.sock")))
+			r.plugIn()
+			r.add(testpod.New("running", gpu+"=2"))
+
+			expect.NoError(t, errors.Join(r.Close(), os.WriteFile(idle.path, bytes.TrimSpace(old), 0o600)))
+			r.boot()
+			expect.Equal(t, fmt.Sprint(len(r.GetDevices("running", "c0")), " GPUs"), "2 GPUs")
+		})
+	}
+}
