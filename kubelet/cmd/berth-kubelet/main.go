@@ -9,29 +9,33 @@ import (
 	"os"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
-	clientset "k8s.io/client-go/kubernetes"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // the client's metrics
 	_ "k8s.io/component-base/metrics/prometheus/version"  // the build's
-	"k8s.io/klog/v2"
+	zpagesfeatures "k8s.io/component-base/zpages/features"
 	"k8s.io/kubernetes/cmd/kubelet/app"
 	"k8s.io/kubernetes/cmd/kubelet/app/options"
-	"k8s.io/kubernetes/pkg/kubelet/watchdog"
+	"k8s.io/kubernetes/pkg/kubelet/cm"
 
 	"github.com/berth/berth/kubelet/adapter"
 )
 
 func main() {
-	err := run(genericapiserver.SetupSignalContext(), os.Args[1:])
+	exit(run(genericapiserver.SetupSignalContext(), os.Args[1:]))
+}
+
+func exit(err error) {
 	logs.FlushLogs()
-	if err != nil && !errors.Is(err, pflag.ErrHelp) {
-		fmt.Fprintln(os.Stderr, "berth-kubelet:", err)
-		os.Exit(1)
+	if err == nil || errors.Is(err, pflag.ErrHelp) {
+		os.Exit(0)
 	}
+	fmt.Fprintln(os.Stderr, "berth-kubelet:", err)
+	os.Exit(1)
 }
 
 func run(ctx context.Context, args []string) error {
@@ -44,34 +48,49 @@ func run(ctx context.Context, args []string) error {
 		return fmt.Errorf("feature gates: %w", err)
 	}
 	logs.InitLogs()
-	if err := errors.Join(logsapi.ValidateAndApply(&s.Logging, gates), options.ValidateKubeletServer(&s.KubeletServer)); err != nil {
+	if err := logsapi.ValidateAndApplyAsField(&s.Logging, gates, field.NewPath("logging")); err != nil {
+		return err
+	}
+	s.log(ctx)
+	if err := options.ValidateKubeletServer(&s.KubeletServer); err != nil {
 		return err
 	}
 	deps, err := app.UnsecuredDependencies(ctx, &s.KubeletServer, gates)
 	if err != nil {
 		return err
 	}
-	deps.Flagz = s.flagz
-	if deps.HealthChecker, err = watchdog.NewHealthChecker(klog.FromContext(ctx)); err != nil {
-		return err
+	if gates.Enabled(zpagesfeatures.ComponentFlagz) {
+		deps.Flagz = s.flagz()
 	}
+	gates.AddMetrics()
 
-	// app.Run does what follows only for a container manager of its own.
-	node, err := nodeConfig(ctx, &s.KubeletServer)
-	if err != nil {
-		return err
+	var manager *adapter.Manager
+	deps.ContainerManager = &lateManager{open: func() cm.ContainerManager {
+		manager, err = newManager(ctx, s, deps)
+		if err != nil {
+			exit(err) // the kubelet's call has no way to fail
+		}
+		return manager
+	}}
+	err = app.Run(ctx, &s.KubeletServer, deps, gates)
+	if manager != nil {
+		err = errors.Join(err, manager.Close())
 	}
-	if deps.CAdvisorInterface, err = newCAdvisor(ctx, &s.KubeletServer); err != nil {
-		return err
+	return err
+}
+
+// lateManager opens Berth at the kubelet's first call, where a stock kubelet has just made its own manager.
+// By then app.Run has taken the lock file, learnt the cgroup driver from the runtime, published /configz,
+// and made the API client, cAdvisor and the event recorder.
+type lateManager struct {
+	cm.ContainerManager
+	open func() cm.ContainerManager
+}
+
+// GetPodCgroupRoot is that first call. It comes before any goroutine has the manager.
+func (m *lateManager) GetPodCgroupRoot() string {
+	if m.ContainerManager == nil {
+		m.ContainerManager = m.open()
 	}
-	manager, err := adapter.New(ctx, adapter.Options{
-		NodeConfig: node, Mounter: deps.Mounter, CAdvisor: deps.CAdvisorInterface, FailSwapOn: s.FailSwapOn,
-		Recorder: lateRecorder{deps}, Client: func() clientset.Interface { return deps.KubeClient },
-		StateDir: s.stateDir, Socket: s.socket, AlignClaims: s.alignClaims,
-	})
-	if err != nil {
-		return err
-	}
-	deps.ContainerManager = manager
-	return errors.Join(app.Run(ctx, &s.KubeletServer, deps, gates), manager.Close())
+	return m.ContainerManager.GetPodCgroupRoot()
 }

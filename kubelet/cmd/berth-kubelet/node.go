@@ -6,33 +6,50 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 
 	"github.com/opencontainers/cgroups"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	clientset "k8s.io/client-go/kubernetes"
 	nodeutil "k8s.io/component-helpers/node/util"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	remote "k8s.io/cri-client/pkg"
-	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kubelet/app/options"
 	"k8s.io/kubernetes/pkg/kubelet"
-	"k8s.io/kubernetes/pkg/kubelet/cadvisor"
 	"k8s.io/kubernetes/pkg/kubelet/cm"
 	"k8s.io/kubernetes/pkg/kubelet/eviction"
+	kubelettypes "k8s.io/kubernetes/pkg/kubelet/types"
 	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/kubelet/adapter"
 )
 
-// nodeConfig also settles the server's cgroup driver and root.
-func nodeConfig(ctx context.Context, s *options.KubeletServer) (cm.NodeConfig, error) {
-	if err := askCgroupDriver(ctx, s); err != nil {
-		return cm.NodeConfig{}, fmt.Errorf("ask the runtime for its cgroup driver: %w", err)
+func newManager(ctx context.Context, s *settings, deps *kubelet.Dependencies) (*adapter.Manager, error) {
+	node, err := nodeConfig(&s.KubeletServer)
+	if err != nil {
+		return nil, err
+	}
+	return adapter.New(ctx, adapter.Options{
+		NodeConfig:  node,
+		Mounter:     deps.Mounter,
+		CAdvisor:    deps.CAdvisorInterface,
+		FailSwapOn:  s.FailSwapOn,
+		Recorder:    deps.Recorder,
+		Client:      func() clientset.Interface { return deps.KubeClient },
+		StateDir:    s.stateDir,
+		Socket:      s.socket,
+		AlignClaims: s.alignClaims,
+	})
+}
+
+// nodeConfig is what app.Run works out only for a container manager of its own. Like that, it settles
+// the server's cgroup root and reserved CPU.
+func nodeConfig(s *options.KubeletServer) (cm.NodeConfig, error) {
+	if s.MemorySwap.SwapBehavior == string(kubelettypes.LimitedSwap) && !cgroups.IsCgroup2UnifiedMode() {
+		return cm.NodeConfig{}, errors.New("memorySwap.swapBehavior: LimitedSwap needs cgroup v2")
 	}
 	if s.CgroupsPerQOS {
 		s.CgroupRoot = cmp.Or(s.CgroupRoot, "/")
@@ -59,25 +76,6 @@ func nodeConfig(ctx context.Context, s *options.KubeletServer) (cm.NodeConfig, e
 	node.MemoryReservationPolicy, node.MemoryThrottlingFactor = s.MemoryReservationPolicy, s.MemoryThrottlingFactor
 	node.TopologyManagerPolicy, node.TopologyManagerScope, node.TopologyManagerPolicyOptions = s.TopologyManagerPolicy, s.TopologyManagerScope, s.TopologyManagerPolicyOptions
 	return node, nil
-}
-
-func askCgroupDriver(ctx context.Context, s *options.KubeletServer) error {
-	service, err := remote.NewRemoteRuntimeServiceBuilder().WithEndpoint(s.ContainerRuntimeEndpoint).WithConnectionTimeout(s.RuntimeRequestTimeout.Duration).Build(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = service.Close(ctx) }()
-	config, err := service.RuntimeConfig(ctx)
-	switch {
-	case status.Code(err) == codes.Unimplemented:
-		return nil // the configured one stands
-	case config.GetLinux() == nil:
-	case config.GetLinux().GetCgroupDriver() == runtimeapi.CgroupDriver_SYSTEMD:
-		s.CgroupDriver = "systemd"
-	default:
-		s.CgroupDriver = "cgroupfs"
-	}
-	return err
 }
 
 func allocatableConfig(s *options.KubeletServer) (config cm.NodeAllocatableConfig, err error) {
@@ -109,35 +107,11 @@ func reservation(field string, amounts map[string]string) (v1.ResourceList, erro
 		if err != nil || quantity.Sign() < 0 || !slices.Contains([]string{"cpu", "memory", "ephemeral-storage", "pid"}, name) {
 			return nil, fmt.Errorf("%s: %s=%s is not an amount of cpu, memory, ephemeral-storage or pid", field, name, text)
 		}
+		if name == string(v1.ResourceCPU) {
+			// The kubelet takes the nearest millicore.
+			quantity.SetMilli(int64(math.Round(float64(quantity.ScaledValue(resource.Micro)) / 1000)))
+		}
 		list[v1.ResourceName(name)] = quantity
 	}
 	return list, nil
-}
-
-// newCAdvisor watches the pods' cgroups, and those of the kubelet, the runtime and the system.
-func newCAdvisor(ctx context.Context, s *options.KubeletServer) (cadvisor.Interface, error) {
-	logger := klog.FromContext(ctx)
-	own, err := cm.GetKubeletContainer(logger, s.KubeletCgroups)
-	if err != nil {
-		logger.Info("Going without the kubelet's own statistics", "cause", err)
-	}
-	roots := []string{cm.NodeAllocatableRoot(s.CgroupRoot, s.CgroupsPerQOS, s.CgroupDriver), own, s.RuntimeCgroups, s.SystemCgroups}
-	return cadvisor.New(logger, cadvisor.NewImageFsInfoProvider(s.ContainerRuntimeEndpoint), s.RootDirectory,
-		slices.DeleteFunc(roots, func(root string) bool { return root == "" }),
-		cadvisor.UsingLegacyCadvisorStats(s.ContainerRuntimeEndpoint), s.LocalStorageCapacityIsolation, false)
-}
-
-// lateRecorder stands in for the recorder that app.Run makes, which is there before the first event.
-type lateRecorder struct{ deps *kubelet.Dependencies }
-
-func (r lateRecorder) Event(object runtime.Object, kind, reason, message string) {
-	r.deps.Recorder.Event(object, kind, reason, message)
-}
-
-func (r lateRecorder) Eventf(object runtime.Object, kind, reason, format string, values ...any) {
-	r.deps.Recorder.Eventf(object, kind, reason, format, values...)
-}
-
-func (r lateRecorder) AnnotatedEventf(object runtime.Object, annotations map[string]string, kind, reason, format string, values ...any) {
-	r.deps.Recorder.AnnotatedEventf(object, annotations, kind, reason, format, values...)
 }

@@ -1,32 +1,23 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 
 	"github.com/spf13/pflag"
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/apiserver/pkg/server/flagz"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/version/verflag"
+	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kubelet/app/options"
 	kubeletconfig "k8s.io/kubernetes/pkg/kubelet/apis/config"
-	"k8s.io/kubernetes/pkg/kubelet/eviction"
-	"k8s.io/kubernetes/pkg/kubelet/kubeletconfig/configfiles"
-	"k8s.io/kubernetes/pkg/util/filesystem"
-	"sigs.k8s.io/yaml"
 )
 
 type settings struct {
 	options.KubeletServer
-	flagz            flagz.Reader
+	flags            *pflag.FlagSet
 	stateDir, socket string
 	alignClaims      bool
 }
@@ -46,7 +37,11 @@ func readSettings(ctx context.Context, args []string) (*settings, error) {
 	if s.KubeletConfigFile == "" && s.KubeletDropinConfigDirectory == "" {
 		return s, nil
 	}
-	config, err := loadConfig(ctx, s.KubeletConfigFile, s.KubeletDropinConfigDirectory)
+	// Some of the files' defaults depend on the flag's gates.
+	if err := utilfeature.DefaultMutableFeatureGate.SetFromMap(s.FeatureGates); err != nil {
+		return nil, fmt.Errorf("--feature-gates: %w", err)
+	}
+	config, err := loadConfig(ctx, &s.KubeletConfiguration, s.KubeletConfigFile, s.KubeletDropinConfigDirectory)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +66,7 @@ func parseFlags(args []string, config *kubeletconfig.KubeletConfiguration) (*set
 	flags.StringVar(&s.stateDir, "berth-state-dir", "", "Berth's state folder. (default: berth in --root-dir)")
 	flags.StringVar(&s.socket, "berth-socket", "", "Where Berth serves podresources, Watch and Fit. (default: pod-resources/berth.sock in --root-dir)")
 	flags.BoolVar(&s.alignClaims, "berth-align-claims", false, "Align CPUs and memory with the devices of DRA claims, under the topology manager's policy.")
-	s.flagz = flagz.NamedFlagSetsReader{FlagSets: cliflag.NamedFlagSets{FlagSets: map[string]*pflag.FlagSet{"kubelet": flags}}}
+	s.flags = flags
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
@@ -81,67 +76,19 @@ func parseFlags(args []string, config *kubeletconfig.KubeletConfiguration) (*set
 	return s, nil
 }
 
-// loadConfig merges the files' text, and has the kubelet's own loader decode that.
-func loadConfig(ctx context.Context, file, dropIns string) (*kubeletconfig.KubeletConfiguration, error) {
-	var paths []string
-	if file != "" {
-		paths = append(paths, file)
-	}
-	if dropIns != "" {
-		if err := filepath.WalkDir(dropIns, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && !entry.IsDir() && filepath.Ext(path) == ".conf" {
-				paths = append(paths, path)
-			}
-			return err
-		}); err != nil {
-			return nil, err
-		}
-	}
-	merged := []byte(`{"apiVersion":"kubelet.config.k8s.io/v1beta1","kind":"KubeletConfiguration"}`)
-	for _, path := range paths {
-		text, err := os.ReadFile(path)
-		if err == nil {
-			text, err = yaml.YAMLToJSON(text)
-		}
-		if err == nil {
-			merged, err = jsonpatch.MergePatch(merged, text)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("read the configuration %s: %w", path, err)
-		}
-	}
-	// The loader panics on a gate that it does not know.
-	var gated struct {
-		FeatureGates map[string]bool `json:"featureGates"`
-	}
-	if err := cmp.Or(json.Unmarshal(merged, &gated), utilfeature.DefaultMutableFeatureGate.DeepCopy().SetFromMap(gated.FeatureGates)); err != nil {
-		return nil, fmt.Errorf("read the configuration %q: %w", paths, err)
-	}
-	// Relative paths in it start at the file's folder.
-	anchor, err := filepath.Abs(cmp.Or(file, "config"))
-	if err != nil {
-		return nil, err
-	}
-	loader, err := configfiles.NewFsLoader(fixedFile{text: merged}, anchor)
-	if err != nil {
-		return nil, err
-	}
-	config, err := loader.Load(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("read the configuration %q: %w", paths, err)
-	}
-	if config.EvictionHard == nil || config.MergeDefaultEvictionSettings {
-		thresholds := maps.Clone(eviction.DefaultEvictionHard)
-		maps.Copy(thresholds, config.EvictionHard)
-		config.EvictionHard = thresholds
-	}
-	return config, nil
+func (s *settings) flagz() flagz.Reader {
+	sets := map[string]*pflag.FlagSet{"kubelet": s.flags}
+	return flagz.NamedFlagSetsReader{FlagSets: cliflag.NamedFlagSets{FlagSets: sets}}
 }
 
-// fixedFile gives the same text for any name.
-type fixedFile struct {
-	filesystem.Filesystem
-	text []byte
+// log has the kubelet's message, which operators search for.
+func (s *settings) log(ctx context.Context) {
+	logger := klog.FromContext(ctx)
+	text, err := describeConfig(&s.KubeletConfiguration)
+	if err != nil {
+		logger.Error(err, "Cannot describe the effective KubeletConfiguration")
+	} else {
+		logger.Info("Effective KubeletConfiguration", "config", text)
+	}
+	cliflag.PrintFlags(s.flags)
 }
-
-func (f fixedFile) ReadFile(string) ([]byte, error) { return f.text, nil }

@@ -23,7 +23,7 @@ func TestItTakesEveryFlagOfTheKubelet(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	ours, theirs := s.flagz.GetFlagz(), regexp.MustCompile(`(?m)^ +(?:-\w, )?--([\w-]+)`).FindAllStringSubmatch(usage.String(), -1)
+	ours, theirs := s.flagz().GetFlagz(), regexp.MustCompile(`(?m)^ +(?:-\w, )?--([\w-]+)`).FindAllStringSubmatch(usage.String(), -1)
 	for _, flag := range theirs {
 		if _, known := ours[flag[1]]; !known && flag[1] != "help" {
 			t.Errorf("--%s is missing", flag[1])
@@ -36,7 +36,6 @@ func TestItTakesEveryFlagOfTheKubelet(t *testing.T) {
 
 func TestFlagsBeatDropInsWhichBeatTheFile(t *testing.T) {
 	dir := t.TempDir()
-	const head = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 	for name, text := range map[string]string{
 		"kubelet.yaml": head + "maxPods: 1\npodPidsLimit: 1\nport: 1\nstaticPodPath: pods\nfeatureGates: {MemoryQoS: true, PodLevelResourceManagers: true}\nkubeReserved: {cpu: '1', memory: 1Gi}\nreservedSystemCPUs: 0-2",
 		"1.conf":       head + "maxPods: 2\npodPidsLimit: 9",
