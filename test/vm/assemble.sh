@@ -32,6 +32,8 @@ if [[ ! -e conda/complete ]]; then
 	touch conda/complete
 fi
 
+gcc -static -s -o bin/hugepages "$here/programs/hugepages.c"
+
 busybox=$(find debian -type f -name busybox -path '*bin/*')
 modules=$(echo debian/lib/modules/*)
 cp debian/boot/vmlinuz-* vmlinuz

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/berth/berth/test/internal/qemu"
 )
 
 var (
@@ -38,30 +40,22 @@ func outDir(t *testing.T) string {
 	return dir
 }
 
-// boot starts a guest that runs one test. Ending ctx cuts its power. The guest has no network device.
-// Newer vector instructions are slow to emulate, and with norandmaps QEMU translates each program only once.
-func boot(ctx context.Context, t *testing.T, test, out string, more ...string) *exec.Cmd {
+// boot starts a guest that runs one test. Ending ctx cuts its power.
+func boot(ctx context.Context, t *testing.T, test, out string, flags ...string) *exec.Cmd {
 	t.Helper()
-	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", append([]string{
-		"-machine", "q35", "-accel", "tcg,thread=single", "-cpu", "Westmere",
-		"-smp", "16,sockets=2,cores=4,threads=2", "-m", "4096M",
-		"-object", "memory-backend-ram,id=m0,size=2048M", "-numa", "node,nodeid=0,memdev=m0,cpus=0-7",
-		"-object", "memory-backend-ram,id=m1,size=2048M", "-numa", "node,nodeid=1,memdev=m1,cpus=8-15", "-numa", "dist,src=0,dst=1,val=21",
-		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:" + filepath.Join(out, "console.log"),
-		"-kernel", filepath.Join(*parts, "vmlinuz"), "-initrd", filepath.Join(*parts, "initrd.cpio"),
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off nowatchdog no_timer_check cryptomgr.notests norandmaps init_on_alloc=0 berth_test=" + test,
-		"-drive", "file=" + filepath.Join(*parts, "root.img") + ",format=raw,if=virtio,snapshot=on",
-		"-virtfs", "local,path=" + out + ",mount_tag=out,security_model=none",
-	}, more...)...)
-	qemu.Stderr = os.Stderr
-	must(t, qemu.Start())
-	return qemu
+	guest := qemu.Guest{
+		Parts: *parts, Root: filepath.Join(*parts, "root.img"), Out: out,
+		NUMANodes: 2, MemoryMiB: 4096, KernelOptions: []string{"berth_test=" + test}, Flags: flags,
+	}
+	cmd := guest.Command(ctx)
+	must(t, cmd.Start())
+	return cmd
 }
 
 // finish waits for the guest, whose verdict is in a file: QEMU's exit status says nothing about it.
-func finish(t *testing.T, qemu *exec.Cmd, out string) {
+func finish(t *testing.T, guest *exec.Cmd, out string) {
 	t.Helper()
-	err := qemu.Wait()
+	err := guest.Wait()
 	console, _ := os.ReadFile(filepath.Join(out, "console.log"))
 	t.Logf("the guest's console:\n%s", console)
 	if status, _ := os.ReadFile(filepath.Join(out, "status")); strings.TrimSpace(string(status)) != "0" || !bytes.Contains(console, []byte("--- PASS")) {
@@ -76,6 +70,8 @@ func runInGuest(t *testing.T) {
 }
 
 func TestKubelet(t *testing.T) { runInGuest(t) }
+
+func TestStart(t *testing.T) { runInGuest(t) }
 
 func TestAgent(t *testing.T) { runInGuest(t) }
 
@@ -93,15 +89,15 @@ func TestPowerCuts(t *testing.T) {
 	for cut := range *cuts {
 		target := acknowledged() + 50 + random.IntN(2500) // the longer runs pass a compaction
 		power, cutPower := context.WithCancel(t.Context())
-		qemu := boot(power, t, "TestChurn", out, drive...)
+		guest := boot(power, t, "TestChurn", out, drive...)
 		for deadline := time.Now().Add(10 * time.Minute); acknowledged() < target; time.Sleep(10 * time.Millisecond) {
 			if _, err := os.Stat(filepath.Join(out, "status")); err == nil || time.Now().After(deadline) {
 				cutPower()
-				finish(t, qemu, out)
+				finish(t, guest, out)
 			}
 		}
 		cutPower()
-		_ = qemu.Wait() // it was killed
+		_ = guest.Wait() // it was killed
 		t.Logf("cut %d, after %d grants in all", cut+1, acknowledged())
 	}
 	finish(t, boot(t.Context(), t, "TestNothingAcknowledgedIsLost", out, drive...), out)

@@ -22,6 +22,7 @@ import (
 
 const (
 	apiServer  = "https://127.0.0.1:6443"
+	kubeletURL = "https://127.0.0.1:10250"
 	apiCA      = "/tmp/api/apiserver.crt"
 	kubeconfig = "/tmp/kubeconfig"
 	podsPath   = "/api/v1/namespaces/default/pods"
@@ -40,10 +41,15 @@ func startEtcd(t *testing.T) {
 	must(t, err)
 	write(t, "/tmp/accounts.key", string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})))
 	write(t, "/tmp/tokens.csv", adminToken+",admin,admin,system:masters\n")
+	writeKubeconfig(t)
+	start(t, "etcd", "--data-dir", "/run/etcd", "--unsafe-no-fsync", "--log-level", "error")
+}
+
+func writeKubeconfig(t *testing.T) {
+	t.Helper()
 	write(t, kubeconfig, fmt.Sprintf(`{"apiVersion": "v1", "kind": "Config", "current-context": "guest",
 "contexts": [{"name": "guest", "context": {"cluster": "guest", "user": "admin"}}], "users": [{"name": "admin", "user": {"token": %q}}],
 "clusters": [{"name": "guest", "cluster": {"server": %q, "insecure-skip-tls-verify": true}}]}`, adminToken, apiServer))
-	start(t, "etcd", "--data-dir", "/run/etcd", "--unsafe-no-fsync", "--log-level", "error")
 }
 
 // startAPIServer needs startEtcd.
@@ -113,7 +119,13 @@ func deletePod(t *testing.T, name string) {
 
 func resizePod(t *testing.T, name, container string) {
 	t.Helper()
-	resources, err := json.Marshal(probePod(name, container).Spec.Containers[0].Resources)
+	resizeTo(t, probePod(name, container))
+}
+
+// resizeTo gives a pod's first container the resources that it has in the manifest.
+func resizeTo(t *testing.T, pod *v1.Pod) {
+	t.Helper()
+	resources, err := json.Marshal(pod.Spec.Containers[0].Resources)
 	must(t, err)
-	send(t, http.MethodPatch, podsPath+"/"+name+"/resize", json.RawMessage(`{"spec": {"containers": [{"name": "c0", "resources": `+string(resources)+`}]}}`))
+	send(t, http.MethodPatch, podsPath+"/"+pod.Name+"/resize", json.RawMessage(`{"spec": {"containers": [{"name": "c0", "resources": `+string(resources)+`}]}}`))
 }

@@ -110,14 +110,13 @@ func agreeWithCgroups(t *testing.T, pinned census, grpcurl ...string) {
 }
 
 func TestKubelet(t *testing.T) {
-	for node := range nodeCPUs {
-		write(t, fmt.Sprintf("/sys/devices/system/node/node%d/hugepages/hugepages-2048kB/nr_hugepages", node), "32")
-	}
+	reserveHugePages(t)
 	startContainerd(t)
 	loadProbeImage(t)
 	n := &node{}
 	inOrder(t, step{"from the stock kubelet", n.takeOver},
 		step{"a whole pod is pinned and aligned", n.pinWholePod},
+		step{"it can use its huge pages, also once a CPU is offline", n.useHugePages},
 		step{"a refusal explains itself", n.refuse},
 		step{"podresources agrees with the cgroups", n.list},
 		step{"Berth's own socket and metrics", n.show},
@@ -163,6 +162,31 @@ func (n *node) pinWholePod(t *testing.T) {
 	}
 	n.pinned.verify(t)
 	awaitNeighbour(t, n.pinned.names()...) // so the init container has no CPUs of its own
+}
+
+func (n *node) useHugePages(t *testing.T) {
+	writesHugePages(t, "whole.c2")
+	shared := now(t, "neighbour.c0").cpus.List()
+	spare := shared[len(shared)-1]
+	for _, online := range []bool{false, true} {
+		setOnline(t, spare, online)
+		awaitBerthSees(t, spare, online)
+		writesHugePages(t, "whole.c2")
+	}
+	n.verify(t)
+}
+
+// awaitBerthSees waits until Berth has followed a CPU going offline or online.
+func awaitBerthSees(t *testing.T, cpu int, online bool) {
+	t.Helper()
+	eventually(t, func() error {
+		var file struct {
+			Shared string `json:"defaultCpuSet"`
+		}
+		must(t, json.Unmarshal([]byte(read("/var/lib/kubelet/cpu_manager_state")), &file))
+		shared, err := cpuset.Parse(file.Shared)
+		return errors.Join(err, want(fmt.Sprint("the shared pool has CPU ", cpu), shared.Contains(cpu), online))
+	})
 }
 
 func (n *node) refuse(t *testing.T) {
@@ -223,13 +247,12 @@ func (n *node) offline(t *testing.T) {
 	const victim = "whole.c3"
 	was := n.pinned[victim]
 	lost := was.cpus.List()[0]
-	control := fmt.Sprintf("/sys/devices/system/cpu/cpu%d/online", lost)
-	n.restart(t, syscall.SIGKILL, berthed, func() { write(t, control, "0") })
+	n.restart(t, syscall.SIGKILL, berthed, func() { setOnline(t, lost, false) })
 	eventually(t, func() error { n.pinned[victim] = now(t, victim); return n.pinned[victim].pinned(2) })
 	must(t, want("what it kept", n.pinned[victim].cpus.Intersection(was.cpus).String(), was.cpus.Difference(cpuset.New(lost)).String()))
 	n.verify(t)
 
-	write(t, control, "1")
+	setOnline(t, lost, true)
 	n.verify(t)
 }
 
@@ -290,7 +313,7 @@ func (n *node) resize(t *testing.T) {
 	first := atStart(t, "elastic.c0")
 	must(t, first.pinned(2))
 	cgroup := "/sys/fs/cgroup" + strings.TrimPrefix(read(fmt.Sprintf("/proc/%d/cgroup", first.pid)), "0::")
-	resizeTo := func(cpus int, memory int64) {
+	resizeAndCheck := func(cpus int, memory int64) {
 		resizePod(t, "elastic", fmt.Sprintf("cpu=%d memory=%d", cpus, memory))
 		eventually(t, func() error {
 			s, _, err := state.Inspect("/var/lib/kubelet/berth")
@@ -304,8 +327,8 @@ func (n *node) resize(t *testing.T) {
 		own, pod := quotas(t, "elastic.c0")
 		must(t, want("its quota and its pod's", own+" "+pod, "max max"))
 	}
-	resizeTo(3, 128<<20)
-	resizeTo(2, 96<<20)
+	resizeAndCheck(3, 128<<20)
+	resizeAndCheck(2, 96<<20)
 
 	resizePod(t, "elastic", "cpu=9 memory=96Mi")
 	eventually(t, func() error {

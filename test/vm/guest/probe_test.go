@@ -107,6 +107,16 @@ func now(t *testing.T, container string) (v view) {
 	return v
 }
 
+// writesHugePages has a container map huge pages, and write to them.
+func writesHugePages(t *testing.T, container string) {
+	t.Helper()
+	result := filepath.Join(probeDir, container+".hugepages")
+	_ = os.Remove(result) // if it was asked before
+	must(t, syscall.Kill(atStart(t, container).pid, syscall.SIGHUP))
+	eventually(t, func() error { return want("it has answered", read(result) != "", true) })
+	must(t, want("the exit status of "+container+"'s write to huge pages", read(result), "0"))
+}
+
 // pinned checks that a container has that many CPUs, with its memory, on one node.
 func (v view) pinned(count int) error {
 	if v.cpus.Size() != count || v.mems.Size() != 1 || !v.cpus.IsSubsetOf(nodeCPUs[v.mems.List()[0]].Difference(reserved)) {

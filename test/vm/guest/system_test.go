@@ -28,7 +28,7 @@ const (
 
 func TestMain(m *testing.M) {
 	if commandLine, _ := os.ReadFile("/proc/cmdline"); !bytes.Contains(commandLine, []byte("berth_test=")) {
-		fmt.Println("these tests run only in the guest of make test-vm")
+		fmt.Println("these tests run only in the guests of make test-vm and make test-side-by-side")
 		os.Exit(1)
 	}
 	os.Exit(m.Run())
@@ -98,6 +98,12 @@ func run(ctx context.Context, name string, args ...string) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w: %s", name, err, &stderr)
 	}
 	return out, nil
+}
+
+func mustRun(t *testing.T, name string, args ...string) {
+	t.Helper()
+	_, err := run(t.Context(), name, args...)
+	must(t, err)
 }
 
 // A daemon runs until it is stopped or the guest powers off. Its output goes to a log in /out.
@@ -181,12 +187,31 @@ func loadImage(t *testing.T, name, entrypoint string, files ...file) {
 // loadProbeImage serves the sandboxes too.
 func loadProbeImage(t *testing.T) {
 	t.Helper()
-	files := []file{fileOf(t, "bin/busybox", "/bin/busybox"), fileOf(t, "probe.sh", "/etc/probe.sh")}
+	hugePages, err := exec.LookPath("hugepages")
+	must(t, err)
+	files := []file{fileOf(t, "bin/busybox", "/bin/busybox"), fileOf(t, "bin/hugepages", hugePages), fileOf(t, "probe.sh", "/etc/probe.sh")}
 	for _, applet := range []string{"sh", "sleep", "grep", "sed", "mv"} {
 		files = append(files, file{name: "bin/" + applet, link: "busybox"})
 	}
 	loadImage(t, image, `["sleep","1d"]`, files...)
 	must(t, errors.Join(os.MkdirAll(probeDir, 0o755), os.MkdirAll(staticPods, 0o755)))
+}
+
+// reserveHugePages sets 64 MiB aside on each NUMA node.
+func reserveHugePages(t *testing.T) {
+	t.Helper()
+	for node := range nodeCPUs {
+		write(t, fmt.Sprintf("/sys/devices/system/node/node%d/hugepages/hugepages-2048kB/nr_hugepages", node), "32")
+	}
+}
+
+func setOnline(t *testing.T, cpu int, online bool) {
+	t.Helper()
+	value := "0"
+	if online {
+		value = "1"
+	}
+	write(t, fmt.Sprintf("/sys/devices/system/cpu/cpu%d/online", cpu), value)
 }
 
 // startDevicePlugin offers four devices, each of which is /dev/berth in its container.

@@ -1,4 +1,5 @@
 # What each test container runs. It says where it is, as it sees that from inside: at its start, and on SIGUSR1.
+# On SIGHUP it writes to huge pages.
 me=/probe/$NAME
 
 report() {
@@ -15,6 +16,7 @@ report() {
 	grep Cpus_allowed_list "/proc/$(sed -n 's/^Pid: //p' /probe/neighbour.c0.first)/status" >"$me.neighbour"
 echo $$ >>"$me.starts"
 trap 'report now' USR1
+trap 'hugepages; echo $? >"$me.hugepages"' HUP
 trap 'exit 0' USR2
 if [ "$1" = stubborn ]; then trap ': >"$me.terminated"' TERM; else trap 'exit 0' TERM; fi
 report first
