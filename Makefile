@@ -15,12 +15,14 @@ SEQUENCES ?= 2000
 FUZZTIME  ?= 2m
 CUTS      ?= 10
 GUEST     := $(TOOLS)/guest
+E2E       := $(TOOLS)/e2e
+GUESTS    ?= 2
 RUNTIME   := $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr)
 
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent dist portable test-release apidiff record-api demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm generate tools vet lint bench bench-compare
+.PHONY: build build-kubelet build-agent dist portable test-release apidiff record-api demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -74,6 +76,34 @@ guest: $(RUNTIME) $(TOOLS)/generic-device-plugin
 	go build -o $(GUEST)/bin/ ./cmd/berth
 	go test -c -tags vm -o $(GUEST)/bin/guest.test ./test/vm/guest
 	test/vm/assemble.sh $(GUEST)
+
+# Kubernetes' own node tests, and the stock kubelet side by side, in guests under systemd. They need root, for debootstrap.
+E2E_TEST = go test -v -count=1 -timeout 0 -parallel $(GUESTS) -tags vm ./test/e2e -tools $(TOOLS)
+
+test-e2e: e2e-guest
+	$(E2E_TEST) -run 'TestSelected|TestJudging'
+
+test-e2e-all: $(E2E)/agnhost e2e-guest
+	$(E2E_TEST) -run TestAll -results $(CURDIR)/test/e2e/results.csv -only '$(ONLY)'
+
+test-side-by-side: e2e-guest
+	$(E2E_TEST) -run TestSideBySide
+
+e2e-guest: guest $(E2E)/e2e_node.test $(E2E)/sample-device-plugin
+	cd kubelet && go build -o $(E2E)/ ./internal/janitor
+	test/e2e/assemble.sh $(GUEST) $(E2E)
+
+# The suite needs more modules than berth-kubelet does, and those go into a copy of its go.mod.
+E2E_MODULE = -modfile $(E2E)/go.mod -mod=mod
+
+$(E2E)/go.mod:
+	mkdir -p $(E2E) && cp kubelet/go.mod kubelet/go.sum $(E2E)/
+
+$(E2E)/e2e_node.test: | $(E2E)/go.mod
+	cd kubelet && go test $(E2E_MODULE) -vet=off -c -ldflags '-s -w $(KUBE_LDFLAGS)' -o $@ k8s.io/kubernetes/test/e2e_node
+
+$(E2E)/sample-device-plugin $(E2E)/agnhost: | $(E2E)/go.mod
+	cd kubelet && go build $(E2E_MODULE) -ldflags '-s -w -linkmode external -extldflags "-static -Wl,--no-warnings"' -o $@ k8s.io/kubernetes/test/images/$(@F)
 
 # Berth as others get it: from a git URL, vendored beside Kubernetes, and as a binary.
 test-release: dist

@@ -1,0 +1,60 @@
+//go:build vm
+
+// Package e2e has two outside judges of berth-kubelet: Kubernetes' own node tests, and the stock kubelet.
+// Both run in guests under systemd, which "make e2e-guest" assembles.
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/test/internal/qemu"
+)
+
+var tools = flag.String("tools", "", "the folder with guest and e2e, as the Makefile has filled them")
+
+// The kubelets, by the names of their programs.
+const (
+	stock   = "kubelet"
+	berthed = "berth-kubelet"
+)
+
+// kernelOptions turn off what the specs do not need, and the emulator pays for.
+var kernelOptions = []string{
+	"berth_test=e2e", "nokaslr", "apparmor=0", "selinux=0", "audit=0", "psi=0", "tsc=reliable",
+	"transparent_hugepage=always", "irqaffinity=0", "rcupdate.rcu_expedited=1",
+}
+
+// virtualTime has the guest's clock count instructions, at 2 ns each, and skip what the guest sleeps through.
+// So the specs' timeouts do not depend on how fast or busy the host is.
+var virtualTime = []string{"-icount", "shift=1,sleep=off"}
+
+// outDir names a folder for a guest's logs and results, which stays after the test.
+func outDir(parts ...string) string {
+	return filepath.Join(*tools, "e2e", "out", filepath.Join(parts...))
+}
+
+// runInGuest boots a guest that runs one command, and sees the folder out, emptied, as /out. It returns
+// the command's exit status.
+func runInGuest(t *testing.T, out string, numaNodes int, command ...string) (status string) {
+	t.Helper()
+	expect.NoError(t, os.RemoveAll(out))
+	expect.NoError(t, os.MkdirAll(out, 0o750))
+	expect.NoError(t, os.WriteFile(filepath.Join(out, "command"), fmt.Appendln(nil, strings.Join(command, "\n")), 0o600))
+	guest := qemu.Guest{
+		Program: filepath.Join(*tools, "e2e", "qemu", "run"),
+		Parts:   filepath.Join(*tools, "guest"), Root: filepath.Join(*tools, "e2e", "root.img"), Out: out,
+		NUMANodes: numaNodes, MemoryMiB: 8192, KernelOptions: kernelOptions, Flags: virtualTime,
+	}
+	expect.NoError(t, guest.Command(t.Context()).Run())
+	text, err := os.ReadFile(filepath.Join(out, "status"))
+	if err != nil {
+		t.Fatalf("the guest has not finished its command; its logs are in %s", out)
+	}
+	return strings.TrimSpace(string(text))
+}
