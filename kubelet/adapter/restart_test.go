@@ -63,6 +63,21 @@ func TestDeletingTheStateFilesMovesNoPod(t *testing.T) {
 	expect.Equal(t, r.node.Snapshot().Pod("gone"), nil)
 }
 
+func TestDeletingTheStateFolderTooPlacesPodsAnew(t *testing.T) {
+	r := newRig(t)
+	r.plugIn()
+	r.add(testpod.New("gone", "cpu=2 memory=1Gi "+gpu+"=1"))
+	id := r.run(r.add(testpod.New("a", "cpu=2 memory=1Gi "+gpu+"=1")))
+	r.remove("gone")
+	expect.Equal(t, r.held(), "6-7 1")
+	r.restart(func() {
+		r.deleteStateFiles()
+		expect.NoError(t, os.RemoveAll(filepath.Join(r.dir, "berth")))
+	})
+	r.awaitCPUs(id, "4-5")
+	expect.Equal(t, r.GetDevices("a", "c0")[0].GetDeviceIds()[0], "g1")
+}
+
 func TestANewPolicyAppliesToRunningPods(t *testing.T) {
 	r := newRig(t, func(r *rig) { r.nodeConfig.CPUManagerPolicy, r.nodeConfig.MemoryManagerPolicy = "none", "None" })
 	r.plugIn()

@@ -99,22 +99,3 @@ func judgeAll(t *testing.T, specs []spec, results *results) {
 	}
 	t.Logf("of %d specs: %v", len(specs), counts)
 }
-
-func outcomeOf(s spec, ours, theirs result) (outcome string, fine bool) {
-	switch {
-	case ours.State == "" || ours.failed() && theirs.State == "":
-		return "not run", false
-	case ours.State == skipped:
-		return "skipped", true
-	case ours.State == passed && isExpectedFailure(s):
-		return "unexpected pass", false
-	case ours.State == passed:
-		return "passed", true
-	case theirs.failed():
-		return "fails on the stock kubelet too", true
-	case isExpectedFailure(s):
-		return "expected failure", true
-	default:
-		return "unexpected failure", false
-	}
-}

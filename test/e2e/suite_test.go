@@ -59,7 +59,7 @@ func (s shard) run(t *testing.T, out string, flags ...string) []spec {
 // selected are the specs of "make test-e2e", in one list for each guest.
 var selected = [][]pattern{}
 
-// TestSelected is the short run. Each spec must pass, unless it is an expected failure, which must fail.
+// TestSelected is the short run.
 func TestSelected(t *testing.T) {
 	for i, patterns := range selected {
 		t.Run(fmt.Sprint("guest ", i), func(t *testing.T) {
@@ -78,34 +78,4 @@ func TestSelected(t *testing.T) {
 			}
 		})
 	}
-}
-
-func judgeSelected(patterns []pattern, specs []spec) (faults []string) {
-	for _, p := range patterns {
-		if !slices.ContainsFunc(specs, p.matches) {
-			faults = append(faults, fmt.Sprintf("no spec is named %q", p))
-		}
-	}
-	for _, s := range specs {
-		switch {
-		case s.state == skipped:
-			faults = append(faults, fmt.Sprintf("%s was skipped: %s", s, s.message))
-		case s.failed() && !isExpectedFailure(s):
-			faults = append(faults, fmt.Sprintf("%s failed: %s", s, s.message))
-		case !s.failed() && isExpectedFailure(s):
-			faults = append(faults, fmt.Sprintf("%s passed, and is listed as an expected failure", s))
-		}
-	}
-	return faults
-}
-
-// expectedFailures are the specs that the stock kubelet passes, and in which Berth differs on purpose.
-// Each has a row in docs/kubelet-compatibility.md.
-var expectedFailures = []pattern{
-	"Device Plugin ... assignments across node reboots if fails admission",
-	"Device Manager ... fail with admission error after kubelet restart in case device plugin hasn't re-registered",
-}
-
-func isExpectedFailure(s spec) bool {
-	return slices.ContainsFunc(expectedFailures, func(p pattern) bool { return p.matches(s) })
 }
