@@ -23,7 +23,7 @@ var (
 var coveredFile = regexp.MustCompile(`/test/e2e_node/(` +
 	`(cpu|memory|topology|device)_manager|device_plugin|podresources|dra|hugepages|` +
 	`(node_|pods_)?container_manager|(container_)?restart|pod_resize` +
-	`)\w*_test\.go$`)
+	`)\w*_test\.go$|/test/e2e/common/node/pod_\w*resize\.go$`)
 
 // wantsMoreNodes matches the messages of the specs that a guest with 2 NUMA nodes cannot host.
 var wantsMoreNodes = regexp.MustCompile(`(?i)NUMA`)

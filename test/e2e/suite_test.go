@@ -21,8 +21,11 @@ type shard struct {
 // needs are what the specs of some files want, and would slow down or disturb the others.
 type needs struct {
 	images   string
+	gates    string
 	criProxy bool
 }
+
+const volumeResizes = "InPlacePodVerticalScalingMemoryBackedVolumes=true"
 
 func needsOf(s spec) needs {
 	switch path.Base(s.file) {
@@ -31,7 +34,9 @@ func needsOf(s spec) needs {
 	case "device_manager_test.go", "device_plugin_test.go", "device_plugin_multiple_test.go", "podresources_test.go":
 		return needs{images: "plugin"}
 	case "container_restart_test.go", "pod_resize_criproxy_linux_test.go":
-		return needs{criProxy: true}
+		return needs{gates: volumeResizes, criProxy: true}
+	case "pod_resize.go":
+		return needs{gates: volumeResizes}
 	default:
 		return needs{}
 	}
@@ -41,9 +46,11 @@ func needsOf(s spec) needs {
 func (s shard) run(t *testing.T, out string, flags ...string) []spec {
 	t.Helper()
 	command := []string{"env", "IMAGES=" + s.needs.images, "run-suite", s.kubelet}
+	if s.needs.gates != "" {
+		command = append(command, "--feature-gates="+s.needs.gates, "--service-feature-gates="+s.needs.gates)
+	}
 	if s.needs.criProxy {
-		const gates = "InPlacePodVerticalScalingMemoryBackedVolumes=true"
-		command = append(command, "--cri-proxy-enabled", "--feature-gates="+gates, "--service-feature-gates="+gates)
+		command = append(command, "--cri-proxy-enabled")
 	}
 	for _, focus := range s.focus {
 		command = append(command, "--ginkgo.focus="+focus)
