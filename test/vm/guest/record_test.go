@@ -42,8 +42,7 @@ func TestRecord(t *testing.T) {
 	resizeAndWait(t, "huge-shared", "cpu=700m memory=96Mi hugepages-2Mi=8Mi")
 	record(t, "2-resize")
 
-	kubelet.stop(t, syscall.SIGTERM)
-	kubelet = startRecordedKubelet(t, "--reserved-cpus=0,1")
+	kubelet = restartRecordedKubelet(t, kubelet, "--reserved-cpus=0,1")
 	record(t, "3-restart")
 
 	setOnline(t, 15, false)
@@ -52,9 +51,8 @@ func TestRecord(t *testing.T) {
 	record(t, "5-online")
 
 	// A kubelet takes either a list of reserved CPUs or a reserved cgroup. This amount comes to the same CPUs.
-	kubelet.stop(t, syscall.SIGTERM)
-	startRecordedKubelet(t, "--system-reserved=cpu=2,memory=400Mi", "--system-reserved-cgroup="+makeReservedCgroup(t),
-		"--enforce-node-allocatable=pods,system-reserved")
+	restartRecordedKubelet(t, kubelet, "--system-reserved=cpu=2,memory=400Mi",
+		"--system-reserved-cgroup="+makeReservedCgroup(t), "--enforce-node-allocatable=pods,system-reserved")
 	record(t, "6-reserved-cgroup")
 }
 
@@ -88,6 +86,22 @@ func startRecordedKubelet(t *testing.T, flags ...string) daemon {
 	return kubelet
 }
 
+// restartRecordedKubelet makes the pod with pod-level resources anew, since a stock kubelet's restart kills it.
+func restartRecordedKubelet(t *testing.T, old daemon, flags ...string) daemon {
+	t.Helper()
+	pod := podLevelPod()
+	deletePod(t, pod.Name)
+	eventually(t, func() error {
+		sandboxes, err := run(t.Context(), "ctr", "-n", "k8s.io", "containers", "list", "--quiet",
+			`labels."io.kubernetes.pod.name"==`+pod.Name)
+		return errors.Join(err, want("what is left of "+pod.Name, string(sandboxes), ""))
+	})
+	old.stop(t, syscall.SIGTERM)
+	kubelet := startRecordedKubelet(t, flags...)
+	createAndAwaitAdmission(t, pod)
+	return kubelet
+}
+
 func makeReservedCgroup(t *testing.T) string {
 	t.Helper()
 	if *cgroupDriver == "systemd" {
@@ -104,10 +118,6 @@ func createRecordedPods(t *testing.T) {
 	t.Helper()
 	send(t, http.MethodPost, "/apis/node.k8s.io/v1/runtimeclasses", json.RawMessage(
 		`{"metadata": {"name": "heavy"}, "handler": "runc", "overhead": {"podFixed": {"cpu": "250m", "memory": "20Mi"}}}`))
-	heavy := func(pod *v1.Pod) *v1.Pod {
-		pod.Spec.RuntimeClassName = new("heavy")
-		return pod
-	}
 	for _, pod := range []*v1.Pod{
 		probePod("best-effort", ""),
 		burstablePod("burstable", "cpu=200m memory=64Mi"),
@@ -117,15 +127,37 @@ func createRecordedPods(t *testing.T) {
 		probePod("sidecar", "sidecar cpu=1 memory=64Mi", "cpu=1 memory=64Mi", "cpu=100m memory=32Mi"),
 		probePod("pinned-init", "init cpu=1 memory=32Mi", "cpu=100m memory=32Mi"),
 		heavy(probePod("overhead", "cpu=1 memory=64Mi")),
-		heavy(probePod("pod-level", "pod cpu=3 memory=192Mi", "cpu=1 memory=64Mi", "")),
+		podLevelPod(),
 	} {
-		createPod(t, pod)
-		eventually(t, func() error {
-			pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/"+pod.Name)
-			must(t, want("it is refused: "+pod.Status.Message, pod.Status.Phase == v1.PodFailed, false))
-			return errors.Join(err, want(pod.Name+" is admitted", len(pod.Status.ContainerStatuses) > 0, true))
-		})
+		createAndAwaitAdmission(t, pod)
 	}
+}
+
+func createAndAwaitAdmission(t *testing.T, pod *v1.Pod) {
+	t.Helper()
+	createPod(t, pod)
+	eventually(t, func() error {
+		pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/"+pod.Name)
+		mustNotHaveFailed(t, pod)
+		return errors.Join(err, want(pod.Name+" is admitted", len(pod.Status.ContainerStatuses) > 0, true))
+	})
+}
+
+func mustNotHaveFailed(t *testing.T, pod v1.Pod) {
+	t.Helper()
+	if pod.Status.Phase == v1.PodFailed {
+		t.Fatalf("%s has failed: %s", pod.Name, pod.Status.Message)
+	}
+}
+
+// heavy gives a pod the RuntimeClass that has an overhead.
+func heavy(pod *v1.Pod) *v1.Pod {
+	pod.Spec.RuntimeClassName = new("heavy")
+	return pod
+}
+
+func podLevelPod() *v1.Pod {
+	return heavy(probePod("pod-level", "pod cpu=3 memory=192Mi", "cpu=1 memory=64Mi", ""))
 }
 
 // burstablePod has limits, but requests only half of its memory.
@@ -154,6 +186,7 @@ func record(t *testing.T, stage string) {
 	eventually(t, func() error {
 		pods, err := get[v1.PodList](t.Context(), kubeletURL+"/pods")
 		for _, pod := range pods.Items {
+			mustNotHaveFailed(t, pod)
 			for _, c := range pod.Status.ContainerStatuses {
 				err = errors.Join(err, want(pod.Name+" runs", c.State.Running != nil, true))
 			}
