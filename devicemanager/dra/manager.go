@@ -117,6 +117,7 @@ func (m *Manager) Run(ctx context.Context) (err error) {
 	return err
 }
 
+// count reports a host's call, also for a pod without claims, as the kubelet does.
 func (m *Manager) count(operation string, began time.Time, err *error) {
 	m.store.Emit(state.Event{Kind: state.ClaimsHandled, Method: operation, Duration: time.Since(began), Err: *err})
 }

@@ -18,10 +18,13 @@ import (
 // A claim that is being torn down is first unprepared, then prepared afresh.
 func (m *Manager) Prepare(ctx context.Context, manifest *v1.Pod) (err error) {
 	request, err := state.NewPod(manifest)
-	if err != nil || m.config.Claims == nil || len(podspec.Claims(manifest)) == 0 {
+	if err != nil || m.config.Claims == nil {
 		return err
 	}
 	defer m.count("PrepareResources", time.Now(), &err)
+	if len(podspec.Claims(manifest)) == 0 {
+		return nil
+	}
 	wanted, err := m.resolve(ctx, manifest)
 	if err != nil {
 		return err

@@ -15,10 +15,10 @@ import (
 // Unprepare finishes the teardown of the claims that a pod was the last to leave, or says why it cannot
 // now. Run does the same unasked, until it succeeds.
 func (m *Manager) Unprepare(ctx context.Context, pod types.UID) (err error) {
+	defer m.count("UnprepareResources", time.Now(), &err)
 	if len(m.store.Snapshot().ClaimsOf(pod)) == 0 {
 		return nil
 	}
-	defer m.count("UnprepareResources", time.Now(), &err)
 	return m.tearDown(ctx, func(claim *state.Claim) bool { return claim.LastUser == pod })
 }
 

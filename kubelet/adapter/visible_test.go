@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	"k8s.io/component-base/metrics/legacyregistry"
 	kubeletmetrics "k8s.io/kubernetes/pkg/kubelet/metrics"
 
@@ -58,6 +59,15 @@ func TestTheKubeletsMetricsAreBerths(t *testing.T) {
 		}
 	}
 	expect.Equal(t, strings.Join(found, " "), "berth_pods kubelet_cpu_manager_exclusive_cpu_allocation_count")
+}
+
+func TestAPodWithoutClaimsCountsAmongTheDRAOperations(t *testing.T) {
+	r := newRig(t)
+	collector := metrics.NewCollector(r.node)
+	pod := r.add(testpod.New("a", wholeNode))
+	expect.NoError(t, r.PrepareDynamicResources(t.Context(), pod))
+	expect.NoError(t, r.UnprepareDynamicResources(t.Context(), pod))
+	expect.Equal(t, testutil.CollectAndCount(collector, "dra_operations_duration_seconds"), 2)
 }
 
 func TestBerthHasASocketOfItsOwn(t *testing.T) {

@@ -20,11 +20,18 @@ var stages = []string{"0-idle", "1-start", "2-resize", "3-restart", "4-offline",
 // absent stands for a fact that one of the records lacks.
 const absent = "(absent)"
 
+const isAbsent = `^\(absent\)$`
+
 // A difference is one that is allowed. Its fields are regular expressions, and an empty one matches anything.
 type difference struct{ stage, fact, stock, berth string }
 
 // allowed has a row in docs/kubelet-compatibility.md for each entry.
-var allowed = []difference{}
+var allowed = []difference{
+	{fact: `^metrics/berth_`, stock: isAbsent},
+	{fact: `^metrics/kubelet_container_aligned_compute_resources_.*boundary=numa_node`, stock: isAbsent},
+	{fact: `^metrics/kubelet_cpu_manager_allocation_per_numa`, stock: isAbsent},
+	{stage: `^[2-6]`, fact: `\[huge-shared\][^/]*/hugetlb\.2MB\.(rsvd\.)?max$`, stock: `^0$`, berth: `^8388608$`},
+}
 
 func (d difference) covers(stage, fact, theirs, ours string) bool {
 	matches := func(expression, text string) bool { return regexp.MustCompile(expression).MatchString(text) }

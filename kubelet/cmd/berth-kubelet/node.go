@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -87,9 +86,11 @@ func allocatableConfig(s *options.KubeletServer) (config cm.NodeAllocatableConfi
 	// A list of reserved CPUs replaces both amounts.
 	if count := config.ReservedSystemCPUs.Size(); count > 0 {
 		delete(s.KubeReserved, string(v1.ResourceCPU))
-		system := map[string]string{}
-		maps.Copy(system, s.SystemReserved)
-		system[string(v1.ResourceCPU)], s.SystemReserved = strconv.Itoa(count), system
+		// /configz shares the map, so as with a stock kubelet, it shows the amount only if there was a map.
+		if s.SystemReserved == nil {
+			s.SystemReserved = map[string]string{}
+		}
+		s.SystemReserved[string(v1.ResourceCPU)] = strconv.Itoa(count)
 	}
 	var kubeErr, systemErr error
 	config.KubeReserved, kubeErr = reservation("kubeReserved", s.KubeReserved)
