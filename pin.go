@@ -8,9 +8,9 @@ import (
 	"github.com/berth/berth/state"
 )
 
-// Pin gives an admitted pod the exclusive CPUs or the pinned memory that it asks for and runs without,
+// Pin gives an admitted pod the exclusive CPUs or the pinned memory that it asks for and has none of,
 // since it was displaced, or admitted under the policy none. All that it holds stays. A pod that lacks
-// nothing, or for which there is no room, is left as it is, and that is no error.
+// neither, has no room, or would empty the shared pool is left as it is, and that is no error.
 func (n *Node) Pin(ctx context.Context, uid types.UID) (Grant, error) {
 	var pod *state.Pod
 	err := n.store.Update(ctx, func(tx *state.Tx) error {

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/topology"
 )
 
 func TestPinGivesWhatAPodLacksBesideWhatItHolds(t *testing.T) {
@@ -31,4 +32,24 @@ func TestPinGivesWhatAPodLacksBesideWhatItHolds(t *testing.T) {
 	same(t, place("a"), "CPUs {4,12}, nodes {1}")
 	same(t, place("a"), "CPUs {4,12}, nodes {1}")
 	same(t, place("wide"), "CPUs {}, nodes {0}") // no node has room
+}
+
+func TestPinLeavesTheSharedPoolACPU(t *testing.T) {
+	strict := smallConfig(t)
+	strict.CPU.Options.StrictCPUReservation = true
+	strict.Alignment = topology.Alignment{}
+	config := strict
+	config.CPU = cpumanager.Config{}
+	r := open(t, config)
+	all := strict.Machine.CPUs.Difference(strict.CPU.Reserved).Size()
+	r.admit("all", fmt.Sprintf("cpu=%d memory=1Gi", all))
+	r.admit("most", fmt.Sprintf("cpu=%d memory=1Gi", all-1))
+	_, err := r.Reconfigure(t.Context(), strict)
+	must(t, err)
+
+	for _, uid := range []types.UID{"all", "most"} {
+		_, err = r.Pin(t.Context(), uid)
+		must(t, err)
+	}
+	same(t, r.Snapshot().SharedCPUs().Len(), 1)
 }

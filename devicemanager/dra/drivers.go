@@ -120,6 +120,9 @@ func (m *Manager) register(ctx context.Context, endpoint Endpoint) (*instance, e
 	m.disconnect(in.Driver, in.Socket)
 	life, disconnect := context.WithCancel(m.running)
 	in.disconnect, m.instances = disconnect, append(m.instances, in)
+	if f, leaving := m.farewells[in.Driver]; leaving && !m.clock.Now().Before(f.due) {
+		m.callOffFarewell(in.Driver) // it may publish slices again, which need another
+	}
 	m.setConnected(in, connected)
 	m.tasks.Go(func() { m.follow(life, in, connected) })
 	if client := in.healthClient(); client != nil {
@@ -171,27 +174,42 @@ func (m *Manager) follow(ctx context.Context, in *instance, connected bool) {
 // setConnected starts or calls off the driver's farewell. The caller holds the mutex.
 func (m *Manager) setConnected(in *instance, connected bool) {
 	in.connected = connected
-	callOff, leaving := m.farewells[in.Driver]
+	_, leaving := m.farewells[in.Driver]
 	switch {
-	case connected && leaving:
-		callOff()
-		delete(m.farewells, in.Driver)
-		fallthrough
 	case connected:
+		m.callOffFarewell(in.Driver)
 		m.arrived.Raise()
 	case !leaving && m.newest(in.Driver) == nil && m.running.Err() == nil:
-		ctx, cancel := context.WithCancel(m.running)
-		m.farewells[in.Driver] = cancel
-		m.health.forget(in.Driver)
-		timer := m.clock.NewTimer(m.config.GoneAfter)
-		m.tasks.Go(func() {
-			defer timer.Stop()
-			select {
-			case <-ctx.Done():
-			case <-timer.C():
-				m.reportGone(ctx, in.Driver)
-			}
-		})
+		m.startFarewell(in.Driver)
+	}
+}
+
+// A farewell tells the host of a driver that has been away for long.
+type farewell struct {
+	due     time.Time
+	callOff context.CancelFunc
+}
+
+// startFarewell and callOffFarewell need the mutex.
+func (m *Manager) startFarewell(driver string) {
+	ctx, cancel := context.WithCancel(m.running)
+	m.farewells[driver] = farewell{due: m.clock.Now().Add(m.config.GoneAfter), callOff: cancel}
+	m.health.forget(driver)
+	timer := m.clock.NewTimer(m.config.GoneAfter)
+	m.tasks.Go(func() {
+		defer timer.Stop()
+		select {
+		case <-ctx.Done():
+		case <-timer.C():
+			m.reportGone(ctx, driver)
+		}
+	})
+}
+
+func (m *Manager) callOffFarewell(driver string) {
+	if f, leaving := m.farewells[driver]; leaving {
+		f.callOff()
+		delete(m.farewells, driver)
 	}
 }
 

@@ -76,7 +76,7 @@ type Manager struct {
 	running context.Context //nolint:containedctx // Run's: connections outlive the calls that register them
 	// instances are oldest first. Several may serve one driver, as during an upgrade.
 	instances []*instance
-	farewells map[string]context.CancelFunc // by driver
+	farewells map[string]farewell // by driver
 }
 
 // New returns a manager that does nothing until it is run. It calls healthChanged after each change
@@ -85,7 +85,7 @@ func New(config Config, store *state.Store, clock clock.Clock, healthChanged fun
 	config.Timeout, config.GoneAfter = cmp.Or(config.Timeout, DefaultTimeout), cmp.Or(config.GoneAfter, DefaultGoneAfter)
 	return &Manager{
 		config: config, store: store, clock: clock, health: healthBook{clock: clock, changed: healthChanged},
-		started: make(chan struct{}), farewells: map[string]context.CancelFunc{},
+		started: make(chan struct{}), farewells: map[string]farewell{},
 	}
 }
 

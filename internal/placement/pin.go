@@ -17,6 +17,9 @@ func (p *Planner) Pinned(s *state.Snapshot, pod *state.Pod) *state.Pod {
 	if planned == nil || planned.CPUs().IsEmpty() && len(planned.Memory()) == 0 {
 		return nil
 	}
+	if !planned.CPUs().IsEmpty() && planned.CPUs().Equal(s.SharedCPUs()) {
+		return nil // the containers in the shared pool would have nowhere to go
+	}
 	pinned := pod.Clone()
 	gains := planned.Assignments()
 	for i, a := range pinned.Assignments() {

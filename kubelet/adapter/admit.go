@@ -131,7 +131,9 @@ func (m *Manager) admitOnce(ctx context.Context, pod *v1.Pod, near berth.PlaceOp
 	if _, err := m.node.Pin(ctx, pod.UID); err != nil {
 		logger.Error(err, "Cannot pin a running pod", "pod", klog.KObj(pod))
 	}
-	m.matchPodQuota(logger, pod)
+	if m.PodHasExclusiveCPUs(logger, pod) {
+		m.reviewQuota(pod.UID)
+	}
 	return nil
 }
 

@@ -74,7 +74,10 @@ func (m mover) Move(ctx context.Context, move berth.Move) error {
 		return err
 	}
 	update := &runtimeapi.LinuxContainerResources{CpusetCpus: move.CPUs.String(), CpusetMems: move.Mems.String()}
-	update.CpuQuota, update.CpuPeriod = m.quotaChange(move, before.GetStatus().GetResources().GetLinux().GetCpuQuota())
+	update.CpuQuota, update.CpuPeriod = m.quotaChange(move, before.GetStatus().GetResources().GetLinux())
+	if update.GetCpuQuota() != 0 {
+		m.reviewQuota(move.Pod)
+	}
 	err = runtime.UpdateContainerResources(ctx, move.ID, &runtimeapi.ContainerResources{Linux: update})
 	if err == nil && before.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_CREATED {
 		return errors.New("it has not started yet")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"k8s.io/klog/v2"
@@ -14,14 +15,19 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// followHotplug reconfigures Berth if CPUs have gone offline or come online.
+// followHotplug reconfigures Berth if CPUs have gone offline, or have come online where pods can use them.
 func (m *Manager) followHotplug(ctx context.Context) error {
 	online, err := m.readCPUs("sys/devices/system/cpu/online")
 	if err != nil {
 		return err
 	}
-	before := m.node.Snapshot().Allocatable()
-	if online.Equals(before.Online.CPUSet()) {
+	logger := klog.FromContext(ctx)
+	known := m.node.Snapshot().Allocatable().Online.CPUSet()
+	barred, err := m.letPodsOnto(logger, online.Difference(known), known)
+	if err != nil {
+		return err
+	}
+	if online.Difference(barred).Equals(known) {
 		return nil
 	}
 	config := m.config
@@ -29,38 +35,65 @@ func (m *Manager) followHotplug(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	logger := klog.FromContext(ctx)
+	confine(config.Machine, online.Difference(barred))
 	logger.Info("The online CPUs have changed", "cpus", config.Machine.CPUs)
-	if before.StaticCPUs && m.options.NodeConfig.CgroupsPerQOS {
-		if err := m.widenPodsRoot(logger, before.Online.CPUSet(), config.Machine.CPUs); err != nil {
-			return err
-		}
-	}
 	_, err = m.node.Reconfigure(ctx, config)
 	return err
 }
 
-// widenPodsRoot lets pods onto CPUs that have come online. A kubelet that has ever run with the CPU
-// policy none has fixed their root cgroup to the CPUs of that time. A narrower cpuset is the administrator's.
-func (m *Manager) widenPodsRoot(logger klog.Logger, wasOnline, online cpuset.CPUSet) error {
+// letPodsOnto returns those of the new CPUs that the pods' root cgroup keeps them from.
+//
+// A kubelet that has ever run with the CPU policy none has fixed that cgroup to the CPUs of its time,
+// and then it is widened. A narrower cpuset is the administrator's.
+func (m *Manager) letPodsOnto(logger klog.Logger, added, known cpuset.CPUSet) (barred cpuset.CPUSet, _ error) {
+	config := m.options.NodeConfig
+	if added.IsEmpty() || !config.CgroupsPerQOS || !m.node.Snapshot().Allocatable().StaticCPUs {
+		return cpuset.New(), nil
+	}
+	if config.CgroupVersion == 1 {
+		return added, nil // there, no cpuset gains a CPU that comes online
+	}
 	allowed, err := m.readCPUs(path.Join("sys/fs/cgroup", m.GetPodCgroupRoot(), "cpuset.cpus"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return cpuset.New(), nil
+	case err != nil:
+		return added, err
+	case allowed.IsEmpty() || added.IsSubsetOf(allowed):
+		return cpuset.New(), nil
+	case known.IsSubsetOf(allowed):
+		return cpuset.New(), m.setPodsRootCPUs(logger, allowed.Union(added))
+	default:
+		return added.Difference(allowed), nil
 	}
-	if err != nil {
-		return err
-	}
-	if !wasOnline.IsSubsetOf(allowed) || online.IsSubsetOf(allowed) {
-		return nil
-	}
+}
+
+func (m *Manager) setPodsRootCPUs(logger klog.Logger, cpus cpuset.CPUSet) error {
 	cgroups := cm.NewCgroupManager(logger, m.GetMountedSubsystems(), m.options.NodeConfig.CgroupDriver)
 	return cgroups.Update(logger, &cm.CgroupConfig{
 		Name: m.GetQOSContainersInfo().Guaranteed,
 		ResourceParameters: &cm.ResourceConfig{
-			CPUSet:        allowed.Union(online),
+			CPUSet:        cpus,
 			HugePageLimit: cm.HugePageLimits(m.GetCapacity(logger, false)), // an update sets those that it leaves out to 0
 		},
 	})
+}
+
+// confine makes the machine look as if its other CPUs were offline.
+func confine(machine *topology.Machine, cpus cpuset.CPUSet) {
+	confined := func(groups []cpuset.CPUSet) []cpuset.CPUSet {
+		for i := range groups {
+			groups[i] = groups[i].Intersection(cpus)
+		}
+		return slices.DeleteFunc(groups, cpuset.CPUSet.IsEmpty)
+	}
+	machine.CPUs = machine.CPUs.Intersection(cpus)
+	machine.Cores = confined(machine.Cores)
+	machine.Sockets = confined(machine.Sockets)
+	machine.Caches = confined(machine.Caches)
+	for i := range machine.Nodes {
+		machine.Nodes[i].CPUs = machine.Nodes[i].CPUs.Intersection(cpus)
+	}
 }
 
 func (m *Manager) readCPUs(file string) (cpuset.CPUSet, error) {

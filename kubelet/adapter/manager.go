@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/server/healthz"
 	clientset "k8s.io/client-go/kubernetes"
@@ -74,12 +75,15 @@ type Manager struct {
 	updates  chan resourceupdates.Update
 	patience patience
 	resizes  resizes
-	// podCgroupWrites is held across each change of a pod's cgroup.
-	podCgroupWrites sync.Mutex
 
 	mu       sync.Mutex
 	prepared map[containerKey]berth.ContainerOptions // between two hooks of one creation
 	drivers  sets.Set[string]                        // the DRA drivers that have ever registered
+	// quotasDue are the pods that may have been pinned or unpinned since their quotas were set.
+	quotasDue sets.Set[types.UID]
+	// cgroupsInChange are the pods that lockPodCgroup has locked, and cgroupChanged tells of each unlocking.
+	cgroupsInChange sets.Set[types.UID]
+	cgroupChanged   sync.Cond
 }
 
 var _ cm.ContainerManager = (*Manager)(nil)

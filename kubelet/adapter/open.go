@@ -10,6 +10,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/klog/v2"
@@ -42,7 +43,9 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	m := &Manager{
 		options: options, sysfs: sysfs, nudge: make(chan struct{}, 1), sweeping: make(chan struct{}, 1), updates: make(chan resourceupdates.Update),
 		prepared: map[containerKey]berth.ContainerOptions{}, drivers: sets.New[string](),
+		quotasDue: sets.New[types.UID](), cgroupsInChange: sets.New[types.UID](),
 	}
+	m.cgroupChanged.L = &m.mu
 	files := kubeletfiles.Dirs{Root: options.NodeConfig.KubeletRootDir, DevicePlugins: pluginDir}
 	config.StateDir, config.KubeletFiles = options.StateDir, berth.KubeletFiles{Dirs: files, Import: true, Mirror: true}
 	config.Devices.Dir, config.Runtime = pluginDir, mover{m}

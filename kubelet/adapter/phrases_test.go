@@ -31,7 +31,9 @@ func TestARefusalStartsWithTheKubeletsPhrase(t *testing.T) {
 		{"restricted", noPool, `^Pod Scope pod with pod-level resources failed admission under pod-scope topology manager: `},
 	} {
 		t.Run(test.want, func(t *testing.T) {
-			r := newRig(t, func(r *rig) { r.nodeConfig.TopologyManagerPolicy, r.nodeConfig.TopologyManagerScope = test.policy, "pod" })
+			r := newRig(t, func(r *rig) {
+				r.nodeConfig.TopologyManagerPolicy, r.nodeConfig.TopologyManagerScope = test.policy, "pod"
+			})
 			r.plugIn()
 			got := r.ask(lifecycle.AddOperation, testpod.New("a", test.containers...)).Message
 			if !regexp.MustCompile(test.want).MatchString(got) {

@@ -2,22 +2,22 @@ package adapter
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	resourcehelper "k8s.io/component-helpers/resource"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/kubelet/cm"
+	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/state"
 )
 
 // A container with exclusive CPUs runs without a CFS quota, and so does its pod. If it is displaced into
-// the shared pool, both get their quotas back.
+// the shared pool, both get their quotas back. At other times, the quotas are left to whoever sets them.
 
 // noQuota lifts a CFS quota.
 const noQuota = -1
@@ -49,41 +49,9 @@ func (m *Manager) PodHasExclusiveCPUs(logger klog.Logger, pod *v1.Pod) bool {
 	return exclusive > 0
 }
 
-// matchPodQuota lifts or restores the quota of a pod that asks for whole CPUs. It only logs a failure,
-// since the pod runs either way, and each reconciliation tries again.
-func (m *Manager) matchPodQuota(logger klog.Logger, pod *v1.Pod) {
-	config := m.options.NodeConfig
-	if !config.CgroupsPerQOS || !config.EnforceCPULimits {
-		return
-	}
-	m.podCgroupWrites.Lock()
-	defer m.podCgroupWrites.Unlock()
-	known := m.node.Snapshot().Pod(pod.UID)
-	cgroups := m.cgroupManager.NewPodContainerManager()
-	if known == nil || !asksForWholeCPUs(known) || !cgroups.Exists(pod) {
-		return
-	}
-	if asked, err := sizesAsked(pod); err != nil || !maps.Equal(asked, sizesHeld(known)) {
-		return // the manifest is that of a resize, and the kubelet sets the quota when it carries that out
-	}
-	lifted := liftsQuotas() && m.PodHasExclusiveCPUs(logger, pod)
-	actual, err := cgroups.GetPodCgroupConfig(pod, v1.ResourceCPU)
-	if err == nil && lifted != (*actual.CPUQuota < 0) {
-		wanted := m.podCgroupConfig(pod, !lifted)
-		err = m.updatePodCgroup(logger, pod, cm.ResourceConfig{CPUQuota: wanted.CPUQuota, CPUPeriod: wanted.CPUPeriod})
-	}
-	if err != nil {
-		logger.Error(err, "Cannot match a pod's CFS quota to its CPUs", "pod", klog.KObj(pod))
-	}
-}
-
-func asksForWholeCPUs(pod *state.Pod) bool {
-	return slices.ContainsFunc(pod.Containers, func(c state.Container) bool { return c.Demand.CPUs > 0 })
-}
-
-// quotaChange returns the new quota of a running container that has lost its exclusive CPUs, or has been
-// given some. For any other it returns zeroes, which leave a runtime's settings as they are.
-func (m *Manager) quotaChange(move berth.Move, actual int64) (quota, period int64) {
+// quotaChange returns the new quota of a running container that leaves its exclusive CPUs, or is given
+// some. For any other it returns zeroes, which leave a runtime's settings as they are.
+func (m *Manager) quotaChange(move berth.Move, actual *runtimeapi.LinuxContainerResources) (quota, period int64) {
 	pod := m.node.Snapshot().Pod(move.Pod)
 	if pod == nil || !m.options.NodeConfig.EnforceCPULimits {
 		return 0, 0
@@ -94,10 +62,13 @@ func (m *Manager) quotaChange(move berth.Move, actual int64) (quota, period int6
 	}
 	period = m.quotaPeriod()
 	limit := int64(c.Demand.CPUs) * period
+	// The ledger does not say what a container used to hold, but its cpuset does.
+	cpus, err := cpuset.Parse(actual.GetCpusetCpus())
+	wasPinned := err == nil && cpus.Size() == c.Demand.CPUs
 	switch {
-	case c.CPUs.IsEmpty() && actual <= 0:
+	case c.CPUs.IsEmpty() && wasPinned && actual.GetCpuQuota() <= 0:
 		return limit, period
-	case !c.CPUs.IsEmpty() && actual == limit && liftsQuotas(): // another quota is that of a resize
+	case !c.CPUs.IsEmpty() && actual.GetCpuQuota() == limit && liftsQuotas(): // another quota is that of a resize
 		return noQuota, period
 	default:
 		return 0, 0

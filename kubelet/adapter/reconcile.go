@@ -58,8 +58,6 @@ func (m *Manager) reconcileRegularly(ctx context.Context) {
 		if m.settleResizes(ctx) {
 			interval = resizingInterval
 		}
-		for _, pod := range m.kubelet.Load().activePods() {
-			m.matchPodQuota(klog.FromContext(ctx), pod)
-		}
+		m.matchDueQuotas(klog.FromContext(ctx))
 	}
 }

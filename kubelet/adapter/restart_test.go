@@ -16,7 +16,6 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/cm"
 	"k8s.io/kubernetes/pkg/kubelet/config"
 	"k8s.io/kubernetes/pkg/kubelet/status"
-	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/fakeplugin"
@@ -97,14 +96,6 @@ func TestANewPolicyAppliesToRunningPods(t *testing.T) {
 		r.nodeConfig.CPUManagerPolicy = "none"
 	})
 	r.awaitPlace(id, "0-7", 200_000)
-}
-
-func TestADisplacedContainerGetsItsQuotaBack(t *testing.T) {
-	r := newRig(t)
-	id := r.run(r.add(testpod.New("a", wholeNode)))
-	r.change(func() { r.containers[id].quota = -1 })
-	r.restart(func() { r.nodeConfig.ReservedSystemCPUs = cpuset.New(0, 4) })
-	r.awaitPlace(id, "0-7", 400_000)
 }
 
 // idleDevices does with the device file what the kubelet's device manager does.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -64,7 +65,8 @@ type rig struct {
 	dir    string
 	api    *fake.Clientset
 	events *record.FakeRecorder
-	// These two take effect at the next boot.
+	// These take effect at the next boot.
+	machine    fs.FS
 	nodeConfig cm.NodeConfig
 	cgroups    cgroupManager
 
@@ -88,6 +90,7 @@ func newRig(t *testing.T, changes ...func(*rig)) *rig {
 	dir, err := os.MkdirTemp("", "adapter") //nolint:usetesting // a socket's path must be short
 	expect.NoError(t, err)
 	r := &rig{t: t, dir: dir, api: fake.NewSimpleClientset(), events: record.NewFakeRecorder(10), statuses: map[types.UID]v1.PodStatus{}, containers: map[string]*container{}}
+	r.machine = sysfs()
 	r.cgroups = cm.NewStubContainerManager()
 	r.nodeConfig = cm.NodeConfig{
 		NodeName: "node", KubeletRootDir: r.dir, EnforceCPULimits: true,
@@ -106,7 +109,7 @@ func newRig(t *testing.T, changes ...func(*rig)) *rig {
 func (r *rig) boot() {
 	r.t.Helper()
 	options := Options{NodeConfig: r.nodeConfig, StateDir: filepath.Join(r.dir, "berth"), Socket: filepath.Join(r.dir, "berth.sock"), Recorder: r.events, Client: func() clientset.Interface { return r.api }, AlignClaims: true}
-	m, err := open(r.t.Context(), options, sysfs(), filepath.Join(r.dir, "device-plugins"))
+	m, err := open(r.t.Context(), options, r.machine, filepath.Join(r.dir, "device-plugins"))
 	expect.NoError(r.t, err)
 	m.cgroupManager, r.Manager = r.cgroups, m
 	expect.NoError(r.t, m.Start(r.t.Context(), nil, r.activePods, nil, r, r, fakeRuntime{rig: r}, false))
@@ -167,7 +170,7 @@ func (f fakeRuntime) ListContainers(context.Context, *runtimeapi.ContainerFilter
 func (f fakeRuntime) ContainerStatus(_ context.Context, id string, _ bool) (reply *runtimeapi.ContainerStatusResponse, _ error) {
 	f.rig.change(func() {
 		c := f.rig.containers[id]
-		resources := &runtimeapi.ContainerResources{Linux: &runtimeapi.LinuxContainerResources{CpuQuota: c.quota}}
+		resources := &runtimeapi.ContainerResources{Linux: &runtimeapi.LinuxContainerResources{CpuQuota: c.quota, CpusetCpus: c.cpus}}
 		reply = &runtimeapi.ContainerStatusResponse{Status: &runtimeapi.ContainerStatus{State: c.State, Resources: resources}}
 	})
 	return reply, nil

@@ -119,3 +119,19 @@ func TestADriverMayRegisterBeforeItServes(t *testing.T) {
 	r.serve(r.gpu)
 	expect.Eventually(t, "the connection", func() bool { return r.join(user("a", "x")) == nil })
 }
+
+func TestTheHostHearsAgainOfADriverThatReturnsAndNeverServes(t *testing.T) {
+	r, clock, gone := newRig(t), testingclock.NewFakeClock(time.Now()), make(chan string, 10)
+	r.config.Clock = clock
+	r.config.DRA.WatchDir = ""
+	r.config.DRA.DriverGone = func(_ context.Context, driver string) error {
+		gone <- driver
+		return nil
+	}
+	r.open(t.Context())
+	endpoint := dra.Endpoint{Driver: gpuDriver, Socket: filepath.Join(r.dir, "absent.sock"), Services: []string{"v1.DRAPlugin"}}
+	for farewells := 1; farewells <= 2; farewells++ {
+		expect.NoError(t, r.RegisterDRADriver(t.Context(), endpoint))
+		expect.Eventually(t, "a farewell", func() bool { clock.Step(time.Second); return len(gone) == farewells })
+	}
+}

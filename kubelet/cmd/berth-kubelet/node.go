@@ -101,7 +101,11 @@ func allocatableConfig(s *options.KubeletServer) (config cm.NodeAllocatableConfi
 	return config, errors.Join(kubeErr, systemErr, err)
 }
 
+// reservation is nil without amounts. The container manager then refuses to enforce it.
 func reservation(field string, amounts map[string]string) (v1.ResourceList, error) {
+	if len(amounts) == 0 {
+		return nil, nil
+	}
 	list := v1.ResourceList{}
 	for name, text := range amounts {
 		quantity, err := resource.ParseQuantity(text)

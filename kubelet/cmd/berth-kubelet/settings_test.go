@@ -62,3 +62,15 @@ func TestFlagsBeatDropInsWhichBeatTheFile(t *testing.T) {
 		}
 	}
 }
+
+// The container manager tells by nil that a reservation which it is to enforce is missing.
+func TestAnAbsentReservationIsNil(t *testing.T) {
+	s, err := readSettings(t.Context(), []string{"--kube-reserved=cpu=1", "--reserved-cpus=0"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	config, err := allocatableConfig(&s.KubeletServer)
+	if err != nil || config.KubeReserved != nil {
+		t.Errorf("got %#v and %v, want nil", config.KubeReserved, err)
+	}
+}
