@@ -27,12 +27,17 @@ var (
 // settlingTime is longer than the periods of the kubelet's and Berth's reconciliations.
 const settlingTime = 12 * time.Second
 
+// qosUpdatePeriod is how often the kubelet lifts the root cgroup's limits on huge pages. At its start,
+// that races with setting them.
+const qosUpdatePeriod = time.Minute
+
 // TestRecord runs a set of pods, and writes down the node after each of several events. It runs under systemd,
 // once with each kubelet, and test/e2e compares the records.
 func TestRecord(t *testing.T) {
 	reserveHugePages(t)
 	startServices(t)
 	kubelet := startRecordedKubelet(t, "--reserved-cpus=0,1")
+	time.Sleep(qosUpdatePeriod)
 	record(t, "0-idle")
 
 	createRecordedPods(t)
