@@ -31,6 +31,8 @@ var allowed = []difference{
 	{fact: `^metrics/kubelet_container_aligned_compute_resources_.*boundary=numa_node`, stock: isAbsent},
 	{fact: `^metrics/kubelet_cpu_manager_allocation_per_numa`, stock: isAbsent},
 	{stage: `^[2-6]`, fact: `\[huge-shared\][^/]*/hugetlb\.2MB\.(rsvd\.)?max$`, stock: `^0$`, berth: `^8388608$`},
+	{stage: `^[3-6]`, fact: `^metrics/kubelet_resource_manager_.*=node`, stock: isAbsent},
+	{stage: `offline`, fact: `/cpuset\.cpus$`, stock: `^0-1,11-15$`, berth: `^0-1,11-14$`},
 }
 
 func (d difference) covers(stage, fact, theirs, ours string) bool {

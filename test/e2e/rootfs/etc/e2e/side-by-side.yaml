@@ -7,6 +7,7 @@ authorization: {mode: AlwaysAllow}
 featureGates: {PodLevelResourceManagers: true}
 makeIPTablesUtilChains: false
 volumeStatsAggPeriod: 1h
+syncFrequency: 10s # a pod's status changes at its first periodic sync, which must come before a record
 podPidsLimit: 1000
 systemReserved: {memory: 400Mi}
 evictionHard: {memory.available: 100Mi}
