@@ -25,6 +25,9 @@ var coveredFile = regexp.MustCompile(`/test/e2e_node/(` +
 	`(node_|pods_)?container_manager|(container_)?restart|pod_resize` +
 	`)\w*_test\.go$|/test/e2e/common/node/pod_\w*resize\.go$`)
 
+// leftOut starts 100 pods and kills containerd six times, to see whether the network plugin leaks addresses.
+const leftOut = pattern("Restart ... should recover from ip leak")
+
 // wantsMoreNodes matches the messages of the specs that a guest with 2 NUMA nodes cannot host.
 var wantsMoreNodes = regexp.MustCompile(`(?i)NUMA`)
 
@@ -52,7 +55,9 @@ func listSpecs(t *testing.T) []spec {
 	if _, err := os.Stat(report); err != nil {
 		shard{kubelet: stock, numaNodes: 2, focus: []string{"."}}.run(t, out, "--ginkgo.dry-run")
 	}
-	return slices.DeleteFunc(readReport(t, report), func(s spec) bool { return !coveredFile.MatchString(s.file) })
+	return slices.DeleteFunc(readReport(t, report), func(s spec) bool {
+		return !coveredFile.MatchString(s.file) || leftOut.matches(s)
+	})
 }
 
 // fill runs those of the specs that have no result yet with this kubelet and machine.

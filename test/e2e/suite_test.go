@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"testing"
 )
@@ -20,23 +21,34 @@ type shard struct {
 
 // needs are what the specs of some files want, and would slow down or disturb the others.
 type needs struct {
-	images   string
-	gates    string
-	criProxy bool
+	images         string
+	kubeletGates   string
+	apiServerGates string
+	criProxy       bool
 }
 
-const volumeResizes = "InPlacePodVerticalScalingMemoryBackedVolumes=true"
+const (
+	volumeResizes = "InPlacePodVerticalScalingMemoryBackedVolumes=true"
+	olderDRA      = "ResourceHealthStatus=false,ResourceHealthStatusMessage=false," +
+		"DRAConsumableCapacity=false,DRAFractionalCapacityRange=false"
+)
+
+// wantsOlderDRA matches the specs that skip themselves unless they find some gates off.
+var wantsOlderDRA = regexp.MustCompile(`Resource Health.*(ShareID|gate is disabled)`)
 
 func needsOf(s spec) needs {
+	if wantsOlderDRA.MatchString(s.name) {
+		return needs{kubeletGates: olderDRA}
+	}
 	switch path.Base(s.file) {
 	case "container_manager_test.go":
 		return needs{images: "agnhost nginx"}
 	case "device_manager_test.go", "device_plugin_test.go", "device_plugin_multiple_test.go", "podresources_test.go":
 		return needs{images: "plugin"}
 	case "container_restart_test.go", "pod_resize_criproxy_linux_test.go":
-		return needs{gates: volumeResizes, criProxy: true}
+		return needs{kubeletGates: volumeResizes, apiServerGates: volumeResizes, criProxy: true}
 	case "pod_resize.go":
-		return needs{gates: volumeResizes}
+		return needs{kubeletGates: volumeResizes, apiServerGates: volumeResizes}
 	default:
 		return needs{}
 	}
@@ -46,8 +58,11 @@ func needsOf(s spec) needs {
 func (s shard) run(t *testing.T, out string, flags ...string) []spec {
 	t.Helper()
 	command := []string{"env", "IMAGES=" + s.needs.images, "run-suite", s.kubelet}
-	if s.needs.gates != "" {
-		command = append(command, "--feature-gates="+s.needs.gates, "--service-feature-gates="+s.needs.gates)
+	if s.needs.kubeletGates != "" {
+		command = append(command, "--feature-gates="+s.needs.kubeletGates)
+	}
+	if s.needs.apiServerGates != "" {
+		command = append(command, "--service-feature-gates="+s.needs.apiServerGates)
 	}
 	if s.needs.criProxy {
 		command = append(command, "--cri-proxy-enabled")
