@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -76,28 +75,4 @@ func (s shard) run(t *testing.T, out string, flags ...string) []spec {
 		t.Fatalf("the suite ran no spec, and ended with status %s; its logs are in %s", status, out)
 	}
 	return specs
-}
-
-// selected are the specs of "make test-e2e", in one list for each guest.
-var selected = [][]pattern{}
-
-// TestSelected is the short run.
-func TestSelected(t *testing.T) {
-	for i, patterns := range selected {
-		t.Run(fmt.Sprint("guest ", i), func(t *testing.T) {
-			t.Parallel()
-			s := shard{kubelet: berthed, numaNodes: 2, needs: needs{images: "plugin"}}
-			for _, p := range patterns {
-				s.focus = append(s.focus, p.regexp())
-			}
-			out := outDir("selected", fmt.Sprint(i))
-			specs := s.run(t, out)
-			for _, spec := range specs {
-				t.Logf("%s: %s in %.0f s", spec, spec.state, spec.duration.Seconds())
-			}
-			for _, fault := range judgeSelected(patterns, specs) {
-				t.Errorf("%s; the logs are in %s", fault, out)
-			}
-		})
-	}
 }
