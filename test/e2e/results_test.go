@@ -33,7 +33,9 @@ type result struct {
 func (r result) failed() bool { return r.State != "" && spec{state: r.State}.failed() }
 
 // keyOf has a checksum of the name, since one line can make several specs.
-func keyOf(s spec) string { return fmt.Sprintf("%s#%04x", s, uint16(crc32.ChecksumIEEE([]byte(s.name)))) }
+func keyOf(s spec) string {
+	return fmt.Sprintf("%s#%04x", s, uint16(crc32.ChecksumIEEE([]byte(s.name))))
+}
 
 // results is safe for concurrent use.
 type results struct {
