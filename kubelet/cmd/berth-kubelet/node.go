@@ -103,10 +103,10 @@ func allocatableConfig(s *options.KubeletServer) (config cm.NodeAllocatableConfi
 
 // reservation is nil without amounts. The container manager then refuses to enforce it.
 func reservation(field string, amounts map[string]string) (v1.ResourceList, error) {
-	if len(amounts) == 0 {
-		return nil, nil
+	var list v1.ResourceList
+	if len(amounts) > 0 {
+		list = v1.ResourceList{}
 	}
-	list := v1.ResourceList{}
 	for name, text := range amounts {
 		quantity, err := resource.ParseQuantity(text)
 		if err != nil || quantity.Sign() < 0 || !slices.Contains([]string{"cpu", "memory", "ephemeral-storage", "pid"}, name) {
