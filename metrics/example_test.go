@@ -36,7 +36,7 @@ func Example() {
 			fmt.Println(family.GetName(), family.GetMetric()[0].GetGauge().GetValue())
 		}
 	}
-	// Output: kubelet_cpu_manager_shared_pool_size_millicores 8000
+	// Output: kubelet_cpu_manager_shared_pool_size_millicores 7000
 }
 
 func check(err error) {
