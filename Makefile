@@ -10,6 +10,8 @@ KUBE_LDFLAGS := -X $(KUBE_VERSION).gitVersion=v1.37.2 -X $(KUBE_VERSION).gitMajo
 
 MODULE    := github.com/berth/berth
 MODULES   := . kubelet agent
+# The released commits. Add to the list, and never take from it.
+RELEASES  := f661d3b
 TOOLS     ?= $(CURDIR)/bin
 SEQUENCES ?= 2000
 FUZZTIME  ?= 2m
@@ -22,7 +24,7 @@ RUNTIME   := $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr)
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent dist portable test-release apidiff record-api demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare
+.PHONY: build build-kubelet build-agent dist portable test-release apidiff demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm test-crowd e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -44,9 +46,10 @@ test:
 
 test-long:
 	go test -v -count=1 -timeout 30m ./test/crash -kills 1000 -cycles 1000000
+	go test -count=1 -timeout 30m ./test/model -histories 2000
 
 fuzz:
-	set -e; for package in checkpoint state state/kubeletfiles topology; do go test ./$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 20x; done
+	set -e; for package in checkpoint podresources state state/kubeletfiles topology; do go test ./$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 20x; done
 
 # An unmodified third-party device plugin, built from source.
 test-plugin: $(TOOLS)/generic-device-plugin
@@ -68,6 +71,15 @@ test-agent:
 # Real kubelets and containers, in a virtual machine. It needs Debian's apt, and micromamba.
 test-vm: guest
 	go test -v -count=1 -timeout 40m -tags vm ./test/vm -run '$(RUN)' -parts $(GUEST) -cuts $(CUTS)
+
+# The agent among 30 shared pods, on any containerd: make test-crowd CROWD_ON=2.2.10.
+CROWD_ON     ?= 2.4.2
+CROWD_MODULE  = github.com/containerd/containerd$(if $(filter 1.%,$(CROWD_ON)),,/v2)
+
+test-crowd: guest
+	GOBIN=$(TOOLS)/containerd-$(CROWD_ON) go install -tags no_aufs,no_btrfs,no_devmapper,no_zfs \
+		$(foreach program,containerd containerd-shim-runc-v2,$(CROWD_MODULE)/cmd/$(program)@v$(CROWD_ON))
+	go test -v -count=1 -timeout 40m -tags vm ./test/vm -run Crowd -parts $(GUEST) -containerd $(TOOLS)/containerd-$(CROWD_ON)
 
 guest: $(RUNTIME) $(TOOLS)/generic-device-plugin
 	cp $(TOOLS)/generic-device-plugin $(GUEST)/bin/
@@ -114,11 +126,7 @@ portable:
 	set -e; for system in darwin windows; do GOOS=$$system go build -gcflags='all=-N -l -dwarf=false' ./...; done
 
 apidiff: $(TOOLS)/apidiff
-	PATH="$(TOOLS):$$PATH" test/release/api.sh check $(MODULES)
-
-# For a release: once it is committed, later changes are compared with this API.
-record-api: apidiff
-	test/release/api.sh record $(MODULES)
+	set -e; for release in $(RELEASES); do PATH="$(TOOLS):$$PATH" test/release/api.sh $$release $(MODULES); done
 
 # It needs protoc.
 generate:
