@@ -25,7 +25,10 @@ func (s nodeService) Fit(ctx context.Context, request *berthv1.FitRequest) (*ber
 
 // Fit answers as the service's method does, without a socket. Its errors are gRPC statuses.
 func Fit(ctx context.Context, node Node, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
-	requests, finished, err := readPods(request)
+	requests, finished, err := readPods(ctx, request)
+	if ctx.Err() != nil {
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
@@ -54,7 +57,7 @@ func Fit(ctx context.Context, node Node, request *berthv1.FitRequest) (*berthv1.
 }
 
 // readPods leaves out the finished pods, which need nothing, and says of each manifest whether it is one.
-func readPods(request *berthv1.FitRequest) (requests []*state.Pod, finished []bool, err error) {
+func readPods(ctx context.Context, request *berthv1.FitRequest) (requests []*state.Pod, finished []bool, err error) {
 	var within topology.Set
 	if selected := int(request.GetSelected()); selected < 0 || selected >= topology.MaxNodes {
 		return nil, nil, fmt.Errorf("selected: %d is outside 0 to %d", selected, topology.MaxNodes-1)
@@ -64,32 +67,43 @@ func readPods(request *berthv1.FitRequest) (requests []*state.Pod, finished []bo
 	if len(request.GetPods()) > state.MaxPods {
 		return nil, nil, fmt.Errorf("pods: %d are beyond the limit of %d", len(request.GetPods()), state.MaxPods)
 	}
+	size := 0
 	for i, text := range request.GetPods() {
-		manifest, err := readManifest(text)
-		manifest.Namespace, manifest.UID = cmp.Or(manifest.Namespace, v1.NamespaceDefault), cmp.Or(manifest.UID, types.UID(fmt.Sprint("dry run ", i)))
-		var pod *state.Pod
-		if err == nil {
-			pod, err = state.NewPod(&manifest)
+		if ctx.Err() != nil {
+			return nil, nil, ctx.Err()
 		}
+		manifest, expanded, err := readManifest(text)
 		if err != nil {
 			return nil, nil, fmt.Errorf("pods[%d]: %w", i, err)
 		}
-		if finished = append(finished, podspec.IsFinished(&manifest)); !finished[i] {
-			pod.Within, requests = within, append(requests, pod)
+		size += expanded
+		if size > document.MaxSize {
+			return nil, nil, fmt.Errorf("pods: their aliases expand %w", document.ErrTooLarge)
+		}
+		manifest.Namespace = cmp.Or(manifest.Namespace, v1.NamespaceDefault)
+		manifest.UID = cmp.Or(manifest.UID, types.UID(fmt.Sprint("dry run ", i)))
+		pod, err := state.NewPod(manifest)
+		if err != nil {
+			return nil, nil, fmt.Errorf("pods[%d]: %w", i, err)
+		}
+		finished = append(finished, podspec.IsFinished(manifest))
+		if !finished[i] {
+			pod.Within = within
+			requests = append(requests, pod)
 		}
 	}
 	return requests, finished, nil
 }
 
-func readManifest(text string) (v1.Pod, error) {
-	documents, err := document.Split([]byte(text))
+// readManifest returns a pod, and its size as JSON.
+func readManifest(text string) (*v1.Pod, int, error) {
+	data, err := document.Manifest([]byte(text))
 	if err != nil {
-		return v1.Pod{}, err
+		return nil, 0, err
 	}
-	if len(documents) != 1 {
-		return v1.Pod{}, fmt.Errorf("it has %d documents, and a manifest is one", len(documents))
-	}
-	return document.Decode[v1.Pod](documents[0])
+	pod := &v1.Pod{}
+	_, err = document.DecodeObject(data, pod)
+	return pod, len(data), err
 }
 
 func describeVerdict(v state.Verdict) *berthv1.Verdict {

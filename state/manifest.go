@@ -15,9 +15,6 @@ import (
 	"github.com/berth/berth/internal/podspec"
 )
 
-// maxContainers is the most containers that one pod may have.
-const maxContainers = 1000
-
 // ErrInvalidPod is wrapped by every error about a manifest.
 var ErrInvalidPod = errors.New("invalid pod")
 
@@ -134,8 +131,8 @@ func validateManifest(manifest *v1.Pod) error {
 		return errors.New("metadata is not valid UTF-8")
 	case len(spec.Containers) == 0:
 		return errors.New("spec.containers is empty")
-	case count > maxContainers:
-		return fmt.Errorf("%d containers are beyond the limit of %d", count, maxContainers)
+	case count > podspec.MaxContainers:
+		return fmt.Errorf("%d containers are beyond the limit of %d", count, podspec.MaxContainers)
 	}
 	if spec.Resources != nil {
 		if err := validateQuantities(spec.Resources); err != nil {

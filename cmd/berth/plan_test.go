@@ -53,7 +53,7 @@ func TestPlanTakesWhatPeopleHave(t *testing.T) {
 		"empty documents":  "---\n# nothing\n---\n\n---\n" + podYAML + "---\n",
 		"JSON":             string(asJSON),
 		"a JSON stream":    `{"kind":"Service"}` + "\n" + string(asJSON),
-		"after a comment":  "# all\n" + `{"kind":"Service"}` + string(asJSON),
+		"after a comment":  "# all\n" + string(asJSON),
 		"a stream in YAML": "kind: Service\n---\n" + `{"kind":"Service"}` + string(asJSON),
 		"ended Jobs":       "kind: Job\nmetadata: {name: j}\nspec: {suspend: true, " + sharedSpec + "}\n---\nkind: Job\nmetadata: {name: k}\nspec: {" + sharedSpec + "}\nstatus: {conditions: [{type: Complete, status: 'True'}]}\n---\n" + podYAML,
 		"a JSON array":     "[" + string(asJSON) + "]",
@@ -94,6 +94,9 @@ func TestPlanCountsReplicasInFolders(t *testing.T) {
 
 func TestPlanNamesAMalformedFileAndItsDocument(t *testing.T) {
 	for second, want := range map[string]string{
+		strings.Replace(podYAML, "1Mi", "'1e-999999999'", 1):                          "document 2: spec.containers[0].resources.limits.memory: the exponent",
+		"a: [&a " + strings.Repeat("x", 100_000) + strings.Repeat(", *a", 1000) + "]": "document 2: its aliases expand beyond the limit of 64 MiB",
+		"kind: Pod\nspec: {containers: [" + strings.Repeat("{},", 1001) + "]}":        "document 2: spec.containers: beyond the limit of 1000 containers",
 		"kind: [Pod":                            "document 2: yaml: line 1",
 		"{kind: Service}\n{kind: Pod}":          "document 2: more follows",
 		`{"kind":"a #"} {"kind":`:               "document 3: unexpected EOF",

@@ -1,82 +1,48 @@
 package document
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
+	"reflect"
 
+	"k8s.io/apimachinery/pkg/runtime"
+	serializer "k8s.io/apimachinery/pkg/runtime/serializer/json"
 	kjson "sigs.k8s.io/json"
 )
 
-// maxDepth bounds the look for a bad field.
-const maxDepth = 32
-
 // Decode reads JSON, and ignores the fields that T lacks. As in Kubernetes, case matters.
 func Decode[T any](data []byte) (value T, err error) {
-	if err := kjson.UnmarshalCaseSensitivePreserveInts(data, &value); err != nil {
-		return value, locate[T](data, err)
+	if err := checkFields(data, reflect.TypeFor[T]()); err != nil {
+		return value, err
 	}
-	return value, nil
+	err = kjson.UnmarshalCaseSensitivePreserveInts(data, &value)
+	return value, err
 }
 
 // DecodeStrict is Decode, but an unknown or repeated field is an error.
 func DecodeStrict[T any](data []byte) (value T, err error) {
+	if err := checkFields(data, reflect.TypeFor[T]()); err != nil {
+		return value, err
+	}
 	strict, err := kjson.UnmarshalStrict(data, &value)
 	if err != nil {
-		return value, locate[T](data, err)
+		return value, err
 	}
 	return value, errors.Join(strict...)
 }
 
-// locate puts the path of the bad field before the error, which the decoder does not do for a type
-// that decodes itself, such as a quantity. It narrows the document down to the part that still fails.
-func locate[T any](data []byte, cause error) error {
-	var path, before, after string
-	fails := func(text string) bool { return kjson.UnmarshalCaseSensitivePreserveInts([]byte(text), new(T)) != nil }
-	for range maxDepth {
-		parts := partsOf(data)
-		if len(parts) == 0 || fails(before+parts[0].empty+after) {
-			break
-		}
-		at := slices.IndexFunc(parts, func(p part) bool { return fails(before + p.open + string(p.value) + p.empty[1:] + after) })
-		if at < 0 {
-			break
-		}
-		bad := parts[at]
-		data, path, before, after = bad.value, path+bad.label, before+bad.open, bad.empty[1:]+after
-	}
-	if _, problem, ok := strings.Cut(cause.Error(), "cannot unmarshal "); ok {
-		kind, _, _ := strings.Cut(problem, " into ")
-		cause = fmt.Errorf("the %s %.60s is not allowed here", strings.Fields(kind)[0], data)
-	}
-	if path == "" {
-		return cause
-	}
-	return fmt.Errorf("%s: %w", strings.TrimPrefix(path, "."), cause)
-}
+// objects has an empty scheme, and so decodes into what it is given, with or without a kind.
+var objects = serializer.NewSerializerWithOptions(
+	serializer.DefaultMetaFactory, runtime.NewScheme(), runtime.NewScheme(), serializer.SerializerOptions{Strict: true})
 
-// A part is a member of an object or an array, with the text that makes it the only one.
-type part struct {
-	label, open, empty string
-	value              json.RawMessage
-}
-
-func partsOf(data []byte) (parts []part) {
-	var object map[string]json.RawMessage
-	if json.Unmarshal(data, &object) == nil {
-		for _, key := range slices.Sorted(maps.Keys(object)) {
-			quoted, _ := json.Marshal(key) // a string always encodes
-			parts = append(parts, part{label: "." + key, open: "{" + string(quoted) + ":", empty: "{}", value: object[key]})
-		}
+// DecodeObject reads a Kubernetes object as the API server does. It returns the unknown and repeated
+// fields, which are no failure.
+func DecodeObject(data []byte, into runtime.Object) (ignored []error, err error) {
+	if err := checkFields(data, reflect.TypeOf(into)); err != nil {
+		return nil, err
 	}
-	var array []json.RawMessage
-	if json.Unmarshal(data, &array) == nil {
-		for i, value := range array {
-			parts = append(parts, part{label: fmt.Sprintf("[%d]", i), open: "[", empty: "[]", value: value})
-		}
+	_, _, err = objects.Decode(data, nil, into)
+	if strict, ok := runtime.AsStrictDecodingError(err); ok {
+		return strict.Errors(), nil
 	}
-	return parts
+	return nil, err
 }

@@ -9,79 +9,92 @@ import (
 	"io"
 	"regexp"
 
-	goyaml "go.yaml.in/yaml/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	yamlutil "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 )
 
+// Kubernetes' reader knows only "---" after a line feed, and would lose what follows YAML's other ends.
 var (
 	lineEnd     = regexp.MustCompile(`\r\n?`)
 	documentEnd = regexp.MustCompile(`(?m)^\.\.\.([ \t].*)?$`)
-	// filler is what can come before and after a document's value.
-	filler = regexp.MustCompile(`^(\s+|#.*|---)*`)
 )
 
-// Split returns the documents of a YAML or JSON text as JSON, without the empty ones.
+// Split returns the documents of a file's YAML or JSON as JSON, without the empty ones.
 // A byte-order mark selects the encoding.
-func Split(text []byte) (documents []json.RawMessage, err error) {
-	if len(text) > MaxSize {
-		return nil, ErrTooLarge
-	}
-	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
+func Split(text []byte) ([]json.RawMessage, error) { return split(text, &budget{limits: fileLimits}) }
+
+// Manifest returns the JSON of a text that is to hold one pod, within limits that are tighter than a file's.
+func Manifest(text []byte) (json.RawMessage, error) {
+	documents, err := split(text, &budget{limits: podLimits})
+	if err != nil {
 		return nil, err
 	}
-	// The reader knows only "---" after a line feed.
-	text = documentEnd.ReplaceAll(lineEnd.ReplaceAll(text, []byte("\n")), []byte("---"))
+	if len(documents) != 1 {
+		return nil, fmt.Errorf("it has %d documents, and a manifest is one", len(documents))
+	}
+	return documents[0], nil
+}
+
+func split(text []byte, b *budget) (documents []json.RawMessage, err error) {
+	if err := b.admit(text); err != nil {
+		return nil, err
+	}
+	text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	if err != nil {
+		return nil, err
+	}
+	text = lineEnd.ReplaceAll(text, []byte("\n"))
+	text = documentEnd.ReplaceAll(text, []byte("---"))
 	reader := yamlutil.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for {
 		part, err := reader.Read()
 		if errors.Is(err, io.EOF) {
 			return documents, nil
 		}
+		var values []json.RawMessage
 		if err == nil {
-			documents, err = appendValues(documents, part)
+			values, err = toJSON(part, b)
 		}
+		documents = append(documents, values...)
 		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", len(documents)+1, err)
 		}
 	}
 }
 
-// appendValues takes one YAML value, or a series of JSON ones. With an error, it returns those before.
-func appendValues(documents []json.RawMessage, part []byte) ([]json.RawMessage, error) {
-	for rest, isJSON := part, false; ; isJSON = true {
-		if rest = rest[len(filler.Find(rest)):]; len(rest) == 0 {
-			return documents, nil
-		}
-		var value json.RawMessage
-		decoder := json.NewDecoder(bytes.NewReader(rest))
-		if err := decoder.Decode(&value); err != nil && isJSON {
-			return documents, err
-		} else if !isJSON && (err != nil || value[0] != '{' && value[0] != '[') {
-			return appendYAML(documents, part)
-		}
-		documents, rest = append(documents, value), rest[decoder.InputOffset():]
+// toJSON takes a series of JSON values, or one YAML value. With an error, it returns those before.
+func toJSON(part []byte, b *budget) ([]json.RawMessage, error) {
+	values, jsonErr := jsonSeries(part)
+	if jsonErr == nil {
+		return values, nil
 	}
-}
-
-func appendYAML(documents []json.RawMessage, part []byte) ([]json.RawMessage, error) {
+	if err := b.spendOnYAML(part); err != nil {
+		if len(values) > 0 {
+			return values, jsonErr
+		}
+		return nil, err
+	}
 	value, err := yaml.YAMLToJSON(part)
-	if err != nil {
-		return documents, err
+	if err != nil || string(value) == "null" {
+		return nil, err
 	}
-	// That has ignored anything after the first value.
-	decoder := goyaml.NewDecoder(bytes.NewReader(part))
-	if decoder.Decode(new(skipped)) == nil && !errors.Is(decoder.Decode(new(skipped)), io.EOF) {
-		return documents, errors.New(`more follows its end, without a line "---" between`)
-	}
-	if string(value) == "null" {
-		return documents, nil
-	}
-	return append(documents, value), nil
+	return []json.RawMessage{value}, nil
 }
 
-type skipped struct{}
-
-func (*skipped) UnmarshalYAML(func(any) error) error { return nil }
+func jsonSeries(part []byte) (values []json.RawMessage, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(part))
+	for {
+		var value json.RawMessage
+		switch err := decoder.Decode(&value); {
+		case errors.Is(err, io.EOF):
+			return values, nil
+		case err != nil:
+			return values, err
+		case value[0] != '{' && value[0] != '[':
+			return values, errors.New("not an object or a list")
+		}
+		values = append(values, value)
+	}
+}

@@ -8,6 +8,9 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 )
 
+// MaxContainers is the most containers that one pod may have.
+const MaxContainers = 1000
+
 // IsFinished reports whether a pod has ended for good, and so needs nothing.
 func IsFinished(manifest *v1.Pod) bool {
 	return manifest.Status.Phase == v1.PodSucceeded || manifest.Status.Phase == v1.PodFailed

@@ -11,6 +11,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
@@ -55,13 +56,15 @@ var kinds = map[string]decoder{
 	}),
 }
 
-func decoderOf[T any](convert func(T) workload) decoder {
+func decoderOf[T any, Object interface {
+	*T
+	runtime.Object
+}](convert func(T) workload) decoder {
 	return func(data []byte) (workload, error) {
-		object, err := document.Decode[T](data)
+		var object T
+		ignored, err := document.DecodeObject(data, Object(&object))
 		w := convert(object)
-		if err == nil {
-			_, w.unknown = document.DecodeStrict[T](data)
-		}
+		w.unknown = errors.Join(ignored...)
 		return w, err
 	}
 }
