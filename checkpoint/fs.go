@@ -3,11 +3,7 @@ package checkpoint
 import (
 	"errors"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
-
-	"github.com/berth/berth/internal/flock"
 )
 
 // FS is all the disk access that a Log makes, so that tests can fail or cut it at any operation.
@@ -36,39 +32,14 @@ type File interface {
 // replies can hold secrets.
 type OS struct{}
 
-// Lock uses flock, which the kernel releases when the process dies.
-func (o OS) Lock(dir string) (io.Closer, error) {
-	if err := o.makeDir(filepath.Clean(dir)); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+// Lock uses locks that the kernel releases when the process dies. On Linux they hold even if the
+// folder is deleted, and a Log then writes its files again.
+func (OS) Lock(dir string) (io.Closer, error) {
+	folder, err := lockFolder(dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := flock.TryLock(file); err != nil {
-		if errors.Is(err, flock.ErrHeld) {
-			err = ErrLocked
-		}
-		return nil, errors.Join(err, file.Close())
-	}
-	return lockFile{file}, nil
-}
-
-type lockFile struct{ file *os.File }
-
-func (l lockFile) Close() error { return flock.Release(l.file) }
-
-func (o OS) makeDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == filepath.Dir(dir) {
-		return err
-	}
-	if err := o.makeDir(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return o.Sync(filepath.Dir(dir))
+	return folder, nil
 }
 
 // ReadFile implements FS.

@@ -26,7 +26,7 @@ const (
 )
 
 // ErrNeedsSnapshot says that the log takes no appends until Snapshot has succeeded: it has just
-// been opened, it is full, or a write has failed.
+// been opened, it is full, a write has failed, or its file has been deleted.
 var ErrNeedsSnapshot = errors.New("the checkpoint needs a new snapshot")
 
 // Log is an open checkpoint. It is not safe for concurrent use.
@@ -34,6 +34,8 @@ type Log struct {
 	fs   FS
 	dir  string
 	lock io.Closer
+	// folder is the lock again, if that is a real folder's. Otherwise it is nil.
+	folder *folder
 
 	file        File // nil while a snapshot is needed
 	end, size   int64
@@ -55,6 +57,7 @@ func Open(fsys FS, dir string) (*Log, Contents, error) {
 		return nil, Contents{}, fmt.Errorf("state folder %s: %w", dir, err)
 	}
 	l := &Log{fs: fsys, dir: dir, lock: lock}
+	l.folder, _ = lock.(*folder)
 	contents, err := l.load()
 	if err != nil {
 		return nil, Contents{}, errors.Join(fmt.Errorf("checkpoint %s: %w", l.path(logName), err), lock.Close())
@@ -110,25 +113,47 @@ func (l *Log) Append(data []byte, sync bool) error {
 		l.abandonFile()
 		return ErrNeedsSnapshot
 	}
-	if _, err := l.file.WriteAt(l.buffer, l.end); err != nil {
-		l.abandonFile()
+	_, err := l.file.WriteAt(l.buffer, l.end)
+	l.seq++
+	if err == nil && sync {
+		err = l.sync()
+	}
+	if err != nil {
+		l.takeBack()
 		return err
 	}
-	l.seq, l.end = l.seq+1, l.end+int64(len(l.buffer))
-	if sync {
-		return l.sync()
-	}
+	l.end += int64(len(l.buffer))
 	return nil
+}
+
+// takeBack wipes the record that has failed, if the disk allows. Unlike a snapshot, that needs no space.
+// It gives the file up: the kernel may have dropped its dirty pages, so a later sync would prove nothing.
+func (l *Log) takeBack() {
+	clear(l.buffer)
+	if _, err := l.file.WriteAt(l.buffer, l.end); err == nil {
+		_ = l.file.Sync()
+	}
+	l.abandonFile()
 }
 
 func (l *Log) sync() error {
 	if err := l.file.Sync(); err != nil {
-		// The kernel may have dropped the dirty pages, so a second try would prove nothing.
-		l.abandonFile()
 		return err
+	}
+	if l.folder != nil && !l.folder.hasLog() {
+		return ErrNeedsSnapshot
 	}
 	l.synced = l.seq
 	return nil
+}
+
+// Lost reports whether a file has been deleted, replaced or cut short since the last snapshot. The
+// next snapshot mends that.
+func (l *Log) Lost() bool {
+	if l.folder == nil || l.folder.log == nil {
+		return false
+	}
+	return !l.folder.hasLog() || !l.folder.hasLockFile()
 }
 
 func (l *Log) abandonFile() {
@@ -142,6 +167,11 @@ func (l *Log) abandonFile() {
 // the old contents or the new are stored, and the log still needs a snapshot.
 func (l *Log) Snapshot(records [][]byte) error {
 	l.abandonFile()
+	if l.folder != nil {
+		if err := l.folder.renew(); err != nil {
+			return err
+		}
+	}
 	if l.setAside != "" {
 		if err := l.copyOpened(); err != nil {
 			return err
@@ -193,7 +223,10 @@ func (l *Log) install(file File, raw []byte, size int64) error {
 	if err := l.fs.Rename(l.path(tempName), l.path(logName)); err != nil {
 		return err
 	}
-	return l.fs.Sync(l.dir)
+	if err := l.fs.Sync(l.dir); err != nil || l.folder == nil {
+		return err
+	}
+	return l.folder.noteLog()
 }
 
 // Close syncs the log, seals it and unlocks the folder.

@@ -88,7 +88,7 @@ func Serve(ctx context.Context, socket string, source Source, opts ...Option) er
 
 // Listen binds a socket that is closed to other users. It replaces a stale socket, and never a live one.
 func Listen(ctx context.Context, socket string) (net.Listener, error) {
-	return unixsock.Listen(ctx, socket, nil)
+	return unixsock.ListenAndKeep(ctx, socket, nil)
 }
 
 // ServeOn answers on the listener until ctx ends, and then closes it and returns nil.

@@ -25,7 +25,7 @@ const registrationSocket = "kubelet.sock"
 
 func (r *Registry) serveRegistration(ctx context.Context) error {
 	// The plugins' sockets go only once it is clear that no other kubelet has the folder.
-	listener, err := unixsock.Listen(ctx, filepath.Join(r.config.Dir, registrationSocket), r.removeOldSockets)
+	listener, err := unixsock.ListenAndKeep(ctx, filepath.Join(r.config.Dir, registrationSocket), r.removeOldSockets)
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // stopped before it began

@@ -29,12 +29,20 @@ var ErrLive = errors.New("another server is listening there")
 func Listen(ctx context.Context, path string, beforeBind func() error) (net.Listener, error) {
 	l, err := listen(ctx, path, beforeBind)
 	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func listen(ctx context.Context, path string, beforeBind func() error) (*listener, error) {
+	l, err := takePath(ctx, path, beforeBind)
+	if err != nil {
 		return nil, fmt.Errorf("listen on %s: %w", path, err)
 	}
 	return l, nil
 }
 
-func listen(ctx context.Context, path string, beforeBind func() error) (net.Listener, error) {
+func takePath(ctx context.Context, path string, beforeBind func() error) (*listener, error) {
 	if path == "" || strings.HasPrefix(path, "@") {
 		return nil, errors.New("the socket needs a file's path, since only a file has permissions")
 	}
@@ -59,14 +67,16 @@ func listen(ctx context.Context, path string, beforeBind func() error) (net.List
 	if err != nil {
 		return nil, err
 	}
-	if l, ok := inner.(*net.UnixListener); ok {
-		l.SetUnlinkOnClose(false)
+	socket, ok := inner.(*net.UnixListener)
+	if !ok {
+		return nil, errors.Join(fmt.Errorf("got a listener of type %T", inner), inner.Close())
 	}
+	socket.SetUnlinkOnClose(false)
 	file, err := os.Lstat(path)
 	if err != nil {
 		return nil, errors.Join(err, inner.Close())
 	}
-	return &listener{Listener: inner, path: path, file: file}, nil
+	return &listener{UnixListener: socket, path: path, file: file}, nil
 }
 
 func lockFolder(ctx context.Context, dir string) (unlock func(), err error) {
@@ -112,18 +122,23 @@ func removeStale(ctx context.Context, path string) error {
 }
 
 type listener struct {
-	net.Listener
+	*net.UnixListener
 	path   string
 	file   fs.FileInfo
 	unlink sync.Once
 }
 
+func (l *listener) isInPlace() bool {
+	file, err := os.Lstat(l.path)
+	return err == nil && os.SameFile(file, l.file)
+}
+
 // Close removes the socket's file, unless a successor has put its own there.
 func (l *listener) Close() error {
 	l.unlink.Do(func() {
-		if file, err := os.Lstat(l.path); err == nil && os.SameFile(file, l.file) {
+		if l.isInPlace() {
 			_ = os.Remove(l.path) // a stale socket is replaced at the next start
 		}
 	})
-	return l.Listener.Close()
+	return l.UnixListener.Close()
 }

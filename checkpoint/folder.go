@@ -1,0 +1,109 @@
+package checkpoint
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/berth/berth/internal/flock"
+)
+
+const lockName = "lock"
+
+// folder is the lock on a real state folder. Operators delete state files under running nodes, so it
+// locks the folder's path too, and can tell when the files are no longer there.
+type folder struct {
+	dir  string
+	path flock.Path
+	lock *os.File
+	// log is the file that the last snapshot installed.
+	log fs.FileInfo
+}
+
+func lockFolder(dir string) (*folder, error) {
+	f := &folder{dir: filepath.Clean(dir)}
+	if err := f.renew(); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// renew creates and locks the folder and its lock file, if they are not there.
+func (f *folder) renew() error {
+	if f.hasLockFile() {
+		return nil
+	}
+	if err := makeDir(f.dir); err != nil {
+		return err
+	}
+	first := f.lock == nil
+	if first {
+		// A folder that has been deleted must not get another's lock file, which would keep its owner out.
+		if err := flock.CheckPath(f.dir); err != nil {
+			return asErrLocked(err)
+		}
+	}
+	lock, err := os.OpenFile(filepath.Join(f.dir, lockName), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := flock.TryLock(lock); err != nil {
+		return errors.Join(asErrLocked(err), lock.Close())
+	}
+	if !first {
+		_ = flock.Release(f.lock) // that file is gone
+	}
+	f.lock = lock
+	f.path.Hold(f.dir)
+	return nil
+}
+
+func asErrLocked(err error) error {
+	if errors.Is(err, flock.ErrHeld) {
+		return ErrLocked
+	}
+	return err
+}
+
+func (f *folder) hasLockFile() bool {
+	if f.lock == nil {
+		return false
+	}
+	held, heldErr := f.lock.Stat()
+	found, foundErr := os.Stat(filepath.Join(f.dir, lockName))
+	return heldErr == nil && foundErr == nil && os.SameFile(held, found)
+}
+
+// noteLog follows a snapshot.
+func (f *folder) noteLog() error {
+	log, err := os.Stat(filepath.Join(f.dir, logName))
+	if err == nil {
+		f.log = log
+	}
+	return err
+}
+
+// hasLog reports whether the last snapshot's file is in its place. Appends never change its size.
+func (f *folder) hasLog() bool {
+	found, err := os.Stat(filepath.Join(f.dir, logName))
+	return err == nil && os.SameFile(found, f.log) && found.Size() == f.log.Size()
+}
+
+func (f *folder) Close() error {
+	f.path.Release()
+	return flock.Release(f.lock)
+}
+
+func makeDir(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == filepath.Dir(dir) {
+		return err
+	}
+	if err := makeDir(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return OS{}.Sync(filepath.Dir(dir))
+}
