@@ -34,8 +34,8 @@ func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (
 
 // admit is plan, assume, bind, commit. Whatever fails, the plan is forgotten, and never used again.
 func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error) {
-	if n.Snapshot().Incomplete() {
-		_ = n.restore(ctx) // if this fails, so does the admission, and for the same cause
+	if s, planner := n.view(); s.Incomplete() && !planner.NeedsNothing(s, request) {
+		_ = n.tryAdoption(ctx) // if this fails, the refusal says so
 	}
 	for plans := 1; ; plans++ {
 		pod, basis, err := n.assume(ctx, request)

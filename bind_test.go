@@ -74,7 +74,7 @@ func TestInitContainersFollowTheAppsDevices(t *testing.T) {
 	if got := devicesOf(r.admit("a", "init "+twoCPUs+" "+gpu+"=2", "init "+withGPU, withGPU)); got != "gpu2,gpu3 gpu3 gpu3" {
 		t.Errorf("got %s", got)
 	}
-	if got := <-asked + "; " + <-asked; got != "1 [gpu0 gpu2 gpu3] []; 2 [gpu0 gpu1 gpu2 gpu3] [gpu3]" || len(asked) > 0 {
+	if got := <-asked + "; " + <-asked; got != "1 [gpu0 gpu1 gpu2 gpu3] []; 2 [gpu0 gpu1 gpu2 gpu3] [gpu3]" || len(asked) > 0 {
 		t.Errorf("the plugin was asked %s, and %d more times", got, len(asked))
 	}
 }

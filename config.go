@@ -45,6 +45,7 @@ type Config struct {
 	PodLevelResourceManagers bool
 
 	// Host, if set, is swept by Run at its start and after each SweepInterval.
+	// See also Node.Sweep and Node.SweepSoon.
 	Host          Host
 	SweepInterval time.Duration
 	// AdmissionGrace is how long a new pod or container may be missing from the host's lists before
@@ -61,7 +62,8 @@ type Config struct {
 
 	// RunningPods, if set, is asked after damage to the stored state what the host's containers run
 	// on, so that this is adopted before anything more is granted. Open asks, with a deadline of
-	// 10 s; after an error, each Admit does, and refuses retryably until it has an answer.
+	// 10 s; after an error, Run asks each second. Until there is an answer, Admit asks too for a pod
+	// that needs anything, and refuses it retryably.
 	RunningPods func(context.Context) ([]RunningPod, error)
 	// AdoptAtFirstStart has RunningPods asked for a StateDir that has never had a checkpoint too.
 	AdoptAtFirstStart bool

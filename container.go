@@ -29,6 +29,7 @@ type ContainerOptions struct {
 	// whose name sorts first wins. The CDI devices of the container's claims follow the plugins'.
 	state.DeviceAccess
 	// Unmoved are the neighbours that may still be on its CPUs, since Config.MoveTimeout ran out.
+	// One has no ID if it has yet to start, or if no sweep has listed it since Open.
 	Unmoved []RunningContainer
 }
 
@@ -123,5 +124,5 @@ func optionsOf(s *state.Snapshot, pod *state.Pod, container string) (ContainerOp
 		}
 	}
 	c := cmp.Or(pod.Container(container), &state.Container{})
-	return ContainerOptions{CPUs: limits.CPUs.CPUSet(), Exclusive: !c.CPUs.IsEmpty(), Mems: limits.Mems.CPUSet(), DeviceAccess: c.Access()}, nil
+	return ContainerOptions{CPUs: limits.CPUs.CPUSet(), Exclusive: pod.IsExclusive(container), Mems: limits.Mems.CPUSet(), DeviceAccess: c.Access()}, nil
 }

@@ -24,6 +24,9 @@ type workload struct {
 	// required are the acknowledged grants that have not been released, with their holdings.
 	required  map[types.UID]string
 	snapshots int
+	// refused are the grants that have failed. One may be on the disk only until that takes a write again.
+	refused, forbidden []types.UID
+	diskIsBack         func() bool
 }
 
 // newWorkload calls at before each disk operation. A run of zeros counts as one.
@@ -57,16 +60,27 @@ func (w *workload) run() {
 				pod.Namespace = strings.Repeat("n", 530<<10) // two of these fill the log
 			}
 			if _, err := node.Admit(w.t.Context(), pod); !w.succeeded(err) {
+				w.refused = append(w.refused, pod.UID)
+				if w.diskIsBack() {
+					w.noteWrite()
+					w.crash("just after a refusal")
+				}
 				continue
 			}
+			w.noteWrite()
 			if w.required[pod.UID] = holdings(node.Snapshot().Pod(pod.UID)); i != 1 {
 				delete(w.required, pod.UID)
 				must(w.t, node.Release(w.t.Context(), pod.UID))
 			}
 		}
-		w.succeeded(node.Close())
+		if w.succeeded(node.Close()) {
+			w.noteWrite()
+		}
+		w.refused = nil
 	}
 }
+
+func (w *workload) noteWrite() { w.forbidden = append(w.forbidden, w.refused...) }
 
 func (w *workload) succeeded(err error) bool {
 	if err != nil && !errors.Is(err, syscall.EIO) && !errors.Is(err, syscall.ENOSPC) {
@@ -95,6 +109,11 @@ func (w *workload) crash(when string) {
 		for uid, want := range w.required {
 			if pod := s.Pod(uid); pod == nil || holdings(pod) != want {
 				w.t.Fatalf("%s, with unsynced data %s: pod %s has lost %s", when, name, uid, want)
+			}
+		}
+		for _, uid := range w.forbidden {
+			if s.Pod(uid) != nil {
+				w.t.Fatalf("%s, with unsynced data %s: pod %s was refused, and is there", when, name, uid)
 			}
 		}
 		if s.Usage().CPUs.Len() != 2*s.Len() {
@@ -128,9 +147,27 @@ func TestAFailureAtEveryDiskOperation(t *testing.T) {
 					}
 					return nil
 				})
+				w.diskIsBack = func() bool { return lasts == 1 }
 				w.run()
 				w.crash(fmt.Sprint("at the end, after a failure at operation ", failAt))
 			}
 		})
 	}
+}
+
+// The sync of the record fails, and there is no room for a snapshot.
+func TestARefusedGrantIsTakenBackOnAFullDisk(t *testing.T) {
+	r := open(t, smallConfig(t))
+	r.disk().SetHook(func(op faultfs.Op) error {
+		if op == faultfs.SyncFile || op == faultfs.Create {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	_, err := r.Admit(t.Context(), testpod.New("a", twoCPUs))
+	same(t, errors.Is(err, syscall.ENOSPC), true)
+	config := r.config
+	config.FS = r.disk().PowerCut(func(size int) int { return size })
+	r.disk().SetHook(nil)
+	open(t, config).expect("")
 }

@@ -3,7 +3,6 @@ package berth
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -47,49 +46,3 @@ func (n *Node) DeviceHealth(pod types.UID, container string) []v1.ResourceStatus
 // DevicesChanged returns a channel that is closed at the next change to DeviceStatus or to any
 // device's health. Take it before reading those, and no change is missed.
 func (n *Node) DevicesChanged() <-chan struct{} { return n.devicesChanged.Next() }
-
-// readyDevices makes the calls that are due before a container starts: Allocate again if the machine
-// has rebooted since the last, and PreStartContainer if the plugin wants it.
-func (n *Node) readyDevices(ctx context.Context, uid types.UID, container string) error {
-	s := n.Snapshot()
-	pod := s.Pod(uid) // held by the start
-	c := cmp.Or(pod.Container(container), &state.Container{})
-	for _, grant := range c.Devices {
-		refuse := func(detail string, cause error) error {
-			return cmp.Or[error](n.interruption(ctx), pluginRefusal(state.DevicesNotReady, pod, c, &grant, detail, cause))
-		}
-		pool, _ := s.Usage().Pool(grant.Resource)
-		rebooted := grant.BootID != n.bootID
-		if !pool.Connected() && (rebooted || grant.PreStart) {
-			return refuse("the device plugin is not connected", nil)
-		}
-		if rebooted {
-			if at := slices.IndexFunc(grant.Devices, func(d state.Device) bool { return !pool.IsHealthy(d.ID) }); at >= 0 {
-				return refuse("device "+grant.Devices[at].ID+" is not healthy since the reboot", nil)
-			}
-			if err := n.allocate(ctx, pool.Plugin, &grant); err != nil {
-				return refuse("the device plugin failed", err)
-			}
-			if err := n.renewGrant(ctx, uid, container, grant); err != nil {
-				return err
-			}
-		}
-		if pool.Plugin.PreStart {
-			if err := n.plugins.PreStart(ctx, pool.Plugin, grant.IDs()); err != nil {
-				return refuse("the device plugin failed", err)
-			}
-		}
-	}
-	return nil
-}
-
-// renewGrant stores this boot's reply. If a crash loses it, the plugin is simply asked again.
-func (n *Node) renewGrant(ctx context.Context, uid types.UID, container string, grant state.DeviceGrant) error {
-	return n.store.Update(ctx, func(tx *state.Tx) error {
-		pod := tx.Pod(uid).Clone()
-		if held := pod.Container(container).Grant(grant.Resource); held != nil {
-			*held = grant
-		}
-		return tx.Amend(pod)
-	})
-}

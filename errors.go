@@ -21,8 +21,11 @@ var (
 	ErrClosed = state.ErrClosed
 	// ErrReleased: the pod was released while it was being admitted.
 	ErrReleased = errors.New("the pod was released during its admission")
-	// ErrHostNotReady is for a Host to return while its lists are incomplete.
+	// ErrHostNotReady is for a Host to return while its lists are incomplete. Nothing is swept.
 	ErrHostNotReady = state.ErrHostNotReady
+	// ErrPodsNotReady is for ActivePods to return while only that list is incomplete. No pod is released,
+	// and the sweep still learns which containers run.
+	ErrPodsNotReady = state.ErrPodsNotReady
 )
 
 // ResizeRequiredError is Admit's error for a known pod that now asks for other exclusive CPUs,

@@ -31,6 +31,8 @@ type Node struct {
 	flights        flights
 	devicesChanged broadcast.Signal
 	report         atomic.Pointer[Report]
+	sweepTurn      chan struct{} // a lock
+	sweepDue       chan struct{}
 
 	lifetime context.Context //nolint:containedctx // ends at Close
 	end      context.CancelFunc
@@ -56,9 +58,11 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	}
 	n := &Node{
 		config: config, bootID: config.Machine.BootID, store: store,
-		tracker: state.NewTracker(store, state.Grace{Admission: config.AdmissionGrace, Start: config.StartGrace}),
+		tracker:   state.NewTracker(store, state.Grace{Admission: config.AdmissionGrace, Start: config.StartGrace}),
+		sweepTurn: make(chan struct{}, 1), sweepDue: make(chan struct{}, 1),
 	}
 	n.plugins = plugin.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
+	config.DRA.BootID = n.bootID
 	n.claims = dra.New(config.DRA, store, config.Clock, n.devicesChanged.Raise)
 	if config.Runtime != nil {
 		n.enforcer = enforce.New(store, n.tracker, n.move)
@@ -91,8 +95,9 @@ func (n *Node) Changed() <-chan struct{} { return n.store.Changed() }
 // SharedCPUs returns the CPUs of the containers that have none of their own. It never waits.
 func (n *Node) SharedCPUs() cpuset.CPUSet { return n.Snapshot().SharedCPUs().CPUSet() }
 
-// Run serves device plugins and DRA drivers, moves containers, sweeps Config.Host, and mirrors the kubelet's files. It owns all the
-// node's goroutines, and returns nil once ctx has ended or the node is closed, and they are gone.
+// Run serves device plugins and DRA drivers, moves containers, sweeps Config.Host, finishes an adoption,
+// restores a deleted checkpoint, and mirrors the kubelet's files. It owns all the node's goroutines,
+// and returns nil once ctx has ended or the node is closed, and they are gone.
 // It can be called once. A node that needs none of these works without it.
 func (n *Node) Run(ctx context.Context) error {
 	done := make(chan struct{})
@@ -114,6 +119,8 @@ func (n *Node) Run(ctx context.Context) error {
 	if n.config.Host != nil {
 		group.Go(func() error { n.sweepRegularly(ctx); return nil })
 	}
+	group.Go(func() error { n.guardCheckpoint(ctx); return nil })
+	group.Go(func() error { n.finishAdoption(ctx); return nil })
 	if n.config.KubeletFiles.Mirror {
 		group.Go(func() error { kubeletfiles.Mirror(ctx, n.config.KubeletFiles.Dirs, n.store); return nil })
 	}

@@ -256,7 +256,11 @@ func (m *model) reconfigure(t *rapid.T) {
 
 func (m *model) powerCut(t *rapid.T) {
 	m.disk = m.disk.PowerCut(func(size int) int { return rapid.SampledFrom([]int{0, size / 2, size}).Draw(t, "survives") })
+	before := m.node.Snapshot()
 	m.open(t)
+	maps.DeleteFunc(m.pods, func(uid types.UID, _ *modelPod) bool {
+		return m.node.Snapshot().Pod(uid) == nil && before.Pod(uid).HoldsNothing()
+	})
 	// A pod whose release was lost is back until the sweep, and may not fit a new configuration.
 	for _, displaced := range m.node.Report().Displaced {
 		if m.pods[displaced.UID] != nil {

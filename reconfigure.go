@@ -45,6 +45,7 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, e
 			tx.Forget(pod)
 		}
 		tx.SetAllocatable(planner.Allocatable())
+		n.plugins.FollowNodes(tx)
 		tx.Flush() // a pod whose release a crash undid could otherwise displace a live one under the new limits
 		if report, err = n.repair(ctx, tx, planner); err == nil {
 			// A repair grants nothing, so the transaction cannot fail after this.
@@ -84,7 +85,7 @@ func (n *Node) repair(ctx context.Context, tx *state.Tx, planner *placement.Plan
 		return Report{}, err
 	}
 	if len(displaced) > 0 && n.enforcer != nil {
-		n.enforcer.Unpin()
+		tx.SetUnpinning(true)
 	}
 	logger, report := klog.FromContext(ctx), Report{Ignored: planner.Ignored()}
 	for _, d := range displaced {

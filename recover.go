@@ -14,8 +14,13 @@ import (
 	"github.com/berth/berth/state/kubeletfiles"
 )
 
-// runningPodsTimeout keeps a runtime that hangs from blocking the start.
-const runningPodsTimeout = 10 * time.Second
+const (
+	// runningPodsTimeout keeps a runtime that hangs from blocking the start.
+	runningPodsTimeout = 10 * time.Second
+	adoptionRetry      = time.Second
+	// mendInterval is how long a deleted or outdated checkpoint stays so on an idle node.
+	mendInterval = time.Second
+)
 
 // RunningPod is a pod, and where the runtime has its containers.
 type RunningPod struct {
@@ -54,9 +59,52 @@ func (k KubeletFiles) salvage(tx *state.Tx) (damage []string) {
 	return kubeletfiles.Import(tx, k.Dirs)
 }
 
-// restore adopts what damage may have lost, fits all to the machine, and adds to the report.
+// restore adopts what damage may have lost if the host answers, and fits all to the machine in any case.
 func (n *Node) restore(ctx context.Context) error {
-	running, answered := n.askRunningPods(ctx)
+	running, err := n.askRunningPods(ctx)
+	if err != nil {
+		logNoAdoption(ctx, err)
+	}
+	return n.adoptAndRepair(ctx, running, err == nil)
+}
+
+func (n *Node) guardCheckpoint(ctx context.Context) {
+	for ctx.Err() == nil {
+		n.store.Mend(ctx)
+		sleep(ctx, mendInterval)
+	}
+}
+
+// finishAdoption asks the host until it answers.
+func (n *Node) finishAdoption(ctx context.Context) {
+	var logged string
+	for n.Snapshot().Incomplete() {
+		sleep(ctx, adoptionRetry)
+		if ctx.Err() != nil {
+			return
+		}
+		if err := n.tryAdoption(ctx); err != nil && ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			logNoAdoption(ctx, err)
+		}
+	}
+}
+
+func (n *Node) tryAdoption(ctx context.Context) error {
+	running, err := n.askRunningPods(ctx)
+	if err != nil {
+		return err
+	}
+	defer n.SweepSoon() // for the adopted pods' containers
+	return n.adoptAndRepair(ctx, running, true)
+}
+
+func logNoAdoption(ctx context.Context, err error) {
+	klog.FromContext(ctx).Error(err, "Cannot learn what the running containers hold; nothing exclusive is granted until then")
+}
+
+// adoptAndRepair adds what it has done to the report.
+func (n *Node) adoptAndRepair(ctx context.Context, running []RunningPod, answered bool) error {
 	return n.store.Update(ctx, func(tx *state.Tx) error {
 		report := n.Report()
 		if answered && tx.Incomplete() {
@@ -77,17 +125,13 @@ func (n *Node) restore(ctx context.Context) error {
 	})
 }
 
-func (n *Node) askRunningPods(ctx context.Context) (running []RunningPod, answered bool) {
+func (n *Node) askRunningPods(ctx context.Context) ([]RunningPod, error) {
 	if n.config.RunningPods == nil || !n.Snapshot().Incomplete() {
-		return nil, true
+		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, runningPodsTimeout)
 	defer cancel()
-	running, err := n.config.RunningPods(ctx)
-	if err != nil {
-		klog.FromContext(ctx).Error(err, "Cannot learn what the running containers hold; nothing exclusive is granted until then")
-	}
-	return running, err == nil
+	return n.config.RunningPods(ctx)
 }
 
 // adopt adds the running pods that the ledger has lost, or knows only in part. They win over others' claims.

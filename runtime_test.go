@@ -150,6 +150,7 @@ func TestAfterARestartEachContainerIsPutRightOnce(t *testing.T) {
 			r.sweep(listing("a", "neighbour").runs("a", "1").runs("neighbour", "n"))
 			r.settle()
 		}
+		eventually(t, "the end of the unpinning", func() bool { return !r.Snapshot().Unpinning() })
 		return m.take()
 	}
 	same(t, restart(), "1:1,9/0 n:0,2-8,10-15/")

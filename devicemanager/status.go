@@ -1,6 +1,8 @@
 package devicemanager
 
 import (
+	"slices"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -18,6 +20,7 @@ type NodeStatus struct {
 // Status counts the devices of every resource.
 func Status(usage state.Usage) NodeStatus {
 	status := NodeStatus{Capacity: v1.ResourceList{}, Allocatable: v1.ResourceList{}}
+	status.Dropped = slices.Clone(usage.Withdrawn)
 	for _, pool := range usage.Devices {
 		if pool.Dropped {
 			status.Dropped = append(status.Dropped, pool.Resource)

@@ -31,6 +31,8 @@ type Claim struct {
 	Users      []ClaimUser   `json:"users,omitempty"`
 	// LastUser is the pod whose leaving began the teardown.
 	LastUser types.UID `json:"lastUser,omitempty"`
+	// BootID is the boot in which the drivers last prepared it, if that is known.
+	BootID string `json:"bootID,omitempty"`
 
 	// Confirmed is set once the drivers have prepared the claim for this process.
 	Confirmed bool `json:"-"`

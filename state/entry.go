@@ -14,12 +14,25 @@ import (
 // An entry is one transaction as the checkpoint stores it. A snapshot is a series of them.
 type entry struct {
 	Offered    []v1.ResourceName `json:"offered,omitempty"`
+	Withdrawn  []v1.ResourceName `json:"withdrawn,omitempty"`
 	Free       []types.UID       `json:"free,omitempty"`
 	Put        []*Pod            `json:"put,omitempty"`
 	Unprepared []types.UID       `json:"unprepared,omitempty"`
 	Claims     []*Claim          `json:"claims,omitempty"`
 	// Incomplete is set when Snapshot.Incomplete changes.
 	Incomplete *bool `json:"incomplete,omitempty"`
+	// Cpusets is set when it changes.
+	Cpusets *cpusets `json:"cpusets,omitempty"`
+}
+
+// cpusets says what the running containers' cpusets may be, for a next start under other policies.
+type cpusets struct {
+	Static    bool `json:"static,omitempty"`
+	Unpinning bool `json:"unpinning,omitempty"`
+}
+
+func (s *Snapshot) cpusets() cpusets {
+	return cpusets{Static: s.allocatable.StaticCPUs, Unpinning: s.unpinning}
 }
 
 // An encoder writes what json.Marshal would, and a test holds it to that. Reflection took a fifth of
@@ -33,12 +46,17 @@ type encoder struct {
 func (e *encoder) entry(en *entry) ([]byte, error) {
 	e.text, e.err = append(e.text[:0], '{'), nil
 	list(e, `"offered":`, en.Offered, func(name v1.ResourceName) { e.string("", string(name)) })
+	reflected(e, `"withdrawn":`, en.Withdrawn)
 	list(e, `"free":`, en.Free, func(uid types.UID) { e.string("", string(uid)) })
 	list(e, `"put":`, en.Put, e.pod)
 	list(e, `"unprepared":`, en.Unprepared, func(uid types.UID) { e.string("", string(uid)) })
 	reflected(e, `"claims":`, en.Claims)
 	if en.Incomplete != nil {
 		e.text = append(strconv.AppendBool(append(e.text, `"incomplete":`...), *en.Incomplete), ',')
+	}
+	if en.Cpusets != nil {
+		e.text = append(e.text, `"cpusets":`...)
+		e.marshalled(json.Marshal(en.Cpusets))
 	}
 	e.end('}')
 	return e.text[:len(e.text)-1], e.err

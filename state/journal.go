@@ -19,6 +19,8 @@ type journal struct {
 	encoder encoder
 	// behind is set after a failure: the disk may differ from the ledger until the next snapshot.
 	behind bool
+	// cpusets is the last that was written.
+	cpusets cpusets
 }
 
 // openJournal loads the checkpoint, or the seed if there has never been one, into an empty transaction.
@@ -56,7 +58,7 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 		return nil
 	}
 	err := j.append(before, tx, sync)
-	if errors.Is(err, checkpoint.ErrNeedsSnapshot) {
+	if errors.Is(err, checkpoint.ErrNeedsSnapshot) || err == nil && tx.flush && j.log.Lost() {
 		err = j.snapshot(tx.Snapshot)
 	}
 	if err == nil {
@@ -67,15 +69,19 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 		j.logger.Error(err, "Cannot write the checkpoint; nothing is granted until a write succeeds")
 		return nil
 	}
-	// The refused grant may have reached the disk. If this fails too, each sweep tries again.
+	// The refused grant may have reached the disk. If this fails too, mend tries again.
 	_ = j.snapshot(before)
 	return err
 }
 
 func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
-	e := entry{Offered: tx.offered, Put: make([]*Pod, 0, 1), Free: make([]types.UID, 0, 1)}
+	e := entry{Offered: tx.offered, Withdrawn: tx.withdrawn, Put: make([]*Pod, 0, 1), Free: make([]types.UID, 0, 1)}
 	if tx.incomplete != before.incomplete {
 		e.Incomplete = new(tx.incomplete)
+	}
+	if now := tx.cpusets(); now != j.cpusets {
+		j.cpusets = now
+		e.Cpusets = new(now)
 	}
 	slices.Sort(tx.stored)
 	for _, uid := range slices.Compact(tx.stored) {
@@ -117,6 +123,11 @@ func (j *journal) snapshot(s *Snapshot) error {
 	for _, claim := range s.Claims() {
 		entries = append(entries, entry{Claims: []*Claim{claim}})
 	}
+	j.cpusets = cpusets{}
+	if now := s.cpusets(); now != j.cpusets && len(entries) > 0 {
+		j.cpusets = now
+		entries[0].Cpusets = &now
+	}
 	records := make([][]byte, len(entries))
 	for i := range entries {
 		data, err := j.encoder.entry(&entries[i])
@@ -130,9 +141,22 @@ func (j *journal) snapshot(s *Snapshot) error {
 	return err
 }
 
+// mend writes the checkpoint again if a write has failed, or its files have been deleted.
+func (j *journal) mend(s *Snapshot) {
+	if !j.behind && !j.log.Lost() {
+		return
+	}
+	if !j.behind {
+		j.logger.Error(nil, "The checkpoint has been deleted or replaced; nothing is granted until it is written again")
+	}
+	if j.snapshot(s) == nil {
+		j.logger.Info("The checkpoint is up to date again")
+	}
+}
+
 func (j *journal) close(last *Snapshot) error {
 	var err error
-	if j.behind {
+	if j.behind || j.log.Lost() {
 		err = j.snapshot(last)
 	}
 	return errors.Join(err, j.log.Close())

@@ -31,6 +31,9 @@ func (p Phase) String() string {
 // Phase returns the pod's phase.
 func (p *Pod) Phase() Phase { return p.life.phase }
 
+// IsUnverified reports whether the pod was loaded from disk, and no sweep has said since which of its containers run.
+func (p *Pod) IsUnverified() bool { return p.life.unverified }
+
 func (p *Pod) isPassing() bool { return p.Phase() == Admitting || p.Phase() == Terminating }
 
 // life is the part of a pod's entry that is never stored.
@@ -41,6 +44,7 @@ type life struct {
 	runs     []run
 	// unverified: loaded from disk, so containers that we have not heard of may be running.
 	unverified bool
+	restored   uint64 // the revision at which it became unverified
 	// released: the host said that the pod is gone, which a list cannot take back.
 	released bool
 }

@@ -18,7 +18,7 @@ func (l Limits) Equal(m Limits) bool { return l.CPUs.Equal(m.CPUs) && l.Mems.Equ
 func (s *Snapshot) Limits(pod *Pod, container string) (limits Limits, ok bool) {
 	if i := slices.IndexFunc(pod.Containers, func(c Container) bool { return c.Name == container }); i >= 0 {
 		if limits = (Limits{pod.Containers[i].CPUs, pod.Containers[i].Mems}); limits.CPUs.IsEmpty() {
-			limits.CPUs = pod.Pool(i)
+			limits.CPUs = pod.poolNow(i)
 		}
 		if limits.Mems.IsEmpty() && pod.PodLevel != nil {
 			limits.Mems = pod.PodLevel.Mems
@@ -29,6 +29,48 @@ func (s *Snapshot) Limits(pod *Pod, container string) (limits Limits, ok bool) {
 	}
 	limits.CPUs = s.SharedCPUs()
 	return limits, !limits.CPUs.IsEmpty()
+}
+
+// poolNow is Pool without the CPUs of a later init container that may not have finished. A sidecar
+// that would have none left shares them.
+func (p *Pod) poolNow(i int) topology.Set {
+	pool := p.Pool(i)
+	if pool.IsEmpty() {
+		return nil
+	}
+	rest := pool
+	for j, c := range p.Containers {
+		if c.Kind == Init && p.RunTogether(i, j) && !p.hasFinished(j) {
+			rest = rest.Minus(c.CPUs)
+		}
+	}
+	if rest.IsEmpty() {
+		return pool
+	}
+	return rest
+}
+
+// hasFinished reports whether an init container has made way for a later container.
+func (p *Pod) hasFinished(i int) bool {
+	runs := func(c Container) bool { return p.MayRun(c.Name) }
+	return !runs(p.Containers[i]) && slices.ContainsFunc(p.Containers[i+1:], runs)
+}
+
+// IsExclusive reports whether a container has CPUs of its own, on which no other is to run.
+func (p *Pod) IsExclusive(container string) bool {
+	i := slices.IndexFunc(p.Containers, func(c Container) bool { return c.Name == container })
+	if i < 0 || p.Containers[i].CPUs.IsEmpty() {
+		return false
+	}
+	if p.Containers[i].Kind != Init {
+		return true
+	}
+	for j, earlier := range p.Containers[:i] {
+		if earlier.CPUs.IsEmpty() && p.RunTogether(i, j) && p.poolNow(j).Intersects(p.Containers[i].CPUs) {
+			return false
+		}
+	}
+	return true
 }
 
 // Run is a container that may be running.

@@ -50,6 +50,9 @@ func (tx *Tx) load(contents checkpoint.Contents) Recovery {
 		for _, resource := range e.Offered {
 			tx.SetInventory(&Inventory{Resource: resource})
 		}
+		for _, resource := range e.Withdrawn {
+			tx.removePool(resource)
+		}
 		for _, uid := range e.Free {
 			delete(pods, uid)
 		}
@@ -64,6 +67,9 @@ func (tx *Tx) load(contents checkpoint.Contents) Recovery {
 		}
 		if e.Incomplete != nil {
 			tx.incomplete = *e.Incomplete
+		}
+		if e.Cpusets != nil {
+			tx.unpinning = e.Cpusets.Unpinning || e.Cpusets.Static && !tx.allocatable.StaticCPUs
 		}
 	}
 	inOrder := make([]*Pod, 0, len(pods))

@@ -31,7 +31,7 @@ func TestFormatVersion1(t *testing.T) {
 	must(t, errors.Join(store.Snapshot().Check(), store.Close()))
 	pods, want := store.Snapshot().Pods(), []*Pod{everyField(), imported()}
 	for _, pod := range want {
-		pod.life = life{phase: Active, changed: 1, unverified: true}
+		pod.life = life{phase: Active, changed: 1, unverified: true, restored: 1}
 	}
 	claims := []*Claim{everyClaimField(), leavingClaim()}
 	for _, claim := range claims {

@@ -197,6 +197,11 @@ func (p *Pod) Pool(i int) (cpus topology.Set) {
 	return cpus
 }
 
+// HoldsNothing reports whether the pod has no CPUs, memory or devices of its own.
+func (p *Pod) HoldsNothing() bool {
+	return p.CPUs().IsEmpty() && len(p.Memory()) == 0 && !p.HasDevices()
+}
+
 // Block is memory on one set of NUMA nodes.
 type Block struct {
 	Nodes   topology.Set

@@ -83,7 +83,7 @@ func (r *restoration) add(pod *Pod) error {
 		tx.lastOrder++
 		pod.Order = tx.lastOrder
 	}
-	pod.life = life{phase: Active, unverified: true}
+	pod.life = life{phase: Active, unverified: true, restored: tx.revision}
 	r.note(pod)
 	return r.put(pod)
 }

@@ -16,6 +16,7 @@ type Snapshot struct {
 	revision    uint64
 	lastOrder   uint64
 	incomplete  bool
+	unpinning   bool
 	allocatable Allocatable
 	usage       Usage
 	pods        pmap.Map[types.UID, *Pod]
@@ -36,6 +37,10 @@ func (s *Snapshot) SharedCPUs() topology.Set { return s.allocatable.SharedPool.M
 
 // Incomplete reports whether holdings may have been lost to damage, and have not been looked for since.
 func (s *Snapshot) Incomplete() bool { return s.incomplete }
+
+// Unpinning reports whether limits have been lifted, by a repair or a change to the CPU policy none,
+// and running containers may still be confined to them. It is stored.
+func (s *Snapshot) Unpinning() bool { return s.unpinning }
 
 // Usage returns what is held, reservations and terminating pods included.
 func (s *Snapshot) Usage() Usage { return s.usage }

@@ -99,6 +99,18 @@ func (s *Store) CleanUp(ctx context.Context, change func(*Tx)) {
 	}
 }
 
+// Mend writes the checkpoint again if a write has failed, or its files have been deleted. Each grant, sweep
+// and Close does that too, so calling it often only narrows the time in which a crash would find it wrong.
+func (s *Store) Mend(ctx context.Context) {
+	if s.lock(ctx) != nil {
+		return
+	}
+	defer s.unlock()
+	if s.journal != nil {
+		s.journal.mend(s.Snapshot())
+	}
+}
+
 // Close waits for a change in progress, syncs, and unlocks the folder.
 func (s *Store) Close() error {
 	s.writer <- struct{}{}
@@ -124,6 +136,7 @@ func (s *Store) apply(change func(*Tx) error) error {
 		return err
 	}
 	tx.leaveClaims()
+	tx.withdrawDropped()
 	began := time.Now()
 	err := s.journal.commit(before, tx)
 	if tx.grants || tx.flush {

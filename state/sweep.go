@@ -24,6 +24,13 @@ type Host interface {
 // is no failure.
 var ErrHostNotReady = errors.New("the host is not ready")
 
+// ErrPodsNotReady is what ActivePods returns while only that list is incomplete. No pod is released,
+// and the sweep still learns which containers run.
+var ErrPodsNotReady = errors.New("the host has not heard of all its pods")
+
+// hostTimeout is the deadline for both of a sweep's questions.
+const hostTimeout = 10 * time.Second
+
 // RunningContainer is one instance of a pod's container.
 type RunningContainer struct {
 	Pod  types.UID
@@ -35,10 +42,12 @@ type RunningContainer struct {
 type sighting struct {
 	revision uint64
 	time     time.Time
-	active   sets.Set[types.UID]
+	active   sets.Set[types.UID] // nil if the host cannot say
 	running  map[types.UID][]RunningContainer
 	// stopped are the containers that have stopped since. Only transactions touch it.
 	stopped sets.Set[string]
+	// overtaken is set once a later question has been answered. Only transactions touch it.
+	overtaken bool
 }
 
 func (t *Tracker) beginSighting() *sighting {
@@ -64,6 +73,15 @@ func (t *Tracker) noteStop(id string) {
 	}
 }
 
+// noteAnswer marks the sweeps under way that asked before this one.
+func (t *Tracker) noteAnswer(seen *sighting) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, earlier := range t.asking[:slices.Index(t.asking, seen)] {
+		earlier.overtaken = true
+	}
+}
+
 // Sweep releases the pods that the host no longer has, and corrects which containers run. It holds
 // no lock while it asks. If the host returns an error, nothing is swept.
 func (t *Tracker) Sweep(ctx context.Context, host Host) error {
@@ -77,21 +95,34 @@ func (t *Tracker) Sweep(ctx context.Context, host Host) error {
 		return err
 	}
 	return t.store.Update(ctx, func(tx *Tx) error {
-		if t.store.journal.behind {
+		if t.store.journal.behind || t.store.journal.log.Lost() {
 			tx.Flush()
 		}
+		t.noteAnswer(seen)
 		for pod := range tx.pods.Values() {
-			// The answer says nothing about a pod that has changed since the question.
-			if pod.Phase() == Admitting || pod.life.changed > seen.revision {
-				continue
-			}
-			phase, runs := t.phaseAfter(seen, pod), t.runsAfter(seen, tx.Snapshot, pod)
-			if phase != pod.Phase() || !slices.Equal(runs, pod.life.runs) || pod.life.unverified {
-				tx.live(pod, func(l *life) { l.phase, l.runs, l.unverified = phase, runs, false })
-			}
+			t.sweepPod(tx, seen, pod)
 		}
 		return nil
 	})
+}
+
+func (t *Tracker) sweepPod(tx *Tx, seen *sighting, pod *Pod) {
+	changed := pod.life.changed > seen.revision
+	if pod.Phase() == Admitting || changed && seen.overtaken {
+		return
+	}
+	// The lists may lack what is new in a pod that has changed since the question. What they have is still true.
+	phase, runs := pod.Phase(), slices.Clone(pod.life.runs)
+	if !changed {
+		phase = t.phaseAfter(seen, pod)
+		runs = slices.DeleteFunc(runs, func(r run) bool { return t.hasEnded(seen, pod.UID, r) })
+	}
+	runs = seen.withNewRuns(tx.Snapshot, pod.UID, runs)
+	// A pod that was adopted since the question may have containers that started since, too.
+	unverified := pod.life.unverified && pod.life.restored > seen.revision
+	if phase != pod.Phase() || !slices.Equal(runs, pod.life.runs) || unverified != pod.life.unverified {
+		tx.live(pod, func(l *life) { l.phase, l.runs, l.unverified = phase, runs, unverified })
+	}
 }
 
 func (seen *sighting) ask(ctx context.Context, host Host) error {
@@ -101,15 +132,19 @@ func (seen *sighting) ask(ctx context.Context, host Host) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	active, err := host.ActivePods(ctx)
-	if err != nil {
+	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
+	defer cancel()
+	switch active, err := host.ActivePods(ctx); {
+	case err == nil:
+		seen.active = sets.New(active...)
+	case !errors.Is(err, ErrPodsNotReady):
 		return fmt.Errorf("list the active pods: %w", err)
 	}
 	running, err := host.RunningContainers(ctx)
 	if err != nil {
 		return fmt.Errorf("list the running containers: %w", err)
 	}
-	seen.active, seen.running = sets.New(active...), map[types.UID][]RunningContainer{}
+	seen.running = map[types.UID][]RunningContainer{}
 	for _, c := range running {
 		if c.ID == "" {
 			return fmt.Errorf("running container %q of pod %s has an empty id", c.Name, c.Pod)
@@ -125,6 +160,8 @@ func (seen *sighting) isWithin(grace time.Duration, since time.Time) bool {
 
 func (t *Tracker) phaseAfter(seen *sighting, pod *Pod) Phase {
 	switch {
+	case seen.active == nil:
+		return pod.Phase()
 	case seen.active.Has(pod.UID) && !pod.life.released:
 		return Active
 	case pod.Phase() == Admitted && seen.isWithin(t.grace.Admission, pod.life.admitted):
@@ -134,19 +171,19 @@ func (t *Tracker) phaseAfter(seen *sighting, pod *Pod) Phase {
 	}
 }
 
-func (t *Tracker) runsAfter(seen *sighting, snapshot *Snapshot, pod *Pod) (runs []run) {
-	running := seen.running[pod.UID]
-	for _, r := range pod.life.runs {
-		found := slices.ContainsFunc(running, func(c RunningContainer) bool { return c.ID == r.id })
-		grace := t.grace.Admission
-		if r.id == "" {
-			grace = t.grace.Start
-		}
-		if found || r.ticket != 0 || seen.isWithin(grace, r.since) {
-			runs = append(runs, r)
-		}
+// hasEnded reports whether a run is missing from the list, and is not too new for that to count.
+func (t *Tracker) hasEnded(seen *sighting, uid types.UID, r run) bool {
+	grace := t.grace.Admission
+	if r.id == "" {
+		grace = t.grace.Start
 	}
-	for _, c := range running {
+	listed := slices.ContainsFunc(seen.running[uid], func(c RunningContainer) bool { return c.ID == r.id })
+	return !listed && r.ticket == 0 && !seen.isWithin(grace, r.since)
+}
+
+// withNewRuns adds the pod's listed containers that the ledger has not heard of.
+func (seen *sighting) withNewRuns(snapshot *Snapshot, uid types.UID, runs []run) []run {
+	for _, c := range seen.running[uid] {
 		_, known := snapshot.owners.Get(c.ID)
 		if !known && !seen.stopped.Has(c.ID) && !slices.ContainsFunc(runs, func(r run) bool { return r.id == c.ID }) {
 			awaited := slices.ContainsFunc(runs, func(r run) bool { return r.awaitsStart(c.Name) })

@@ -7,9 +7,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
-
-	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/topology"
 )
 
 // MaxPods is the most pods that a node may have.
@@ -25,8 +22,9 @@ type Tx struct {
 	stored       []types.UID // pods whose entries on disk must change
 	storedClaims []types.UID
 	offered      []v1.ResourceName // resources that are new
-	grants       bool              // the transaction fails unless it reaches the disk
-	flush        bool              // it is synced if that is possible
+	withdrawn    []v1.ResourceName
+	grants       bool // the transaction fails unless it reaches the disk
+	flush        bool // it is synced if that is possible
 }
 
 // Reserve holds a planned pod's resources in memory, in the phase Admitting. It replaces an earlier
@@ -54,7 +52,8 @@ func (s *Snapshot) Reservation(reserved *Pod) *Pod {
 }
 
 // Grant gives a pod its holdings, in place of any that it had. They are on disk before the
-// transaction ends. A new or reserved pod becomes Admitted; any other keeps its phase and its running containers.
+// transaction ends; a new pod that holds nothing has nothing to lose, and needs no sync.
+// A new or reserved pod becomes Admitted; any other keeps its phase and its running containers.
 func (tx *Tx) Grant(pod *Pod) error {
 	if tracked := tx.Pod(pod.UID); tracked != nil && tracked.IsTrackedOnly() {
 		pod.Order, pod.life = tracked.Order, tracked.life
@@ -62,7 +61,11 @@ func (tx *Tx) Grant(pod *Pod) error {
 	if pod.Phase() == Admitting {
 		pod.life.admit(tx.clock.Now())
 	}
-	tx.grants = true
+	old := tx.Pod(pod.UID)
+	isFirst := old == nil || old.Phase() == Admitting || old.IsTrackedOnly()
+	if !isFirst || !pod.HoldsNothing() {
+		tx.grants = true
+	}
 	return tx.Amend(pod)
 }
 
@@ -113,7 +116,19 @@ func (tx *Tx) Free(uid types.UID) {
 
 // SetAllocatable follows a change of the machine or the configuration. Pods may then hold what is
 // not allocatable, which is for the caller to mend.
-func (tx *Tx) SetAllocatable(allocatable Allocatable) { tx.allocatable, tx.changed = allocatable, true }
+func (tx *Tx) SetAllocatable(allocatable Allocatable) {
+	if tx.allocatable.StaticCPUs && !allocatable.StaticCPUs {
+		tx.SetUnpinning(true)
+	}
+	tx.allocatable = allocatable
+	tx.changed = true
+}
+
+// SetUnpinning sets [Snapshot.Unpinning].
+func (tx *Tx) SetUnpinning(unpinning bool) {
+	tx.unpinning = unpinning
+	tx.Flush()
+}
 
 // MarkIncomplete records that there may be running pods that the ledger lacks.
 func (tx *Tx) MarkIncomplete() { tx.incomplete, tx.changed = true, true }
@@ -125,26 +140,6 @@ func (tx *Tx) MarkComplete() {
 	}
 	tx.incomplete = false
 	tx.Flush()
-}
-
-// SetInventory replaces a resource's devices. Pods keep theirs, listed or not.
-func (tx *Tx) SetInventory(inventory *Inventory) {
-	var held topology.Set
-	for pod := range tx.pods.Values() {
-		for _, device := range pod.Devices(inventory.Resource) {
-			if at, listed := inventory.Position(device.ID); listed {
-				bitset.Add(&held, at)
-			}
-		}
-	}
-	pools := slices.Clone(tx.usage.Devices)
-	at, known := tx.usage.findPool(inventory.Resource)
-	if !known {
-		pools, tx.offered = slices.Insert(pools, at, DevicePool{}), append(tx.offered, inventory.Resource)
-		tx.Flush() // if the name were lost, pods would be admitted without their devices
-	}
-	pools[at] = DevicePool{Inventory: inventory, Held: held}
-	tx.usage.Devices, tx.changed = pools, true
 }
 
 // hold refuses whatever would double an allocation, so that a fault in a planner is an error and

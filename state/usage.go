@@ -60,7 +60,9 @@ func (m NodeMemory) Holds(block Block) bool {
 type Usage struct {
 	CPUs    topology.Set
 	Memory  MemoryGroups
-	Devices []DevicePool // by resource; every resource that a plugin has ever offered
+	Devices []DevicePool // by resource; every resource that a plugin has offered, and that is not withdrawn
+	// Withdrawn are the dropped resources that no pod holds any more. It is not stored.
+	Withdrawn []v1.ResourceName
 }
 
 // MemoryGroup is a set of nodes that serves memory as one, and how much of it is held.
@@ -125,7 +127,7 @@ type DevicePool struct {
 // Free returns the devices that can be given out.
 func (p DevicePool) Free() topology.Set { return p.Healthy.Minus(p.Held) }
 
-// Pool returns a resource's pool, and whether a plugin has ever offered the resource.
+// Pool returns a resource's pool, and whether there is one.
 func (u Usage) Pool(resource v1.ResourceName) (DevicePool, bool) {
 	if at, found := u.findPool(resource); found {
 		return u.Devices[at], true

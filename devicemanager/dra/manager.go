@@ -48,6 +48,8 @@ type Config struct {
 	// delete its ResourceSlices. It is tried until it succeeds; ctx ends if the driver comes back.
 	DriverGone func(ctx context.Context, driver string) error
 	GoneAfter  time.Duration
+	// BootID tells a restart from a reboot. A berth.Node fills it in from its machine.
+	BootID string
 }
 
 // Validate names the field that is not allowed.

@@ -36,35 +36,6 @@ func (m *Manager) Prepare(ctx context.Context, manifest *v1.Pod) (err error) {
 	return err
 }
 
-// Renew prepares again those of a container's claims that have not been since the restart, and returns
-// the CDI devices of them all. It needs no word from the API server.
-func (m *Manager) Renew(ctx context.Context, pod *state.Pod, c *state.Container) (cdiDevices []string, err error) {
-	if m.config.Claims == nil {
-		return nil, nil
-	}
-	j := joining{Manager: m, request: &state.Pod{UID: pod.UID}}
-	for _, ref := range c.Claims {
-		claim := m.store.Snapshot().ClaimFor(pod.UID, ref)
-		if claim == nil {
-			return nil, fmt.Errorf("claim %q has not been prepared for the pod", ref.Name)
-		}
-		if !slices.ContainsFunc(j.wanted, func(c *state.Claim) bool { return c.UID == claim.UID }) {
-			j.wanted = append(j.wanted, claim)
-		}
-	}
-	if err := j.run(ctx); err != nil {
-		return nil, err
-	}
-	for _, ref := range c.Claims {
-		if claim := m.store.Snapshot().ClaimFor(pod.UID, ref); claim != nil {
-			for _, device := range claim.Devices(ref.Request) {
-				cdiDevices = append(cdiDevices, device.CDIDevices...)
-			}
-		}
-	}
-	return cdiDevices, nil
-}
-
 // joining is one call that takes a pod into its claims.
 type joining struct {
 	*Manager
@@ -199,6 +170,7 @@ func (m *Manager) notePrepared(ctx context.Context, uid types.UID, byDriver map[
 		// If its users have left meanwhile, the teardown goes ahead.
 		if next.Busy = false; failure == nil && next.Phase != state.ClaimUnpreparing {
 			next.Phase, next.Confirmed = state.ClaimPrepared, true
+			next.BootID = m.config.BootID
 		}
 		return []swap{{read, next}}, nil
 	}, nil)

@@ -13,7 +13,6 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/state"
 )
@@ -46,7 +45,7 @@ type instance struct {
 	client     api.DevicePluginClient
 	disconnect context.CancelFunc
 	gone       chan struct{}
-	list       *state.Inventory // guarded by the registry's mutex; nil before the first
+	list       *deviceList // guarded by the registry's mutex; nil before the first
 }
 
 // Register connects to a plugin, and follows its devices until it goes away or Run ends. A host that
@@ -152,7 +151,7 @@ func (r *Registry) follow(ctx context.Context, in *instance) error {
 		if err != nil {
 			return err
 		}
-		list, err := state.NewInventory(in.resource, in.Plugin, r.offers(reply.GetDevices()))
+		list, err := in.newList(reply.GetDevices(), r.store.Snapshot().Allocatable().Nodes)
 		if err != nil {
 			return err
 		}
@@ -162,22 +161,4 @@ func (r *Registry) follow(ctx context.Context, in *instance) error {
 		r.mu.Unlock()
 		r.publish(ctx, in.resource)
 	}
-}
-
-// offers leaves out devices without an id, and nodes that the machine lacks: plugins pass on the
-// kernel's -1 for "unknown".
-func (r *Registry) offers(devices []*api.Device) []state.Offer {
-	offers, nodes := make([]state.Offer, 0, len(devices)), r.store.Snapshot().Allocatable().Nodes
-	for _, device := range devices {
-		offer := state.Offer{Device: state.Device{ID: device.GetID()}, Healthy: device.GetHealth() == api.Healthy}
-		for _, node := range device.GetTopology().GetNodes() {
-			if id := int(node.GetID()); nodes.Has(id) {
-				bitset.Add(&offer.Nodes, id)
-			}
-		}
-		if offer.ID != "" {
-			offers = append(offers, offer)
-		}
-	}
-	return offers
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/pluginwatch"
 	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
 const (
@@ -115,7 +116,7 @@ func (r *Registry) notify() {
 func (r *Registry) publish(ctx context.Context, resource v1.ResourceName) {
 	r.store.CleanUp(ctx, func(tx *state.Tx) {
 		pool, offered := tx.Usage().Pool(resource)
-		switch current := r.currentList(resource); {
+		switch current := r.currentList(resource, tx.Allocatable().Nodes); {
 		case current != nil && current != pool.Inventory:
 			tx.SetInventory(current)
 		case current == nil && !offered:
@@ -127,12 +128,12 @@ func (r *Registry) publish(ctx context.Context, resource v1.ResourceName) {
 	r.notify()
 }
 
-func (r *Registry) currentList(resource v1.ResourceName) *state.Inventory {
+func (r *Registry) currentList(resource v1.ResourceName, online topology.Set) *state.Inventory {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, in := range slices.Backward(r.instances) {
 		if in.resource == resource && in.list != nil {
-			return in.list
+			return in.inventory(online)
 		}
 	}
 	return nil

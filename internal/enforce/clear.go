@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
 // Clear waits until no container that belongs elsewhere can be on the CPUs that a pod holds. It
@@ -14,12 +15,32 @@ import (
 func (e *Enforcer) Clear(ctx context.Context, pod types.UID, container string, timeout time.Duration) []state.RunningContainer {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	e.hurry()
+	e.hurried.Raise()
+	owner := state.RunningContainer{Pod: pod, Name: container}
 	for {
-		changed, learnt := e.store.Changed(), e.learnt.Next()
-		intruders := e.intruders(pod, container)
+		intruders := e.intruders(owner, (*state.Snapshot).Pods)
 		if len(intruders) == 0 || ctx.Err() != nil {
 			return intruders
+		}
+		for _, intruder := range intruders {
+			e.awaitLeaving(ctx, owner, intruder.Pod)
+		}
+	}
+}
+
+// awaitLeaving waits until none of one pod's containers intrudes, or ctx ends. It looks at no other
+// pod, since every move wakes it.
+func (e *Enforcer) awaitLeaving(ctx context.Context, owner state.RunningContainer, uid types.UID) {
+	onePod := func(s *state.Snapshot) []*state.Pod {
+		if pod := s.Pod(uid); pod != nil {
+			return []*state.Pod{pod}
+		}
+		return nil
+	}
+	for ctx.Err() == nil {
+		changed, learnt := e.store.Changed(), e.learnt.Next()
+		if len(e.intruders(owner, onePod)) == 0 {
+			return
 		}
 		select {
 		case <-ctx.Done():
@@ -29,32 +50,17 @@ func (e *Enforcer) Clear(ctx context.Context, pod types.UID, container string, t
 	}
 }
 
-// hurry cuts the pauses between tries short.
-func (e *Enforcer) hurry() {
+// intruders returns the suspects' containers that may be on the owner's CPUs, and belong elsewhere.
+func (e *Enforcer) intruders(owner state.RunningContainer, suspects func(*state.Snapshot) []*state.Pod) (intruders []state.RunningContainer) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, c := range e.containers {
-		c.retry = time.Time{}
-	}
-	e.learnt.Raise()
-}
-
-// intruders include a container whose start is awaited: it was given a cpuset that is out of date.
-func (e *Enforcer) intruders(uid types.UID, container string) (intruders []state.RunningContainer) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	s := e.store.Snapshot()
-	owner := s.Pod(uid)
-	if owner == nil {
-		return nil
-	}
-	own, _ := s.Limits(owner, container)
-	cpus := own.CPUs.Intersect(owner.CPUs())
+	s := e.snapshot()
+	cpus := heldCPUs(s, owner)
 	if cpus.IsEmpty() {
 		return nil
 	}
-	for _, pod := range s.Pods() {
-		for _, run := range pod.Runs() {
+	for _, pod := range suspects(s) {
+		for _, run := range possibleRuns(pod) {
 			if belongs, _ := s.Limits(pod, run.Name); belongs.CPUs.Intersects(cpus) {
 				continue
 			}
@@ -64,4 +70,32 @@ func (e *Enforcer) intruders(uid types.UID, container string) (intruders []state
 		}
 	}
 	return intruders
+}
+
+// heldCPUs returns the container's CPUs, unless those are the node's shared pool.
+func heldCPUs(s *state.Snapshot, c state.RunningContainer) topology.Set {
+	pod := s.Pod(c.Pod)
+	if pod == nil {
+		return nil
+	}
+	limits, _ := s.Limits(pod, c.Name)
+	return limits.CPUs.Intersect(pod.CPUs())
+}
+
+// possibleRuns includes a container whose start is awaited, since the cpuset that it was given may be
+// out of date. From a restart until the first sweep, it includes every container, without an id.
+func possibleRuns(pod *state.Pod) []state.Run {
+	runs := pod.Runs()
+	if !pod.IsUnverified() {
+		return runs
+	}
+	unknown := state.Run{RunningContainer: state.RunningContainer{Pod: pod.UID}}
+	if len(pod.Containers) == 0 {
+		return append(runs, unknown)
+	}
+	for _, c := range pod.Containers {
+		unknown.Name = c.Name
+		runs = append(runs, unknown)
+	}
+	return runs
 }

@@ -1,31 +1,21 @@
 // Package enforce keeps running containers on their cpusets.
 //
-// It compares where the ledger wants each container with where that is known to be, after every
-// change of either. Only differences are sent, and only a success counts as knowledge.
+// After each change of the ledger, one scan compares where every container belongs with where it is
+// known to be, and queues those that differ. Each is looked at again when its turn comes, and after
+// its move. So moving N containers takes one scan, and only a success counts as knowledge.
 package enforce
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"sync"
 	"time"
 
-	"k8s.io/klog/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
-)
-
-const (
-	// callTimeout is the deadline of each call to the runtime.
-	callTimeout = 30 * time.Second
-	// maxCalls spares the runtime when the shared pool changes under hundreds of containers.
-	maxCalls = 16
-	// The pauses between tries at one container.
-	firstRetry   = 50 * time.Millisecond
-	longestRetry = 10 * time.Second
 )
 
 // Move is a container, and where it belongs.
@@ -40,24 +30,41 @@ type Enforcer struct {
 	store   *state.Store
 	tracker *state.Tracker
 	move    func(context.Context, Move) error
-	learnt  broadcast.Signal
+	// learnt is raised when a field below changes, and hurried to cut the pauses between tries short.
+	learnt, hurried broadcast.Signal
 
+	// mu is held while a snapshot is taken and acted on. So no move begins on an older state than
+	// the one on which a CPU was found to be clear.
 	mu         sync.Mutex
 	containers map[string]*container // by id
-	calls      int
-	unpinning  bool
+	queue      []*container
+	busy       int // containers
+	slots      slots
+	last       scan
+	// unpinning outlasts the ledger's flag: a container that was given all CPUs needs those that come online.
+	unpinning bool
 }
 
 // container is what is known of one that has started.
 type container struct {
+	// run is the one that the rest is about: a runtime may use an id again.
+	run state.Run
 	// at is where it is. That is nil before the first word, during a call, and after a failed one,
 	// which may have had its effect all the same.
-	at      *state.Limits
-	calling bool
+	at *state.Limits
+	// busy is set while it is in the queue, in a call, or in the pause after a failure.
+	busy bool
 	// doubted: it may have been moved behind the back of the call under way, whose success then says nothing.
 	doubted bool
 	pause   time.Duration
-	retry   time.Time
+}
+
+// scan is what a look at every pod has found, apart from the moves.
+type scan struct {
+	of       *state.Snapshot // nil if another scan is due
+	resizing []*state.Pod
+	// unknownRuns is set if a container may be running whose id is not known yet.
+	unknownRuns bool
 }
 
 // New returns an enforcer that does nothing until it is run.
@@ -65,159 +72,106 @@ func New(store *state.Store, tracker *state.Tracker, move func(context.Context, 
 	return &Enforcer{store: store, tracker: tracker, move: move, containers: map[string]*container{}}
 }
 
-// Unpin says that limits have been lifted. Until then, a container without limits is left alone,
-// since whatever cpuset it has is somebody else's doing. From then on it is given the whole machine.
-func (e *Enforcer) Unpin() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.unpinning = true
-	e.learnt.Raise()
-}
-
 // Doubt forgets where the containers are.
 func (e *Enforcer) Doubt(ids []string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, id := range ids {
-		c := cmp.Or(e.containers[id], &container{})
-		c.at, c.doubted, e.containers[id] = nil, c.calling, c
-	}
-	e.learnt.Raise()
-}
-
-// Pending returns the moves that have yet to succeed.
-func (e *Enforcer) Pending() (moves []Move) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.pending(e.store.Snapshot())
-}
-
-func (e *Enforcer) pending(s *state.Snapshot) (moves []Move) {
-	if s.Incomplete() {
-		return nil // the containers' cpusets are the evidence of what was lost
-	}
-	for _, pod := range s.Pods() {
-		for _, run := range pod.Runs() {
-			to, ok := s.Limits(pod, run.Name)
-			if run.ID == "" || !ok {
-				continue
-			}
-			to = e.spelledOut(s, to)
-			if at := e.whereIs(run); at != nil && e.spelledOut(s, *at).Equal(to) || to.Equal(state.Limits{}) {
-				continue
-			}
-			c := pod.Container(run.Name)
-			moves = append(moves, Move{run.RunningContainer, to, c != nil && !c.CPUs.IsEmpty()})
+		if e.containers[id] == nil {
+			e.containers[id] = &container{}
 		}
+		c := e.containers[id]
+		c.at = nil
+		c.doubted = true
 	}
-	return moves
-}
-
-func (e *Enforcer) spelledOut(s *state.Snapshot, limits state.Limits) state.Limits {
-	if e.unpinning && limits.CPUs.IsEmpty() {
-		limits.CPUs = s.Allocatable().Online
-	}
-	if e.unpinning && limits.Mems.IsEmpty() {
-		limits.Mems = s.Allocatable().MemoryNodes
-	}
-	return limits
-}
-
-// whereIs returns nil if that is not known.
-func (e *Enforcer) whereIs(run state.Run) *state.Limits {
-	if c := e.containers[run.ID]; c != nil {
-		return c.at
-	}
-	return run.Given
+	e.last.of = nil
+	e.learnt.Raise()
+	e.hurried.Raise()
 }
 
 // Run moves containers until ctx ends, and returns once all its calls have.
 func (e *Enforcer) Run(ctx context.Context) {
 	var calls sync.WaitGroup
 	defer calls.Wait()
+	stall := time.NewTimer(stallTime)
+	defer stall.Stop()
 	for ctx.Err() == nil {
 		changed, learnt := e.store.Changed(), e.learnt.Next()
-		s := e.store.Snapshot()
-		due, wait := e.begin(s)
-		for _, move := range due {
-			calls.Go(func() { e.call(ctx, move) })
+		due := e.begin()
+		for _, call := range due.calls {
+			calls.Go(func() { e.call(ctx, call) })
 		}
-		e.handOn(ctx, s)
-		timer := time.NewTimer(wait)
+		e.handOn(ctx, due.resizing)
+		if due.unpinned != nil {
+			e.endUnpinning(ctx, due.unpinned)
+		}
+		stall.Reset(due.lookAgainIn)
 		select {
 		case <-ctx.Done():
 		case <-changed:
 		case <-learnt:
-		case <-timer.C:
+		case <-stall.C:
 		}
-		timer.Stop()
 	}
 }
 
-// begin returns the moves to make now, and the time until the next retry.
-func (e *Enforcer) begin(s *state.Snapshot) (due []Move, wait time.Duration) {
+// work is what one round of Run has to do.
+type work struct {
+	calls    []call
+	resizing []*state.Pod
+	// unpinned is a state in which no container is confined any more, though its flag says so.
+	unpinned    *state.Snapshot
+	lookAgainIn time.Duration
+}
+
+func (e *Enforcer) begin() work {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	running := map[string]bool{}
+	s := e.snapshot()
+	if s != e.last.of {
+		e.last = e.scan(s)
+	}
+	due := work{resizing: e.last.resizing, lookAgainIn: time.Hour}
+	due.calls = e.dequeue(s)
+	if len(e.queue) > 0 {
+		due.lookAgainIn = e.slots.untilStalled()
+	}
+	if s.Unpinning() && !s.Incomplete() && !e.last.unknownRuns && e.busy == 0 {
+		due.unpinned = s
+	}
+	return due
+}
+
+// scan queues the containers that are out of place, and forgets those that have stopped.
+func (e *Enforcer) scan(s *state.Snapshot) scan {
+	found := scan{of: s}
+	running := sets.New[string]()
 	for _, pod := range s.Pods() {
+		if pod.IsResizing() {
+			found.resizing = append(found.resizing, pod)
+		}
+		if pod.IsUnverified() {
+			found.unknownRuns = true
+		}
 		for _, run := range pod.Runs() {
-			running[run.ID] = true
+			if run.ID == "" {
+				found.unknownRuns = true
+				continue
+			}
+			running.Insert(run.ID)
+			if _, needed := e.moveFor(s, pod, run); needed {
+				e.enqueue(run)
+			}
 		}
 	}
-	maps.DeleteFunc(e.containers, func(id string, c *container) bool { return !c.calling && !running[id] })
-	now, wait := time.Now(), time.Hour
-	for _, move := range e.pending(s) {
-		c := e.containers[move.ID]
-		if c == nil && e.calls < maxCalls {
-			c = &container{}
-			e.containers[move.ID] = c
-		}
-		switch {
-		case e.calls == maxCalls || c.calling:
-		case c.retry.After(now):
-			wait = min(wait, c.retry.Sub(now))
-		default:
-			c.at, c.calling, due = nil, true, append(due, move)
-			e.calls++
-		}
-	}
-	return due, wait
-}
-
-func (e *Enforcer) call(ctx context.Context, move Move) {
-	call, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	err := e.move(call, move)
-
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	defer e.learnt.Raise()
-	c := e.containers[move.ID]
-	if err == nil && !c.doubted {
-		c.at = &move.To
-	}
-	c.calling, c.doubted = false, false
-	if e.calls--; err == nil {
-		c.pause = 0
-		return
-	}
-	c.pause = min(max(2*c.pause, firstRetry), longestRetry)
-	c.retry = time.Now().Add(c.pause)
-	// A container that is starting or has just exited fails for a moment, and that is no news.
-	if logger := klog.FromContext(ctx); c.pause == longestRetry && ctx.Err() == nil {
-		logger.Error(err, "Cannot move a container; trying again", "podUID", move.Pod, "container", move.Name)
-	} else {
-		logger.V(2).Info("Cannot move a container yet", "podUID", move.Pod, "container", move.Name, "cause", err)
-	}
+	maps.DeleteFunc(e.containers, func(id string, c *container) bool { return !c.busy && !running.Has(id) })
+	return found
 }
 
 // handOn frees the CPUs that resized containers have left. Only Run's goroutine calls it, so no move
 // begins meanwhile.
-func (e *Enforcer) handOn(ctx context.Context, s *state.Snapshot) {
-	for _, pod := range s.Pods() {
-		if !pod.IsResizing() {
-			continue
-		}
+func (e *Enforcer) handOn(ctx context.Context, resizing []*state.Pod) {
+	for _, pod := range resizing {
 		// This fails only at the end.
 		_ = e.tracker.HandOn(ctx, pod.UID, func(run state.Run) topology.Set {
 			e.mu.Lock()
@@ -228,4 +182,15 @@ func (e *Enforcer) handOn(ctx context.Context, s *state.Snapshot) {
 			return nil
 		})
 	}
+}
+
+// endUnpinning clears the ledger's flag, unless anything has changed since the given state.
+func (e *Enforcer) endUnpinning(ctx context.Context, unpinned *state.Snapshot) {
+	// This fails only at the end.
+	_ = e.store.Update(ctx, func(tx *state.Tx) error {
+		if e.store.Snapshot() == unpinned {
+			tx.SetUnpinning(false)
+		}
+		return nil
+	})
 }

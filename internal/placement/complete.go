@@ -1,7 +1,10 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -44,6 +47,15 @@ func (p *Planner) Complete(tx *state.Tx, request *state.Pod) error {
 	return err
 }
 
+// NeedsNothing reports whether a pod's admission takes nothing, and so does not depend on what others hold.
+func (p *Planner) NeedsNothing(s *state.Snapshot, request *state.Pod) bool {
+	if known := s.Pod(request.UID); known != nil && (known.Partial || !known.HoldsNothing()) {
+		return false
+	}
+	planned, refusal := p.plan(nil, s.Usage(), request)
+	return refusal == nil && planned.HoldsNothing()
+}
+
 func awaitsAdoption(pod *state.Pod) *state.Refusal {
 	return &state.Refusal{
 		Reason: state.UnexpectedAdmissionError, Pod: pod.String(), Retryable: true,
@@ -63,25 +75,20 @@ func memoryHandedOn(partial *state.Pod, c *state.Container) topology.Set {
 	return nil
 }
 
-// Adopted returns a running pod's entry: from its manifest, from what the ledger still knows, if
-// anything, and for the rest from where its containers run. It returns nil if the ledger's entry will do.
+// Adopted returns a running pod's entry: from its manifest, from where its containers run, and for the
+// rest from what the ledger still knows. It returns nil if the ledger's entry will do.
 func (p *Planner) Adopted(usage state.Usage, request, running, known *state.Pod) *state.Pod {
-	pod := p.pinnedPart(usage, fill(request, running))
+	found := p.pinnedPart(usage, fill(request, running))
 	if known == nil {
-		pod.Partial = missesDevices(pod)
-		return pod
+		found.Partial = missesDevices(found)
+		return found
 	}
-	news, seen := known.Partial, pod.Assignments()
-	pod = fill(request, known)
+	pod, seen := fill(request, known), found.Assignments()
+	dropContradicted(pod.Assignments(), seen)
+	news := known.Partial
 	for i, a := range pod.Assignments() {
-		if a.CPUs.IsEmpty() && !seen[i].CPUs.IsEmpty() {
-			a.CPUs, news = seen[i].CPUs, true
-		}
-		if a.Mems.IsEmpty() && !seen[i].Mems.IsEmpty() {
-			a.Mems, news = seen[i].Mems, true
-		}
-		if len(a.Devices) < len(seen[i].Devices) {
-			a.Devices, news = seen[i].Devices, true
+		if addMissing(a, seen[i]) {
+			news = true
 		}
 	}
 	if !news {
@@ -89,6 +96,51 @@ func (p *Planner) Adopted(usage state.Usage, request, running, known *state.Pod)
 	}
 	pod.Partial = known.Partial && missesDevices(pod)
 	return pod
+}
+
+// dropContradicted drops what the host shows to be out of date, since a later record was lost. A pod
+// is moved as a whole, so one container's other CPUs or memory nodes speak for those that do not run too.
+func dropContradicted(recorded, seen []*state.Assignment) {
+	differ := func(a, b topology.Set) bool { return !a.IsEmpty() && !b.IsEmpty() && !a.Equal(b) }
+	var staleCPUs, staleMemory bool
+	for i, a := range recorded {
+		staleCPUs = staleCPUs || differ(a.CPUs, seen[i].CPUs)
+		staleMemory = staleMemory || differ(a.Mems, seen[i].Mems)
+	}
+	for i, a := range recorded {
+		if staleCPUs {
+			a.DropCPUs()
+			a.Nodes = nil
+		}
+		if staleMemory {
+			a.DropMemory()
+			a.Nodes = nil
+		}
+		a.Devices = slices.DeleteFunc(a.Devices, func(grant state.DeviceGrant) bool {
+			other := seen[i].Grant(grant.Resource)
+			return other != nil && !sets.New(other.IDs()...).Equal(sets.New(grant.IDs()...))
+		})
+	}
+}
+
+// addMissing gives an assignment what it lacks of another, and reports whether there was any.
+func addMissing(a, from *state.Assignment) (added bool) {
+	if a.CPUs.IsEmpty() && !from.CPUs.IsEmpty() {
+		a.CPUs = from.CPUs
+		added = true
+	}
+	if a.Mems.IsEmpty() && !from.Mems.IsEmpty() {
+		a.Mems = from.Mems
+		added = true
+	}
+	for _, grant := range from.Devices {
+		if a.Grant(grant.Resource) == nil {
+			a.Devices = append(a.Devices, grant)
+			added = true
+		}
+	}
+	slices.SortFunc(a.Devices, func(a, b state.DeviceGrant) int { return cmp.Compare(a.Resource, b.Resource) })
+	return added
 }
 
 // pinnedPart drops the cpusets that only show the lack of a limit.

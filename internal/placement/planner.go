@@ -91,7 +91,7 @@ func (p *Planner) Plan(s *state.Snapshot, request *state.Pod) (*state.Pod, error
 	if refusal := missingPlugin(s.Usage(), request); refusal != nil {
 		return nil, refusal
 	}
-	if s.Incomplete() && (!pod.CPUs().IsEmpty() || len(pod.Memory()) > 0 || pod.HasDevices()) {
+	if s.Incomplete() && !pod.HoldsNothing() {
 		return nil, awaitsAdoption(pod)
 	}
 	return pod, nil

@@ -40,6 +40,9 @@ func (m *Manager) prepare(ctx context.Context, pod *v1.Pod, container *v1.Contai
 			options, err = m.node.PrepareContainer(ctx, pod.UID, container.Name)
 		}
 	}
+	if refusal, ok := errors.AsType[*berth.Refusal](err); ok && refusal.Reason == state.DevicesNotReady && !refusal.Retryable {
+		m.failPod(ctx, pod, refusal)
+	}
 	if len(options.Unmoved) > 0 {
 		m.options.Recorder.Eventf(pod, v1.EventTypeWarning, "NeighboursNotMoved",
 			"Container %s starts while %d other containers may still be on its CPUs", container.Name, len(options.Unmoved))

@@ -21,9 +21,8 @@ import (
 // abandonedAfter is when a container that was created and never started no longer counts.
 const abandonedAfter = 2 * time.Minute
 
-// kubeletView is what the kubelet hands over at Start. It is Berth's Host.
+// kubeletView is what the kubelet hands over at Start.
 type kubeletView struct {
-	node         *berth.Node
 	activePods   cm.ActivePodsFunc
 	sourcesReady config.SourcesReady
 	statuses     status.PodStatusProvider
@@ -31,14 +30,16 @@ type kubeletView struct {
 	stop         context.CancelFunc
 }
 
-// ActivePods vouches for every pod until the kubelet has heard from all its sources, so that a sweep
-// frees none, and still learns which containers run.
-func (k *kubeletView) ActivePods(context.Context) (uids []types.UID, _ error) {
+// host is Berth's Host.
+type host struct{ *Manager }
+
+func (h host) ActivePods(context.Context) (uids []types.UID, _ error) {
+	k := h.kubelet.Load()
+	if k == nil {
+		return nil, berth.ErrHostNotReady
+	}
 	if !k.sourcesReady.AllReady() {
-		for _, pod := range k.node.Snapshot().Pods() {
-			uids = append(uids, pod.UID)
-		}
-		return uids, nil
+		return nil, berth.ErrPodsNotReady
 	}
 	for _, pod := range k.activePods() {
 		uids = append(uids, pod.UID)
@@ -47,8 +48,8 @@ func (k *kubeletView) ActivePods(context.Context) (uids []types.UID, _ error) {
 }
 
 // RunningContainers asks the runtime, since the kubelet forgets a force-deleted pod that still runs.
-func (k *kubeletView) RunningContainers(ctx context.Context) (running []berth.RunningContainer, _ error) {
-	containers, err := k.runtime.ListContainers(ctx, &runtimeapi.ContainerFilter{})
+func (h host) RunningContainers(ctx context.Context) (running []berth.RunningContainer, _ error) {
+	containers, err := h.kubelet.Load().runtime.ListContainers(ctx, &runtimeapi.ContainerFilter{})
 	for _, c := range containers {
 		abandoned := c.GetState() == runtimeapi.ContainerState_CONTAINER_CREATED && time.Since(time.Unix(0, c.GetCreatedAt())) > abandonedAfter
 		if c.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED && !abandoned {

@@ -71,7 +71,6 @@ type Manager struct {
 	failure  atomic.Pointer[error]
 	tasks    sync.WaitGroup
 	nudge    chan struct{}
-	sweeping chan struct{} // a lock
 	updates  chan resourceupdates.Update
 	patience patience
 	resizes  resizes
@@ -122,7 +121,7 @@ func (m *Manager) Start(ctx context.Context, node *v1.Node, activePods cm.Active
 		return err
 	}
 	ctx, stop := context.WithCancel(ctx)
-	m.kubelet.Store(&kubeletView{stop: stop, node: m.node, activePods: activePods, sourcesReady: sourcesReady, statuses: statuses, runtime: runtime})
+	m.kubelet.Store(&kubeletView{stop: stop, activePods: activePods, sourcesReady: sourcesReady, statuses: statuses, runtime: runtime})
 	m.sweep(ctx)
 
 	m.tasks.Go(func() {

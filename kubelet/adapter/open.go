@@ -41,7 +41,7 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 		return nil, err
 	}
 	m := &Manager{
-		options: options, sysfs: sysfs, nudge: make(chan struct{}, 1), sweeping: make(chan struct{}, 1), updates: make(chan resourceupdates.Update),
+		options: options, sysfs: sysfs, nudge: make(chan struct{}, 1), updates: make(chan resourceupdates.Update),
 		prepared: map[containerKey]berth.ContainerOptions{}, drivers: sets.New[string](),
 		quotasDue: sets.New[types.UID](), cgroupsInChange: sets.New[types.UID](),
 	}
@@ -49,6 +49,7 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	files := kubeletfiles.Dirs{Root: options.NodeConfig.KubeletRootDir, DevicePlugins: pluginDir}
 	config.StateDir, config.KubeletFiles = options.StateDir, berth.KubeletFiles{Dirs: files, Import: true, Mirror: true}
 	config.Devices.Dir, config.Runtime = pluginDir, mover{m}
+	config.Host = host{m}
 	config.DRA = dra.Config{Claims: claimSource{m}, DriverGone: m.wipeSlices}
 	// The kubelet lists a pod before it admits it, and the runtime a container once it is created. So
 	// neither needs a grace, and a pod that a later admission handler rejects is freed by the next sweep.

@@ -15,27 +15,18 @@ const (
 	sweepTimeout = 5 * time.Second
 )
 
-// sweep frees what the kubelet and the runtime no longer have. Sweeps take turns, since one passes
-// over the pods that another has changed meanwhile, and an admission relies on its own.
+// sweep is for a caller that relies on the result. The node makes the regular ones.
 func (m *Manager) sweep(ctx context.Context) {
-	kubelet := m.kubelet.Load()
-	if kubelet == nil {
-		return
-	}
 	call, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
-	select {
-	case m.sweeping <- struct{}{}:
-		defer func() { <-m.sweeping }()
-	case <-call.Done(): // which the sweep reports
-	}
-	if err := m.node.RemoveStaleState(call, kubelet); err != nil && ctx.Err() == nil {
+	if err := m.node.Sweep(call); err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Cannot sweep for stale pods")
 	}
 }
 
 // reconcileSoon never waits.
 func (m *Manager) reconcileSoon() {
+	m.node.SweepSoon()
 	select {
 	case m.nudge <- struct{}{}:
 	default:
@@ -50,7 +41,6 @@ func (m *Manager) reconcileRegularly(ctx context.Context) {
 		case <-m.nudge:
 		case <-time.After(interval):
 		}
-		m.sweep(ctx)
 		if err := m.followHotplug(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot follow a change of the online CPUs")
 		}

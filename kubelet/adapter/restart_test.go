@@ -8,8 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/fstest"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	internalapi "k8s.io/cri-api/pkg/apis"
 	"k8s.io/klog/v2"
 	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
@@ -141,4 +143,24 @@ func TestAnOldDeviceFileDoesNotReplaceTheLedger(t *testing.T) {
 			expect.Equal(t, fmt.Sprint(len(r.GetDevices("running", "c0")), " GPUs"), "2 GPUs")
 		})
 	}
+}
+
+func TestAPodWhoseDeviceIsGoneForGoodFails(t *testing.T) {
+	r := newRig(t)
+	r.plugIn()
+	pod := r.add(testpod.New("a", gpu+"=2"))
+	_, err := r.api.CoreV1().Pods(pod.Namespace).Create(t.Context(), pod, metav1.CreateOptions{})
+	expect.NoError(t, err)
+	r.restart(func() { r.machine["proc/sys/kernel/random/boot_id"] = &fstest.MapFile{Data: []byte("the next\n")} })
+
+	socket := filepath.Join(r.dir, "one-gpu.sock")
+	plugin, err := fakeplugin.Start(t.Context(), fakeplugin.Config{Resource: gpu, Socket: socket, Devices: []*deviceapi.Device{fakeplugin.Device("g0", 1)}})
+	expect.NoError(t, err)
+	defer plugin.Stop()
+	expect.NoError(t, r.GetPluginRegistrationHandlers()["DevicePlugin"].RegisterPlugin(t.Context(), gpu, socket, []string{deviceapi.Version}, nil))
+	expect.Eventually(t, "the pod's failure", func() bool {
+		_, refusal := r.GetResources(t.Context(), pod, &pod.Spec.Containers[0])
+		stored, err := r.api.CoreV1().Pods(pod.Namespace).Get(t.Context(), pod.Name, metav1.GetOptions{})
+		return refusal != nil && err == nil && stored.Status.Phase == v1.PodFailed
+	})
 }

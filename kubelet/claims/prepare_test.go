@@ -234,6 +234,27 @@ func TestAFailedUnprepareIsRetriedUntilItSucceeds(t *testing.T) {
 	r.awaitClean()
 }
 
+func TestAContainersStartAsksTheDriverOnceInEachBoot(t *testing.T) {
+	r := started(t)
+	r.publish(gpuClaim("x"))
+	expect.NoError(t, r.join(user("a", "x")))
+	for _, boot := range []string{"first", "second"} {
+		r.config.Machine.BootID = boot
+		r.gpu.SetHook(nil)
+		before := r.gpu.Log()
+		r.powerCut()
+		expect.Eventually(t, "a preparation", func() bool {
+			_, err := r.PrepareContainer(t.Context(), "a", "c0")
+			return err == nil && r.gpu.Log() != before
+		})
+		r.gpu.SetHook(failing(testdriver.Prepare))
+		r.close()
+		r.open(t.Context())
+		expect.Equal(t, r.cdi("a", "c0"), gpuDriver+"/device=x0")
+	}
+	r.gpu.SetHook(nil)
+}
+
 func TestPreparationIsRepeatedAfterARestart(t *testing.T) {
 	r := started(t)
 	r.publish(gpuClaim("x"))

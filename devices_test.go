@@ -1,0 +1,79 @@
+package berth_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/berth/berth/internal/fakeplugin"
+	"github.com/berth/berth/topology"
+)
+
+func TestEachContainerGetsThePairThatItsPluginPrefers(t *testing.T) {
+	config := smallConfig(t)
+	config.Alignment.Policy = topology.PolicyNone
+	r := openWithPlugins(t, config)
+	r.plug(fakeplugin.Config{Prefers: true, Behaviour: fakeplugin.Behaviour{
+		Prefer: func(_ context.Context, request *api.ContainerPreferredAllocationRequest) ([]string, error) {
+			if slices.Contains(request.GetAvailableDeviceIDs(), "gpu3") {
+				return []string{"gpu0", "gpu3"}, nil
+			}
+			return nil, nil
+		},
+	}})
+	same(t, devicesOf(r.admit("a", "init "+gpu+"=1", gpu+"=2", gpu+"=2")), "gpu0 gpu0,gpu3 gpu1,gpu2")
+}
+
+func TestADeviceThatIsGoneIsReplacedOrFailsItsPod(t *testing.T) {
+	r := openWithPlugins(t, smallConfig(t))
+	p := r.plug(fakeplugin.Config{})
+	r.admit("a", withGPU)
+	r.admit("b", withGPU)
+	p.Stop()
+	r.close()
+	r.config.Machine.BootID = "the next"
+	r = openWithPlugins(t, r.config)
+	p = r.plug(fakeplugin.Config{Devices: []*api.Device{}})
+	_, err := r.PrepareContainer(t.Context(), "a", "c0")
+	same(t, refusalIn(t, err).Retryable, true)
+
+	r.awaitList(gpu, func() { p.SetDevices([]*api.Device{fakeplugin.Device("far", 1), fakeplugin.Device("near", 0)}) })
+	r.start("a", "1")
+	_, err = r.PrepareContainer(t.Context(), "b", "c0")
+	same(t, refusalIn(t, err).Retryable, false)
+
+	r.config.FS, r.config.Devices.Dir = r.disk().PowerCut(nil), ""
+	same(t, devicesOf(open(t, r.config).admit("a", withGPU)), "near")
+}
+
+func TestADroppedResourceIsForgottenWithItsLastHolder(t *testing.T) {
+	r, p, clock := pluggedRig(t)
+	r.admit("a", withGPU)
+	p.Stop()
+	eventually(t, "the drop", func() bool {
+		clock.Step(time.Minute)
+		return len(r.DeviceStatus().Dropped) > 0
+	})
+	same(t, r.refuse("b", withGPU).Retryable, true)
+	must(t, r.Release(t.Context(), "a"))
+	same(t, devicesOf(r.admit("b", withGPU)), "")
+	same(t, fmt.Sprint(r.DeviceStatus().Dropped), "["+gpu+"]")
+
+	r.close()
+	r = openWithPlugins(t, r.config)
+	same(t, len(r.DeviceStatus().Capacity), 0)
+	r.plug(fakeplugin.Config{})
+	same(t, devicesOf(r.admit("c", withGPU)), "gpu0")
+}
+
+func TestADeviceGetsItsNodeWhenThatComesOnline(t *testing.T) {
+	r := openWithPlugins(t, staticConfig(t, topology.Synthetic{CoresPerCache: 4, MemoryPerNode: 32 << 30}))
+	r.plug(fakeplugin.Config{Devices: []*api.Device{fakeplugin.Device("gpu", 1)}})
+	_, err := r.Reconfigure(t.Context(), smallConfig(t))
+	must(t, err)
+	same(t, r.admit("a", withGPU).Container("c0").Mems.String(), "1")
+}

@@ -1,0 +1,67 @@
+package enforce
+
+import "github.com/berth/berth/state"
+
+// Pending returns the moves that have yet to succeed.
+func (e *Enforcer) Pending() (moves []Move) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := e.snapshot()
+	for _, pod := range s.Pods() {
+		for _, run := range pod.Runs() {
+			if move, needed := e.moveFor(s, pod, run); needed {
+				moves = append(moves, move)
+			}
+		}
+	}
+	return moves
+}
+
+// snapshot returns the present state. The caller holds e.mu.
+func (e *Enforcer) snapshot() *state.Snapshot {
+	s := e.store.Snapshot()
+	if s.Unpinning() {
+		e.unpinning = true
+	}
+	return s
+}
+
+// moveFor returns where a container belongs, and whether it has to be told.
+func (e *Enforcer) moveFor(s *state.Snapshot, pod *state.Pod, run state.Run) (move Move, needed bool) {
+	if s.Incomplete() {
+		return Move{}, false // the containers' cpusets are the evidence of what was lost
+	}
+	to, ok := s.Limits(pod, run.Name)
+	to = e.spelledOut(s, to)
+	if run.ID == "" || !ok || to.Equal(state.Limits{}) {
+		return Move{}, false
+	}
+	if at := e.whereIs(run); at != nil && e.spelledOut(s, *at).Equal(to) {
+		return Move{}, false
+	}
+	return Move{RunningContainer: run.RunningContainer, To: to, Exclusive: pod.IsExclusive(run.Name)}, true
+}
+
+// spelledOut gives the whole machine for no limit, once limits have been lifted. Until then a container
+// without limits is left alone, since whatever cpuset it has is somebody else's doing.
+func (e *Enforcer) spelledOut(s *state.Snapshot, limits state.Limits) state.Limits {
+	if e.unpinning && limits.CPUs.IsEmpty() {
+		limits.CPUs = s.Allocatable().Online
+	}
+	if e.unpinning && limits.Mems.IsEmpty() {
+		limits.Mems = s.Allocatable().MemoryNodes
+	}
+	return limits
+}
+
+// whereIs returns nil if that is not known.
+func (e *Enforcer) whereIs(run state.Run) *state.Limits {
+	switch c := e.containers[run.ID]; {
+	case c == nil:
+		return run.Given
+	case c.run != run:
+		return nil
+	default:
+		return c.at
+	}
+}
