@@ -1,0 +1,173 @@
+package model_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/state"
+)
+
+// holdings is empty for a pod that has nothing of its own.
+func holdings(pod *state.Pod) (text string) {
+	if pod == nil {
+		return ""
+	}
+	for _, a := range pod.Assignments() {
+		if !a.CPUs.IsEmpty() || !a.Mems.IsEmpty() {
+			text += fmt.Sprintf("%v/%v ", a.CPUs, a.Mems)
+		}
+		for _, grant := range a.Devices {
+			text += fmt.Sprint(grant.IDs())
+		}
+	}
+	return text
+}
+
+// eventually waits until there is no problem.
+func (h *history) eventually(problem func() string) {
+	h.t.Helper()
+	deadline := time.Now().Add(*patience)
+	for pause := 50 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
+		text := problem()
+		if text == "" {
+			return
+		}
+		if time.Now().After(deadline) {
+			h.fail(text)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (h *history) check() {
+	s := h.node.Snapshot()
+	h.must(s.Check())
+	for _, p := range h.pods {
+		got := s.Pod(p.manifest.UID)
+		if needed := !p.deleted || h.world.runs(p.manifest.UID); needed && (got == nil || holdings(got) != p.holds) {
+			h.fail(fmt.Sprintf("lost grant: pod %s had %q, and has %q", p.manifest.Name, p.holds, holdings(got)))
+		}
+	}
+	h.checkSocket()
+	if h.swept {
+		h.eventually(h.misplaced)
+	}
+}
+
+// checkFreed follows a sweep with true lists.
+func (h *history) checkFreed() {
+	h.pods = slices.DeleteFunc(h.pods, func(p *pod) bool { return p.deleted && !h.world.runs(p.manifest.UID) })
+	if held := h.node.Snapshot().Len(); held != len(h.pods) {
+		h.fail(fmt.Sprintf("leak: the ledger has %d pods, and the host %d", held, len(h.pods)))
+	}
+}
+
+// misplaced describes a container that the runtime would move, and that is not where it belongs.
+func (h *history) misplaced() string {
+	s, online := h.node.Snapshot(), h.config.Machine.CPUs
+	for _, c := range h.world.running() {
+		if c.fault != healthy {
+			continue
+		}
+		pod := s.Pod(c.Pod)
+		var own state.Assignment
+		if declared := pod.Container(c.Name); declared != nil {
+			own = declared.Assignment
+		}
+		whole := own
+		if pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() {
+			whole = pod.PodLevel.Assignment
+		}
+		if c.cpus.IsEmpty() {
+			c.cpus = online
+		}
+		var problem string
+		switch {
+		case !own.Mems.IsEmpty() && !c.mems.Equals(own.Mems.CPUSet()):
+			problem = "off its memory"
+		case !own.CPUs.IsEmpty() && !c.cpus.Equals(own.CPUs.CPUSet()):
+			problem = "off its CPUs"
+		case !whole.CPUs.IsEmpty() && !c.cpus.IsSubsetOf(whole.CPUs.CPUSet()):
+			problem = "outside its pod"
+		case !whole.CPUs.IsEmpty():
+		case s.Allocatable().StaticCPUs && !s.SharedCPUs().IsEmpty() && !c.cpus.Equals(s.SharedCPUs().CPUSet()):
+			problem = "not in the shared pool"
+		case !s.Allocatable().StaticCPUs && !online.IsSubsetOf(c.cpus):
+			problem = "confined under the policy none"
+		}
+		if problem != "" {
+			return fmt.Sprintf("%s: container %s of %s is on %v/%v", problem, c.Name, c.Pod, c.cpus, c.mems)
+		}
+	}
+	return ""
+}
+
+// checkStart judges what PrepareContainer has said.
+func (h *history) checkStart(p *pod, name string, options berth.ContainerOptions, err error) {
+	refusal, refused := errors.AsType[*berth.Refusal](err)
+	if refused && refusal.Reason == state.ClaimsNotReady && !h.diskFull {
+		h.fail("no start on a prepared claim: " + err.Error())
+	}
+	if refused && refusal.Reason == state.DevicesNotReady && refusal.Retryable && h.plugin != nil && len(h.node.Snapshot().Passing()) == 0 {
+		h.fail("retry for ever: " + err.Error())
+	}
+	// Only devices that are gone may be replaced.
+	if strings.Contains(p.holds, "gpu") && strings.Count(p.holds, "gpu") != strings.Count(p.holds, fmt.Sprint("gpu", h.gpuSeries, "-")) {
+		p.holds = holdings(h.node.Snapshot().Pod(p.manifest.UID))
+	}
+	if err != nil || !options.Exclusive {
+		return
+	}
+	for _, c := range h.world.running() {
+		reported := slices.ContainsFunc(options.Unmoved, func(u berth.RunningContainer) bool { return u.Pod == c.Pod })
+		if !reported && (c.cpus.IsEmpty() || !c.cpus.Intersection(options.CPUs).IsEmpty()) {
+			h.fail(fmt.Sprintf("not exclusive: %s of %s starts on %v, and %s of %s is on %v", name, p.manifest.Name, options.CPUs, c.Name, c.Pod, c.cpus))
+		}
+	}
+}
+
+// checkSocket expects every live pod with its apps' CPUs, and no CPU or device in two pods.
+func (h *history) checkSocket() {
+	reply, err := h.client.List(h.t.Context(), &api.ListPodResourcesRequest{})
+	h.must(err)
+	owners, shown := map[string]string{}, map[string]cpuset.CPUSet{}
+	for _, pod := range reply.GetPodResources() {
+		for _, c := range pod.GetContainers() {
+			var ids []string
+			var cpus []int
+			for _, cpu := range c.GetCpuIds() {
+				ids = append(ids, fmt.Sprint(cpu))
+				cpus = append(cpus, int(cpu))
+			}
+			for _, devices := range c.GetDevices() {
+				ids = append(ids, devices.GetDeviceIds()...)
+			}
+			for _, id := range ids {
+				if owner, taken := owners[id]; taken && owner != pod.GetName() {
+					h.fail(fmt.Sprintf("the socket shows %s in %s and in %s", id, owner, pod.GetName()))
+				}
+				owners[id] = pod.GetName()
+			}
+			shown[pod.GetName()+"/"+c.GetName()] = cpuset.New(cpus...)
+		}
+	}
+	for _, p := range h.pods {
+		held := h.node.Snapshot().Pod(p.manifest.UID)
+		if p.deleted || held.IsTrackedOnly() || held.PodLevel != nil {
+			continue
+		}
+		for _, c := range p.manifest.Spec.Containers {
+			cpus, listed := shown[p.manifest.Name+"/"+c.Name]
+			if !listed || !held.Container(c.Name).CPUs.CPUSet().IsSubsetOf(cpus) {
+				h.fail(fmt.Sprintf("the socket shows %s of %s on %v", c.Name, p.manifest.Name, cpus))
+			}
+		}
+	}
+}
