@@ -52,7 +52,9 @@ spec:
       containers:
       - name: agent
         image: localhost/berth-agent:dev # built from agent/Dockerfile
-        args: [--config=/etc/berth/config.yaml]
+        args:
+        - --config=/etc/berth/config.yaml
+        - --runtime-socket=/run/runtime/containerd.sock # CRI-O: crio.sock
         env:
         - name: NODE_NAME
           valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -69,6 +71,7 @@ spec:
         volumeMounts:
         - {name: config, mountPath: /etc/berth, readOnly: true}
         - {name: nri, mountPath: /var/run/nri, readOnly: true}
+        - {name: runtime, mountPath: /run/runtime, readOnly: true}
         - {name: kubelet, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
         - {name: state, mountPath: /var/lib/berth}
         - {name: socket, mountPath: /run/berth}
@@ -76,6 +79,7 @@ spec:
       volumes:
       - {name: config, configMap: {name: berth-agent}}
       - {name: nri, hostPath: {path: /var/run/nri, type: Directory}}
+      - {name: runtime, hostPath: {path: /run/containerd, type: Directory}} # CRI-O: /run/crio
       - {name: kubelet, hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}}
       - {name: state, hostPath: {path: /var/lib/berth, type: DirectoryOrCreate}}
       - {name: socket, hostPath: {path: /run/berth, type: DirectoryOrCreate}}

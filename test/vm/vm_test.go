@@ -20,8 +20,9 @@ import (
 )
 
 var (
-	parts = flag.String("parts", "", "the folder that assemble.sh has filled")
-	cuts  = flag.Int("cuts", 10, "how often to kill QEMU during churn")
+	parts   = flag.String("parts", "", "the folder that assemble.sh has filled")
+	cuts    = flag.Int("cuts", 10, "how often to kill QEMU during churn")
+	runtime = flag.String("containerd", "", "for TestCrowd: a folder with containerd and its shim")
 )
 
 func must(t *testing.T, err error) {
@@ -74,6 +75,17 @@ func TestKubelet(t *testing.T) { runInGuest(t) }
 func TestStart(t *testing.T) { runInGuest(t) }
 
 func TestAgent(t *testing.T) { runInGuest(t) }
+
+func TestCrowd(t *testing.T) {
+	if *runtime == "" {
+		t.Skip("it needs -containerd; see make test-crowd")
+	}
+	t.Run(filepath.Base(*runtime), func(t *testing.T) {
+		out := outDir(t)
+		must(t, os.CopyFS(filepath.Join(out, "runtime"), os.DirFS(*runtime)))
+		finish(t, boot(t.Context(), t, "TestCrowd", out), out)
+	})
+}
 
 // Each boot first checks the ledger on the second disk against what the last boot had acknowledged.
 func TestPowerCuts(t *testing.T) {

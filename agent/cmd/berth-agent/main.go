@@ -16,8 +16,8 @@ import (
 )
 
 type options struct {
-	config, stateDir, node, kubeconfig        string
-	nriSocket, kubeletSocket, socket, address string
+	config, stateDir, node, kubeconfig                       string
+	nriSocket, runtimeSocket, kubeletSocket, socket, address string
 }
 
 func main() {
@@ -27,6 +27,7 @@ func main() {
 	flag.StringVar(&o.kubeconfig, "kubeconfig", "", "how to reach the API server (default: the pod's service account)")
 	flag.StringVar(&o.stateDir, "state-dir", "/var/lib/berth", "the state folder")
 	flag.StringVar(&o.nriSocket, "nri-socket", api.DefaultSocketPath, "the container runtime's NRI socket")
+	flag.StringVar(&o.runtimeSocket, "runtime-socket", "", "the container runtime's CRI socket; needed with CRI-O, and containerd before 2.4")
 	flag.StringVar(&o.kubeletSocket, "kubelet-socket", "/var/lib/kubelet/pod-resources/kubelet.sock", "the kubelet's podresources socket")
 	flag.StringVar(&o.socket, "socket", "/run/berth/berth.sock", "where to serve podresources")
 	flag.StringVar(&o.address, "address", "127.0.0.1:9476", "where to serve /metrics and /healthz")

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,11 +16,13 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/plugin"
 	"github.com/berth/berth/agent/internal/specs"
+	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/podresources"
@@ -39,7 +42,8 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 	config.StateDir = o.stateDir
-	if config.Machine, err = topology.Discover(os.DirFS("/")); err != nil {
+	sysfs := os.DirFS("/")
+	if config.Machine, err = topology.Discover(sysfs); err != nil {
 		return err
 	}
 	pods, err := newInformer(o)
@@ -56,7 +60,16 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 
-	p, err := plugin.Open(ctx, plugin.Config{Node: config, Socket: o.nriSocket, Specs: pods, Kubelet: stock})
+	setup := plugin.Config{Node: config, Socket: o.nriSocket, Specs: pods, Kubelet: stock, Sysfs: sysfs}
+	if o.runtimeSocket != "" {
+		cri, err := unixsock.Dial(strings.TrimPrefix(o.runtimeSocket, "unix://"))
+		if err != nil {
+			return fmt.Errorf("--runtime-socket: %w", err)
+		}
+		defer cri.Close()
+		setup.CRI = runtimeapi.NewRuntimeServiceClient(cri)
+	}
+	p, err := plugin.Open(ctx, setup)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,10 @@ import (
 	"github.com/containerd/nri/pkg/stub"
 )
 
-type connection struct{ stub.Stub }
+type connection struct {
+	runtimeTraits
+	stub stub.Stub
+}
 
 // serve returns when the connection ends.
 func (p *Plugin) serve(ctx context.Context) error {

@@ -21,7 +21,8 @@ const noQuota = -1
 // handlers answers the requests of one connection.
 type handlers struct {
 	*Plugin
-	stub stub.Stub
+	stub   stub.Stub
+	traits runtimeTraits
 }
 
 // limit leaves a quarter of the request's time for the reply.
@@ -56,14 +57,18 @@ func (h *handlers) Synchronize(ctx context.Context, pods []*api.PodSandbox, cont
 	}
 	for _, c := range containers {
 		if pod := sandboxes[c.GetPodSandboxId()]; pod != nil && c.GetState() != api.ContainerState_CONTAINER_STOPPED {
-			running[c.GetId()] = &container{runningContainer(pod, c), c.GetState() != api.ContainerState_CONTAINER_CREATED, c.GetLinux().GetResources().GetCpu()}
+			running[c.GetId()] = &container{
+				RunningContainer: runningContainer(pod, c),
+				started:          c.GetState() != api.ContainerState_CONTAINER_CREATED,
+				found:            c.GetLinux().GetResources().GetCpu(),
+			}
 		}
 	}
 	ids := slices.Collect(maps.Keys(running))
 	h.mu.Lock()
 	h.sandboxes, h.containers, h.synced = sandboxes, running, true
 	h.mu.Unlock()
-	h.connection.Store(&connection{h.stub})
+	h.connection.Store(&connection{h.traits, h.stub})
 	h.logger.Info("Connected to the container runtime", "sandboxes", len(pods), "containers", len(ids))
 	defer h.Changed()
 	h.node.MoveAgain(ids...) // a reply may have been lost with the last connection
@@ -114,6 +119,9 @@ func (h *handlers) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *
 		if err := h.admitInTime(ctx, pod); err != nil && !mayRunUnpinned(pod) {
 			return nil, nil, err
 		}
+	}
+	if err := h.awaitNeighbours(types.UID(pod.GetUid())); err != nil {
+		return nil, nil, err
 	}
 	options, err := h.prepare(ctx, pod, runningContainer(pod, c))
 	if err != nil {
@@ -175,9 +183,17 @@ func (h *handlers) UpdateContainer(_ context.Context, pod *api.PodSandbox, c *ap
 	return []*api.ContainerUpdate{update}, nil
 }
 
-// StopContainer leaves the ledger to the reconciliation, as do the other events of an end.
+// StopContainer leaves the ledger to the reconciliation if it can, as do the other events of an end.
 func (h *handlers) StopContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) ([]*api.ContainerUpdate, error) {
-	return nil, h.RemoveContainer(ctx, pod, c)
+	err := h.RemoveContainer(ctx, pod, c)
+	if !h.movesInRepliesOnly() {
+		return nil, err
+	}
+	// This may be the last reply for a long time, so what the stop frees goes into it.
+	ctx, cancel := h.limit(ctx)
+	defer cancel()
+	_ = inTime(ctx, func() error { return h.sweep(ctx) }) // the reconciliation tries again
+	return h.pendingUpdates(c.GetId()), err
 }
 
 // RemoveContainer is the only word of a container that never started.

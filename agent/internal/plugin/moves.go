@@ -3,10 +3,14 @@ package plugin
 import (
 	"context"
 	"errors"
+	"slices"
+	"time"
 
 	"github.com/containerd/nri/pkg/api"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/state"
 )
 
 // confinable is what NRI's adjustments and updates have in common.
@@ -35,25 +39,79 @@ func updateFor(move berth.Move) *api.ContainerUpdate {
 }
 
 // pendingUpdates go in a reply, which is the only way to have them made before a creation. The runtime
-// does not say how they went, so the node sends each by itself too.
-func (p *Plugin) pendingUpdates(except string) (updates []*api.ContainerUpdate) {
-	var ids []string
-	for _, move := range p.node.PendingMoves() {
-		if alive, _ := p.stateOf(move.ID); alive && move.ID != except {
-			update := updateFor(move)
-			update.SetIgnoreFailure()
-			updates, ids = append(updates, update), append(ids, move.ID)
-		}
+// does not say how they went, so the node makes each move by itself too.
+func (h *handlers) pendingUpdates(except string) (updates []*api.ContainerUpdate) {
+	if h.movesOverCRIOnly() {
+		return nil
 	}
-	p.node.MoveAgain(ids...)
+	var ids []string
+	for _, move := range h.node.PendingMoves() {
+		if move.ID == except || !h.traits.takesReplies && h.mayBeStopping(move.Pod) || !h.noteReplied(move) {
+			continue
+		}
+		update := updateFor(move)
+		update.SetIgnoreFailure()
+		updates = append(updates, update)
+		ids = append(ids, move.ID)
+	}
+	h.node.MoveAgain(ids...)
 	return updates
 }
 
-func (p *Plugin) stateOf(id string) (alive, started bool) {
+func (h *handlers) movesOverCRIOnly() bool { return !h.traits.takesReplies && h.config.CRI != nil }
+
+func (h *handlers) movesInRepliesOnly() bool { return !h.traits.takesUnasked && h.config.CRI == nil }
+
+// mayBeStopping knows of a pod's deletion, but not of a container that has failed a probe.
+func (p *Plugin) mayBeStopping(uid types.UID) bool {
+	if manifest := p.config.Specs.Get(uid); manifest != nil {
+		return manifest.DeletionTimestamp != nil
+	}
+	pod := p.node.Snapshot().Pod(uid)
+	return pod == nil || pod.Phase() == state.Terminating || p.config.Specs.Complete() && !pod.IsTrackedOnly()
+}
+
+// noteReplied records that a reply carries a move. It returns false if the container has stopped.
+func (p *Plugin) noteReplied(move berth.Move) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c := p.containers[id]
-	return c != nil, c != nil && c.started
+	c := p.containers[move.ID]
+	if c != nil && c.started {
+		c.replied = &move
+	}
+	return c != nil
+}
+
+// awaitNeighbours stands in for updates in a reply. The moves cannot end while a handler runs, so it
+// fails the creation of a pinned container, which the kubelet tries again. Like a node, it gives up on
+// neighbours that have not moved within the time-out.
+func (h *handlers) awaitNeighbours(uid types.UID) error {
+	pod := h.node.Snapshot().Pod(uid)
+	if !h.movesOverCRIOnly() || pod == nil || pod.CPUs().IsEmpty() {
+		return nil
+	}
+	waiting := slices.ContainsFunc(h.node.PendingMoves(), func(move berth.Move) bool {
+		return move.Pod != uid && !h.mayBeStopping(move.Pod)
+	})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if waiting && h.waitingSince[uid].IsZero() {
+		h.waitingSince[uid] = time.Now()
+	}
+	if waiting && time.Since(h.waitingSince[uid]) < berth.DefaultMoveTimeout {
+		return errors.New("other containers are still leaving the pod's CPUs")
+	}
+	return nil
+}
+
+// containerState returns a copy, and false if the container has stopped.
+func (p *Plugin) containerState(id string) (container, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c := p.containers[id]; c != nil {
+		return *c, true
+	}
+	return container{}, false
 }
 
 // mover is the node's Runtime.
@@ -61,28 +119,23 @@ type mover struct{ *Plugin }
 
 func (m mover) Move(ctx context.Context, move berth.Move) error {
 	// The state comes first: an update to a container in mid-start can succeed without effect.
-	alive, started := m.stateOf(move.ID)
+	c, alive := m.containerState(move.ID)
 	if !alive {
 		return nil
 	}
-	runtime := m.connection.Load()
-	if runtime == nil {
-		return errDisconnected
+	var err error
+	switch runtime := m.connection.Load(); {
+	case runtime == nil:
+		err = errDisconnected
+	case runtime.takesUnasked:
+		err = runtime.updateUnasked(ctx, move)
+	case m.config.CRI != nil:
+		err = updateOverCRI(ctx, m.config.CRI, move)
+	case c.replied == nil || !c.replied.CPUs.Equals(move.CPUs) || !c.replied.Mems.Equals(move.Mems):
+		err = errors.New("without --runtime-socket, it waits for the runtime's next event")
 	}
-	result := make(chan error, 1)
-	go func() { // the call takes no context, and ends with the connection
-		failed, err := runtime.UpdateContainers([]*api.ContainerUpdate{updateFor(move)})
-		if err == nil && len(failed) > 0 {
-			err = errors.New("the runtime could not update it")
-		} else if err == nil && !started {
-			err = errors.New("it has not started yet")
-		}
-		result <- err
-	}()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
+	if err == nil && !c.started {
+		return errors.New("it has not started yet")
 	}
+	return err
 }

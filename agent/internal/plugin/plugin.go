@@ -8,6 +8,7 @@ package plugin
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
@@ -46,6 +48,10 @@ type Config struct {
 	Socket  string
 	Specs   Specs
 	Kubelet kubelet.Client
+	// Sysfs, if set, is the root that Node.Machine was read from. It is watched for CPU hotplug.
+	Sysfs fs.FS
+	// CRI, if set, moves containers on a runtime that takes no updates outside a reply.
+	CRI runtimeapi.RuntimeServiceClient
 }
 
 // Plugin is safe for concurrent use.
@@ -54,6 +60,8 @@ type Plugin struct {
 	node   *berth.Node
 	logger klog.Logger
 	nudge  chan struct{}
+	// onlineCPUs is the kernel's list as it was last followed. Only the reconciliation touches it.
+	onlineCPUs string
 
 	connection atomic.Pointer[connection] // nil while there is none
 
@@ -62,6 +70,8 @@ type Plugin struct {
 	sandboxes  map[string]*api.PodSandbox // by id; those that have not stopped
 	containers map[string]*container      // by id; likewise
 	admitting  map[types.UID]int          // sandboxes whose admission is under way
+	// waitingSince is when a pod first had a container held back for its neighbours.
+	waitingSince map[types.UID]time.Time
 }
 
 type container struct {
@@ -69,12 +79,18 @@ type container struct {
 	started bool
 	// found is its cpuset at the last synchronisation.
 	found *api.LinuxCPU
+	// replied is the last move that a reply has carried since it started.
+	replied *berth.Move
 }
 
 // Open opens the node.
 func Open(ctx context.Context, config Config) (*Plugin, error) {
-	p := &Plugin{config: config, logger: klog.FromContext(ctx), nudge: make(chan struct{}, 1), admitting: map[types.UID]int{}}
+	p := &Plugin{
+		config: config, logger: klog.FromContext(ctx), nudge: make(chan struct{}, 1),
+		admitting: map[types.UID]int{}, waitingSince: map[types.UID]time.Time{},
+	}
 	node := config.Node
+	node.Host = host{p}
 	node.Runtime, node.MoveTimeout = mover{p}, -1
 	node.RunningPods, node.AdoptAtFirstStart = p.pinnedPods, true
 	// The plugin's lists have a sandbox or a container as soon as the node hears of it.

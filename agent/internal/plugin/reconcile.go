@@ -10,13 +10,14 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/state"
 )
 
 const (
-	// reconcileInterval is for what no event reports.
+	// reconcileInterval is for what no event reports. The node sweeps as often by itself.
 	reconcileInterval = 10 * time.Second
 	// reconcilePause has a burst of events cost one round, and keeps clear of the kubelet's rate limit.
 	reconcilePause = 100 * time.Millisecond
@@ -38,11 +39,15 @@ func (p *Plugin) reconcileRegularly(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-p.nudge:
+			if err := p.sweep(ctx); err != nil && ctx.Err() == nil {
+				p.logger.Error(err, "Cannot sweep for stale pods")
+			}
 		case <-time.After(reconcileInterval):
 		}
-		if err := p.sweep(ctx); err != nil && ctx.Err() == nil {
-			p.logger.Error(err, "Cannot sweep for stale pods")
+		if err := p.followHotplug(ctx); err != nil && ctx.Err() == nil {
+			p.logger.Error(err, "Cannot follow a change of the online CPUs")
 		}
+		p.forgetEndedPods()
 		failures = p.catchUp(ctx, failures)
 		select {
 		case <-ctx.Done():
@@ -63,17 +68,20 @@ func (p *Plugin) sweep(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := p.node.RemoveStaleState(ctx, host{p}); err != nil {
-		return err
-	}
-	// What has ended without a word would stay in the list for ever. A container brings its sandbox back.
+	return p.node.Sweep(ctx)
+}
+
+// forgetEndedPods drops the sandboxes that have ended without a word. A container brings its sandbox back.
+func (p *Plugin) forgetEndedPods() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	maps.DeleteFunc(p.sandboxes, func(_ string, pod *api.PodSandbox) bool {
-		uid := types.UID(pod.GetUid())
-		return sandboxes[uid] == pod && p.admitting[uid] == 0 && p.node.Snapshot().Pod(uid) == nil
-	})
-	return nil
+	s, inUse := p.node.Snapshot(), sets.KeySet(p.admitting)
+	for _, c := range p.containers {
+		inUse.Insert(c.Pod)
+	}
+	hasEnded := func(uid types.UID) bool { return !inUse.Has(uid) && s.Pod(uid) == nil }
+	maps.DeleteFunc(p.sandboxes, func(_ string, pod *api.PodSandbox) bool { return hasEnded(types.UID(pod.GetUid())) })
+	maps.DeleteFunc(p.waitingSince, func(uid types.UID, _ time.Time) bool { return hasEnded(uid) })
 }
 
 // catchUp places the pods that run without having been admitted, and follows resizes. It logs each failure once.

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 	resourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
@@ -26,6 +27,7 @@ import (
 	"github.com/berth/berth/agent/internal/plugin"
 	"github.com/berth/berth/internal/expect"
 	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
@@ -50,6 +52,9 @@ type rig struct {
 	stop func()
 	// socket is the one that the plugin dials.
 	socket string
+	played runtime
+	// events is the runtime's lock around each event, and around the updates in its reply.
+	events sync.Mutex
 	// While gate is held, the plugin's own updates queue up, as they do behind a runtime's lock.
 	gate   sync.RWMutex
 	queued atomic.Int32
@@ -59,21 +64,29 @@ type rig struct {
 	manifests  map[types.UID]*v1.Pod
 	sandboxes  map[string]*api.PodSandbox // the runtime's, and the kubelet's pods too
 	containers map[string]*api.Container
+	stopping   map[string]bool
 	devices    []*resourcesapi.ContainerDevices
 }
 
 func newRig(t *testing.T) *rig {
 	t.Helper()
+	return newRigOn(t, newContainerd)
+}
+
+func newRigOn(t *testing.T, played runtime) *rig {
+	t.Helper()
 	dir, err := os.MkdirTemp("", "nri") //nolint:usetesting // a socket's path must be short
 	expect.NoError(t, err)
 	r := &rig{t: t, dir: dir, disk: &faultfs.FS{}, manifests: map[types.UID]*v1.Pod{}, sandboxes: map[string]*api.PodSandbox{}, containers: map[string]*api.Container{}}
+	r.played, r.stopping = played, map[string]bool{}
 	r.socket = filepath.Join(dir, "nri.sock")
 	listener, err := podresources.Listen(t.Context(), filepath.Join(dir, "kubelet.sock"))
 	expect.NoError(t, err)
 	server := grpc.NewServer()
 	resourcesapi.RegisterPodResourcesListerServer(server, r)
+	runtimeapi.RegisterRuntimeServiceServer(server, criService{rig: r})
 	go func() { _ = server.Serve(listener) }()
-	r.nri, err = adaptation.New("runtime", "1", r.synchronize, r.updateUnasked,
+	r.nri, err = adaptation.New(played.name, played.version, r.synchronize, r.updateUnasked,
 		adaptation.WithSocketPath(r.socket), adaptation.WithPluginPath(dir+"/none"), adaptation.WithPluginConfigPath(dir+"/none"))
 	expect.NoError(t, errors.Join(err, r.nri.Start()))
 	t.Cleanup(func() { r.stop(); r.nri.Stop(); server.Stop(); expect.NoError(t, os.RemoveAll(dir)) })
@@ -92,13 +105,19 @@ memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi
 	client, err := podresources.Dial(filepath.Join(r.dir, "kubelet.sock"))
 	expect.NoError(r.t, err)
 	ctx, cancel := context.WithCancel(r.t.Context())
-	p, err := plugin.Open(ctx, plugin.Config{Node: config, Socket: r.socket, Specs: specs{r}, Kubelet: kubelet.Client{API: client}})
+	cri, err := unixsock.Dial(filepath.Join(r.dir, "kubelet.sock")) // one server plays both
+	expect.NoError(r.t, err)
+	setup := plugin.Config{Node: config, Socket: r.socket, Specs: specs{r}, Kubelet: kubelet.Client{API: client}}
+	if !r.played.noCRI {
+		setup.CRI = runtimeapi.NewRuntimeServiceClient(cri)
+	}
+	p, err := plugin.Open(ctx, setup)
 	expect.NoError(r.t, err)
 	ran := make(chan error)
 	go func() { ran <- p.Run(ctx) }()
 	r.Plugin, r.stop = p, func() {
 		cancel()
-		expect.NoError(r.t, errors.Join(<-ran, p.Node().Close(), p.Node().Snapshot().Check(), client.Close()))
+		expect.NoError(r.t, errors.Join(<-ran, p.Node().Close(), p.Node().Snapshot().Check(), client.Close(), cri.Close()))
 	}
 	expect.Eventually(r.t, "the connection", func() bool { return p.Healthy() == nil })
 	r.nri.BlockPluginSync().Unblock() // waits for the runtime to take the plugin on
@@ -168,6 +187,9 @@ func (r *rig) synchronize(ctx context.Context, plugin adaptation.SyncCB) error {
 }
 
 func (r *rig) updateUnasked(ctx context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {
+	if r.played.deadlocks {
+		r.t.Errorf("an update outside a reply, which can deadlock %s %s", r.played.name, r.played.version)
+	}
 	r.queued.Add(1)
 	defer r.queued.Add(-1)
 	r.gate.RLock()
@@ -176,6 +198,9 @@ func (r *rig) updateUnasked(ctx context.Context, updates []*api.ContainerUpdate)
 }
 
 func (r *rig) update(_ context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {
+	for _, update := range updates {
+		r.awaitStop(update.GetContainerId())
+	}
 	r.change(func() {
 		for _, update := range updates {
 			if c := r.containers[update.GetContainerId()]; c != nil {
@@ -215,6 +240,8 @@ func (r *rig) create(pod *api.PodSandbox) string {
 	r.t.Helper()
 	c := &api.Container{Id: pod.Id, PodSandboxId: pod.Id, Name: "c0", State: api.ContainerState_CONTAINER_RUNNING,
 		Linux: &api.LinuxContainer{Resources: &api.LinuxResources{Cpu: &api.LinuxCPU{Quota: api.Int64(1)}}}}
+	r.events.Lock()
+	defer r.events.Unlock()
 	reply, err := r.nri.CreateContainer(r.t.Context(), &api.CreateContainerRequest{Pod: pod, Container: proto.CloneOf(c)})
 	if err != nil {
 		return err.Error()
@@ -237,8 +264,11 @@ func (r *rig) end(name string) {
 		delete(r.containers, name)
 		delete(r.manifests, types.UID(name))
 	})
-	_, err := r.nri.StopContainer(r.t.Context(), &request)
+	r.events.Lock()
+	defer r.events.Unlock()
+	reply, err := r.nri.StopContainer(r.t.Context(), &request)
 	expect.NoError(r.t, err)
+	_, _ = r.update(r.t.Context(), reply.GetUpdate())
 }
 
 // placeOf returns CPUs/memory nodes/quota.

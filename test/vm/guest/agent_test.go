@@ -37,16 +37,19 @@ type cluster struct {
 func TestAgent(t *testing.T) {
 	c := &cluster{containerd: startContainerd(t), pinned: census{}}
 	loadProbeImage(t)
-	defer func() {
-		_, _ = run(t.Context(), "sh", "-c", "cat /var/log/pods/kube-system_*/agent/*.log >/out/agent.log")
-	}()
+	defer saveAgentLog(t)
 	inOrder(t, step{"the runc example", runExample},
 		step{"the agent starts under its RBAC", c.deploy},
 		step{"pods are pinned, and the neighbour moved", c.pin},
 		step{"a refused pod starts once there is room", c.refuse},
+		step{"a CPU goes offline, and comes back", c.hotplug},
 		step{"the agent is killed", c.killAgent},
 		step{"containerd is killed", c.killContainerd},
 		step{"SIGTERM", c.terminate})
+}
+
+func saveAgentLog(t *testing.T) {
+	_, _ = run(t.Context(), "sh", "-c", "cat /var/log/pods/kube-system_*/agent/*.log >/out/agent.log")
 }
 
 func runExample(t *testing.T) {
@@ -154,6 +157,15 @@ func (c *cluster) refuse(t *testing.T) {
 	deletePod(t, "large")
 	delete(c.pinned, "large.c0")
 	c.expectPinned(t, "patient.c0", 3)
+	c.verify(t)
+}
+
+// hotplug takes away a pinned container's CPU.
+func (c *cluster) hotplug(t *testing.T) {
+	online := fmt.Sprintf("/sys/devices/system/cpu/cpu%d/online", c.pinned["pair.c1"].cpus.List()[0])
+	write(t, online, "0")
+	c.expectPutRight(t, "pair.c1", 2)
+	write(t, online, "1")
 	c.verify(t)
 }
 

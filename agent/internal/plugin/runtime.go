@@ -1,0 +1,77 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+
+	"github.com/containerd/nri/pkg/api"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/version"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/berth/berth"
+)
+
+// runtimeTraits says which of NRI's two ways to update a container cannot hang a runtime. The zero
+// value, for a runtime that is not known, trusts neither.
+type runtimeTraits struct {
+	// takesUnasked is false up to containerd 2.3.4, and for CRI-O. They and their NRI library take two
+	// locks in opposite orders, so an update outside a reply can deadlock with any event.
+	takesUnasked bool
+	// takesReplies is false for CRI-O. An update in a reply waits out a container's graceful stop with
+	// the NRI lock held, and no event tells that a stop has begun.
+	takesReplies bool
+}
+
+func traitsOf(name, release string) runtimeTraits {
+	if name != "containerd" {
+		return runtimeTraits{}
+	}
+	parsed, err := version.ParseSemantic(release)
+	return runtimeTraits{
+		takesUnasked: err == nil && parsed.AtLeast(version.MustParseSemantic("2.4.0")),
+		takesReplies: true,
+	}
+}
+
+// Configure learns which runtime this is. It subscribes to every event that has a handler.
+func (h *handlers) Configure(_ context.Context, _, name, release string) (api.EventMask, error) {
+	h.traits = traitsOf(name, release)
+	if !h.traits.takesUnasked && h.config.CRI == nil {
+		h.logger.Error(nil, "Without --runtime-socket, containers on this runtime move only when another is created or stops",
+			"runtime", name, "version", release)
+	}
+	return 0, nil
+}
+
+// updateUnasked is for a runtime that takes such updates.
+func (c *connection) updateUnasked(ctx context.Context, move berth.Move) error {
+	result := make(chan error, 1)
+	go func() { // the call takes no context, and ends with the connection
+		failed, err := c.stub.UpdateContainers([]*api.ContainerUpdate{updateFor(move)})
+		if err == nil && len(failed) > 0 {
+			err = errors.New("the runtime could not update it")
+		}
+		result <- err
+	}()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// updateOverCRI must not be called from a handler, since the runtime turns the call into an NRI event.
+func updateOverCRI(ctx context.Context, cri runtimeapi.RuntimeServiceClient, move berth.Move) error {
+	resources := &runtimeapi.LinuxContainerResources{CpusetCpus: move.CPUs.String(), CpusetMems: move.Mems.String()}
+	if move.Exclusive {
+		resources.CpuQuota = noQuota
+	}
+	_, err := cri.UpdateContainerResources(ctx, &runtimeapi.UpdateContainerResourcesRequest{ContainerId: move.ID, Linux: resources})
+	if status.Code(err) == codes.NotFound {
+		return nil
+	}
+	return err
+}

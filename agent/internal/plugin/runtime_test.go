@@ -1,0 +1,133 @@
+package plugin_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/containerd/nri/pkg/api"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testpod"
+)
+
+// A runtime is what the rig plays.
+type runtime struct {
+	name, version string
+	// deadlocks is set if an update outside a reply could hang it. The rig takes one for a failure.
+	deadlocks bool
+	noCRI     bool
+}
+
+var (
+	newContainerd = runtime{name: "containerd", version: "v2.4.2"}
+	crio          = runtime{name: "cri-o", version: "1.36.1", deadlocks: true}
+)
+
+// criService takes the locks in CRI-O's order: the container's, and then NRI's for the event.
+type criService struct {
+	runtimeapi.UnimplementedRuntimeServiceServer
+	*rig
+}
+
+func (s criService) UpdateContainerResources(ctx context.Context, request *runtimeapi.UpdateContainerResourcesRequest) (*runtimeapi.UpdateContainerResourcesResponse, error) {
+	id, linux := request.GetContainerId(), request.GetLinux()
+	s.awaitStop(id)
+	s.gate.RLock()
+	defer s.gate.RUnlock()
+	s.events.Lock()
+	_, err := s.nri.UpdateContainer(ctx, &api.UpdateContainerRequest{
+		Pod: &api.PodSandbox{Uid: id}, Container: &api.Container{Id: id, Name: "c0"}, LinuxResources: &api.LinuxResources{},
+	})
+	s.events.Unlock()
+	update := &api.ContainerUpdate{ContainerId: id}
+	update.SetLinuxCPUSetCPUs(linux.GetCpusetCpus())
+	update.SetLinuxCPUSetMems(linux.GetCpusetMems())
+	if linux.GetCpuQuota() != 0 {
+		update.SetLinuxCPUQuota(linux.GetCpuQuota())
+	}
+	if err == nil {
+		_, err = s.update(ctx, []*api.ContainerUpdate{update})
+	}
+	return &runtimeapi.UpdateContainerResourcesResponse{}, err
+}
+
+// beginStop holds a container's lock until the test ends, as CRI-O does throughout a graceful stop.
+func (r *rig) beginStop(id string) {
+	r.change(func() { r.stopping[id] = true })
+}
+
+func (r *rig) awaitStop(id string) {
+	var stopping bool
+	r.change(func() { stopping = r.stopping[id] })
+	if stopping {
+		<-r.t.Context().Done()
+	}
+}
+
+// runAsKubelet tries the creation again while the agent holds it back.
+func (r *rig) runAsKubelet(name, description string) (place string) {
+	r.t.Helper()
+	pod, err := r.sandbox(testpod.New(name, description), "api")
+	expect.NoError(r.t, err)
+	expect.Eventually(r.t, "the creation", func() bool {
+		place = r.create(pod)
+		return !strings.Contains(place, "still leaving")
+	})
+	return place
+}
+
+func TestNothingIsSentUnaskedToARuntimeThatIsNotKnownToBeSafe(t *testing.T) {
+	for _, played := range []runtime{
+		newContainerd,
+		{name: "containerd", version: "v2.4.0-rc.1", deadlocks: true},
+		{name: "containerd", version: "2.3.4+unknown", deadlocks: true},
+		{name: "containerd", version: "a fork", deadlocks: true},
+		{name: "containerd", version: "v1.7.32", deadlocks: true, noCRI: true},
+		crio,
+		{name: "cri-o", version: "1.36.1", deadlocks: true, noCRI: true},
+		{name: "novel", version: "9.0.0", deadlocks: true},
+	} {
+		t.Run(fmt.Sprint(played), func(t *testing.T) {
+			r := newRigOn(t, played)
+			expectNeighbours := func(place string) {
+				for i := range 10 {
+					expect.Equal(t, r.where(fmt.Sprint("n", i)), place)
+				}
+			}
+			for i := range 10 {
+				r.runAsKubelet(fmt.Sprint("n", i), burstable)
+			}
+			for range 3 {
+				expect.Equal(t, r.runAsKubelet("a", wholeNode), "4-7/1/-1")
+				expectNeighbours("0-3//1")
+				r.end("a")
+				expect.Eventually(t, "the moves", func() bool {
+					return r.Node().Snapshot().Pod("a") == nil && len(r.Node().PendingMoves()) == 0
+				})
+				expectNeighbours("0-7//1")
+			}
+		})
+	}
+}
+
+func TestAContainerInItsGracefulStopHoldsNobodyUp(t *testing.T) {
+	for name, deleted := range map[string]bool{"its pod is deleted": true, "it has failed a probe": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRigOn(t, crio)
+			r.runAsKubelet("healthy", burstable)
+			r.runAsKubelet("slow", burstable)
+			if deleted {
+				r.change(func() { r.manifests["slow"].DeletionTimestamp = new(metav1.Now()) })
+			}
+			r.beginStop("slow")
+			expect.Equal(t, r.runAsKubelet("a", wholeNode), "4-7/1/-1")
+			expect.Equal(t, r.where("healthy"), "0-3//1")
+			expect.Equal(t, r.runAsKubelet("later", burstable), "0-3//1")
+		})
+	}
+}
