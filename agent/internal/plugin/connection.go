@@ -17,6 +17,7 @@ type connection struct {
 func (p *Plugin) serve(ctx context.Context) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
+	p.probeCRI(ctx)
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", p.config.Socket)
 	if err != nil {
 		return err

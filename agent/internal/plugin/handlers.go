@@ -135,6 +135,9 @@ func (h *handlers) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *
 		options.CPUs = h.node.SharedCPUs()
 		h.Changed()
 	}
+	if h.movesInRepliesOnly() && options.Exclusive {
+		h.doubtReplies()
+	}
 	adjustment := &api.ContainerAdjustment{}
 	confine(adjustment, berth.Move{CPUs: options.CPUs, Mems: options.Mems, Exclusive: options.Exclusive})
 	return adjustment, h.pendingUpdates(c.GetId()), nil
@@ -174,6 +177,9 @@ func (h *handlers) PostStartContainer(_ context.Context, _ *api.PodSandbox, c *a
 // UpdateContainer keeps the kubelet's own updates from bringing a pinned container's quota back.
 func (h *handlers) UpdateContainer(_ context.Context, pod *api.PodSandbox, c *api.Container, resources *api.LinuxResources) ([]*api.ContainerUpdate, error) {
 	known, cpu := h.node.Snapshot().Pod(types.UID(pod.GetUid())), resources.GetCpu()
+	if update := h.correctLateMove(runningContainer(pod, c), cpu.GetCpus()); update != nil {
+		return []*api.ContainerUpdate{update}, nil
+	}
 	if known == nil || known.Container(c.GetName()) == nil || known.Container(c.GetName()).CPUs.IsEmpty() ||
 		cpu.GetPeriod().GetValue() == 0 || cpu.GetQuota().GetValue()%int64(cpu.GetPeriod().GetValue()) != 0 {
 		return nil, nil // a fraction of a CPU is on its way to the shared pool
@@ -181,6 +187,21 @@ func (h *handlers) UpdateContainer(_ context.Context, pod *api.PodSandbox, c *ap
 	update := &api.ContainerUpdate{ContainerId: c.GetId()}
 	update.SetLinuxCPUQuota(noQuota)
 	return []*api.ContainerUpdate{update}, nil
+}
+
+// correctLateMove keeps a move over CRI that a reply has overtaken from undoing that. It returns nil for any other update.
+func (h *handlers) correctLateMove(c berth.RunningContainer, cpus string) *api.ContainerUpdate {
+	s := h.node.Snapshot()
+	pod := s.Pod(c.Pod)
+	if cpus == "" || pod == nil || s.Incomplete() {
+		return nil
+	}
+	limits, _ := s.Limits(pod, c.Name)
+	if limits.CPUs.IsEmpty() || limits.CPUs.String() == cpus {
+		return nil
+	}
+	h.node.MoveAgain(c.ID)
+	return updateFor(berth.Move{RunningContainer: c, CPUs: limits.CPUs.CPUSet(), Mems: limits.Mems.CPUSet(), Exclusive: pod.IsExclusive(c.Name)})
 }
 
 // StopContainer leaves the ledger to the reconciliation if it can, as do the other events of an end.

@@ -58,17 +58,17 @@ func (h *handlers) pendingUpdates(except string) (updates []*api.ContainerUpdate
 	return updates
 }
 
-func (h *handlers) movesOverCRIOnly() bool { return !h.traits.takesReplies && h.config.CRI != nil }
+func (h *handlers) movesOverCRIOnly() bool { return !h.traits.takesReplies && h.hasCRI.Load() }
 
-func (h *handlers) movesInRepliesOnly() bool { return !h.traits.takesUnasked && h.config.CRI == nil }
+func (h *handlers) movesInRepliesOnly() bool { return !h.traits.takesUnasked && !h.hasCRI.Load() }
 
-// mayBeStopping knows of a pod's deletion, but not of a container that has failed a probe.
+// mayBeStopping is true unless a pod is known not to be deleted. It cannot know of an eviction or a failed probe.
 func (p *Plugin) mayBeStopping(uid types.UID) bool {
 	if manifest := p.config.Specs.Get(uid); manifest != nil {
 		return manifest.DeletionTimestamp != nil
 	}
 	pod := p.node.Snapshot().Pod(uid)
-	return pod == nil || pod.Phase() == state.Terminating || p.config.Specs.Complete() && !pod.IsTrackedOnly()
+	return pod == nil || pod.Phase() == state.Terminating || !p.config.Specs.Complete() || !pod.IsTrackedOnly()
 }
 
 // noteReplied records that a reply carries a move. It returns false if the container has stopped.
@@ -82,6 +82,19 @@ func (p *Plugin) noteReplied(move berth.Move) bool {
 	return c != nil
 }
 
+// doubtReplies forgets what replies have moved. The runtime drops one if a later plugin fails the creation,
+// and says nothing of an update that has failed.
+func (p *Plugin) doubtReplies() {
+	p.mu.Lock()
+	var ids []string
+	for id, c := range p.containers {
+		c.replied = nil
+		ids = append(ids, id)
+	}
+	p.mu.Unlock()
+	p.node.MoveAgain(ids...)
+}
+
 // awaitNeighbours stands in for updates in a reply. The moves cannot end while a handler runs, so it
 // fails the creation of a pinned container, which the kubelet tries again. Like a node, it gives up on
 // neighbours that have not moved within the time-out.
@@ -91,14 +104,19 @@ func (h *handlers) awaitNeighbours(uid types.UID) error {
 		return nil
 	}
 	waiting := slices.ContainsFunc(h.node.PendingMoves(), func(move berth.Move) bool {
-		return move.Pod != uid && !h.mayBeStopping(move.Pod)
+		manifest := h.config.Specs.Get(move.Pod)
+		return move.Pod != uid && (manifest == nil || manifest.DeletionTimestamp == nil)
 	})
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if waiting && h.waitingSince[uid].IsZero() {
+	if !waiting {
+		delete(h.waitingSince, uid)
+		return nil
+	}
+	if h.waitingSince[uid].IsZero() {
 		h.waitingSince[uid] = time.Now()
 	}
-	if waiting && time.Since(h.waitingSince[uid]) < berth.DefaultMoveTimeout {
+	if time.Since(h.waitingSince[uid]) < berth.DefaultMoveTimeout {
 		return errors.New("other containers are still leaving the pod's CPUs")
 	}
 	return nil
@@ -129,10 +147,10 @@ func (m mover) Move(ctx context.Context, move berth.Move) error {
 		err = errDisconnected
 	case runtime.takesUnasked:
 		err = runtime.updateUnasked(ctx, move)
-	case m.config.CRI != nil:
+	case m.hasCRI.Load():
 		err = updateOverCRI(ctx, m.config.CRI, move)
 	case c.replied == nil || !c.replied.CPUs.Equals(move.CPUs) || !c.replied.Mems.Equals(move.Mems):
-		err = errors.New("without --runtime-socket, it waits for the runtime's next event")
+		err = errors.New("without CRI, it waits for the runtime's next event")
 	}
 	if err == nil && !c.started {
 		return errors.New("it has not started yet")

@@ -64,6 +64,7 @@ type Plugin struct {
 	onlineCPUs string
 
 	connection atomic.Pointer[connection] // nil while there is none
+	hasCRI     atomic.Bool                // Config.CRI is set, and was reached at the last try
 
 	mu         sync.Mutex
 	synced     bool                       // the maps have been filled from the runtime's own lists
@@ -105,8 +106,12 @@ func (p *Plugin) Node() *berth.Node { return p.node }
 
 // Healthy returns why the plugin cannot do its work, or nil.
 func (p *Plugin) Healthy() error {
-	if p.connection.Load() == nil {
+	runtime := p.connection.Load()
+	if runtime == nil {
 		return errDisconnected
+	}
+	if !runtime.takesUnasked && p.config.CRI != nil && !p.hasCRI.Load() {
+		return errors.New("nothing answers on --runtime-socket")
 	}
 	return nil
 }

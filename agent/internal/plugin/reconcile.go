@@ -47,6 +47,7 @@ func (p *Plugin) reconcileRegularly(ctx context.Context) {
 		if err := p.followHotplug(ctx); err != nil && ctx.Err() == nil {
 			p.logger.Error(err, "Cannot follow a change of the online CPUs")
 		}
+		p.probeCRI(ctx)
 		p.forgetEndedPods()
 		failures = p.catchUp(ctx, failures)
 		select {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -105,7 +106,11 @@ memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi
 	client, err := podresources.Dial(filepath.Join(r.dir, "kubelet.sock"))
 	expect.NoError(r.t, err)
 	ctx, cancel := context.WithCancel(r.t.Context())
-	cri, err := unixsock.Dial(filepath.Join(r.dir, "kubelet.sock")) // one server plays both
+	criSocket := filepath.Join(r.dir, "kubelet.sock") // one server plays both
+	if r.played.wrongCRI {
+		criSocket += ".not"
+	}
+	cri, err := unixsock.Dial(criSocket)
 	expect.NoError(r.t, err)
 	setup := plugin.Config{Node: config, Socket: r.socket, Specs: specs{r}, Kubelet: kubelet.Client{API: client}}
 	if !r.played.noCRI {
@@ -119,7 +124,7 @@ memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi
 		cancel()
 		expect.NoError(r.t, errors.Join(<-ran, p.Node().Close(), p.Node().Snapshot().Check(), client.Close(), cri.Close()))
 	}
-	expect.Eventually(r.t, "the connection", func() bool { return p.Healthy() == nil })
+	expect.Eventually(r.t, "the connection", func() bool { return !strings.Contains(fmt.Sprint(p.Healthy()), "not connected") })
 	r.nri.BlockPluginSync().Unblock() // waits for the runtime to take the plugin on
 }
 

@@ -3,6 +3,7 @@ package plugin
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"google.golang.org/grpc/codes"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/berth/berth"
 )
+
+const probeTimeout = time.Second
 
 // runtimeTraits says which of NRI's two ways to update a container cannot hang a runtime. The zero
 // value, for a runtime that is not known, trusts neither.
@@ -43,6 +46,17 @@ func (h *handlers) Configure(_ context.Context, _, name, release string) (api.Ev
 			"runtime", name, "version", release)
 	}
 	return 0, nil
+}
+
+// probeCRI notes whether the socket can be reached. A runtime that is only slow counts as there.
+func (p *Plugin) probeCRI(ctx context.Context) {
+	if p.config.CRI == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	_, err := p.config.CRI.Version(ctx, &runtimeapi.VersionRequest{})
+	p.hasCRI.Store(status.Code(err) != codes.Unavailable)
 }
 
 // updateUnasked is for a runtime that takes such updates.

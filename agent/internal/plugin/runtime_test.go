@@ -20,6 +20,8 @@ type runtime struct {
 	// deadlocks is set if an update outside a reply could hang it. The rig takes one for a failure.
 	deadlocks bool
 	noCRI     bool
+	// wrongCRI has the agent dial a socket that is not there.
+	wrongCRI bool
 }
 
 var (
@@ -88,6 +90,7 @@ func TestNothingIsSentUnaskedToARuntimeThatIsNotKnownToBeSafe(t *testing.T) {
 		{name: "containerd", version: "a fork", deadlocks: true},
 		{name: "containerd", version: "v1.7.32", deadlocks: true, noCRI: true},
 		crio,
+		{name: "cri-o", version: "1.36.1", deadlocks: true, wrongCRI: true},
 		{name: "cri-o", version: "1.36.1", deadlocks: true, noCRI: true},
 		{name: "novel", version: "9.0.0", deadlocks: true},
 	} {
@@ -101,6 +104,7 @@ func TestNothingIsSentUnaskedToARuntimeThatIsNotKnownToBeSafe(t *testing.T) {
 			for i := range 10 {
 				r.runAsKubelet(fmt.Sprint("n", i), burstable)
 			}
+			expect.Equal(t, r.Healthy() != nil, played.wrongCRI)
 			for range 3 {
 				expect.Equal(t, r.runAsKubelet("a", wholeNode), "4-7/1/-1")
 				expectNeighbours("0-3//1")
@@ -130,4 +134,29 @@ func TestAContainerInItsGracefulStopHoldsNobodyUp(t *testing.T) {
 			expect.Equal(t, r.runAsKubelet("later", burstable), "0-3//1")
 		})
 	}
+}
+
+func TestAReplyThatTheRuntimeDropsIsSentAgain(t *testing.T) {
+	r := newRigOn(t, runtime{name: "containerd", version: "v2.2.10", deadlocks: true, noCRI: true})
+	r.runAsKubelet("neighbour", burstable)
+	pod, err := r.sandbox(testpod.New("a", wholeNode), "api")
+	expect.NoError(t, err)
+	rejected := &api.Container{Id: "rejected", PodSandboxId: pod.GetId(), Name: "c0"}
+	_, err = r.nri.CreateContainer(t.Context(), &api.CreateContainerRequest{Pod: pod, Container: rejected})
+	expect.NoError(t, err)
+	expect.Eventually(t, "the agent's trust in its reply", func() bool { return len(r.Node().PendingMoves()) == 0 })
+	expect.Equal(t, r.create(pod), "4-7/1/-1")
+	expect.Equal(t, r.where("neighbour"), "0-3//1")
+}
+
+func TestAMoveThatComesLateIsCorrected(t *testing.T) {
+	r := newRigOn(t, runtime{name: "containerd", version: "v2.2.10", deadlocks: true})
+	r.runAsKubelet("neighbour", burstable)
+	r.runAsKubelet("a", wholeNode)
+	reply, err := r.nri.UpdateContainer(t.Context(), &api.UpdateContainerRequest{
+		Pod: &api.PodSandbox{Uid: "neighbour"}, Container: &api.Container{Id: "neighbour", Name: "c0"},
+		LinuxResources: &api.LinuxResources{Cpu: &api.LinuxCPU{Cpus: "0-7"}},
+	})
+	expect.NoError(t, err)
+	expect.Equal(t, reply.GetUpdate()[0].GetLinux().GetResources().GetCpu().GetCpus(), "0-3")
 }
