@@ -2,9 +2,11 @@ package document
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -41,7 +43,7 @@ func (l limits) check(bytes, values int) error {
 // each member of a list or a map needs one of the characters that it counts.
 func (l limits) admit(text []byte) error {
 	values := 0
-	for _, indicator := range []byte(",-:?[") {
+	for _, indicator := range []byte(",-:?[{") {
 		values += bytes.Count(text, []byte{indicator})
 	}
 	return l.check(len(text), values)
@@ -66,7 +68,32 @@ func (b *budget) spendOnYAML(document []byte) error {
 	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
 		return errors.New(`more follows its end, without a line "---" between`)
 	}
+	if line := secondKind(&root); line > 0 {
+		return fmt.Errorf(`line %d: a second kind, without a line "---" before its object`, line)
+	}
 	return b.spend(&root, 0)
+}
+
+// secondKind finds objects that have been joined, of which only the last would be read. It returns 0 if there is none.
+func secondKind(root *yaml.Node) (line int) {
+	if len(root.Content) == 0 || root.Content[0].Kind != yaml.MappingNode {
+		return 0
+	}
+	var seen bool
+	for pair := range slices.Chunk(root.Content[0].Content, 2) {
+		if key := pair[0]; key.Value == "kind" {
+			if seen {
+				return key.Line
+			}
+			seen = true
+		}
+	}
+	return 0
+}
+
+func sizeInJSON(text string) int {
+	encoded, _ := json.Marshal(text) // a string always encodes
+	return len(encoded) - len(`""`)
 }
 
 func (b *budget) spend(node *yaml.Node, depth int) error {
@@ -76,7 +103,7 @@ func (b *budget) spend(node *yaml.Node, depth int) error {
 	if node.Kind == yaml.AliasNode {
 		return b.spend(node.Alias, depth+1)
 	}
-	b.spentBytes += len(node.Value)
+	b.spentBytes += sizeInJSON(node.Value)
 	if node.Kind == yaml.MappingNode {
 		b.spentValues += len(node.Content) / 2
 	} else {

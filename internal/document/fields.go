@@ -106,8 +106,9 @@ func (c *checker) list(data json.RawMessage, item reflect.Type, path string) err
 	if _, err := decoder.Token(); err != nil {
 		return err
 	}
+	isContainer := item == reflect.TypeFor[v1.Container]() || item == reflect.TypeFor[v1.EphemeralContainer]()
 	for i := 0; decoder.More(); i++ {
-		if item == reflect.TypeFor[v1.Container]() && i == podspec.MaxContainers {
+		if isContainer && i == podspec.MaxContainers {
 			return inField(path, fmt.Errorf("beyond the limit of %d containers", podspec.MaxContainers))
 		}
 		c.listBytes += item.Size()

@@ -38,7 +38,7 @@ func Manifest(text []byte) (json.RawMessage, error) {
 }
 
 func split(text []byte, b *budget) (documents []json.RawMessage, err error) {
-	if err := b.admit(text); err != nil {
+	if err := b.check(len(text), 0); err != nil {
 		return nil, err
 	}
 	text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
@@ -47,6 +47,9 @@ func split(text []byte, b *budget) (documents []json.RawMessage, err error) {
 	}
 	text = lineEnd.ReplaceAll(text, []byte("\n"))
 	text = documentEnd.ReplaceAll(text, []byte("---"))
+	if err := b.admit(text); err != nil {
+		return nil, err
+	}
 	reader := yamlutil.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for {
 		part, err := reader.Read()
@@ -83,18 +86,23 @@ func toJSON(part []byte, b *budget) ([]json.RawMessage, error) {
 	return []json.RawMessage{value}, nil
 }
 
-func jsonSeries(part []byte) (values []json.RawMessage, err error) {
-	decoder := json.NewDecoder(bytes.NewReader(part))
+// filler is what a YAML file can have around a JSON value.
+var filler = regexp.MustCompile(`^(\s+|#.*|---)*`)
+
+func jsonSeries(text []byte) (values []json.RawMessage, err error) {
 	for {
-		var value json.RawMessage
-		switch err := decoder.Decode(&value); {
-		case errors.Is(err, io.EOF):
+		text = text[len(filler.Find(text)):]
+		if len(text) == 0 {
 			return values, nil
-		case err != nil:
-			return values, err
-		case value[0] != '{' && value[0] != '[':
+		}
+		if text[0] != '{' && text[0] != '[' {
 			return values, errors.New("not an object or a list")
 		}
+		var value json.RawMessage
+		if err := json.NewDecoder(bytes.NewReader(text)).Decode(&value); err != nil {
+			return values, err
+		}
 		values = append(values, value)
+		text = text[len(value):]
 	}
 }

@@ -151,7 +151,9 @@ func TestAPodWhoseDeviceIsGoneForGoodFails(t *testing.T) {
 	pod := r.add(testpod.New("a", gpu+"=2"))
 	_, err := r.api.CoreV1().Pods(pod.Namespace).Create(t.Context(), pod, metav1.CreateOptions{})
 	expect.NoError(t, err)
-	r.restart(func() { r.machine["proc/sys/kernel/random/boot_id"] = &fstest.MapFile{Data: []byte("the next\n")} })
+	rebooted := sysfs()
+	rebooted["proc/sys/kernel/random/boot_id"] = &fstest.MapFile{Data: []byte("the next\n")}
+	r.restart(func() { r.machine = rebooted })
 
 	socket := filepath.Join(r.dir, "one-gpu.sock")
 	plugin, err := fakeplugin.Start(t.Context(), fakeplugin.Config{Resource: gpu, Socket: socket, Devices: []*deviceapi.Device{fakeplugin.Device("g0", 1)}})

@@ -20,6 +20,9 @@ import (
 // Stdin is the path that stands for standard input.
 const Stdin = "-"
 
+// maxNesting is for lists within lists. Each level holds a copy of those within it.
+const maxNesting = 5
+
 // ErrMalformed is wrapped by every error that is the input's fault.
 var ErrMalformed = errors.New("cannot read")
 
@@ -41,6 +44,7 @@ type reader struct {
 	stdin     io.Reader
 	workloads []workload
 	notices   []string
+	nesting   int
 }
 
 func (r *reader) notice(where, text string) { r.notices = append(r.notices, where+": "+text) }
@@ -130,6 +134,11 @@ func (r *reader) readObject(where string, data json.RawMessage, kind string) err
 }
 
 func (r *reader) readItems(where string, items []json.RawMessage, kind string) error {
+	if r.nesting == maxNesting {
+		return fmt.Errorf("%s: lists are nested beyond the limit of %d levels", where, maxNesting)
+	}
+	r.nesting++
+	defer func() { r.nesting-- }()
 	for i, item := range items {
 		if err := r.readObject(fmt.Sprintf("%s, item %d", where, i+1), item, kind); err != nil {
 			return err
