@@ -106,6 +106,9 @@ func (n *Node) clearCPUs(ctx context.Context, pod types.UID, container string) [
 	}
 	ctx, cancel := n.untilClosed(ctx)
 	defer cancel()
+	if n.Snapshot().Find((*state.Pod).IsUnverified) != nil {
+		n.SweepSoon()
+	}
 	unmoved := n.enforcer.Clear(ctx, pod, container, n.config.MoveTimeout)
 	if len(unmoved) > 0 && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(nil, "Starting a container before its neighbours have left its CPUs", "podUID", pod, "container", container, "neighbours", unmoved)

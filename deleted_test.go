@@ -1,6 +1,7 @@
 package berth_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -16,8 +17,13 @@ import (
 
 func TestNoDeletionLosesAGrantOrLetsASecondNodeIn(t *testing.T) {
 	for name, damage := range map[string]func(dir string) error{
-		"the ledger":       func(dir string) error { return os.Remove(dir + "/ledger.jsonl") },
-		"its contents":     func(dir string) error { return os.Truncate(dir+"/ledger.jsonl", 0) },
+		"the ledger":   func(dir string) error { return os.Remove(dir + "/ledger.jsonl") },
+		"its contents": func(dir string) error { return os.Truncate(dir+"/ledger.jsonl", 0) },
+		"an older copy": func(dir string) error {
+			data, err := os.ReadFile(dir + "/ledger.jsonl")
+			clear(data[bytes.IndexByte(data, '\n')+1:])
+			return errors.Join(err, os.WriteFile(dir+"/ledger.jsonl", data, 0o600))
+		},
 		"the lock":         func(dir string) error { return os.Remove(dir + "/lock") },
 		"the folder":       os.RemoveAll,
 		"the folder above": func(dir string) error { return os.RemoveAll(filepath.Dir(dir)) },

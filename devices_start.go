@@ -7,9 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/klog/v2"
 
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/state"
 )
 
@@ -18,12 +16,18 @@ import (
 func (n *Node) readyDevices(ctx context.Context, uid types.UID, container string) error {
 	pod := n.Snapshot().Pod(uid) // held by the start
 	for _, grant := range cmp.Or(pod.Container(container), &state.Container{}).Devices {
-		if err := n.replaceLostDevices(ctx, uid, container, grant); err != nil {
+		key := grantKey{uid, container, grant.Resource}
+		err := n.readyGrant(ctx, uid, container, grant.Resource)
+		if err != nil && n.hasLostDevice(key) {
+			err = n.replaceDevices(ctx, key)
+			if err == nil {
+				err = n.readyGrant(ctx, uid, container, grant.Resource)
+			}
+		}
+		if err != nil {
 			return err
 		}
-		if err := n.readyGrant(ctx, uid, container, grant.Resource); err != nil {
-			return err
-		}
+		n.failedStarts.forget(key)
 	}
 	return nil
 }
@@ -45,8 +49,8 @@ func (n *Node) readyGrant(ctx context.Context, uid types.UID, container string, 
 		return refuse("the device plugin is not connected", nil)
 	}
 	if rebooted {
-		if at := slices.IndexFunc(grant.Devices, func(d state.Device) bool { return !pool.IsHealthy(d.ID) }); at >= 0 {
-			return refuse("device "+grant.Devices[at].ID+" is not healthy since the reboot", nil)
+		if id := unhealthyDevice(&grant, pool); id != "" {
+			return refuse("device "+id+" is not healthy since the reboot", nil)
 		}
 		if err := n.allocate(ctx, pool.Plugin, &grant); err != nil {
 			return refuse("the device plugin failed", err)
@@ -61,50 +65,6 @@ func (n *Node) readyGrant(ctx context.Context, uid types.UID, container string, 
 		}
 	}
 	return nil
-}
-
-// replaceLostDevices gives a container others for the devices that its plugin no longer lists, if its
-// start needs that plugin.
-func (n *Node) replaceLostDevices(ctx context.Context, uid types.UID, container string, grant state.DeviceGrant) error {
-	needsPlugin := grant.BootID != n.bootID || grant.PreStart
-	if !needsPlugin || lostDevice(n.Snapshot(), &grant) == "" {
-		return nil
-	}
-	return n.store.Update(ctx, func(tx *state.Tx) error {
-		pod := tx.Pod(uid)
-		c := pod.Container(container)
-		if c == nil || c.Grant(grant.Resource) == nil || tx.Incomplete() {
-			return nil
-		}
-		lost := lostDevice(tx.Snapshot, c.Grant(grant.Resource))
-		if lost == "" {
-			return nil
-		}
-		pool, _ := tx.Usage().Pool(grant.Resource)
-		if replaced := devicemanager.Replace(pod, container, pool); replaced != nil {
-			klog.FromContext(ctx).Info("Replacing a device that is gone", "pod", pod.String(), "device", lost)
-			return tx.Grant(replaced)
-		}
-		detail := "device " + lost + " is gone, and no other is free on the container's NUMA nodes"
-		refusal := pluginRefusal(state.DevicesNotReady, pod, c, &grant, detail, nil)
-		refusal.Retryable = slices.ContainsFunc(tx.Passing(), func(p *state.Pod) bool { return len(p.Devices(grant.Resource)) > 0 })
-		return refusal
-	})
-}
-
-// lostDevice returns the id of a device that the plugin does not list, or "". A plugin that lists none
-// may still be looking for them.
-func lostDevice(s *state.Snapshot, grant *state.DeviceGrant) string {
-	pool, offered := s.Usage().Pool(grant.Resource)
-	if !offered || !pool.Connected() || len(pool.Devices) == 0 {
-		return ""
-	}
-	for _, device := range grant.Devices {
-		if _, listed := pool.Position(device.ID); !listed {
-			return device.ID
-		}
-	}
-	return ""
 }
 
 // renewGrant stores this boot's reply. If a crash loses it, the plugin is simply asked again.

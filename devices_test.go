@@ -77,3 +77,21 @@ func TestADeviceGetsItsNodeWhenThatComesOnline(t *testing.T) {
 	must(t, err)
 	same(t, r.admit("a", withGPU).Container("c0").Mems.String(), "1")
 }
+
+func TestADeviceThatStaysUnhealthyIsReplaced(t *testing.T) {
+	config, clock := timedConfig(t)
+	r := openWithPlugins(t, config)
+	r.plug(fakeplugin.Config{})
+	r.admit("a", withGPU)
+	r.close()
+	r.config.Machine.BootID = "the next"
+	r = openWithPlugins(t, r.config)
+	r.plug(fakeplugin.Config{Devices: gpus(4, 0)})
+	for range 5 {
+		_, err := r.PrepareContainer(t.Context(), "a", "c0")
+		same(t, refusalIn(t, err).Retryable, true)
+		clock.Step(time.Minute)
+	}
+	r.start("a", "1")
+	same(t, devicesOf(r.admit("a", withGPU)), "gpu1")
+}

@@ -29,6 +29,7 @@ type Node struct {
 	claims         *dra.Manager
 	enforcer       *enforce.Enforcer // nil without a Runtime
 	flights        flights
+	failedStarts   failedStarts
 	devicesChanged broadcast.Signal
 	report         atomic.Pointer[Report]
 	sweepTurn      chan struct{} // a lock

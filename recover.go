@@ -136,7 +136,7 @@ func (n *Node) askRunningPods(ctx context.Context) ([]RunningPod, error) {
 
 // adopt adds the running pods that the ledger has lost, or knows only in part. They win over others' claims.
 func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
-	var pods []*state.Pod
+	var pods, corrected []*state.Pod
 	for _, r := range running {
 		request, err := state.NewPod(r.Pod)
 		if err != nil {
@@ -146,6 +146,9 @@ func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
 		known := tx.Pod(request.UID)
 		if pod := n.planner().Adopted(tx.Usage(), request, r.holdings(), known); pod != nil {
 			pods = append(pods, pod)
+			if known != nil {
+				corrected = append(corrected, known)
+			}
 		}
 	}
 	// All nodes may mean no limit, so such a claim goes first, and gives way to any other.
@@ -158,6 +161,9 @@ func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
 	slices.SortStableFunc(pods, func(a, b *state.Pod) int { return widest(b) - widest(a) })
 	losses = append(losses, tx.Restore(pods)...)
 	tx.MarkComplete()
+	for _, stale := range corrected {
+		n.planner().Refill(tx, stale)
+	}
 	return losses
 }
 

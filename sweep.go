@@ -9,8 +9,12 @@ import (
 	"github.com/berth/berth/state"
 )
 
-// sweepPause has a burst of calls to SweepSoon cost one sweep.
-const sweepPause = 100 * time.Millisecond
+const (
+	// sweepPause has a burst of calls to SweepSoon cost one sweep.
+	sweepPause = 100 * time.Millisecond
+	// turnTimeout keeps a sweep whose host hangs from holding up the next.
+	turnTimeout = time.Second
+)
 
 // Host is the program that runs the pods. A sweep asks it which pods and containers it has.
 type Host = state.Host
@@ -31,10 +35,10 @@ func (n *Node) Sweep(ctx context.Context) error {
 	select {
 	case n.sweepTurn <- struct{}{}:
 		defer func() { <-n.sweepTurn }()
-		return n.RemoveStaleState(ctx, n.config.Host)
+	case <-time.After(turnTimeout):
 	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
+	return n.RemoveStaleState(ctx, n.config.Host)
 }
 
 // SweepSoon has Run sweep Config.Host now, and not at the end of the interval. It never waits.

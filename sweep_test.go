@@ -88,11 +88,7 @@ func TestTheHostBeatsAStaleRecord(t *testing.T) {
 	r.plug(fakeplugin.Config{})
 	same(t, devicesOf(r.admit("a", withGPU)), "gpu0")
 	r.close()
-	store, err := state.Open(t.Context(), state.Config{Dir: r.config.StateDir, FS: r.config.FS})
-	must(t, err)
-	must(t, store.Update(t.Context(), func(tx *state.Tx) error { tx.MarkIncomplete(); tx.Flush(); return nil }))
-	must(t, store.Close())
-
+	r.markIncomplete()
 	r.config.RunningPods = func(context.Context) ([]berth.RunningPod, error) {
 		place := berth.Place{Container: "c0", CPUs: cpuset.New(4, 12), Mems: cpuset.New(1), Devices: map[v1.ResourceName][]string{gpu: {"gpu3"}}}
 		return []berth.RunningPod{{Pod: testpod.New("a", withGPU), Containers: []berth.Place{place}}}, nil
@@ -100,4 +96,40 @@ func TestTheHostBeatsAStaleRecord(t *testing.T) {
 	grant := open(t, r.config).admit("a", withGPU)
 	place := grant.Container("c0")
 	same(t, place.CPUs.String()+" "+place.Mems.String()+" "+devicesOf(grant), "4,12 1 gpu3")
+}
+
+// markIncomplete leaves a closed node's ledger as damage would.
+func (r *rig) markIncomplete() {
+	r.t.Helper()
+	store, err := state.Open(r.t.Context(), state.Config{Dir: r.config.StateDir, FS: r.config.FS})
+	must(r.t, err)
+	must(r.t, store.Update(r.t.Context(), func(tx *state.Tx) error {
+		tx.MarkIncomplete()
+		tx.Flush()
+		return nil
+	}))
+	must(r.t, store.Close())
+}
+
+func TestALateAdoptionKeepsAPodsStartsAndPinsAllOfIt(t *testing.T) {
+	r := open(t, smallConfig(t))
+	r.admit("a", twoCPUs, twoCPUs)
+	r.close()
+	r.markIncomplete()
+	var ready atomic.Bool
+	r.config.RunningPods = func(context.Context) ([]berth.RunningPod, error) {
+		if !ready.Load() {
+			return nil, errors.New("not yet")
+		}
+		place := berth.Place{Container: "c0", CPUs: cpuset.New(3, 11)}
+		return []berth.RunningPod{{Pod: testpod.New("a", twoCPUs, twoCPUs), Containers: []berth.Place{place}}}, nil
+	}
+	r = open(t, r.config)
+	_, err := r.PrepareContainer(t.Context(), "a", "c1")
+	must(t, err)
+	ready.Store(true)
+	same(t, r.admit("a", twoCPUs, twoCPUs).Container("c1").CPUs.Size(), 2)
+	r.sweep(listing("a"))
+	must(t, r.Release(t.Context(), "a"))
+	r.expect("a:terminating")
 }

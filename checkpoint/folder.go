@@ -17,8 +17,12 @@ type folder struct {
 	dir  string
 	path flock.Path
 	lock *os.File
-	// log is the file that the last snapshot installed.
-	log fs.FileInfo
+	// log is the file that the last snapshot installed, and reader has it open.
+	log    fs.FileInfo
+	reader *os.File
+	// lastAt is the offset of the last record in it, and last how that begins: with its checksum and number.
+	lastAt int64
+	last   [32]byte
 }
 
 func lockFolder(dir string) (*folder, error) {
@@ -38,7 +42,7 @@ func (f *folder) renew() error {
 		return err
 	}
 	first := f.lock == nil
-	if first {
+	if _, err := os.Stat(filepath.Join(f.dir, lockName)); first && err != nil {
 		// A folder that has been deleted must not get another's lock file, which would keep its owner out.
 		if err := flock.CheckPath(f.dir); err != nil {
 			return asErrLocked(err)
@@ -76,12 +80,31 @@ func (f *folder) hasLockFile() bool {
 }
 
 // noteLog follows a snapshot.
-func (f *folder) noteLog() error {
-	log, err := os.Stat(filepath.Join(f.dir, logName))
-	if err == nil {
-		f.log = log
+func (f *folder) noteLog(raw []byte) error {
+	reader, err := os.Open(filepath.Join(f.dir, logName))
+	if err != nil {
+		return err
 	}
-	return err
+	log, err := reader.Stat()
+	if err != nil {
+		return errors.Join(err, reader.Close())
+	}
+	_ = f.reader.Close() // nil at first
+	f.log, f.reader = log, reader
+	f.noteRecord(0, raw)
+	return nil
+}
+
+func (f *folder) noteRecord(at int64, record []byte) {
+	f.lastAt = at
+	copy(f.last[:], record)
+}
+
+// hasLastRecord is false if the file has been overwritten, as with a backup.
+func (f *folder) hasLastRecord() bool {
+	var found [len(f.last)]byte
+	_, err := f.reader.ReadAt(found[:], f.lastAt)
+	return err == nil && found == f.last
 }
 
 // hasLog reports whether the last snapshot's file is in its place. Appends never change its size.
@@ -91,6 +114,7 @@ func (f *folder) hasLog() bool {
 }
 
 func (f *folder) Close() error {
+	_ = f.reader.Close() // nil if no snapshot was written
 	f.path.Release()
 	return flock.Release(f.lock)
 }

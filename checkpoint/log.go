@@ -108,7 +108,7 @@ func (l *Log) Append(data []byte, sync bool) error {
 		return ErrNeedsSnapshot
 	}
 	l.buffer = record{seq: l.seq + 1, synced: l.synced, data: data}.appendTo(l.buffer[:0])
-	if l.end+int64(len(l.buffer)) >= l.size {
+	if l.end+int64(len(l.buffer)) >= l.size || l.folder != nil && !l.folder.hasLastRecord() {
 		// Later, smaller records must not slip in ahead of this one.
 		l.abandonFile()
 		return ErrNeedsSnapshot
@@ -121,6 +121,9 @@ func (l *Log) Append(data []byte, sync bool) error {
 	if err != nil {
 		l.takeBack()
 		return err
+	}
+	if l.folder != nil {
+		l.folder.noteRecord(l.end, l.buffer)
 	}
 	l.end += int64(len(l.buffer))
 	return nil
@@ -153,7 +156,7 @@ func (l *Log) Lost() bool {
 	if l.folder == nil || l.folder.log == nil {
 		return false
 	}
-	return !l.folder.hasLog() || !l.folder.hasLockFile()
+	return !l.folder.hasLog() || !l.folder.hasLastRecord() || !l.folder.hasLockFile()
 }
 
 func (l *Log) abandonFile() {
@@ -226,7 +229,7 @@ func (l *Log) install(file File, raw []byte, size int64) error {
 	if err := l.fs.Sync(l.dir); err != nil || l.folder == nil {
 		return err
 	}
-	return l.folder.noteLog()
+	return l.folder.noteLog(raw)
 }
 
 // Close syncs the log, seals it and unlocks the folder.

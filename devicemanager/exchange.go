@@ -8,15 +8,15 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// Replace returns the pod with free devices in place of those of one container that the plugin no
-// longer lists, or nil if there are too few on the container's nodes. The grants that change need a new reply.
+// Replace returns the pod with free devices in place of those of one container that are not
+// healthy, or nil if there are too few on the container's nodes. The grants that change need a new reply.
 func Replace(pod *state.Pod, container string, pool state.DevicePool) *state.Pod {
 	pod = pod.Clone()
 	h := holdersOf(pod, pool)
 	exchanges := map[string]state.Device{}
 	candidates := slices.Collect(h.free.All())
 	for _, gone := range pod.Container(container).Grant(pool.Resource).Devices {
-		if _, listed := pool.Position(gone.ID); listed {
+		if pool.IsHealthy(gone.ID) {
 			continue
 		}
 		i := slices.IndexFunc(candidates, func(at int) bool { return h.canReplace(gone.ID, pool.Devices[at]) })

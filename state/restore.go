@@ -74,6 +74,11 @@ func (r *restoration) add(pod *Pod) error {
 		r.losses = append(r.losses, fmt.Sprintf("the memory of pod %v is unpinned: %v", pod, err))
 		pod = pod.Stripped((*Assignment).DropMemory)
 	}
+	// A pod that is adopted while the node runs may have starts under way.
+	known := life{phase: Active}
+	if tx.isGranted(pod.UID) {
+		known = tx.Pod(pod.UID).life
+	}
 	tx.Free(pod.UID)
 	r.takeDevices(pod)
 	if _, err := tx.usage.With(pod); err != nil {
@@ -83,7 +88,9 @@ func (r *restoration) add(pod *Pod) error {
 		tx.lastOrder++
 		pod.Order = tx.lastOrder
 	}
-	pod.life = life{phase: Active, unverified: true, restored: tx.revision}
+	pod.life = known
+	pod.life.unverified = true
+	pod.life.restored = tx.revision
 	r.note(pod)
 	return r.put(pod)
 }

@@ -2,6 +2,7 @@ package dra
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -40,7 +41,9 @@ func (m *Manager) Renew(ctx context.Context, pod *state.Pod, c *state.Container)
 	if err := due.run(ctx); err != nil {
 		return nil, err
 	}
-	if err := doubtful.run(ctx); err != nil {
+	if err := doubtful.run(ctx); errors.Is(err, ErrNoDriver) || ctx.Err() != nil && err != nil {
+		return nil, err
+	} else if err != nil {
 		klog.FromContext(ctx).V(2).Info("Relying on claims that were prepared in an unknown boot", "pod", pod.String(), "cause", err)
 	}
 	for _, ref := range c.Claims {

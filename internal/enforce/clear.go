@@ -2,6 +2,7 @@ package enforce
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -83,19 +84,21 @@ func heldCPUs(s *state.Snapshot, c state.RunningContainer) topology.Set {
 }
 
 // possibleRuns includes a container whose start is awaited, since the cpuset that it was given may be
-// out of date. From a restart until the first sweep, it includes every container, without an id.
+// out of date. From a restart until the first sweep, it includes each that the host has not reported, without an id.
 func possibleRuns(pod *state.Pod) []state.Run {
 	runs := pod.Runs()
 	if !pod.IsUnverified() {
 		return runs
 	}
 	unknown := state.Run{RunningContainer: state.RunningContainer{Pod: pod.UID}}
-	if len(pod.Containers) == 0 {
+	if len(pod.Containers)+len(runs) == 0 {
 		return append(runs, unknown)
 	}
 	for _, c := range pod.Containers {
-		unknown.Name = c.Name
-		runs = append(runs, unknown)
+		if !slices.ContainsFunc(runs, func(run state.Run) bool { return run.Name == c.Name }) {
+			unknown.Name = c.Name
+			runs = append(runs, unknown)
+		}
 	}
 	return runs
 }

@@ -53,7 +53,7 @@ func CheckPath(dir string) error {
 	for m := range marksOf(dir) {
 		found, err := m.lock(unix.F_OFD_GETLK, unix.F_WRLCK)
 		_ = m.folder.Close()
-		if err == nil && found.Type != unix.F_UNLCK {
+		if err == nil && found.Type != unix.F_UNLCK && found.Start == m.offset && found.Len == 1 {
 			return ErrHeld
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -80,6 +81,8 @@ type Manager struct {
 	drivers  sets.Set[string]                        // the DRA drivers that have ever registered
 	// quotasDue are the pods that may have been pinned or unpinned since their quotas were set.
 	quotasDue sets.Set[types.UID]
+	// droppedSince is when each dropped resource was first reported to the kubelet.
+	droppedSince map[v1.ResourceName]time.Time
 	// cgroupsInChange are the pods that lockPodCgroup has locked, and cgroupChanged tells of each unlocking.
 	cgroupsInChange sets.Set[types.UID]
 	cgroupChanged   sync.Cond

@@ -29,8 +29,7 @@ func (m *Manager) ContainerHasExclusiveCPUs(_ klog.Logger, pod *v1.Pod, containe
 	if known == nil || container.Resources.Limits.Cpu().MilliValue()%1000 != 0 {
 		return false
 	}
-	c := known.Container(container.Name)
-	return c != nil && !c.CPUs.IsEmpty()
+	return known.IsExclusive(container.Name)
 }
 
 // PodHasExclusiveCPUs reports whether any container has. With pod-level resources all must, since the
@@ -68,7 +67,7 @@ func (m *Manager) quotaChange(move berth.Move, actual *runtimeapi.LinuxContainer
 	switch {
 	case c.CPUs.IsEmpty() && wasPinned && actual.GetCpuQuota() <= 0:
 		return limit, period
-	case !c.CPUs.IsEmpty() && actual.GetCpuQuota() == limit && liftsQuotas(): // another quota is that of a resize
+	case move.Exclusive && actual.GetCpuQuota() == limit && liftsQuotas(): // another quota is that of a resize
 		return noQuota, period
 	default:
 		return 0, 0

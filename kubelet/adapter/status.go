@@ -1,8 +1,10 @@
 package adapter
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -14,11 +16,21 @@ import (
 	schedulerframework "k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
+// reportDropFor spans some updates of the status. Each sets the capacity to 0, so after that something else may supply it.
+const reportDropFor = time.Minute
+
 // GetDevicePluginResourceCapacity returns the devices' part of the node's status.
 func (m *Manager) GetDevicePluginResourceCapacity(klog.Logger) (capacity, allocatable v1.ResourceList, dropped []string) {
 	status := m.node.DeviceStatus()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before := m.droppedSince
+	m.droppedSince = map[v1.ResourceName]time.Time{}
 	for _, name := range status.Dropped {
-		dropped = append(dropped, string(name))
+		m.droppedSince[name] = cmp.Or(before[name], time.Now())
+		if time.Since(m.droppedSince[name]) < reportDropFor {
+			dropped = append(dropped, string(name))
+		}
 	}
 	return status.Capacity, status.Allocatable, dropped
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -78,6 +79,7 @@ func run(ctx context.Context, o options) (err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.Run(ctx) })
 	group.Go(func() error { return pods.Run(ctx, p.Changed) })
+	group.Go(func() error { return watchMounts(ctx, o.stateDir, filepath.Dir(o.socket)) })
 	group.Go(func() error { return watchKubelet(ctx, stock) })
 	group.Go(func() error { return podresources.Serve(ctx, o.socket, p.Node(), collector.CountCalls()) })
 	group.Go(func() error { return serveHTTP(ctx, o.address, collector, p.Healthy) })

@@ -174,6 +174,8 @@ func (r *rig) Get(context.Context, *resourcesapi.GetPodResourcesRequest) (reply 
 }
 
 func (r *rig) synchronize(ctx context.Context, plugin adaptation.SyncCB) error {
+	r.events.Lock()
+	defer r.events.Unlock()
 	var (
 		pods       []*api.PodSandbox
 		containers []*api.Container
@@ -199,6 +201,8 @@ func (r *rig) updateUnasked(ctx context.Context, updates []*api.ContainerUpdate)
 	defer r.queued.Add(-1)
 	r.gate.RLock()
 	defer r.gate.RUnlock()
+	r.events.Lock()
+	defer r.events.Unlock()
 	return r.update(ctx, updates)
 }
 

@@ -144,6 +144,7 @@ func TestAReplyThatTheRuntimeDropsIsSentAgain(t *testing.T) {
 	rejected := &api.Container{Id: "rejected", PodSandboxId: pod.GetId(), Name: "c0"}
 	_, err = r.nri.CreateContainer(t.Context(), &api.CreateContainerRequest{Pod: pod, Container: rejected})
 	expect.NoError(t, err)
+	expect.NoError(t, r.nri.RemoveContainer(t.Context(), &api.RemoveContainerRequest{Pod: pod, Container: rejected}))
 	expect.Eventually(t, "the agent's trust in its reply", func() bool { return len(r.Node().PendingMoves()) == 0 })
 	expect.Equal(t, r.create(pod), "4-7/1/-1")
 	expect.Equal(t, r.where("neighbour"), "0-3//1")

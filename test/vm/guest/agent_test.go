@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/state"
 )
 
 const (
@@ -45,6 +47,7 @@ func TestAgent(t *testing.T) {
 		step{"a CPU goes offline, and comes back", c.hotplug},
 		step{"the agent is killed", c.killAgent},
 		step{"containerd is killed", c.killContainerd},
+		step{"its state folder is deleted", c.deleteState},
 		step{"SIGTERM", c.terminate})
 }
 
@@ -198,6 +201,18 @@ func (c *cluster) killContainerd(t *testing.T) {
 	c.pinned = census{"patient.c0": c.pinned["patient.c0"], "later.c0": c.pinned["later.c0"]}
 	c.verify(t)
 	must(t, want("the ledger", fmt.Sprint(slices.Sorted(slices.Values(ledger(t, agentState)))), "[berth-agent-2 later neighbour patient]"))
+}
+
+func (c *cluster) deleteState(t *testing.T) {
+	must(t, os.RemoveAll(agentState))
+	eventually(t, func() error {
+		s, _, err := state.Inspect(agentState)
+		if err != nil {
+			return err
+		}
+		return errors.Join(agentHealth(t), want("the pinned CPUs in the new ledger", s.Usage().CPUs.Len(), 4))
+	})
+	c.verify(t)
 }
 
 func (c *cluster) terminate(t *testing.T) {

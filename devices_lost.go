@@ -1,0 +1,105 @@
+package berth
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/state"
+)
+
+// deviceGrace is how long a start waits for a device that may yet come back.
+const deviceGrace = 5 * time.Minute
+
+type grantKey struct {
+	pod       types.UID
+	container string
+	resource  v1.ResourceName
+}
+
+// grant returns nil if the pod no longer has it.
+func (k grantKey) grant(s *state.Snapshot) *state.DeviceGrant {
+	if pod := s.Pod(k.pod); pod != nil && pod.Container(k.container) != nil {
+		return pod.Container(k.container).Grant(k.resource)
+	}
+	return nil
+}
+
+// failedStarts knows since when a device that is not healthy has kept each container from starting.
+type failedStarts struct {
+	mu    sync.Mutex
+	since map[grantKey]time.Time
+}
+
+func (f *failedStarts) note(s *state.Snapshot, key grantKey, now time.Time) (failingFor time.Duration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.since == nil {
+		f.since = map[grantKey]time.Time{}
+	}
+	if _, known := f.since[key]; !known {
+		maps.DeleteFunc(f.since, func(other grantKey, _ time.Time) bool { return other.grant(s) == nil })
+		f.since[key] = now
+	}
+	return now.Sub(f.since[key])
+}
+
+func (f *failedStarts) forget(key grantKey) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.since, key)
+}
+
+// hasLostDevice follows a failed start. A device is lost if the plugin lists others without it after a
+// reboot, or if it has not been healthy for the whole grace.
+func (n *Node) hasLostDevice(key grantKey) bool {
+	s := n.Snapshot()
+	grant := key.grant(s)
+	pool, offered := s.Usage().Pool(key.resource)
+	if grant == nil || !offered || !pool.Connected() || s.Incomplete() || unhealthyDevice(grant, pool) == "" {
+		n.failedStarts.forget(key)
+		return false
+	}
+	unlisted := pool.Positions(grant.Devices).Len() < len(grant.Devices)
+	if unlisted && len(pool.Devices) > 0 && grant.BootID != n.bootID {
+		return true
+	}
+	return n.failedStarts.note(s, key, n.config.Clock.Now()) >= deviceGrace
+}
+
+// unhealthyDevice returns an id, or "".
+func unhealthyDevice(grant *state.DeviceGrant, pool state.DevicePool) string {
+	for _, device := range grant.Devices {
+		if !pool.IsHealthy(device.ID) {
+			return device.ID
+		}
+	}
+	return ""
+}
+
+// replaceDevices gives a container others for its devices that are not healthy, or refuses it for good.
+func (n *Node) replaceDevices(ctx context.Context, key grantKey) error {
+	return n.store.Update(ctx, func(tx *state.Tx) error {
+		grant := key.grant(tx.Snapshot)
+		pool, offered := tx.Usage().Pool(key.resource)
+		if grant == nil || !offered || !pool.Connected() || unhealthyDevice(grant, pool) == "" {
+			return nil
+		}
+		pod, lost := tx.Pod(key.pod), unhealthyDevice(grant, pool)
+		if replaced := devicemanager.Replace(pod, key.container, pool); replaced != nil {
+			klog.FromContext(ctx).Info("Replacing a device that is gone", "pod", pod.String(), "device", lost)
+			return tx.Grant(replaced)
+		}
+		detail := "device " + lost + " is gone, and no other is free on the container's NUMA nodes"
+		refusal := pluginRefusal(state.DevicesNotReady, pod, pod.Container(key.container), grant, detail, nil)
+		refusal.Retryable = slices.ContainsFunc(tx.Passing(), func(p *state.Pod) bool { return len(p.Devices(key.resource)) > 0 })
+		return refusal
+	})
+}
