@@ -77,8 +77,8 @@ CROWD_ON     ?= 2.4.2
 CROWD_MODULE  = github.com/containerd/containerd$(if $(filter 1.%,$(CROWD_ON)),,/v2)
 
 test-crowd: guest
-	GOBIN=$(TOOLS)/containerd-$(CROWD_ON) go install -tags no_aufs,no_btrfs,no_devmapper,no_zfs \
-		$(foreach program,containerd containerd-shim-runc-v2,$(CROWD_MODULE)/cmd/$(program)@v$(CROWD_ON))
+	cd "$$(go mod download -json $(CROWD_MODULE)@v$(CROWD_ON) | sed -n 's/.*"Dir": "\(.*\)",/\1/p')" && \
+		go build -mod=readonly -tags no_aufs,no_btrfs,no_devmapper,no_zfs -o $(TOOLS)/containerd-$(CROWD_ON)/ ./cmd/containerd ./cmd/containerd-shim-runc-v2
 	go test -v -count=1 -timeout 40m -tags vm ./test/vm -run Crowd -parts $(GUEST) -containerd $(TOOLS)/containerd-$(CROWD_ON)
 
 guest: $(RUNTIME) $(TOOLS)/generic-device-plugin

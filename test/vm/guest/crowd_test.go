@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	crowdSize = 30
-	churns    = 3
+	crowdSize      = 30
+	startingAtOnce = 4
+	churns         = 3
 )
 
 // TestCrowd has the agent move many containers at once, on the containerd that the host has put in /out.
@@ -37,7 +38,9 @@ func crowdMember(i int) string { return fmt.Sprint("shared-", i) }
 func (c *cluster) gather(t *testing.T) {
 	for i := range crowdSize {
 		createPod(t, probePod(crowdMember(i), ""))
-		atStart(t, crowdMember(i)+".c0")
+		if i >= startingAtOnce {
+			atStart(t, crowdMember(i-startingAtOnce)+".c0")
+		}
 	}
 	c.awaitCrowd(t)
 }
