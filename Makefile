@@ -48,8 +48,9 @@ test-long:
 	go test -v -count=1 -timeout 30m ./test/crash -kills 1000 -cycles 1000000
 	go test -count=1 -timeout 30m ./test/model -histories 2000
 
+# Each process gets 1 GiB.
 fuzz:
-	set -e; for package in checkpoint podresources state state/kubeletfiles topology; do go test ./$$package -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 20x; done
+	set -e; for package in checkpoint podresources state state/kubeletfiles topology; do go test ./$$package -run '^$$' -exec 'prlimit --data=1073741824' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 20x; done
 
 # An unmodified third-party device plugin, built from source.
 test-plugin: $(TOOLS)/generic-device-plugin
