@@ -6,11 +6,14 @@ import (
 	"net"
 
 	"github.com/containerd/nri/pkg/stub"
+	"golang.org/x/sync/semaphore"
 )
 
 type connection struct {
 	runtimeTraits
 	stub stub.Stub
+	// unasked is held during an update outside a reply.
+	unasked *semaphore.Weighted
 }
 
 // serve returns when the connection ends.

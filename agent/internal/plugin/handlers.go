@@ -9,6 +9,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
@@ -68,7 +69,7 @@ func (h *handlers) Synchronize(ctx context.Context, pods []*api.PodSandbox, cont
 	h.mu.Lock()
 	h.sandboxes, h.containers, h.synced = sandboxes, running, true
 	h.mu.Unlock()
-	h.connection.Store(&connection{h.traits, h.stub})
+	h.connection.Store(&connection{runtimeTraits: h.traits, stub: h.stub, unasked: semaphore.NewWeighted(1)})
 	h.logger.Info("Connected to the container runtime", "sandboxes", len(pods), "containers", len(ids))
 	defer h.Changed()
 	h.node.MoveAgain(ids...) // a reply may have been lost with the last connection
@@ -191,17 +192,12 @@ func (h *handlers) UpdateContainer(_ context.Context, pod *api.PodSandbox, c *ap
 
 // correctLateMove keeps a move over CRI that a reply has overtaken from undoing that. It returns nil for any other update.
 func (h *handlers) correctLateMove(c berth.RunningContainer, cpus string) *api.ContainerUpdate {
-	s := h.node.Snapshot()
-	pod := s.Pod(c.Pod)
-	if cpus == "" || pod == nil || s.Incomplete() {
-		return nil
-	}
-	limits, _ := s.Limits(pod, c.Name)
-	if limits.CPUs.IsEmpty() || limits.CPUs.String() == cpus {
+	move, differs := h.belongsElsewhere(c, cpus)
+	if !differs {
 		return nil
 	}
 	h.node.MoveAgain(c.ID)
-	return updateFor(berth.Move{RunningContainer: c, CPUs: limits.CPUs.CPUSet(), Mems: limits.Mems.CPUSet(), Exclusive: pod.IsExclusive(c.Name)})
+	return updateFor(move)
 }
 
 // StopContainer leaves the ledger to the reconciliation if it can, as do the other events of an end.

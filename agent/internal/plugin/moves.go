@@ -122,6 +122,25 @@ func (h *handlers) awaitNeighbours(uid types.UID) error {
 	return nil
 }
 
+// belongsElsewhere returns a container's place, if the ledger has other CPUs for it than the given ones.
+func (p *Plugin) belongsElsewhere(c berth.RunningContainer, cpus string) (berth.Move, bool) {
+	s := p.node.Snapshot()
+	pod := s.Pod(c.Pod)
+	if cpus == "" || pod == nil || s.Incomplete() {
+		return berth.Move{}, false
+	}
+	limits, _ := s.Limits(pod, c.Name)
+	if limits.CPUs.IsEmpty() || limits.CPUs.String() == cpus {
+		return berth.Move{}, false
+	}
+	return berth.Move{
+		RunningContainer: c,
+		CPUs:             limits.CPUs.CPUSet(),
+		Mems:             limits.Mems.CPUSet(),
+		Exclusive:        pod.IsExclusive(c.Name),
+	}, true
+}
+
 // containerState returns a copy, and false if the container has stopped.
 func (p *Plugin) containerState(id string) (container, bool) {
 	p.mu.Lock()
@@ -146,7 +165,7 @@ func (m mover) Move(ctx context.Context, move berth.Move) error {
 	case runtime == nil:
 		err = errDisconnected
 	case runtime.takesUnasked:
-		err = runtime.updateUnasked(ctx, move)
+		err = m.updateUnasked(ctx, runtime, move)
 	case m.hasCRI.Load():
 		err = updateOverCRI(ctx, m.config.CRI, move)
 	case c.replied == nil || !c.replied.CPUs.Equals(move.CPUs) || !c.replied.Mems.Equals(move.Mems):

@@ -112,7 +112,7 @@ func TestAStaticPodKeepsItsCPUsBetweenTwoSandboxes(t *testing.T) {
 
 // A reply moves more neighbours than the node has calls under way for.
 func TestNeighboursThatAReplyHasMovedAreMovedBack(t *testing.T) {
-	const neighbours, calls = 24, 16
+	const neighbours = 24
 	r := newRig(t)
 	r.run(testpod.New("a", wholeNode), "api")
 	for i := range neighbours {
@@ -120,7 +120,7 @@ func TestNeighboursThatAReplyHasMovedAreMovedBack(t *testing.T) {
 	}
 	r.gate.Lock()
 	r.end("a")
-	expect.Eventually(t, "the calls", func() bool { return r.queued.Load() >= calls })
+	expect.Eventually(t, "a call", func() bool { return r.unaskedFor("0-7") > 0 })
 	expect.Equal(t, r.run(testpod.New("other", burstable), "api"), "0-7//1")
 	b, err := r.sandbox(testpod.New("b", wholeNode), "api")
 	r.gate.Unlock()

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -57,8 +56,7 @@ type rig struct {
 	// events is the runtime's lock around each event, and around the updates in its reply.
 	events sync.Mutex
 	// While gate is held, the plugin's own updates queue up, as they do behind a runtime's lock.
-	gate   sync.RWMutex
-	queued atomic.Int32
+	gate sync.RWMutex
 
 	mu         sync.Mutex
 	apiDown    bool
@@ -67,6 +65,8 @@ type rig struct {
 	containers map[string]*api.Container
 	stopping   map[string]bool
 	devices    []*resourcesapi.ContainerDevices
+	// unasked has the CPUs of each update that has come outside a reply.
+	unasked []string
 }
 
 func newRig(t *testing.T) *rig {
@@ -197,13 +197,28 @@ func (r *rig) updateUnasked(ctx context.Context, updates []*api.ContainerUpdate)
 	if r.played.deadlocks {
 		r.t.Errorf("an update outside a reply, which can deadlock %s %s", r.played.name, r.played.version)
 	}
-	r.queued.Add(1)
-	defer r.queued.Add(-1)
+	r.change(func() {
+		for _, update := range updates {
+			r.unasked = append(r.unasked, update.GetLinux().GetResources().GetCpu().GetCpus())
+		}
+	})
 	r.gate.RLock()
 	defer r.gate.RUnlock()
 	r.events.Lock()
 	defer r.events.Unlock()
 	return r.update(ctx, updates)
+}
+
+// unaskedFor counts the updates to those CPUs that have come outside a reply, made or not.
+func (r *rig) unaskedFor(cpus string) (count int) {
+	r.change(func() {
+		for _, sent := range r.unasked {
+			if sent == cpus {
+				count++
+			}
+		}
+	})
+	return count
 }
 
 func (r *rig) update(_ context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {

@@ -59,22 +59,23 @@ func (p *Plugin) probeCRI(ctx context.Context) {
 	p.hasCRI.Store(status.Code(err) != codes.Unavailable)
 }
 
-// updateUnasked is for a runtime that takes such updates.
-func (c *connection) updateUnasked(ctx context.Context, move berth.Move) error {
-	result := make(chan error, 1)
-	go func() { // the call takes no context, and ends with the connection
-		failed, err := c.stub.UpdateContainers([]*api.ContainerUpdate{updateFor(move)})
-		if err == nil && len(failed) > 0 {
-			err = errors.New("the runtime could not update it")
-		}
-		result <- err
-	}()
-	select {
-	case err := <-result:
+// updateUnasked is for a runtime that takes such updates. That makes them under its lock for events,
+// and a call cannot be taken back. So only one is sent at a time: a queue of them in the runtime would
+// keep containers from starting, and go out of date.
+func (p *Plugin) updateUnasked(ctx context.Context, runtime *connection, move berth.Move) error {
+	if err := runtime.unasked.Acquire(ctx, 1); err != nil {
 		return err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
+	defer runtime.unasked.Release(1)
+	if _, differs := p.belongsElsewhere(move.RunningContainer, move.CPUs.String()); differs {
+		return errors.New("its place has changed meanwhile")
+	}
+	// The call takes no context, and ends with the connection.
+	failed, err := runtime.stub.UpdateContainers([]*api.ContainerUpdate{updateFor(move)})
+	if err == nil && len(failed) > 0 {
+		return errors.New("the runtime could not update it")
+	}
+	return err
 }
 
 // updateOverCRI must not be called from a handler, since the runtime turns the call into an NRI event.

@@ -161,3 +161,39 @@ func TestAMoveThatComesLateIsCorrected(t *testing.T) {
 	expect.NoError(t, err)
 	expect.Equal(t, reply.GetUpdate()[0].GetLinux().GetResources().GetCpu().GetCpus(), "0-3")
 }
+
+// The runtime makes these updates under its lock for events, and cannot be told to drop one.
+func TestUnaskedUpdatesDoNotPileUpInASlowRuntime(t *testing.T) {
+	const neighbours = 30
+	r := newRig(t)
+	r.runAsKubelet("a", wholeNode)
+	for i := range neighbours {
+		r.runAsKubelet(fmt.Sprint("n", i), burstable)
+	}
+	r.gate.Lock()
+	r.end("a")
+	expect.Eventually(t, "an update", func() bool { return r.unaskedFor("0-7") > 0 })
+	place := r.runAsKubelet("b", wholeNode)
+	r.gate.Unlock()
+	expect.Equal(t, place, "4-7/1/-1")
+	expect.Eventually(t, "the moves", func() bool { return len(r.Node().PendingMoves()) == 0 })
+	// Those that were still waiting are out of date, and would put neighbours on the CPUs of b.
+	expect.Equal(t, r.unaskedFor("0-7"), 1)
+	for i := range neighbours {
+		expect.Equal(t, r.where(fmt.Sprint("n", i)), "0-3//1")
+	}
+}
+
+func TestTheAgentStopsWhileTheRuntimeSitsOnAnUpdate(t *testing.T) {
+	r := newRig(t)
+	r.runAsKubelet("a", wholeNode)
+	r.runAsKubelet("neighbour", burstable)
+	r.gate.Lock()
+	r.end("a")
+	expect.Eventually(t, "an update", func() bool { return r.unaskedFor("0-7") > 0 })
+	r.stop()
+	expect.Equal(t, r.where("neighbour"), "0-3//1")
+	r.gate.Unlock()
+	r.start()
+	r.await("neighbour", "0-7//1")
+}
