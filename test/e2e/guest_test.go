@@ -39,9 +39,15 @@ func outDir(parts ...string) string {
 	return filepath.Join(*tools, "e2e", "out", filepath.Join(parts...))
 }
 
+// A machine is what differs between the guests.
+type machine struct {
+	numaNodes int
+	noSMT     bool
+}
+
 // runInGuest boots a guest that runs one command, and sees the folder out, emptied, as /out. It returns
 // the command's exit status.
-func runInGuest(t *testing.T, out string, numaNodes int, command ...string) (status string) {
+func runInGuest(t *testing.T, out string, m machine, command ...string) (status string) {
 	t.Helper()
 	expect.NoError(t, os.RemoveAll(out))
 	expect.NoError(t, os.MkdirAll(out, 0o750))
@@ -49,7 +55,7 @@ func runInGuest(t *testing.T, out string, numaNodes int, command ...string) (sta
 	guest := qemu.Guest{
 		Program: filepath.Join(*tools, "e2e", "qemu", "run"),
 		Parts:   filepath.Join(*tools, "guest"), Root: filepath.Join(*tools, "e2e", "root.img"), Out: out,
-		NUMANodes: numaNodes, MemoryMiB: 8192, KernelOptions: kernelOptions, Flags: virtualTime,
+		NUMANodes: m.numaNodes, NoSMT: m.noSMT, MemoryMiB: 8192, KernelOptions: kernelOptions, Flags: virtualTime,
 	}
 	expect.NoError(t, guest.Command(t.Context()).Run())
 	text, err := os.ReadFile(filepath.Join(out, "status"))

@@ -64,7 +64,8 @@ func TestSideBySide(t *testing.T) {
 func record(t *testing.T, driver, kubelet string) {
 	t.Helper()
 	out := outDir("side-by-side", driver, kubelet)
-	status := runInGuest(t, out, 2, "guest.test", "-test.v", "-test.run=^TestRecord$", "-kubelet="+kubelet, "-cgroup-driver="+driver)
+	status := runInGuest(t, out, machine{numaNodes: 2},
+		"guest.test", "-test.v", "-test.run=^TestRecord$", "-kubelet="+kubelet, "-cgroup-driver="+driver)
 	if status != "0" {
 		t.Fatalf("the guest's test failed; its logs are in %s", out)
 	}

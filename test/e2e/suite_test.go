@@ -23,7 +23,9 @@ type needs struct {
 	images         string
 	kubeletGates   string
 	apiServerGates string
+	kubeletFlags   string
 	criProxy       bool
+	noSMT          bool
 }
 
 const (
@@ -35,7 +37,19 @@ const (
 // wantsOlderDRA matches the specs that skip themselves unless they find some gates off.
 var wantsOlderDRA = regexp.MustCompile(`Resource Health.*(ShareID|gate is disabled)`)
 
+// wantsGatesBothWays skips itself if the suite has its two gates on, and fails unless the kubelet has.
+const wantsGatesBothWays = pattern("Resource Health with ShareID ... should reflect device health changes")
+
+// wantsNoSMT would expect a pod on the reserved CPU, where a core's threads have adjacent numbers.
+const wantsNoSMT = pattern("Topology Manager ... run Topology Manager policy test suite")
+
 func needsOf(s spec) needs {
+	if wantsGatesBothWays.matches(s) {
+		return needs{kubeletGates: olderDRA, kubeletFlags: "--feature-gates=ResourceHealthStatus=true,DRAConsumableCapacity=true"}
+	}
+	if wantsNoSMT.matches(s) {
+		return needs{noSMT: true}
+	}
 	if wantsOlderDRA.MatchString(s.name) {
 		return needs{kubeletGates: olderDRA}
 	}
@@ -63,13 +77,16 @@ func (s shard) run(t *testing.T, out string, flags ...string) []spec {
 	if s.needs.apiServerGates != "" {
 		command = append(command, "--service-feature-gates="+s.needs.apiServerGates)
 	}
+	if s.needs.kubeletFlags != "" {
+		command = append(command, "--kubelet-flags="+s.needs.kubeletFlags)
+	}
 	if s.needs.criProxy {
 		command = append(command, "--cri-proxy-enabled")
 	}
 	for _, focus := range s.focus {
 		command = append(command, "--ginkgo.focus="+focus)
 	}
-	status := runInGuest(t, out, s.numaNodes, slices.Concat(command, flags)...)
+	status := runInGuest(t, out, machine{numaNodes: s.numaNodes, noSMT: s.needs.noSMT}, slices.Concat(command, flags)...)
 	specs := readReport(t, filepath.Join(out, "report.json"))
 	if len(specs) == 0 {
 		t.Fatalf("the suite ran no spec, and ended with status %s; its logs are in %s", status, out)

@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// A guest has two sockets, each with four cores of two threads.
+// A guest has two sockets, each with half of the CPUs.
 const cpus = 16
 
 // kernelOptions spare the emulator work. With norandmaps, it translates each program only once.
@@ -32,7 +32,9 @@ type Guest struct {
 	// Out is a folder that the guest can mount by the tag "out". It gets console.log.
 	Out string
 
-	NUMANodes     int // 2 or 4
+	NUMANodes int // 2 or 4
+	// NoSMT gives each core one thread. Otherwise it has two, with adjacent numbers.
+	NoSMT         bool
 	MemoryMiB     int
 	KernelOptions []string
 	// Flags are further ones for QEMU.
@@ -41,11 +43,15 @@ type Guest struct {
 
 // Command returns the command that runs the guest until it powers off. Ending ctx cuts its power.
 func (g Guest) Command(ctx context.Context) *exec.Cmd {
+	threads := 2
+	if g.NoSMT {
+		threads = 1
+	}
 	flags := []string{
 		"-machine", "q35",
 		"-accel", "tcg,thread=single,tb-size=2000",
 		"-cpu", "Westmere,+pdpe1gb", // newer vector instructions are slow to emulate
-		"-smp", fmt.Sprintf("%d,sockets=2,cores=4,threads=2", cpus),
+		"-smp", fmt.Sprintf("%d,sockets=2,cores=%d,threads=%d", cpus, cpus/2/threads, threads),
 		"-m", fmt.Sprintf("%dM", g.MemoryMiB),
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
 		"-serial", "file:" + filepath.Join(g.Out, "console.log"),
