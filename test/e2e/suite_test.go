@@ -32,6 +32,7 @@ const (
 	volumeResizes = "InPlacePodVerticalScalingMemoryBackedVolumes=true"
 	olderDRA      = "ResourceHealthStatus=false,ResourceHealthStatusMessage=false," +
 		"DRAConsumableCapacity=false,DRAFractionalCapacityRange=false"
+	healthOfShares = "ResourceHealthStatus=true,DRAConsumableCapacity=true"
 )
 
 // wantsOlderDRA matches the specs that skip themselves unless they find some gates off.
@@ -45,7 +46,7 @@ const wantsNoSMT = pattern("Topology Manager ... run Topology Manager policy tes
 
 func needsOf(s spec) needs {
 	if wantsGatesBothWays.matches(s) {
-		return needs{kubeletGates: olderDRA, kubeletFlags: "--feature-gates=ResourceHealthStatus=true,DRAConsumableCapacity=true"}
+		return needs{kubeletGates: olderDRA, kubeletFlags: "--feature-gates=" + healthOfShares}
 	}
 	if wantsNoSMT.matches(s) {
 		return needs{noSMT: true}
