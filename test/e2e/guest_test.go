@@ -30,10 +30,6 @@ var kernelOptions = []string{
 	"transparent_hugepage=always", "irqaffinity=0", "rcupdate.rcu_expedited=1",
 }
 
-// virtualTime has the guest's clock count instructions, at 2 ns each, and skip what the guest sleeps through.
-// So the specs' timeouts do not depend on how fast or busy the host is.
-var virtualTime = []string{"-icount", "shift=1,sleep=off"}
-
 // outDir names a folder for a guest's logs and results, which stays after the test.
 func outDir(parts ...string) string {
 	return filepath.Join(*tools, "e2e", "out", filepath.Join(parts...))
@@ -43,6 +39,17 @@ func outDir(parts ...string) string {
 type machine struct {
 	numaNodes int
 	noSMT     bool
+	// small has 4 CPUs in place of 16, and they are twice as fast.
+	small bool
+}
+
+// virtualTime has the guest's clock count instructions, at 2 ns each or 1, and skip what the guest sleeps through.
+// So the specs' timeouts do not depend on how fast or busy the host is.
+func (m machine) virtualTime() []string {
+	if m.small {
+		return []string{"-icount", "shift=0,sleep=off"}
+	}
+	return []string{"-icount", "shift=1,sleep=off"}
 }
 
 // runInGuest boots a guest that runs one command, and sees the folder out, emptied, as /out. It returns
@@ -55,7 +62,10 @@ func runInGuest(t *testing.T, out string, m machine, command ...string) (status 
 	guest := qemu.Guest{
 		Program: filepath.Join(*tools, "e2e", "qemu", "run"),
 		Parts:   filepath.Join(*tools, "guest"), Root: filepath.Join(*tools, "e2e", "root.img"), Out: out,
-		NUMANodes: m.numaNodes, NoSMT: m.noSMT, MemoryMiB: 8192, KernelOptions: kernelOptions, Flags: virtualTime,
+		NUMANodes: m.numaNodes, NoSMT: m.noSMT, MemoryMiB: 8192, KernelOptions: kernelOptions, Flags: m.virtualTime(),
+	}
+	if m.small {
+		guest.CPUs = 4
 	}
 	expect.NoError(t, guest.Command(t.Context()).Run())
 	text, err := os.ReadFile(filepath.Join(out, "status"))

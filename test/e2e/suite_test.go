@@ -26,6 +26,9 @@ type needs struct {
 	kubeletFlags   string
 	criProxy       bool
 	noSMT          bool
+	// quickExec is for specs that run dozens of commands in containers with a fiftieth of a CPU. Each takes runc
+	// eight seconds there, so these specs get crun, and a small machine.
+	quickExec bool
 }
 
 const (
@@ -62,7 +65,9 @@ func needsOf(s spec) needs {
 	case "container_restart_test.go", "pod_resize_criproxy_linux_test.go":
 		return needs{kubeletGates: volumeResizes, apiServerGates: volumeResizes, criProxy: true}
 	case "pod_resize.go":
-		return needs{kubeletGates: volumeResizes, apiServerGates: volumeResizes}
+		return needs{kubeletGates: volumeResizes, apiServerGates: volumeResizes, quickExec: true}
+	case "pod_level_resources_resize.go":
+		return needs{quickExec: true}
 	default:
 		return needs{}
 	}
@@ -71,7 +76,11 @@ func needsOf(s spec) needs {
 // run returns the specs that the suite has run or skipped. Its logs stay in out.
 func (s shard) run(t *testing.T, out string, flags ...string) []spec {
 	t.Helper()
-	command := []string{"env", "IMAGES=" + s.needs.images, "run-suite", s.kubelet}
+	command := []string{"env", "IMAGES=" + s.needs.images}
+	if s.needs.quickExec {
+		command = append(command, "CRUN=yes")
+	}
+	command = append(command, "run-suite", s.kubelet)
 	if s.needs.kubeletGates != "" {
 		command = append(command, "--feature-gates="+s.needs.kubeletGates)
 	}
@@ -87,7 +96,8 @@ func (s shard) run(t *testing.T, out string, flags ...string) []spec {
 	for _, focus := range s.focus {
 		command = append(command, "--ginkgo.focus="+focus)
 	}
-	status := runInGuest(t, out, machine{numaNodes: s.numaNodes, noSMT: s.needs.noSMT}, slices.Concat(command, flags)...)
+	m := machine{numaNodes: s.numaNodes, noSMT: s.needs.noSMT, small: s.needs.quickExec}
+	status := runInGuest(t, out, m, slices.Concat(command, flags)...)
 	specs := readReport(t, filepath.Join(out, "report.json"))
 	if len(specs) == 0 {
 		t.Fatalf("the suite ran no spec, and ended with status %s; its logs are in %s", status, out)

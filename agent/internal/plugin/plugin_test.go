@@ -120,7 +120,7 @@ func TestNeighboursThatAReplyHasMovedAreMovedBack(t *testing.T) {
 	}
 	r.gate.Lock()
 	r.end("a")
-	expect.Eventually(t, "a call", func() bool { return r.unaskedFor("0-7") > 0 })
+	expect.Eventually(t, "a call", func() bool { return r.unaskedForAllCPUs() > 0 })
 	expect.Equal(t, r.run(testpod.New("other", burstable), "api"), "0-7//1")
 	b, err := r.sandbox(testpod.New("b", wholeNode), "api")
 	r.gate.Unlock()

@@ -209,11 +209,11 @@ func (r *rig) updateUnasked(ctx context.Context, updates []*api.ContainerUpdate)
 	return r.update(ctx, updates)
 }
 
-// unaskedFor counts the updates to those CPUs that have come outside a reply, made or not.
-func (r *rig) unaskedFor(cpus string) (count int) {
+// unaskedForAllCPUs counts the updates to all CPUs that have come outside a reply, made or not.
+func (r *rig) unaskedForAllCPUs() (count int) {
 	r.change(func() {
 		for _, sent := range r.unasked {
-			if sent == cpus {
+			if sent == "0-7" {
 				count++
 			}
 		}

@@ -172,13 +172,13 @@ func TestUnaskedUpdatesDoNotPileUpInASlowRuntime(t *testing.T) {
 	}
 	r.gate.Lock()
 	r.end("a")
-	expect.Eventually(t, "an update", func() bool { return r.unaskedFor("0-7") > 0 })
+	expect.Eventually(t, "an update", func() bool { return r.unaskedForAllCPUs() > 0 })
 	place := r.runAsKubelet("b", wholeNode)
 	r.gate.Unlock()
 	expect.Equal(t, place, "4-7/1/-1")
 	expect.Eventually(t, "the moves", func() bool { return len(r.Node().PendingMoves()) == 0 })
 	// Those that were still waiting are out of date, and would put neighbours on the CPUs of b.
-	expect.Equal(t, r.unaskedFor("0-7"), 1)
+	expect.Equal(t, r.unaskedForAllCPUs(), 1)
 	for i := range neighbours {
 		expect.Equal(t, r.where(fmt.Sprint("n", i)), "0-3//1")
 	}
@@ -190,7 +190,7 @@ func TestTheAgentStopsWhileTheRuntimeSitsOnAnUpdate(t *testing.T) {
 	r.runAsKubelet("neighbour", burstable)
 	r.gate.Lock()
 	r.end("a")
-	expect.Eventually(t, "an update", func() bool { return r.unaskedFor("0-7") > 0 })
+	expect.Eventually(t, "an update", func() bool { return r.unaskedForAllCPUs() > 0 })
 	r.stop()
 	expect.Equal(t, r.where("neighbour"), "0-3//1")
 	r.gate.Unlock()

@@ -12,8 +12,7 @@ import (
 	"strings"
 )
 
-// A guest has two sockets, each with half of the CPUs.
-const cpus = 16
+const defaultCPUs = 16
 
 // kernelOptions spare the emulator work. With norandmaps, it translates each program only once.
 var kernelOptions = []string{
@@ -32,6 +31,8 @@ type Guest struct {
 	// Out is a folder that the guest can mount by the tag "out". It gets console.log.
 	Out string
 
+	// CPUs is 16 by default. Each of two sockets has half of them.
+	CPUs      int
 	NUMANodes int // 2 or 4
 	// NoSMT gives each core one thread. Otherwise it has two, with adjacent numbers.
 	NoSMT         bool
@@ -43,6 +44,7 @@ type Guest struct {
 
 // Command returns the command that runs the guest until it powers off. Ending ctx cuts its power.
 func (g Guest) Command(ctx context.Context) *exec.Cmd {
+	g.CPUs = cmp.Or(g.CPUs, defaultCPUs)
 	threads := 2
 	if g.NoSMT {
 		threads = 1
@@ -51,7 +53,7 @@ func (g Guest) Command(ctx context.Context) *exec.Cmd {
 		"-machine", "q35",
 		"-accel", "tcg,thread=single,tb-size=2000",
 		"-cpu", "Westmere,+pdpe1gb", // newer vector instructions are slow to emulate
-		"-smp", fmt.Sprintf("%d,sockets=2,cores=%d,threads=%d", cpus, cpus/2/threads, threads),
+		"-smp", fmt.Sprintf("%d,sockets=2,cores=%d,threads=%d", g.CPUs, g.CPUs/2/threads, threads),
 		"-m", fmt.Sprintf("%dM", g.MemoryMiB),
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
 		"-serial", "file:" + filepath.Join(g.Out, "console.log"),
@@ -69,7 +71,7 @@ func (g Guest) Command(ctx context.Context) *exec.Cmd {
 // numaFlags share the CPUs and the memory evenly. Nodes in one socket are closer than others.
 func (g Guest) numaFlags() []string {
 	var nodes, distances []string
-	cpusEach := cpus / g.NUMANodes
+	cpusEach := g.CPUs / g.NUMANodes
 	socketOf := func(node int) int { return 2 * node / g.NUMANodes }
 	for node := range g.NUMANodes {
 		first := node * cpusEach
