@@ -39,8 +39,19 @@ func outDir(parts ...string) string {
 type machine struct {
 	numaNodes int
 	noSMT     bool
-	// small has 4 CPUs in place of 16, and they are twice as fast.
+	// small has few CPUs, which are twice as fast.
 	small bool
+}
+
+func (m machine) cpus() int {
+	switch {
+	case m.small:
+		return 4
+	case m.numaNodes == 4:
+		return 24 // the spec of prefer-closest-numa-nodes wants 5 on each node
+	default:
+		return 16
+	}
 }
 
 // virtualTime has the guest's clock count instructions, at 2 ns each or 1, and skip what the guest sleeps through.
@@ -62,10 +73,8 @@ func runInGuest(t *testing.T, out string, m machine, command ...string) (status 
 	guest := qemu.Guest{
 		Program: filepath.Join(*tools, "e2e", "qemu", "run"),
 		Parts:   filepath.Join(*tools, "guest"), Root: filepath.Join(*tools, "e2e", "root.img"), Out: out,
-		NUMANodes: m.numaNodes, NoSMT: m.noSMT, MemoryMiB: 8192, KernelOptions: kernelOptions, Flags: m.virtualTime(),
-	}
-	if m.small {
-		guest.CPUs = 4
+		CPUs: m.cpus(), NUMANodes: m.numaNodes, NoSMT: m.noSMT, MemoryMiB: 8192,
+		KernelOptions: kernelOptions, Flags: m.virtualTime(),
 	}
 	expect.NoError(t, guest.Command(t.Context()).Run())
 	text, err := os.ReadFile(filepath.Join(out, "status"))

@@ -26,6 +26,8 @@ type needs struct {
 	kubeletFlags   string
 	criProxy       bool
 	noSMT          bool
+	// noOtherPods is for specs that count admissions. Others leave pods behind, which a restart admits again.
+	noOtherPods bool
 	// quickExec is for specs that run dozens of commands in containers with a fiftieth of a CPU. Each takes runc
 	// eight seconds there, so these specs get crun, and a small machine.
 	quickExec bool
@@ -64,6 +66,8 @@ func needsOf(s spec) needs {
 		return needs{images: "plugin"}
 	case "container_restart_test.go", "pod_resize_criproxy_linux_test.go":
 		return needs{kubeletGates: volumeResizes, apiServerGates: volumeResizes, criProxy: true}
+	case "topology_manager_metrics_test.go":
+		return needs{noOtherPods: true}
 	case "pod_resize.go":
 		return needs{kubeletGates: volumeResizes, apiServerGates: volumeResizes, quickExec: true}
 	case "pod_level_resources_resize.go":
