@@ -47,8 +47,8 @@ func (m machine) cpus() int {
 	switch {
 	case m.small:
 		return 4
-	case m.numaNodes == 4:
-		return 24 // the spec of prefer-closest-numa-nodes wants 5 on each node
+	case m.numaNodes == 4 && m.noSMT:
+		return 20
 	default:
 		return 16
 	}

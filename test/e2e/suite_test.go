@@ -49,11 +49,14 @@ const wantsGatesBothWays = pattern("Resource Health with ShareID ... should refl
 // wantsNoSMT would expect a pod on the reserved CPU, where a core's threads have adjacent numbers.
 const wantsNoSMT = pattern("Topology Manager ... run Topology Manager policy test suite")
 
+// wantsOddNodes asks for more CPUs than there are, unless each NUMA node has an odd number, and at least 5.
+const wantsOddNodes = pattern("Topology Manager ... prefer-closest-numa policy option test suite")
+
 func needsOf(s spec) needs {
 	if wantsGatesBothWays.matches(s) {
 		return needs{kubeletGates: olderDRA, kubeletFlags: "--feature-gates=" + healthOfShares}
 	}
-	if wantsNoSMT.matches(s) {
+	if wantsNoSMT.matches(s) || wantsOddNodes.matches(s) {
 		return needs{noSMT: true}
 	}
 	if wantsOlderDRA.MatchString(s.name) {
