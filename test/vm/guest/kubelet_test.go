@@ -42,6 +42,7 @@ func (n *node) startKubelet(t *testing.T, program string, more ...string) {
 // restart returns once the new kubelet has admitted every pod, and reports it as running.
 func (n *node) restart(t *testing.T, signal syscall.Signal, program string, meanwhile func(), more ...string) {
 	t.Helper()
+	awaitStaticPods(t)
 	if status := n.kubelet.stop(t, signal); signal == syscall.SIGTERM {
 		must(t, want("the kubelet's exit status", status, 0))
 	}
@@ -49,6 +50,13 @@ func (n *node) restart(t *testing.T, signal syscall.Signal, program string, mean
 		meanwhile()
 	}
 	n.startKubelet(t, program, more...)
+	awaitStaticPods(t)
+}
+
+// awaitStaticPods waits until the kubelet reports each as running. Until then, stopping the kubelet can cancel
+// the start of a container, even of one whose process already runs.
+func awaitStaticPods(t *testing.T) {
+	t.Helper()
 	eventually(t, func() error {
 		list, err := get[v1.PodList](t.Context(), "http://127.0.0.1:10255/pods")
 		files, _ := os.ReadDir(staticPods)

@@ -172,6 +172,7 @@ func startWithoutRoom(t *testing.T) {
 	kubelet := startTrial(t)
 	must(t, atStart(t, container).pinned(6))
 	awaitQuotas("max max")
+	awaitStaticPods(t)
 	kubelet.end()
 
 	kubelet = startTrial(t, "--reserved-cpus=0-2,8-10")
