@@ -55,16 +55,29 @@ func writeKubeconfig(t *testing.T) {
 // startAPIServer needs startEtcd.
 func startAPIServer(t *testing.T) {
 	t.Helper()
-	start(t, "kube-apiserver", "--etcd-servers", "http://127.0.0.1:2379", "--cert-dir", "/tmp/api",
+	flags := []string{
+		"--etcd-servers", "http://127.0.0.1:2379", "--cert-dir", "/tmp/api",
 		"--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none", "--service-cluster-ip-range", "10.0.0.0/24",
 		"--token-auth-file", "/tmp/tokens.csv", "--authorization-mode", "RBAC", "--enable-priority-and-fairness=false", "--watch-cache=false",
 		// Every further API adds seconds to the start.
-		"--runtime-config", "api/all=false,api/v1=true,apps/v1=true,rbac.authorization.k8s.io/v1=true,scheduling.k8s.io/v1=true,coordination.k8s.io/v1=true,"+
-			"storage.k8s.io/v1=true,node.k8s.io/v1=true,authentication.k8s.io/v1=true,networking.k8s.io/v1=true,resource.k8s.io/v1=true,discovery.k8s.io/v1=true,"+
+		"--runtime-config", "api/all=false,api/v1=true,apps/v1=true,rbac.authorization.k8s.io/v1=true,scheduling.k8s.io/v1=true,coordination.k8s.io/v1=true," +
+			"storage.k8s.io/v1=true,node.k8s.io/v1=true,authentication.k8s.io/v1=true,networking.k8s.io/v1=true,resource.k8s.io/v1=true,discovery.k8s.io/v1=true," +
 			"apiregistration.k8s.io/v1=true,apiextensions.k8s.io/v1=true",
 		"--disable-admission-plugins", "MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ValidatingAdmissionPolicy,MutatingAdmissionPolicy,ResourceQuota",
-		"--service-account-issuer", apiServer, "--service-account-key-file", "/tmp/accounts.key", "--service-account-signing-key-file", "/tmp/accounts.key")
-	eventually(t, func() error { _, err := call(t.Context(), http.MethodGet, apiServer+"/readyz", nil); return err })
+		"--service-account-issuer", apiServer, "--service-account-key-file", "/tmp/accounts.key", "--service-account-signing-key-file", "/tmp/accounts.key",
+	}
+	// It exits if its start hooks take over a minute, as they can on a busy host. A real node would start it again.
+	exited := start(t, "kube-apiserver", flags...).whenEnded()
+	eventually(t, func() error {
+		select {
+		case <-exited:
+			t.Log("the API server has exited, and is started again")
+			exited = start(t, "kube-apiserver", flags...).whenEnded()
+		default:
+		}
+		_, err := call(t.Context(), http.MethodGet, apiServer+"/readyz", nil)
+		return err
+	})
 	eventually(t, func() error {
 		_, err := call(t.Context(), http.MethodGet, apiServer+"/api/v1/namespaces/default", nil)
 		return err

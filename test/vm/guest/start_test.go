@@ -36,16 +36,13 @@ func TestStart(t *testing.T) {
 // A trial is a kubelet that ends with its test at the latest.
 type trial struct {
 	daemon
-	exited chan struct{}
+	exited <-chan struct{}
 }
 
 func startTrial(t *testing.T, flags ...string) trial {
 	t.Helper()
-	k := trial{startKubelet(t, berthed, append(flags, "--config-dir", "/etc/kubernetes/static")...), make(chan struct{})}
-	go func() {
-		defer close(k.exited)
-		_ = k.Wait() // its log says more
-	}()
+	kubelet := startKubelet(t, berthed, append(flags, "--config-dir", "/etc/kubernetes/static")...)
+	k := trial{kubelet, kubelet.whenEnded()}
 	t.Cleanup(k.end)
 	return k
 }

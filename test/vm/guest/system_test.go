@@ -120,6 +120,16 @@ func start(t *testing.T, name string, args ...string) daemon {
 	return daemon{cmd}
 }
 
+// whenEnded returns a channel that is closed once the daemon has ended. Do not call stop after it.
+func (d daemon) whenEnded() <-chan struct{} {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = d.Wait() // its log says more
+	}()
+	return ended
+}
+
 // stop returns the daemon's exit status.
 func (d daemon) stop(t *testing.T, signal syscall.Signal) int {
 	t.Helper()
