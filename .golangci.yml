@@ -38,6 +38,14 @@ linters:
       - linters: [staticcheck, revive]
         text: "(ST1005|error-strings)"
         source: '"(Machine|StateDir|Policy|Options|Reserved|ReservedCount|Timeout|Alignment|Memory|Devices|CPU|AdmissionGrace|StartGrace|SweepInterval)[:.[]'
+      # A test's strings are short.
+      - linters: [modernize]
+        path: _test\.go
+        text: stringsbuilder
+      # A function in a table has the table's signature.
+      - linters: [unparam]
+        path: _test\.go
+        text: '\$\d+ - result'
 
 issues:
   max-issues-per-linter: 0

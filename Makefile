@@ -1,4 +1,4 @@
-GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+GOLANGCI_LINT := golangci-lint=2.12.2
 DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2cc50b05d4d2
 PROTOC_GEN_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 APIDIFF       := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
@@ -16,6 +16,8 @@ TOOLS     ?= $(CURDIR)/bin
 SEQUENCES ?= 2000
 FUZZTIME  ?= 2m
 CUTS      ?= 10
+RACE      ?= -race
+SYSTEMS   ?= darwin windows
 GUEST     := $(TOOLS)/guest
 E2E       := $(TOOLS)/e2e
 GUESTS    ?= 2
@@ -24,7 +26,7 @@ RUNTIME   := $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr)
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent dist portable test-release apidiff demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm test-crowd e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare
+.PHONY: build build-kubelet build-agent dist portable test-release apidiff demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm test-crowd e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -58,7 +60,7 @@ test-plugin: $(TOOLS)/generic-device-plugin
 
 # DRA drivers built on the real kubeletplugin library. The interleavings run one step at a time, so -race has nothing to find there.
 test-claims:
-	cd kubelet && go test -race -count=1 -skip Interleaving ./claims && go test -count=1 -run Interleaving ./claims
+	cd kubelet && go test $(RACE) -count=1 -skip Interleaving ./claims && go test -count=1 -run Interleaving ./claims
 
 # The adapter, and the kubelet's real managers beside Berth. That needs root or user namespaces.
 test-kubelet:
@@ -102,7 +104,9 @@ test-e2e-all: $(E2E)/agnhost e2e-guest
 test-side-by-side: e2e-guest
 	$(E2E_TEST) -run TestSideBySide
 
-e2e-guest: guest $(E2E)/e2e_node.test $(E2E)/sample-device-plugin
+e2e-programs: $(E2E)/e2e_node.test $(E2E)/sample-device-plugin
+
+e2e-guest: guest e2e-programs
 	cd kubelet && go build -o $(E2E)/ ./internal/janitor
 	test/e2e/assemble.sh $(GUEST) $(E2E)
 
@@ -122,9 +126,9 @@ $(E2E)/sample-device-plugin $(E2E)/agnhost: | $(E2E)/go.mod
 test-release: dist
 	go test -count=1 -timeout 30m -tags release ./test/release
 
-# A kubelet fork's tree must compile for these too. Nothing runs the result, so it is not optimised.
+# A kubelet fork's tree must compile for these too.
 portable:
-	set -e; for system in darwin windows; do GOOS=$$system go build -gcflags='all=-N -l -dwarf=false' ./...; done
+	set -e; for system in $(SYSTEMS); do GOOS=$$system go build ./...; done
 
 apidiff: $(TOOLS)/apidiff
 	set -e; for release in $(RELEASES); do PATH="$(TOOLS):$$PATH" test/release/api.sh $$release $(MODULES); done
@@ -155,7 +159,8 @@ $(GUEST)/bin/%:
 	GOBIN=$(GUEST)/bin go install -tags no_btrfs,no_devmapper,no_zfs $(subst %,$*,$(CONTAINERD))
 
 $(TOOLS)/golangci-lint:
-	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
+	micromamba create -q -y -p $(TOOLS)/lint -c conda-forge $(GOLANGCI_LINT)
+	ln -s lint/bin/golangci-lint $@
 
 $(TOOLS)/apidiff:
 	GOBIN=$(TOOLS) go install $(APIDIFF)

@@ -103,7 +103,7 @@ func (b *bounds) prepare(size int) bool {
 // lacking. If so, next holds what is lacking once that node is in.
 func (b *bounds) reachable(lacking, next []int64, at, count int) bool {
 	index := count*(b.nodes+1) + at
-	for r := len(b.rows) - 1; r >= 0; r-- {
+	for r := range slices.Backward(b.rows) {
 		row := &b.rows[r]
 		if next[r] = lacking[r] - row.supply[at]; next[r] > row.top[index] {
 			return false
