@@ -189,11 +189,11 @@ func (r *rig) synchronize(ctx context.Context, plugin adaptation.SyncCB) error {
 		}
 	})
 	updates, err := plugin(ctx, pods, containers)
-	_, _ = r.update(ctx, updates)
+	r.update(updates)
 	return err
 }
 
-func (r *rig) updateUnasked(ctx context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {
+func (r *rig) updateUnasked(_ context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {
 	if r.played.deadlocks {
 		r.t.Errorf("an update outside a reply, which can deadlock %s %s", r.played.name, r.played.version)
 	}
@@ -206,7 +206,8 @@ func (r *rig) updateUnasked(ctx context.Context, updates []*api.ContainerUpdate)
 	defer r.gate.RUnlock()
 	r.events.Lock()
 	defer r.events.Unlock()
-	return r.update(ctx, updates)
+	r.update(updates)
+	return nil, nil
 }
 
 // unaskedForAllCPUs counts the updates to all CPUs that have come outside a reply, made or not.
@@ -221,7 +222,7 @@ func (r *rig) unaskedForAllCPUs() (count int) {
 	return count
 }
 
-func (r *rig) update(_ context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {
+func (r *rig) update(updates []*api.ContainerUpdate) {
 	for _, update := range updates {
 		r.awaitStop(update.GetContainerId())
 	}
@@ -232,7 +233,6 @@ func (r *rig) update(_ context.Context, updates []*api.ContainerUpdate) ([]*api.
 			}
 		}
 	})
-	return nil, nil
 }
 
 // sandbox makes a pod's sandbox, as the kubelet and the runtime would. Its id is the pod's name.
@@ -271,7 +271,7 @@ func (r *rig) create(pod *api.PodSandbox) string {
 		return err.Error()
 	}
 	proto.Merge(c.Linux.Resources, reply.GetAdjust().GetLinux().GetResources())
-	_, _ = r.update(r.t.Context(), reply.GetUpdate())
+	r.update(reply.GetUpdate())
 	started, place := proto.CloneOf(c), placeOf(c)
 	r.change(func() { r.containers[c.Id] = c })
 	expect.NoError(r.t, r.nri.PostStartContainer(r.t.Context(), &api.PostStartContainerRequest{Pod: pod, Container: started}))
@@ -292,7 +292,7 @@ func (r *rig) end(name string) {
 	defer r.events.Unlock()
 	reply, err := r.nri.StopContainer(r.t.Context(), &request)
 	expect.NoError(r.t, err)
-	_, _ = r.update(r.t.Context(), reply.GetUpdate())
+	r.update(reply.GetUpdate())
 }
 
 // placeOf returns CPUs/memory nodes/quota.

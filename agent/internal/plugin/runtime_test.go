@@ -52,7 +52,7 @@ func (s criService) UpdateContainerResources(ctx context.Context, request *runti
 		update.SetLinuxCPUQuota(linux.GetCpuQuota())
 	}
 	if err == nil {
-		_, err = s.update(ctx, []*api.ContainerUpdate{update})
+		s.update([]*api.ContainerUpdate{update})
 	}
 	return &runtimeapi.UpdateContainerResourcesResponse{}, err
 }
