@@ -143,6 +143,8 @@ generate:
 vet:
 	set -e; for module in $(MODULES); do (cd $$module && go build ./... && go vet -tags thirdparty,vm,release ./... && go mod tidy -diff); done
 
+# The linter's cache holds the paths of files, so two checkouts cannot share one.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: $(TOOLS)/golangci-lint
 	set -e; for module in $(MODULES); do (cd $$module && $(TOOLS)/golangci-lint run); done
 
