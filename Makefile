@@ -52,7 +52,7 @@ test-long:
 
 # Each process gets 1 GiB.
 fuzz:
-	set -e; for package in checkpoint podresources state state/kubeletfiles topology; do go test ./$$package -run '^$$' -exec 'prlimit --data=1073741824' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 20x; done
+	set -e; for package in checkpoint planner podresources state state/kubeletfiles topology; do go test ./$$package -run '^$$' -exec 'prlimit --data=1073741824' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 20x; done
 
 # An unmodified third-party device plugin, built from source.
 test-plugin: $(TOOLS)/generic-device-plugin
@@ -138,7 +138,7 @@ generate:
 	GOBIN=$(TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GRPC)
 	PATH="$(TOOLS):$$PATH" protoc -I berth=. -I staging/src/k8s.io/kubelet="$$(go list -m -f '{{.Dir}}' k8s.io/kubelet)" \
-		--go_out=. --go-grpc_out=. --go_opt=module=$(MODULE) --go-grpc_opt=module=$(MODULE) berth/api/v1/berth.proto
+		--go_out=. --go-grpc_out=. --go_opt=module=$(MODULE) --go-grpc_opt=module=$(MODULE) berth/api/v1/berth.proto berth/internal/viewpb/view.proto
 
 vet:
 	set -e; for module in $(MODULES); do (cd $$module && go build ./... && go vet -tags thirdparty,vm,release ./... && go mod tidy -diff); done

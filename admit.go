@@ -8,12 +8,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/podspec"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
-
-// maxPlans bounds how often one admission plans again because the world has moved on.
-const maxPlans = 3
 
 // Admit gives a pod everything that it needs, durably, or nothing. A pod that does not fit gets a
 // [*Refusal].
@@ -22,19 +21,19 @@ const maxPlans = 3
 // plugin; if its requests have changed, it gets a [*ResizeRequiredError]. Calls for one pod at the
 // same time share one admission. A finished pod is granted nothing, and never refused.
 func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (Grant, error) {
-	request, err := newRequest(pod, options)
+	request, err := planner.NewRequest(pod, options...)
 	if err != nil || podspec.IsFinished(pod) {
 		return Grant{}, err
 	}
 	began := time.Now()
 	granted, err := n.flights.share(ctx, request, n.admit)
 	n.store.Emit(state.Event{Kind: state.AdmissionEnded, Pod: cmp.Or(granted, request), Duration: time.Since(began), Err: err})
-	return Grant{granted}, err
+	return planner.GrantOf(granted), err
 }
 
 // admit is plan, assume, bind, commit. Whatever fails, the plan is forgotten, and never used again.
 func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error) {
-	if s, planner := n.view(); s.Incomplete() && !planner.NeedsNothing(s, request) {
+	if n.awaitsAdoption(request) {
 		_ = n.tryAdoption(ctx) // if this fails, the refusal says so
 	}
 	for plans := 1; ; plans++ {
@@ -44,9 +43,10 @@ func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error
 		}
 		bound, err := n.bind(ctx, pod, basis)
 		if err == nil {
-			if err = n.commit(ctx, bound, basis); err == nil {
-				return bound, nil
-			}
+			err = n.commit(ctx, bound, basis)
+		}
+		if err == nil {
+			return bound, nil
 		}
 		n.store.CleanUp(ctx, func(tx *state.Tx) { tx.Forget(pod) })
 		if !errors.Is(err, errOutdated) || plans == maxPlans {
@@ -55,22 +55,25 @@ func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error
 	}
 }
 
+// awaitsAdoption reports whether the pod's admission depends on holdings that damage may have lost.
+func (n *Node) awaitsAdoption(request *state.Pod) bool {
+	view := n.view()
+	if !view.Snapshot().Incomplete() {
+		return false
+	}
+	planned, err := view.Admit(request)
+	return err != nil || !planned.HoldsNothing()
+}
+
 // assume plans the pod and reserves the plan. A pod that needs no plugin is granted in the same
-// step. The basis is the state on which the plan was made.
+// step. The basis is the state for which the plan holds.
 func (n *Node) assume(ctx context.Context, request *state.Pod) (pod *state.Pod, basis state.Usage, err error) {
-	err = n.store.Update(ctx, func(tx *state.Tx) error {
-		if pod = tx.Pod(request.UID); pod != nil && pod.Phase() != state.Admitting {
-			pod, err = n.readmit(tx, pod, request)
-			return err
-		}
-		tx.Free(request.UID) // what a cancelled admission has yet to forget
-		if pod, err = n.planner().Plan(tx.Snapshot, request); err != nil {
-			return err
-		}
-		if basis = tx.Usage(); pod.HasDevices() {
-			return tx.Reserve(pod)
-		}
-		return tx.Grant(pod)
+	plan := func(v placement.View) (*state.Pod, error) { return v.Admit(request) }
+	err = n.planAndCommit(ctx, request, plan, func(tx *state.Tx, planned *state.Pod) error {
+		err := hold(tx, planned)
+		pod = tx.Pod(request.UID)
+		basis = tx.Usage()
+		return err
 	})
 	if err != nil {
 		return nil, state.Usage{}, err
@@ -78,28 +81,26 @@ func (n *Node) assume(ctx context.Context, request *state.Pod) (pod *state.Pod, 
 	return pod, basis, nil
 }
 
-func (n *Node) readmit(tx *state.Tx, known, request *state.Pod) (*state.Pod, error) {
-	if err := resizeRequired(known, request); err != nil {
-		return nil, err
+// hold enters the plan of an admission in the ledger.
+func hold(tx *state.Tx, planned *state.Pod) (err error) {
+	known := tx.Pod(planned.UID)
+	switch {
+	case known == nil || known.Phase() == state.Admitting:
+		tx.Free(planned.UID) // what a cancelled admission has yet to forget
+		if planned.HasDevices() {
+			return tx.Reserve(planned)
+		}
+		return tx.Grant(planned)
+	case known.Standing() == state.StandingTracked:
+		err = tx.Grant(planned)
+	case known != planned: // an imported or a damaged pod gains nothing, so a full disk need not refuse it
+		err = tx.Amend(planned)
+		tx.Flush()
 	}
-	var err error
-	if known.Partial {
-		err = n.planner().Complete(tx, request)
-	} else if known.IsTrackedOnly() {
-		err = n.placeTracked(tx, known, request)
+	if err == nil {
+		tx.Readmit(tx.Pod(planned.UID))
 	}
-	if err != nil {
-		return nil, err
-	}
-	tx.Readmit(tx.Pod(known.UID))
-	return tx.Pod(known.UID), nil
-}
-
-func resizeRequired(known, request *state.Pod) error {
-	if imported := known.Partial && known.Name == ""; !imported && !known.IsTrackedOnly() && !known.SameDemands(request) {
-		return &ResizeRequiredError{Pod: known.String()}
-	}
-	return nil
+	return err
 }
 
 // commit grants a bound pod, if all that its plan relied on still holds.

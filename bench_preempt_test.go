@@ -49,7 +49,7 @@ func BenchmarkPreempt(b *testing.B) {
 					b.Fatalf("%v and %v", eviction, err)
 				}
 				for range 10 {
-					plans.add(func() { _, err = planner.Plan(r.Snapshot(), small) })
+					plans.add(func() { _, err = planner.At(r.Snapshot()).Admit(small) })
 				}
 				must(b, err)
 			}

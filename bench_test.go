@@ -11,9 +11,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/berth/berth/internal/baresync"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/baresync"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/topology"
 )
 
@@ -101,10 +101,10 @@ func BenchmarkDeviceList(b *testing.B) {
 		b.Cleanup(func() { must(b, os.RemoveAll(dir)) })
 		devices := make([]*api.Device, count)
 		for i := range devices {
-			devices[i] = fakeplugin.Device(fmt.Sprintf("gpu%06d", i), 2*i/count)
+			devices[i] = berthtest.Device(fmt.Sprintf("gpu%06d", i), 2*i/count)
 		}
 		r = busyRig(b, dir)
-		p := r.plug(fakeplugin.Config{Devices: devices[count-1:]})
+		p := r.plug(berthtest.PluginConfig{Devices: devices[count-1:]})
 		r.admit("holder", gpu+"=1")
 		start := time.Now()
 		r.awaitList(gpu, func() { p.SetDevices(devices) })

@@ -13,9 +13,9 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/state"
 )
 
@@ -27,13 +27,13 @@ func devicesOf(grant berth.Grant) string {
 	return strings.Join(all, " ")
 }
 
-func preferring(ids ...string) fakeplugin.Behaviour {
-	return fakeplugin.Behaviour{Prefer: func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error) { return ids, nil }}
+func preferring(ids ...string) berthtest.PluginBehavior {
+	return berthtest.PluginBehavior{Prefer: func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error) { return ids, nil }}
 }
 
 func TestAPreferenceIsUsedAsFarAsItIsSound(t *testing.T) {
 	for name, test := range map[string]struct {
-		behaviour fakeplugin.Behaviour
+		behaviour berthtest.PluginBehavior
 		want      string
 	}{
 		"sound":           {preferring("gpu4", "gpu3"), "gpu3,gpu4"},
@@ -44,15 +44,15 @@ func TestAPreferenceIsUsedAsFarAsItIsSound(t *testing.T) {
 		"repeated":        {preferring("gpu4", "gpu4", "gpu3"), "gpu3,gpu4"},
 		"too few":         {preferring("gpu2"), "gpu1,gpu2"},
 		"too many":        {preferring("gpu4", "gpu2", "gpu3"), "gpu2,gpu4"},
-		"an error": {fakeplugin.Behaviour{Prefer: func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error) {
+		"an error": {berthtest.PluginBehavior{Prefer: func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error) {
 			return nil, errors.New("no idea")
 		}}, "gpu1,gpu2"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := openWithPlugins(t, smallConfig(t))
-			p := r.plug(fakeplugin.Config{Devices: gpus(12, 5), Prefers: true})
+			p := r.plug(berthtest.PluginConfig{Devices: gpus(12, 5), Prefers: true})
 			r.admit("first", withGPU)
-			p.SetBehaviour(test.behaviour)
+			p.SetBehavior(test.behaviour)
 			if got := devicesOf(r.admit("a", twoCPUs+" "+gpu+"=2")); got != test.want {
 				t.Errorf("got %s, want %s", got, test.want)
 			}
@@ -63,7 +63,7 @@ func TestAPreferenceIsUsedAsFarAsItIsSound(t *testing.T) {
 func TestInitContainersFollowTheAppsDevices(t *testing.T) {
 	r := openWithPlugins(t, smallConfig(t))
 	asked := make(chan string, 8)
-	r.plug(fakeplugin.Config{Devices: gpus(8), Prefers: true, Behaviour: fakeplugin.Behaviour{
+	r.plug(berthtest.PluginConfig{Devices: gpus(8), Prefers: true, Behavior: berthtest.PluginBehavior{
 		Prefer: func(_ context.Context, request *api.ContainerPreferredAllocationRequest) ([]string, error) {
 			asked <- fmt.Sprint(request.GetAllocationSize(), request.GetAvailableDeviceIDs(), request.GetMustIncludeDeviceIDs())
 			highest := slices.Clone(request.GetAvailableDeviceIDs())
@@ -82,7 +82,7 @@ func TestInitContainersFollowTheAppsDevices(t *testing.T) {
 func TestAPreferredDeviceThatWasTakenMeanwhileIsPassedOver(t *testing.T) {
 	r, p, _ := pluggedRig(t)
 	must(t, interleave(r, p, inPreference, func() error { return <-r.admitLater(t.Context(), "a", withGPU) }, func(ctx context.Context) error {
-		p.SetBehaviour(fakeplugin.Behaviour{})
+		p.SetBehavior(berthtest.PluginBehavior{})
 		return <-r.admitLater(ctx, "b", withGPU)
 	}))
 	if a, b := devicesOf(r.admit("a", withGPU)), devicesOf(r.admit("b", withGPU)); a != "gpu0" || b != "gpu1" {
@@ -96,17 +96,17 @@ func TestAFailedBindIsForgotten(t *testing.T) {
 		"on fire":               func() (*api.AllocateResponse, error) { return nil, errors.New("on fire") },
 		"no container response": func() (*api.AllocateResponse, error) { return nil, nil }, //nolint:nilnil // the fault under test
 		"limit of 4 MiB": func() (*api.AllocateResponse, error) {
-			return fakeplugin.Reply([]string{strings.Repeat("x", 5<<20)}), nil
+			return berthtest.AllocateReply([]string{strings.Repeat("x", 5<<20)}), nil
 		},
 		"reply has no": func() (*api.AllocateResponse, error) { return &api.AllocateResponse{}, nil },
 	} {
 		r, p, _ := pluggedRig(t)
-		p.SetBehaviour(fakeplugin.Behaviour{Allocate: func(context.Context, []string) (*api.AllocateResponse, error) { return reply() }})
+		p.SetBehavior(berthtest.PluginBehavior{Allocate: func(context.Context, []string) (*api.AllocateResponse, error) { return reply() }})
 		if refusal := r.refuse("a", withGPU); !refusal.Retryable || refusal.Resource != gpu || !strings.Contains(refusal.Error(), want) {
 			t.Errorf("got %v, retryable: %t; want %q", refusal, refusal.Retryable, want)
 		}
 		r.expect("")
-		p.SetBehaviour(fakeplugin.Behaviour{})
+		p.SetBehavior(berthtest.PluginBehavior{})
 		r.awaitList(gpu, func() { p.SetDevices(gpus(4, 0, 1)) })
 		if place := r.admit("a", withGPU).Container("c0"); place.Devices[gpu][0] != "gpu2" || place.CPUs.String() != "4,12" {
 			t.Errorf("the retry got %+v", place)
@@ -117,7 +117,7 @@ func TestAFailedBindIsForgotten(t *testing.T) {
 func TestAnAbandonedBindIsForgottenEvenBehindASlowDisk(t *testing.T) {
 	r, p, _ := pluggedRig(t)
 	hung, disk := newGate(), newGate()
-	p.SetBehaviour(fakeplugin.Behaviour{Allocate: hung.allocate})
+	p.SetBehavior(berthtest.PluginBehavior{Allocate: hung.allocate})
 	ctx, cancel := context.WithCancel(t.Context())
 	abandoned := r.admitLater(ctx, "a", withGPU)
 	<-hung.reached
@@ -134,12 +134,12 @@ func TestAnAbandonedBindIsForgottenEvenBehindASlowDisk(t *testing.T) {
 
 func TestCommitPlansAgainWhenTheWorldHasMoved(t *testing.T) {
 	for name, test := range map[string]struct {
-		meanwhile func(*rig, *fakeplugin.Plugin)
+		meanwhile func(*rig, *berthtest.Plugin)
 		want      string
 	}{
-		"the device fails": {func(r *rig, p *fakeplugin.Plugin) { r.awaitList(gpu, func() { p.SetDevices(gpus(4, 0)) }) }, "gpu1"},
-		"the plugin is replaced": {func(r *rig, _ *fakeplugin.Plugin) {
-			r.plug(fakeplugin.Config{Prefers: true, Behaviour: preferring("gpu1")})
+		"the device fails": {func(r *rig, p *berthtest.Plugin) { r.awaitList(gpu, func() { p.SetDevices(gpus(4, 0)) }) }, "gpu1"},
+		"the plugin is replaced": {func(r *rig, _ *berthtest.Plugin) {
+			r.plug(berthtest.PluginConfig{Prefers: true, Behavior: preferring("gpu1")})
 		}, "gpu1"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -219,7 +219,7 @@ func TestCloseEndsAStart(t *testing.T) {
 
 func TestAHungPluginDelaysNobodyElse(t *testing.T) {
 	r, p, _ := pluggedRig(t)
-	r.plug(fakeplugin.Config{Resource: "example.com/nic"})
+	r.plug(berthtest.PluginConfig{Resource: "example.com/nic"})
 	g := newGate()
 	inAllocate.stall(r, p, g)
 	hung := r.admitLater(t.Context(), "hung", "cpu=8 memory=1Gi "+gpu+"=1")
@@ -242,7 +242,7 @@ func TestEveryCallHasADeadline(t *testing.T) {
 			config := smallConfig(t)
 			config.Devices.Timeout = 2 * time.Second
 			r := openWithPlugins(t, config)
-			at.stall(r, r.plug(fakeplugin.Config{Prefers: true, PreStart: true}), newGate())
+			at.stall(r, r.plug(berthtest.PluginConfig{Prefers: true, PreStart: true}), newGate())
 			err := <-r.admitLater(t.Context(), "a", withGPU)
 			if err == nil {
 				_, err = r.PrepareContainer(t.Context(), "a", "c0")
@@ -258,8 +258,8 @@ func TestEveryCallHasADeadline(t *testing.T) {
 
 func TestRepliesAreMergedAndSurviveARestart(t *testing.T) {
 	r := openWithPlugins(t, smallConfig(t))
-	r.plug(fakeplugin.Config{})
-	r.plug(fakeplugin.Config{Resource: "example.com/nic", Behaviour: fakeplugin.Behaviour{
+	r.plug(berthtest.PluginConfig{})
+	r.plug(berthtest.PluginConfig{Resource: "example.com/nic", Behavior: berthtest.PluginBehavior{
 		Allocate: func(context.Context, []string) (*api.AllocateResponse, error) {
 			return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{{
 				Envs:        map[string]string{"DEVICES": "loses", "NIC": "a\nb"},
@@ -300,10 +300,10 @@ func TestAfterARebootTheSameDevicesAreAllocatedAgain(t *testing.T) {
 	r.admit("a", withGPU)
 	notYet("not connected")
 	calls := make(chan []string, 8)
-	p := r.plug(fakeplugin.Config{Devices: gpus(4, 0), Behaviour: fakeplugin.Behaviour{
+	p := r.plug(berthtest.PluginConfig{Devices: gpus(4, 0), Behavior: berthtest.PluginBehavior{
 		Allocate: func(_ context.Context, ids []string) (*api.AllocateResponse, error) {
 			calls <- ids
-			return fakeplugin.Reply([]string{"renewed"}), nil
+			return berthtest.AllocateReply([]string{"renewed"}), nil
 		},
 	}})
 	notYet("gpu0 is not healthy")

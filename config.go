@@ -81,7 +81,7 @@ func (c *Config) planner() (*placement.Planner, error) {
 		return nil, fmt.Errorf("%w: Machine: required; see topology.Discover", ErrInvalidConfig)
 	}
 	planner, err := placement.New(placement.Config{
-		Machine: c.Machine, CPU: c.CPU, Memory: c.Memory, Alignment: c.Alignment, PodLevel: c.PodLevelResourceManagers,
+		Machine: c.Machine, CPU: c.CPU, Memory: c.Memory, Alignment: c.Alignment, PodLevelResourceManagers: c.PodLevelResourceManagers,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)

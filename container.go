@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -34,9 +35,9 @@ type ContainerOptions struct {
 }
 
 // PrepareContainer returns a container's options, and makes the plugin calls that are due before it
-// starts. With a Runtime, it waits for the neighbours to leave the container's CPUs.
-// From now on the container counts as running: until ContainerStopped or AbandonStart, or
-// until a sweep after the grace does not find it.
+// starts. It gets its devices now if their plugin has come since the admission. With a Runtime, it waits
+// for the neighbours to leave the container's CPUs. From now on the container counts as running: until
+// ContainerStopped or AbandonStart, or until a sweep after the grace does not find it.
 //
 // The error is a [*Refusal] if the pod is terminating, or, retryable, if a plugin or a claim is
 // needed and is not ready. After a reboot a plugin is not until it lists the devices as healthy.
@@ -58,19 +59,27 @@ func (n *Node) PrepareUndeclared(ctx context.Context, pod types.UID, container s
 	if err != nil {
 		return ContainerOptions{}, err
 	}
+	var late lateDevices
 	claimed, err := n.readyClaims(ctx, pod, container)
 	if err == nil {
+		late, err = n.addLateDevices(ctx, pod, container)
+	}
+	if err == nil {
 		err = n.readyDevices(ctx, pod, container)
+	}
+	if err == nil {
+		err = n.addInitMemory(ctx, pod, container)
 	}
 	if err == nil {
 		unmoved := n.clearCPUs(ctx, pod, container)
 		err = n.tracker.ConfirmStart(ctx, start, func(s *state.Snapshot) (err error) {
 			options, err = optionsOf(s, s.Pod(pod), container)
 			options.Unmoved = unmoved
-			return err
+			return cmp.Or(err, late.stillHeld(s))
 		})
 	}
 	if err != nil {
+		n.takeBack(ctx, late)
 		n.tracker.CancelStart(ctx, start)
 		return ContainerOptions{}, err
 	}
@@ -80,6 +89,22 @@ func (n *Node) PrepareUndeclared(ctx context.Context, pod types.UID, container s
 		}
 	}
 	return options, nil
+}
+
+// addInitMemory is for an init container that runs again. If there is no room or the disk is full, it runs
+// unpinned, as it would under a kubelet.
+func (n *Node) addInitMemory(ctx context.Context, uid types.UID, container string) error {
+	pod := n.Snapshot().Pod(uid) // held by the start
+	if !placement.LacksInitMemory(pod, container) {
+		return nil
+	}
+	pod, err := n.changePod(ctx, pod, func(v placement.View) (*state.Pod, error) {
+		return v.AddInitMemory(v.Snapshot().Pod(uid), container), nil
+	})
+	if err != nil || placement.LacksInitMemory(pod, container) {
+		klog.FromContext(ctx).Info("Starting an init container without pinned memory", "podUID", uid, "container", container, "err", err)
+	}
+	return n.interruption(ctx)
 }
 
 // AbandonStart says that a prepared container will not be started after all.

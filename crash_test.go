@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 // A workload opens a node twice, and admits and releases enough to have the log compacted.

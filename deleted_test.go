@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/checkpoint"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/state"
 )
 
@@ -68,7 +68,7 @@ func TestADeletedRegistrationSocketComesBack(t *testing.T) {
 		_, err := os.Stat(filepath.Join(r.config.Devices.Dir, "kubelet.sock"))
 		return err == nil
 	})
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	same(t, devicesOf(r.admit("a", withGPU)), "gpu0")
 }
 

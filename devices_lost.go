@@ -2,8 +2,8 @@ package berth
 
 import (
 	"context"
+	"errors"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/state"
 )
 
@@ -84,22 +83,12 @@ func unhealthyDevice(grant *state.DeviceGrant, pool state.DevicePool) string {
 	return ""
 }
 
-// replaceDevices gives a container others for its devices that are not healthy, or refuses it for good.
+// replaceDevices gives a container others for its devices that are not healthy, or refuses it.
 func (n *Node) replaceDevices(ctx context.Context, key grantKey) error {
-	return n.store.Update(ctx, func(tx *state.Tx) error {
-		grant := key.grant(tx.Snapshot)
-		pool, offered := tx.Usage().Pool(key.resource)
-		if grant == nil || !offered || !pool.Connected() || unhealthyDevice(grant, pool) == "" {
-			return nil
-		}
-		pod, lost := tx.Pod(key.pod), unhealthyDevice(grant, pool)
-		if replaced := devicemanager.Replace(pod, key.container, pool); replaced != nil {
-			klog.FromContext(ctx).Info("Replacing a device that is gone", "pod", pod.String(), "device", lost)
-			return tx.Grant(replaced)
-		}
-		detail := "device " + lost + " is gone, and no other is free on the container's NUMA nodes"
-		refusal := pluginRefusal(state.DevicesNotReady, pod, pod.Container(key.container), grant, detail, nil)
-		refusal.Retryable = slices.ContainsFunc(tx.Passing(), func(p *state.Pod) bool { return len(p.Devices(key.resource)) > 0 })
-		return refusal
-	})
+	klog.FromContext(ctx).Info("Replacing a device that is gone", "podUID", key.pod, "container", key.container, "resource", key.resource)
+	_, err := n.addDevices(ctx, key)
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		refusal.Detail = "one of its devices is gone, and cannot be replaced: " + refusal.Detail
+	}
+	return err
 }

@@ -41,7 +41,7 @@ func (n *Node) readyGrant(ctx context.Context, uid types.UID, container string, 
 	}
 	grant := *c.Grant(resource)
 	refuse := func(detail string, cause error) error {
-		return cmp.Or[error](n.interruption(ctx), pluginRefusal(state.DevicesNotReady, pod, c, &grant, detail, cause))
+		return n.startFailure(ctx, pod, grantKey{uid, container, resource}, detail, cause)
 	}
 	pool, _ := s.Usage().Pool(resource)
 	rebooted := grant.BootID != n.bootID
@@ -65,6 +65,11 @@ func (n *Node) readyGrant(ctx context.Context, uid types.UID, container string, 
 		}
 	}
 	return nil
+}
+
+func (n *Node) startFailure(ctx context.Context, pod *state.Pod, key grantKey, detail string, cause error) error {
+	c := pod.Container(key.container)
+	return cmp.Or[error](n.interruption(ctx), pluginRefusal(state.DevicesNotReady, pod, c, c.Grant(key.resource), detail, cause))
 }
 
 // renewGrant stores this boot's reply. If a crash loses it, the plugin is simply asked again.

@@ -9,7 +9,7 @@ import (
 
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/berth/berth/internal/fakeplugin"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/topology"
 )
 
@@ -17,7 +17,7 @@ func TestEachContainerGetsThePairThatItsPluginPrefers(t *testing.T) {
 	config := smallConfig(t)
 	config.Alignment.Policy = topology.PolicyNone
 	r := openWithPlugins(t, config)
-	r.plug(fakeplugin.Config{Prefers: true, Behaviour: fakeplugin.Behaviour{
+	r.plug(berthtest.PluginConfig{Prefers: true, Behavior: berthtest.PluginBehavior{
 		Prefer: func(_ context.Context, request *api.ContainerPreferredAllocationRequest) ([]string, error) {
 			if slices.Contains(request.GetAvailableDeviceIDs(), "gpu3") {
 				return []string{"gpu0", "gpu3"}, nil
@@ -30,18 +30,18 @@ func TestEachContainerGetsThePairThatItsPluginPrefers(t *testing.T) {
 
 func TestADeviceThatIsGoneIsReplacedOrFailsItsPod(t *testing.T) {
 	r := openWithPlugins(t, smallConfig(t))
-	p := r.plug(fakeplugin.Config{})
+	p := r.plug(berthtest.PluginConfig{})
 	r.admit("a", withGPU)
 	r.admit("b", withGPU)
 	p.Stop()
 	r.close()
 	r.config.Machine.BootID = "the next"
 	r = openWithPlugins(t, r.config)
-	p = r.plug(fakeplugin.Config{Devices: []*api.Device{}})
+	p = r.plug(berthtest.PluginConfig{Devices: []*api.Device{}})
 	_, err := r.PrepareContainer(t.Context(), "a", "c0")
 	same(t, refusalIn(t, err).Retryable, true)
 
-	r.awaitList(gpu, func() { p.SetDevices([]*api.Device{fakeplugin.Device("far", 1), fakeplugin.Device("near", 0)}) })
+	r.awaitList(gpu, func() { p.SetDevices([]*api.Device{berthtest.Device("far", 1), berthtest.Device("near", 0)}) })
 	r.start("a", "1")
 	_, err = r.PrepareContainer(t.Context(), "b", "c0")
 	same(t, refusalIn(t, err).Retryable, false)
@@ -66,13 +66,13 @@ func TestADroppedResourceIsForgottenWithItsLastHolder(t *testing.T) {
 	r.close()
 	r = openWithPlugins(t, r.config)
 	same(t, len(r.DeviceStatus().Capacity), 0)
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	same(t, devicesOf(r.admit("c", withGPU)), "gpu0")
 }
 
 func TestADeviceGetsItsNodeWhenThatComesOnline(t *testing.T) {
 	r := openWithPlugins(t, staticConfig(t, topology.Synthetic{CoresPerCache: 4, MemoryPerNode: 32 << 30}))
-	r.plug(fakeplugin.Config{Devices: []*api.Device{fakeplugin.Device("gpu", 1)}})
+	r.plug(berthtest.PluginConfig{Devices: []*api.Device{berthtest.Device("gpu", 1)}})
 	_, err := r.Reconfigure(t.Context(), smallConfig(t))
 	must(t, err)
 	same(t, r.admit("a", withGPU).Container("c0").Mems.String(), "1")
@@ -81,12 +81,12 @@ func TestADeviceGetsItsNodeWhenThatComesOnline(t *testing.T) {
 func TestADeviceThatStaysUnhealthyIsReplaced(t *testing.T) {
 	config, clock := timedConfig(t)
 	r := openWithPlugins(t, config)
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	r.admit("a", withGPU)
 	r.close()
 	r.config.Machine.BootID = "the next"
 	r = openWithPlugins(t, r.config)
-	r.plug(fakeplugin.Config{Devices: gpus(4, 0)})
+	r.plug(berthtest.PluginConfig{Devices: gpus(4, 0)})
 	for range 5 {
 		_, err := r.PrepareContainer(t.Context(), "a", "c0")
 		same(t, refusalIn(t, err).Retryable, true)

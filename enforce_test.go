@@ -12,7 +12,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/topology"
 )

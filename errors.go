@@ -2,7 +2,6 @@ package berth
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/berth/berth/state"
 )
@@ -30,10 +29,4 @@ var (
 
 // ResizeRequiredError is Admit's error for a known pod that now asks for other exclusive CPUs,
 // pinned memory or devices. The pod keeps what it holds.
-type ResizeRequiredError struct {
-	Pod string // namespace/name
-}
-
-func (e *ResizeRequiredError) Error() string {
-	return fmt.Sprintf("pod %s is already admitted with other requests: changing them is a Resize, not an admission", e.Pod)
-}
+type ResizeRequiredError = state.ResizeRequiredError

@@ -15,9 +15,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/topology"
 )
 
@@ -54,7 +54,7 @@ func (r *rig) fit(query berth.FitQuery, container string, options ...berth.Place
 
 func TestFitTellsNowFromEver(t *testing.T) {
 	r := openWithPlugins(t, smallConfig(t))
-	r.plug(fakeplugin.Config{Devices: gpus(4, 0, 1)})
+	r.plug(berthtest.PluginConfig{Devices: gpus(4, 0, 1)})
 	r.admit("a", "cpu=8 memory=1Gi")
 	for container, want := range map[string]string{
 		"cpu=6 memory=1Gi":                "fits 0 true [1 7]",
@@ -82,7 +82,7 @@ func TestASelectedNodeBindsDevicesUnderThePolicyNone(t *testing.T) {
 	config := smallConfig(t)
 	config.Alignment = topology.Alignment{}
 	r := openWithPlugins(t, config)
-	r.plug(fakeplugin.Config{Prefers: true, Behaviour: fakeplugin.Behaviour{Prefer: func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error) {
+	r.plug(berthtest.PluginConfig{Prefers: true, Behavior: berthtest.PluginBehavior{Prefer: func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error) {
 		return []string{"gpu0"}, nil
 	}}})
 	grant, err := r.Admit(t.Context(), testpod.New("a", withGPU), berth.OnNode(1))

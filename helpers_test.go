@@ -20,10 +20,10 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -177,7 +177,7 @@ func (r *rig) expect(want string) {
 var sockets atomic.Int64
 
 // plug starts and registers a plugin, and waits for its list. By default it has four GPUs, two on each node.
-func (r *rig) plug(config fakeplugin.Config) *fakeplugin.Plugin {
+func (r *rig) plug(config berthtest.PluginConfig) *berthtest.Plugin {
 	r.t.Helper()
 	if config.Resource == "" {
 		config.Resource = gpu
@@ -188,7 +188,7 @@ func (r *rig) plug(config fakeplugin.Config) *fakeplugin.Plugin {
 	if config.Socket == "" {
 		config.Socket = filepath.Join(r.config.Devices.Dir, fmt.Sprintf("%d.sock", sockets.Add(1)))
 	}
-	p, err := fakeplugin.Start(r.t.Context(), config)
+	p, err := berthtest.StartPlugin(r.t.Context(), config)
 	must(r.t, err)
 	r.t.Cleanup(p.Stop)
 	r.awaitList(v1.ResourceName(config.Resource), func() { must(r.t, p.Register(r.t.Context())) })
@@ -228,7 +228,7 @@ func disconnected(p state.DevicePool) bool { return !p.Connected() }
 // gpus returns gpu0, gpu1 and so on: the first half on node 0, the rest on node 1.
 func gpus(count int, unhealthy ...int) (devices []*api.Device) {
 	for i := range count {
-		devices = append(devices, fakeplugin.Device(fmt.Sprintf("gpu%d", i), 2*i/count))
+		devices = append(devices, berthtest.Device(fmt.Sprintf("gpu%d", i), 2*i/count))
 	}
 	for _, i := range unhealthy {
 		devices[i].Health = api.Unhealthy
@@ -292,7 +292,7 @@ func (g *gate) pass(ctx context.Context) error {
 func (g *gate) open() { close(g.opened) }
 
 func (g *gate) allocate(ctx context.Context, ids []string) (*api.AllocateResponse, error) {
-	return fakeplugin.Reply(ids), g.pass(ctx)
+	return berthtest.AllocateReply(ids), g.pass(ctx)
 }
 
 // on returns a hook that holds up one kind of disk operation.

@@ -10,8 +10,8 @@ import (
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/faultfs"
 )
 
 const withGPU = twoCPUs + " " + gpu + "=1"
@@ -20,27 +20,27 @@ const withGPU = twoCPUs + " " + gpu + "=1"
 type point struct {
 	name   string
 	locked bool // the call has the store's turn there, so another change waits for it
-	stall  func(*rig, *fakeplugin.Plugin, *gate)
+	stall  func(*rig, *berthtest.Plugin, *gate)
 }
 
 var (
-	inPreference = point{name: "GetPreferredAllocation", stall: func(_ *rig, p *fakeplugin.Plugin, g *gate) {
-		p.SetBehaviour(fakeplugin.Behaviour{Prefer: func(ctx context.Context, _ *api.ContainerPreferredAllocationRequest) ([]string, error) {
+	inPreference = point{name: "GetPreferredAllocation", stall: func(_ *rig, p *berthtest.Plugin, g *gate) {
+		p.SetBehavior(berthtest.PluginBehavior{Prefer: func(ctx context.Context, _ *api.ContainerPreferredAllocationRequest) ([]string, error) {
 			return []string{"gpu1"}, g.pass(ctx)
 		}})
 	}}
-	inAllocate = point{name: "Allocate", stall: func(_ *rig, p *fakeplugin.Plugin, g *gate) {
-		p.SetBehaviour(fakeplugin.Behaviour{Allocate: g.allocate})
+	inAllocate = point{name: "Allocate", stall: func(_ *rig, p *berthtest.Plugin, g *gate) {
+		p.SetBehavior(berthtest.PluginBehavior{Allocate: g.allocate})
 	}}
-	inPreStart = point{name: "PreStartContainer", stall: func(_ *rig, p *fakeplugin.Plugin, g *gate) {
-		p.SetBehaviour(fakeplugin.Behaviour{PreStart: func(ctx context.Context, _ []string) error { return g.pass(ctx) }})
+	inPreStart = point{name: "PreStartContainer", stall: func(_ *rig, p *berthtest.Plugin, g *gate) {
+		p.SetBehavior(berthtest.PluginBehavior{PreStart: func(ctx context.Context, _ []string) error { return g.pass(ctx) }})
 	}}
-	inWrite = point{name: "write", locked: true, stall: func(r *rig, _ *fakeplugin.Plugin, g *gate) { r.disk().SetHook(g.on(faultfs.Write)) }}
-	inSync  = point{name: "sync", locked: true, stall: func(r *rig, _ *fakeplugin.Plugin, g *gate) { r.disk().SetHook(g.on(faultfs.SyncFile)) }}
+	inWrite = point{name: "write", locked: true, stall: func(r *rig, _ *berthtest.Plugin, g *gate) { r.disk().SetHook(g.on(faultfs.Write)) }}
+	inSync  = point{name: "sync", locked: true, stall: func(r *rig, _ *berthtest.Plugin, g *gate) { r.disk().SetHook(g.on(faultfs.SyncFile)) }}
 )
 
 // interleave holds a call up at the point, runs the intruder there, and returns the call's result.
-func interleave(r *rig, p *fakeplugin.Plugin, at point, call func() error, intruder func(context.Context) error) error {
+func interleave(r *rig, p *berthtest.Plugin, at point, call func() error, intruder func(context.Context) error) error {
 	r.t.Helper()
 	g := newGate()
 	at.stall(r, p, g)
@@ -59,11 +59,11 @@ func interleave(r *rig, p *fakeplugin.Plugin, at point, call func() error, intru
 	return <-called
 }
 
-func pluggedRig(t *testing.T) (*rig, *fakeplugin.Plugin, *testingclock.FakeClock) {
+func pluggedRig(t *testing.T) (*rig, *berthtest.Plugin, *testingclock.FakeClock) {
 	t.Helper()
 	config, clock := timedConfig(t)
 	r := openWithPlugins(t, config)
-	return r, r.plug(fakeplugin.Config{Prefers: true, PreStart: true}), clock
+	return r, r.plug(berthtest.PluginConfig{Prefers: true, PreStart: true}), clock
 }
 
 // lateSweep is a sweep that knows of no pod, and comes long after the grace.
@@ -121,7 +121,7 @@ func TestASweepOrAReleaseWhileAnAdmissionAwaitsItsTurn(t *testing.T) {
 
 func TestASweepOrAReleaseAtEachPointOfAStart(t *testing.T) {
 	// After a reboot, a start goes through Allocate and a write of its reply as well.
-	rebooted := func(t *testing.T) (*rig, *fakeplugin.Plugin, *testingclock.FakeClock) {
+	rebooted := func(t *testing.T) (*rig, *berthtest.Plugin, *testingclock.FakeClock) {
 		t.Helper()
 		r, _, clock := pluggedRig(t)
 		r.admit("a", withGPU)
@@ -129,7 +129,7 @@ func TestASweepOrAReleaseAtEachPointOfAStart(t *testing.T) {
 		r.config.Machine.BootID = "second"
 		r = openWithPlugins(t, r.config)
 		r.sweep(listing("a"))
-		return r, r.plug(fakeplugin.Config{PreStart: true}), clock
+		return r, r.plug(berthtest.PluginConfig{PreStart: true}), clock
 	}
 	for _, at := range []point{inAllocate, inWrite, inPreStart} {
 		for _, intruder := range []string{"sweep", "release"} {

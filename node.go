@@ -22,7 +22,7 @@ import (
 type Node struct {
 	config         Config
 	bootID         string
-	era            atomic.Pointer[era]
+	active         atomic.Pointer[activeConfig]
 	store          *state.Store
 	tracker        *state.Tracker
 	plugins        *plugin.Registry
@@ -68,7 +68,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	if config.Runtime != nil {
 		n.enforcer = enforce.New(store, n.tracker, n.move)
 	}
-	n.era.Store(&era{config: config, planner: planner})
+	n.active.Store(&activeConfig{config: config, planner: planner})
 	n.lifetime, n.end = context.WithCancel(context.Background())
 	n.report.Store(&Report{Recovery: store.Recovery()})
 	if err := n.restore(ctx); err != nil {
@@ -81,7 +81,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 func (n *Node) Report() Report { return *n.report.Load() }
 
 // Config returns the configuration in force, with its defaults filled in. Change nothing that it points to.
-func (n *Node) Config() Config { return n.era.Load().config }
+func (n *Node) Config() Config { return n.active.Load().config }
 
 // Observe has each later event passed to observe, as package metrics does. That must be quick, safe for
 // concurrent use, and call only methods that never wait.

@@ -16,8 +16,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/checkpoint"
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )

@@ -5,28 +5,20 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
-// Pin gives an admitted pod the exclusive CPUs or the pinned memory that it asks for and has none of,
-// since it was displaced, or admitted under the policy none. All that it holds stays. A pod that lacks
-// neither, has no room, or would empty the shared pool is left as it is, and that is no error.
+// Pin gives an admitted pod the exclusive CPUs and the pinned memory that it asks for and lacks, since it was
+// displaced, or admitted under the policy none. All that it holds stays. What there is no room for stays
+// unpinned, and that is no error.
 func (n *Node) Pin(ctx context.Context, uid types.UID) (Grant, error) {
-	var pod *state.Pod
-	err := n.store.Update(ctx, func(tx *state.Tx) error {
-		if err := tx.Accepts(uid); err != nil {
-			return err
+	pod, err := n.changePod(ctx, &state.Pod{UID: uid}, func(v placement.View) (*state.Pod, error) {
+		if err := v.Snapshot().Accepts(uid); err != nil {
+			return nil, err
 		}
-		pod = tx.Pod(uid)
-		pinned := n.planner().Pinned(tx.Snapshot, pod)
-		if pinned == nil {
-			return nil
-		}
-		pod = pinned
-		return tx.Grant(pod)
+		return v.Pin(v.Snapshot().Pod(uid)), nil
 	})
-	if err != nil {
-		return Grant{}, err
-	}
-	return Grant{pod}, nil
+	return planner.GrantOf(pod), err
 }

@@ -16,8 +16,8 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
-	"github.com/berth/berth/internal/fakeplugin"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/state"
 )
@@ -35,10 +35,10 @@ func (r *rig) expectGPUs(want string) {
 	}
 }
 
-func startPlugin(t *testing.T, config fakeplugin.Config) *fakeplugin.Plugin {
+func startPlugin(t *testing.T, config berthtest.PluginConfig) *berthtest.Plugin {
 	t.Helper()
 	config.Resource, config.Devices = gpu, gpus(4)
-	p, err := fakeplugin.Start(t.Context(), config)
+	p, err := berthtest.StartPlugin(t.Context(), config)
 	must(t, err)
 	t.Cleanup(p.Stop)
 	return p
@@ -47,7 +47,7 @@ func startPlugin(t *testing.T, config fakeplugin.Config) *fakeplugin.Plugin {
 func TestBadRegistrationsAreRefused(t *testing.T) {
 	r := openWithPlugins(t, smallConfig(t))
 	dir, outside := r.config.Devices.Dir, filepath.Join(shortDir(t), "p.sock")
-	startPlugin(t, fakeplugin.Config{Socket: outside})
+	startPlugin(t, berthtest.PluginConfig{Socket: outside})
 	must(t, errors.Join(os.Symlink(outside, filepath.Join(dir, "link.sock")), os.Symlink(filepath.Dir(outside), filepath.Join(dir, "linked"))))
 	for _, test := range []struct{ version, resource, endpoint, want string }{
 		{"v1alpha", gpu, "p.sock", "only v1beta1 is supported"},
@@ -62,7 +62,11 @@ func TestBadRegistrationsAreRefused(t *testing.T) {
 		{api.Version, gpu, "link.sock", "inside the plugin folder"},
 		{api.Version, gpu, "linked/later.sock", "inside the plugin folder"},
 	} {
-		err := fakeplugin.Register(t.Context(), dir, &api.RegisterRequest{Version: test.version, ResourceName: test.resource, Endpoint: test.endpoint})
+		conn, err := unixsock.Dial(filepath.Join(dir, "kubelet.sock"))
+		must(t, err)
+		request := &api.RegisterRequest{Version: test.version, ResourceName: test.resource, Endpoint: test.endpoint}
+		_, err = api.NewRegistrationClient(conn).Register(t.Context(), request)
+		must(t, conn.Close())
 		if err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%+v gave %v", test, err)
 		}
@@ -76,14 +80,14 @@ func TestOldSocketsGoAtTheStartUnlessAnotherKubeletIsLive(t *testing.T) {
 	config := smallConfig(t)
 	config.Devices.Dir = shortDir(t)
 	old, file := filepath.Join(config.Devices.Dir, "old.sock"), filepath.Join(config.Devices.Dir, "kubelet_internal_checkpoint")
-	startPlugin(t, fakeplugin.Config{Socket: old})
+	startPlugin(t, berthtest.PluginConfig{Socket: old})
 	must(t, os.WriteFile(file, nil, 0o600))
 	r := openWithPlugins(t, config)
 	if _, err := os.Stat(old); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the old socket: %v", err)
 	}
 
-	r.plug(fakeplugin.Config{Socket: old})
+	r.plug(berthtest.PluginConfig{Socket: old})
 	config.FS = smallConfig(t).FS
 	second, err := berth.Open(t.Context(), config)
 	must(t, err)
@@ -100,7 +104,7 @@ func TestAVanishedPluginsResourceIsDroppedAfterFiveMinutes(t *testing.T) {
 	r, p, clock := pluggedRig(t)
 	r.admit("a", withGPU)
 	r.expectGPUs("4 of 4, gpu0 Healthy")
-	r.awaitList(gpu, func() { p.SetDevices(append(gpus(4, 0), gpus(4)[0], fakeplugin.Device(""))) })
+	r.awaitList(gpu, func() { p.SetDevices(append(gpus(4, 0), gpus(4)[0], berthtest.Device(""))) })
 	r.expectGPUs("3 of 4, gpu0 Unhealthy")
 
 	p.Stop()
@@ -121,7 +125,7 @@ func TestAVanishedPluginsResourceIsDroppedAfterFiveMinutes(t *testing.T) {
 	r.close()
 	r = openWithPlugins(t, r.config)
 	r.expectGPUs("0 of 0, gpu0 Unknown")
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	if got := devicesOf(r.admit("b", withGPU)); got != "gpu1" {
 		t.Errorf("got %s", got)
 	}
@@ -131,11 +135,11 @@ func TestAnOldInstancesExitLeavesItsReplacement(t *testing.T) {
 	for _, sameSocket := range []bool{false, true} {
 		r := openWithPlugins(t, smallConfig(t))
 		socket := filepath.Join(r.config.Devices.Dir, "p.sock")
-		old := r.plug(fakeplugin.Config{Socket: socket})
+		old := r.plug(berthtest.PluginConfig{Socket: socket})
 		if must(t, os.Remove(socket)); !sameSocket {
 			socket = ""
 		}
-		r.plug(fakeplugin.Config{Socket: socket, Devices: gpus(6)})
+		r.plug(berthtest.PluginConfig{Socket: socket, Devices: gpus(6)})
 		changed := r.DevicesChanged()
 		if old.Stop(); !sameSocket {
 			<-changed
@@ -149,8 +153,8 @@ func TestThePluginWatcher(t *testing.T) {
 	config := smallConfig(t)
 	config.Devices.WatchDir = shortDir(t)
 	at := func(name string) string { return filepath.Join(config.Devices.WatchDir, name) }
-	early := startPlugin(t, fakeplugin.Config{Socket: at("early.sock")})
-	csi := startPlugin(t, fakeplugin.Config{Socket: at("csi.sock"), Info: &registration.PluginInfo{Type: registration.CSIPlugin}})
+	early := startPlugin(t, berthtest.PluginConfig{Socket: at("early.sock")})
+	csi := startPlugin(t, berthtest.PluginConfig{Socket: at("csi.sock"), Info: &registration.PluginInfo{Type: registration.CSIPlugin}})
 	r := open(t, config)
 	if verdict := <-early.Verdicts; !verdict.GetPluginRegistered() {
 		t.Fatal(verdict.GetError())
@@ -160,14 +164,14 @@ func TestThePluginWatcher(t *testing.T) {
 
 	must(t, os.Remove(at("early.sock")))
 	r.awaitPool(gpu, disconnected)
-	r.awaitList(gpu, func() { startPlugin(t, fakeplugin.Config{Socket: at("sub/late.sock")}) })
+	r.awaitList(gpu, func() { startPlugin(t, berthtest.PluginConfig{Socket: at("sub/late.sock")}) })
 	r.expectGPUs("4 of 4, gpu0 Healthy")
 
 	for want, info := range map[string]*registration.PluginInfo{
 		"v1beta1": {Type: registration.DevicePlugin, Name: gpu, SupportedVersions: []string{"v9"}},
 		"folder":  {Type: registration.DevicePlugin, Name: gpu, SupportedVersions: []string{api.Version}, Endpoint: filepath.Join(shortDir(t), "p.sock")},
 	} {
-		verdict := <-startPlugin(t, fakeplugin.Config{Socket: at(want + ".sock"), Info: info}).Verdicts
+		verdict := <-startPlugin(t, berthtest.PluginConfig{Socket: at(want + ".sock"), Info: info}).Verdicts
 		if verdict.GetPluginRegistered() || !strings.Contains(verdict.GetError(), want) {
 			t.Errorf("got %v, want %q", verdict, want)
 		}
@@ -182,8 +186,8 @@ func TestTheWatcherOutlivesFoldersThatMoveAway(t *testing.T) {
 	config.Devices.WatchDir = shortDir(t)
 	r, sub := open(t, config), filepath.Join(config.Devices.WatchDir, "sub")
 	for range 10 {
-		var p *fakeplugin.Plugin
-		r.awaitList(gpu, func() { p = startPlugin(t, fakeplugin.Config{Socket: filepath.Join(sub, "p.sock")}) })
+		var p *berthtest.Plugin
+		r.awaitList(gpu, func() { p = startPlugin(t, berthtest.PluginConfig{Socket: filepath.Join(sub, "p.sock")}) })
 		p.Stop()
 		r.awaitPool(gpu, disconnected)
 		must(t, errors.Join(os.Rename(sub, elsewhere), os.Remove(elsewhere)))
@@ -204,7 +208,7 @@ func TestCloseEndsARegistrationThatAwaitsRun(t *testing.T) {
 func TestAHostsOwnWatcher(t *testing.T) {
 	r := open(t, smallConfig(t))
 	endpoint := plugin.Endpoint{Resource: gpu, Socket: filepath.Join(shortDir(t), "odd%name?.sock"), Versions: []string{api.Version}}
-	startPlugin(t, fakeplugin.Config{Socket: endpoint.Socket})
+	startPlugin(t, berthtest.PluginConfig{Socket: endpoint.Socket})
 	r.awaitList(gpu, func() { must(t, r.RegisterDevicePlugin(t.Context(), endpoint)) })
 	r.expectGPUs("4 of 4")
 	r.DeregisterDevicePlugin(gpu, endpoint.Socket)

@@ -18,8 +18,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -148,7 +148,7 @@ func TestAmongManyOneLargeVictimBeatsSeveralSmall(t *testing.T) {
 
 func TestWhenPreemptNamesNobody(t *testing.T) {
 	r := openWithPlugins(t, smallConfig(t))
-	plugin := r.plug(fakeplugin.Config{})
+	plugin := r.plug(berthtest.PluginConfig{})
 	r.admit("a", "cpu=8 memory=1Gi")
 	polite := ranked("new", 1, "cpu=8 memory=1Gi")
 	polite.Spec.PreemptionPolicy = new(v1.PreemptNever)

@@ -18,9 +18,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/internal/faultfs"
-	_ "github.com/berth/berth/internal/seeded"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/faultfs"
+	_ "github.com/berth/berth/internal/testing/seeded"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"

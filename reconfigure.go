@@ -12,7 +12,8 @@ import (
 
 // Report is what Open or Reconfigure had to overlook or change. All of it is logged too.
 type Report struct {
-	// Displaced are the pods whose holdings no longer fitted the machine or the configuration.
+	// Displaced are the pods whose holdings no longer fitted the machine or the configuration, and
+	// those that had been unpinned for that reason and are pinned again.
 	// Without a Runtime, the host should update their running containers before it admits another pod.
 	Displaced []Displaced
 	// Ignored describes reservations of CPUs and memory that the machine lacks.
@@ -38,7 +39,10 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, e
 		return Report{}, err
 	}
 	now := n.config
-	now.Machine, now.CPU, now.Memory, now.Alignment = config.Machine, config.CPU, config.Memory, config.Alignment
+	now.Machine = config.Machine
+	now.CPU = config.CPU
+	now.Memory = config.Memory
+	now.Alignment = config.Alignment
 	now.PodLevelResourceManagers = config.PodLevelResourceManagers
 	err = n.store.Update(ctx, func(tx *state.Tx) error {
 		for _, pod := range tx.Passing() {
@@ -47,36 +51,15 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, e
 		tx.SetAllocatable(planner.Allocatable())
 		n.plugins.FollowNodes(tx)
 		tx.Flush() // a pod whose release a crash undid could otherwise displace a live one under the new limits
-		if report, err = n.repair(ctx, tx, planner); err == nil {
-			// A repair grants nothing, so the transaction cannot fail after this.
-			n.era.Store(&era{config: now, planner: planner, since: tx.Revision(), before: n.planner()})
+		report, err = n.repair(ctx, tx, planner)
+		if err != nil {
+			return err
 		}
-		return err
+		// A repair needs no successful write, so the transaction cannot fail after this.
+		n.active.Store(&activeConfig{config: now, planner: planner, previous: n.viewIn(tx).Planner(), since: tx.Revision()})
+		return nil
 	})
 	return report, err
-}
-
-// An era is the time between two reconfigurations. It begins a moment before its first snapshot is published.
-type era struct {
-	config          Config
-	planner, before *placement.Planner
-	since           uint64 // a revision
-}
-
-// planner is for use within a transaction.
-func (n *Node) planner() *placement.Planner { return n.era.Load().planner }
-
-// view returns the present state and the planner that goes with it, without waiting.
-func (n *Node) view() (*state.Snapshot, *placement.Planner) {
-	for {
-		switch e, s := n.era.Load(), n.Snapshot(); {
-		case e != n.era.Load():
-		case s.Revision() < e.since:
-			return s, e.before
-		default:
-			return s, e.planner
-		}
-	}
 }
 
 func (n *Node) repair(ctx context.Context, tx *state.Tx, planner *placement.Planner) (Report, error) {
@@ -84,14 +67,19 @@ func (n *Node) repair(ctx context.Context, tx *state.Tx, planner *placement.Plan
 	if err != nil {
 		return Report{}, err
 	}
-	if len(displaced) > 0 && n.enforcer != nil {
-		tx.SetUnpinning(true)
-	}
-	logger, report := klog.FromContext(ctx), Report{Ignored: planner.Ignored()}
+	logger := klog.FromContext(ctx)
+	report := Report{Ignored: planner.Ignored()}
 	for _, d := range displaced {
-		logger.Info("Displaced a pod", "pod", d.Pod.String(), "cause", d.Cause)
-		n.store.Emit(state.Event{Kind: state.PodDisplaced, Pod: d.Pod})
-		report.Displaced = append(report.Displaced, Displaced{d.Pod.UID, d.Pod.Namespace, d.Pod.Name, d.Cause.Error()})
+		cause := "there is room to pin it again"
+		if d.Cause != nil {
+			cause = d.Cause.Error()
+			n.store.Emit(state.Event{Kind: state.PodDisplaced, Pod: d.Pod})
+		}
+		if d.Cause != nil && n.enforcer != nil {
+			tx.SetUnpinning(true)
+		}
+		logger.Info("Displaced a pod", "pod", d.Pod.String(), "cause", cause)
+		report.Displaced = append(report.Displaced, Displaced{d.Pod.UID, d.Pod.Namespace, d.Pod.Name, cause})
 	}
 	for _, note := range report.Ignored {
 		logger.Info("Ignoring a reservation", "cause", note)

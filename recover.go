@@ -116,7 +116,7 @@ func (n *Node) adoptAndRepair(ctx context.Context, running []RunningPod, answere
 				}
 			}
 		}
-		repaired, err := n.repair(ctx, tx, n.planner())
+		repaired, err := n.repair(ctx, tx, n.viewIn(tx).Planner())
 		if err == nil {
 			report.Displaced, report.Ignored = slices.Concat(report.Displaced, repaired.Displaced), repaired.Ignored
 			n.report.Store(&report)
@@ -144,7 +144,7 @@ func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
 			continue
 		}
 		known := tx.Pod(request.UID)
-		if pod := n.planner().Adopted(tx.Usage(), request, r.holdings(), known); pod != nil {
+		if pod := n.viewIn(tx).Planner().Adopted(tx.Usage(), request, r.holdings(), known); pod != nil {
 			pods = append(pods, pod)
 			if known != nil {
 				corrected = append(corrected, known)
@@ -162,7 +162,13 @@ func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
 	losses = append(losses, tx.Restore(pods)...)
 	tx.MarkComplete()
 	for _, stale := range corrected {
-		n.planner().Refill(tx, stale)
+		refilled := n.viewIn(tx).Refill(stale)
+		if refilled == tx.Pod(stale.UID) {
+			continue
+		}
+		if err := tx.Amend(refilled); err != nil {
+			losses = append(losses, "left unpinned: "+err.Error())
+		}
 	}
 	return losses
 }

@@ -13,9 +13,9 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/state/kubeletfiles"
 	"github.com/berth/berth/topology"
 )
@@ -87,7 +87,7 @@ func damagedConfig(t *testing.T) berth.Config {
 	config := smallConfig(t)
 	config.FS, config.StateDir = nil, t.TempDir()
 	r := openWithPlugins(t, config)
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	r.admit("stale", twoCPUs)
 	r.admit("kept", twoCPUs)
 	must(t, r.Release(t.Context(), "stale"))
@@ -129,7 +129,7 @@ func TestRunningContainersAreAdoptedBeforeAnyNewGrant(t *testing.T) {
 		// The wait for an answer outlasts a restart.
 		open(t, config).close()
 		r := openWithPlugins(t, config)
-		r.plug(fakeplugin.Config{})
+		r.plug(berthtest.PluginConfig{})
 		if refusal := r.refuse("new", twoCPUs); !refusal.Retryable {
 			t.Errorf("got %v", refusal)
 		}
@@ -171,7 +171,7 @@ func TestAnImportedPodAwaitsTheAdoptionOfWhatADamagedFileLost(t *testing.T) {
 		t.Errorf("got %v", refusal)
 	}
 	down = nil
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	if a, b := devicesOf(r.admit("a", withGPU, twoCPUs)), devicesOf(r.admit("b", withGPU)); a != "gpu0 " || b != "gpu1" {
 		t.Errorf("a has %q, and b has %q", a, b)
 	}
@@ -190,7 +190,7 @@ func TestAnAdoptedPodIsRepairedAndNeverStartsWithoutItsDevices(t *testing.T) {
 		t.Errorf("got %+v", r.Report())
 	}
 	r.admit("a", withGPU) // so far, the resource could be one that has no plugin
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	if _, err := r.PrepareContainer(t.Context(), "a", "c0"); refusalIn(t, err).Resource != gpu || r.refuse("a", withGPU).Retryable {
 		t.Errorf("got %v", err)
 	}
@@ -209,7 +209,7 @@ func TestSwitchingFromAKubelet(t *testing.T) {
 	})
 	config.KubeletFiles = berth.KubeletFiles{Dirs: kubeletfiles.Dirs{Root: "state/kubeletfiles/testdata/podlevel-podscope"}, Import: true}
 	r := openWithPlugins(t, config)
-	r.plug(fakeplugin.Config{Devices: gpus(8)})
+	r.plug(berthtest.PluginConfig{Devices: gpus(8)})
 	if place := r.admit("new", withGPU).Container("c0"); place.CPUs.String() != "15,47" || place.Devices[gpu][0] != "gpu2" {
 		t.Errorf("a new pod gets %+v", place)
 	}
@@ -245,7 +245,7 @@ func TestTheMirrorFollowsTheLedger(t *testing.T) {
 	config := smallConfig(t)
 	config.KubeletFiles = berth.KubeletFiles{Dirs: kubeletfiles.Dirs{Root: t.TempDir()}, Import: true, Mirror: true}
 	r := openWithPlugins(t, config)
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	r.admit("a", "init cpu=4 memory=2Gi", withGPU)
 	eventually(t, "the mirror", func() bool {
 		text, _ := os.ReadFile(filepath.Join(config.KubeletFiles.Root, "cpu_manager_state"))

@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
@@ -19,37 +20,13 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 	if err != nil {
 		return Grant{}, err
 	}
-	var resized *state.Pod
-	err = n.store.Update(ctx, func(tx *state.Tx) (err error) {
-		if resized, err = planResize(tx.Snapshot, n.planner(), request); err != nil || resized == tx.Pod(request.UID) {
-			return err
-		}
-		return tx.Grant(resized)
-	})
-	if err != nil {
-		return Grant{}, err
-	}
-	return Grant{resized}, nil
+	resized, err := n.changePod(ctx, request, func(v placement.View) (*state.Pod, error) { return v.Resize(request) })
+	return planner.GrantOf(resized), err
 }
 
 // CheckResize returns the error that Resize would now. It changes nothing, and never waits.
 func (n *Node) CheckResize(pod *v1.Pod) error {
-	request, err := state.NewPod(pod)
-	if err == nil {
-		s, planner := n.view()
-		_, err = planResize(s, planner, request)
-	}
-	return err
-}
-
-func planResize(s *state.Snapshot, planner *placement.Planner, request *state.Pod) (*state.Pod, error) {
-	if err := s.Accepts(request.UID); err != nil {
-		return nil, err
-	}
-	if old := s.Pod(request.UID); !old.SameDemands(request) {
-		return planner.Resize(s, old, request)
-	}
-	return s.Pod(request.UID), nil
+	return n.View().CheckResize(context.Background(), pod)
 }
 
 // ConfirmResize says that the named containers, or all if none is named, now keep within what this

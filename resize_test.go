@@ -15,9 +15,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -165,7 +165,7 @@ func TestNotNowIsNotNever(t *testing.T) {
 	config := smallConfig(t)
 	config.CPU.Options.FullPCPUsOnly = true
 	r := openWithPlugins(t, config)
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	r.admit("a", withGPU)
 	r.admit("b", "cpu=2 memory=20Gi")
 	before := r.Snapshot()

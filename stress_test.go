@@ -18,9 +18,9 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -238,7 +238,7 @@ func TestStressWithUnrulyPlugins(t *testing.T) {
 	config := stressConfig(t)
 	config.Devices = plugin.Config{Timeout: patience}
 	h := newBusyHost(openWithPlugins(t, config))
-	p := h.plug(fakeplugin.Config{Devices: gpus(count)})
+	p := h.plug(berthtest.PluginConfig{Devices: gpus(count)})
 
 	// A share of the devices is held throughout.
 	var resident []string
@@ -263,12 +263,12 @@ func TestStressWithUnrulyPlugins(t *testing.T) {
 		}
 		return ctx.Err()
 	}
-	unruly := fakeplugin.Config{Resource: gpu, Devices: gpus(count), Prefers: true, PreStart: true, Behaviour: fakeplugin.Behaviour{
+	unruly := berthtest.PluginConfig{Resource: gpu, Devices: gpus(count), Prefers: true, PreStart: true, Behavior: berthtest.PluginBehavior{
 		Prefer: func(ctx context.Context, _ *deviceapi.ContainerPreferredAllocationRequest) ([]string, error) {
 			return []string{fmt.Sprint("gpu", calls.Load()%count), "gpu0", "unknown"}, misbehave(ctx)
 		},
 		Allocate: func(ctx context.Context, ids []string) (*deviceapi.AllocateResponse, error) {
-			return fakeplugin.Reply(ids), misbehave(ctx)
+			return berthtest.AllocateReply(ids), misbehave(ctx)
 		},
 		PreStart: func(ctx context.Context, _ []string) error { return misbehave(ctx) },
 	}}
@@ -277,7 +277,7 @@ func TestStressWithUnrulyPlugins(t *testing.T) {
 		config := unruly
 		config.Socket = filepath.Join(h.config.Devices.Dir, name)
 		return func(random *rand.Rand) {
-			p, err := fakeplugin.Start(t.Context(), config)
+			p, err := berthtest.StartPlugin(t.Context(), config)
 			if !h.report(err) {
 				return
 			}

@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/state"
 )
 
@@ -85,7 +85,7 @@ func TestRunFinishesAnAdoptionThatNoIdlePodWaitsFor(t *testing.T) {
 
 func TestTheHostBeatsAStaleRecord(t *testing.T) {
 	r := openWithPlugins(t, smallConfig(t))
-	r.plug(fakeplugin.Config{})
+	r.plug(berthtest.PluginConfig{})
 	same(t, devicesOf(r.admit("a", withGPU)), "gpu0")
 	r.close()
 	r.markIncomplete()

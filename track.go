@@ -21,15 +21,3 @@ func (n *Node) Track(ctx context.Context, uid types.UID, name types.NamespacedNa
 	}
 	return n.store.Update(ctx, func(tx *state.Tx) error { return tx.Track(uid, name) })
 }
-
-// placeTracked gives a tracked pod its holdings. It keeps its containers, which may be running.
-func (n *Node) placeTracked(tx *state.Tx, tracked, request *state.Pod) error {
-	planned, err := n.planner().Plan(tx.Without(tracked.UID), request)
-	if err != nil {
-		return err
-	}
-	if planned.HasDevices() {
-		return &Refusal{Reason: state.UnexpectedAdmissionError, Pod: request.String(), Detail: "it was started before its admission, and so without its devices"}
-	}
-	return tx.Grant(planned)
-}

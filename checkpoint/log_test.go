@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/checkpoint"
-	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/testing/faultfs"
 )
 
 func item(n int) []byte { return fmt.Appendf(nil, `{"n":%d}`, n) }

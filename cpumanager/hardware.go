@@ -2,6 +2,7 @@ package cpumanager
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 
 	"github.com/berth/berth/internal/bitset"
@@ -13,21 +14,49 @@ type hardware struct {
 	online topology.Set
 	placed topology.Set // the CPUs that are in a NUMA node
 
-	nodes     []topology.Set // by node id
+	nodes     []unit // by node id
 	nodeSizes []int64
-	sockets   []topology.Set
-	caches    []topology.Set // CPUs without an L3 are a group of their own
+	sockets   []unit
+	caches    []unit // CPUs without an L3 are a group of their own
 	// large and small are the sockets and the nodes: first whichever contains the other.
-	large, small []topology.Set
+	large, small []unit
 	cells        []cell
 
 	cpuNodes, nodesPerSocket int
 	minThreads, maxThreads   int
 }
 
+// A unit is a socket, a NUMA node or an L3 group.
+type unit struct {
+	cpus topology.Set
+	size int
+	// words are the places in cpus that are not zero. On a large machine they are few.
+	words []int
+}
+
+func newUnit(cpus topology.Set) unit {
+	u := unit{cpus: cpus, size: cpus.Len()}
+	for i, word := range cpus {
+		if word != 0 {
+			u.words = append(u.words, i)
+		}
+	}
+	return u
+}
+
+// countIn returns how many of the unit's CPUs are among the given ones.
+func (u *unit) countIn(cpus topology.Set) (n int) {
+	for _, i := range u.words {
+		if i < len(cpus) {
+			n += bits.OnesCount64(u.cpus[i] & cpus[i])
+		}
+	}
+	return n
+}
+
 // A cell is the CPUs that one socket and one node share.
 type cell struct {
-	cpus         topology.Set
+	unit
 	large, small int
 	cores        []core // by lowest CPU
 }
@@ -46,26 +75,29 @@ func (c core) countIn(cpus topology.Set) (n int) {
 
 func newHardware(machine *topology.Machine) hardware {
 	slots := machine.NodeIDs().Max() + 1
-	h := hardware{online: bitset.FromCPUSet(machine.CPUs), nodes: make([]topology.Set, slots), nodeSizes: make([]int64, slots)}
+	h := hardware{online: bitset.FromCPUSet(machine.CPUs), nodes: make([]unit, slots), nodeSizes: make([]int64, slots)}
 	for _, node := range machine.Nodes {
 		cpus := bitset.FromCPUSet(node.CPUs)
-		h.nodes[node.ID], h.nodeSizes[node.ID], h.placed = cpus, int64(cpus.Len()), h.placed.Union(cpus)
+		h.nodes[node.ID] = newUnit(cpus)
+		h.nodeSizes[node.ID] = int64(cpus.Len())
+		h.placed = h.placed.Union(cpus)
 		if !cpus.IsEmpty() {
 			h.cpuNodes++
 		}
 	}
 	for _, socket := range machine.Sockets {
 		if cpus := bitset.FromCPUSet(socket).Intersect(h.placed); !cpus.IsEmpty() {
-			h.sockets = append(h.sockets, cpus)
+			h.sockets = append(h.sockets, newUnit(cpus))
 		}
 	}
 	uncached := h.placed
 	for _, cache := range machine.Caches {
 		cpus := bitset.FromCPUSet(cache)
-		h.caches, uncached = append(h.caches, cpus), uncached.Minus(cpus)
+		h.caches = append(h.caches, newUnit(cpus))
+		uncached = uncached.Minus(cpus)
 	}
 	if !uncached.IsEmpty() {
-		h.caches = append(h.caches, uncached)
+		h.caches = append(h.caches, newUnit(uncached))
 	}
 	h.large, h.small = h.sockets, h.nodes
 	if len(h.sockets) >= h.cpuNodes {
@@ -81,12 +113,12 @@ func (h *hardware) indexCells(machine *topology.Machine) {
 	for l, large := range h.large {
 		first := len(h.cells)
 		for s, small := range h.small {
-			if large.Intersects(small) {
-				cpus := large.Intersect(small)
+			if small.countIn(large.cpus) > 0 {
+				cpus := large.cpus.Intersect(small.cpus)
 				for cpu := range cpus.All() {
 					cellOf[cpu] = len(h.cells)
 				}
-				h.cells = append(h.cells, cell{cpus: cpus, large: l, small: s})
+				h.cells = append(h.cells, cell{unit: newUnit(cpus), large: l, small: s})
 			}
 		}
 		if len(h.sockets) < h.cpuNodes {
@@ -117,8 +149,8 @@ type rankedCell struct {
 // rank appends the cells that have free CPUs, fullest first, so that emptier units stay whole.
 func (h *hardware) rank(into []rankedCell, free topology.Set) []rankedCell {
 	for i := range h.cells {
-		if c := &h.cells[i]; free.Intersects(c.cpus) {
-			into = append(into, rankedCell{c, bitset.CountIn(free, h.large[c.large]), bitset.CountIn(free, h.small[c.small])})
+		if c := &h.cells[i]; c.countIn(free) > 0 {
+			into = append(into, rankedCell{c, h.large[c.large].countIn(free), h.small[c.small].countIn(free)})
 		}
 	}
 	slices.SortFunc(into, func(a, b rankedCell) int {

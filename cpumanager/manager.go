@@ -73,8 +73,8 @@ func (m *Manager) SharedPool() topology.Set {
 // Need describes a request against the free CPUs.
 func (m *Manager) Need(count int, free topology.Set) topology.Need {
 	perNode := make([]int64, len(m.nodes))
-	for id, cpus := range m.nodes {
-		perNode[id] = int64(bitset.CountIn(free, cpus))
+	for id := range m.nodes {
+		perNode[id] = int64(m.nodes[id].countIn(free))
 	}
 	return topology.Need{Amount: int64(count), PerNode: perNode}
 }
@@ -90,8 +90,8 @@ func (m *Manager) AlignsBySocket() bool { return m.options.AlignBySocket }
 // SocketsOf returns all CPUs of the sockets that have any of the given ones.
 func (m *Manager) SocketsOf(cpus topology.Set) (all topology.Set) {
 	for _, socket := range m.sockets {
-		if socket.Intersects(cpus) {
-			all = all.Union(socket)
+		if socket.countIn(cpus) > 0 {
+			all = all.Union(socket.cpus)
 		}
 	}
 	return all
@@ -115,10 +115,16 @@ func (m *Manager) On(nodes, cpus topology.Set) topology.Set {
 	var within topology.Set
 	for id := range nodes.All() {
 		if id < len(m.nodes) {
-			within = within.Union(m.nodes[id])
+			within = within.Union(m.nodes[id].cpus)
 		}
 	}
 	return cpus.Intersect(within)
+}
+
+// WholeCores returns those of the CPUs whose siblings are all among them too.
+func (m *Manager) WholeCores(cpus topology.Set) topology.Set {
+	whole, _ := m.idleCores(cpus, 1)
+	return whole
 }
 
 // Take chooses count of the free CPUs.
@@ -151,13 +157,13 @@ func (m *Manager) Reuse(held, free topology.Set, count int) (topology.Set, error
 	return m.Take(held.Union(free), count)
 }
 
-// choose takes count CPUs, in multiples of unit, from free ones that are known to suffice.
-func (m *Manager) choose(free topology.Set, count, unit int) topology.Set {
+// choose takes count CPUs, in whole multiples, from free ones that are known to suffice.
+func (m *Manager) choose(free topology.Set, count, multiple int) topology.Set {
 	switch {
 	case m.options.DistributeAcrossCores:
 		return m.acrossCores(free, count)
 	case m.options.DistributeAcrossNUMA:
-		return m.acrossNodes(free, count, unit)
+		return m.acrossNodes(free, count, multiple)
 	case m.options.PreferAlignByUncoreCache:
 		return m.pack(m.fewestCaches(free, count), count)
 	case m.options.AlignBySocket:

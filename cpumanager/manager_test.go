@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
-	_ "github.com/berth/berth/internal/seeded"
+	_ "github.com/berth/berth/internal/testing/seeded"
 	"github.com/berth/berth/topology"
 )
 
@@ -81,7 +81,7 @@ func TestOptionsHoldWithWholeCoresOfTwoSizes(t *testing.T) {
 
 func counts(groups []cpuset.CPUSet, cpus topology.Set) (nonzero []int) {
 	for _, group := range groups {
-		if n := bitset.CountIn(cpus, bitset.FromCPUSet(group)); n > 0 {
+		if n := cpus.Intersect(bitset.FromCPUSet(group)).Len(); n > 0 {
 			nonzero = append(nonzero, n)
 		}
 	}
@@ -106,7 +106,7 @@ func TestOptionsAreBestByTheirMeasures(t *testing.T) {
 			return max(slices.Max(counts(nodes, s))-slices.Min(counts(nodes, s)), 1)
 		}},
 		"whole cores": {cpumanager.Options{FullPCPUsOnly: true}, func(m *topology.Machine, s topology.Set) int {
-			if slices.ContainsFunc(m.Cores, func(core cpuset.CPUSet) bool { return bitset.CountIn(s, bitset.FromCPUSet(core))%core.Size() != 0 }) {
+			if slices.ContainsFunc(m.Cores, func(core cpuset.CPUSet) bool { return s.Intersect(bitset.FromCPUSet(core)).Len()%core.Size() != 0 }) {
 				return impossible
 			}
 			return 0
@@ -136,4 +136,29 @@ func TestOptionsAreBestByTheirMeasures(t *testing.T) {
 			}
 		}))
 	}
+}
+
+// Whatever their order, requests that the cores can serve together are served one by one.
+func TestSmallCoresAreKeptForTheRequestsThatNeedThem(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		offline := cpuset.New(rapid.SliceOfN(rapid.IntRange(9, 15), 1, 5).Draw(t, "offline")...)
+		shape := topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, Offline: offline}
+		m, machine := static(t, shape, cpumanager.Config{Options: cpumanager.Options{FullPCPUsOnly: true}})
+		free := m.WholeCores(m.Allocatable())
+		singles := 0
+		for _, threads := range counts(machine.Cores, free) {
+			singles += threads % 2
+		}
+		for _, count := range rapid.SliceOfN(rapid.IntRange(1, 5), 2, 6).Draw(t, "requests") {
+			singles -= count % 2
+			if singles < 0 || count > free.Len() {
+				return
+			}
+			got, err := m.Take(free, count)
+			if err != nil {
+				t.Fatalf("%d of {%v}: %v", count, free, err)
+			}
+			free = free.Minus(got)
+		}
+	})
 }

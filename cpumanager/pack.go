@@ -27,9 +27,11 @@ func (p *picker) takeThreads(c core, limit int) {
 }
 
 // takeWhole takes a socket or a node, if all of it is free and needed.
-func (p *picker) takeWhole(unit topology.Set) {
-	if unit.Within(p.free) && unit.Len() <= p.needed {
-		p.free, p.taken, p.needed = p.free.Minus(unit), bitset.Clone(p.taken.Union(unit)), p.needed-unit.Len()
+func (p *picker) takeWhole(u *unit) {
+	if u.size <= p.needed && u.countIn(p.free) == u.size {
+		p.free = p.free.Minus(u.cpus)
+		p.taken = bitset.Clone(p.taken.Union(u.cpus))
+		p.needed -= u.size
 	}
 }
 
@@ -45,11 +47,11 @@ func (h *hardware) pack(free topology.Set, count int) topology.Set {
 		}
 	}
 	for _, c := range cells {
-		p.takeWhole(h.large[c.large])
+		p.takeWhole(&h.large[c.large])
 	}
 	rerank()
 	for _, c := range cells {
-		p.takeWhole(h.small[c.small])
+		p.takeWhole(&h.small[c.small])
 	}
 	rerank()
 	for _, c := range cells {

@@ -3,21 +3,20 @@ package cpumanager
 import (
 	"slices"
 
-	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/topology"
 )
 
-// A portion is the free CPUs of a socket, a node or an L3 group.
+// A portion is a unit, and how many of its CPUs are free.
 type portion struct {
-	cpus topology.Set
+	unit *unit
 	size int
 }
 
-// portions returns the groups' free CPUs, the most first. Ties keep their order.
-func portions(groups []topology.Set, free topology.Set) (all []portion) {
-	for _, group := range groups {
-		if size := bitset.CountIn(free, group); size > 0 {
-			all = append(all, portion{free.Intersect(group), size})
+// portions returns the units that have free CPUs, those with the most first. Ties keep their order.
+func portions(units []unit, free topology.Set) (all []portion) {
+	for i := range units {
+		if size := units[i].countIn(free); size > 0 {
+			all = append(all, portion{&units[i], size})
 		}
 	}
 	slices.SortStableFunc(all, func(a, b portion) int { return b.size - a.size })
@@ -37,19 +36,19 @@ func tightest(sorted []portion, count int) portion {
 
 // acrossNodes takes one node if that will do. Otherwise it takes the fewest nodes that can share the
 // request evenly, or failing that, those that come closest.
-func (h *hardware) acrossNodes(free topology.Set, count, unit int) (taken topology.Set) {
+func (h *hardware) acrossNodes(free topology.Set, count, multiple int) (taken topology.Set) {
 	nodes := portions(h.nodes, free)
 	if nodes[0].size >= count {
-		return h.pack(tightest(nodes, count).cpus, count)
+		return h.pack(free.Intersect(tightest(nodes, count).unit.cpus), count)
 	}
 	var best []int
 	for k := 2; k <= len(nodes) && (best == nil || spread(best) > 1); k++ {
-		if shares := evenShares(nodes[:k], count/unit, unit); shares != nil && (best == nil || spread(shares) < spread(best)) {
+		if shares := evenShares(nodes[:k], count/multiple, multiple); shares != nil && (best == nil || spread(shares) < spread(best)) {
 			best = shares
 		}
 	}
 	for i, share := range best {
-		taken = taken.Union(h.pack(nodes[i].cpus, share*unit))
+		taken = taken.Union(h.pack(free.Intersect(nodes[i].unit.cpus), share*multiple))
 	}
 	return taken
 }
@@ -58,10 +57,10 @@ func spread(shares []int) int { return slices.Max(shares) - slices.Min(shares) }
 
 // evenShares splits units over the nodes as evenly as their sizes allow, or returns nil if they
 // are too small. The smallest go first, and what they cannot take falls to the rest.
-func evenShares(nodes []portion, units, unit int) []int {
+func evenShares(nodes []portion, units, multiple int) []int {
 	shares := make([]int, len(nodes))
 	for i, node := range slices.Backward(nodes) {
-		shares[i] = min(node.size/unit, units/(i+1))
+		shares[i] = min(node.size/multiple, units/(i+1))
 		units -= shares[i]
 	}
 	if units > 0 {
@@ -101,10 +100,10 @@ func (h *hardware) roomiestForCores(free topology.Set, count int) topology.Set {
 		}
 	}
 	if at := slices.IndexFunc(cells, func(c rankedCell) bool { return small[c.small] >= count }); at >= 0 {
-		return free.Intersect(h.small[cells[at].small])
+		return free.Intersect(h.small[cells[at].small].cpus)
 	}
 	if at := slices.IndexFunc(cells, func(c rankedCell) bool { return large[c.large] >= count }); at >= 0 {
-		return free.Intersect(h.large[cells[at].large])
+		return free.Intersect(h.large[cells[at].large].cpus)
 	}
 	return free
 }
@@ -115,12 +114,12 @@ func (h *hardware) fewestCaches(free topology.Set, count int) topology.Set {
 	anywhere, least := cover(h.caches, free, count)
 	cells := h.rank(nil, free)
 	for _, c := range cells {
-		if cpus, groups := cover(h.caches, free.Intersect(h.small[c.small]), count); groups == least {
+		if cpus, groups := cover(h.caches, free.Intersect(h.small[c.small].cpus), count); groups == least {
 			return cpus
 		}
 	}
 	for _, c := range cells {
-		if cpus, groups := cover(h.caches, free.Intersect(h.large[c.large]), count); groups == least {
+		if cpus, groups := cover(h.caches, free.Intersect(h.large[c.large].cpus), count); groups == least {
 			return cpus
 		}
 	}
@@ -138,13 +137,15 @@ func (h *hardware) packInFewestSockets(free topology.Set, count int) topology.Se
 
 // cover takes the largest of the units, and for the remainder the one that fits it most tightly.
 // It returns no groups if the free CPUs are too few.
-func cover(units []topology.Set, free topology.Set, count int) (cpus topology.Set, groups int) {
+func cover(units []unit, free topology.Set, count int) (cpus topology.Set, groups int) {
 	if free.Len() < count {
 		return nil, 0
 	}
 	sorted := portions(units, free)
 	for ; sorted[groups].size < count; groups++ {
-		cpus, count = cpus.Union(sorted[groups].cpus), count-sorted[groups].size
+		cpus = cpus.Union(sorted[groups].unit.cpus)
+		count -= sorted[groups].size
 	}
-	return cpus.Union(tightest(sorted[groups:], count).cpus), groups + 1
+	last := tightest(sorted[groups:], count)
+	return free.Intersect(cpus.Union(last.unit.cpus)), groups + 1
 }

@@ -1,6 +1,8 @@
 package cpumanager
 
 import (
+	"slices"
+
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/topology"
 )
@@ -29,7 +31,7 @@ func (m *Manager) takeWholeCores(free topology.Set, count int) (topology.Set, er
 func (h *hardware) idleCores(free topology.Set, minThreads int) (cpus topology.Set, bySize []int) {
 	cpus, bySize = make(topology.Set, 0, len(free)), make([]int, h.maxThreads+1)
 	for _, c := range h.cells {
-		if !free.Intersects(c.cpus) {
+		if c.countIn(free) == 0 {
 			continue
 		}
 		for _, core := range c.cores {
@@ -44,24 +46,26 @@ func (h *hardware) idleCores(free topology.Set, minThreads int) (cpus topology.S
 	return cpus, bySize
 }
 
-// takeUnevenCores handles cores of different sizes, where the usual choice can end in half a core
-// although some whole ones add up.
+// takeUnevenCores handles cores of different sizes. It takes as few small cores as it can, since only
+// those can serve a later request that is no multiple of the large ones.
 func (m *Manager) takeUnevenCores(whole topology.Set, bySize []int, count int) (topology.Set, error) {
-	usual := m.choose(whole, count, 1)
-	if cores, _ := m.idleCores(usual, 1); cores.Equal(usual) {
-		return usual, nil
-	}
-	// The large cores alone are an even machine, on which the options work as ever.
-	if count%m.maxThreads == 0 && count <= bySize[m.maxThreads]*m.maxThreads {
-		large, _ := m.idleCores(whole, m.maxThreads)
-		return m.choose(large, count, m.maxThreads), nil
-	}
 	quota := coresAddingUpTo(count, bySize)
 	if quota == nil {
 		return nil, ErrWholeCores
 	}
+	if size := slices.IndexFunc(quota, func(cores int) bool { return cores > 0 }); size > 0 && quota[size]*size == count {
+		// Cores of one size are an even machine, on which the options work as ever.
+		return m.choose(m.idleCoresOf(size, whole), count, size), nil
+	}
+	// The usual choice keeps to few nodes, so it stands if it happens to have the same cores.
+	usual := m.choose(whole, count, 1)
+	if _, sizes := m.idleCores(usual, 1); slices.Equal(sizes, quota) {
+		return usual, nil
+	}
+	cells := m.rank(nil, whole)
+	slices.SortStableFunc(cells, func(a, b rankedCell) int { return b.countIn(usual) - a.countIn(usual) })
 	p := newPicker(whole, count)
-	for _, c := range m.rank(nil, whole) {
+	for _, c := range cells {
 		for _, core := range c.cores {
 			if quota[len(core)] > 0 && whole.Has(core[0]) {
 				quota[len(core)]--
@@ -70,6 +74,13 @@ func (m *Manager) takeUnevenCores(whole topology.Set, bySize []int, count int) (
 		}
 	}
 	return p.taken, nil
+}
+
+// idleCoresOf returns the CPUs of the wholly free cores that have just that many threads.
+func (h *hardware) idleCoresOf(threads int, free topology.Set) topology.Set {
+	atLeast, _ := h.idleCores(free, threads)
+	larger, _ := h.idleCores(free, threads+1)
+	return atLeast.Minus(larger)
 }
 
 // coresAddingUpTo returns how many cores of each size make exactly count CPUs, favouring the large

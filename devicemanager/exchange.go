@@ -8,31 +8,6 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// Replace returns the pod with free devices in place of those of one container that are not
-// healthy, or nil if there are too few on the container's nodes. The grants that change need a new reply.
-func Replace(pod *state.Pod, container string, pool state.DevicePool) *state.Pod {
-	pod = pod.Clone()
-	h := holdersOf(pod, pool)
-	exchanges := map[string]state.Device{}
-	candidates := slices.Collect(h.free.All())
-	for _, gone := range pod.Container(container).Grant(pool.Resource).Devices {
-		if pool.IsHealthy(gone.ID) {
-			continue
-		}
-		i := slices.IndexFunc(candidates, func(at int) bool { return h.canReplace(gone.ID, pool.Devices[at]) })
-		if i < 0 {
-			return nil
-		}
-		exchanges[gone.ID] = pool.Devices[candidates[i]]
-		candidates = slices.Delete(candidates, i, i+1)
-		for _, c := range h.byID[gone.ID] {
-			c.Grant(pool.Resource).BootID = state.UnknownBoot
-		}
-	}
-	exchange(pod, pool, exchanges)
-	return pod
-}
-
 // holders knows which of a pod's containers have each device of one resource.
 type holders struct {
 	pool state.DevicePool

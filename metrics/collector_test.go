@@ -13,10 +13,10 @@ import (
 	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/testnode"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testnode"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/metrics"
 )
 
@@ -54,7 +54,7 @@ func TestWhatHappensIsCounted(t *testing.T) {
 		return nil, ctx.Err()
 	}
 	socket := testnode.Socket(t)
-	p, err := fakeplugin.Start(ctx, fakeplugin.Config{Resource: gpu, Socket: socket, Devices: []*deviceapi.Device{fakeplugin.Device("g0")}, Behaviour: fakeplugin.Behaviour{Allocate: hangs}})
+	p, err := berthtest.StartPlugin(ctx, berthtest.PluginConfig{Resource: gpu, Socket: socket, Devices: []*deviceapi.Device{berthtest.Device("g0")}, Behavior: berthtest.PluginBehavior{Allocate: hangs}})
 	must(t, err)
 	defer p.Stop()
 	must(t, node.RegisterDevicePlugin(ctx, plugin.Endpoint{Resource: gpu, Socket: socket, Versions: []string{deviceapi.Version}}))

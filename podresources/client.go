@@ -8,11 +8,12 @@ import (
 	"github.com/berth/berth/internal/unixsock"
 )
 
-// Client is the stock v1 client, and that of Berth's own service, on a connection of their own.
+// Client is the stock v1 client, and those of Berth's own services, on a connection of their own.
 // The first works against a kubelet too.
 type Client struct {
 	api.PodResourcesListerClient
 	berthv1.NodeClient
+	berthv1.PlannerClient
 	conn *grpc.ClientConn
 }
 
@@ -22,7 +23,12 @@ func Dial(socket string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{PodResourcesListerClient: api.NewPodResourcesListerClient(conn), NodeClient: berthv1.NewNodeClient(conn), conn: conn}, nil
+	return &Client{
+		PodResourcesListerClient: api.NewPodResourcesListerClient(conn),
+		NodeClient:               berthv1.NewNodeClient(conn),
+		PlannerClient:            berthv1.NewPlannerClient(conn),
+		conn:                     conn,
+	}, nil
 }
 
 // Close ends the connection.

@@ -10,8 +10,8 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/testnode"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/podresources"
 )
 

@@ -1,5 +1,5 @@
 // Package podresources serves the kubelet's podresources API (v1 and v1alpha1) from Berth's ledger,
-// and beside it Berth's own service, berth.v1.Node, which has Watch and Fit.
+// and beside it Berth's own: berth.v1.Node, which has Watch and Fit, and berth.v1.Planner, which has GetView.
 //
 // Each reply comes from one snapshot, and waits for no admission, disk or plugin. A pod is listed
 // from its commit until it is freed. Of several pods of one name, only the newest is listed.
@@ -106,6 +106,9 @@ func ServeOn(ctx context.Context, listener net.Listener, source Source, opts ...
 	v1alpha1.RegisterPodResourcesListerServer(server, v1alpha1Service{service: s})
 	if node, ok := source.(Node); ok {
 		berthv1.RegisterNodeServer(server, nodeService{service: s, node: node})
+	}
+	if viewer, ok := source.(Viewer); ok {
+		berthv1.RegisterPlannerServer(server, &plannerService{viewer: viewer})
 	}
 	reflection.Register(server)
 	return unixsock.Serve(ctx, server, listener)

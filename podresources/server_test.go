@@ -23,8 +23,8 @@ import (
 	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/state"

@@ -20,8 +20,8 @@ import (
 
 	"github.com/berth/berth"
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/internal/testnode"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testnode"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
 )

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/testing/faultfs"
 )
 
 func everyClaimField() *Claim {

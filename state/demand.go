@@ -45,7 +45,8 @@ func (a Amounts) Minus(b Amounts) Amounts {
 	return a.merge(b, func(x, y int64) int64 { return max(x-y, 0) })
 }
 
-func (a Amounts) max(b Amounts) Amounts {
+// Max returns the larger quantity of each resource.
+func (a Amounts) Max(b Amounts) Amounts {
 	if len(a) == 0 {
 		return b
 	}
@@ -97,7 +98,7 @@ func (p *Peak) Add(kind Kind, d Demand) {
 	if kind != Init {
 		p.running = now
 	}
-	p.peak = Demand{CPUs: max(p.peak.CPUs, now.CPUs), Memory: p.peak.Memory.max(now.Memory), Devices: p.peak.Devices.max(now.Devices)}
+	p.peak = Demand{CPUs: max(p.peak.CPUs, now.CPUs), Memory: p.peak.Memory.Max(now.Memory), Devices: p.peak.Devices.Max(now.Devices)}
 }
 
 // Demand returns the peak so far.

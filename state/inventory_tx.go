@@ -55,6 +55,6 @@ func (tx *Tx) removePool(resource v1.ResourceName) {
 // mayHold includes a partial pod that asks for the resource, since the record of its devices may be lost.
 func (p *Pod) mayHold(resource v1.ResourceName) bool {
 	return slices.ContainsFunc(p.Containers, func(c Container) bool {
-		return c.Grant(resource) != nil || p.Partial && c.Demand.Devices.Of(resource) > 0
+		return c.Grant(resource) != nil || p.Standing().MayLackDevices() && c.Demand.Devices.Of(resource) > 0
 	})
 }

@@ -1,7 +1,7 @@
 package state
 
 import (
-	"bytes"
+	"encoding/json"
 	"errors"
 	"slices"
 
@@ -14,9 +14,8 @@ import (
 
 // journal keeps the checkpoint in step with the ledger.
 type journal struct {
-	log     *checkpoint.Log
-	logger  klog.Logger
-	encoder encoder
+	log    *checkpoint.Log
+	logger klog.Logger
 	// behind is set after a failure: the disk may differ from the ledger until the next snapshot.
 	behind bool
 	// cpusets is the last that was written.
@@ -99,7 +98,7 @@ func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
 			e.Unprepared = append(e.Unprepared, uid)
 		}
 	}
-	data, err := j.encoder.entry(&e)
+	data, err := json.Marshal(&e)
 	if err != nil {
 		return err
 	}
@@ -130,11 +129,11 @@ func (j *journal) snapshot(s *Snapshot) error {
 	}
 	records := make([][]byte, len(entries))
 	for i := range entries {
-		data, err := j.encoder.entry(&entries[i])
+		data, err := json.Marshal(&entries[i])
 		if err != nil {
 			return err
 		}
-		records[i] = bytes.Clone(data)
+		records[i] = data
 	}
 	err := j.log.Snapshot(records)
 	j.behind = err != nil

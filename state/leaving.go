@@ -92,7 +92,12 @@ func (tx *Tx) handOn(pod *Pod, leave func(*Container)) {
 	}) {
 		return
 	}
-	tx.usage, _ = tx.usage.Without(pod).With(next) // it holds less than it did, so nothing clashes
+	tx.holdLess(pod, next)
+}
+
+// holdLess replaces a pod's entry with one that holds a part of the same.
+func (tx *Tx) holdLess(pod, next *Pod) {
+	tx.usage, _ = tx.usage.Without(pod).With(next) // so nothing clashes
 	tx.stored = append(tx.stored, pod.UID)
 	tx.put(next)
 }

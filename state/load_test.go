@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -122,7 +123,7 @@ func TestOfTwoClaimsTheLaterWins(t *testing.T) {
 
 func FuzzLoad(f *testing.F) {
 	f.Add(holder("a", `"cpus":"1","mems":"0"`), holder("b", `"cpus":"1","mems":"0-1","devices":[{"resource":"a/b","devices":[{"id":"d"}]}]`), `{"free":["a"]}`)
-	all, _ := new(encoder).entry(&entry{Put: []*Pod{everyField(), imported()}, Incomplete: new(true)})
+	all, _ := json.Marshal(&entry{Put: []*Pod{everyField(), imported()}, Incomplete: new(true)})
 	f.Add(string(all), string(all), `{"offered":["a/b"]}`)
 	f.Fuzz(func(t *testing.T, a, b, c string) {
 		s, _ := loaded(a, b, c)

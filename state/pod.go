@@ -24,9 +24,10 @@ type Pod struct {
 	PodLevel *PodLevel `json:"podLevel,omitempty"`
 	// Within is the NUMA node that the host selected for the whole pod, if it did.
 	Within topology.Set `json:"within,omitempty"`
-	// Partial is set after an import, until the pod is admitted again: it has no name, and its demands
-	// are what it holds. It is also set after damage, if the pod may have devices that are not on record.
+	// Partial is set for an imported or a damaged pod. Read it through [Pod.Standing].
 	Partial bool `json:"partial,omitempty"`
+	// Unpinned is set while the pod lacks CPUs or memory that a repair took. Each later repair tries to give them back.
+	Unpinned bool `json:"unpinned,omitempty"`
 
 	life life
 }
@@ -94,9 +95,6 @@ func (p *Pod) String() string {
 	}
 	return p.Namespace + "/" + p.Name
 }
-
-// IsTrackedOnly reports whether the pod has yet to be admitted, and is only known to run.
-func (p *Pod) IsTrackedOnly() bool { return len(p.Containers) == 0 && !p.Partial }
 
 // Clone returns a copy whose containers, device grants and pod-level entry may be changed.
 // Sets and lists within those are still shared: replace them, do not edit them.
@@ -217,7 +215,7 @@ func (p *Pod) appendMemory(blocks []Block) []Block {
 	if p.PodLevel != nil && !p.PodLevel.Mems.IsEmpty() {
 		var leaving Amounts
 		for i := range p.Containers {
-			leaving = leaving.max(p.Containers[i].Leaving.Memory)
+			leaving = leaving.Max(p.Containers[i].Leaving.Memory)
 		}
 		return append(blocks, Block{Nodes: p.PodLevel.Mems, Amounts: p.PodLevel.Demand.Memory.Plus(leaving)})
 	}

@@ -43,10 +43,10 @@ type Refusal struct {
 	// Detail says what stood in the way.
 	Detail string
 	// Retryable is true only if the obstacle passes by itself: a pod that is terminating or being
-	// admitted, or a plugin that is absent, slow or failing. For a resize it is true whenever the pod
-	// would fit without its neighbours.
+	// admitted, a plugin that is absent, slow or failing, or a lack of time to plan. For a resize it is
+	// true whenever the pod would fit without its neighbours.
 	Retryable bool
-	// Err is the plugin's error, if there was one.
+	// Err is the cause, if that is an error: a plugin's, or the lack of time.
 	Err error
 }
 
@@ -85,16 +85,18 @@ func (r *Refusal) Error() string {
 	return text.String()
 }
 
-// Unwrap returns the plugin's error.
+// Unwrap returns Err.
 func (r *Refusal) Unwrap() error { return r.Err }
 
 func (s Shortfall) describe(text *strings.Builder) {
-	fmt.Fprintf(text, "; %s: %s requested", s.Resource, s.format(s.Requested))
+	fmt.Fprintf(text, "; %s: %s requested", s.Resource, s.Format(s.Requested))
 	for i, free := range s.Free {
-		if text.WriteString(", "); i == 0 {
+		text.WriteString(", ")
+		if i == 0 {
 			text.WriteString("free ")
 		}
-		if text.WriteString(s.format(free.Quantity)); free.Node == NoNode {
+		text.WriteString(s.Format(free.Quantity))
+		if free.Node == NoNode {
 			text.WriteString(" on no NUMA node")
 		} else {
 			fmt.Fprintf(text, " on node %d", free.Node)
@@ -102,9 +104,20 @@ func (s Shortfall) describe(text *strings.Builder) {
 	}
 }
 
-func (s Shortfall) format(quantity int64) string {
+// Format returns a quantity of the resource as a manifest would have it.
+func (s Shortfall) Format(quantity int64) string {
 	if s.Resource == v1.ResourceCPU || isExtended(s.Resource) {
 		return strconv.FormatInt(quantity, 10)
 	}
 	return resource.NewQuantity(quantity, resource.BinarySI).String()
+}
+
+// ResizeRequiredError is an admission's error for a known pod that now asks for other exclusive CPUs,
+// pinned memory or devices. The pod keeps what it holds.
+type ResizeRequiredError struct {
+	Pod string // namespace/name
+}
+
+func (e *ResizeRequiredError) Error() string {
+	return fmt.Sprintf("pod %s is already admitted with other requests: changing them is a Resize, not an admission", e.Pod)
 }

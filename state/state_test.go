@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 var allocatable = Allocatable{CPUs: bitset.Of(1, 2, 3, 4, 5), Memory: NodeMemory{{Resource: "memory", PerNode: []int64{100, 100}}}}

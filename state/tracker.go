@@ -164,7 +164,7 @@ func (s *Snapshot) accepts(uid types.UID, container string) error {
 	switch pod := s.Pod(uid); {
 	case !s.isGranted(uid):
 		return notAdmitted(uid)
-	case pod.Partial && pod.Name == "":
+	case pod.Standing() == StandingImported:
 		return fmt.Errorf("the manifest of pod %v, which has not been admitted since its import: %w", pod, ErrNotFound)
 	case pod.Phase() == Terminating:
 		return &Refusal{Reason: PodTerminating, Pod: pod.String(), Container: container, Detail: "the pod is terminating"}

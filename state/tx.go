@@ -188,6 +188,7 @@ func (tx *Tx) live(pod *Pod, change func(*life)) {
 			c.Leaving = Leaving{}
 		}
 	})
+	tx.freeInitMemory(tx.Pod(pod.UID))
 }
 
 func (tx *Tx) put(pod *Pod) {

@@ -84,6 +84,15 @@ func (b *bounds) leastSize() int {
 	return size
 }
 
+// prepareCost is the price of prepare, in steps of a Budget.
+func (b *bounds) prepareCost(size int) int {
+	steps := (b.needs + 1) * b.nodes * size / 8
+	if b.needs >= 2 && b.nodes >= blendFromNodes {
+		steps += blendRounds * b.nodes * (b.needs + 4) / 3
+	}
+	return steps
+}
+
 // prepare readies the rows for sets of the size. It reports false if it is already plain that none exists.
 func (b *bounds) prepare(size int) bool {
 	b.rows = b.rows[:b.needs]

@@ -13,6 +13,9 @@ func (w *walk) greedy() Set {
 	var set Set
 	lacking := make([]int64, len(w.query.Needs))
 	for !w.query.met(set) {
+		if !w.search.Charge(3*w.metCost() + len(w.ids)*len(lacking)/3) {
+			return nil
+		}
 		for r, need := range w.query.Needs {
 			lacking[r] = max(need.Amount-need.Supply(set), 0)
 		}
@@ -32,7 +35,8 @@ func (w *walk) greedy() Set {
 		bitset.Add(&set, best)
 	}
 	for _, id := range slices.Backward(set.List()) {
-		if bitset.Remove(&set, id); !w.query.met(set) {
+		bitset.Remove(&set, id)
+		if !w.query.met(set) {
 			bitset.Add(&set, id)
 		}
 	}
@@ -47,6 +51,9 @@ func (w *walk) greedy() Set {
 func (w *walk) tryNeighbourhoods(size int) {
 	layout, ids := w.search.layout, slices.Clone(w.ids)
 	for _, centre := range w.ids {
+		if !w.search.Charge(20*len(ids) + size*size/2 + w.metCost()) {
+			return
+		}
 		rank := func(id int) score { return layout.added(&w.query, score{}, []int{centre}, id) }
 		slices.SortFunc(ids, func(a, b int) int {
 			x, y := rank(a), rank(b)

@@ -2,40 +2,14 @@ package topology
 
 import "slices"
 
-const (
-	// exactNodes is the most nodes for which a search never gives up.
-	exactNodes = 16
-	// searchBudget bounds the work for one pod. It counts steps, not time, so results repeat.
-	searchBudget = 100_000
-)
-
-// Search finds sets of NUMA nodes for one pod, within one budget of steps. It is not safe for
-// concurrent use.
-type Search struct {
-	layout *Layout
-	steps  int
-	gaveUp bool
-}
-
-// NewSearch returns a search with a full budget.
-func (l *Layout) NewSearch() Search { return Search{layout: l, steps: searchBudget} }
-
-// Spend charges the caller's own work to the budget, and reports whether the budget covers it.
-func (s *Search) Spend(steps int) bool {
-	if s.steps -= steps; s.steps < 0 {
-		s.gaveUp = true
-	}
-	return s.steps >= 0
-}
-
-// Spent returns how many steps the search has taken.
-func (s *Search) Spent() int { return searchBudget - s.steps }
-
-// GaveUp reports whether the budget has cut a search short, so that a set may have been missed.
-func (s *Search) GaveUp() bool { return s.gaveUp }
+// exactNodes is the most nodes for which a search never settles for less than the best.
+const exactNodes = 16
 
 // Best returns the best set of the given size, or nil if none meets the needs.
 func (s *Search) Best(q *Query, size int) Set {
+	if !s.Charge(s.layout.scanCost(q)) {
+		return nil
+	}
 	if size == 1 {
 		return s.bestGroup(q, 1, s.bestSingle(q))
 	}
@@ -53,6 +27,9 @@ func (s *Search) Best(q *Query, size int) Set {
 func (s *Search) Narrowest(q *Query) Set {
 	if single := s.Best(q, 1); single != nil {
 		return single
+	}
+	if s.Stopped() {
+		return nil
 	}
 	groupSize := 0
 	for _, group := range q.Groups {
@@ -74,7 +51,11 @@ func (s *Search) Narrowest(q *Query) Set {
 
 // Width returns the size of the narrowest set of any nodes that meets the needs, or 0 if there is none.
 func (s *Search) Width(needs ...Need) int {
-	if s.bestSingle(&Query{Needs: needs, Open: s.layout.nodes}) != nil {
+	singly := &Query{Needs: needs, Open: s.layout.nodes}
+	if !s.Charge(s.layout.scanCost(singly)) {
+		return 0
+	}
+	if s.bestSingle(singly) != nil {
 		return 1
 	}
 	q := Query{Needs: slices.Clone(needs), Open: s.layout.nodes} // the copy lets the caller's stay on its stack
@@ -91,7 +72,7 @@ func (s *Search) Width(needs ...Need) int {
 
 // Any returns some set of the given size that meets the needs, or nil. It is quicker than Best.
 func (s *Search) Any(q *Query, size int) Set {
-	if size > 1 && q.Open.Len() > exactNodes && q.met(q.Open) {
+	if size > 1 && q.Open.Len() > exactNodes && s.Charge(s.layout.scanCost(q)) && q.met(q.Open) {
 		w := newWalk(s, q)
 		set := w.greedy()
 		w.release()
@@ -105,6 +86,9 @@ func (s *Search) Any(q *Query, size int) Set {
 // Each calls visit with every set of the given size that meets the needs, as far as the budget goes.
 // It stops, and returns false, as soon as visit does.
 func (s *Search) Each(q *Query, size int, visit func(Set) bool) (goOn bool) {
+	if !s.Charge(s.layout.scanCost(q)) {
+		return true
+	}
 	for _, group := range q.Groups {
 		if group.Len() == size && s.admits(q, group) && !visit(group) {
 			return false

@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -8,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth/internal/bitset"
-	_ "github.com/berth/berth/internal/seeded"
+	_ "github.com/berth/berth/internal/testing/seeded"
 )
 
 func layoutOf(t rapid.TB, sockets, nodesPerSocket int) *Layout {
@@ -123,7 +124,7 @@ func fragmented(random *rand.Rand, layout *Layout, needs int, amount int64) *Que
 	return q
 }
 
-// At 16 nodes, where the blended bound and dominance do most of the work, and without any budget.
+// At 16 nodes, where the blended bound and dominance do most of the work, and when it is time to settle.
 func TestSearchIsExactUpToSixteenNodes(t *testing.T) {
 	layout, random := layoutOf(t, 4, 4), rand.New(rand.NewPCG(1, 2))
 	for range 20 {
@@ -134,7 +135,7 @@ func TestSearchIsExactUpToSixteenNodes(t *testing.T) {
 				want = set
 			}
 		}
-		search := Search{layout: layout, steps: -1}
+		search := layout.NewSearchWithin(&Budget{Settle: -1, Stop: math.MaxInt})
 		if got := search.Narrowest(q); !got.Equal(want) {
 			t.Fatalf("narrowest is {%v}, want {%v}", got, want)
 		}
@@ -152,6 +153,21 @@ func TestOutOfBudgetFallsBackOnAGreedySet(t *testing.T) {
 	for id := range got.All() {
 		if q.met(got.Minus(bitset.Of(id))) {
 			t.Errorf("node %d is needless", id)
+		}
+	}
+}
+
+func TestABudgetEndsEvenAnExactSearch(t *testing.T) {
+	layout := layoutOf(t, 4, 4)
+	q := fragmented(rand.New(rand.NewPCG(1, 3)), layout, 1, 100)
+	for name, budget := range map[string]*Budget{
+		"used up":     {Settle: 20_000, Stop: 20_000},
+		"interrupted": {Settle: math.MaxInt, Stop: math.MaxInt, Interrupt: func(spent int) bool { return spent > 15_000 }},
+	} {
+		search := layout.NewSearchWithin(budget)
+		search.Each(q, 8, func(Set) bool { return true })
+		if !search.Stopped() || !search.GaveUp() || search.Spent() > 25_000 || search.Best(q, 8) != nil {
+			t.Errorf("%s: stopped: %t, after %d steps", name, search.Stopped(), search.Spent())
 		}
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/berth/berth/internal/bitset"
 )
 
-// polishBudget bounds the look for a better score once a set has been found on a large machine.
-const polishBudget = 10_000
+// polishBudget bounds the steps of looking for a better score once a set has been found on a large machine.
+const polishBudget = 100_000
 
 // A walk searches the open nodes depth first. It picks a set's highest member first, lowest
 // candidate first, so it meets sets in ascending order as binary numbers. It leaves a branch as
@@ -50,6 +50,7 @@ func newWalk(s *Search, q *Query) *walk {
 	if q.Cost != nil {
 		w.leastCost = slices.Min(q.Cost)
 	}
+	s.Charge(20 + s.layout.scanCost(q)) // the walk itself notices if that is too much
 	w.reset(q.Needs, w.ids)
 	return w
 }
@@ -57,6 +58,14 @@ func newWalk(s *Search, q *Query) *walk {
 func (w *walk) release() {
 	w.search, w.query, w.found = nil, Query{}, nil
 	walks.Put(w)
+}
+
+// metCost is the price of checking one set against the needs.
+func (w *walk) metCost() (steps int) {
+	for _, need := range w.query.Needs {
+		steps += 2 + len(w.ids)/8 + len(need.Spanning)/2
+	}
+	return steps
 }
 
 func (w *walk) scored() bool { return w.query.Closest || w.query.Cost != nil }
@@ -72,7 +81,11 @@ func (w *walk) narrowest(limit int) Set {
 		if best := w.best(size); best != nil {
 			return best
 		}
-		if !w.exact() && w.search.steps < 0 {
+		if w.search.stopped {
+			return nil
+		}
+		if !w.exact() && w.search.settling() {
+			w.search.gaveUp = true
 			return w.greedy()
 		}
 	}
@@ -87,12 +100,12 @@ func (w *walk) best(size int) Set {
 	if w.exact() {
 		return w.found
 	}
-	if w.found == nil && w.search.steps < 0 {
+	if w.found == nil && w.search.settling() {
 		if set := w.greedy(); set.Len() == size {
 			w.found = set
 		}
 	}
-	if w.found != nil && w.scored() && (w.polish < 0 || w.search.steps < 0) {
+	if w.found != nil && w.scored() && (w.polish < 0 || w.search.settling()) {
 		w.tryNeighbourhoods(size)
 	}
 	return w.found
@@ -105,7 +118,7 @@ func (w *walk) each(size int, visit func(Set) bool) {
 
 // run offers every set to visit, or if that is nil, keeps the best in found.
 func (w *walk) run(size int, visit func(Set) bool) {
-	if !w.prepare(size) {
+	if !w.search.Charge(w.prepareCost(size)) || !w.prepare(size) {
 		return
 	}
 	w.chosen = w.chosen[:0]
@@ -124,7 +137,9 @@ func (w *walk) extend(count, limit int, forced uint64, sofar score, visit func(S
 	}
 	depth, rows := len(w.chosen), len(w.rows)
 	lacking, next := w.lacking[depth*rows:][:rows], w.lacking[(depth+1)*rows:][:rows]
-	for at := max(count, bits.Len64(forced)) - 1; at < limit; at++ {
+	first := max(count, bits.Len64(forced)) - 1
+	steps := 3 + max(limit-first, 0)*(1+rows)/6
+	for at := first; at < limit; at++ {
 		if !w.reachable(lacking, next, at, count-1) {
 			continue
 		}
@@ -135,6 +150,7 @@ func (w *walk) extend(count, limit int, forced uint64, sofar score, visit func(S
 				continue
 			}
 		}
+		steps += w.memberCost(depth)
 		with := w.search.layout.added(&w.query, sofar, w.chosen, w.ids[at])
 		if w.found != nil && !w.atBest(with, count-1).below(w.bestScore) || !w.withinSockets(w.ids[at]) {
 			continue
@@ -146,19 +162,31 @@ func (w *walk) extend(count, limit int, forced uint64, sofar score, visit func(S
 			return false
 		}
 	}
-	return w.spend()
+	return w.spend(steps)
 }
 
-// spend charges a dead end, and reports whether the walk may go on.
-func (w *walk) spend() bool {
+// memberCost is the price of judging one more member of a set that has so many.
+func (w *walk) memberCost(members int) int {
+	switch {
+	case w.query.MaxSockets > 0:
+		return 8 + members
+	case w.query.Closest:
+		return 1 + members/4
+	default:
+		return 1
+	}
+}
+
+// spend charges for a dead end, and reports whether the walk may go on.
+func (w *walk) spend(steps int) bool {
 	switch {
 	case w.exact():
-		return true
+		return w.search.Charge(steps)
 	case w.found != nil:
-		w.polish--
-		return w.polish >= 0
+		w.polish -= steps
+		return w.search.Charge(steps) && w.polish >= 0 && !w.search.settling()
 	default:
-		return w.search.Spend(1)
+		return w.search.Spend(steps)
 	}
 }
 
@@ -166,7 +194,7 @@ func (w *walk) arrive(s score, visit func(Set) bool) bool {
 	set := bitset.Of(w.chosen...)
 	// The rows count a span once for each of its nodes, which is only a bound.
 	if w.spanning && !w.query.met(set) {
-		return w.spend()
+		return w.spend(w.metCost())
 	}
 	if visit != nil {
 		return visit(set)

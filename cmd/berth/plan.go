@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -14,7 +13,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
 	berthv1 "github.com/berth/berth/api/v1"
@@ -25,6 +23,7 @@ import (
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -60,7 +59,7 @@ with their replicas; other kinds are skipped. It exits 1 if any pod is refused, 
 		if socket.path != "" {
 			reply, err = askLiveNode(cmd.Context(), socket, request)
 		} else {
-			reply, err = askEmptyNode(cmd, *configFile, *sysfs, request)
+			reply, err = askEmptyView(cmd, *configFile, *sysfs, request)
 		}
 		if err != nil {
 			return err
@@ -114,24 +113,29 @@ func askLiveNode(ctx context.Context, socket *socket, request *berthv1.FitReques
 	return reply, live.Explain("ask the node", socket.path, err)
 }
 
-func askEmptyNode(cmd *cobra.Command, configFile, sysfs string, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
+func askEmptyView(cmd *cobra.Command, configFile, sysfs string, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
 	config, err := planConfig(configFile, sysfs)
 	if err != nil {
 		return nil, badInput{err}
 	}
-	if config.StateDir, err = os.MkdirTemp("", "berth"); err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(config.StateDir)
-	config.FS = dryRun{}
-	node, err := berth.Open(klog.NewContext(cmd.Context(), klog.Logger{}), config)
+	view, err := planner.New(planner.Config{
+		Machine:                  config.Machine,
+		CPU:                      config.CPU,
+		Memory:                   config.Memory,
+		Alignment:                config.Alignment,
+		PodLevelResourceManagers: config.PodLevelResourceManagers,
+	})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", berth.ErrInvalidConfig, err)
 	}
-	defer node.Close()
-	warn(cmd, node.Report().Ignored)
-	return podresources.Fit(cmd.Context(), node, request)
+	warn(cmd, view.Ignored())
+	return podresources.Fit(cmd.Context(), stillNode{view}, request)
 }
+
+// stillNode is a view as a node that never changes.
+type stillNode struct{ *planner.View }
+
+func (stillNode) Changed() <-chan struct{} { return nil }
 
 // caveats says what the plan leaves out.
 func caveats(pods []*v1.Pod, after *berthv1.State) (notes []string) {

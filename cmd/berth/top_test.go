@@ -12,8 +12,8 @@ import (
 	"unicode"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/testnode"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testnode"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
 )

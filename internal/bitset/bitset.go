@@ -40,6 +40,26 @@ func Remove(s *Set, i int) {
 	}
 }
 
+// RemoveRange deletes the members in [from, to) in place.
+func RemoveRange(s *Set, from, to int) {
+	for word := from / 64; word < len(*s) && 64*word < to; word++ {
+		(*s)[word] &^= lowBits(to-64*word) &^ lowBits(from-64*word)
+	}
+	*s = s.trimmed()
+}
+
+// Below returns the set of all that are less than limit.
+func Below(limit int) Set {
+	s := make(Set, (limit+63)/64)
+	for word := range s {
+		s[word] = lowBits(limit - 64*word)
+	}
+	return s
+}
+
+// lowBits returns a word with so many of its lowest bits set.
+func lowBits(count int) uint64 { return ^(^uint64(0) << min(max(count, 0), 64)) }
+
 func (s Set) trimmed() Set {
 	for len(s) > 0 && s[len(s)-1] == 0 {
 		s = s[:len(s)-1]
@@ -63,15 +83,6 @@ func (s Set) Len() int {
 	n := 0
 	for _, word := range s {
 		n += bits.OnesCount64(word)
-	}
-	return n
-}
-
-// CountIn returns the number of members that are also in t.
-func CountIn(s, t Set) int {
-	n := 0
-	for i := range min(len(s), len(t)) {
-		n += bits.OnesCount64(s[i] & t[i])
 	}
 	return n
 }

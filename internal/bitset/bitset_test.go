@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/cpuset"
 	"pgregory.net/rapid"
 
-	_ "github.com/berth/berth/internal/seeded"
+	_ "github.com/berth/berth/internal/testing/seeded"
 )
 
 func TestAgreesWithCPUSet(t *testing.T) {
@@ -37,7 +37,7 @@ func TestAgreesWithCPUSet(t *testing.T) {
 		same("remove", shrunk, x.Difference(y))
 
 		common := x.Intersection(y).Size()
-		if CountIn(a, b) != common || a.Intersects(b) != (common > 0) || a.Within(b) != x.IsSubsetOf(y) {
+		if a.Intersects(b) != (common > 0) || a.Within(b) != x.IsSubsetOf(y) {
 			t.Fatalf("%v and %v are compared wrongly", a, b)
 		}
 		if higher := a.Minus(b).Max() > b.Minus(a).Max(); higher != (a.Compare(b) > 0) {
@@ -45,6 +45,12 @@ func TestAgreesWithCPUSet(t *testing.T) {
 		}
 		from, to := rapid.IntRange(0, 260).Draw(t, "from"), rapid.IntRange(0, 260).Draw(t, "to")
 		inRange := slices.DeleteFunc(x.List(), func(i int) bool { return i < from || i >= to })
+		outside := Clone(a)
+		RemoveRange(&outside, from, to)
+		same("remove a range", outside, x.Difference(cpuset.New(inRange...)))
+		if below := Below(to); below.Len() != to || below.Max() != to-1 {
+			t.Fatalf("Below(%d) = %v", to, below)
+		}
 		if got := CountRange(a, from, to); got != len(inRange) {
 			t.Fatalf("CountRange = %d, want %d", got, len(inRange))
 		}

@@ -13,14 +13,16 @@ import (
 // Adopted returns a running pod's entry: from its manifest, from where its containers run, and for the
 // rest from what the ledger still knows. It returns nil if the ledger's entry will do.
 func (p *Planner) Adopted(usage state.Usage, request, running, known *state.Pod) *state.Pod {
-	found := p.pinnedPart(usage, fill(request, running))
+	found := p.pinnedPart(usage, withMatching(request, running))
 	if known == nil {
 		found.Partial = missesDevices(found)
 		return found
 	}
-	pod, seen := fill(request, known), found.Assignments()
+	pod := withMatching(request, known)
+	pod.Unpinned = known.Unpinned
+	seen := found.Assignments()
 	dropContradicted(pod.Assignments(), seen)
-	news := known.Partial
+	news := known.Standing().MayLackDevices()
 	for i, a := range pod.Assignments() {
 		if addMissing(a, seen[i]) {
 			news = true
@@ -29,7 +31,7 @@ func (p *Planner) Adopted(usage state.Usage, request, running, known *state.Pod)
 	if !news {
 		return nil
 	}
-	pod.Partial = known.Partial && missesDevices(pod)
+	pod.Partial = known.Standing().MayLackDevices() && missesDevices(pod)
 	return pod
 }
 
@@ -80,64 +82,61 @@ func addMissing(a, from *state.Assignment) (added bool) {
 
 // pinnedPart drops the cpusets that only show the lack of a limit.
 func (p *Planner) pinnedPart(usage state.Usage, pod *state.Pod) *state.Pod {
-	if pod.PodLevel != nil && !p.podLevel {
-		return unpinned(pod)
-	}
-	if pod.PodLevel != nil && p.alignment.Scope != topology.ScopePod {
-		pod.PodLevel.Assignment = state.Assignment{}
-	}
-	reserved, allNodes := p.cpu.SharedPool().Minus(p.cpu.Allocatable()), p.memory.Mems(p.layout.Nodes())
-	return pod.Stripped(func(a *state.Assignment) {
+	reserved := p.cpu.SharedPool().Minus(p.cpu.Allocatable())
+	allNodes := p.memory.Mems(p.layout.Nodes())
+	for _, part := range partsOf(pod) {
+		_, a := partOf(pod, part)
+		pinned := p.pinned(pod, part)
 		// The shared pool can happen to be of the size asked for, but it has the reserved CPUs in it.
-		if !p.cpu.Static() || !reserved.IsEmpty() && reserved.Within(a.CPUs) {
+		if pinned.CPUs == 0 || !reserved.IsEmpty() && reserved.Within(a.CPUs) {
 			a.CPUs = nil
 		}
-		if !p.memory.Static() || allNodes.Within(a.Mems) && len(usage.Memory) > 0 && usage.Memory.Find(a.Mems) < 0 {
+		if len(pinned.Memory) == 0 || allNodes.Within(a.Mems) && len(usage.Memory) > 0 && usage.Memory.Find(a.Mems) < 0 {
 			a.Mems = nil
 		}
-	})
+	}
+	return pod
 }
 
 // Refill follows an adoption. The containers that were not running, and so lost their places with a stale
 // record, get new ones beside the others. Those for which there is no room stay unpinned.
-func (p *Planner) Refill(tx *state.Tx, stale *state.Pod) {
-	adopted := tx.Pod(stale.UID)
+func (v View) Refill(stale *state.Pod) *state.Pod {
+	adopted := v.snapshot.Pod(stale.UID)
 	if adopted == nil {
-		return
+		return nil
 	}
-	pod := adopted.Clone()
-	free := p.cpu.Allocatable().Minus(tx.Usage().Without(adopted).CPUs)
-	if pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() {
-		free = pod.PodLevel.CPUs
+	return v.pin(goal{purpose: pinning, pod: adopted, wants: wantsWhatItHad(withMatching(adopted.Stripped(unpin), stale))})
+}
+
+// withMatching returns the request with those of the holdings that are of the size that it asks for.
+func withMatching(request, holdings *state.Pod) *state.Pod {
+	pod := request.Clone()
+	if pod.PodLevel != nil && holdings.PodLevel != nil {
+		pod.PodLevel.Assignment = matching(holdings.PodLevel.Assignment, pod.PodLevel.Demand)
 	}
-	free = p.cpu.On(p.nodesOf(pod.CPUs()), free)
-	var refilled bool
-	for i := range pod.InitsLast() {
-		c, was := &pod.Containers[i], stale.Container(pod.Containers[i].Name)
-		if was == nil {
-			continue
-		}
-		if c.CPUs.IsEmpty() && !was.CPUs.IsEmpty() {
-			from := free
-			for j := range pod.Containers {
-				if pod.RunTogether(i, j) {
-					from = from.Minus(pod.Containers[j].CPUs)
-				}
-			}
-			if cpus, err := p.cpu.Reuse(nil, from, c.Demand.CPUs); err == nil {
-				c.CPUs = cpus
-				refilled = true
-			}
-		}
-		if blocks := adopted.Memory(); c.Mems.IsEmpty() && !was.Mems.IsEmpty() && len(c.Demand.Memory) > 0 && len(blocks) > 0 {
-			c.Mems = blocks[0].Nodes
-			refilled = true
+	for i := range pod.Containers {
+		c := &pod.Containers[i]
+		if held := holdings.Container(c.Name); held != nil {
+			c.Assignment = matching(held.Assignment, c.Demand)
 		}
 	}
-	if refilled && tx.Amend(pod) != nil {
-		for i := range pod.Containers {
-			pod.Containers[i].Mems = adopted.Containers[i].Mems
-		}
-		_ = tx.Amend(pod) // without the memory, which may not fit
+	return pod
+}
+
+func matching(a state.Assignment, d state.Demand) state.Assignment {
+	if a.CPUs.Len() != d.CPUs {
+		a.DropCPUs()
 	}
+	if len(d.Memory) == 0 {
+		a.DropMemory()
+	}
+	isOtherSize := func(g state.DeviceGrant) bool { return int64(len(g.Devices)) != d.Devices.Of(g.Resource) }
+	a.Devices = slices.DeleteFunc(slices.Clone(a.Devices), isOtherSize)
+	return a
+}
+
+func missesDevices(pod *state.Pod) bool {
+	return slices.ContainsFunc(pod.Containers, func(c state.Container) bool {
+		return c.Kind != state.Init && len(c.Devices) < len(c.Demand.Devices)
+	})
 }

@@ -1,141 +1,133 @@
 package placement
 
+// An attempt places the sidecars and the app containers one after the other, each in what the earlier ones
+// have left. Then each plain init container takes turns on what those hold, and takes more only if it must.
+// Placing is recursive, so that a later container's failure can return to an earlier one's next choice.
+
 import (
+	"slices"
+
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-const (
-	// retrySteps is what a further try at placing one container costs, in steps of the search's budget.
-	retrySteps = 20
-	// maxGuesses bounds the passes that follow once that is used up.
-	maxGuesses = 4
-)
-
-// An attempt places one pod under one policy.
+// An attempt places one pod under one spec.
 type attempt struct {
-	*Planner
-	snapshot *state.Snapshot // for naming pods in a refusal; nil if none is to be explained
-	policy   topology.Policy
-	search   topology.Search
-	free     room // before the pod
+	*spec
 
-	pod     *state.Pod     // filled in as the attempt goes
-	demands []state.Demand // the effective ones, by container
-	peak    state.Demand
-	// whole is the pod's own allocation, if it gets one.
-	whole state.Demand
-	// order lists the containers with demands: those that keep running, then the init containers,
-	// which fit in between.
+	search *topology.Search
+	others neighbours
+	// free is what there is for the containers.
+	free freeResources
+	// order has the indexes of the containers with demands. It is replaced, and never edited.
 	order []int
 
-	// given is the choice for all containers, in scope pod.
-	given *choice
-	// socketWide lets CPUs come from anywhere in the chosen nodes' sockets, as align-by-socket allows.
-	// That can leave room on a node for a later container's device.
-	socketWide bool
-	// backtrack has an earlier container move when a later one finds no place.
-	backtrack bool
-	// excess, if set, rules out the plans for which it is true.
-	excess func(*attempt) bool
-	// favoured are offered first to sidecars and apps: they are where the init containers went.
-	favoured []topology.Set
-	// misaligned are the containers for which best-effort has settled for a set that is not preferred.
-	misaligned topology.Set
+	// podChoice is where all containers go, if they are aligned as one.
+	podChoice *choice
+	backtracking
 
-	refusal *state.Refusal // the in-order plan's failure
-	stuck   int            // the step at which the last pass in order failed
+	planned *state.Pod // filled in as the attempt goes
+	placed  bool
+	failure failure // the first that matters
 }
 
-func (p *Planner) newAttempt(s *state.Snapshot, usage state.Usage, request *state.Pod, policy topology.Policy) *attempt {
-	a := &attempt{
-		Planner: p, snapshot: s, policy: policy, search: p.layout.NewSearch(),
-		pod: request.Clone(), demands: make([]state.Demand, len(request.Containers)), order: make([]int, 0, len(request.Containers)),
+func (s *solver) attempt(spec *spec, others neighbours) *attempt {
+	a := &attempt{spec: spec, search: &s.search, others: others}
+	if !a.prepare() {
+		return a
 	}
-	hasWhole := request.PodLevel != nil && p.podLevel && p.alignment.Scope == topology.ScopePod
-	if hasWhole {
-		a.whole = p.effective(request.PodLevel.Demand, usage)
-	}
-	var peak state.Peak
-	for i, c := range request.Containers {
-		d := p.effective(c.Demand, usage)
-		if request.PodLevel != nil && !p.podLevel {
-			d.CPUs, d.Memory = 0, nil
-		} else if hasWhole && a.whole.CPUs == 0 {
-			d.CPUs = 0
-		}
-		a.demands[i] = d
-		peak.Add(c.Kind, d)
-	}
-	a.peak = peak.Demand()
-	for i := range request.InitsLast() {
-		if !a.demands[i].IsZero() {
-			a.order = append(a.order, i)
-		}
-	}
-	if a.free = p.roomIn(usage, a.peak.Devices); !request.Within.IsEmpty() {
-		a.confine()
+	switch {
+	case spec.purpose == admission && !spec.pod.Within.Within(spec.nodes):
+		a.fail(failure{cause: noSuchNode})
+	case spec.asOne:
+		a.placed = a.placeAsOne() && a.sparesSharedPool()
+	default:
+		a.placed = a.placeEach() && a.sparesSharedPool()
 	}
 	return a
 }
 
-func (a *attempt) run() (*state.Pod, *state.Refusal) {
-	asOne := a.alignment.Scope == topology.ScopePod && a.policy != topology.PolicyNone || !a.whole.IsZero()
-	placed := asOne && a.placeAsOne() || !asOne && a.placeEach()
-	if a.steps != nil {
-		*a.steps += a.search.Spent()
+// prepare returns false if the budget does not cover it.
+func (a *attempt) prepare() bool {
+	if !a.search.Charge(10 * len(a.containers)) {
+		return false
 	}
-	if placed {
-		return a.pod, nil
+	a.planned = a.pod.Clone()
+	a.free = a.freeIn(a.others.usage)
+
+	a.order = make([]int, 0, len(a.containers))
+	for i := range a.pod.InitsLast() {
+		if !a.containers[i].demand.IsZero() {
+			a.order = append(a.order, i)
+		}
 	}
-	if a.search.GaveUp() {
-		a.refusal.Detail += " (the search hit its budget of steps, so a place may exist)"
+	if a.keeps {
+		slices.SortStableFunc(a.order, func(i, j int) int { return a.containers[i].rank() - a.containers[j].rank() })
 	}
-	return nil, a.refusal
+	return a.search.Charge(freeCost(&a.free))
+}
+
+// rank has the complete containers go first, so that no other takes the memory that they keep.
+func (r *request) rank() int {
+	switch {
+	case r.kind == state.Init:
+		return 2
+	case r.complete:
+		return 0
+	default:
+		return 1
+	}
 }
 
 // hasInits reports whether an init container has another container to take turns with.
 func (a *attempt) hasInits() bool {
-	return len(a.order) > 1 && a.pod.Containers[a.order[len(a.order)-1]].Kind == state.Init
+	return len(a.order) > 1 && a.containers[a.order[len(a.order)-1]].kind == state.Init
 }
 
-// place assigns the containers from that step of the order on. For an init container, left is unused.
-func (a *attempt) place(step int, left room) (placed bool) {
+// place assigns the containers from that step of the order on.
+func (a *attempt) place(step int, free freeResources) (placed bool) {
 	if step == len(a.order) {
-		return a.excess == nil || !a.excess(a)
+		return !a.holdsTooMuch()
 	}
-	i := a.order[step]
-	c := &a.pod.Containers[i]
-	seat := seat{index: i, name: c.Name, demand: a.demands[i], anchors: a.anchorsOf(*c), room: left}
-	if c.Kind == state.Init {
-		// This goes through the earlier containers, for each of the sets that they have.
-		if a.backtrack && !a.search.Spend(step*step/retrySteps) {
+	r := &a.containers[a.order[step]]
+	if r.kind == state.Init {
+		free = a.freeForInit(step, free)
+	}
+	if !a.search.Charge(40 + freeCost(&free)) {
+		return false
+	}
+	usable := a.usableBy(r, free)
+	tries := 0
+	a.offer(r, &usable, func(where choice) (goOn bool) {
+		tries++
+		if (a.backtracks || tries > 1) && !a.search.Spend(20) {
 			return false
 		}
-		a.shareWithPod(&seat, step)
-	}
-	first := true
-	a.choices(&seat, func(where choice) (goOn bool) {
-		if (a.backtrack || !first) && !a.search.Spend(retrySteps) {
-			return false
+		assignment, verdict := a.assign(r, &usable, where)
+		if verdict != assigned {
+			return verdict == tryElsewhere
 		}
-		first = false
-		var hopeless bool
-		if c.Assignment, placed, hopeless = a.assign(&seat, where); !placed {
-			return !hopeless
+		a.planned.Containers[r.part].Assignment = assignment
+		if !a.backtracks && a.podChoice == nil {
+			a.failure = failure{} // an earlier choice may have failed, but this container is not the obstacle
 		}
-		if !a.backtrack && a.given == nil {
-			a.refusal = nil // an earlier choice may have failed, but this container is not the obstacle
-		}
-		next := left
-		if c.Kind != state.Init && step+1 < len(a.order) {
-			next = left.after(c)
+		next := free
+		if step+1 < len(a.order) {
+			next = a.after(r, free)
 		}
 		placed = a.place(step+1, next)
-		return !placed && a.backtrack
+		return !placed && a.backtracks
 	})
-	if !placed && !a.backtrack {
+	if !placed && !a.backtracks {
 		a.stuck = max(a.stuck, step)
 	}
 	return placed
+}
+
+// fail keeps the first failure.
+func (a *attempt) fail(f failure) {
+	if a.failure.cause == noFailure {
+		f.order = a.order
+		a.failure = f
+	}
 }

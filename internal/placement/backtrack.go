@@ -1,43 +1,77 @@
 package placement
 
+// The first pass goes in order and never looks back, as the kubelet does. If it fails, or if init containers
+// make the pod hold more than its effective request, the earlier containers try their other choices. That can
+// use up the budget on the last containers' choices, and never get back to the first's. So a few single passes
+// follow, each with a guess at what went wrong.
+
 import (
 	"slices"
 
 	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
-// placeEach finds nodes for each container. It goes in order, as the kubelet does, and looks further
-// only if that fails or holds too much.
+// maxGuesses bounds the passes with another order.
+const maxGuesses = 4
+
+// backtracking is how the present pass differs from the first.
+type backtracking struct {
+	// backtracks has an earlier container move when a later one finds no place.
+	backtracks bool
+	// excess, if set, rules out the plans for which it is true.
+	excess func() bool
+	// favoured are offered first to sidecars and apps: they are where the init containers went.
+	favoured []topology.Set
+	// misaligned are the containers for which best-effort has settled for a set that is not preferred.
+	misaligned topology.Set
+	// stuck is the step at which the last single pass failed.
+	stuck int
+}
+
+// placeEach finds nodes for each container by itself.
 func (a *attempt) placeEach() bool {
-	if !a.place(0, a.free) {
-		inOrder := a.refusal
-		if a.backtrack = true; !a.worthBacktracking() || !a.place(0, a.free) && !a.placeHardestFirst() {
-			a.refusal = inOrder
-			return false
-		}
+	if !a.place(0, a.free) && !a.placeByBacktracking() {
+		return false
 	}
-	if !a.hasInits() {
-		return true
-	}
-	// CPUs and devices are worth saving even where memory cannot be, and some CPUs where not all can.
-	if a.shed((*attempt).exclusiveExcess) {
-		a.shed((*attempt).anyExcess)
-		return true
-	}
-	for held := a.pod.CPUs().Len(); held > a.peak.CPUs; held = a.pod.CPUs().Len() {
-		if !a.shed(func(a *attempt) bool { return a.pod.CPUs().Len() >= held }) {
-			break
-		}
+	if a.hasInits() && !a.keeps {
+		a.shedExcess()
 	}
 	return true
 }
 
-// guess is one pass in order, for when backtracking has used up the budget on the last containers'
-// choices, and never got back to the first's. It has a budget of its own.
+// placeByBacktracking leaves the first pass's failure as it is.
+func (a *attempt) placeByBacktracking() bool {
+	if a.stuck == 0 || !a.totalsFit() {
+		return false
+	}
+	first := a.failure
+	placed := a.fitsAlone(a.order[a.stuck]) && (a.placeWithBacktracking() || a.placeHardestFirst())
+	a.failure = first
+	return placed
+}
+
+func (a *attempt) fitsAlone(container int) bool {
+	if a.containers[container].kind == state.Init {
+		return true // it may fit only in a set of nodes that another container opens
+	}
+	alone := *a
+	alone.order = []int{container}
+	return alone.place(0, a.free)
+}
+
+func (a *attempt) placeWithBacktracking() bool {
+	a.backtracks = true
+	return a.place(0, a.free)
+}
+
+// guess is a single pass, for when backtracking has given up.
 func (a *attempt) guess() bool {
-	spent := a.search
-	defer func() { a.search = spent }()
-	a.search, a.backtrack, a.stuck = a.layout.NewSearch(), false, 0
+	if !a.search.GaveUp() || a.search.Spent() > lastResortSteps {
+		return false
+	}
+	a.backtracks = false
+	a.stuck = 0
 	return a.place(0, a.free)
 }
 
@@ -45,25 +79,39 @@ func (a *attempt) guess() bool {
 func (a *attempt) placeHardestFirst() bool {
 	for range maxGuesses {
 		hardest := a.order[a.stuck]
-		if !a.search.GaveUp() || a.stuck == 0 || a.pod.Containers[hardest].Kind == state.Init {
+		if a.stuck == 0 || a.containers[hardest].kind == state.Init {
 			break
 		}
-		copy(a.order[1:], a.order[:a.stuck])
-		if a.order[0] = hardest; a.guess() {
+		a.order = slices.Concat([]int{hardest}, a.order[:a.stuck], a.order[a.stuck+1:])
+		if a.guess() {
 			return true
 		}
 	}
 	return false
 }
 
-// shed looks for a plan without the excess that init containers cause. It keeps the present one, and
-// returns false, if it finds none.
-func (a *attempt) shed(excess func(*attempt) bool) bool {
-	if !excess(a) {
+// shedExcess looks for a plan that holds less. CPUs and devices are worth saving even where memory cannot
+// be, and some CPUs where not all can.
+func (a *attempt) shedExcess() {
+	if a.shed(a.holdsExcessCPUsOrDevices) {
+		a.shed(func() bool { return a.holdsExcessMemory() || a.holdsExcessCPUsOrDevices() })
+		return
+	}
+	for held := a.planned.CPUs().Len(); held > a.peak.CPUs; held = a.planned.CPUs().Len() {
+		if !a.shed(func() bool { return a.planned.CPUs().Len() >= held }) {
+			return
+		}
+	}
+}
+
+// shed looks for a plan without the excess. It keeps the present one, and returns false, if it finds none.
+func (a *attempt) shed(excess func() bool) bool {
+	a.excess = excess
+	if !a.holdsTooMuch() {
 		return true
 	}
-	sofar := a.pod.Clone()
-	if a.backtrack, a.excess = true, excess; a.place(0, a.free) {
+	sofar := a.planned.Clone()
+	if a.placeWithBacktracking() {
 		return true
 	}
 	for _, c := range sofar.Containers {
@@ -71,48 +119,50 @@ func (a *attempt) shed(excess func(*attempt) bool) bool {
 			a.favoured = append(a.favoured, c.Nodes)
 		}
 	}
-	if a.favoured = distinct(a.favoured); a.search.GaveUp() && a.guess() {
+	slices.SortFunc(a.favoured, topology.Set.Compare)
+	a.favoured = slices.CompactFunc(a.favoured, topology.Set.Equal)
+	if a.guess() {
 		return true
 	}
-	a.pod = sofar
+	a.planned = sofar
 	return false
 }
 
-// worthBacktracking rules out the pods that no choice of nodes can help.
-func (a *attempt) worthBacktracking() bool {
-	if a.stuck == 0 || !a.totalsFit() {
+// holdsTooMuch judges a finished pass.
+func (a *attempt) holdsTooMuch() bool {
+	if a.excess == nil {
 		return false
 	}
-	i := a.order[a.stuck]
-	if a.pod.Containers[i].Kind == state.Init {
-		return true
-	}
-	alone := *a
-	alone.order, alone.backtrack = []int{i}, false
-	return alone.place(0, a.free)
+	steps := positionCost*podCost(a.planned)/2 + len(a.containers)*len(a.free.memory)/4
+	return !a.search.Charge(steps) || a.excess()
 }
 
+func (a *attempt) holdsExcessCPUsOrDevices() bool {
+	return a.planned.CPUs().Len() > a.peak.CPUs || slices.ContainsFunc(a.free.devices, func(d freeDevices) bool {
+		return int64(d.Positions(a.planned.Devices(d.Resource)).Len()) > a.peak.Devices.Of(d.Resource)
+	})
+}
+
+func (a *attempt) holdsExcessMemory() bool {
+	var memory state.Amounts
+	for _, block := range a.planned.Memory() {
+		memory = memory.Plus(block.Amounts)
+	}
+	return len(memory.Minus(a.peak.Memory)) > 0
+}
+
+// totalsFit reports whether the machine as a whole has enough free. If not, no choice of nodes can help.
 func (a *attempt) totalsFit() bool {
-	for _, request := range a.peak.Memory {
-		if a.memory.Need(request, a.free.memory).Supply(a.layout.Nodes()) < request.Quantity {
+	total := a.total()
+	for _, amount := range total.Memory {
+		if a.memory.Need(amount, a.free.memory).Supply(a.nodes) < amount.Quantity {
 			return false
 		}
 	}
-	return a.peak.CPUs <= a.free.cpus.Len() && !slices.ContainsFunc(a.peak.Devices, func(request state.Amount) bool {
-		return int64(a.free.stockOf(request.Resource).free.Len()) < request.Quantity
-	})
-}
-
-func (a *attempt) exclusiveExcess() bool {
-	return a.pod.CPUs().Len() > a.peak.CPUs || slices.ContainsFunc(a.free.devices, func(s stock) bool {
-		return int64(s.Positions(a.pod.Devices(s.Resource)).Len()) > a.peak.Devices.Of(s.Resource)
-	})
-}
-
-func (a *attempt) anyExcess() bool {
-	var memory state.Amounts
-	for _, block := range a.pod.Memory() {
-		memory = memory.Plus(block.Amounts)
+	for _, amount := range total.Devices {
+		if int64(a.free.devicesOf(amount.Resource).free.Len()) < amount.Quantity {
+			return false
+		}
 	}
-	return len(memory.Minus(a.peak.Memory)) > 0 || a.exclusiveExcess()
+	return total.CPUs <= a.cpu.On(a.pod.Within, a.free.cpus).Len()
 }

@@ -1,162 +1,268 @@
 package placement
 
+// The search only notes where it failed, since most failures are got round. Explaining one costs further
+// searches, and is done once, for the failure that stands.
+
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-// refuse keeps the first failure. Explaining one costs searches, so later ones are not even worked out.
-func (a *attempt) refuse(explain func() *state.Refusal) {
-	if a.refusal == nil && a.snapshot == nil {
-		a.refusal = &state.Refusal{}
-	} else if a.refusal == nil {
-		a.refusal = explain()
+type cause int
+
+const (
+	noFailure cause = iota
+	noAlignedSet
+	tooFewDevices
+	tooFewCPUs
+	splitCore
+	tooLittleMemory
+	emptyPodPool
+	lastSharedCPU
+	noSuchNode
+)
+
+// A failure is what there is to know of a part that found no place.
+type failure struct {
+	cause   cause
+	request *request
+	where   choice
+	free    freeResources
+	// order is that of the pass that failed.
+	order []int
+	// resource is set for tooFewDevices and emptyPodPool.
+	resource v1.ResourceName
+	// stranded is set for lastSharedCPU.
+	stranded *state.Pod
+}
+
+// maxNames keeps a refusal short enough for an event.
+const maxNames = 8
+
+// refusal explains an attempt that has failed.
+func (a *attempt) refusal() *state.Refusal {
+	if a.search.Stopped() {
+		return outOfTime(a.pod)
 	}
-}
-
-func (a *attempt) newRefusal(reason state.Reason, s *seat, detail string, shortfall state.Shortfall) *state.Refusal {
-	return &state.Refusal{Reason: reason, Pod: a.pod.String(), Container: s.name, Detail: detail, Shortfall: shortfall}
-}
-
-// shortfall lists what is free on each node that has the resource at all.
-func (a *attempt) shortfall(resource v1.ResourceName, need, capacity topology.Need) state.Shortfall {
-	free := make([]state.NodeAmount, 0, a.layout.Nodes().Len())
-	for id := range a.layout.Nodes().All() {
-		if capacity.On(id) > 0 {
-			free = append(free, state.NodeAmount{Node: id, Quantity: need.On(id)})
-		}
+	mayHavePlace := a.mayHavePlace()
+	refusal := a.explain()
+	if a.search.Stopped() {
+		return outOfTime(a.pod)
 	}
-	return state.Shortfall{Resource: resource, Requested: need.Amount, Free: free}
-}
-
-func (a *attempt) shortfalls(q *question, from, to int) (all []state.Shortfall) {
-	for i := from; i < to; i++ {
-		all = append(all, a.shortfall(q.claims[i].resource, q.Needs[i], q.claims[i].capacity))
+	refusal.Pod = a.pod.String()
+	if mayHavePlace {
+		refusal.Err = ErrOutOfTime
+		refusal.Retryable = true
 	}
-	return all
-}
-
-func (a *attempt) cpuShortage(s *seat, cause error) *state.Refusal {
-	reason := state.UnexpectedAdmissionError
-	if errors.Is(cause, cpumanager.ErrWholeCores) {
-		reason = state.SMTAlignmentError
-	}
-	count := s.demand.CPUs
-	return a.newRefusal(reason, s, cause.Error(), a.shortfall(v1.ResourceCPU, a.cpu.Need(count, s.room.cpus), a.cpu.Capacity(count)))
-}
-
-func (a *attempt) deviceShortage(s *seat, request state.Amount) *state.Refusal {
-	stock := s.room.stockOf(request.Resource)
-	need := a.devices.Need(stock.Inventory, request.Quantity, stock.free)
-	shortfall := a.shortfall(request.Resource, need, a.devices.Capacity(stock.Inventory, request.Quantity))
-	if len(stock.Classes) == 0 || stock.Classes[0].Nodes.IsEmpty() {
-		shortfall.Free = append(shortfall.Free, state.NodeAmount{Node: state.NoNode, Quantity: int64(stock.free.Len()) - need.Supply(a.layout.Nodes())})
-	}
-	return a.newRefusal(state.UnexpectedAdmissionError, s, "too few devices are free"+unhealthy(stock.Inventory), shortfall)
-}
-
-func unhealthy(inventory *state.Inventory) string {
-	if count := len(inventory.Devices) - inventory.Healthy.Len(); count > 0 {
-		return fmt.Sprintf(" (%d of %d are unhealthy)", count, len(inventory.Devices))
-	}
-	return ""
-}
-
-func (a *attempt) memoryShortage(s *seat) *state.Refusal {
-	q := a.ask(state.Demand{Memory: s.demand.Memory}, nil, s.room, nil)
-	ungrouped := topology.Query{Needs: q.Needs, Open: a.open()}
-	if nodes := a.search.Narrowest(&ungrouped); nodes != nil {
-		return a.blame(state.UnexpectedAdmissionError, s, a.groupInTheWay(s, nodes), q, 0, len(q.Needs))
-	}
-	short := slices.IndexFunc(q.Needs, func(need topology.Need) bool { return need.Supply(ungrouped.Open) < need.Amount })
-	return a.blame(state.UnexpectedAdmissionError, s, "too little memory is free", q, short, short+1)
-}
-
-// blame makes a refusal about a range of the question's needs.
-func (a *attempt) blame(reason state.Reason, s *seat, detail string, q *question, from, to int) *state.Refusal {
-	all := a.shortfalls(q, from, to)
-	refusal := a.newRefusal(reason, s, detail, all[0])
-	refusal.Alongside = all[1:]
 	return refusal
 }
 
-// misalignment explains why there is no preferred set.
-func (a *attempt) misalignment(s *seat, q *question, shapes []shape) *state.Refusal {
-	blame := func(from, to int, format string, values ...any) *state.Refusal {
-		detail := fmt.Sprintf("cannot be aligned under %s: ", a.policy) + fmt.Sprintf(format, values...) + describeAnchors(s.anchors)
-		return a.blame(state.TopologyAffinityError, s, detail, q, from, to)
-	}
-	var widths []string
-	for i := range q.resources() {
-		from, to := q.needsOf(i)
-		width := a.width(q, i)
-		// Of several types of memory, name the one that is short by itself, if one is.
-		for k := from; k < to && to-from > 1; k++ {
-			if a.search.Best(&topology.Query{Needs: q.Needs[k : k+1], Open: a.open()}, max(width, 1)) == nil &&
-				(width > 0 || a.search.Width(q.claims[k].capacity) == 0) {
-				from, to = k, k+1
-			}
-		}
-		resource := q.claims[from].resource
-		switch {
-		case width == 0:
-			return blame(from, to, "the machine has too little %s even when empty", resource)
-		case width > 1 && a.policy == topology.PolicySingleNUMANode:
-			return blame(from, to, "%s takes %s even on an empty machine", resource, countNodes(width))
-		case len(shapes) == 0:
-			widths = append(widths, fmt.Sprintf("%s takes %s", resource, countNodes(width)))
-		case a.search.Best(&topology.Query{Needs: q.Needs[from:to], Open: a.open()}, shapes[0].size) == nil:
-			return blame(from, to, "no set of %s has enough %s free%s", countNodes(shapes[0].size), resource, a.healthOf(resource))
-		}
-	}
-	if len(shapes) == 0 {
-		return blame(0, len(q.Needs), "all must take the same nodes, but %s", strings.Join(widths, " and "))
-	}
-	size := shapes[0].size
-	if q.memory < len(q.Needs) && len(q.Groups) > 0 && !a.search.GaveUp() {
-		ungrouped := topology.Query{Needs: q.Needs, Open: a.open(), MaxSockets: shapes[0].maxSockets}
-		if nodes := a.search.Any(&ungrouped, size); nodes != nil {
-			return blame(q.memory, len(q.Needs), "%s", a.groupInTheWay(s, nodes))
-		}
-	}
-	return blame(0, len(q.Needs), "each resource fits by itself, but no set of %s has them all free", countNodes(size))
+// mayHavePlace reports whether a failed attempt might have succeeded with more time.
+func (a *attempt) mayHavePlace() bool {
+	return a.search.GaveUp() && (a.planned == nil || a.totalsFit())
 }
 
-func countNodes(count int) string {
-	if count == 1 {
-		return "1 NUMA node"
+func outOfTime(pod *state.Pod) *state.Refusal {
+	return &state.Refusal{
+		Reason:    state.UnexpectedAdmissionError,
+		Pod:       pod.String(),
+		Detail:    "it takes too long to plan",
+		Err:       ErrOutOfTime,
+		Retryable: true,
 	}
-	return fmt.Sprintf("%d NUMA nodes", count)
 }
 
-func (a *attempt) healthOf(resource v1.ResourceName) string {
-	for _, stock := range a.free.devices {
-		if stock.Resource == resource {
-			return unhealthy(stock.Inventory)
+func (a *attempt) explain() *state.Refusal {
+	f := &a.failure
+	var refusal *state.Refusal
+	switch f.cause {
+	case noAlignedSet:
+		refusal = a.explainMisalignment(f)
+	case tooFewDevices:
+		refusal = a.explainDevices(f)
+	case tooFewCPUs:
+		refusal = a.explainCPUs(f)
+	case splitCore:
+		refusal = a.explainSplitCore(f)
+	case tooLittleMemory:
+		refusal = a.explainMemory(f)
+	case emptyPodPool:
+		return a.explainPodPool(f)
+	case lastSharedCPU:
+		return &state.Refusal{
+			Reason:    state.UnexpectedAdmissionError,
+			Detail:    fmt.Sprintf("it would take the last CPU of the shared pool, in which pod %v runs", f.stranded),
+			Shortfall: a.sharedPoolShortfall(),
+		}
+	case noSuchNode:
+		return &state.Refusal{Reason: state.TopologyAffinityError, Detail: fmt.Sprintf("the machine has no NUMA node %v", a.pod.Within)}
+	default:
+		return &state.Refusal{Reason: state.UnexpectedAdmissionError, Detail: "no place was found"}
+	}
+	refusal.Container = f.request.name
+	if nodes := a.confinedTo(f); !nodes.IsEmpty() {
+		refusal.Detail = fmt.Sprintf("it cannot grow on NUMA node %v: %s", nodes, refusal.Detail)
+		if a.strict() && f.cause != splitCore {
+			refusal.Reason = state.TopologyAffinityError
 		}
 	}
-	return ""
+	refusal.Detail += a.describeOwnContainers(f, refusal.Shortfall)
+	for _, shortfall := range refusal.Alongside {
+		refusal.Detail += a.describeOwnContainers(f, shortfall)
+	}
+	if !a.pod.Within.IsEmpty() {
+		refusal.Detail += fmt.Sprintf(" (only the selected NUMA node %v counts)", a.pod.Within)
+	}
+	return refusal
 }
 
-// groupInTheWay names the owner of memory that keeps the nodes from serving as one set.
-func (a *attempt) groupInTheWay(s *seat, nodes topology.Set) string {
-	for _, group := range s.room.memory {
+// confinedTo returns the nodes to which what the pod keeps has bound the failed part, if it has.
+func (a *attempt) confinedTo(f *failure) topology.Set {
+	switch {
+	case !f.where.stays:
+		return nil
+	case f.cause == tooLittleMemory && !f.request.keep.Mems.IsEmpty():
+		return f.request.keep.Mems
+	default:
+		return f.where.nodes
+	}
+}
+
+// shortfall lists what is free on each of the nodes that has the resource at all. No nodes means all that the pod may use.
+func (a *attempt) shortfall(resource v1.ResourceName, need, capacity topology.Need, nodes topology.Set) state.Shortfall {
+	if nodes.IsEmpty() {
+		nodes = a.nodes
+	}
+	shortfall := state.Shortfall{Resource: resource, Requested: need.Amount, Free: make([]state.NodeAmount, 0, nodes.Len())}
+	for id := range nodes.All() {
+		if capacity.On(id) > 0 {
+			shortfall.Free = append(shortfall.Free, state.NodeAmount{Node: id, Quantity: need.On(id)})
+		}
+	}
+	return shortfall
+}
+
+func (a *attempt) cpuShortfall(count int, free, nodes topology.Set) state.Shortfall {
+	return a.shortfall(v1.ResourceCPU, a.cpu.Need(count, free), a.cpu.Capacity(count), nodes)
+}
+
+// sharedPoolShortfall does not count the pool's last CPU as free.
+func (a *attempt) sharedPoolShortfall() state.Shortfall {
+	taken := a.planned.CPUs().Minus(a.keptCPUs)
+	return a.cpuShortfall(taken.Len(), taken.Minus(bitset.Of(taken.Max())), nil)
+}
+
+// blame makes a refusal about a range of the query's needs.
+func (a *attempt) blame(reason state.Reason, detail string, q *numaQuery, from, to int, nodes topology.Set) *state.Refusal {
+	var all []state.Shortfall
+	for i := from; i < to; i++ {
+		all = append(all, a.shortfall(q.capacities[i].resource, q.Needs[i], q.capacities[i].need, nodes))
+	}
+	return &state.Refusal{Reason: reason, Detail: detail, Shortfall: all[0], Alongside: all[1:]}
+}
+
+func (a *attempt) explainDevices(f *failure) *state.Refusal {
+	devices := f.free.devicesOf(f.resource)
+	count := f.request.demand.Devices.Of(f.resource)
+	need := a.devices.Need(devices.Inventory, count, devices.free)
+	shortfall := a.shortfall(f.resource, need, a.devices.Capacity(devices.Inventory, count), f.where.nodes)
+	if len(devices.Classes) == 0 || devices.Classes[0].Nodes.IsEmpty() {
+		withoutNode := int64(devices.free.Len()) - need.Supply(a.layout.Nodes())
+		shortfall.Free = append(shortfall.Free, state.NodeAmount{Node: state.NoNode, Quantity: withoutNode})
+	}
+	return &state.Refusal{
+		Reason:    state.UnexpectedAdmissionError,
+		Detail:    "too few devices are free" + a.describeHealth(f.resource),
+		Shortfall: shortfall,
+	}
+}
+
+func (a *attempt) describeHealth(resource v1.ResourceName) string {
+	pool, offered := a.others.usage.Pool(resource)
+	if !offered || pool.Healthy.Len() == len(pool.Devices) {
+		return ""
+	}
+	return fmt.Sprintf(" (%d of %d are unhealthy)", len(pool.Devices)-pool.Healthy.Len(), len(pool.Devices))
+}
+
+// missingCPUs returns how many CPUs the failed part lacks, and which were there for it.
+func (a *attempt) missingCPUs(f *failure) (count int, free topology.Set) {
+	kept := f.request.keep.CPUs
+	return f.request.demand.CPUs - kept.Len(), a.cpu.On(f.where.nodes, f.free.cpus.Minus(kept))
+}
+
+func (a *attempt) explainCPUs(f *failure) *state.Refusal {
+	count, free := a.missingCPUs(f)
+	return &state.Refusal{
+		Reason:    state.UnexpectedAdmissionError,
+		Detail:    "too few CPUs are free",
+		Shortfall: a.cpuShortfall(count, free, f.where.nodes),
+	}
+}
+
+// explainSplitCore counts only whole cores as free, and lists none if no shortage is the cause.
+func (a *attempt) explainSplitCore(f *failure) *state.Refusal {
+	count, free := a.missingCPUs(f)
+	refusal := &state.Refusal{Reason: state.SMTAlignmentError, Detail: "full-pcpus-only is set, and "}
+	refusal.Shortfall = state.Shortfall{Resource: v1.ResourceCPU, Requested: int64(count)}
+	usable := a.cpu.WholeCores(a.cpu.Allocatable())
+	whole := a.cpu.WholeCores(free)
+	switch {
+	case count <= usable.Len() && !a.isWholeCores(count):
+		threads := 0
+		for _, core := range a.machine.Cores {
+			threads = max(threads, core.Size())
+		}
+		refusal.Detail += fmt.Sprintf("%d is no whole number of cores, which have %d threads", count, threads)
+	case count <= whole.Len():
+		refusal.Detail += fmt.Sprintf("the free whole cores, which differ in size, do not add up to %d", count)
+	default:
+		refusal.Detail += "too few whole cores are free"
+		refusal.Shortfall = a.cpuShortfall(count, whole, f.where.nodes)
+		if strays := free.Minus(usable); !strays.IsEmpty() {
+			refusal.Detail += fmt.Sprintf("; CPUs %v are free, but are siblings of reserved CPUs", strays)
+		}
+		if strays := free.Intersect(usable).Minus(whole); !strays.IsEmpty() {
+			refusal.Detail += fmt.Sprintf("; CPUs %v are free, but their siblings are taken", strays)
+		}
+	}
+	return refusal
+}
+
+func (a *attempt) explainMemory(f *failure) *state.Refusal {
+	const reason, detail = state.UnexpectedAdmissionError, "too little memory is free"
+	q := a.newMemoryQuery(f.request, &f.free)
+	types := len(q.capacities)
+	nodes := a.confinedTo(f)
+	if nodes.IsEmpty() {
+		nodes = a.nodes
+	}
+	if short := slices.IndexFunc(q.Needs[:types], func(n topology.Need) bool { return n.Supply(nodes) < n.Amount }); short >= 0 {
+		return a.blame(reason, detail, q, short, short+1, nodes)
+	}
+	roomy := a.confinedTo(f)
+	if roomy.IsEmpty() {
+		roomy = a.search.Narrowest(&topology.Query{Needs: q.Needs, Open: nodes})
+	}
+	return a.blame(reason, a.describeGroupInTheWay(f, roomy), q, 0, types, nodes)
+}
+
+// describeGroupInTheWay names the owner of memory that keeps the nodes from serving as one set.
+func (a *attempt) describeGroupInTheWay(f *failure, nodes topology.Set) string {
+	for _, group := range f.free.memory {
 		if !group.Nodes.Intersects(nodes) || group.Nodes.Equal(nodes) {
 			continue
 		}
-		owner := "an earlier container of this pod"
-		if a.free.memory.Find(group.Nodes) >= 0 {
-			if pod := a.snapshot.Find(func(p *state.Pod) bool { return hasMemoryOn(p, group.Nodes.Equal) }); pod != nil {
-				owner = "pod " + pod.String()
-			}
+		owner := "another container of this pod"
+		if a.others.usage.Memory.Find(group.Nodes) >= 0 && a.search.Charge(neighbourCost*a.others.count()) {
+			owner = fmt.Sprint("pod ", a.others.find(a.pod, func(p *state.Pod) bool { return hasMemoryOn(p, group.Nodes.Equal) }))
 		}
 		return fmt.Sprintf("NUMA nodes {%v} have room, but %s has memory on {%v}, and a node serves only one set of nodes at a time", nodes, owner, group.Nodes)
 	}
@@ -170,4 +276,50 @@ func hasMemoryOn(pod *state.Pod, matches func(nodes topology.Set) bool) bool {
 		}
 	}
 	return pod.PodLevel != nil && matches(pod.PodLevel.Mems)
+}
+
+func (a *attempt) explainPodPool(f *failure) *state.Refusal {
+	lacks := "CPUs"
+	requested := int64(a.whole.demand.CPUs)
+	if f.resource == v1.ResourceMemory {
+		lacks = "memory"
+		requested = a.whole.demand.Memory.Of(v1.ResourceMemory)
+	}
+	return &state.Refusal{
+		Reason:    state.EmptyPodSharedPoolError,
+		Container: f.request.name,
+		Detail:    fmt.Sprintf("the containers beside it take all the pod's %s for themselves", lacks),
+		Shortfall: state.Shortfall{Resource: f.resource, Requested: requested},
+	}
+}
+
+// describeOwnContainers says how much of a resource the pod's other containers have taken from what was free.
+func (a *attempt) describeOwnContainers(f *failure, shortfall state.Shortfall) string {
+	if f.request.part == wholePod || len(shortfall.Free) == 0 {
+		return ""
+	}
+	var names []string
+	var taken int64
+	for _, i := range f.order[:slices.Index(f.order, f.request.part)] {
+		other := &a.containers[i]
+		amount := other.demand.Memory.Of(shortfall.Resource) + other.demand.Devices.Of(shortfall.Resource)
+		if shortfall.Resource == v1.ResourceCPU {
+			amount = int64(other.demand.CPUs)
+		}
+		if amount > 0 && a.pod.RunTogether(i, f.request.part) {
+			names = append(names, other.name)
+			taken += amount
+		}
+	}
+	if taken == 0 {
+		return ""
+	}
+	return fmt.Sprintf("; the pod's own containers (%s) already take %s of %s", listNames(names), shortfall.Format(taken), shortfall.Resource)
+}
+
+func listNames(names []string) string {
+	if more := len(names) - maxNames; more > 0 {
+		return fmt.Sprintf("%s, %d more", strings.Join(names[:maxNames], ", "), more)
+	}
+	return strings.Join(names, ", ")
 }

@@ -1,56 +1,72 @@
 package placement
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
-	"github.com/berth/berth/topology"
 )
 
-// fits returns the pod's plan, or nil. It spends nothing on explaining a refusal.
-func (p *Planner) fits(usage state.Usage, request *state.Pod) *state.Pod {
-	pod, _ := p.plan(nil, usage, request)
-	return pod
+// MaxUnsuitable is the most NUMA nodes that a verdict lists as unsuitable.
+const MaxUnsuitable = 128
+
+// Fit returns Admit's answer as a verdict, and judges the candidate nodes, each with a budget of its own.
+func (v View) Fit(request *state.Pod, candidates []int) (state.Verdict, error) {
+	s := v.newSolver()
+	pod, err := s.admit(v, request)
+	verdict := state.Verdict{Pod: pod, EverFits: true}
+	switch {
+	case err == nil:
+		verdict.Nodes = v.planner.NodesOf(pod)
+	case errors.As(err, &verdict.Refusal):
+		verdict.EverFits = s.mayFitWhenEmpty(request, v.snapshot.Usage())
+	default:
+		return state.Verdict{}, err
+	}
+	verdict.Unsuitable = v.unsuitable(request, candidates)
+	return verdict, nil
 }
 
-// FitsOn reports whether one NUMA node can hold the whole pod now.
-func (p *Planner) FitsOn(s *state.Snapshot, request *state.Pod, node int) bool {
-	if !p.layout.Nodes().Has(node) || missingPlugin(s.Usage(), request) != nil {
+// mayFitWhenEmpty takes every device for healthy, and the pod for free to go anywhere.
+func (s *solver) mayFitWhenEmpty(request *state.Pod, usage state.Usage) bool {
+	var empty neighbours
+	for _, pool := range usage.Devices {
+		mended := *pool.Inventory
+		mended.Healthy = bitset.Below(len(pool.Devices))
+		empty.usage.Devices = append(empty.usage.Devices, state.DevicePool{Inventory: &mended})
+	}
+	anywhere := *request
+	anywhere.Within = nil
+	result := s.solve(admissionOf(&anywhere), empty)
+	return result.placed || result.mayHavePlace()
+}
+
+// unsuitable always judges and keeps the selected node. A scheduler that is not told that its choice
+// is doomed makes it again for ever (kubernetes#120871).
+func (v View) unsuitable(request *state.Pod, candidates []int) (nodes []int) {
+	selected := request.Within.Max()
+	if selected >= 0 && !v.fitsOn(request, selected) {
+		nodes = append(nodes, selected)
+	}
+	for _, node := range slices.Compact(slices.Sorted(slices.Values(candidates))) {
+		if len(nodes) == MaxUnsuitable {
+			break
+		}
+		if (selected < 0 || node != selected) && !v.fitsOn(request, node) {
+			nodes = append(nodes, node)
+		}
+	}
+	slices.Sort(nodes)
+	return nodes
+}
+
+// fitsOn reports whether one NUMA node can hold the whole pod now.
+func (v View) fitsOn(request *state.Pod, node int) bool {
+	if !v.planner.layout.Nodes().Has(node) || v.interrupted() || v.obstacle(request, false) != nil {
 		return false
 	}
 	confined := *request
-	confined.Within = nil
-	bitset.Add(&confined.Within, node)
-	return p.fits(s.Usage(), &confined) != nil
-}
-
-// FitsEmpty reports whether the pod would fit somewhere if the machine had no other, and every device were healthy.
-func (p *Planner) FitsEmpty(s *state.Snapshot, request *state.Pod) bool {
-	anywhere := *request
-	anywhere.Within = nil
-	usage := state.Usage{Devices: slices.Clone(s.Usage().Devices)}
-	for i, pool := range usage.Devices {
-		mended := *pool.Inventory
-		mended.Healthy = nil
-		for at := range pool.Devices {
-			bitset.Add(&mended.Healthy, at)
-		}
-		usage.Devices[i] = state.DevicePool{Inventory: &mended}
-	}
-	return p.fits(usage, &anywhere) != nil
-}
-
-// NodesOf returns the NUMA nodes on which a pod holds anything.
-func (p *Planner) NodesOf(pod *state.Pod) topology.Set {
-	nodes := p.nodesOf(pod.CPUs())
-	for _, a := range pod.Assignments() {
-		nodes = nodes.Union(a.Mems)
-		for _, grant := range a.Devices {
-			for _, device := range grant.Devices {
-				nodes = nodes.Union(device.Nodes)
-			}
-		}
-	}
-	return nodes
+	confined.Within = bitset.Of(node)
+	return v.newSolver().solve(admissionOf(&confined), v.othersThan(request)).placed
 }

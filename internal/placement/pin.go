@@ -4,68 +4,46 @@ import (
 	"slices"
 
 	"github.com/berth/berth/state"
-	"github.com/berth/berth/topology"
 )
 
-// Pinned returns a pod with the CPUs or the memory that it asks for and has none of, near what it holds.
-// It returns nil if the pod lacks nothing, or there is no room.
-func (p *Planner) Pinned(s *state.Snapshot, pod *state.Pod) *state.Pod {
-	if s.Incomplete() || pod.Partial || pod.IsResizing() {
-		return nil
+// Pin returns a pod with as much as there is room for of the CPUs and the memory that it lacks.
+// It returns the pod itself if that is nothing.
+func (v View) Pin(pod *state.Pod) *state.Pod {
+	return v.pin(goal{purpose: pinning, pod: pod, wants: wantsAllButInitMemory(pod)})
+}
+
+func (v View) pin(g goal) *state.Pod {
+	if v.snapshot.Incomplete() || g.pod.IsResizing() {
+		return g.pod
 	}
-	planned := p.fits(s.Usage(), p.lackedBy(pod))
-	if planned == nil || planned.CPUs().IsEmpty() && len(planned.Memory()) == 0 {
-		return nil
+	pinned := v.newSolver().solve(g, v.othersThan(g.pod)).planned
+	samePlace := func(a, b *state.Assignment) bool { return a.CPUs.Equal(b.CPUs) && a.Mems.Equal(b.Mems) }
+	if slices.EqualFunc(pinned.Assignments(), g.pod.Assignments(), samePlace) {
+		return g.pod
 	}
-	if !planned.CPUs().IsEmpty() && planned.CPUs().Equal(s.SharedCPUs()) {
-		return nil // the containers in the shared pool would have nowhere to go
-	}
-	pinned := pod.Clone()
-	gains := planned.Assignments()
-	for i, a := range pinned.Assignments() {
-		a.Nodes = a.Nodes.Union(gains[i].Nodes)
-		a.CPUs = a.CPUs.Union(gains[i].CPUs)
-		a.Mems = a.Mems.Union(gains[i].Mems)
-	}
+	pinned.Unpinned = pinned.Unpinned && isUnpinned(pinned, wantsAllButInitMemory(pinned))
 	return pinned
 }
 
-// lackedBy returns a request for what the pod lacks. What it holds stands in as outside devices, to be aligned with.
-func (p *Planner) lackedBy(pod *state.Pod) *state.Pod {
-	lacked := func(d state.Demand) (rest state.Demand) {
-		if pod.CPUs().IsEmpty() {
-			rest.CPUs = d.CPUs
+// wantsAllButInitMemory leaves an init container without memory, since it gets that when it starts.
+func wantsAllButInitMemory(pod *state.Pod) func(int) wanted {
+	return func(part int) wanted {
+		if isInit(pod, part) && lacks(pod, part, wantMemory) {
+			return wantCPUs
 		}
-		if len(pod.Memory()) == 0 {
-			rest.Memory = d.Memory
-		}
-		return rest
+		return wantCPUs | wantMemory
 	}
-	request := pod.Stripped(func(a *state.Assignment) { *a = state.Assignment{} })
-	var podWide []state.OutsideDevice
-	if pod.PodLevel != nil {
-		request.PodLevel.Demand = lacked(pod.PodLevel.Demand)
-		podWide = p.asOutsideDevices(pod.PodLevel.Assignment)
-	}
-	for i, c := range pod.Containers {
-		request.Containers[i].Demand = lacked(c.Demand)
-		request.Containers[i].Outside = slices.Concat(c.Outside, podWide, p.asOutsideDevices(c.Assignment))
-	}
-	return request
 }
 
-func (p *Planner) asOutsideDevices(held state.Assignment) (devices []state.OutsideDevice) {
-	add := func(name string, nodes topology.Set) {
-		if !nodes.IsEmpty() {
-			devices = append(devices, state.OutsideDevice{Name: name, Nodes: nodes})
-		}
-	}
-	add("cpu", p.nodesOf(held.CPUs))
-	add("memory", held.Mems)
-	for _, grant := range held.Devices {
-		for _, device := range grant.Devices {
-			add(string(grant.Resource), device.Nodes)
-		}
-	}
-	return devices
+// isUnpinned reports whether any part lacks something that it wants.
+func isUnpinned(pod *state.Pod, wants func(int) wanted) bool {
+	return slices.ContainsFunc(partsOf(pod), func(part int) bool {
+		lacksCPUs := wants(part).has(wantCPUs) && lacks(pod, part, wantCPUs)
+		lacksMemory := wants(part).has(wantMemory) && lacks(pod, part, wantMemory)
+		return lacksCPUs || lacksMemory
+	})
+}
+
+func isInit(pod *state.Pod, part int) bool {
+	return part != wholePod && pod.Containers[part].Kind == state.Init
 }

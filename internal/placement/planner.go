@@ -1,8 +1,15 @@
-// Package placement plans a whole pod with the CPU, memory and device managers. A plan is a pure
-// function of the machine, a snapshot and the pod.
+// Package placement plans whole pods. A plan is a pure function of the machine, the policies, a snapshot
+// and the pod, and is made in two steps:
+//
+//	resolve   turns the policies and a goal into a spec (resolve.go, spec.go)
+//	solve     searches for places that meet the spec (solve.go, and the files that it names)
+//
+// Admissions, resizes, repairs and late additions differ only in their goals: in what the pod must keep,
+// and what it is to get. Each has a file that states its goal, and none has a search of its own.
 package placement
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -16,24 +23,29 @@ import (
 
 // Config is the part of the node's configuration that decides places.
 type Config struct {
-	Machine   *topology.Machine
-	CPU       cpumanager.Config
-	Memory    memorymanager.Config
-	Alignment topology.Alignment
-	PodLevel  bool
+	Machine                  *topology.Machine
+	CPU                      cpumanager.Config
+	Memory                   memorymanager.Config
+	Alignment                topology.Alignment
+	PodLevelResourceManagers bool
 }
 
-// Planner is immutable, and safe for concurrent use.
+// Planner is a machine and its policies. It is immutable, and safe for concurrent use.
 type Planner struct {
-	machine   *topology.Machine
-	layout    *topology.Layout
-	alignment topology.Alignment
-	podLevel  bool
-	cpu       *cpumanager.Manager
-	memory    *memorymanager.Manager
-	devices   *devicemanager.Manager
-	// steps, in a preemption's own copy, adds up the work of its plans.
-	steps *int
+	managers
+
+	config    Config
+	alignment topology.Alignment // with its defaults
+}
+
+// managers know the machine, and choose within the NUMA nodes that the search has chosen.
+type managers struct {
+	machine *topology.Machine
+	layout  *topology.Layout
+	cpu     *cpumanager.Manager
+	memory  *memorymanager.Manager
+	devices *devicemanager.Manager
+	cpuCost int
 }
 
 // New returns a planner, or an error that starts with the field at fault.
@@ -47,28 +59,46 @@ func New(config Config) (*Planner, error) {
 	if config.CPU.Options.AlignBySocket && config.Alignment.Policy == topology.PolicySingleNUMANode {
 		return nil, errors.New("CPU.Options: align-by-socket aligns on several NUMA nodes, which the policy single-numa-node forbids")
 	}
-	p := &Planner{
-		machine: config.Machine, layout: topology.NewLayout(config.Machine), alignment: config.Alignment, podLevel: config.PodLevel,
-		devices: devicemanager.New(config.Machine),
-	}
-	if p.alignment.Policy == "" || p.alignment.Policy == topology.PolicyNone {
-		p.alignment = topology.Alignment{Policy: topology.PolicyNone}
-	}
-	var err error
-	if p.cpu, err = cpumanager.New(config.Machine, config.CPU); err != nil {
+	cpu, err := cpumanager.New(config.Machine, config.CPU)
+	if err != nil {
 		return nil, fmt.Errorf("CPU.%w", err)
 	}
-	if p.memory, err = memorymanager.New(config.Machine, config.Memory); err != nil {
+	memory, err := memorymanager.New(config.Machine, config.Memory)
+	if err != nil {
 		return nil, fmt.Errorf("Memory.%w", err)
 	}
-	return p, nil
+	alignment := config.Alignment
+	if cmp.Or(alignment.Policy, topology.PolicyNone) == topology.PolicyNone {
+		alignment = topology.Alignment{Policy: topology.PolicyNone} // as in the kubelet, the rest has no effect
+	}
+	return &Planner{
+		config:    config,
+		alignment: alignment,
+		managers: managers{
+			machine: config.Machine,
+			layout:  topology.NewLayout(config.Machine),
+			cpu:     cpu,
+			memory:  memory,
+			devices: devicemanager.New(config.Machine),
+			cpuCost: cpuCost(config),
+		},
+	}, nil
 }
+
+// Config returns what New was given.
+func (p *Planner) Config() Config { return p.config }
 
 // Allocatable returns what plans draw on.
 func (p *Planner) Allocatable() state.Allocatable {
 	return state.Allocatable{
-		Machine: p.machine, Nodes: p.layout.Nodes(), MemoryNodes: p.memory.Mems(p.layout.Nodes()), Online: bitset.FromCPUSet(p.machine.CPUs),
-		StaticCPUs: p.cpu.Static(), CPUs: p.cpu.Allocatable(), SharedPool: p.cpu.SharedPool(), Memory: p.memory.Allocatable(),
+		Machine:     p.machine,
+		Nodes:       p.layout.Nodes(),
+		MemoryNodes: p.memory.Mems(p.layout.Nodes()),
+		Online:      bitset.FromCPUSet(p.machine.CPUs),
+		StaticCPUs:  p.cpu.Static(),
+		CPUs:        p.cpu.Allocatable(),
+		SharedPool:  p.cpu.SharedPool(),
+		Memory:      p.memory.Allocatable(),
 	}
 }
 
@@ -80,64 +110,28 @@ func (p *Planner) Ignored() (notes []string) {
 	return append(notes, p.memory.Ignored()...)
 }
 
-// Plan returns a copy of the request with its places filled in, or a *state.Refusal.
-func (p *Planner) Plan(s *state.Snapshot, request *state.Pod) (*state.Pod, error) {
-	pod, refusal := p.plan(s, s.Usage(), request)
-	if refusal != nil {
-		p.blamePassingPods(refusal, s, request)
-		return nil, refusal
-	}
-	// Only now is it known that a missing plugin is the one obstacle.
-	if refusal := missingPlugin(s.Usage(), request); refusal != nil {
-		return nil, refusal
-	}
-	if s.Incomplete() && !pod.HoldsNothing() {
-		return nil, awaitsAdoption(pod)
-	}
-	return pod, nil
-}
-
-// plan needs the snapshot only to explain a refusal. With nil, it does not.
-func (p *Planner) plan(s *state.Snapshot, usage state.Usage, request *state.Pod) (*state.Pod, *state.Refusal) {
-	if !request.Within.IsEmpty() {
-		return p.planWithin(s, usage, request)
-	}
-	return p.planByPolicy(s, usage, request)
-}
-
-func (p *Planner) planByPolicy(s *state.Snapshot, usage state.Usage, request *state.Pod) (*state.Pod, *state.Refusal) {
-	pod, refusal := p.newAttempt(s, usage, request, p.alignment.Policy).run()
-	if refusal != nil && p.cpu.AlignsBySocket() && len(request.Containers) > 1 {
-		again := p.newAttempt(s, usage, request, p.alignment.Policy)
-		again.socketWide = true
-		if pod, _ := again.run(); pod != nil {
-			return pod, nil
+// NodesOf returns the NUMA nodes on which a pod holds anything.
+func (p *Planner) NodesOf(pod *state.Pod) topology.Set {
+	nodes := p.nodesOf(pod.CPUs())
+	for _, a := range pod.Assignments() {
+		nodes = nodes.Union(a.Mems)
+		for _, grant := range a.Devices {
+			for _, device := range grant.Devices {
+				nodes = nodes.Union(device.Nodes)
+			}
 		}
 	}
-	if refusal != nil && p.alignment.Policy == topology.PolicyBestEffort {
-		return p.newAttempt(s, usage, request, topology.PolicyNone).run()
-	}
-	return pod, refusal
+	return nodes
 }
 
-func (p *Planner) strict() bool {
-	return p.alignment.Policy == topology.PolicyRestricted || p.alignment.Policy == topology.PolicySingleNUMANode
-}
-
-// effective returns the part of a demand that this node acts on.
-func (p *Planner) effective(d state.Demand, usage state.Usage) state.Demand {
-	if !p.cpu.Static() {
-		d.CPUs = 0
+func (m *managers) nodesOf(cpus topology.Set) (nodes topology.Set) {
+	if cpus.IsEmpty() {
+		return nil
 	}
-	if !p.memory.Static() {
-		d.Memory = nil
-	}
-	requested := d.Devices
-	d.Devices = nil
-	for _, request := range requested {
-		if pool, offered := usage.Pool(request.Resource); offered && pool.Connected() {
-			d.Devices = append(d.Devices, request)
+	for id, count := range m.cpu.Need(0, cpus).PerNode {
+		if count > 0 {
+			bitset.Add(&nodes, id)
 		}
 	}
-	return d
+	return nodes
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -77,7 +77,7 @@ func (s script) run(t *testing.T, disk *faultfs.FS) {
 	for i := 0; i < len(s.lines); i += 2 {
 		request, err := state.NewPod(testpod.New(fmt.Sprint("p", i/2), strings.Split(s.lines[i], ", ")...))
 		must(t, err)
-		pod, err := planner.Plan(store.Snapshot(), request)
+		pod, err := planner.At(store.Snapshot()).Admit(request)
 		if words, refused := strings.CutPrefix(s.lines[i+1], "!"); refused {
 			for word := range strings.SplitSeq(words, "...") {
 				if err == nil || !strings.Contains(err.Error(), word) {
@@ -199,10 +199,10 @@ func TestPlans(t *testing.T) {
 		"pod-level resources with the gate off": {"restricted", podScope, []string{
 			"pod cpu=4 memory=4Gi, cpu=2 memory=1Gi a/gpu=1", "/ //g0",
 		}},
-		"pod-level resources in scope container": {"restricted", func(c *Config) { c.PodLevel = true }, []string{
+		"pod-level resources in scope container": {"restricted", func(c *Config) { c.PodLevelResourceManagers = true }, []string{
 			"pod cpu=4 memory=4Gi, cpu=2 memory=1Gi, burstable cpu=1", "/ 1-2/0 /",
 		}},
-		"pod-level resources in scope pod": {"restricted", func(c *Config) { podScope(c); c.PodLevel = true }, []string{
+		"pod-level resources in scope pod": {"restricted", func(c *Config) { podScope(c); c.PodLevelResourceManagers = true }, []string{
 			"pod cpu=2 memory=4Gi, cpu=2 memory=1Gi, burstable", "!EmptyPodSharedPoolError...container c1",
 			"pod cpu=8 memory=4Gi, cpu=2 memory=1Gi, burstable", "8-15/1 8-9/1 /",
 		}},

@@ -1,80 +1,102 @@
 package placement
 
 import (
-	"fmt"
-
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/state"
 )
 
-// total returns what the pod needs as a whole.
-func (a *attempt) total() state.Demand {
-	total := a.peak
-	if a.whole.CPUs > 0 {
-		total.CPUs = a.whole.CPUs
+// podRequest returns the sum of all parts' requests, for choosing the pod's nodes.
+func (a *attempt) podRequest() *request {
+	pod := &request{
+		part:   wholePod,
+		demand: a.total(),
+		cpus:   a.cpu.On(a.pod.Within, a.cpu.Allocatable()),
+		near:   a.anchorsOf(a.pod.Containers...),
+		keep:   &state.Assignment{CPUs: a.keptCPUs},
 	}
-	if len(a.whole.Memory) > 0 {
-		total.Memory = a.whole.Memory
+	if a.keeps {
+		for _, part := range partsOf(a.pod) {
+			r := a.request(part)
+			pod.ownNodes = pod.ownNodes.Union(r.ownNodes)
+			pod.keep.Mems = pod.keep.Mems.Union(r.keep.Mems)
+		}
 	}
-	return total
+	return pod
 }
 
 // placeAsOne finds one set of nodes for the whole pod, and places every container within it.
 func (a *attempt) placeAsOne() (placed bool) {
-	seat := seat{demand: a.total(), anchors: a.anchorsOf(a.pod.Containers...), room: a.free}
-	a.choices(&seat, func(where choice) (goOn bool) {
-		a.given = &where
-		var hopeless bool
-		placed, hopeless = a.placeWithin(where, seat.room)
-		a.given, a.free = nil, seat.room
-		return !placed && !hopeless && !where.nodes.IsEmpty() && a.search.Spend(retrySteps*(1+len(a.order)))
+	pod := a.podRequest()
+	free := a.free
+	usable := a.usableBy(pod, free)
+	a.offer(pod, &usable, func(where choice) (goOn bool) {
+		a.podChoice = &where
+		verdict := a.placeWithin(where)
+		a.podChoice = nil
+		a.free = free
+		placed = verdict == assigned
+		return verdict == tryElsewhere && a.search.Spend(20)
 	})
 	return placed
 }
 
-func (a *attempt) placeWithin(where choice, free room) (placed, hopeless bool) {
-	if !a.whole.IsZero() {
-		whole := &a.pod.PodLevel.Assignment
-		if *whole, placed, hopeless = a.assign(&seat{demand: a.whole, room: free}, where); !placed {
-			return false, hopeless
+func (a *attempt) placeWithin(where choice) verdict {
+	if !a.whole.demand.IsZero() {
+		usable := a.usableBy(&a.whole, a.free)
+		whole, verdict := a.assign(&a.whole, &usable, where)
+		if verdict != assigned {
+			return verdict
 		}
-		if refusal := a.emptyPodPool(); refusal != nil {
-			a.refusal = refusal
-			return false, true
+		if !a.leavesPodPool() {
+			return hopeless
 		}
-		if a.whole.CPUs > 0 {
-			a.free.cpus = whole.CPUs // the containers' CPUs are slices of the pod's
+		a.planned.PodLevel.Assignment = whole
+		// The containers' CPUs and memory are slices of the pod's.
+		if !whole.CPUs.IsEmpty() {
+			a.free.cpus = whole.CPUs
+		}
+		if !whole.Mems.IsEmpty() {
+			a.podChoice.mems = whole.Mems
 		}
 	}
-	return a.place(0, a.free), false
+	switch {
+	case a.place(0, a.free):
+		return assigned
+	case a.failure.cause == splitCore && !a.isWholeCores(a.failure.request.demand.CPUs):
+		return hopeless
+	default:
+		return tryElsewhere
+	}
 }
 
-// emptyPodPool refuses a pod whose exclusive slices leave nothing for a container that has none.
-func (a *attempt) emptyPodPool() *state.Refusal {
-	for i, c := range a.pod.Containers {
-		cpus, memory := a.whole.CPUs, a.whole.Memory
-		for j, other := range a.pod.Containers {
-			if other.Kind != state.Init && a.pod.RunTogether(i, j) {
-				cpus, memory = cpus-a.demands[j].CPUs, memory.Minus(a.demands[j].Memory)
-			}
-		}
-		var lacks string
-		var shortfall state.Shortfall
-		switch d := a.demands[i]; {
-		case a.whole.CPUs > 0 && d.CPUs == 0 && cpus == 0:
-			lacks = "CPUs"
-			shortfall = state.Shortfall{Resource: v1.ResourceCPU, Requested: int64(a.whole.CPUs)}
-		case len(a.whole.Memory) > 0 && len(d.Memory) == 0 && memory.Of(v1.ResourceMemory) == 0:
-			lacks = "memory"
-			shortfall = state.Shortfall{Resource: v1.ResourceMemory, Requested: a.whole.Memory.Of(v1.ResourceMemory)}
-		default:
-			continue
-		}
-		return &state.Refusal{
-			Reason: state.EmptyPodSharedPoolError, Pod: a.pod.String(), Container: c.Name, Shortfall: shortfall,
-			Detail: fmt.Sprintf("the containers beside it take all the pod's %s for themselves", lacks),
+// leavesPodPool reports whether the exclusive slices leave something for each container that has none.
+func (a *attempt) leavesPodPool() bool {
+	whole := a.whole.demand
+	var allCPUs, earlierCPUs int
+	var allMemory, earlierMemory int64
+	for i := range a.containers {
+		if r := &a.containers[i]; r.kind != state.Init {
+			allCPUs += r.demand.CPUs
+			allMemory += r.demand.Memory.Of(v1.ResourceMemory)
 		}
 	}
-	return nil
+	for i := range a.containers {
+		r := &a.containers[i]
+		besideCPUs, besideMemory := earlierCPUs, earlierMemory
+		if r.kind != state.Init {
+			besideCPUs, besideMemory = allCPUs, allMemory
+			earlierCPUs += r.demand.CPUs
+			earlierMemory += r.demand.Memory.Of(v1.ResourceMemory)
+		}
+		if whole.CPUs > 0 && r.demand.CPUs == 0 && besideCPUs >= whole.CPUs {
+			a.failure = failure{cause: emptyPodPool, request: r, resource: v1.ResourceCPU}
+			return false
+		}
+		if len(whole.Memory) > 0 && len(r.demand.Memory) == 0 && besideMemory >= whole.Memory.Of(v1.ResourceMemory) {
+			a.failure = failure{cause: emptyPodPool, request: r, resource: v1.ResourceMemory}
+			return false
+		}
+	}
+	return true
 }

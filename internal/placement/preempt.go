@@ -2,10 +2,12 @@ package placement
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/state"
@@ -30,39 +32,105 @@ type Eviction struct {
 // Compare orders evictions from the best: by violations, top priority, and number of victims, and
 // then by sparing the earliest admitted pods.
 func (e Eviction) Compare(other Eviction) int {
-	if by := cmp.Or(cmp.Compare(e.Violations, other.Violations), cmp.Compare(e.top, other.top), cmp.Compare(len(e.Victims), len(other.Victims))); by != 0 {
+	by := cmp.Or(
+		cmp.Compare(e.Violations, other.Violations),
+		cmp.Compare(e.top, other.top),
+		cmp.Compare(len(e.Victims), len(other.Victims)),
+	)
+	if by != 0 {
 		return by
 	}
 	return slices.CompareFunc(other.Victims, e.Victims, byOrder)
+}
+
+// UIDs returns those of the victims.
+func (e Eviction) UIDs() (uids []types.UID) {
+	for _, pod := range e.Victims {
+		uids = append(uids, pod.UID)
+	}
+	return uids
 }
 
 func byOrder(a, b *state.Pod) int { return cmp.Compare(a.Order, b.Order) }
 
 // Preemption is the search for one pod's victims in one snapshot.
 type Preemption struct {
-	*Planner
-	snapshot *state.Snapshot
-	request  *state.Pod
-	demand   state.Demand // the effective one
+	// view leaves out the terminating pods, which are going already.
+	view     View
+	going    []types.UID
+	spec     *spec
+	refusal  *state.Refusal
+	demand   state.Demand // of the pod as a whole
 	budgets  []Budget
 	covering map[types.UID][]int // indexes of budgets
-	// usage leaves out the terminating pods, which are going already.
-	usage   state.Usage
-	givenUp func() bool
-	trials  int
+
+	// The work so far. gaveUp is set once a trial has run out of time.
+	trials, steps int
+	gaveUp        bool
 }
 
-// NewPreemption prepares a search. Once givenUp returns true, it soon ends, and its results mean nothing.
-func (p *Planner) NewPreemption(s *state.Snapshot, request *state.Pod, budgets []Budget, givenUp func() bool) *Preemption {
-	metered := *p
-	metered.steps = new(int)
-	x := &Preemption{Planner: &metered, givenUp: givenUp, snapshot: s, request: request, budgets: budgets, covering: map[types.UID][]int{}, usage: s.Usage()}
-	x.demand = p.newAttempt(nil, x.usage, request, p.alignment.Policy).total()
-	for _, pod := range s.Passing() {
-		if pod.Phase() == state.Terminating {
-			x.usage = x.usage.Without(pod)
+// PreemptQuery says what, apart from priorities, bears on the choice of victims.
+type PreemptQuery struct {
+	Budgets []Budget
+	Policy  *v1.PreemptionPolicy
+	// Alternatives is the most evictions to return.
+	Alternatives int
+}
+
+// Preempt returns evictions, best first. Each makes room, and has no needless victim. A pod that needs no
+// victims gets one eviction without any, and no Preemption. Each trial has a budget of its own.
+func (v View) Preempt(request *state.Pod, query PreemptQuery) (*Preemption, []Eviction, error) {
+	planned, err := v.Admit(request)
+	if err == nil {
+		return nil, []Eviction{{Nodes: v.planner.NodesOf(planned)}}, nil
+	}
+	refusal, refused := errors.AsType[*state.Refusal](err)
+	if known := v.snapshot.Pod(request.UID); !refused || known != nil && known.Standing().MayLackDevices() {
+		return nil, nil, err
+	}
+	x := v.newPreemption(request, query.Budgets)
+	x.refusal = refusal
+	if obstacle := x.view.obstacle(request, true); obstacle != nil {
+		return nil, nil, obstacle
+	}
+	if none, err := x.Judge(nil); err == nil {
+		return nil, []Eviction{none}, nil
+	}
+	if query.Policy != nil && *query.Policy == v1.PreemptNever {
+		return nil, nil, x.Refuse("its preemptionPolicy is Never")
+	}
+	found := x.search(query.Alternatives)
+	if len(found) == 0 && x.gaveUp {
+		x.refusal.Err = ErrOutOfTime
+		x.refusal.Retryable = true
+		return nil, nil, x.Refuse("no victims were found")
+	}
+	if len(found) == 0 {
+		return nil, nil, x.Refuse("evicting pods of lower priority would not make room")
+	}
+	return x, found, nil
+}
+
+// Refuse returns the pod's refusal, with why there are no victims.
+func (x *Preemption) Refuse(cause string) *state.Refusal {
+	x.refusal.Detail += "; " + cause
+	return x.refusal
+}
+
+func (v View) newPreemption(request *state.Pod, budgets []Budget) *Preemption {
+	x := &Preemption{budgets: budgets, covering: map[types.UID][]int{}}
+	for _, pod := range v.snapshot.Passing() {
+		if pod.Phase() == state.Terminating && pod.UID != request.UID {
+			x.going = append(x.going, pod.UID)
 		}
 	}
+	v.snapshot = v.snapshot.Without(x.going...)
+	x.view = v
+	if known := v.snapshot.Pod(request.UID); known != nil && known.Standing() == state.StandingTracked {
+		request = withManifest(known, request)
+	}
+	x.spec = v.planner.resolve(admissionOf(request), v.snapshot.Usage())
+	x.demand = x.spec.total()
 	for i, budget := range budgets {
 		for _, uid := range budget.Pods {
 			if !slices.Contains(x.covering[uid], i) {
@@ -73,21 +141,14 @@ func (p *Planner) NewPreemption(s *state.Snapshot, request *state.Pod, budgets [
 	return x
 }
 
-// Obstacle returns a refusal that no eviction can get round, or nil.
-func (x *Preemption) Obstacle() *state.Refusal {
-	if x.snapshot.Incomplete() {
-		return awaitsAdoption(x.request)
-	}
-	return missingPlugin(x.usage, x.request)
-}
-
 // mayEvict spares a pod whose priority is not known yet.
 func (x *Preemption) mayEvict(pod *state.Pod) bool {
-	return pod.Priority < x.request.Priority && (!pod.Partial || pod.Name != "") && !pod.IsTrackedOnly()
+	standing := pod.Standing()
+	hasPriority := standing == state.StandingAdmitted || standing == state.StandingDamaged
+	return hasPriority && pod.Priority < x.spec.pod.Priority && pod.UID != x.spec.pod.UID
 }
 
-// Search returns up to that many evictions, best first. Each makes room, and has no needless victim.
-func (x *Preemption) Search(most int) []Eviction {
+func (x *Preemption) search(most int) []Eviction {
 	candidates := x.candidates()
 	if len(candidates) <= exactCandidates {
 		if found, complete := x.searchAll(candidates, most); complete || len(found) > 0 {
@@ -102,22 +163,29 @@ func (x *Preemption) Search(most int) []Eviction {
 
 // candidates are the pods that may be evicted, and hold something of a kind that the pod needs.
 func (x *Preemption) candidates() []*state.Pod {
-	return slices.DeleteFunc(x.snapshot.Pods(), func(pod *state.Pod) bool {
-		useful := x.demand.CPUs > 0 && !pod.CPUs().IsEmpty() ||
-			len(x.demand.Memory) > 0 && hasMemoryOn(pod, func(nodes topology.Set) bool { return !nodes.IsEmpty() }) ||
-			slices.ContainsFunc(x.demand.Devices, func(d state.Amount) bool { return len(pod.Devices(d.Resource)) > 0 })
-		return !useful || !x.mayEvict(pod) || pod.Phase() == state.Terminating
+	return slices.DeleteFunc(x.view.snapshot.Pods(), func(pod *state.Pod) bool {
+		return !x.mayEvict(pod) || !x.holdsWhatIsNeeded(pod)
 	})
+}
+
+func (x *Preemption) holdsWhatIsNeeded(pod *state.Pod) bool {
+	if x.demand.CPUs > 0 && !pod.CPUs().IsEmpty() {
+		return true
+	}
+	if len(x.demand.Memory) > 0 && hasMemoryOn(pod, func(nodes topology.Set) bool { return !nodes.IsEmpty() }) {
+		return true
+	}
+	return slices.ContainsFunc(x.demand.Devices, func(d state.Amount) bool { return len(pod.Devices(d.Resource)) > 0 })
 }
 
 // Judge checks a set of victims that somebody else has named.
 func (x *Preemption) Judge(uids []types.UID) (Eviction, error) {
 	var victims []*state.Pod
 	for _, uid := range slices.Compact(slices.Sorted(slices.Values(uids))) {
-		switch pod := x.snapshot.Pod(uid); {
+		switch pod := x.view.snapshot.Pod(uid); {
+		case slices.Contains(x.going, uid):
 		case pod == nil:
 			return Eviction{}, fmt.Errorf("the victim %.100q is unknown", uid)
-		case pod.Phase() == state.Terminating:
 		case !x.mayEvict(pod):
 			return Eviction{}, fmt.Errorf("the victim %v is protected, since its priority is not lower", pod)
 		default:
@@ -142,7 +210,8 @@ func (x *Preemption) price(victims []*state.Pod) Eviction {
 			if evicted == nil {
 				evicted = map[int]int{}
 			}
-			if evicted[i]++; evicted[i] > x.budgets[i].Allowed {
+			evicted[i]++
+			if evicted[i] > x.budgets[i].Allowed {
 				e.Violations++
 			}
 		}
@@ -152,18 +221,15 @@ func (x *Preemption) price(victims []*state.Pod) Eviction {
 
 // makesRoom fills in the eviction's nodes if it does.
 func (x *Preemption) makesRoom(e *Eviction) bool {
-	if x.givenUp() {
-		return false
+	result := x.try(x.spec, x.without(e.Victims))
+	if result != nil {
+		e.Nodes = x.view.planner.NodesOf(result)
 	}
-	planned := x.fits(x.without(e.Victims), x.request)
-	if planned != nil {
-		e.Nodes = x.NodesOf(planned)
-	}
-	return planned != nil
+	return result != nil
 }
 
 func (x *Preemption) without(victims []*state.Pod) state.Usage {
-	usage := x.usage
+	usage := x.view.othersThan(x.spec.pod).usage
 	for _, pod := range victims {
 		usage = usage.Without(pod)
 	}
@@ -173,13 +239,27 @@ func (x *Preemption) without(victims []*state.Pod) state.Usage {
 // hasRoom is quicker than a plan, which it may skip or simplify.
 func (x *Preemption) hasRoom(usage state.Usage) bool {
 	x.trials++
-	if x.givenUp() || x.cpu.Allocatable().Len()-usage.CPUs.Len() < x.demand.CPUs {
+	if x.spec.cpu.Allocatable().Len()-usage.CPUs.Len() < x.demand.CPUs {
 		return false
 	}
-	if x.alignment.Policy == topology.PolicyBestEffort && x.monotonic() {
+	if x.spec.alignment.Policy == topology.PolicyBestEffort && x.monotonic() {
 		// Alignment only decides where one container goes, and not whether it does.
-		_, refusal := x.newAttempt(nil, usage, x.request, topology.PolicyNone).run()
-		return refusal == nil && x.request.Within.Within(x.layout.Nodes())
+		return x.try(x.spec.unaligned(), usage) != nil
 	}
-	return x.fits(usage, x.request) != nil
+	return x.try(x.spec, usage) != nil
+}
+
+// try returns the pod's plan beside the usage, or nil.
+func (x *Preemption) try(spec *spec, usage state.Usage) *state.Pod {
+	if x.view.interrupted() {
+		return nil
+	}
+	s := x.view.newSolver()
+	result := s.solveSpec(spec, neighbours{usage: usage, snapshot: x.view.snapshot})
+	x.steps += s.search.Spent()
+	if !result.placed {
+		x.gaveUp = x.gaveUp || result.mayHavePlace()
+		return nil
+	}
+	return result.planned
 }

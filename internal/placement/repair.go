@@ -1,55 +1,59 @@
 package placement
 
+// A repair follows a change of the machine or the policies. Each pod that no longer fits first keeps what is
+// still there, so that none takes another's. Then each gets replacements, in the order of admission. One that
+// cannot have them lets go of the CPUs that it had left, which can be just what another was short of. So
+// there is a second round, which also takes in the pods that earlier repairs left unpinned.
+
 import (
 	"errors"
 	"slices"
 
-	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
 var errNodeGone = errors.New("one of its memory nodes is gone")
 
-// Displacement is a pod whose holdings had to change, and why.
+// Displacement is a pod whose holdings have changed.
 type Displacement struct {
-	Pod   *state.Pod // as it is now
+	Pod *state.Pod // as it is now
+	// Cause is nil for a pod that has only been pinned again.
 	Cause error
 }
 
-// Repair mends the pods that hold what today's machine and configuration cannot give. Each keeps
-// what it can, and gets replacements if the policy allows; otherwise it goes unpinned. No other pod
-// is touched, and devices always stay.
+// Repair mends the pods that hold what today's machine and configuration cannot give, and pins again those
+// that an earlier repair unpinned. No other pod is touched, and devices always stay.
 func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
 	displaced := p.findDisplaced(tx.Snapshot)
-	if len(displaced) == 0 {
-		return nil, nil
+	if err := p.replace(tx, displaced); err != nil {
+		return nil, err
 	}
-	// A full disk must not block the start. The same state is always repaired in the same way, so
-	// nothing is lost if this is never written.
-	tx.Flush()
-	// Everything that can stay is claimed before anything is replaced.
-	for _, d := range displaced {
-		tx.Free(d.Pod.UID)
-	}
-	for _, d := range displaced {
-		if err := tx.Amend(p.keepMemory(unpinned(d.Pod), d.Pod, tx.Usage())); err != nil {
+	for _, pod := range tx.Pods() {
+		if !pod.Unpinned || pod.Phase() == state.Terminating {
+			continue
+		}
+		at := slices.IndexFunc(displaced, func(d Displacement) bool { return d.Pod.UID == pod.UID })
+		purpose := pinning
+		if at >= 0 && !pod.Standing().MayLackDevices() {
+			purpose = repair
+		}
+		pinned := p.At(tx.Snapshot).pin(goal{purpose: purpose, pod: pod, wants: wantsAllButInitMemory(pod)})
+		if pinned == pod {
+			continue
+		}
+		if err := tx.Amend(pinned); err != nil {
 			return nil, err
 		}
-	}
-	var spokenFor topology.Set
-	for _, d := range displaced {
-		spokenFor = spokenFor.Union(d.Pod.CPUs())
+		if at < 0 {
+			displaced = append(displaced, Displacement{Pod: pinned})
+		}
 	}
 	for i, d := range displaced {
-		spokenFor = spokenFor.Minus(d.Pod.CPUs())
-		pod := tx.Pod(d.Pod.UID).Clone()
-		usage := tx.Usage().Without(pod)
-		usage.CPUs = usage.CPUs.Union(spokenFor)
-		displaced[i].Pod = p.replace(tx.Snapshot, pod, d.Pod, usage)
-		if err := tx.Amend(displaced[i].Pod); err != nil {
-			return nil, err
-		}
+		displaced[i].Pod = tx.Pod(d.Pod.UID)
+		// A full disk must not block the start. The same state is always repaired in the same way, so
+		// nothing is lost if this is never written.
+		tx.Flush()
 	}
 	return displaced, nil
 }
@@ -58,156 +62,114 @@ func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
 // the latest give way.
 func (p *Planner) findDisplaced(s *state.Snapshot) (displaced []Displacement) {
 	var kept state.Usage
+	isGone := func(nodes topology.Set) bool { return !p.memory.Mems(nodes).Equal(nodes) }
 	for _, pod := range s.Pods() {
 		with, err := kept.With(pod)
 		if err == nil {
 			err = s.Allocatable().Covers(pod, with)
 		}
-		if err == nil && p.nodesHaveMemory(pod) {
-			kept = with
-			continue
-		}
-		if err == nil {
+		if err == nil && hasMemoryOn(pod, isGone) {
 			err = errNodeGone
 		}
-		displaced = append(displaced, Displacement{Pod: pod, Cause: err})
+		if err != nil {
+			displaced = append(displaced, Displacement{Pod: pod, Cause: err})
+			continue
+		}
+		kept = with
 	}
 	return displaced
 }
 
-func (p *Planner) nodesHaveMemory(pod *state.Pod) bool {
-	return !hasMemoryOn(pod, func(nodes topology.Set) bool { return !p.memory.Mems(nodes).Equal(nodes) })
-}
-
-func unpinned(pod *state.Pod) *state.Pod {
-	return pod.Stripped(func(a *state.Assignment) { a.DropCPUs(); a.DropMemory() })
-}
-
-// keepMemory gives the pod back each of its former blocks that still fits.
-func (p *Planner) keepMemory(pod, former *state.Pod, usage state.Usage) *state.Pod {
-	for _, block := range former.Memory() {
-		groups := usage.Memory.With(block)
-		if !p.memory.Mems(block.Nodes).Equal(block.Nodes) || !p.memory.Allocatable().Holds(groups[groups.Find(block.Nodes)].Block) {
-			continue
+// replace is the first round.
+func (p *Planner) replace(tx *state.Tx, displaced []Displacement) error {
+	for _, d := range displaced {
+		tx.Free(d.Pod.UID)
+	}
+	remains := make([]*state.Pod, len(displaced))
+	var remainingCPUs topology.Set
+	for i, d := range displaced {
+		remains[i] = p.remainsOf(d.Pod, tx.Usage().Memory)
+		remainingCPUs = remainingCPUs.Union(remains[i].CPUs())
+		if err := tx.Amend(withoutShortCPUs(remains[i])); err != nil {
+			return err
 		}
-		now := pod.Assignments()
-		for i, a := range former.Assignments() {
-			if a.Mems.Equal(block.Nodes) {
-				now[i].Mems = a.Mems
+	}
+	for i, d := range displaced {
+		remainingCPUs = remainingCPUs.Minus(remains[i].CPUs())
+		g := goal{purpose: repair, pod: remains[i], wants: wantsWhatItHad(d.Pod)}
+		if d.Pod.Standing().MayLackDevices() {
+			g.purpose = pinning // it must stay near devices that we do not know
+		}
+		pod := withoutShortCPUs(g.pod)
+		// While the state is incomplete, what seems free may be a lost pod's.
+		if !tx.Incomplete() {
+			v := p.At(tx.Snapshot)
+			others := v.othersThan(pod)
+			others.usage.CPUs = others.usage.CPUs.Union(remainingCPUs)
+			pod = withoutShortCPUs(v.newSolver().solve(g, others).planned)
+		}
+		pod.Unpinned = d.Pod.Unpinned || isUnpinned(pod, g.wants)
+		if err := tx.Amend(pod); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// remainsOf returns a displaced pod with what it can keep beside the memory that is in use.
+func (p *Planner) remainsOf(former *state.Pod, inUse state.MemoryGroups) *state.Pod {
+	pod := former.Stripped(func(a *state.Assignment) {
+		a.CPUs = p.keepable(a.CPUs)
+		a.Growth = nil
+		a.Leaving = state.Leaving{}
+	})
+	p.dropMemoryBeyond(pod, inUse)
+	for _, a := range pod.Assignments() {
+		if a.CPUs.IsEmpty() && a.Mems.IsEmpty() && len(a.Devices) == 0 {
+			a.Nodes = nil
+		}
+	}
+	return pod
+}
+
+// dropMemoryBeyond unpins the blocks that do not fit beside those in use. Init containers give way first.
+func (p *Planner) dropMemoryBeyond(pod *state.Pod, inUse state.MemoryGroups) {
+	for _, initsOnly := range [...]bool{true, false} {
+		for _, block := range pod.Memory() {
+			if p.memoryFits(block, inUse) {
+				continue
 			}
-		}
-	}
-	return pod
-}
-
-// replace fills the gaps in a pod that has kept what memory it could. It prefers the least change.
-func (p *Planner) replace(s *state.Snapshot, pod, former *state.Pod, usage state.Usage) *state.Pod {
-	strict := p.strict()
-	if s.Incomplete() {
-		// What seems free may be a lost pod's, so it gets no replacements.
-		p.refillCPUs(pod, former, former.CPUs().Intersect(p.cpu.Allocatable()), strict)
-		return pod
-	}
-	cpusWhole := p.refillCPUs(pod, former, p.cpu.Allocatable().Minus(usage.CPUs), strict)
-	memoryWhole := !p.memory.Static() || len(pod.Memory()) == len(former.Memory())
-	if !memoryWhole && !strict {
-		memoryWhole = p.refillMemory(pod, former, usage)
-	}
-	if cpusWhole && memoryWhole || pod.HasDevices() || pod.Partial {
-		return pod
-	}
-	if moved := p.fits(usage, withoutDevices(unpinned(pod))); moved != nil {
-		for i := range moved.Containers {
-			moved.Containers[i].Demand = pod.Containers[i].Demand
-		}
-		return moved
-	}
-	return pod
-}
-
-// withoutDevices hides the extended resources that were not Berth's when the pod was admitted.
-func withoutDevices(pod *state.Pod) *state.Pod {
-	for i := range pod.Containers {
-		pod.Containers[i].Demand.Devices = nil
-	}
-	return pod
-}
-
-// refillCPUs tops up each set of CPUs that the pod had: on the same nodes, or unless the policy is
-// strict, anywhere. It reports whether all were.
-func (p *Planner) refillCPUs(pod, former *state.Pod, free topology.Set, strict bool) (whole bool) {
-	if !p.cpu.Static() {
-		return true
-	}
-	refill := func(was *state.Assignment, from, own topology.Set) topology.Set {
-		kept, count := was.CPUs.Intersect(from), was.CPUs.Len()
-		if kept.Len() == count {
-			return kept
-		}
-		places := []topology.Set{was.Nodes.Union(p.nodesOf(was.CPUs))}
-		if !strict {
-			places = append(places, nil)
-		}
-		for _, nodes := range places {
-			for _, more := range [...]topology.Set{from.Intersect(own), from} {
-				if cpus, err := p.cpu.Reuse(kept, p.cpu.On(nodes, more).Minus(kept), count); err == nil {
-					return cpus
+			for _, part := range partsOf(pod) {
+				_, held := partOf(pod, part)
+				if held.Mems.Equal(block.Nodes) && (!initsOnly || isInit(pod, part)) {
+					held.DropMemory()
 				}
 			}
 		}
-		return nil
 	}
-	if former.PodLevel != nil && !former.PodLevel.CPUs.IsEmpty() {
-		if free = refill(&former.PodLevel.Assignment, free, nil); free.IsEmpty() {
-			return false
-		}
-		pod.PodLevel.CPUs = free
-	}
-	whole = true
-	for i := range former.InitsLast() {
-		was := &former.Containers[i]
-		if was.CPUs.IsEmpty() {
-			continue
-		}
-		from := free
-		for j := range pod.Containers {
-			if former.RunTogether(i, j) {
-				from = from.Minus(pod.Containers[j].CPUs).Minus(former.Containers[j].CPUs)
-			}
-		}
-		pod.Containers[i].CPUs = refill(&was.Assignment, from, pod.CPUs())
-		whole = whole && !pod.Containers[i].CPUs.IsEmpty()
-	}
-	return whole
 }
 
-func (p *Planner) nodesOf(cpus topology.Set) (nodes topology.Set) {
-	for id, count := range p.cpu.Need(0, cpus).PerNode {
-		if count > 0 {
-			bitset.Add(&nodes, id)
+// withoutShortCPUs returns a pod that the ledger can hold, since each part has all its CPUs or none.
+func withoutShortCPUs(pod *state.Pod) *state.Pod {
+	pod = pod.Clone()
+	for _, part := range partsOf(pod) {
+		if lacks(pod, part, wantCPUs) {
+			_, held := partOf(pod, part)
+			held.DropCPUs()
 		}
 	}
-	return nodes
+	return pod
 }
 
-// refillMemory finds other nodes for each block that was lost. It reports whether all found some.
-func (p *Planner) refillMemory(pod, former *state.Pod, usage state.Usage) (whole bool) {
-	whole, search, now := true, p.layout.NewSearch(), pod.Assignments()
-	was := former.Assignments()
-	for _, block := range former.Memory() {
-		member := slices.IndexFunc(was, func(a *state.Assignment) bool { return a.Mems.Equal(block.Nodes) })
-		if !now[member].Mems.IsEmpty() {
-			continue
+func wantsWhatItHad(former *state.Pod) func(int) wanted {
+	return func(part int) (wants wanted) {
+		_, had := partOf(former, part)
+		if !had.CPUs.IsEmpty() {
+			wants |= wantCPUs
 		}
-		var q topology.Query
-		p.memory.Constrain(&q, block.Amounts, usage.Memory.With(pod.Memory()...))
-		nodes := search.Narrowest(&q)
-		whole = whole && nodes != nil
-		for i, a := range was {
-			if a.Mems.Equal(block.Nodes) {
-				now[i].Mems = nodes
-			}
+		if !had.Mems.IsEmpty() {
+			wants |= wantMemory
 		}
+		return wants
 	}
-	return whole
 }

@@ -1,29 +1,46 @@
 package placement
 
+// A resize first shrinks all that is to shrink, which needs no search. What is left is what the pod keeps,
+// and the solver adds the rest. A container that may be running holds on to what it loses until it has left it.
+
 import (
+	"errors"
 	"fmt"
 	"slices"
+
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-// Resize returns a copy of an admitted pod with the request's CPUs and memory, or a *state.Refusal.
+// Resize returns an admitted pod's entry with the request's CPUs and memory: its present one if nothing changes.
 // It moves nothing: each container keeps its CPUs as far as it still asks for that many, and its nodes.
-func (p *Planner) Resize(s *state.Snapshot, old, request *state.Pod) (*state.Pod, error) {
+func (v View) Resize(request *state.Pod) (*state.Pod, error) {
+	if err := v.snapshot.Accepts(request.UID); err != nil {
+		return nil, err
+	}
+	old := v.snapshot.Pod(request.UID)
+	if old.SameDemands(request) {
+		return old, nil
+	}
 	if fault := notResizable(old, request); fault != "" {
 		return nil, &state.Refusal{Reason: state.Infeasible, Pod: old.String(), Detail: fault}
 	}
-	if s.Incomplete() {
+	if v.snapshot.Incomplete() {
 		return nil, awaitsAdoption(old)
 	}
-	pod, refusal := p.resize(s, s.Usage().Without(old), old, request)
+	s := v.newSolver()
+	pod, refusal := s.resize(old, request, v.othersThan(old))
 	if refusal == nil {
 		return pod, nil
 	}
-	settled := old.Stripped(func(a *state.Assignment) { a.Leaving = state.Leaving{} })
-	if _, alone := p.resize(s, state.Usage{}, settled, request); alone != nil {
+	if refusal.Retryable {
+		return nil, refusal
+	}
+	confirmed := old.Stripped(func(a *state.Assignment) { a.Leaving = state.Leaving{} })
+	if _, alone := s.resize(confirmed, request, neighbours{}); alone != nil {
 		alone.Detail += "; that is so even without other pods"
 		return nil, alone
 	}
@@ -36,178 +53,148 @@ func (p *Planner) Resize(s *state.Snapshot, old, request *state.Pod) (*state.Pod
 }
 
 func notResizable(old, request *state.Pod) string {
-	if (old.PodLevel == nil) != (request.PodLevel == nil) || !slices.EqualFunc(old.Containers, request.Containers, func(a, b state.Container) bool {
-		return a.Name == b.Name && a.Kind == b.Kind
-	}) {
+	sameContainer := func(a, b state.Container) bool { return a.Name == b.Name && a.Kind == b.Kind }
+	if (old.PodLevel == nil) != (request.PodLevel == nil) || !slices.EqualFunc(old.Containers, request.Containers, sameContainer) {
 		return "a resize cannot add, remove or reorder containers or pod-level resources"
 	}
-	was := demandsOf(old)
-	for i, now := range demandsOf(request) {
-		if !slices.Equal(was[i].Devices, now.Devices) {
+	for _, part := range partsOf(old) {
+		was, _ := partOf(old, part)
+		now, _ := partOf(request, part)
+		if !slices.Equal(was.Devices, now.Devices) {
 			return "a resize cannot change devices"
 		}
-		if (len(was[i].Memory) == 0) != (len(now.Memory) == 0) {
+		if (len(was.Memory) == 0) != (len(now.Memory) == 0) {
 			return "a resize cannot change whether the pod or a container is Guaranteed"
 		}
 	}
 	return ""
 }
 
-// demandsOf is in the order of Pod.Assignments.
-func demandsOf(pod *state.Pod) (all []*state.Demand) {
-	if pod.PodLevel != nil {
-		all = append(all, &pod.PodLevel.Demand)
+func (s *solver) resize(old, request *state.Pod, others neighbours) (*state.Pod, *state.Refusal) {
+	if !s.search.Charge(pairsCost(old) + 4*podCost(old)) {
+		return nil, outOfTime(old)
 	}
-	for i := range pod.Containers {
-		all = append(all, &pod.Containers[i].Demand)
+	kept := old.Clone()
+	wants := map[int]wanted{}
+	// The pod-level allocation comes last, since it must keep its containers' slices.
+	for _, part := range slices.Backward(partsOf(old)) {
+		demand, held := partOf(kept, part)
+		asked, _ := partOf(request, part)
+		count := s.planner.pinned(request, part).CPUs
+		// A part stays as it is, pinned or not, unless its CPUs are what changes.
+		if asked.CPUs != demand.CPUs || count != s.planner.pinned(old, part).CPUs {
+			wants[part] |= wantCPUs
+			if refusal := s.shrink(kept, part, count); refusal != nil {
+				return nil, refusal
+			}
+		}
+		if !held.Mems.IsEmpty() && len(asked.Memory.Minus(demand.Memory)) > 0 {
+			wants[part] |= wantMemory
+		}
+		*demand = *asked
 	}
-	return all
-}
+	noteLeaving(kept, old)
 
-// wholePod is the index that stands for a pod's own allocation.
-const wholePod = -1
-
-// partOf returns a container's demand and assignment, or the pod's own.
-func partOf(pod *state.Pod, i int) (*state.Demand, *state.Assignment) {
-	if i == wholePod {
-		return &pod.PodLevel.Demand, &pod.PodLevel.Assignment
+	result := s.solve(goal{purpose: resize, pod: kept, wants: func(part int) wanted { return wants[part] }}, others)
+	if !result.placed {
+		return nil, result.refusal()
 	}
-	return &pod.Containers[i].Demand, &pod.Containers[i].Assignment
-}
-
-// A resizing first shrinks all that is to shrink, then grows the rest. Its attempt's pod is the result so far.
-type resizing struct {
-	*attempt
-	old, request *state.Pod
-	others       state.Usage
-	counts       map[int]int // how many CPUs each part is to have
-}
-
-func (p *Planner) resize(s *state.Snapshot, others state.Usage, old, request *state.Pod) (*state.Pod, *state.Refusal) {
-	others.Devices = nil // devices stay as they are
-	r := &resizing{attempt: p.newAttempt(s, others, request, p.alignment.Policy), old: old, request: request, others: others}
-	r.pod = old.Clone()
-	r.countCPUs(p.newAttempt(s, others, old, p.alignment.Policy))
-	if refusal := r.emptyPodPool(); refusal != nil {
-		return nil, refusal
-	}
-
-	parts := slices.Collect(old.InitsLast())
-	if old.PodLevel != nil {
-		parts = append(parts, wholePod)
-	}
-	for _, i := range parts {
-		if refusal := r.shrink(i); refusal != nil {
-			return nil, refusal
+	pod := result.planned
+	for _, part := range partsOf(pod) {
+		_, before := partOf(kept, part)
+		_, now := partOf(pod, part)
+		if added := now.CPUs.Minus(before.CPUs); !added.IsEmpty() && !before.CPUs.IsEmpty() {
+			now.Growth = append(slices.Clip(now.Growth), added)
 		}
 	}
-	// What is aligned as one grows as one, the pod's own allocation first.
-	units := slices.Collect(slices.Chunk(parts, 1))
-	if p.alignment.Scope == topology.ScopePod || old.PodLevel != nil && !old.PodLevel.Nodes.IsEmpty() {
-		if units = [][]int{parts}; old.PodLevel != nil {
-			units[0] = slices.Concat([]int{wholePod}, parts[:len(parts)-1])
-		}
-	}
-	for _, unit := range units {
-		if refusal := r.grow(unit); refusal != nil {
-			return nil, refusal
-		}
-	}
-	r.noteLeaving(r.pod)
-	return r.pod, nil
+	noteLeaving(pod, old)
+	return pod, nil
 }
 
-// countCPUs leaves a part as it is, pinned or not, unless its CPUs are what changes.
-func (r *resizing) countCPUs(before *attempt) {
-	r.counts = map[int]int{}
-	count := func(i, was, now int) {
-		asked, held := partOf(r.old, i)
-		if asks, _ := partOf(r.request, i); was == now && asked.CPUs == asks.CPUs {
-			now = held.CPUs.Len()
-		}
-		r.counts[i] = now
+// shrink leaves a part at most count CPUs. It gives up the latest additions first.
+func (s *solver) shrink(pod *state.Pod, part, count int) *state.Refusal {
+	_, held := partOf(pod, part)
+	if count == 0 {
+		held.CPUs = nil
+		held.Growth = nil
 	}
-	if r.old.PodLevel != nil {
-		count(wholePod, before.whole.CPUs, r.whole.CPUs)
+	if held.CPUs.Len() <= count {
+		return nil
 	}
-	for i := range r.old.Containers {
-		count(i, before.demands[i].CPUs, r.demands[i].CPUs)
-	}
-}
-
-// shrink gives up the latest additions first.
-func (r *resizing) shrink(i int) *state.Refusal {
-	demand, held := partOf(r.pod, i)
-	asks, _ := partOf(r.request, i)
-	demand.Memory = demand.Memory.Minus(demand.Memory.Minus(asks.Memory))
-
-	// A pod's own allocation must keep its containers' slices. A container's had best keep what an init
+	// A pod-level allocation must keep its containers' slices. A container had best keep what an init
 	// container takes turns on, which the pod holds anyway.
-	var needed, shared topology.Set
-	for j, c := range r.pod.Containers {
-		if i == wholePod {
-			needed = needed.Union(c.CPUs.Intersect(held.CPUs))
-		} else if j != i {
-			shared = shared.Union(c.CPUs)
+	var slicesKept, alsoHeld topology.Set
+	for j := range pod.Containers {
+		switch cpus := pod.Containers[j].CPUs; {
+		case part == wholePod:
+			slicesKept = slicesKept.Union(cpus.Intersect(held.CPUs))
+		case j != part:
+			alsoHeld = alsoHeld.Union(cpus.Intersect(held.CPUs))
 		}
 	}
-	for held.CPUs.Len() > r.counts[i] {
-		latest, earlier := held.CPUs.Minus(needed), []topology.Set(nil)
-		if n := len(held.Growth); n > 0 {
-			latest, earlier = latest.Intersect(held.Growth[n-1]), held.Growth[:n-1:n-1]
+	for held.CPUs.Len() > count {
+		if !s.search.Charge(len(pod.Containers)*(2+len(held.CPUs)/4) + s.planner.takeCost(held.CPUs, count)) {
+			return outOfTime(pod)
 		}
-		var kept topology.Set
-		if keep := latest.Len() - (held.CPUs.Len() - r.counts[i]); keep > 0 || r.counts[i] > 0 && len(held.Growth) == 0 {
-			var err error
-			if kept, err = r.keepCPUs(latest, shared, keep); err != nil {
-				return r.cpuShortage(&seat{name: r.nameOf(i), demand: state.Demand{CPUs: r.counts[i]}, room: room{cpus: held.CPUs}}, err)
-			}
-			if len(held.Growth) > 0 {
-				earlier = append(earlier, kept)
-			}
-		} else if r.counts[i] == 0 {
-			latest, earlier = held.CPUs, nil
+		latest := held.CPUs.Minus(slicesKept)
+		grown := len(held.Growth) > 0
+		if grown {
+			last := len(held.Growth) - 1
+			latest = latest.Intersect(held.Growth[last])
+			held.Growth = slices.Clip(held.Growth[:last])
 		}
-		held.CPUs, held.Growth = held.CPUs.Minus(latest).Union(kept), earlier
+		staying := latest.Len() - (held.CPUs.Len() - count)
+		if grown {
+			staying = max(staying, 0)
+		}
+		kept, err := s.planner.takeHeldFirst(latest, alsoHeld, staying)
+		if err != nil {
+			return refuseShrink(pod, part, count, err)
+		}
+		if grown && !kept.IsEmpty() {
+			held.Growth = append(held.Growth, kept)
+		}
+		held.CPUs = held.CPUs.Minus(latest).Union(kept)
 	}
 	return nil
 }
 
-func (r *resizing) keepCPUs(from, first topology.Set, count int) (topology.Set, error) {
-	switch {
-	case count < 0:
-		return nil, fmt.Errorf("%w beside its containers' own", cpumanager.ErrShortage)
-	case count == 0:
-		return nil, nil
+func refuseShrink(pod *state.Pod, part, count int, cause error) *state.Refusal {
+	refusal := &state.Refusal{
+		Reason:    state.UnexpectedAdmissionError,
+		Pod:       pod.String(),
+		Detail:    "its containers' own CPUs are more than that",
+		Shortfall: state.Shortfall{Resource: v1.ResourceCPU, Requested: int64(count)},
 	}
-	return r.cpu.Reuse(from.Intersect(first), from.Minus(first), count)
-}
-
-func (r *resizing) nameOf(i int) string {
-	if i == wholePod {
-		return ""
+	if errors.Is(cause, cpumanager.ErrWholeCores) {
+		refusal.Reason = state.SMTAlignmentError
+		refusal.Detail = fmt.Sprintf("full-pcpus-only is set, and %d is no whole number of its cores", count)
 	}
-	return r.pod.Containers[i].Name
+	if part != wholePod {
+		refusal.Container = pod.Containers[part].Name
+	}
+	return refusal
 }
 
 // noteLeaving has the pod hold on to what each container that may be running has lost.
-func (r *resizing) noteLeaving(pod *state.Pod) {
-	for i, was := range r.old.Containers {
+func noteLeaving(pod, old *state.Pod) {
+	for i := range old.Containers {
+		was := &old.Containers[i]
 		c := &pod.Containers[i]
-		if c.Leaving = (state.Leaving{}); !r.old.MayRun(c.Name) {
+		c.Leaving = state.Leaving{}
+		if !old.MayRun(c.Name) {
 			continue
 		}
-		cpus, stays := was.CPUs, c.CPUs
-		if cpus.IsEmpty() {
-			cpus = r.old.Pool(i)
-		}
+		ranOn := was.CPUs
+		stays := c.CPUs
 		if was.CPUs.IsEmpty() && pod.PodLevel != nil {
+			ranOn = old.Pool(i)
 			stays = stays.Union(pod.PodLevel.CPUs)
 		}
-		c.Leaving.CPUs = cpus.Union(was.Leaving.CPUs).Minus(stays)
+		c.Leaving.CPUs = ranOn.Union(was.Leaving.CPUs).Minus(stays)
 
 		if whole := pod.PodLevel; whole != nil && !whole.Mems.IsEmpty() {
-			c.Leaving.Memory = r.old.PodLevel.Demand.Memory.Plus(was.Leaving.Memory).Minus(whole.Demand.Memory)
+			c.Leaving.Memory = old.PodLevel.Demand.Memory.Plus(was.Leaving.Memory).Minus(whole.Demand.Memory)
 		} else if !c.Mems.IsEmpty() {
 			c.Leaving.Memory = was.Demand.Memory.Plus(was.Leaving.Memory).Minus(c.Demand.Memory)
 		}

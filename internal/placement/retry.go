@@ -3,63 +3,72 @@ package placement
 import (
 	"fmt"
 	"slices"
-	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/state"
 )
 
-// maxNamedPods keeps a refusal short enough for an event.
-const maxNamedPods = 8
-
-// missingPlugin refuses a pod that asks for a resource whose plugin is away.
-func missingPlugin(usage state.Usage, request *state.Pod) *state.Refusal {
-	for _, c := range request.Containers {
-		for _, devices := range c.Demand.Devices {
-			if pool, offered := usage.Pool(devices.Resource); offered && !pool.Connected() {
-				return &state.Refusal{
-					Reason: state.UnexpectedAdmissionError, Pod: request.String(), Container: c.Name, Retryable: true,
-					Shortfall: state.Shortfall{Resource: devices.Resource, Requested: devices.Quantity},
-					Detail:    "the device plugin is not connected",
-				}
-			}
+// refuse explains a failed attempt. The refusal is retryable if the goal could be met without the pods
+// that are terminating or being admitted, and then names those whose place the pod would take.
+func (s *solver) refuse(v View, failed *attempt) *state.Refusal {
+	refusal := failed.refusal()
+	if refusal.Retryable {
+		return refusal
+	}
+	passing := passingBeside(v.snapshot, failed.pod)
+	if len(passing) == 0 {
+		return refusal
+	}
+	var uids []types.UID
+	for _, pod := range passing {
+		if s.search.Charge(100 + 3*podCost(pod)) {
+			uids = append(uids, pod.UID)
 		}
 	}
-	return nil
-}
-
-// blamePassingPods makes a refusal retryable if the pod would fit without the pods that are
-// terminating or being admitted, and names those whose place it would take.
-func (p *Planner) blamePassingPods(refusal *state.Refusal, s *state.Snapshot, request *state.Pod) {
-	passing, usage := s.Passing(), s.Usage()
-	if len(passing) == 0 {
-		return
+	without := v.planner.At(v.snapshot.Without(uids...))
+	result := s.solve(failed.goal, without.othersThan(failed.pod))
+	if !result.placed {
+		if result.mayHavePlace() {
+			refusal.Err = ErrOutOfTime
+			refusal.Retryable = true
+		}
+		return refusal
 	}
-	for _, pod := range passing {
-		usage = usage.Without(pod)
-	}
-	planned := p.fits(usage, request)
-	if planned == nil {
-		return
-	}
-	if rivals := slices.DeleteFunc(slices.Clone(passing), func(pod *state.Pod) bool { return !competes(s, planned, pod) }); len(rivals) > 0 {
-		passing = rivals
+	isRival := competesWith(result.planned, v.snapshot.Usage())
+	if slices.ContainsFunc(passing, isRival) {
+		passing = slices.DeleteFunc(passing, func(pod *state.Pod) bool { return !isRival(pod) })
 	}
 	var names []string
-	for _, pod := range passing[:min(len(passing), maxNamedPods)] {
+	for _, pod := range passing {
 		names = append(names, fmt.Sprintf("%v (%v)", pod, pod.Phase()))
 	}
-	if more := len(passing) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("%d more", more))
-	}
 	refusal.Retryable = true
-	refusal.Detail += "; it would fit without " + strings.Join(names, ", ")
+	refusal.Detail += "; it would fit without " + listNames(names)
+	return refusal
 }
 
-// competes reports whether another pod holds something on which the plan draws.
-func competes(s *state.Snapshot, planned, other *state.Pod) bool {
-	return planned.CPUs().Intersects(other.CPUs()) ||
-		slices.ContainsFunc(planned.Memory(), func(b state.Block) bool { return hasMemoryOn(other, b.Nodes.Intersects) }) ||
-		slices.ContainsFunc(s.Usage().Devices, func(pool state.DevicePool) bool {
-			return pool.Positions(planned.Devices(pool.Resource)).Intersects(pool.Positions(other.Devices(pool.Resource)))
-		})
+// passingBeside returns the other pods that may soon be gone, and whose going could make room.
+func passingBeside(s *state.Snapshot, pod *state.Pod) []*state.Pod {
+	poolCanRunOut := s.Allocatable().SharedPool.Within(s.Allocatable().CPUs)
+	return slices.DeleteFunc(s.Passing(), func(other *state.Pod) bool {
+		return other.UID == pod.UID || other.HoldsNothing() && !poolCanRunOut
+	})
+}
+
+// competesWith returns a test for whether another pod holds something on which the plan draws.
+func competesWith(planned *state.Pod, usage state.Usage) func(other *state.Pod) bool {
+	cpus := planned.CPUs()
+	memory := planned.Memory()
+	devices := make([]state.DevicePool, len(usage.Devices))
+	for i, pool := range usage.Devices {
+		devices[i] = state.DevicePool{Inventory: pool.Inventory, Held: pool.Positions(planned.Devices(pool.Resource))}
+	}
+	return func(other *state.Pod) bool {
+		sharesNodes := func(block state.Block) bool { return hasMemoryOn(other, block.Nodes.Intersects) }
+		sharesDevices := func(pool state.DevicePool) bool {
+			return pool.Held.Intersects(pool.Positions(other.Devices(pool.Resource)))
+		}
+		return cpus.Intersects(other.CPUs()) || slices.ContainsFunc(memory, sharesNodes) || slices.ContainsFunc(devices, sharesDevices)
+	}
 }

@@ -1,5 +1,8 @@
 package placement
 
+// With few pods to choose from, every set of victims is tried, from the cheapest on. With many, pods are
+// removed in some order until there is room, and then each is given back that can be.
+
 import (
 	"cmp"
 	"slices"
@@ -14,7 +17,7 @@ const (
 	// victimBudget is how many trials the search for victims makes before it settles for what it has.
 	victimBudget = 400
 	// stepBudget ends even the exact search, for a pod of which each plan is hard work. It is that of 20 such plans.
-	stepBudget = 2_000_000
+	stepBudget = 20 * settleSteps
 )
 
 // searchAll tries the sets of victims from the cheapest on. A set costs more than any part of it, so
@@ -40,13 +43,17 @@ func (x *Preemption) searchAll(candidates []*state.Pod, most int) (found []Evict
 	slices.SortFunc(subsets, func(a, b subset) int { return a.Compare(b.Eviction) })
 	var sufficient []uint
 	for _, s := range subsets {
-		if *x.steps > stepBudget {
+		if x.steps > stepBudget {
 			return found, false
 		}
-		if !slices.ContainsFunc(sufficient, func(part uint) bool { return part&^s.members == 0 }) && x.hasRoom(x.without(s.Victims)) && x.makesRoom(&s.Eviction) {
-			if found, sufficient = append(found, s.Eviction), append(sufficient, s.members); len(found) == most {
-				break
-			}
+		hasSufficientPart := slices.ContainsFunc(sufficient, func(part uint) bool { return part&^s.members == 0 })
+		if hasSufficientPart || !x.hasRoom(x.without(s.Victims)) || !x.makesRoom(&s.Eviction) {
+			continue
+		}
+		found = append(found, s.Eviction)
+		sufficient = append(sufficient, s.members)
+		if len(found) == most {
+			break
 		}
 	}
 	return found, true
@@ -58,9 +65,9 @@ func (x *Preemption) searchByNode(candidates []*state.Pod) []Eviction {
 	if len(found) == 0 {
 		return nil
 	}
-	onNode := make([][]*state.Pod, x.layout.Nodes().Max()+1)
+	onNode := make([][]*state.Pod, x.spec.layout.Nodes().Max()+1)
 	for _, pod := range candidates {
-		for id := range x.NodesOf(pod).Intersect(x.layout.Nodes()).All() {
+		for id := range x.view.planner.NodesOf(pod).Intersect(x.spec.layout.Nodes()).All() {
 			onNode[id] = append(onNode[id], pod)
 		}
 	}
@@ -72,7 +79,7 @@ func (x *Preemption) searchByNode(candidates []*state.Pod) []Eviction {
 	return found
 }
 
-func (x *Preemption) exhausted() bool { return x.trials >= victimBudget || *x.steps > stepBudget }
+func (x *Preemption) exhausted() bool { return x.trials >= victimBudget || x.steps > stepBudget }
 
 // searchAmong takes the least important pods first, which shows how high the priorities must go. Then
 // it tries the largest of the pods up to there, which may be fewer.
@@ -132,7 +139,7 @@ func (x *Preemption) violatorsLast(pods []*state.Pod) (allowed []*state.Pod) {
 // evictInOrder removes pods from the front until there is room, then gives back each that it can.
 func (x *Preemption) evictInOrder(pods []*state.Pod) (e Eviction, ok bool) {
 	after := make([]state.Usage, len(pods))
-	usage := x.usage
+	usage := x.without(nil)
 	for i, pod := range pods {
 		usage = usage.Without(pod)
 		after[i] = usage
@@ -141,7 +148,8 @@ func (x *Preemption) evictInOrder(pods []*state.Pod) (e Eviction, ok bool) {
 		return Eviction{}, false
 	}
 	last := sort.Search(len(pods)-1, func(i int) bool { return x.hasRoom(after[i]) })
-	victims, usage := slices.Clone(pods[:last+1]), after[last]
+	victims := slices.Clone(pods[:last+1])
+	usage = after[last]
 	for again := true; again; {
 		before := len(victims)
 		victims, usage = x.giveBack(victims, usage)
@@ -154,13 +162,17 @@ func (x *Preemption) evictInOrder(pods []*state.Pod) (e Eviction, ok bool) {
 // giveBack spares each victim that it can, from the last. After each success it tries twice as many at once.
 func (x *Preemption) giveBack(victims []*state.Pod, usage state.Usage) ([]*state.Pod, state.Usage) {
 	for end, stride := len(victims), 1; end > 0; {
-		from, with := max(end-stride, 0), usage
+		from := max(end-stride, 0)
+		with := usage
 		for _, pod := range victims[from:end] {
 			with, _ = with.With(pod) // they were all there together
 		}
 		switch {
 		case x.hasRoom(with):
-			victims, usage, end, stride = slices.Delete(victims, from, end), with, from, 2*stride
+			victims = slices.Delete(victims, from, end)
+			usage = with
+			end = from
+			stride *= 2
 		case end-from > 1:
 			stride = 1
 		default:
@@ -172,4 +184,4 @@ func (x *Preemption) giveBack(victims []*state.Pod, usage state.Usage) ([]*state
 
 // monotonic reports whether more room is sure never to hurt. It can hurt a pod of several containers,
 // where a neighbour's set of memory nodes suited them.
-func (x *Preemption) monotonic() bool { return len(x.request.Containers) == 1 }
+func (x *Preemption) monotonic() bool { return len(x.spec.containers) == 1 }

@@ -12,8 +12,8 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/state"
 )
 

@@ -18,9 +18,9 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 	schedulerframework "k8s.io/kubernetes/pkg/scheduler/framework"
 
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/testdriver"
 	"github.com/berth/berth/state"
 )
@@ -29,7 +29,7 @@ func TestDevicePluginsReachTheKubeletsStatuses(t *testing.T) {
 	r, logger := newRig(t), klog.Background()
 	expect.Equal(t, r.ShouldResetExtendedResourceCapacity(), true)
 	socket := filepath.Join(r.dir, "gpu.sock")
-	plugin, err := fakeplugin.Start(t.Context(), fakeplugin.Config{Resource: gpu, Socket: socket, Devices: []*deviceapi.Device{fakeplugin.Device("g0", 1), fakeplugin.Device("g1", 1)}})
+	plugin, err := berthtest.StartPlugin(t.Context(), berthtest.PluginConfig{Resource: gpu, Socket: socket, Devices: []*deviceapi.Device{berthtest.Device("g0", 1), berthtest.Device("g1", 1)}})
 	expect.NoError(t, err)
 	defer plugin.Stop()
 	handler, versions := r.GetPluginRegistrationHandlers()["DevicePlugin"], []string{"v1beta1"}

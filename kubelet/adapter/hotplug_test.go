@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 func TestOnlyCPUsThatPodsMayUseAreAdded(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 func TestARefusalStartsWithTheKubeletsPhrase(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 const (

@@ -19,9 +19,9 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/config"
 	"k8s.io/kubernetes/pkg/kubelet/status"
 
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 const gpu = "example.com/gpu"
@@ -30,8 +30,8 @@ const gpu = "example.com/gpu"
 func (r *rig) plugIn() {
 	r.t.Helper()
 	socket := filepath.Join(r.dir, "gpu.sock")
-	devices := []*deviceapi.Device{fakeplugin.Device("g0", 1), fakeplugin.Device("g1", 1)}
-	plugin, err := fakeplugin.Start(r.t.Context(), fakeplugin.Config{Resource: gpu, Socket: socket, Devices: devices})
+	devices := []*deviceapi.Device{berthtest.Device("g0", 1), berthtest.Device("g1", 1)}
+	plugin, err := berthtest.StartPlugin(r.t.Context(), berthtest.PluginConfig{Resource: gpu, Socket: socket, Devices: devices})
 	expect.NoError(r.t, err)
 	r.t.Cleanup(plugin.Stop)
 	handler := r.GetPluginRegistrationHandlers()["DevicePlugin"]
@@ -156,7 +156,7 @@ func TestAPodWhoseDeviceIsGoneForGoodFails(t *testing.T) {
 	r.restart(func() { r.machine = rebooted })
 
 	socket := filepath.Join(r.dir, "one-gpu.sock")
-	plugin, err := fakeplugin.Start(t.Context(), fakeplugin.Config{Resource: gpu, Socket: socket, Devices: []*deviceapi.Device{fakeplugin.Device("g0", 1)}})
+	plugin, err := berthtest.StartPlugin(t.Context(), berthtest.PluginConfig{Resource: gpu, Socket: socket, Devices: []*deviceapi.Device{berthtest.Device("g0", 1)}})
 	expect.NoError(t, err)
 	defer plugin.Stop()
 	expect.NoError(t, r.GetPluginRegistrationHandlers()["DevicePlugin"].RegisterPlugin(t.Context(), gpu, socket, []string{deviceapi.Version}, nil))

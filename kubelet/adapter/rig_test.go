@@ -29,7 +29,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 	"k8s.io/utils/cpuset"
 
-	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // These tests play the kubelet and the runtime, to reach the orders of events that the real ones, in

@@ -12,8 +12,8 @@ import (
 	kubeletmetrics "k8s.io/kubernetes/pkg/kubelet/metrics"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/podresources"
 )

@@ -12,7 +12,7 @@ import (
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/berth/berth/devicemanager/dra"
-	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 func TestHealthIsFollowedAndExpires(t *testing.T) {

@@ -18,8 +18,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/kubelet/internal/testdriver"
 )
 

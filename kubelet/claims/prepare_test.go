@@ -19,9 +19,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/testdriver"
 	"github.com/berth/berth/podresources"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/kubelet/internal/testdriver"
 )
 

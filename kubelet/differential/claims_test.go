@@ -9,7 +9,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/kubelet/cm/dra"
 
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/testdriver"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"

@@ -15,7 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/isolate"
 	"github.com/berth/berth/state"
 )

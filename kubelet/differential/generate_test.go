@@ -10,7 +10,7 @@ import (
 	"k8s.io/kubelet/config/v1beta1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/berth/berth/internal/fakeplugin"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/topology"
 )
 
@@ -109,11 +109,11 @@ func (d dice) staticCPUs(s setting) {
 func (d dice) devices(nodes int) (devices []*api.Device) {
 	withTopology := !d.oneIn(6)
 	for i := range 1 + d.IntN(3*nodes) {
-		device := fakeplugin.Device(fmt.Sprintf("gpu%02d", i))
+		device := berthtest.Device(fmt.Sprintf("gpu%02d", i))
 		if node := d.IntN(nodes); withTopology && nodes > 1 && d.oneIn(10) {
-			device = fakeplugin.Device(device.GetID(), node, (node+1)%nodes)
+			device = berthtest.Device(device.GetID(), node, (node+1)%nodes)
 		} else if withTopology {
-			device = fakeplugin.Device(device.GetID(), node)
+			device = berthtest.Device(device.GetID(), node)
 		}
 		if i > 0 && d.oneIn(8) {
 			device.Health = api.Unhealthy

@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/upstream"
 	"github.com/berth/berth/state/kubeletfiles"
 )

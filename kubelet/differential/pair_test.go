@@ -15,9 +15,9 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/internal/fakeplugin"
 	"github.com/berth/berth/kubelet/internal/upstream"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/state"
@@ -85,7 +85,7 @@ func (p *pair) startKubelet(dir string) {
 func (p *pair) pluginSocket() string { return filepath.Join(upstream.PluginDir, "gpu.sock") }
 
 // startPlugin serves both. It prefers the lowest ids, since the kubelet's own choice is random.
-func (p *pair) startPlugin() *fakeplugin.Plugin {
+func (p *pair) startPlugin() *berthtest.Plugin {
 	lowest := func(_ context.Context, request *api.ContainerPreferredAllocationRequest) ([]string, error) {
 		ids := slices.Clone(request.GetMustIncludeDeviceIDs())
 		for _, id := range slices.Sorted(slices.Values(request.GetAvailableDeviceIDs())) {
@@ -95,8 +95,8 @@ func (p *pair) startPlugin() *fakeplugin.Plugin {
 		}
 		return ids, nil
 	}
-	fake, err := fakeplugin.Start(p.t.Context(), fakeplugin.Config{
-		Resource: gpu, Socket: p.pluginSocket(), Devices: p.devices, Prefers: true, Behaviour: fakeplugin.Behaviour{Prefer: lowest},
+	fake, err := berthtest.StartPlugin(p.t.Context(), berthtest.PluginConfig{
+		Resource: gpu, Socket: p.pluginSocket(), Devices: p.devices, Prefers: true, Behavior: berthtest.PluginBehavior{Prefer: lowest},
 	})
 	must(p.t, err)
 	p.t.Cleanup(fake.Stop)

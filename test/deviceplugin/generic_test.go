@@ -15,7 +15,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/plugin"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/topology"
 )
 

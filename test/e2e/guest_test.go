@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/test/internal/qemu"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // expectedFailures are the specs that the stock kubelet passes, and in which Berth differs on purpose.

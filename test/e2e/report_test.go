@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // Ginkgo's states of a spec. Any other is a kind of failure.

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 var resultsFile = flag.String("results", "", "where TestAll keeps its results; a spec runs again once its rows are removed")

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/berth/berth/internal/expect"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // stages are the records that the guest's TestRecord writes.

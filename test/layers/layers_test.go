@@ -13,18 +13,19 @@ const module = "github.com/berth/berth"
 // layers go from the top down. A package imports only those of lower layers. A name that ends in a
 // slash stands for a folder, whose packages may also import each other.
 var layers = [][]string{
-	{"cmd/", "examples/", "test/", "internal/testnode"},
+	{"cmd/", "examples/", "test/", "internal/testing/testnode"},
 	{"kubeletconfig", "metrics"},
 	{"."},
 	{"podresources"},
 	{"internal/enforce"},
 	{"devicemanager/plugin", "devicemanager/dra"},
+	{"planner"},
 	{"internal/placement"},
 	{"cpumanager", "memorymanager", "devicemanager"},
 	{"state/kubeletfiles"},
 	{"internal/allocreply"},
-	{"state", "internal/faultfs"},
-	{"checkpoint", "internal/fakeplugin"},
+	{"state", "internal/testing/faultfs", "internal/testing/testpod"},
+	{"checkpoint", "berthtest"},
 	{"topology", "api/v1"},
 	{"internal/"},
 }
@@ -71,6 +72,14 @@ func TestPackagesImportOnlyLowerLayers(t *testing.T) {
 			if slices.Contains(pure, entry) && slices.Contains(impure, imported) {
 				t.Errorf("%s is pure policy, and imports %s", paths[0], imported)
 			}
+		}
+	}
+}
+
+func TestTheProductLinksNoTestHelpers(t *testing.T) {
+	for _, path := range list(t, "-deps", "./cmd/...", "./examples/...", "./berthtest", "./metrics") {
+		if strings.HasPrefix(path, module+"/internal/testing/") {
+			t.Errorf("%s is for tests", path)
 		}
 	}
 }

@@ -23,11 +23,11 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/devicemanager/dra"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testnode"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
@@ -79,7 +79,7 @@ type history struct {
 
 	node   *berth.Node
 	client *podresources.Client
-	plugin *fakeplugin.Plugin
+	plugin *berthtest.Plugin
 	stop   func()
 	// swept is set once this process has been told which containers run.
 	swept bool

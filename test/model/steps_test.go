@@ -14,10 +14,10 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/state"
 )
 
@@ -357,16 +357,16 @@ func (h *history) followReport(report berth.Report) {
 func (h *history) plug() {
 	h.unplug()
 	h.note("plug")
-	config := fakeplugin.Config{Resource: gpu, Socket: filepath.Join(h.dir, "gpu.sock"), Prefers: true}
+	config := berthtest.PluginConfig{Resource: gpu, Socket: filepath.Join(h.dir, "gpu.sock"), Prefers: true}
 	for i := range 4 {
-		config.Devices = append(config.Devices, fakeplugin.Device(fmt.Sprint("gpu", h.gpuSeries, "-", i), i/2))
+		config.Devices = append(config.Devices, berthtest.Device(fmt.Sprint("gpu", h.gpuSeries, "-", i), i/2))
 	}
-	config.Behaviour.Prefer = func(_ context.Context, request *api.ContainerPreferredAllocationRequest) ([]string, error) {
+	config.Behavior.Prefer = func(_ context.Context, request *api.ContainerPreferredAllocationRequest) ([]string, error) {
 		available := request.GetAvailableDeviceIDs()
 		return available[len(available)-1:], nil
 	}
 	var err error
-	h.plugin, err = fakeplugin.Start(h.t.Context(), config)
+	h.plugin, err = berthtest.StartPlugin(h.t.Context(), config)
 	h.must(err)
 	h.must(h.node.RegisterDevicePlugin(h.t.Context(), plugin.Endpoint{Resource: gpu, Socket: config.Socket, Versions: []string{api.Version}}))
 	h.awaitPlugin(true)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/containerd/nri/pkg/net/multiplex"
 
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 // relay stands between the plugin and the runtime, and can hang up in place of the next request or reply.

@@ -10,9 +10,9 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	resourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/faultfs"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 const (

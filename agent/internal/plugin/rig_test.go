@@ -25,8 +25,8 @@ import (
 
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/plugin"
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/podresources"

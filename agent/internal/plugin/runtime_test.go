@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/berth/berth/internal/expect"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 // A runtime is what the rig plays.

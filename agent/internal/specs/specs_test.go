@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 func TestAPodIsGivenAsItRuns(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/baresync"
-	"github.com/berth/berth/internal/fakeplugin"
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/baresync"
 	"github.com/berth/berth/kubelet/internal/upstream"
 	"github.com/berth/berth/topology"
 )
@@ -57,7 +57,7 @@ func onTmpfs(b *bench) {
 
 func eightNodes(b *bench) {
 	r := newRivals(machine(8, 384), topology.PolicyRestricted, b.onDisk(), true)
-	r.startPlugin(filepath.Join(upstream.PluginDir, "gpu.sock"), 8, fakeplugin.Behaviour{})
+	r.startPlugin(filepath.Join(upstream.PluginDir, "gpu.sock"), 8, berthtest.PluginBehavior{})
 	berth, kubelet := r.admissions(podWithUID(1, container+" "+gpu+"=1"))
 	interleave(9, berth, kubelet)
 	faster("admit on an empty 8 x 384, restricted, one device", berth, kubelet, 5000)

@@ -10,8 +10,8 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/checkpoint"
-	"github.com/berth/berth/internal/fakeplugin"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
 )
@@ -35,7 +35,7 @@ func listing(b *bench) {
 		must(stalled.Admit(ctx, pod))
 	}
 	var waiting sync.WaitGroup
-	rivals{node: stalled}.startPlugin(filepath.Join(b.onTmpfs(), "gpu.sock"), 2, fakeplugin.Behaviour{
+	rivals{node: stalled}.startPlugin(filepath.Join(b.onTmpfs(), "gpu.sock"), 2, berthtest.PluginBehavior{
 		Allocate: func(ctx context.Context, _ []string) (*deviceapi.AllocateResponse, error) {
 			waiting.Done()
 			<-ctx.Done()

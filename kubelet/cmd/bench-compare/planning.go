@@ -80,7 +80,7 @@ func (m mix) plans(b *bench, nodes int, policy topology.Policy, yardstick bool) 
 				size = float64(nodes) / 3 * random.Float64()
 			}
 			request := must(state.NewPod(m.pod(0, func() float64 { return size * (0.95 + 0.1*random.Float64()) })))
-			_, err := planner.Plan(snapshot, request)
+			_, err := planner.At(snapshot).Admit(request)
 			if err != nil {
 				refused++
 			}
@@ -93,7 +93,7 @@ func (m mix) plans(b *bench, nodes int, policy topology.Policy, yardstick bool) 
 	return &series{batch: 500, sample: func() time.Duration {
 		j := jobs[next%len(jobs)]
 		next++
-		return timed(func() { _, _ = planner.Plan(j.snapshot, j.request) }) // a refusal is a result
+		return timed(func() { _, _ = planner.At(j.snapshot).Admit(j.request) }) // a refusal is a result
 	}}, 100 * refused / len(jobs)
 }
 

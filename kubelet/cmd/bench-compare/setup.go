@@ -15,9 +15,9 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
-	"github.com/berth/berth/internal/fakeplugin"
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/upstream"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/topology"
@@ -112,12 +112,12 @@ func (r rivals) kubeletAdmits(pod *v1.Pod) {
 }
 
 // startPlugin gives the node, and the kubelet if there is one, a GPU on each NUMA node.
-func (r rivals) startPlugin(socket string, nodes int, behaviour fakeplugin.Behaviour) {
+func (r rivals) startPlugin(socket string, nodes int, behaviour berthtest.PluginBehavior) {
 	var devices []*api.Device
 	for node := range nodes {
-		devices = append(devices, fakeplugin.Device(fmt.Sprint("gpu", node), node))
+		devices = append(devices, berthtest.Device(fmt.Sprint("gpu", node), node))
 	}
-	p := must(fakeplugin.Start(ctx, fakeplugin.Config{Resource: gpu, Socket: socket, Devices: devices, Behaviour: behaviour}))
+	p := must(berthtest.StartPlugin(ctx, berthtest.PluginConfig{Resource: gpu, Socket: socket, Devices: devices, Behavior: behaviour}))
 	check(r.node.RegisterDevicePlugin(ctx, plugin.Endpoint{Resource: gpu, Socket: socket, Versions: []string{api.Version}}))
 	if r.kubelet != nil {
 		check(p.Register(ctx))

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/cpuset"
 
-	"github.com/berth/berth/internal/testpod"
+	"github.com/berth/berth/internal/testing/testpod"
 )
 
 const (

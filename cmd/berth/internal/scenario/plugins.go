@@ -14,9 +14,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/fakeplugin"
 	"github.com/berth/berth/state"
 )
 
@@ -55,7 +55,7 @@ func parseDevices(argument json.RawMessage, _ string) (step, error) {
 			if f.ID == "" {
 				return step{}, fmt.Errorf("%s[%d].id: required", resource, k)
 			}
-			device := fakeplugin.Device(string(f.ID), f.NUMA...)
+			device := berthtest.Device(string(f.ID), f.NUMA...)
 			if f.Unhealthy {
 				device.Health = api.Unhealthy
 			}
@@ -88,7 +88,7 @@ func parsePlugin(argument json.RawMessage, _ string) (step, error) {
 	for _, id := range f.Prefer {
 		preferred = append(preferred, string(id))
 	}
-	behaviour := fakeplugin.Behaviour{
+	behaviour := berthtest.PluginBehavior{
 		Prefer: func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error) {
 			return preferred, nil
 		},
@@ -109,7 +109,7 @@ func parsePlugin(argument json.RawMessage, _ string) (step, error) {
 	}
 	return step{subject: string(f.Resource), run: func(_ context.Context, w *world) error {
 		if w.behaviours[f.Resource] = behaviour; w.plugins[f.Resource] != nil {
-			w.plugins[f.Resource].SetBehaviour(behaviour)
+			w.plugins[f.Resource].SetBehavior(behaviour)
 		}
 		return nil
 	}}, nil
@@ -140,8 +140,8 @@ func (w *world) sendDevices(ctx context.Context, resource v1.ResourceName, devic
 
 func (w *world) startPlugin(ctx context.Context, resource v1.ResourceName, devices []*api.Device) error {
 	socket := filepath.Join(w.dir, fmt.Sprintf("%d.sock", len(w.plugins)))
-	p, err := fakeplugin.Start(ctx, fakeplugin.Config{
-		Resource: string(resource), Socket: socket, Devices: devices, Prefers: true, Behaviour: w.behaviours[resource],
+	p, err := berthtest.StartPlugin(ctx, berthtest.PluginConfig{
+		Resource: string(resource), Socket: socket, Devices: devices, Prefers: true, Behavior: w.behaviours[resource],
 	})
 	if err != nil {
 		return err

@@ -13,7 +13,7 @@ import (
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/fakeplugin"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/state"
 )
 
@@ -65,7 +65,7 @@ func (s *Scenario) Replay(ctx context.Context, report func(Result) error) (err e
 	w := &world{
 		dir: dir, clock: testingclock.NewFakeClock(time.Now()), machine: s.machine, config: s.config,
 		names:      names{uids: map[string]types.UID{}, byUID: map[types.UID]string{}},
-		behaviours: map[v1.ResourceName]fakeplugin.Behaviour{},
+		behaviours: map[v1.ResourceName]berthtest.PluginBehavior{},
 	}
 	defer func() { err = errors.Join(err, w.close(), os.RemoveAll(dir)) }()
 	ctx = klog.NewContext(ctx, klog.Logger{}) // the results say all that the log would

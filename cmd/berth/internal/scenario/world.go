@@ -13,7 +13,7 @@ import (
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/fakeplugin"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -32,8 +32,8 @@ type world struct {
 	answer     Answer // of the step under way
 	names      names
 	running    []berth.RunningContainer
-	plugins    map[v1.ResourceName]*fakeplugin.Plugin
-	behaviours map[v1.ResourceName]fakeplugin.Behaviour
+	plugins    map[v1.ResourceName]*berthtest.Plugin
+	behaviours map[v1.ResourceName]berthtest.PluginBehavior
 }
 
 func (w *world) open(ctx context.Context) (err error) {
@@ -47,7 +47,7 @@ func (w *world) open(ctx context.Context) (err error) {
 	}
 	node, ran := w.node, make(chan error, 1)
 	go func() { ran <- node.Run(ctx) }()
-	w.ran, w.plugins = ran, map[v1.ResourceName]*fakeplugin.Plugin{}
+	w.ran, w.plugins = ran, map[v1.ResourceName]*berthtest.Plugin{}
 	return nil
 }
 

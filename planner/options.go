@@ -1,4 +1,4 @@
-package berth
+package planner
 
 import (
 	"fmt"
@@ -15,7 +15,7 @@ import (
 type PlaceOption struct{ apply func(*state.Pod) error }
 
 // Near aligns containers with devices that Berth does not give out, as if it did: under the topology
-// policy. [dra.Locate] finds those of a pod's claims.
+// policy. dra.Locate finds those of a pod's claims.
 func Near(devices ...topology.OutsideDevice) PlaceOption {
 	return PlaceOption{func(pod *state.Pod) error {
 		for _, device := range devices {
@@ -49,7 +49,8 @@ func OnNode(id int) PlaceOption {
 	}}
 }
 
-func newRequest(pod *v1.Pod, options []PlaceOption) (*state.Pod, error) {
+// NewRequest returns a manifest and its options in the ledger's terms, as [View.FitAll] takes them.
+func NewRequest(pod *v1.Pod, options ...PlaceOption) (*state.Pod, error) {
 	request, err := state.NewPod(pod)
 	if err != nil {
 		return nil, err
@@ -59,7 +60,7 @@ func newRequest(pod *v1.Pod, options []PlaceOption) (*state.Pod, error) {
 			continue
 		}
 		if err := option.apply(request); err != nil {
-			return nil, fmt.Errorf("%w %v: %w", ErrInvalidPod, request, err)
+			return nil, fmt.Errorf("%w %v: %w", state.ErrInvalidPod, request, err)
 		}
 	}
 	return request, nil

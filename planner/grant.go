@@ -1,4 +1,4 @@
-package berth
+package planner
 
 import (
 	v1 "k8s.io/api/core/v1"
@@ -9,6 +9,9 @@ import (
 
 // Grant is what a pod holds. The zero value holds nothing.
 type Grant struct{ pod *state.Pod }
+
+// GrantOf returns what a pod of a snapshot holds. The pod may be nil.
+func GrantOf(pod *state.Pod) Grant { return Grant{pod} }
 
 // Place is what one container, or a pod as a whole, has to itself. An empty set means that nothing
 // of that kind is pinned.

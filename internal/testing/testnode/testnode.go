@@ -14,7 +14,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/internal/faultfs"
+	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"

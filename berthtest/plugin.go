@@ -1,5 +1,4 @@
-// Package fakeplugin is a device plugin that speaks real gRPC, and does as it is told.
-package fakeplugin
+package berthtest
 
 import (
 	"context"
@@ -15,37 +14,35 @@ import (
 	"github.com/berth/berth/internal/unixsock"
 )
 
-// Behaviour is how the plugin answers. A nil function answers at once, and well.
-type Behaviour struct {
+// PluginBehavior is how the plugin answers. A nil function answers at once, and well.
+type PluginBehavior struct {
 	Prefer   func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error)
 	Allocate func(ctx context.Context, ids []string) (*api.AllocateResponse, error)
 	PreStart func(ctx context.Context, ids []string) error
 }
 
-// Config describes a plugin.
-type Config struct {
+// PluginConfig describes a plugin.
+type PluginConfig struct {
 	Resource string
 	Socket   string
 	Devices  []*api.Device
 	// Prefers and PreStart are the options that it declares.
 	Prefers, PreStart bool
-	Behaviour         Behaviour
+	Behavior          PluginBehavior
 	// Info, if set, replaces what it tells a plugin watcher.
 	Info *registration.PluginInfo
 }
 
 // Plugin is a running plugin. It is safe for concurrent use.
 type Plugin struct {
-	api.UnimplementedDevicePluginServer
-	registration.UnimplementedRegistrationServer
-
 	// Verdicts receives what a plugin watcher says of it, as far as there is room.
-	Verdicts chan *registration.RegistrationStatus
+	Verdicts <-chan *registration.RegistrationStatus
 
-	stop    func()
-	mu      sync.Mutex
-	config  Config
-	updated chan struct{}
+	verdicts chan<- *registration.RegistrationStatus
+	stop     func()
+	mu       sync.Mutex
+	config   PluginConfig
+	updated  chan struct{}
 }
 
 // Device returns a healthy device on the nodes.
@@ -60,21 +57,22 @@ func Device(id string, nodes ...int) *api.Device {
 	return device
 }
 
-// Reply is the default answer to Allocate. It sets DEVICES to the ids.
-func Reply(ids []string) *api.AllocateResponse {
+// AllocateReply is the default answer to Allocate. It sets DEVICES to the ids.
+func AllocateReply(ids []string) *api.AllocateResponse {
 	return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{{Envs: map[string]string{"DEVICES": strings.Join(ids, ",")}}}}
 }
 
-// Start serves on the socket until Stop. A plugin watcher can find it there; otherwise, call Register.
-func Start(ctx context.Context, config Config) (*Plugin, error) {
+// StartPlugin serves on the socket until Stop. A plugin watcher can find it there; otherwise, call Register.
+func StartPlugin(ctx context.Context, config PluginConfig) (*Plugin, error) {
 	listener, err := unixsock.Listen(ctx, config.Socket, nil)
 	if err != nil {
 		return nil, err
 	}
-	p := &Plugin{config: config, updated: make(chan struct{}), Verdicts: make(chan *registration.RegistrationStatus, 16)}
+	verdicts := make(chan *registration.RegistrationStatus, 16)
+	p := &Plugin{config: config, updated: make(chan struct{}), Verdicts: verdicts, verdicts: verdicts}
 	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(unixsock.MaxMessage))
-	api.RegisterDevicePluginServer(server, p)
-	registration.RegisterRegistrationServer(server, p)
+	api.RegisterDevicePluginServer(server, service{plugin: p})
+	registration.RegisterRegistrationServer(server, service{plugin: p})
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) }) // its clients notice if it ends early
 	p.stop = func() { server.Stop(); serving.Wait() }
@@ -87,17 +85,11 @@ func (p *Plugin) Stop() { p.stop() }
 // Register calls kubelet.sock in the plugin's folder, and waits for that to be served.
 func (p *Plugin) Register(ctx context.Context) error {
 	config, _ := p.current()
-	return Register(ctx, filepath.Dir(config.Socket), &api.RegisterRequest{
-		Version: api.Version, Endpoint: filepath.Base(config.Socket), ResourceName: config.Resource,
-	})
-}
-
-// Register sends a request to kubelet.sock in the folder, and waits for that to be served.
-func Register(ctx context.Context, dir string, request *api.RegisterRequest) error {
-	conn, err := unixsock.Dial(filepath.Join(dir, "kubelet.sock"))
+	conn, err := unixsock.Dial(filepath.Join(filepath.Dir(config.Socket), "kubelet.sock"))
 	if err != nil {
 		return err
 	}
+	request := &api.RegisterRequest{Version: api.Version, Endpoint: filepath.Base(config.Socket), ResourceName: config.Resource}
 	_, err = api.NewRegistrationClient(conn).Register(ctx, request, grpc.WaitForReady(true))
 	return errors.Join(err, conn.Close())
 }
@@ -111,14 +103,14 @@ func (p *Plugin) SetDevices(devices []*api.Device) {
 	p.updated = make(chan struct{})
 }
 
-// SetBehaviour applies to later calls.
-func (p *Plugin) SetBehaviour(behaviour Behaviour) {
+// SetBehavior applies to later calls.
+func (p *Plugin) SetBehavior(behavior PluginBehavior) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.config.Behaviour = behaviour
+	p.config.Behavior = behavior
 }
 
-func (p *Plugin) current() (Config, <-chan struct{}) {
+func (p *Plugin) current() (PluginConfig, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.config, p.updated

@@ -1,0 +1,11 @@
+package berthtest
+
+import "github.com/berth/berth/topology"
+
+// Machine returns two NUMA nodes, each with 32 GiB and four cores of two threads. Node 0 has the
+// CPUs 0-3,8-11, and node 1 has 4-7,12-15. [topology.Synthetic] builds other shapes.
+func Machine() *topology.Machine {
+	shape := topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, MemoryPerNode: 32 << 30}
+	machine, _ := shape.Build() // this shape is valid
+	return machine
+}

@@ -1,0 +1,153 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/state"
+)
+
+// Admit returns the entry that an admission gives a pod: its present one if that will do. The error is a
+// *state.Refusal or a *state.ResizeRequiredError. Admit, Fit and Preempt all decide by this function.
+func (v View) Admit(request *state.Pod) (*state.Pod, error) {
+	return v.newSolver().admit(v, request)
+}
+
+func (s *solver) admit(v View, request *state.Pod) (*state.Pod, error) {
+	known := v.snapshot.Pod(request.UID)
+	if known == nil || known.Phase() == state.Admitting {
+		return s.admitAfresh(v, request)
+	}
+	standing := known.Standing()
+	switch {
+	case standing == state.StandingTracked:
+		return s.admitAfresh(v, withManifest(known, request))
+	case standing != state.StandingImported && !known.SameDemands(request):
+		return nil, &state.ResizeRequiredError{Pod: known.String()}
+	case standing == state.StandingAdmitted:
+		return known, nil
+	default:
+		return s.complete(v, known, request)
+	}
+}
+
+// withManifest returns a known pod's entry with all that the request says. It keeps its running containers.
+func withManifest(known, request *state.Pod) *state.Pod {
+	pod := known.Clone()
+	pod.Namespace = request.Namespace
+	pod.Name = request.Name
+	pod.Priority = request.Priority
+	pod.Containers = request.Containers
+	pod.PodLevel = request.PodLevel
+	pod.Within = request.Within
+	return pod
+}
+
+func admissionOf(request *state.Pod) goal {
+	return goal{purpose: admission, pod: request, wants: wantsAll}
+}
+
+func (s *solver) admitAfresh(v View, request *state.Pod) (*state.Pod, error) {
+	result := s.solve(admissionOf(request), v.othersThan(request))
+	if !result.placed {
+		return nil, s.refuse(v, result)
+	}
+	// Only now is it known that an obstacle is the only one, and so whether a retry can help.
+	if refusal := v.obstacle(request, !result.planned.HoldsNothing()); refusal != nil {
+		return nil, refusal
+	}
+	return result.planned, nil
+}
+
+// obstacle returns a refusal that has nothing to do with room, or nil.
+func (v View) obstacle(request *state.Pod, needsAnything bool) *state.Refusal {
+	s := v.snapshot
+	known := s.Pod(request.UID)
+	isTracked := known != nil && known.Standing() == state.StandingTracked
+	for i := range request.Containers {
+		c := &request.Containers[i]
+		if isTracked && asksForOffered(c, s.Usage()) {
+			return &state.Refusal{
+				Reason: state.UnexpectedAdmissionError,
+				Pod:    request.String(),
+				Detail: "it was started before its admission, and so without its devices",
+			}
+		}
+	}
+	if known == nil && s.Len() >= state.MaxPods {
+		return &state.Refusal{
+			Reason:    state.UnexpectedAdmissionError,
+			Pod:       request.String(),
+			Detail:    fmt.Sprintf("the node is at its limit of %d pods", state.MaxPods),
+			Retryable: len(s.Passing()) > 0,
+		}
+	}
+	for i := range request.Containers {
+		if refusal := missingPlugin(request, &request.Containers[i], s.Usage()); refusal != nil {
+			return refusal
+		}
+	}
+	if needsAnything && s.Incomplete() {
+		return awaitsAdoption(request)
+	}
+	return nil
+}
+
+func asksForOffered(c *state.Container, usage state.Usage) bool {
+	return slices.ContainsFunc(c.Demand.Devices, func(amount state.Amount) bool {
+		_, offered := usage.Pool(amount.Resource)
+		return offered
+	})
+}
+
+// missingPlugin refuses a container that lacks devices of a resource whose plugin is away.
+func missingPlugin(pod *state.Pod, c *state.Container, usage state.Usage) *state.Refusal {
+	for _, amount := range c.Demand.Devices {
+		pool, offered := usage.Pool(amount.Resource)
+		if offered && !pool.Connected() && c.Grant(amount.Resource) == nil {
+			return &state.Refusal{
+				Reason:    state.UnexpectedAdmissionError,
+				Pod:       pod.String(),
+				Container: c.Name,
+				Detail:    "the device plugin is not connected",
+				Shortfall: state.Shortfall{Resource: amount.Resource, Requested: amount.Quantity},
+				Retryable: true,
+			}
+		}
+	}
+	return nil
+}
+
+func awaitsAdoption(pod *state.Pod) *state.Refusal {
+	return &state.Refusal{
+		Reason:    state.UnexpectedAdmissionError,
+		Pod:       pod.String(),
+		Detail:    "the stored state is damaged or new, and the host has yet to say what its running containers hold",
+		Retryable: true,
+	}
+}
+
+// complete gives an imported or a damaged pod the demands of its manifest. It keeps what it holds as far as
+// that matches them, and what is missing stays unpinned. A pod whose devices are unknown is refused.
+func (s *solver) complete(v View, known, request *state.Pod) (*state.Pod, error) {
+	if v.snapshot.Incomplete() {
+		return nil, awaitsAdoption(request)
+	}
+	if !s.search.Charge(pairsCost(request) + 10*podCost(known)) {
+		return nil, outOfTime(request)
+	}
+	pod := withManifest(known, withMatching(request, known))
+	pod.Within = known.Within
+	if refusal := v.snapshot.Usage().LostDevices(pod); refusal != nil {
+		return nil, refusal
+	}
+	// After damage, a resource that nobody offers may be one whose plugin has yet to come back.
+	pod.Partial = known.Standing() == state.StandingDamaged && missesDevices(pod)
+
+	// The manifest's amounts can exceed what was on record, and its containers can overlap where none seemed to.
+	v.planner.dropMemoryBeyond(pod, v.othersThan(pod).usage.Memory)
+	if _, err := v.snapshot.With(pod); err != nil {
+		pod = pod.Stripped(unpin)
+	}
+	return pod, nil
+}

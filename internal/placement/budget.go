@@ -1,0 +1,119 @@
+package placement
+
+// One budget covers all that is done for a pod: every attempt, the explanation of a refusal, and the second
+// plan that says whether to retry. It counts steps, not time, so that Fit and Admit always agree. The prices
+// here make a step take about the same time, whatever it is spent on; the benchmark of the slowest pod checks them.
+
+import (
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+const (
+	// QuickSteps is what a plan may take while others wait for it.
+	QuickSteps = 60_000
+	// After settleSteps, nothing more is tried again, and wide sets of nodes are chosen greedily.
+	settleSteps = 700_000
+	// After lastResortSteps, no further pass begins, and best-effort gives up alignment.
+	lastResortSteps = 1_000_000
+	// After stopSteps, the pod is refused.
+	stopSteps = 1_500_000
+)
+
+// ErrOutOfTime is wrapped by the refusal of a pod that may have a place, which was not found in time.
+var ErrOutOfTime = errors.New("the search hit its budget of time, so a place may exist")
+
+// podCost is the price of going through a pod once, as in resolving or copying it.
+func podCost(pod *state.Pod) (steps int) {
+	for i := range pod.Containers {
+		c := &pod.Containers[i]
+		steps += 30 + len(c.CPUs) + 2*len(c.Demand.Memory) + 5*len(c.Demand.Devices) + 20*len(c.Outside)
+		for _, grant := range c.Devices {
+			steps += 2 * len(grant.Devices)
+		}
+	}
+	return steps
+}
+
+// resolveCost is the price of resolving, which adds up each container's amounts of all the pod's resources.
+func resolveCost(pod *state.Pod) int {
+	steps := 2 * podCost(pod)
+	if len(pod.Containers) == 1 {
+		return steps
+	}
+	resources := sets.New[v1.ResourceName]()
+	for i := range pod.Containers {
+		demand := &pod.Containers[i].Demand
+		for _, amounts := range [...]state.Amounts{demand.Memory, demand.Devices} {
+			for _, amount := range amounts {
+				resources.Insert(amount.Resource)
+			}
+		}
+		steps += 15 * resources.Len()
+		if steps > stopSteps {
+			break
+		}
+	}
+	return steps
+}
+
+// pairsCost is the price of comparing each of a pod's containers with each other.
+func pairsCost(pod *state.Pod) int { return len(pod.Containers) * len(pod.Containers) / 4 }
+
+// neighbourCost is the price of looking at one other pod.
+const neighbourCost = 8
+
+// freeCost is the price of copying what is free.
+func freeCost(free *freeResources) int {
+	steps := 10 + len(free.cpus) + 4*len(free.memory)
+	for _, devices := range free.devices {
+		steps += 3 + len(devices.free)
+	}
+	return steps
+}
+
+// queryCost is the price of putting a request to the NUMA search.
+func (a *attempt) queryCost(r *request, free *freeResources) int {
+	nodes := a.layout.Nodes()
+	perNeed := 15 + nodes.Max() + len(free.memory)
+	memoryless := nodes.Len() - a.memory.Mems(nodes).Len()
+	steps := perNeed*(1+len(r.demand.Memory)+len(r.near)) + 5*len(free.memory)*memoryless
+	for _, amount := range r.demand.Devices {
+		devices := free.devicesOf(amount.Resource)
+		steps += perNeed + 10*len(devices.Classes) + len(devices.free)/4
+	}
+	return steps
+}
+
+// takeCost is the price of choosing so many of the CPUs.
+func (m *managers) takeCost(cpus topology.Set, count int) int {
+	free := cpus.Len()
+	return 30 + 3*len(cpus) + 2*m.layout.Nodes().Max() + len(m.machine.Sockets) + 2*min(count, free) + m.cpuCost*free
+}
+
+// cpuCost is the price of each free CPU, under the options that look at every core or cache.
+func cpuCost(config Config) int {
+	options := config.CPU.Options
+	switch {
+	case options.PreferAlignByUncoreCache:
+		return 4 + len(config.Machine.Caches)/32
+	case options.FullPCPUsOnly || options.DistributeAcrossCores:
+		return 2
+	default:
+		return 0
+	}
+}
+
+// devicesCost is the price of choosing so many of the devices.
+func devicesCost(devices freeDevices, count int64) int {
+	classes := len(devices.Classes)
+	return 20 + 5*classes + len(devices.free)/2 + int(min(count, int64(len(devices.Devices))))*(4+classes)/2
+}
+
+// positionCost is the price of finding one device in its inventory.
+const positionCost = 5

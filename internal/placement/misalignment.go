@@ -1,0 +1,99 @@
+package placement
+
+import (
+	"fmt"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// explainMisalignment says why there is no preferred set. It names one resource if that is short by itself.
+func (a *attempt) explainMisalignment(f *failure) *state.Refusal {
+	q := a.newQuery(f.request, &f.free)
+	shapes := a.preferredShapes(q)
+	all := len(q.capacities)
+	blame := func(from, to int, why string) *state.Refusal {
+		detail := fmt.Sprintf("cannot be aligned under %s: %s%s", a.alignment.Policy, why, describeAnchors(f.request.near))
+		return a.blame(state.TopologyAffinityError, detail, q, from, to, nil)
+	}
+	var widths []string
+	for i := range q.resources() {
+		width := a.width(q, i)
+		from, to := a.shortestOf(q, i, width)
+		resource := q.capacities[from].resource
+		switch {
+		case width == 0:
+			return blame(from, to, fmt.Sprintf("the machine has too little %s even when empty", resource))
+		case width > 1 && a.alignment.Policy == topology.PolicySingleNUMANode:
+			return blame(from, to, fmt.Sprintf("%s takes %s even on an empty machine", resource, countNodes(width)))
+		case len(shapes) == 0:
+			widths = append(widths, fmt.Sprintf("%s takes %s", resource, countNodes(width)))
+		case !a.anySetMeets(q.Needs[from:to], shapes[0].size):
+			why := fmt.Sprintf("no set of %s has enough %s free", countNodes(shapes[0].size), resource)
+			return blame(from, to, why+a.describeHealth(resource)+a.describeReserved(f, resource, shapes[0].size))
+		}
+	}
+	if len(shapes) == 0 {
+		return blame(0, all, "all must take the same nodes, but "+strings.Join(widths, " and "))
+	}
+	size := shapes[0].size
+	if q.firstMemory < all && len(q.Groups) > 0 && !a.search.GaveUp() {
+		ungrouped := topology.Query{Needs: q.Needs, Open: a.nodes, MaxSockets: shapes[0].maxSockets}
+		if nodes := a.search.Any(&ungrouped, size); nodes != nil {
+			return blame(q.firstMemory, all, a.describeGroupInTheWay(f, nodes))
+		}
+	}
+	return blame(0, all, fmt.Sprintf("each resource fits by itself, but no set of %s has them all free", countNodes(size)))
+}
+
+// shortestOf returns the needs of the resource at index i. Of several types of memory, it returns only
+// the one that is short by itself, if one is.
+func (a *attempt) shortestOf(q *numaQuery, i, width int) (from, to int) {
+	from, to = q.needsOf(i)
+	for k := from; k < to && to-from > 1; k++ {
+		if width == 0 && a.search.Width(q.capacities[k].need) == 0 || width > 0 && !a.anySetMeets(q.Needs[k:k+1], width) {
+			return k, k + 1
+		}
+	}
+	return from, to
+}
+
+func (a *attempt) anySetMeets(needs []topology.Need, size int) bool {
+	return a.search.Best(&topology.Query{Needs: needs, Open: a.nodes}, size) != nil
+}
+
+// describeReserved mentions the reserved CPUs if they alone keep the request from every set of that size.
+func (a *attempt) describeReserved(f *failure, resource v1.ResourceName, size int) string {
+	if resource != v1.ResourceCPU || a.anySetMeets([]topology.Need{a.cpu.Need(f.request.demand.CPUs, a.cpu.Allocatable())}, size) {
+		return ""
+	}
+	return fmt.Sprintf(", even when empty, since CPUs %v are reserved", bitset.FromCPUSet(a.machine.CPUs).Minus(a.cpu.Allocatable()))
+}
+
+func countNodes(count int) string {
+	if count == 1 {
+		return "1 NUMA node"
+	}
+	return fmt.Sprintf("%d NUMA nodes", count)
+}
+
+func describeAnchors(anchors []anchor) string {
+	var parts []string
+	for _, anchor := range anchors {
+		var nodes topology.Set
+		for id := range anchor.need.PerNode {
+			if anchor.need.On(id) > 0 {
+				bitset.Add(&nodes, id)
+			}
+		}
+		parts = append(parts, fmt.Sprintf("%s on node %v", anchor.name, nodes))
+	}
+	if parts == nil {
+		return ""
+	}
+	return " (it must be near " + strings.Join(parts, " and ") + ")"
+}

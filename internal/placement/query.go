@@ -1,0 +1,174 @@
+package placement
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// A numaQuery is a request in the terms of the NUMA search. Its needs are those of the devices that have
+// topology, the anchors, the CPUs, memory, and last the nodes that every set must include.
+type numaQuery struct {
+	topology.Query
+
+	// capacities has one entry for each need but that last.
+	capacities []capacity
+	// firstMemory is the index of the first need of memory.
+	firstMemory int
+}
+
+// A capacity is a need on the empty machine.
+type capacity struct {
+	resource v1.ResourceName
+	need     topology.Need
+}
+
+func (q *numaQuery) add(resource v1.ResourceName, free, empty topology.Need) {
+	q.Needs = append(q.Needs, free)
+	q.capacities = append(q.capacities, capacity{resource, empty})
+}
+
+// newQuery puts a request to what is free.
+func (a *attempt) newQuery(r *request, free *freeResources) *numaQuery {
+	q := a.newQueryWithoutMemory(r, free)
+	if len(r.demand.Memory) > 0 {
+		a.memory.Constrain(&q.Query, r.demand.Memory, free.memory)
+	}
+	return a.finishQuery(q, r, r.ownNodes)
+}
+
+// newQueryInsidePod puts an init container's request to what the pod holds anyway.
+func (a *attempt) newQueryInsidePod(r *request, free *freeResources) *numaQuery {
+	held := free.held
+	q := a.newQueryWithoutMemory(r, &freeResources{cpus: held.cpus, memory: free.memory, devices: held.devices})
+	if len(r.demand.Memory) > 0 {
+		a.memory.ConstrainTo(&q.Query, r.demand.Memory, held.memory)
+	}
+	return a.finishQuery(q, r, r.ownNodes)
+}
+
+// newMemoryQuery asks about a request's memory alone.
+func (a *attempt) newMemoryQuery(r *request, free *freeResources) *numaQuery {
+	return a.newQuery(&request{demand: state.Demand{Memory: r.demand.Memory}, ownNodes: r.keep.Mems}, free)
+}
+
+func (a *attempt) newQueryWithoutMemory(r *request, free *freeResources) *numaQuery {
+	a.search.Charge(a.queryCost(r, free)) // the search then notices if that was too much
+	size := len(r.demand.Devices) + 1 + len(r.demand.Memory)
+	q := &numaQuery{capacities: make([]capacity, 0, size)}
+	q.Needs = make([]topology.Need, 0, size)
+	q.Open = a.layout.Nodes()
+	for _, amount := range r.demand.Devices {
+		if d := free.devicesOf(amount.Resource); devicemanager.Aligned(d.Inventory) {
+			q.add(amount.Resource, a.devices.Need(d.Inventory, amount.Quantity, d.free), a.devices.Capacity(d.Inventory, amount.Quantity))
+		}
+	}
+	if len(q.Needs) > 0 || r.demand.CPUs > 0 || len(r.demand.Memory) > 0 {
+		for _, anchor := range r.near {
+			q.add(v1.ResourceName(anchor.name), anchor.need, anchor.need)
+		}
+	}
+	if r.demand.CPUs > 0 {
+		q.add(v1.ResourceCPU, a.cpu.Need(r.demand.CPUs, free.cpus), a.cpu.Capacity(r.demand.CPUs))
+	}
+	q.firstMemory = len(q.Needs)
+	return q
+}
+
+// finishQuery follows the needs of memory. Every set will include the given nodes.
+func (a *attempt) finishQuery(q *numaQuery, r *request, include topology.Set) *numaQuery {
+	for _, amount := range r.demand.Memory {
+		q.capacities = append(q.capacities, capacity{amount.Resource, a.memory.Capacity(amount)})
+	}
+	if !a.pod.Within.IsEmpty() {
+		q.Open = q.Open.Intersect(a.nodes)
+		q.Groups = slices.DeleteFunc(q.Groups, func(group topology.Set) bool { return !group.Within(a.nodes) })
+	}
+	q.Closest = a.alignment.PreferClosest && a.alignment.Policy != topology.PolicySingleNUMANode
+	q.Cost = q.costs(a.alignment.Strategy)
+	if !include.IsEmpty() {
+		need := topology.Need{Amount: int64(include.Len()), PerNode: make([]int64, a.layout.Nodes().Max()+1)}
+		for id := range include.All() {
+			need.PerNode[id] = 1
+		}
+		q.Needs = append(q.Needs, need)
+	}
+	return q
+}
+
+// costs rates each node by the share of it that is free, summed over the resources asked for.
+func (q *numaQuery) costs(strategy topology.Strategy) []int64 {
+	if strategy == "" || len(q.Needs) == 0 {
+		return nil
+	}
+	const whole = 1 << 20
+	costs := make([]int64, len(q.Needs[0].PerNode))
+	for i, need := range q.Needs {
+		for id, free := range need.PerNode {
+			share := int64(whole * float64(free) / float64(max(q.capacities[i].need.PerNode[id], free, 1)))
+			if strategy == topology.LeastAllocated {
+				share = whole - share
+			}
+			costs[id] += share
+		}
+	}
+	return costs
+}
+
+// resources returns the number of resources that have a width. Memory and huge pages are one.
+func (q *numaQuery) resources() int { return min(q.firstMemory+1, len(q.capacities)) }
+
+// needsOf returns the range of needs that make up the resource at index i.
+func (q *numaQuery) needsOf(i int) (from, to int) {
+	if i == q.firstMemory {
+		return i, len(q.capacities)
+	}
+	return i, i + 1
+}
+
+// width returns the fewest nodes that could hold the resource at index i on the empty machine, or 0.
+func (a *attempt) width(q *numaQuery, i int) int {
+	from, to := q.needsOf(i)
+	needs := make([]topology.Need, 0, 4)
+	for _, c := range q.capacities[from:to] {
+		needs = append(needs, c.need)
+	}
+	return a.search.Width(needs...)
+}
+
+// A shape is a kind of preferred set.
+type shape struct{ size, maxSockets int }
+
+// preferredShapes returns the shapes of the preferred sets, best first. Usually there is one: the width
+// that all resources have in common.
+func (a *attempt) preferredShapes(q *numaQuery) (shapes []shape) {
+	cpuWidth := 0
+	otherWidth := 0
+	for i := range q.resources() {
+		switch width := a.width(q, i); {
+		case width == 0 || width > 1 && a.alignment.Policy == topology.PolicySingleNUMANode:
+			return nil
+		case q.capacities[i].resource == v1.ResourceCPU:
+			cpuWidth = width
+		case otherWidth != 0 && otherWidth != width:
+			return nil
+		default:
+			otherWidth = width
+		}
+	}
+	if sockets, nodes := a.cpu.SocketAlignment(cpuWidth); sockets > 0 {
+		for size := cpuWidth; size <= nodes; size++ {
+			if otherWidth == 0 || otherWidth == size {
+				shapes = append(shapes, shape{size, sockets})
+			}
+		}
+	}
+	if cpuWidth == 0 || otherWidth == 0 || cpuWidth == otherWidth {
+		shapes = append(shapes, shape{size: max(cpuWidth, otherWidth)})
+	}
+	return shapes
+}

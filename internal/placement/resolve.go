@@ -1,0 +1,191 @@
+package placement
+
+// Resolving is the one place that reads the policies. It says for each part of a pod how much of its demand
+// the node acts on, which CPUs and NUMA nodes it may use, and what it must keep or be near.
+// A new rule on what a pod may have belongs here, as a narrower spec.
+
+import (
+	"slices"
+
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// resolve needs the usage only for the resources that plugins offer.
+func (p *Planner) resolve(g goal, usage state.Usage) *spec {
+	pod := g.pod
+	s := &spec{
+		managers:   &p.managers,
+		goal:       g,
+		alignment:  p.alignment,
+		nodes:      p.layout.Nodes(),
+		containers: make([]request, len(pod.Containers)),
+		keeps:      g.purpose != admission && !pod.HoldsNothing(),
+	}
+	if !pod.Within.IsEmpty() {
+		s.nodes = s.nodes.Intersect(pod.Within)
+	}
+	cpus := p.cpu.On(pod.Within, p.cpu.Allocatable())
+	if pod.PodLevel != nil {
+		s.whole = p.requestOf(g, wholePod, cpus, usage)
+	}
+	var peak state.Peak
+	for i := range s.containers {
+		s.containers[i] = p.requestOf(g, i, cpus, usage)
+		peak.Add(s.containers[i].kind, s.containers[i].demand)
+	}
+	s.peak = peak.Demand()
+	s.asOne = p.alignment.Scope == topology.ScopePod || !s.whole.demand.IsZero()
+	if s.keeps {
+		s.keptCPUs = pod.CPUs()
+		s.barKeptCPUs()
+	}
+	return s
+}
+
+// pinned returns the CPUs and the memory that the policies pin for a part.
+func (p *Planner) pinned(pod *state.Pod, part int) state.Demand {
+	asked, _ := partOf(pod, part)
+	var demand state.Demand
+	if p.cpu.Static() {
+		demand.CPUs = asked.CPUs
+	}
+	if p.memory.Static() {
+		demand.Memory = asked.Memory
+	}
+	if pod.PodLevel == nil {
+		return demand
+	}
+	podScope := p.alignment.Scope == topology.ScopePod
+	switch {
+	case !p.config.PodLevelResourceManagers || part == wholePod && !podScope:
+		return state.Demand{}
+	case podScope && pod.PodLevel.Demand.CPUs == 0:
+		demand.CPUs = 0 // there is no allocation of which it could have a slice
+	}
+	return demand
+}
+
+func (p *Planner) requestOf(g goal, part int, cpus topology.Set, usage state.Usage) request {
+	asked, keep := partOf(g.pod, part)
+	r := request{part: part, keep: keep, cpus: cpus, complete: true}
+	if part != wholePod {
+		c := &g.pod.Containers[part]
+		r.name = c.Name
+		r.kind = c.Kind
+		r.near = p.anchorsOf(*c)
+	}
+	if !keep.CPUs.IsEmpty() || !keep.Mems.IsEmpty() {
+		r.ownNodes = keep.Nodes.Intersect(p.layout.Nodes()).Union(p.nodesOf(keep.CPUs)).Union(keep.Mems)
+	}
+
+	wants := g.wants(part)
+	pinned := p.pinned(g.pod, part)
+	r.demand.CPUs = keep.CPUs.Len()
+	if wants.has(wantCPUs) && pinned.CPUs > r.demand.CPUs {
+		r.demand.CPUs = pinned.CPUs
+		r.complete = false
+	}
+	if !keep.Mems.IsEmpty() {
+		r.demand.Memory = asked.Memory.Plus(leavingMemory(g.pod, part))
+	} else if wants.has(wantMemory) {
+		r.demand.Memory = pinned.Memory
+	}
+	if wants.has(wantMemory) && len(r.demand.Memory) > 0 {
+		r.complete = false
+	}
+	if wants.has(wantDevices) {
+		r.demand.Devices = lackedDevices(asked.Devices, keep, usage)
+		r.complete = r.complete && len(r.demand.Devices) == 0
+	}
+	return r
+}
+
+// leavingMemory returns what a part still holds after a resize. A pod-level allocation holds its containers'.
+func leavingMemory(pod *state.Pod, part int) state.Amounts {
+	switch {
+	case part == wholePod:
+		return pod.Memory()[0].Amounts.Minus(pod.PodLevel.Demand.Memory)
+	case pod.PodLevel != nil && !pod.PodLevel.Mems.IsEmpty():
+		return nil
+	default:
+		return pod.Containers[part].Leaving.Memory
+	}
+}
+
+// lackedDevices leaves out the resources that no plugin serves now.
+func lackedDevices(asked state.Amounts, keep *state.Assignment, usage state.Usage) (lacked state.Amounts) {
+	for _, amount := range asked {
+		if grant := keep.Grant(amount.Resource); grant != nil {
+			amount.Quantity -= int64(len(grant.Devices))
+		}
+		if pool, offered := usage.Pool(amount.Resource); offered && pool.Connected() && amount.Quantity > 0 {
+			lacked = append(lacked, amount)
+		}
+	}
+	return lacked
+}
+
+// barKeptCPUs keeps each container off what those that run beside it keep, or have yet to leave.
+func (s *spec) barKeptCPUs() {
+	occupied := func(r *request) topology.Set { return r.keep.CPUs.Union(r.keep.Leaving.CPUs) }
+	var earlier topology.Set // of those that are still running when the next starts
+	for i := range s.containers {
+		r := &s.containers[i]
+		r.cpus = r.cpus.Minus(earlier)
+		if r.kind != state.Init {
+			earlier = earlier.Union(occupied(r))
+		}
+	}
+	var later topology.Set
+	for i := range slices.Backward(s.containers) {
+		r := &s.containers[i]
+		if r.kind != state.Init {
+			r.cpus = r.cpus.Minus(later)
+		}
+		later = later.Union(occupied(r))
+	}
+}
+
+// anchorsOf returns the containers' outside devices, and those that they hold. It leaves out the nodes
+// that the machine lacks.
+func (m *managers) anchorsOf(containers ...state.Container) (anchors []anchor) {
+	add := func(name string, nodes topology.Set) {
+		nodes = nodes.Intersect(m.layout.Nodes())
+		if nodes.IsEmpty() {
+			return
+		}
+		at := slices.IndexFunc(anchors, func(a anchor) bool { return a.name == name })
+		if at < 0 {
+			at = len(anchors)
+			anchors = append(anchors, anchor{name, topology.Need{PerNode: make([]int64, m.layout.Nodes().Max()+1)}})
+		}
+		need := &anchors[at].need
+		need.Amount++
+		if nodes.Len() == 1 {
+			need.PerNode[nodes.Max()]++
+		} else {
+			need.Spanning = append(need.Spanning, topology.Span{Nodes: nodes, Amount: 1})
+		}
+	}
+	for i := range containers {
+		for _, device := range containers[i].Outside {
+			add(device.Name, device.Nodes)
+		}
+		for _, grant := range containers[i].Devices {
+			for _, device := range grant.Devices {
+				add(string(grant.Resource), device.Nodes)
+			}
+		}
+	}
+	return anchors
+}
+
+// keepable returns those of a displaced part's CPUs that it can build on.
+func (p *Planner) keepable(cpus topology.Set) topology.Set {
+	left := cpus.Intersect(p.cpu.Allocatable())
+	if p.config.CPU.Options.FullPCPUsOnly && !left.Equal(cpus) {
+		return p.cpu.WholeCores(left)
+	}
+	return left
+}

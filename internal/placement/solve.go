@@ -1,0 +1,107 @@
+package placement
+
+// Solving is the one search. From the outside in:
+//
+//	solve.go        the fallbacks, each of which is an attempt with a looser spec
+//	attempt.go      one attempt: the containers in order, and podscope.go for all as one
+//	backtrack.go    other nodes for the earlier containers, if a later one fails or the pod holds too much
+//	candidates.go   which sets of NUMA nodes a container is offered, best first
+//	assign.go       its CPUs, memory and devices within one such set
+//
+// explain.go turns the first failure into a refusal.
+
+import (
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// A solver does all the planning for one pod, within one budget.
+type solver struct {
+	planner *Planner
+	budget  topology.Budget
+	search  topology.Search
+}
+
+func (v View) newSolver() *solver {
+	s := &solver{planner: v.planner}
+	s.budget = topology.Budget{Settle: settleSteps, Stop: stopSteps, Interrupt: v.interrupt}
+	s.search = v.planner.layout.NewSearchWithin(&s.budget)
+	return s
+}
+
+// solve returns the attempt that has placed the pod, or the one whose failure stands. For the purposes
+// that may leave parts unpinned, there is always a place.
+func (s *solver) solve(g goal, others neighbours) *attempt {
+	result := s.solveInPlace(g, others)
+	if !result.placed && g.purpose == repair {
+		moved := g
+		moved.pod = g.pod.Stripped(unpinAndUnalign)
+		result = s.solveInPlace(moved, others)
+	}
+	if !result.placed && (g.purpose == repair || g.purpose == pinning) {
+		return &attempt{placed: true, planned: s.solvePartByPart(g, others)}
+	}
+	return result
+}
+
+// solveInPlace keeps all that the goal's pod holds.
+func (s *solver) solveInPlace(g goal, others neighbours) *attempt {
+	if !s.search.Charge(resolveCost(g.pod)) {
+		return &attempt{spec: &spec{goal: g}, search: &s.search}
+	}
+	return s.solveSpec(s.planner.resolve(g, others.usage), others)
+}
+
+func (s *solver) solveSpec(spec *spec, others neighbours) *attempt {
+	result := s.attempt(spec, others)
+	if !result.placed && spec.cpu.AlignsBySocket() && len(spec.containers) > 1 {
+		if again := s.attempt(spec.acrossSockets(), others); again.placed {
+			return again
+		}
+	}
+	if !result.placed && spec.alignment.Policy == topology.PolicyBestEffort {
+		return s.attempt(spec.unaligned(), others)
+	}
+	return result
+}
+
+// solvePartByPart gives each part its CPUs and its memory if there is room. One that cannot have all
+// its CPUs lets go of those that it kept.
+func (s *solver) solvePartByPart(g goal, others neighbours) *state.Pod {
+	pod := g.pod.Clone()
+	for _, part := range partsOf(pod) {
+		for _, kind := range [...]wanted{wantCPUs, wantMemory} {
+			if !g.wants(part).has(kind) || !lacks(pod, part, kind) || s.search.Stopped() {
+				continue
+			}
+			one := goal{purpose: addition, pod: pod, wants: wantsOnly(part, kind)}
+			if result := s.solveInPlace(one, others); result.placed {
+				pod = result.planned
+			}
+		}
+		if lacks(pod, part, wantCPUs) {
+			_, held := partOf(pod, part)
+			held.DropCPUs()
+		}
+	}
+	return pod
+}
+
+// lacks reports whether a part has less of its CPUs or its memory than its manifest asks for.
+func lacks(pod *state.Pod, part int, kind wanted) bool {
+	asked, held := partOf(pod, part)
+	if kind == wantCPUs {
+		return held.CPUs.Len() < asked.CPUs
+	}
+	return held.Mems.IsEmpty() && len(asked.Memory) > 0
+}
+
+func unpin(a *state.Assignment) {
+	a.DropCPUs()
+	a.DropMemory()
+}
+
+func unpinAndUnalign(a *state.Assignment) {
+	unpin(a)
+	a.Nodes = nil
+}

@@ -1,0 +1,159 @@
+package placement
+
+import (
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// A part of a pod is a container, given by its index, or wholePod for its pod-level allocation.
+const wholePod = -1
+
+// partOf returns a part's demand and assignment.
+func partOf(pod *state.Pod, part int) (*state.Demand, *state.Assignment) {
+	if part == wholePod {
+		return &pod.PodLevel.Demand, &pod.PodLevel.Assignment
+	}
+	return &pod.Containers[part].Demand, &pod.Containers[part].Assignment
+}
+
+// partsOf returns the parts in the order in which they choose.
+func partsOf(pod *state.Pod) []int {
+	parts := make([]int, 0, len(pod.Containers)+1)
+	if pod.PodLevel != nil {
+		parts = append(parts, wholePod)
+	}
+	for i := range pod.InitsLast() {
+		parts = append(parts, i)
+	}
+	return parts
+}
+
+// A goal is what a caller asks of the planner.
+type goal struct {
+	purpose purpose
+	// pod has the demands. All that it holds must be kept, which may be only some of a part's CPUs or devices.
+	pod *state.Pod
+	// wants says which of the things that a part lacks it is to get. With kept memory, wantMemory means more of it.
+	wants func(part int) wanted
+}
+
+// The purpose says what may happen if a part cannot have the rest beside what it keeps.
+type purpose int
+
+const (
+	admission purpose = iota // it keeps nothing
+	addition                 // it is refused
+	resize                   // it may take more NUMA nodes
+	pinning                  // it stays unpinned
+	repair                   // the pod may move; failing that, the part stays unpinned
+)
+
+// wanted is a set of kinds of resource.
+type wanted int
+
+const (
+	wantCPUs wanted = 1 << iota
+	wantMemory
+	wantDevices
+)
+
+func (w wanted) has(kind wanted) bool { return w&kind != 0 }
+
+func wantsAll(int) wanted { return wantCPUs | wantMemory | wantDevices }
+
+func wantsOnly(part int, kind wanted) func(int) wanted {
+	return func(other int) wanted {
+		if other == part {
+			return kind
+		}
+		return 0
+	}
+}
+
+// A spec is a goal under the policies. It has all that the search may know of them.
+type spec struct {
+	*managers
+	goal
+
+	alignment topology.Alignment
+	// asOne has all containers aligned on one set of NUMA nodes.
+	asOne bool
+	// socketWide lets CPUs come from anywhere in the sockets of the chosen nodes.
+	socketWide bool
+	// nodes are the NUMA nodes that the pod may use.
+	nodes topology.Set
+
+	// whole is the pod-level allocation. Its demand is zero if the pod gets none.
+	whole      request
+	containers []request
+	// peak is the most that the containers need at any one time.
+	peak state.Demand
+	// keeps is set if the pod holds anything already, and keptCPUs are all its CPUs.
+	keeps    bool
+	keptCPUs topology.Set
+}
+
+// A request is what one part is to have.
+type request struct {
+	part int
+	name string // empty for the whole pod
+	kind state.Kind
+
+	// demand has the CPUs and the memory that it is to have in all, and the devices that it still lacks.
+	demand state.Demand
+	// cpus are those that it may use.
+	cpus topology.Set
+	// near are the devices with which it is aligned, apart from those that it is to get.
+	near []anchor
+
+	keep *state.Assignment
+	// ownNodes are the NUMA nodes of the CPUs and the memory that it keeps.
+	ownNodes topology.Set
+	// complete is set if it is to get nothing more.
+	complete bool
+}
+
+// An anchor is a part's devices of one name. The chosen nodes must be local to them all.
+type anchor struct {
+	name string
+	need topology.Need
+}
+
+func (s *spec) request(part int) *request {
+	if part == wholePod {
+		return &s.whole
+	}
+	return &s.containers[part]
+}
+
+// total returns what the pod needs as a whole.
+func (s *spec) total() state.Demand {
+	total := s.peak
+	if s.whole.demand.CPUs > 0 {
+		total.CPUs = s.whole.demand.CPUs
+	}
+	if len(s.whole.demand.Memory) > 0 {
+		total.Memory = s.whole.demand.Memory
+	}
+	return total
+}
+
+// strict reports whether a part is refused rather than misaligned.
+func (s *spec) strict() bool {
+	return s.alignment.Policy == topology.PolicyRestricted || s.alignment.Policy == topology.PolicySingleNUMANode
+}
+
+// unaligned returns the spec under the topology policy none.
+func (s *spec) unaligned() *spec {
+	relaxed := *s
+	relaxed.alignment = topology.Alignment{Policy: topology.PolicyNone}
+	relaxed.asOne = !s.whole.demand.IsZero()
+	return &relaxed
+}
+
+// acrossSockets returns the spec with socketWide set. That can leave room on a node for a later container's device.
+func (s *spec) acrossSockets() *spec {
+	relaxed := *s
+	relaxed.socketWide = true
+	return &relaxed
+}

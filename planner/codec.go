@@ -1,0 +1,125 @@
+package planner
+
+// An encoded view is a header and a body:
+//
+//	"BRTHVIEW"   8 bytes
+//	version      2 bytes, big-endian
+//	body         a viewpb.View, compressed by gzip, whose checksum shows damage
+//
+// It has what planning needs, and so no claim, no container's id, and no plugin's reply, which can hold secrets.
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/berth/berth/internal/viewpb"
+)
+
+const (
+	magic   = "BRTHVIEW"
+	version = 1
+
+	// maxBody bounds the body once it is unpacked, and maxWeight the memory that decoding it takes.
+	maxBody   = 64 << 20
+	maxWeight = 512 << 20
+)
+
+// Errors to test for with errors.Is.
+var (
+	// ErrDamaged: the bytes are no view, are corrupt, or describe a node that cannot be.
+	ErrDamaged = errors.New("the view is damaged")
+	// ErrNewerVersion: a later release has encoded the view, in a form that this one would misread.
+	ErrNewerVersion = errors.New("the view is of a newer version")
+	// ErrTooLarge: the view is beyond a limit.
+	ErrTooLarge = errors.New("the view is too large")
+)
+
+// Encode returns the view in a compact form, which [Decode] reads in this release and every later one.
+// It has the pods' names, and nothing that a plugin has replied.
+func (v *View) Encode() ([]byte, error) {
+	message := encodeView(v)
+	if err := checkCounts(message); err != nil {
+		return nil, err
+	}
+	body, err := proto.Marshal(message)
+	if err != nil {
+		return nil, fmt.Errorf("encode the view: %w", err)
+	}
+	if err := checkSize(body); err != nil {
+		return nil, err
+	}
+	out := bytes.NewBuffer(binary.BigEndian.AppendUint16([]byte(magic), version))
+	packer := gzip.NewWriter(out)
+	_, err = packer.Write(body)
+	if err = errors.Join(err, packer.Close()); err != nil {
+		return nil, fmt.Errorf("compress the view: %w", err)
+	}
+	return out.Bytes(), nil
+}
+
+// Decode reads what [View.Encode] wrote. It does not trust the bytes. Its errors wrap [ErrDamaged],
+// [ErrNewerVersion] or [ErrTooLarge].
+func Decode(data []byte) (*View, error) {
+	body, err := unpack(data)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkSize(body); err != nil {
+		return nil, err
+	}
+	message := &viewpb.View{}
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, message); err != nil {
+		return nil, damaged(err)
+	}
+	if err := checkCounts(message); err != nil {
+		return nil, err
+	}
+	view, err := decodeView(message)
+	if err != nil {
+		return nil, damaged(err)
+	}
+	return view, nil
+}
+
+func damaged(cause error) error { return fmt.Errorf("%w: %w", ErrDamaged, cause) }
+
+func unpack(data []byte) (body []byte, err error) {
+	rest, isView := bytes.CutPrefix(data, []byte(magic))
+	if !isView || len(rest) < 2 {
+		return nil, damaged(errors.New("it does not start as a view does"))
+	}
+	switch written := binary.BigEndian.Uint16(rest); {
+	case written > version:
+		return nil, fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrNewerVersion, written, version)
+	case written == 0:
+		return nil, damaged(errors.New("there is no version 0"))
+	}
+	unpacker, err := gzip.NewReader(bytes.NewReader(rest[2:]))
+	if err == nil {
+		body, err = io.ReadAll(io.LimitReader(unpacker, maxBody+1))
+	}
+	if err != nil {
+		return nil, damaged(err)
+	}
+	return body, nil
+}
+
+func checkSize(body []byte) error {
+	if len(body) > maxBody {
+		return fmt.Errorf("%w: unpacked, it is beyond the limit of %d MiB", ErrTooLarge, maxBody>>20)
+	}
+	weight, err := viewpb.Weight(body)
+	if err != nil {
+		return damaged(err)
+	}
+	if weight > maxWeight {
+		return fmt.Errorf("%w: decoded, it is beyond the limit of %d MiB", ErrTooLarge, maxWeight>>20)
+	}
+	return nil
+}

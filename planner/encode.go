@@ -1,0 +1,160 @@
+package planner
+
+import (
+	"maps"
+	"slices"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/internal/viewpb"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+func encodeView(v *View) *viewpb.View {
+	config := v.Config()
+	s := v.Snapshot()
+	out := &viewpb.View{Machine: encodeMachine(config.Machine), Policies: encodePolicies(config), Incomplete: s.Incomplete()}
+	for _, pool := range s.Usage().Devices {
+		out.Resources = append(out.Resources, &viewpb.Resource{
+			Name:      string(pool.Resource),
+			Connected: pool.Connected(),
+			Dropped:   pool.Dropped,
+			Devices:   encodeDevices(pool.Devices),
+			Healthy:   pool.Healthy,
+		})
+	}
+	for _, pod := range s.Pods() {
+		out.Pods = append(out.Pods, encodePod(pod))
+	}
+	return out
+}
+
+func encodeMachine(m *topology.Machine) *viewpb.Machine {
+	slots := topology.SetOf(m.CPUs).Max() + 1
+	out := &viewpb.Machine{
+		Cores:   encodeGroups(m.Cores, slots),
+		Sockets: encodeGroups(m.Sockets, slots),
+		Caches:  encodeGroups(m.Caches, slots),
+	}
+	for _, node := range m.Nodes {
+		encoded := &viewpb.Node{Id: int32(node.ID), Cpus: topology.SetOf(node.CPUs), Memory: node.Memory}
+		for _, pages := range node.HugePages {
+			encoded.HugePages = append(encoded.HugePages, &viewpb.HugePages{Size: pages.Size, Count: pages.Count})
+		}
+		for _, distance := range node.Distances {
+			encoded.Distances = append(encoded.Distances, int32(distance))
+		}
+		out.Nodes = append(out.Nodes, encoded)
+	}
+	return out
+}
+
+func encodeGroups(groups []cpuset.CPUSet, slots int) []uint32 {
+	numbers := make([]uint32, slots)
+	for i, group := range groups {
+		for _, cpu := range group.UnsortedList() {
+			numbers[cpu] = uint32(i + 1)
+		}
+	}
+	return numbers
+}
+
+func encodePolicies(c Config) *viewpb.Policies {
+	out := &viewpb.Policies{
+		CpuPolicy:                string(c.CPU.Policy),
+		ReservedCpuCount:         int64(c.CPU.ReservedCount),
+		FullPcpusOnly:            c.CPU.Options.FullPCPUsOnly,
+		StrictCpuReservation:     c.CPU.Options.StrictCPUReservation,
+		DistributeAcrossNuma:     c.CPU.Options.DistributeAcrossNUMA,
+		DistributeAcrossCores:    c.CPU.Options.DistributeAcrossCores,
+		AlignBySocket:            c.CPU.Options.AlignBySocket,
+		PreferAlignByUncoreCache: c.CPU.Options.PreferAlignByUncoreCache,
+		MemoryPolicy:             string(c.Memory.Policy),
+		TopologyPolicy:           string(c.Alignment.Policy),
+		TopologyScope:            string(c.Alignment.Scope),
+		PreferClosest:            c.Alignment.PreferClosest,
+		Strategy:                 string(c.Alignment.Strategy),
+		PodLevelResourceManagers: c.PodLevelResourceManagers,
+	}
+	for _, cpu := range c.CPU.Reserved.List() {
+		out.ReservedCpus = append(out.ReservedCpus, int64(cpu))
+	}
+	for _, reservation := range c.Memory.Reserved {
+		encoded := &viewpb.Reservation{Node: int64(reservation.Node)}
+		for _, resource := range slices.Sorted(maps.Keys(reservation.Limits)) {
+			quantity := reservation.Limits[resource]
+			encoded.Limits = append(encoded.Limits, &viewpb.Amount{Resource: string(resource), Quantity: quantity.Value()})
+		}
+		out.ReservedMemory = append(out.ReservedMemory, encoded)
+	}
+	return out
+}
+
+// encodeDevices keeps their order.
+func encodeDevices(devices []state.Device) (out []*viewpb.Devices) {
+	for i, device := range devices {
+		if i == 0 || !device.Nodes.Equal(devices[i-1].Nodes) {
+			out = append(out, &viewpb.Devices{Nodes: device.Nodes})
+		}
+		last := out[len(out)-1]
+		last.Ids = append(last.Ids, device.ID)
+	}
+	return out
+}
+
+func encodePod(pod *state.Pod) *viewpb.Pod {
+	presence := pod.Presence()
+	out := &viewpb.Pod{
+		Uid:        string(pod.UID),
+		Namespace:  pod.Namespace,
+		Name:       pod.Name,
+		Priority:   pod.Priority,
+		Within:     pod.Within,
+		Partial:    pod.Partial,
+		Unpinned:   pod.Unpinned,
+		Phase:      int32(presence.Phase),
+		Running:    presence.Running,
+		Unverified: presence.Unverified,
+	}
+	if pod.PodLevel != nil {
+		out.PodLevel = encodePart(pod.PodLevel.Demand, pod.PodLevel.Assignment)
+	}
+	for _, c := range pod.Containers {
+		part := encodePart(c.Demand, c.Assignment)
+		part.Name = c.Name
+		part.Kind = string(c.Kind)
+		for _, device := range c.Outside {
+			part.Outside = append(part.Outside, &viewpb.OutsideDevice{Name: device.Name, Nodes: device.Nodes})
+		}
+		out.Containers = append(out.Containers, part)
+	}
+	return out
+}
+
+func encodePart(d state.Demand, a state.Assignment) *viewpb.Part {
+	out := &viewpb.Part{
+		DemandedCpus:    int64(d.CPUs),
+		DemandedMemory:  encodeAmounts(d.Memory),
+		DemandedDevices: encodeAmounts(d.Devices),
+		Nodes:           a.Nodes,
+		Cpus:            a.CPUs,
+		Mems:            a.Mems,
+		LeavingCpus:     a.Leaving.CPUs,
+		LeavingMemory:   encodeAmounts(a.Leaving.Memory),
+	}
+	for _, grant := range a.Devices {
+		out.Grants = append(out.Grants, &viewpb.Grant{Resource: string(grant.Resource), Devices: encodeDevices(grant.Devices)})
+	}
+	for _, added := range a.Growth {
+		out.Growth = append(out.Growth, &viewpb.Set{Words: added})
+	}
+	return out
+}
+
+func encodeAmounts(amounts state.Amounts) (out []*viewpb.Amount) {
+	for _, amount := range amounts {
+		out = append(out, &viewpb.Amount{Resource: string(amount.Resource), Quantity: amount.Quantity})
+	}
+	return out
+}

@@ -1,0 +1,47 @@
+package podresources
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
+)
+
+// Viewer is a Source whose view is served too. A berth.Node is one.
+type Viewer interface {
+	Source
+	View() *planner.View
+}
+
+type plannerService struct {
+	berthv1.UnimplementedPlannerServer
+
+	viewer Viewer
+
+	mu       sync.Mutex // has concurrent calls share one encoding
+	snapshot *state.Snapshot
+	encoded  []byte
+}
+
+func (s *plannerService) GetView(context.Context, *berthv1.GetViewRequest) (*berthv1.GetViewResponse, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if view := s.viewer.View(); view.Snapshot() != s.snapshot {
+		encoded, err := view.Encode()
+		if errors.Is(err, planner.ErrTooLarge) {
+			return nil, status.Error(codes.ResourceExhausted, err.Error())
+		}
+		if err != nil {
+			return nil, status.Error(codes.Internal, err.Error())
+		}
+		s.snapshot = view.Snapshot()
+		s.encoded = encoded
+	}
+	return &berthv1.GetViewResponse{View: s.encoded, Revision: s.snapshot.Revision()}, nil
+}
