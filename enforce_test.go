@@ -18,7 +18,7 @@ import (
 )
 
 func TestAPodThatIsAdmittedAgainDuringTheFirstSweepIsMoved(t *testing.T) {
-	r, m := withNeighbour(t, patience)
+	r, m := withNeighbour(t, waitBudget)
 	r.close()
 	r = open(t, r.config)
 	h := listing("neighbour").runs("neighbour", "n")
@@ -120,7 +120,7 @@ func (idleRuntime) Move(context.Context, berth.Move) error { return nil }
 func BenchmarkMoves(b *testing.B) {
 	crowded := func(pods int) *rig {
 		config := smallConfig(b)
-		config.Runtime, config.MoveTimeout = idleRuntime{}, patience
+		config.Runtime, config.MoveTimeout = idleRuntime{}, waitBudget
 		r := open(b, config)
 		for i := range pods {
 			name := fmt.Sprint("p", i)

@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -118,4 +119,33 @@ func TestDryRunsWaitForNoWrite(t *testing.T) {
 	}
 	g.open()
 	must(t, <-admitted)
+}
+
+func (r *rig) expectFitAsAdmit(pod *v1.Pod) {
+	r.t.Helper()
+	verdict, err := r.Fit(pod, berth.FitQuery{})
+	must(r.t, err)
+	grant, err := r.Admit(r.t.Context(), pod)
+	foretold := fmt.Sprint(verdict.Refusal, verdict.Grant.Containers())
+	if got := fmt.Sprint(err, grant.Containers()); got != foretold {
+		r.t.Errorf("Fit said %s, and Admit %s", foretold, got)
+	}
+}
+
+func TestFitIsAdmitForATrackedPod(t *testing.T) {
+	r := openWithPlugins(t, smallConfig(t))
+	r.plug(berthtest.PluginConfig{})
+	for name, container := range map[string]string{"fits": twoCPUs, "large": cpus("9"), "devices": withGPU} {
+		must(t, r.Track(t.Context(), types.UID(name), types.NamespacedName{Namespace: "default", Name: name}))
+		r.expectFitAsAdmit(testpod.New(name, container))
+	}
+}
+
+func TestFitIsAdmitAtTheLimitOfPods(t *testing.T) {
+	r := open(t, smallConfig(t))
+	for i := range state.MaxPods {
+		must(t, r.Track(t.Context(), types.UID(fmt.Sprint(i)), types.NamespacedName{}))
+	}
+	r.expectFitAsAdmit(testpod.New("one more", twoCPUs))
+	same(t, r.Snapshot().Len(), state.MaxPods)
 }

@@ -31,8 +31,8 @@ import (
 
 const (
 	gpu = "example.com/gpu"
-	// patience only keeps a broken test from hanging.
-	patience = time.Minute
+	// waitBudget only keeps a broken test from hanging.
+	waitBudget = time.Minute
 )
 
 func TestMain(m *testing.M) {
@@ -72,7 +72,7 @@ func staticConfig(t failer, shape topology.Synthetic) berth.Config {
 		CPU: cpumanager.Config{Policy: cpumanager.PolicyStatic, Reserved: cpuset.New(machine.Cores[0].List()...)},
 		Memory: memorymanager.Config{
 			Policy:   memorymanager.PolicyStatic,
-			Reserved: []memorymanager.Reservation{{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")}}},
+			Reserved: []memorymanager.Reservation{reservation(0, "1Gi")},
 		},
 		Alignment: topology.Alignment{Policy: topology.PolicySingleNUMANode},
 	}
@@ -212,7 +212,7 @@ func (r *rig) awaitPool(resource v1.ResourceName, ready func(state.DevicePool) b
 		}
 		select {
 		case <-changed:
-		case <-time.After(patience):
+		case <-time.After(waitBudget):
 			r.t.Fatalf("%s never got to the state awaited", resource)
 		}
 	}
@@ -238,7 +238,7 @@ func gpus(count int, unhealthy ...int) (devices []*api.Device) {
 
 func eventually(t failer, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(waitBudget); !holds(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
@@ -334,4 +334,8 @@ func (c *watchedContext) Done() <-chan struct{} {
 		close(c.waiting)
 	}
 	return c.Context.Done()
+}
+
+func reservation(node int, memory string) memorymanager.Reservation {
+	return memorymanager.Reservation{Node: node, Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse(memory)}}
 }

@@ -44,6 +44,8 @@ func TestPinLeavesTheSharedPoolACPU(t *testing.T) {
 	all := strict.Machine.CPUs.Difference(strict.CPU.Reserved).Size()
 	r.admit("all", fmt.Sprintf("cpu=%d memory=1Gi", all))
 	r.admit("most", fmt.Sprintf("cpu=%d memory=1Gi", all-1))
+	r.start("all", "1")
+	r.start("most", "2")
 	_, err := r.Reconfigure(t.Context(), strict)
 	must(t, err)
 

@@ -233,7 +233,7 @@ func TestEachBadAnswerOfAnExtender(t *testing.T) {
 			return evictions, nil
 		},
 	} {
-		extender := berth.Extender{Name: "shady", Review: bad, Timeout: patience}
+		extender := berth.Extender{Name: "shady", Review: bad, Timeout: waitBudget}
 		if strings.HasPrefix(want, "no answer") {
 			extender.Timeout = time.Millisecond
 		}

@@ -263,7 +263,7 @@ func (m *model) powerCut(t *rapid.T) {
 	})
 	// A pod whose release was lost is back until the sweep, and may not fit a new configuration.
 	for _, displaced := range m.node.Report().Displaced {
-		if m.pods[displaced.UID] != nil {
+		if m.pods[displaced.UID] != nil && !before.Pod(displaced.UID).Unpinned {
 			t.Fatalf("a power cut displaced %v", displaced)
 		}
 	}

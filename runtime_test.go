@@ -70,7 +70,7 @@ func (r *rig) settle() {
 }
 
 func TestNeighboursLeaveBeforeTheStartAndReturnAtOnce(t *testing.T) {
-	r, m := withNeighbour(t, patience)
+	r, m := withNeighbour(t, waitBudget)
 	g := newGate()
 	m.set(func(ctx context.Context, _ berth.Move) error { return g.pass(ctx) })
 	r.admit("a", twoCPUs)
@@ -94,7 +94,7 @@ func TestNeighboursLeaveBeforeTheStartAndReturnAtOnce(t *testing.T) {
 }
 
 func TestAStartWaitsForANeighbourThatIsStartingOnTheOldPool(t *testing.T) {
-	r, m := withNeighbour(t, patience)
+	r, m := withNeighbour(t, waitBudget)
 	r.admit("late", "burstable cpu=1")
 	_, err := r.PrepareContainer(t.Context(), "late", "c0")
 	must(t, err)
@@ -122,7 +122,7 @@ func TestAStuckNeighbourIsReportedAndRetried(t *testing.T) {
 }
 
 func TestAResizeMovesTheContainerBeforeItsCPUsAreHandedOn(t *testing.T) {
-	r, m := withNeighbour(t, patience)
+	r, m := withNeighbour(t, waitBudget)
 	r.admit("a", cpus("4"))
 	r.start("a", "1")
 	m.take()
@@ -139,7 +139,7 @@ func TestAResizeMovesTheContainerBeforeItsCPUsAreHandedOn(t *testing.T) {
 }
 
 func TestAfterARestartEachContainerIsPutRightOnce(t *testing.T) {
-	r, m := withNeighbour(t, patience)
+	r, m := withNeighbour(t, waitBudget)
 	r.admit("a", twoCPUs)
 	r.start("a", "1")
 	restart := func() string {
@@ -160,7 +160,7 @@ func TestAfterARestartEachContainerIsPutRightOnce(t *testing.T) {
 }
 
 func TestATrackedPodRunsSharedUntilItIsAdmitted(t *testing.T) {
-	r, m := withNeighbour(t, patience)
+	r, m := withNeighbour(t, waitBudget)
 	r.admit("in-the-way", cpus("8"))
 	r.settle()
 	r.disk().SetHook(func(faultfs.Op) error { return syscall.ENOSPC })

@@ -236,7 +236,7 @@ func TestStressWithUnrulyPlugins(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	const count = 24
 	config := stressConfig(t)
-	config.Devices = plugin.Config{Timeout: patience}
+	config.Devices = plugin.Config{Timeout: waitBudget}
 	h := newBusyHost(openWithPlugins(t, config))
 	p := h.plug(berthtest.PluginConfig{Devices: gpus(count)})
 

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -26,7 +27,14 @@ type Host = state.Host
 //
 // A host that has just started must not answer with a short list: see [ErrHostNotReady] and [ErrPodsNotReady].
 func (n *Node) RemoveStaleState(ctx context.Context, host Host) error {
-	return n.tracker.Sweep(ctx, host)
+	if err := n.tracker.Sweep(ctx, host); err != nil {
+		return err
+	}
+	// After Open, only a sweep shows which containers run.
+	if placement.HasLostSharedPool(n.Snapshot()) {
+		return n.adoptAndRepair(ctx, nil, false)
+	}
+	return nil
 }
 
 // Sweep is RemoveStaleState with Config.Host, for a host that relies on the result, as before an admission.

@@ -42,7 +42,7 @@ func TestAHostIsAskedWithADeadlineAndWhenItWishes(t *testing.T) {
 }
 
 func TestAHostThatKnowsOnlyItsContainersReleasesNoPod(t *testing.T) {
-	r, m := withNeighbour(t, patience)
+	r, m := withNeighbour(t, waitBudget)
 	r.admit("a", twoCPUs)
 	r.settle()
 	r.close()

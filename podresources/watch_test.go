@@ -75,7 +75,7 @@ func TestWatchSendsTheStateAndThenItsChanges(t *testing.T) {
 	expect("state of 3; free 1-3,9-11, 28 GiB")
 	admit(t, node, "d", "init cpu=4 memory=2Gi", "cpu=2 memory=1Gi")
 	expect("removed [], d PHASE_ADMITTED 1-2,9-10; free 3,11, 26 GiB")
-	must(t, node.ContainerStarted(t.Context(), "d", "c1", "1")) // which no client sees
+	must(t, node.ContainerStarted(t.Context(), "d", "c0", "1")) // which no client sees
 	must(t, node.Release(t.Context(), "d"))
 	expect("removed [], d PHASE_TERMINATING 1-2,9-10; free 3,11, 26 GiB")
 	must(t, node.ContainerStopped(t.Context(), "1"))

@@ -13,7 +13,10 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-var errNodeGone = errors.New("one of its memory nodes is gone")
+var (
+	errNodeGone       = errors.New("one of its memory nodes is gone")
+	errSharedPoolLost = errors.New("containers run in the shared pool, which has no other CPU left")
+)
 
 // Displacement is a pod whose holdings have changed.
 type Displacement struct {
@@ -28,6 +31,13 @@ func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
 	displaced := p.findDisplaced(tx.Snapshot)
 	if err := p.replace(tx, displaced); err != nil {
 		return nil, err
+	}
+	if pod := unpinForSharedPool(tx.Snapshot); pod != nil {
+		if err := tx.Amend(pod); err != nil {
+			return nil, err
+		}
+		displaced = slices.DeleteFunc(displaced, func(d Displacement) bool { return d.Pod.UID == pod.UID })
+		displaced = append(displaced, Displacement{Pod: pod, Cause: errSharedPoolLost})
 	}
 	for _, pod := range tx.Pods() {
 		if !pod.Unpinned || pod.Phase() == state.Terminating {
@@ -78,6 +88,22 @@ func (p *Planner) findDisplaced(s *state.Snapshot) (displaced []Displacement) {
 		kept = with
 	}
 	return displaced
+}
+
+// unpinForSharedPool returns, without its CPUs, the last admitted of the pods that have any.
+// It returns nil unless the shared pool needs them.
+func unpinForSharedPool(s *state.Snapshot) *state.Pod {
+	if !HasLostSharedPool(s) {
+		return nil
+	}
+	for _, pod := range slices.Backward(s.Pods()) {
+		if !pod.CPUs().IsEmpty() && pod.Phase() != state.Admitting {
+			unpinned := pod.Stripped((*state.Assignment).DropCPUs)
+			unpinned.Unpinned = true
+			return unpinned
+		}
+	}
+	return nil
 }
 
 // replace is the first round.

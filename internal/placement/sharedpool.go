@@ -44,13 +44,30 @@ func (n neighbours) strandedBy(pool topology.Set, planned *state.Pod) *state.Pod
 }
 
 func runsInSharedPool(pod *state.Pod) bool {
-	hasOwnPool := pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty()
-	isShared := func(c state.Container) bool { return c.CPUs.IsEmpty() && !hasOwnPool }
+	isShared := func(c state.Container) bool { return isInSharedPool(pod, c.Name) }
 	if pod.IsUnverified() {
 		return pod.Standing() == state.StandingTracked || slices.ContainsFunc(pod.Containers, isShared)
 	}
-	return slices.ContainsFunc(pod.Presence().Running, func(name string) bool {
-		c := pod.Container(name)
-		return c == nil || isShared(*c)
-	})
+	return slices.ContainsFunc(pod.Presence().Running, func(name string) bool { return isInSharedPool(pod, name) })
+}
+
+func isInSharedPool(pod *state.Pod, container string) bool {
+	if pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() {
+		return false
+	}
+	c := pod.Container(container)
+	return c == nil || c.CPUs.IsEmpty()
+}
+
+// HasLostSharedPool reports whether a container is known to run in a shared pool that has no CPU left.
+// No plan leads to that, but a change of the machine or the policies can. Repair mends it.
+func HasLostSharedPool(s *state.Snapshot) bool {
+	if !s.Allocatable().StaticCPUs || !s.SharedCPUs().IsEmpty() || s.Usage().CPUs.IsEmpty() || s.Incomplete() {
+		return false
+	}
+	return s.Find(func(pod *state.Pod) bool {
+		return slices.ContainsFunc(pod.Runs(), func(run state.Run) bool {
+			return run.ID != "" && isInSharedPool(pod, run.Name)
+		})
+	}) != nil
 }

@@ -154,7 +154,7 @@ func (p *play) follow(schedule []int) (able []int) {
 		a.goOn <- struct{}{}
 		select {
 		case <-a.stopped:
-		case <-time.After(expect.Patience):
+		case <-time.After(expect.WaitBudget):
 			p.t.Fatalf("%s is stuck in the schedule %v", a.name, schedule)
 		}
 		expect.NoError(p.t, p.Snapshot().Check())

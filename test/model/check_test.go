@@ -14,10 +14,16 @@ import (
 	"github.com/berth/berth/state"
 )
 
-// holdings is empty for a pod that has nothing of its own.
+// holdings is empty for a pod that has nothing of its own. It leaves out init containers' memory, which comes and goes.
 func holdings(pod *state.Pod) (text string) {
 	if pod == nil {
 		return ""
+	}
+	pod = pod.Clone()
+	for i := range pod.Containers {
+		if c := &pod.Containers[i]; c.Kind == state.Init {
+			c.DropMemory()
+		}
 	}
 	for _, a := range pod.Assignments() {
 		if !a.CPUs.IsEmpty() || !a.Mems.IsEmpty() {

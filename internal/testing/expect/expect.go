@@ -1,4 +1,4 @@
-// Package expect has the assertions that the tests of the kubelet and agent modules share. Each ends the test if it fails.
+// Package expect has the assertions that tests share. Each ends the test if it fails.
 package expect
 
 import (
@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// Patience is how long a test waits for what must happen, however busy the machine.
-const Patience = time.Minute
+// WaitBudget is how long a test waits for what must happen, however busy the machine.
+const WaitBudget = time.Minute
 
 // NoError fails for any error.
-func NoError(t *testing.T, err error) {
+func NoError(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -18,7 +18,7 @@ func NoError(t *testing.T, err error) {
 }
 
 // Equal fails unless got is want.
-func Equal[T comparable](t *testing.T, got, want T) {
+func Equal[T comparable](t testing.TB, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("got %v, want %v", got, want)
@@ -26,9 +26,9 @@ func Equal[T comparable](t *testing.T, got, want T) {
 }
 
 // Eventually polls until a condition holds.
-func Eventually(t *testing.T, what string, holds func() bool) {
+func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(200 * time.Microsecond) {
+	for deadline := time.Now().Add(WaitBudget); !holds(); time.Sleep(200 * time.Microsecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

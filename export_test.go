@@ -1,0 +1,4 @@
+package berth
+
+// ChangePod lets a test act in the middle of a plan.
+var ChangePod = (*Node).changePod

@@ -1,0 +1,218 @@
+package planner_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/internal/viewpb"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/topology"
+)
+
+const header = "BRTHVIEW\x00\x01"
+
+func encode(t testing.TB, view *planner.View) []byte {
+	t.Helper()
+	encoded, err := view.Encode()
+	must(t, err)
+	return encoded
+}
+
+func bodyOf(t testing.TB, encoded []byte) []byte {
+	t.Helper()
+	unpacker, err := gzip.NewReader(bytes.NewReader(encoded[len(header):]))
+	must(t, err)
+	body, err := io.ReadAll(unpacker)
+	must(t, err)
+	return body
+}
+
+func withBody(t testing.TB, body []byte) []byte {
+	t.Helper()
+	out := bytes.NewBufferString(header)
+	packer, err := gzip.NewWriterLevel(out, gzip.HuffmanOnly)
+	must(t, err)
+	_, err = packer.Write(body)
+	must(t, errors.Join(err, packer.Close()))
+	return out.Bytes()
+}
+
+// answers puts every kind of question to a view.
+func answers(ctx context.Context, view *planner.View) string {
+	var text strings.Builder
+	for _, containers := range [][]string{
+		{twoCPUs},
+		{"cpu=8 memory=1Gi"},
+		{"cpu=12 memory=28Gi"},
+		{"cpu=1 memory=1Gi hugepages-1Gi=4Gi"},
+		{"init " + twoCPUs, twoCPUs + " " + gpu + "=3"},
+		{"pod cpu=4 memory=4Gi", twoCPUs, ""},
+	} {
+		pod := testpod.New("new", containers...)
+		pod.Spec.Priority = new(int32(10))
+		verdict, err := view.Fit(ctx, pod, planner.FitQuery{Candidates: []int{0, 1}})
+		fmt.Fprintln(&text, verdict.Refusal, verdict.Grant.Containers(), verdict.EverFits, verdict.Unsuitable, err)
+		eviction, err := view.Preempt(ctx, pod, nil)
+		fmt.Fprintln(&text, eviction, err)
+	}
+	for _, cpus := range []int{1, 6, 15} {
+		resized := testpod.New("resized", fmt.Sprintf("cpu=%d memory=1Gi hugepages-1Gi=1Gi", cpus))
+		fmt.Fprintln(&text, view.CheckResize(ctx, resized))
+	}
+	return text.String()
+}
+
+func TestADecodedViewAnswersAsItsNode(t *testing.T) {
+	view := busyNode(t, berthtest.PluginBehavior{}).View()
+	encoded := encode(t, view)
+	decoded, err := planner.Decode(encoded)
+	must(t, err)
+	must(t, decoded.Snapshot().Check())
+	expect.Equal(t, answers(t.Context(), decoded), answers(t.Context(), view))
+	expect.Equal(t, bytes.Equal(encode(t, decoded), encoded), true)
+	expect.Equal(t, reflect.DeepEqual(decoded.Config().Machine, view.Config().Machine), true)
+}
+
+// This fails for an option that is added to the configuration, and not to the encoding.
+func TestEveryCPUOptionIsEncoded(t *testing.T) {
+	for i := range reflect.TypeFor[cpumanager.Options]().NumField() {
+		config := emptyView(t).Config()
+		config.Alignment = topology.Alignment{
+			Policy: topology.PolicyRestricted, Scope: topology.ScopePod, PreferClosest: true, Strategy: topology.LeastAllocated,
+		}
+		reflect.ValueOf(&config.CPU.Options).Elem().Field(i).SetBool(true)
+		view, err := planner.New(config)
+		must(t, err)
+		decoded, err := planner.Decode(encode(t, view))
+		must(t, err)
+		expect.Equal(t, decoded.Config().CPU.Options, config.CPU.Options)
+		expect.Equal(t, decoded.Config().Alignment, config.Alignment)
+	}
+}
+
+// The sample never changes: every release must read it.
+func TestVersion1(t *testing.T) {
+	sample, err := os.ReadFile("testdata/version-1.view")
+	must(t, err)
+	decoded, err := planner.Decode(sample)
+	must(t, err)
+	var pods []string
+	for _, pod := range decoded.Snapshot().Pods() {
+		pods = append(pods, fmt.Sprint(pod.Name, " ", pod.Phase(), " ", pod.CPUs(), " ", pod.Devices(gpu)))
+	}
+	expect.Equal(t, strings.Join(pods, "\n"), `devices admitted 1-2,17-18 [{gpu1 0} {gpu1 0} {gpu2 0}]
+whole admitted 3-4,19-20 []
+resized admitted 5,7,21,23 []
+dying terminating 6,22 []
+shared admitted  []`)
+}
+
+func TestNoPluginsReplyIsEncoded(t *testing.T) {
+	withSecret := func(context.Context, []string) (*api.AllocateResponse, error) {
+		reply := &api.ContainerAllocateResponse{Envs: map[string]string{"TOKEN": "secret"}}
+		return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{reply}}, nil
+	}
+	body := bodyOf(t, encode(t, busyNode(t, berthtest.PluginBehavior{Allocate: withSecret}).View()))
+	expect.Equal(t, bytes.Contains(body, []byte("gpu1")), true)
+	expect.Equal(t, bytes.Contains(body, []byte("secret")), false)
+}
+
+func TestNoCutAndNoFlippedBitGivesAnotherView(t *testing.T) {
+	sound := encode(t, busyNode(t, berthtest.PluginBehavior{}).View())
+	for at := range sound {
+		if _, err := planner.Decode(sound[:at]); !errors.Is(err, planner.ErrDamaged) {
+			t.Fatalf("cut at %d: %v", at, err)
+		}
+		flipped := slices.Clone(sound)
+		flipped[at] ^= 1 << (at % 8)
+		// gzip's header has some bytes that mean nothing.
+		if view, err := planner.Decode(flipped); err == nil && !bytes.Equal(encode(t, view), sound) {
+			t.Fatalf("a flip at %d went unnoticed", at)
+		}
+	}
+}
+
+func TestANewerVersionIsNamed(t *testing.T) {
+	_, err := planner.Decode([]byte("BRTHVIEW\x00\x07whatever"))
+	expect.Equal(t, errors.Is(err, planner.ErrNewerVersion), true)
+	expect.Equal(t, strings.Contains(err.Error(), "version 7"), true)
+}
+
+func TestAbsurdViewsAreRefused(t *testing.T) {
+	sound := &viewpb.View{}
+	must(t, proto.Unmarshal(bodyOf(t, encode(t, busyNode(t, berthtest.PluginBehavior{}).View())), sound))
+	for _, c := range []struct {
+		name   string
+		want   error
+		change func(*viewpb.View)
+	}{
+		{"no machine", planner.ErrDamaged, func(v *viewpb.View) { v.Machine = nil }},
+		{"an unknown policy", planner.ErrDamaged, func(v *viewpb.View) { v.Policies.CpuPolicy = "dynamic" }},
+		{"a pod twice", planner.ErrDamaged, func(v *viewpb.View) { v.Pods = append(v.Pods, v.Pods[0]) }},
+		{"a CPU with two owners", planner.ErrDamaged, func(v *viewpb.View) {
+			v.Pods[3].Containers[0].Cpus = v.Pods[0].Containers[1].Cpus
+		}},
+		{"more memory than there is", planner.ErrDamaged, func(v *viewpb.View) {
+			v.Pods[3].Containers[0].DemandedMemory[0].Quantity = 1 << 50
+		}},
+		{"too many CPUs", planner.ErrTooLarge, func(v *viewpb.View) { v.Machine.Cores = make([]uint32, 8193) }},
+		{"too many pods", planner.ErrTooLarge, func(v *viewpb.View) { v.Pods = slices.Repeat([]*viewpb.Pod{{}}, 20_001) }},
+	} {
+		absurd := proto.CloneOf(sound)
+		c.change(absurd)
+		body, err := proto.Marshal(absurd)
+		must(t, err)
+		if _, err := planner.Decode(withBody(t, body)); !errors.Is(err, c.want) {
+			t.Errorf("%s: %v", c.name, err)
+		}
+	}
+}
+
+func TestABodyThatWouldExpandBeyondTheLimitsIsRefused(t *testing.T) {
+	emptyPod, err := proto.Marshal(&viewpb.View{Pods: []*viewpb.Pod{{}}})
+	must(t, err)
+	for limit, body := range map[string][]byte{
+		"64 MiB":  make([]byte, 64<<20+1),
+		"512 MiB": bytes.Repeat(emptyPod, 8<<20),
+	} {
+		_, err := planner.Decode(withBody(t, body))
+		if !errors.Is(err, planner.ErrTooLarge) || !strings.Contains(err.Error(), limit) {
+			t.Errorf("got %v, want the limit of %s", err, limit)
+		}
+	}
+}
+
+// FuzzDecode changes the body, since gzip's checksum would stop all else. A view that decodes must be usable.
+func FuzzDecode(f *testing.F) {
+	sample, err := os.ReadFile("testdata/version-1.view")
+	must(f, err)
+	f.Add(bodyOf(f, sample))
+	f.Add(bodyOf(f, encode(f, emptyView(f))))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		view, err := planner.Decode(withBody(t, body))
+		if errors.Is(err, planner.ErrDamaged) || errors.Is(err, planner.ErrTooLarge) {
+			return
+		}
+		must(t, err)
+		must(t, view.Snapshot().Check())
+		again, err := planner.Decode(encode(t, view))
+		must(t, err)
+		expect.Equal(t, answers(t.Context(), again), answers(t.Context(), view))
+	})
+}
