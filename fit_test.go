@@ -149,3 +149,10 @@ func TestFitIsAdmitAtTheLimitOfPods(t *testing.T) {
 	r.expectFitAsAdmit(testpod.New("one more", twoCPUs))
 	same(t, r.Snapshot().Len(), state.MaxPods)
 }
+
+func TestASmallContainerTakesWiderMemoryThanItNeedsForALargeOnesSake(t *testing.T) {
+	config := smallConfig(t)
+	config.Alignment = topology.Alignment{}
+	grant := open(t, config).admit("a", twoCPUs, "cpu=2 memory=40Gi")
+	same(t, grant.Container("c0").Mems.String(), "0-1")
+}

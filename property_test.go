@@ -105,6 +105,11 @@ type modelPod struct {
 
 func holdings(pod *state.Pod) string {
 	pod = pod.Stripped(func(a *state.Assignment) { a.Leaving = state.Leaving{} })
+	for i := range pod.Containers {
+		if c := &pod.Containers[i]; c.Kind == state.Init {
+			c.DropMemory() // it comes and goes
+		}
+	}
 	text := fmt.Sprint(pod.CPUs(), pod.Memory())
 	for _, c := range pod.Containers {
 		text += fmt.Sprintf(" %v/%v", c.CPUs, c.Mems)

@@ -103,7 +103,8 @@ func openForRefusals(t *testing.T, config berth.Config, withDevices bool) (*rig,
 }
 
 func (r refusedPod) fail(why string) {
-	r.t.Fatalf("%s: %v (retryable: %v)\n%+v\n%v", why, r.Refusal, r.Retryable, r.config, r.fitWithout(r.view.Snapshot().Pods()).Refusal)
+	whenEmpty := r.fitWithout(r.view.Snapshot().Pods()).Refusal
+	r.t.Fatalf("%s: %v (retryable: %v)\non the empty machine: %v", why, r.Refusal, r.Retryable, whenEmpty)
 }
 
 func (r refusedPod) fitWithout(pods []*state.Pod) berth.Verdict {

@@ -120,8 +120,8 @@ func (m *Manager) register(ctx context.Context, endpoint Endpoint) (*instance, e
 	m.disconnect(in.Driver, in.Socket)
 	life, disconnect := context.WithCancel(m.running)
 	in.disconnect, m.instances = disconnect, append(m.instances, in)
-	if f, leaving := m.farewells[in.Driver]; leaving && !m.clock.Now().Before(f.due) {
-		m.callOffFarewell(in.Driver) // it may publish slices again, which need another
+	if f, leaving := m.pendingRemovals[in.Driver]; leaving && !m.clock.Now().Before(f.due) {
+		m.cancelRemoval(in.Driver) // it may publish slices again, which need another
 	}
 	m.setConnected(in, connected)
 	m.tasks.Go(func() { m.follow(life, in, connected) })
@@ -171,29 +171,29 @@ func (m *Manager) follow(ctx context.Context, in *instance, connected bool) {
 	_ = in.conn.Close() // fails only if it is closed already
 }
 
-// setConnected starts or calls off the driver's farewell. The caller holds the mutex.
+// setConnected starts or calls off the removal of the driver. The caller holds the mutex.
 func (m *Manager) setConnected(in *instance, connected bool) {
 	in.connected = connected
-	_, leaving := m.farewells[in.Driver]
+	_, leaving := m.pendingRemovals[in.Driver]
 	switch {
 	case connected:
-		m.callOffFarewell(in.Driver)
+		m.cancelRemoval(in.Driver)
 		m.arrived.Raise()
 	case !leaving && m.newest(in.Driver) == nil && m.running.Err() == nil:
-		m.startFarewell(in.Driver)
+		m.scheduleRemoval(in.Driver)
 	}
 }
 
-// A farewell tells the host of a driver that has been away for long.
-type farewell struct {
+// A pendingRemoval tells the host of a driver that has been away for long.
+type pendingRemoval struct {
 	due     time.Time
 	callOff context.CancelFunc
 }
 
-// startFarewell and callOffFarewell need the mutex.
-func (m *Manager) startFarewell(driver string) {
+// scheduleRemoval and cancelRemoval need the mutex.
+func (m *Manager) scheduleRemoval(driver string) {
 	ctx, cancel := context.WithCancel(m.running)
-	m.farewells[driver] = farewell{due: m.clock.Now().Add(m.config.GoneAfter), callOff: cancel}
+	m.pendingRemovals[driver] = pendingRemoval{due: m.clock.Now().Add(m.config.GoneAfter), callOff: cancel}
 	m.health.forget(driver)
 	timer := m.clock.NewTimer(m.config.GoneAfter)
 	m.tasks.Go(func() {
@@ -206,10 +206,10 @@ func (m *Manager) startFarewell(driver string) {
 	})
 }
 
-func (m *Manager) callOffFarewell(driver string) {
-	if f, leaving := m.farewells[driver]; leaving {
+func (m *Manager) cancelRemoval(driver string) {
+	if f, leaving := m.pendingRemovals[driver]; leaving {
 		f.callOff()
-		delete(m.farewells, driver)
+		delete(m.pendingRemovals, driver)
 	}
 }
 

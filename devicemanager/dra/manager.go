@@ -77,8 +77,8 @@ type Manager struct {
 	mu      sync.Mutex
 	running context.Context //nolint:containedctx // Run's: connections outlive the calls that register them
 	// instances are oldest first. Several may serve one driver, as during an upgrade.
-	instances []*instance
-	farewells map[string]farewell // by driver
+	instances       []*instance
+	pendingRemovals map[string]pendingRemoval // by driver
 }
 
 // New returns a manager that does nothing until it is run. It calls healthChanged after each change
@@ -87,7 +87,7 @@ func New(config Config, store *state.Store, clock clock.Clock, healthChanged fun
 	config.Timeout, config.GoneAfter = cmp.Or(config.Timeout, DefaultTimeout), cmp.Or(config.GoneAfter, DefaultGoneAfter)
 	return &Manager{
 		config: config, store: store, clock: clock, health: healthBook{clock: clock, changed: healthChanged},
-		started: make(chan struct{}), farewells: map[string]farewell{},
+		started: make(chan struct{}), pendingRemovals: map[string]pendingRemoval{},
 	}
 }
 

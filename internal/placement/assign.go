@@ -167,6 +167,11 @@ func (a *attempt) isWholeCores(count int) bool {
 	return err == nil
 }
 
+// failedOnOddCount reports whether a container has failed because it asks for no whole number of cores.
+func (a *attempt) failedOnOddCount() bool {
+	return a.failure.cause == splitCore && !a.isWholeCores(a.failure.request.demand.CPUs)
+}
+
 // addMemory never takes a node from memory that is kept, since its pages may be there.
 func (a *attempt) addMemory(to *state.Assignment, r *request, free *freeResources, where choice) bool {
 	if len(r.demand.Memory) == 0 {

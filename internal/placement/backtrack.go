@@ -42,7 +42,7 @@ func (a *attempt) placeEach() bool {
 
 // placeByBacktracking leaves the first pass's failure as it is.
 func (a *attempt) placeByBacktracking() bool {
-	if a.stuck == 0 || !a.totalsFit() {
+	if a.stuck == 0 || !a.totalsFit() || a.failedOnOddCount() {
 		return false
 	}
 	first := a.failure

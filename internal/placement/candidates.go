@@ -194,8 +194,8 @@ func (c *chooser) anywhereWithNewMemory() bool {
 		}
 	}
 	goOn := true
-	if c.hasInits() {
-		// An init container that needs several nodes can share them only with containers as wide.
+	if c.hasInits() || c.backtracks {
+		// A container that needs several nodes can share them only with containers as wide.
 		goOn = c.offerNarrowest(q, takeMems)
 	} else if best := c.search.Narrowest(&q.Query); best != nil {
 		goOn = c.offerLike(best, &q.Query, takeMems)

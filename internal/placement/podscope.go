@@ -63,7 +63,7 @@ func (a *attempt) placeWithin(where choice) verdict {
 	switch {
 	case a.place(0, a.free):
 		return assigned
-	case a.failure.cause == splitCore && !a.isWholeCores(a.failure.request.demand.CPUs):
+	case a.failedOnOddCount():
 		return hopeless
 	default:
 		return tryElsewhere

@@ -25,15 +25,15 @@ const (
 	waitStep = 100 * time.Millisecond
 )
 
-// patience is what is left of the budget. The zero value is ready.
-type patience struct {
+// admissionWait is what is left of the budget. The zero value is ready.
+type admissionWait struct {
 	mu     sync.Mutex
 	waited time.Duration
 	last   time.Time
 }
 
 // begin returns when an admission must stop waiting, and a function to call at its end.
-func (p *patience) begin() (deadline time.Time, end func(waited time.Duration)) {
+func (p *admissionWait) begin() (deadline time.Time, end func(waited time.Duration)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if time.Since(p.last) > batchGap {
@@ -81,7 +81,7 @@ func (h admitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttrib
 // admit makes room first, since the kubelet's refusals are final.
 func (m *Manager) admit(ctx context.Context, pod *v1.Pod) error {
 	var waited time.Duration
-	deadline, end := m.patience.begin()
+	deadline, end := m.admissionWait.begin()
 	defer func() { end(waited) }()
 
 	near := m.locateClaims(ctx, pod)

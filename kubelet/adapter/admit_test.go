@@ -70,7 +70,7 @@ func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {
 	id := r.run(r.add(testpod.New("old", wholeNode)))
 	refused := r.ask(lifecycle.AddOperation, testpod.New("rival", wholeNode))
 	expect.Equal(t, refused.Reason, "TopologyAffinityError")
-	expect.Equal(t, r.patience.waited < waitBudget, true) // the pod in its way is not going
+	expect.Equal(t, r.admissionWait.waited < waitBudget, true) // the pod in its way is not going
 
 	r.remove("old")
 	r.change(func() {
@@ -86,7 +86,7 @@ func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {
 	r.remove("heir")
 	refused = r.ask(lifecycle.AddOperation, testpod.New("first", wholeNode))
 	expect.Equal(t, strings.Contains(refused.Message, "without default/heir (terminating)"), true)
-	deadline, end := r.patience.begin()
+	deadline, end := r.admissionWait.begin()
 	end(0)
 	expect.Equal(t, time.Until(deadline) <= 0, true) // the rest of the batch does not wait
 }

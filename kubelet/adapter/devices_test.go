@@ -50,7 +50,7 @@ func TestDevicePluginsReachTheKubeletsStatuses(t *testing.T) {
 	expect.NoError(t, r.UpdatePluginResources(node, nil))
 	expect.Equal(t, node.Allocatable.ScalarResources[gpu], 1)
 	expect.Equal(t, r.ask(lifecycle.AddOperation, testpod.New("b", gpu+"=1")).Admit, false)
-	expect.Equal(t, r.patience.waited < waitBudget, true) // never for a plugin
+	expect.Equal(t, r.admissionWait.waited < waitBudget, true) // never for a plugin
 }
 
 func TestClaimsThroughTheKubeletsHooks(t *testing.T) {

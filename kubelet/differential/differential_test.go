@@ -45,7 +45,7 @@ func TestDecidesAsTheKubelet(t *testing.T) {
 					outcomes[p.admit(fmt.Sprint("p", step), d.pod(p.setting))]++
 				}
 				must(t, p.node.Snapshot().Check())
-				if p.kubeletLostAGroup() {
+				if p.kubeletLostAGroup(p.node.Snapshot()) {
 					outcomes["sequences ended early: the kubelet has forgotten a set of memory nodes"]++
 					break
 				}
@@ -56,8 +56,13 @@ func TestDecidesAsTheKubelet(t *testing.T) {
 			p.comparePodResources()
 		})
 	}
-	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
-		t.Logf("%6d %s", outcomes[outcome], outcome)
+	logCounts(t, outcomes)
+}
+
+func logCounts(t *testing.T, counts map[string]int) {
+	t.Helper()
+	for _, what := range slices.Sorted(maps.Keys(counts)) {
+		t.Logf("%6d %s", counts[what], what)
 	}
 }
 
@@ -75,20 +80,28 @@ type trial struct {
 	preferred    bool // the kubelet's hints were
 }
 
-// admit judges one admission, leaves both with the same state, and names the outcome.
-func (p *pair) admit(name string, containers []string) (outcome string) {
+// try has both admit a pod.
+func (p *pair) try(name string, containers []string) *trial {
 	tr := &trial{pair: p, pod: testpod.New(name, containers...), containers: containers, before: p.node.Snapshot()}
 	verdict := p.kubelet.Admit(p.t.Context(), tr.pod)
-	tr.reason, tr.message = verdict.Reason, verdict.Message
+	tr.reason = verdict.Reason
+	tr.message = verdict.Message
 	tr.theirs, tr.preferred = p.kubelet.Places(tr.pod)
 	var err error
-	if tr.grant, err = p.node.Admit(p.t.Context(), tr.pod); !errors.As(err, &tr.refusal) {
+	tr.grant, err = p.node.Admit(p.t.Context(), tr.pod)
+	if !errors.As(err, &tr.refusal) {
 		must(p.t, err)
 	}
-	tr.ours, p.pods = tr.grant.Containers(), append(p.pods, tr.pod)
+	tr.ours = tr.grant.Containers()
+	p.pods = append(p.pods, tr.pod)
+	return tr
+}
 
+// admit judges one admission, leaves both with the same state, and names the outcome.
+func (p *pair) admit(name string, containers []string) (outcome string) {
+	tr := p.try(name, containers)
 	switch fault := tr.kubeletsFault(); {
-	case !verdict.Admit:
+	case tr.reason != "":
 		defer p.remove(tr.pod)
 		return tr.judgeRefusal()
 	case fault != "":

@@ -58,14 +58,6 @@ func (tr *trial) noWorse(measure string, ours, theirs int) {
 	}
 }
 
-func (tr *trial) judgeWithInits() string {
-	// Berth does not give up a container's alignment in order to hold less.
-	if tr.preferred || tr.config.TopologyManagerPolicy != "best-effort" {
-		tr.noWorse("CPUs held", allCPUs(tr.ours).Size(), allCPUs(tr.theirs).Size())
-	}
-	return "no worse, with init containers"
-}
-
 // judgeByMeasure is for a pod that the two admitted in different places.
 func (tr *trial) judgeByMeasure() string {
 	if tr.mustBeEqual() {

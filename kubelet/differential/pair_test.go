@@ -140,8 +140,8 @@ func (p *pair) remove(pod *v1.Pod) {
 
 // kubeletLostAGroup reports whether the two can no longer be in the same state. A pod whose memory
 // nodes overlap another's, even one that is then refused, overwrites the kubelet's record of the set.
-func (p *pair) kubeletLostAGroup() bool {
-	return slices.ContainsFunc(p.node.Snapshot().Usage().Memory, func(group state.MemoryGroup) bool {
+func (p *pair) kubeletLostAGroup(s *state.Snapshot) bool {
+	return slices.ContainsFunc(s.Usage().Memory, func(group state.MemoryGroup) bool {
 		return slices.ContainsFunc(group.Nodes.List(), func(node int) bool { return !p.kubelet.ServesAs(node).Equals(group.Nodes.CPUSet()) })
 	})
 }

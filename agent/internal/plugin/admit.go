@@ -47,11 +47,11 @@ func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
 	}
 	manifest := p.config.Specs.Get(uid)
 	if manifest == nil && isGuaranteed(pod) {
-		patience := longestSpecWait
+		waitBudget := longestSpecWait
 		if deadline, has := ctx.Deadline(); has {
-			patience = min(patience, time.Until(deadline)/2)
+			waitBudget = min(waitBudget, time.Until(deadline)/2)
 		}
-		wait, cancel := context.WithTimeout(ctx, patience)
+		wait, cancel := context.WithTimeout(ctx, waitBudget)
 		defer cancel()
 		manifest = p.config.Specs.Await(wait, uid)
 	}

@@ -135,17 +135,30 @@ func (k *Kubelet) Admit(ctx context.Context, pod *v1.Pod) lifecycle.PodAdmitResu
 	return k.topology.Admit(klog.NewContext(ctx, quiet), &lifecycle.PodAdmitAttributes{Pod: pod, Operation: lifecycle.AddOperation})
 }
 
+// Run starts a pod's containers in order, which ends its init containers.
+func (k *Kubelet) Run(pod *v1.Pod) {
+	for _, c := range containersOf(pod) {
+		k.add(pod, c)
+	}
+}
+
+func (k *Kubelet) add(pod *v1.Pod, c *v1.Container) (id string) {
+	id = containerID(pod, c)
+	k.cpu.AddContainer(quiet, pod, c, id)
+	k.memory.AddContainer(quiet, pod, c, id)
+	k.topology.AddContainer(quiet, pod, c, id)
+	return id
+}
+
 // Remove frees what a pod holds. The managers remove only containers that they have been told of.
 func (k *Kubelet) Remove(pod *v1.Pod) (err error) {
 	k.mu.Lock()
 	delete(k.pods, pod.UID)
 	k.mu.Unlock()
 	for _, c := range containersOf(pod) {
-		id := containerID(pod, c)
-		k.cpu.AddContainer(quiet, pod, c, id)
-		k.memory.AddContainer(quiet, pod, c, id)
-		k.topology.AddContainer(quiet, pod, c, id)
-		err = errors.Join(err, k.cpu.RemoveContainer(quiet, id), k.memory.RemoveContainer(quiet, id), k.topology.RemoveContainer(quiet, id))
+		id := k.add(pod, c)
+		err = errors.Join(err,
+			k.cpu.RemoveContainer(quiet, id), k.memory.RemoveContainer(quiet, id), k.topology.RemoveContainer(quiet, id))
 	}
 	if k.devices != nil {
 		k.devices.UpdateAllocatedDevices(quiet)

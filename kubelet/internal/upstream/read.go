@@ -48,6 +48,16 @@ func (k *Kubelet) ServesAs(node int) cpuset.CPUSet {
 	return cpuset.New(k.memory.State().GetMachineState()[node].Cells...)
 }
 
+// PinnedBytes returns how much memory of a type all pods hold, by the memory manager's own account.
+func (k *Kubelet) PinnedBytes(resource v1.ResourceName) (bytes int64) {
+	for _, node := range k.memory.State().GetMachineState() {
+		if table := node.MemoryMap[resource]; table != nil {
+			bytes += int64(table.Reserved)
+		}
+	}
+	return bytes
+}
+
 // SharedCPUs returns the shared pool.
 func (k *Kubelet) SharedCPUs() cpuset.CPUSet { return k.cpu.State().GetDefaultCPUSet() }
 

@@ -22,8 +22,8 @@ import (
 
 const (
 	image = "localhost/probe:1"
-	// patience only keeps a broken test from hanging.
-	patience = 8 * time.Minute
+	// waitBudget only keeps a broken test from hanging.
+	waitBudget = 8 * time.Minute
 )
 
 func TestMain(m *testing.M) {
@@ -59,7 +59,7 @@ func inOrder(t *testing.T, steps ...step) {
 // eventually polls until check returns nil. It slows down, since it shares a CPU with what it waits for.
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitBudget)
 	for err, tries := check(), 1; err != nil; err, tries = check(), tries+1 {
 		if tries%50 == 0 {
 			t.Logf("still waiting: %.120q", err)
