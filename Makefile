@@ -153,6 +153,7 @@ bench:
 
 bench-compare:
 	cd kubelet && go run ./cmd/bench-compare
+	@cd kubelet && go test ./adapter -run '^$$' -bench AgainstTheKubelet -benchtime 1x | grep '^|'
 
 # The large programs that other targets would build when they first need them.
 tools: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(RUNTIME)

@@ -30,6 +30,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/topology"
 )
 
 // These tests play the kubelet and the runtime, to reach the orders of events that the real ones, in
@@ -42,26 +43,35 @@ func TestMain(m *testing.M) {
 
 // sysfs has CPUs 0-3 on node 0, of which 0 is reserved, and 4-7 on node 1.
 func sysfs() fstest.MapFS {
-	files := map[string]string{"cpu/online": "0-7", "node/online": "0-1"}
-	for node, cpus := range []string{"0-3", "4-7"} {
-		files[fmt.Sprintf("node/node%d/cpulist", node)] = cpus
-		files[fmt.Sprintf("node/node%d/meminfo", node)] = fmt.Sprintf("Node %d MemTotal: 33554432 kB", node)
-		for cpu := 4 * node; cpu < 4*node+4; cpu++ {
-			files[fmt.Sprintf("cpu/cpu%d/topology/thread_siblings_list", cpu)] = fmt.Sprint(cpu)
-			files[fmt.Sprintf("cpu/cpu%d/topology/core_siblings_list", cpu)] = cpus
+	machine, _ := topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30}.Build() // it is valid
+	return sysfsOf(machine)
+}
+
+// sysfsOf is for a machine with one NUMA node in each socket.
+func sysfsOf(machine *topology.Machine) fstest.MapFS {
+	files := fstest.MapFS{}
+	write := func(name, text string) { files["sys/devices/system/"+name] = &fstest.MapFile{Data: []byte(text)} }
+	write("cpu/online", machine.CPUs.String())
+	write("node/online", fmt.Sprint("0-", len(machine.Nodes)-1))
+	for _, node := range machine.Nodes {
+		write(fmt.Sprintf("node/node%d/cpulist", node.ID), node.CPUs.String())
+		write(fmt.Sprintf("node/node%d/meminfo", node.ID), fmt.Sprintf("Node %d MemTotal: %d kB", node.ID, node.Memory>>10))
+		for _, cpu := range node.CPUs.List() {
+			write(fmt.Sprintf("cpu/cpu%d/topology/core_siblings_list", cpu), node.CPUs.String())
 		}
 	}
-	machine := fstest.MapFS{}
-	for name, text := range files {
-		machine["sys/devices/system/"+name] = &fstest.MapFile{Data: []byte(text)}
+	for _, core := range machine.Cores {
+		for _, cpu := range core.List() {
+			write(fmt.Sprintf("cpu/cpu%d/topology/thread_siblings_list", cpu), core.String())
+		}
 	}
-	return machine
+	return files
 }
 
 type rig struct {
 	*Manager
 
-	t      *testing.T
+	t      testing.TB
 	dir    string
 	api    *fake.Clientset
 	events *record.FakeRecorder
@@ -85,7 +95,7 @@ type container struct {
 	quota int64
 }
 
-func newRig(t *testing.T, changes ...func(*rig)) *rig {
+func newRig(t testing.TB, changes ...func(*rig)) *rig {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "adapter") //nolint:usetesting // a socket's path must be short
 	expect.NoError(t, err)

@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/kubelet/internal/isolate"
+	"github.com/berth/berth/kubelet/internal/measure"
 )
 
 type benchCase struct {
@@ -28,6 +29,8 @@ var cases = []benchCase{
 	{"8-nodes", eightNodes},
 	{"16-nodes", sixteenNodes},
 	{"planning", planning},
+	{"slowest", slowest},
+	{"view", encodedView},
 	{"list", listing},
 	{"scale", scale},
 }
@@ -45,7 +48,7 @@ func main() {
 		os.Exit(isolate.Run(runOne))
 	}
 	// Each case has a process of its own, since a kubelet that is over its time cannot be stopped.
-	fmt.Println("| case | Berth | compared with | ratio | target | met |\n|---|---|---|---|---|---|")
+	fmt.Println(measure.Header)
 	for _, c := range cases {
 		cmd := exec.CommandContext(context.Background(), "/proc/self/exe", "-case", c.name, "-dir", *diskDir)
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/kubelet/internal/measure"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -46,9 +47,9 @@ func planning(b *bench) {
 			for _, nodes := range []int{34, 64} {
 				two, _ := m.plans(b, 2, c.policy, true)
 				large, refused := m.plans(b, nodes, c.policy, false)
-				interleave(20, two, large)
+				measure.Interleave(20, two, large)
 				name := fmt.Sprintf("p99 of planning on %d nodes, %s; %s (%d%% refused)", nodes, c.policy, m.name, refused)
-				within(name, large.percentile(99), "2 nodes", two.median(), c.target)
+				measure.Within(name, large.Percentile(99), "2 nodes", two.Median(), c.target)
 			}
 		}
 	}
@@ -56,12 +57,12 @@ func planning(b *bench) {
 
 // plans times random requests against ten half-full states, and returns the percentage refused.
 // The yardstick leaves those out: it is a whole plan.
-func (m mix) plans(b *bench, nodes int, policy topology.Policy, yardstick bool) (*series, int) {
+func (m mix) plans(b *bench, nodes int, policy topology.Policy, yardstick bool) (*measure.Series, int) {
 	type job struct {
 		snapshot *state.Snapshot
 		request  *state.Pod
 	}
-	shape := machine(nodes, nodes*cpusPerNode)
+	shape := measure.Machine(nodes, nodes*cpusPerNode)
 	shape.HugePagesPerNode = []topology.HugePages{{Size: 1 << 30, Count: pagesPerNode}}
 	config := berthConfig(shape, policy, "")
 	if !m.staticMemory {
@@ -90,10 +91,10 @@ func (m mix) plans(b *bench, nodes int, policy topology.Policy, yardstick bool) 
 		}
 	}
 	next := 0
-	return &series{batch: 500, sample: func() time.Duration {
+	return &measure.Series{Batch: 500, Sample: func() time.Duration {
 		j := jobs[next%len(jobs)]
 		next++
-		return timed(func() { _, _ = planner.At(j.snapshot).Admit(j.request) }) // a refusal is a result
+		return measure.Timed(func() { _, _ = planner.At(j.snapshot).Admit(j.request) }) // a refusal is a result
 	}}, 100 * refused / len(jobs)
 }
 
@@ -107,7 +108,7 @@ func (m mix) pod(n int, share func() float64) *v1.Pod {
 	for _, device := range m.devices {
 		words = append(words, fmt.Sprintf("%s=%d", device, amount(devicesPerNode)))
 	}
-	return podWithUID(n, strings.Join(words, " "))
+	return measure.Pod(n, strings.Join(words, " "))
 }
 
 // halfFull leaves each node with an independent random share of each resource. With static memory,

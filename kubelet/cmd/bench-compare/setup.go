@@ -9,24 +9,19 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/kubelet/config/v1beta1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
-	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/kubelet/internal/measure"
 	"github.com/berth/berth/kubelet/internal/upstream"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/topology"
 )
 
-const (
-	gpu       = "example.com/gpu"
-	container = "cpu=2 memory=1Gi"
-)
+const gpu = "example.com/gpu"
 
 // A case's process ends with the case, so nothing here is cancelled or closed.
 var ctx = context.Background()
@@ -38,22 +33,8 @@ func (b *bench) onDisk() string { return must(os.MkdirTemp(b.disk, "")) }
 // onTmpfs returns a folder in the private /var/lib/kubelet.
 func (b *bench) onTmpfs() string { return must(os.MkdirTemp(filepath.Dir(upstream.PluginDir), "")) }
 
-// machine has two sockets, two threads in each core, and 256 GiB on each node.
-func machine(nodes, cpus int) topology.Synthetic {
-	return topology.Synthetic{Sockets: 2, NodesPerSocket: nodes / 2, CoresPerCache: cpus / nodes / 2, ThreadsPerCore: 2, MemoryPerNode: 256 << 30}
-}
-
-func staticPolicies(policy topology.Policy) *v1beta1.KubeletConfiguration {
-	return &v1beta1.KubeletConfiguration{
-		CPUManagerPolicy: "static", KubeReserved: map[string]string{"cpu": "2"}, MemoryManagerPolicy: "Static",
-		ReservedMemory:        []v1beta1.MemoryReservation{{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")}}},
-		TopologyManagerPolicy: string(policy), TopologyManagerScope: "container",
-		TopologyManagerPolicyOptions: map[string]string{"max-allowable-numa-nodes": "64"},
-	}
-}
-
 func berthConfig(shape topology.Synthetic, policy topology.Policy, dir string) berth.Config {
-	config := must(kubeletconfig.From(staticPolicies(policy)))
+	config := must(kubeletconfig.From(measure.StaticPolicies(policy)))
 	config.Machine, config.StateDir = must(shape.Build()), dir
 	return config
 }
@@ -73,32 +54,13 @@ type rivals struct {
 func newRivals(shape topology.Synthetic, policy topology.Policy, dir string, devices bool) rivals {
 	config := berthConfig(shape, policy, filepath.Join(dir, "berth"))
 	return rivals{
-		kubelet: must(upstream.Start(ctx, upstream.Config{Machine: config.Machine, Kubelet: staticPolicies(policy), StateDir: dir, Devices: devices})),
+		kubelet: must(upstream.Start(ctx, upstream.Config{Machine: config.Machine, Kubelet: measure.StaticPolicies(policy), StateDir: dir, Devices: devices})),
 		node:    open(config),
 	}
 }
 
-// residents are 110 pods with pinned memory, of which 20 have exclusive CPUs.
-func residents() (pods []*v1.Pod) {
-	for i := range 110 {
-		description := "cpu=100m memory=1Gi"
-		if i < 20 {
-			description = container
-		}
-		pods = append(pods, podWithUID(i, description))
-	}
-	return pods
-}
-
-// podWithUID has a name and a UID of the usual lengths.
-func podWithUID(n int, containers ...string) *v1.Pod {
-	pod := testpod.New(fmt.Sprintf("%08d-0000-4000-8000-000000000000", n), containers...)
-	pod.Name = fmt.Sprintf("workload-7d9c6b5f4-%05d", n)
-	return pod
-}
-
 func (r rivals) withResidents() rivals {
-	for _, pod := range residents() {
+	for _, pod := range measure.Residents() {
 		r.kubeletAdmits(pod)
 		must(r.node.Admit(ctx, pod))
 	}
@@ -111,14 +73,21 @@ func (r rivals) kubeletAdmits(pod *v1.Pod) {
 	}
 }
 
-// startPlugin gives the node, and the kubelet if there is one, a GPU on each NUMA node.
-func (r rivals) startPlugin(socket string, nodes int, behaviour berthtest.PluginBehavior) {
-	var devices []*api.Device
+// gpuOnEach describes a plugin with a GPU on each NUMA node.
+func gpuOnEach(nodes int, socket string) berthtest.PluginConfig {
+	config := berthtest.PluginConfig{Socket: socket}
 	for node := range nodes {
-		devices = append(devices, berthtest.Device(fmt.Sprint("gpu", node), node))
+		config.Devices = append(config.Devices, berthtest.Device(fmt.Sprint("gpu", node), node))
 	}
-	p := must(berthtest.StartPlugin(ctx, berthtest.PluginConfig{Resource: gpu, Socket: socket, Devices: devices, Behavior: behaviour}))
-	check(r.node.RegisterDevicePlugin(ctx, plugin.Endpoint{Resource: gpu, Socket: socket, Versions: []string{api.Version}}))
+	return config
+}
+
+// startPlugin gives GPUs to the node, and to the kubelet if there is one.
+func (r rivals) startPlugin(config berthtest.PluginConfig) {
+	config.Resource = gpu
+	p := must(berthtest.StartPlugin(ctx, config))
+	endpoint := plugin.Endpoint{Resource: gpu, Socket: config.Socket, Versions: []string{api.Version}}
+	check(r.node.RegisterDevicePlugin(ctx, endpoint))
 	if r.kubelet != nil {
 		check(p.Register(ctx))
 	}

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/kubelet/internal/measure"
+	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// A hardNode is a large and fragmented machine under random policies.
+type hardNode struct {
+	*rand.Rand
+
+	view  placement.View
+	about string
+	// What there is on each NUMA node.
+	cpus, devices int
+	resources     []v1.ResourceName
+}
+
+func oneOf[T any](random *rand.Rand, values ...T) T { return values[random.IntN(len(values))] }
+
+func newHardNode(seed int) hardNode {
+	random := rand.New(rand.NewPCG(uint64(seed), 2))
+	n := hardNode{Rand: random, cpus: oneOf(random, 8, 48, 128), devices: oneOf(random, 2, 16, 16, 200, 7800)}
+	nodes := oneOf(random, 2, 8, 16, 34, 64, 64, 64)
+	if nodes == 2 {
+		n.cpus = oneOf(random, 128, 4096)
+	}
+	n.resources = []v1.ResourceName{gpu, "example.com/nic", "example.com/nvme"}[:oneOf(random, 0, 1, 1, 3)]
+	config := n.config(nodes)
+	planner := must(placement.New(config))
+
+	parts := state.Parts{Allocatable: planner.Allocatable()}
+	for _, resource := range n.resources {
+		parts.Inventories = append(parts.Inventories, n.inventory(resource, nodes))
+	}
+	for _, node := range config.Machine.Nodes {
+		parts.Pods = append(parts.Pods, n.resident(node, parts.Allocatable, config.Memory.Policy != ""))
+	}
+	for i := range oneOf(random, 0, 0, 0, 0, state.MaxPods-100) {
+		parts.Pods = append(parts.Pods, &state.Pod{UID: types.UID(fmt.Sprint(i))})
+	}
+	terminating := oneOf(random, 0.0, 0.3)
+	for range parts.Pods {
+		presence := state.Presence{Phase: state.Active}
+		if random.Float64() < terminating {
+			presence = state.Presence{Phase: state.Terminating, Running: []string{"c0"}}
+		}
+		parts.Presences = append(parts.Presences, presence)
+	}
+	n.view = planner.At(must(state.Assemble(parts)))
+	n.about = fmt.Sprintf("%d nodes of %d CPUs and %d x %d devices, %d pods, %+v, %+v, memory %q",
+		nodes, n.cpus, len(n.resources), n.devices, len(parts.Pods), config.Alignment, config.CPU.Options, config.Memory.Policy)
+	return n
+}
+
+func (n hardNode) config(nodes int) placement.Config {
+	shape := measure.Machine(nodes, nodes*n.cpus)
+	shape.CachesPerNode = oneOf(n.Rand, 1, n.cpus/8)
+	shape.CoresPerCache /= shape.CachesPerNode
+	shape.HugePagesPerNode = []topology.HugePages{{Size: 1 << 30, Count: pagesPerNode}}
+	policy := oneOf(n.Rand,
+		topology.PolicyNone, topology.PolicyBestEffort, topology.PolicyRestricted, topology.PolicySingleNUMANode)
+	base := berthConfig(shape, policy, "")
+	config := placement.Config{Machine: base.Machine, CPU: base.CPU, Alignment: base.Alignment}
+	config.Memory = oneOf(n.Rand, base.Memory, memorymanager.Config{})
+	config.Alignment.Scope = oneOf(n.Rand, topology.ScopeContainer, topology.ScopeContainer, topology.ScopePod)
+	config.Alignment.PreferClosest = n.IntN(3) == 0
+	config.Alignment.Strategy = oneOf(n.Rand, "", "", topology.LeastAllocated)
+	config.CPU.Options = oneOf(n.Rand,
+		cpumanager.Options{},
+		cpumanager.Options{FullPCPUsOnly: true, StrictCPUReservation: true},
+		cpumanager.Options{DistributeAcrossNUMA: true, FullPCPUsOnly: n.IntN(2) == 0},
+		cpumanager.Options{DistributeAcrossCores: true},
+		cpumanager.Options{PreferAlignByUncoreCache: true},
+		cpumanager.Options{AlignBySocket: policy != topology.PolicySingleNUMANode},
+	)
+	return config
+}
+
+func (n hardNode) inventory(resource v1.ResourceName, nodes int) *state.Inventory {
+	spanning := oneOf(n.Rand, 0, 0, 0.3)
+	var offers []state.Offer
+	for i := range nodes * n.devices {
+		device := deviceAt(i/n.devices, i%n.devices)
+		if n.Float64() < spanning {
+			device.Nodes = device.Nodes.Union(bitset.Of(n.IntN(nodes)))
+		}
+		offers = append(offers, state.Offer{Device: device, Healthy: n.IntN(8) > 0})
+	}
+	return must(state.NewInventory(resource, state.Plugin{Instance: 1}, offers))
+}
+
+// resident holds scattered CPUs of a node, and perhaps some of its memory.
+func (n hardNode) resident(node topology.Node, allocatable state.Allocatable, staticMemory bool) *state.Pod {
+	share := 0.9 * n.Float64()
+	var cpus topology.Set
+	for cpu := range bitset.FromCPUSet(node.CPUs).Intersect(allocatable.CPUs).All() {
+		if n.Float64() < share {
+			bitset.Add(&cpus, cpu)
+		}
+	}
+	pod := must(state.NewPod(measure.Pod(node.ID+1, fmt.Sprintf("cpu=1 memory=%dGi", 1+n.IntN(150)))))
+	c := &pod.Containers[0]
+	c.Demand.CPUs = cpus.Len()
+	c.CPUs = cpus
+	if staticMemory && n.IntN(3) > 0 {
+		c.Mems = bitset.Of(node.ID)
+	}
+	return pod
+}
+
+// hardPod asks in all for about as much as is free, so that the search has to try hard.
+func (n hardNode) hardPod() (pod *state.Pod, about string) {
+	count := oneOf(n.Rand, 1, 2, 5, 30, 30, 100, 300, 1000)
+	kinds := oneOf(n.Rand, []string{"app"}, []string{"app", "init"}, []string{"sidecar", "init"})
+	nodes := len(n.view.Planner().Config().Machine.Nodes)
+	nodesEach := oneOf(n.Rand, 0.05, 0.3, 0.5, 0.6, 1.0) * float64(nodes) / float64(count)
+	amount := func(perNode int) int { return max(int(nodesEach*(0.5+n.Float64())*float64(perNode)), 1) }
+	withPages := n.IntN(2) == 0
+	containers := make([]string, count)
+	for i := range containers {
+		kind := oneOf(n.Rand, kinds...)
+		if i == count-1 {
+			kind = "app"
+		}
+		containers[i] = fmt.Sprintf("%s cpu=%d memory=%dMi", kind, 2*amount(n.cpus/2), amount(memoryPerNode<<10))
+		if withPages {
+			containers[i] += fmt.Sprintf(" hugepages-1Gi=%dGi", amount(pagesPerNode))
+		}
+		for _, resource := range n.resources {
+			containers[i] += fmt.Sprintf(" %s=%d", resource, amount(n.devices))
+		}
+	}
+	return must(state.NewPod(measure.Pod(0, containers...))), fmt.Sprintf("%d of %v, like %q", count, kinds, containers[0])
+}
+
+// resized has each container grow or shrink by a core, and grow in memory.
+func (n hardNode) resized(pod *state.Pod) *state.Pod {
+	request := pod.Stripped(func(a *state.Assignment) { *a = state.Assignment{} })
+	for i := range request.Containers {
+		demand := &request.Containers[i].Demand
+		demand.CPUs = max(demand.CPUs+oneOf(n.Rand, -2, 2, 2), 2)
+		demand.Memory = demand.Memory.Plus(state.Amounts{{Resource: v1.ResourceMemory, Quantity: 1 << 30}})
+	}
+	return request
+}
