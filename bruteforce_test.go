@@ -52,6 +52,22 @@ func (b bruteForce) memoryFits(mask uint64, empty bool) bool {
 	return true
 }
 
+func (b bruteForce) emptiesSharedPoolInUse() bool {
+	if b.demand.CPUs == 0 || b.demand.CPUs < b.before.SharedCPUs().Len() {
+		return false
+	}
+	for _, pod := range b.before.Pods() {
+		for _, name := range pod.Presence().Running {
+			if pod.CPUs().IsEmpty() || pod.Container(name).CPUs.IsEmpty() && !hasOwnPool(pod) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func hasOwnPool(pod *state.Pod) bool { return pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() }
+
 // narrowest returns the lowest of the smallest sets that are accepted, or 0.
 func (b bruteForce) narrowest(accept func(mask uint64) bool) (best uint64) {
 	for mask := uint64(1); mask < 1<<len(b.machine.Nodes); mask++ {
@@ -70,6 +86,9 @@ func (b bruteForce) place(policy topology.Policy) (admitted bool, nodes, mems ui
 	allFits := func(mask uint64) bool { return b.cpusFit(mask, false) && b.memoryFits(mask, false) }
 	cpuWidth := bits.OnesCount64(b.narrowest(func(mask uint64) bool { return b.cpusFit(mask, true) }))
 	memoryWidth := bits.OnesCount64(b.narrowest(func(mask uint64) bool { return b.memoryFits(mask, true) }))
+	if b.emptiesSharedPoolInUse() {
+		return false, 0, 0
+	}
 	if policy != topology.PolicyNone {
 		nodes = b.narrowest(func(mask uint64) bool {
 			size := bits.OnesCount64(mask)

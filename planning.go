@@ -59,8 +59,9 @@ func (n *Node) planOutsideTurn(ctx context.Context, subject fmt.Stringer, plan p
 	case err != nil:
 		return err
 	}
+	holdsIn := view.StillHolds(planned)
 	return n.store.Update(ctx, func(tx *state.Tx) error {
-		if !n.viewIn(tx).StillHolds(view, planned) {
+		if !holdsIn(n.viewIn(tx)) {
 			return errSlowPlan
 		}
 		return commit(tx, planned)

@@ -127,8 +127,11 @@ func (r refusedPod) verify() {
 		return // it claims nothing about room
 	}
 	s := r.view.Snapshot()
-	fitsWhenEmpty := hasRoom(r.fitWithout(s.Pods()))
+	whenEmpty := r.fitWithout(s.Pods())
+	fitsWhenEmpty := hasRoom(whenEmpty)
 	switch {
+	case !fitsWhenEmpty && errors.Is(whenEmpty.Refusal, planner.ErrOutOfTime):
+		// Nobody knows whether it fits there.
 	case r.Retryable != hasRoom(r.fitWithout(s.Passing())):
 		r.fail("it is wrong about whether waiting helps")
 	case r.Retryable && !fitsWhenEmpty:

@@ -53,7 +53,7 @@ func (a *attempt) prepare() bool {
 		return false
 	}
 	a.planned = a.pod.Clone()
-	a.free = a.freeIn(a.others.usage)
+	a.free = a.freeBesideOthers()
 
 	a.order = make([]int, 0, len(a.containers))
 	for i := range a.pod.InitsLast() {

@@ -18,11 +18,11 @@ const (
 	// QuickSteps is what a plan may take while others wait for it.
 	QuickSteps = 60_000
 	// After settleSteps, nothing more is tried again, and wide sets of nodes are chosen greedily.
-	settleSteps = 700_000
+	settleSteps = 500_000
 	// After lastResortSteps, no further pass begins, and best-effort gives up alignment.
-	lastResortSteps = 1_000_000
+	lastResortSteps = 750_000
 	// After stopSteps, the pod is refused.
-	stopSteps = 1_500_000
+	stopSteps = 1_100_000
 )
 
 // ErrOutOfTime is wrapped by the refusal of a pod that may have a place, which was not found in time.
@@ -33,11 +33,17 @@ func podCost(pod *state.Pod) (steps int) {
 	for i := range pod.Containers {
 		c := &pod.Containers[i]
 		steps += 30 + len(c.CPUs) + 2*len(c.Demand.Memory) + 5*len(c.Demand.Devices) + 20*len(c.Outside)
-		for _, grant := range c.Devices {
-			steps += 2 * len(grant.Devices)
+	}
+	return steps + 2*countDevices(pod)
+}
+
+func countDevices(pod *state.Pod) (count int) {
+	for i := range pod.Containers {
+		for _, grant := range pod.Containers[i].Devices {
+			count += len(grant.Devices)
 		}
 	}
-	return steps
+	return count
 }
 
 // resolveCost is the price of resolving, which adds up each container's amounts of all the pod's resources.

@@ -38,10 +38,15 @@ type heldResources struct {
 	next int
 }
 
-func (a *attempt) freeIn(usage state.Usage) freeResources {
+// freeBesideOthers counts all that the pod itself holds as free.
+func (a *attempt) freeBesideOthers() freeResources {
+	usage := a.others.usage
 	free := freeResources{cpus: a.cpu.Allocatable().Minus(usage.CPUs), memory: usage.Memory}
 	for _, amount := range a.peak.Devices {
 		pool, _ := usage.Pool(amount.Resource)
+		if own := a.others.own; own != nil && a.search.Charge(positionCost*countDevices(own)) {
+			pool.Held = pool.Held.Minus(pool.Positions(own.Devices(pool.Resource)))
+		}
 		free.devices = append(free.devices, freeDevices{pool.Inventory, devicesOn(a.pod.Within, pool)})
 	}
 	return free

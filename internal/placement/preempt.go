@@ -255,7 +255,8 @@ func (x *Preemption) try(spec *spec, usage state.Usage) *state.Pod {
 		return nil
 	}
 	s := x.view.newSolver()
-	result := s.solveSpec(spec, neighbours{usage: usage, snapshot: x.view.snapshot})
+	snapshot := x.view.snapshot
+	result := s.solveSpec(spec, neighbours{usage: usage, own: snapshot.Pod(spec.pod.UID), snapshot: snapshot})
 	x.steps += s.search.Spent()
 	if !result.placed {
 		x.gaveUp = x.gaveUp || result.mayHavePlace()

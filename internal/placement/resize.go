@@ -71,7 +71,7 @@ func notResizable(old, request *state.Pod) string {
 }
 
 func (s *solver) resize(old, request *state.Pod, others neighbours) (*state.Pod, *state.Refusal) {
-	if !s.search.Charge(pairsCost(old) + 4*podCost(old)) {
+	if !s.search.Charge(pairsCost(old) + 4*podCost(withoutDevices(old))) {
 		return nil, outOfTime(old)
 	}
 	kept := old.Clone()

@@ -31,42 +31,65 @@ func (v View) Until(interrupt func(spent int) bool) View {
 
 func (v View) interrupted() bool { return v.interrupt != nil && v.interrupt(0) }
 
-// StillHolds reports whether a plan that was made on an earlier view can be granted in this one.
-func (v View) StillHolds(earlier View, planned *state.Pod) bool {
-	now := v.snapshot
-	then := earlier.snapshot
-	sameInventory := func(a, b state.DevicePool) bool { return a.Inventory == b.Inventory }
-	switch {
-	case v.planner != earlier.planner || now.Incomplete() != then.Incomplete():
-		return false
-	case now.Pod(planned.UID) != then.Pod(planned.UID):
-		return false
-	case now.Pod(planned.UID) == nil && now.Len() >= state.MaxPods:
-		return false
-	case !slices.EqualFunc(now.Usage().Devices, then.Usage().Devices, sameInventory):
-		return false
+// StillHolds returns a test for whether a plan that was made on this view can be granted in a later one.
+// The test is for the ledger's turn, so the work that grows with the pod's devices is done now.
+func (v View) StillHolds(planned *state.Pod) func(later View) bool {
+	then := v.snapshot
+	known := then.Pod(planned.UID)
+	var added []state.DevicePool
+	for _, pool := range then.Usage().Devices {
+		pool.Held = pool.Positions(planned.Devices(pool.Resource)).Minus(pool.Held)
+		added = append(added, pool)
 	}
-	others := v.othersThan(planned)
-	usage, err := others.usage.With(planned)
-	if err != nil || now.Allocatable().Covers(planned, usage) != nil {
-		return false
+	isStillFree := func(added, now state.DevicePool) bool {
+		return added.Inventory == now.Inventory && !added.Held.Intersects(now.Held)
 	}
-	return others.strandedBy(v.planner.cpu.SharedPool(), planned) == nil
+	planned = withoutDevices(planned)
+
+	return func(later View) bool {
+		now := later.snapshot
+		switch {
+		case later.planner != v.planner || now.Incomplete() != then.Incomplete():
+			return false
+		case now.Pod(planned.UID) != known:
+			return false
+		case known == nil && now.Len() >= state.MaxPods:
+			return false
+		case !slices.EqualFunc(added, now.Usage().Devices, isStillFree):
+			return false
+		}
+		others := later.othersThan(planned)
+		usage, err := others.usage.With(planned)
+		if err != nil || now.Allocatable().Covers(planned, usage) != nil {
+			return false
+		}
+		return others.strandedBy(v.planner.cpu.SharedPool(), planned) == nil
+	}
 }
 
 // neighbours are the pods beside which one is planned. The zero value is the empty machine, without plugins.
 type neighbours struct {
+	// usage also has the devices of own. There can be very many, and most plans need not look at them.
 	usage state.Usage
+	// own is the planned pod's present entry, if it has one.
+	own *state.Pod
 	// snapshot says whose the usage is, and may have the planned pod too.
 	snapshot *state.Snapshot
 }
 
 func (v View) othersThan(pod *state.Pod) neighbours {
-	others := neighbours{usage: v.snapshot.Usage(), snapshot: v.snapshot}
-	if known := v.snapshot.Pod(pod.UID); known != nil {
-		others.usage = others.usage.Without(known)
+	others := neighbours{usage: v.snapshot.Usage(), own: v.snapshot.Pod(pod.UID), snapshot: v.snapshot}
+	if others.own != nil {
+		others.usage = others.usage.Without(withoutDevices(others.own))
 	}
 	return others
+}
+
+func withoutDevices(pod *state.Pod) *state.Pod {
+	if !pod.HasDevices() {
+		return pod
+	}
+	return pod.Stripped(func(a *state.Assignment) { a.Devices = nil })
 }
 
 // find returns the earliest admitted neighbour of a pod that matches, or nil.

@@ -47,7 +47,7 @@ func BenchmarkAgainstTheKubelet(b *testing.B) {
 	}
 	mirrored, err := filepath.Glob(filepath.Join(r.dir, "*_manager_state"))
 	expect.NoError(b, err)
-	expect.Equal(b, len(mirrored), 2)
+	expect.Equal(b, len(mirrored), 3)
 	expect.Equal(b, r.node.Snapshot().Len(), len(measure.Residents()))
 	measure.Faster("admit + release through the adapter, with the mirror and 110 running containers, on disk", ours, theirs, 25)
 }

@@ -59,7 +59,8 @@ func slowest(b *bench) {
 			plans.try(about, func() { _, _ = node.view.Admit(request) })
 			turns.try(about, func() { _, _ = inTurn.Admit(request) })
 			if planned, err := node.view.Admit(request); err == nil {
-				turns.try("the commit's check; "+about, func() { node.view.StillHolds(node.view, planned) })
+				holdsIn := node.view.StillHolds(planned)
+				turns.try("the commit's check; "+about, func() { holdsIn(node.view) })
 				tryResize(&plans, &turns, node, planned, about)
 			}
 		}
