@@ -22,8 +22,11 @@ var errSlowPlan = errors.New("the plan takes too long for the ledger's turn")
 // A planFunc returns a pod's next entry. It changes nothing, and may be called several times.
 type planFunc func(placement.View) (*state.Pod, error)
 
+// A commitFunc enters a plan in the ledger.
+type commitFunc func(*state.Tx, *state.Pod) error
+
 // planAndCommit calls commit with a plan that holds in that transaction. The subject names the pod in a refusal.
-func (n *Node) planAndCommit(ctx context.Context, subject fmt.Stringer, plan planFunc, commit func(*state.Tx, *state.Pod) error) error {
+func (n *Node) planAndCommit(ctx context.Context, subject fmt.Stringer, plan planFunc, commit commitFunc) error {
 	err := n.store.Update(ctx, func(tx *state.Tx) error {
 		slow := false
 		planned, err := plan(n.viewIn(tx).Until(func(spent int) bool {
@@ -48,12 +51,13 @@ func (n *Node) planAndCommit(ctx context.Context, subject fmt.Stringer, plan pla
 }
 
 // planOutsideTurn returns errSlowPlan if the plan no longer holds once it is made.
-func (n *Node) planOutsideTurn(ctx context.Context, subject fmt.Stringer, plan planFunc, commit func(*state.Tx, *state.Pod) error) error {
+func (n *Node) planOutsideTurn(ctx context.Context, subject fmt.Stringer, plan planFunc, commit commitFunc) error {
 	view := n.view()
 	planned, err := plan(view.Until(func(int) bool { return ctx.Err() != nil }))
 	switch {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return outOfTime(subject, "its deadline passed while it was planned", fmt.Errorf("%w: %w", planner.ErrOutOfTime, context.Cause(ctx)))
+		cause := fmt.Errorf("%w: %w", planner.ErrOutOfTime, context.Cause(ctx))
+		return outOfTime(subject, "its deadline passed while it was planned", cause)
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case err != nil:
@@ -69,7 +73,13 @@ func (n *Node) planOutsideTurn(ctx context.Context, subject fmt.Stringer, plan p
 }
 
 func outOfTime(subject fmt.Stringer, detail string, cause error) *Refusal {
-	return &Refusal{Reason: state.UnexpectedAdmissionError, Pod: subject.String(), Detail: detail, Err: cause, Retryable: true}
+	return &Refusal{
+		Reason:    state.UnexpectedAdmissionError,
+		Pod:       subject.String(),
+		Detail:    detail,
+		Err:       cause,
+		Retryable: true,
+	}
 }
 
 // changePod replaces an admitted pod's entry, durably, with what plan makes of it. It returns the entry in force.

@@ -20,7 +20,11 @@ func (n *Node) Fit(pod *v1.Pod, query FitQuery, options ...PlaceOption) (Verdict
 }
 
 // FitAll is [planner.View.FitAll] on the present view. Package podresources serves it.
-func (n *Node) FitAll(ctx context.Context, requests []*state.Pod, query FitQuery) (verdicts []state.Verdict, after *state.Snapshot, err error) {
+func (n *Node) FitAll(
+	ctx context.Context,
+	requests []*state.Pod,
+	query FitQuery,
+) (verdicts []state.Verdict, after *state.Snapshot, err error) {
 	return n.View().FitAll(ctx, requests, query)
 }
 

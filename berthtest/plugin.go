@@ -59,7 +59,11 @@ func Device(id string, nodes ...int) *api.Device {
 
 // AllocateReply is the default answer to Allocate. It sets DEVICES to the ids.
 func AllocateReply(ids []string) *api.AllocateResponse {
-	return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{{Envs: map[string]string{"DEVICES": strings.Join(ids, ",")}}}}
+	return &api.AllocateResponse{
+		ContainerResponses: []*api.ContainerAllocateResponse{
+			{Envs: map[string]string{"DEVICES": strings.Join(ids, ",")}},
+		},
+	}
 }
 
 // StartPlugin serves on the socket until Stop. A plugin watcher can find it there; otherwise, call Register.
@@ -89,7 +93,11 @@ func (p *Plugin) Register(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	request := &api.RegisterRequest{Version: api.Version, Endpoint: filepath.Base(config.Socket), ResourceName: config.Resource}
+	request := &api.RegisterRequest{
+		Version:      api.Version,
+		Endpoint:     filepath.Base(config.Socket),
+		ResourceName: config.Resource,
+	}
 	_, err = api.NewRegistrationClient(conn).Register(ctx, request, grpc.WaitForReady(true))
 	return errors.Join(err, conn.Close())
 }

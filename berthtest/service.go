@@ -17,7 +17,10 @@ type service struct {
 
 func (s service) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
 	config, _ := s.plugin.current()
-	return &api.DevicePluginOptions{GetPreferredAllocationAvailable: config.Prefers, PreStartRequired: config.PreStart}, nil
+	return &api.DevicePluginOptions{
+		GetPreferredAllocationAvailable: config.Prefers,
+		PreStartRequired:                config.PreStart,
+	}, nil
 }
 
 func (s service) ListAndWatch(_ *api.Empty, stream api.DevicePlugin_ListAndWatchServer) error {
@@ -34,13 +37,18 @@ func (s service) ListAndWatch(_ *api.Empty, stream api.DevicePlugin_ListAndWatch
 	}
 }
 
-func (s service) GetPreferredAllocation(ctx context.Context, request *api.PreferredAllocationRequest) (*api.PreferredAllocationResponse, error) {
+func (s service) GetPreferredAllocation(
+	ctx context.Context,
+	request *api.PreferredAllocationRequest,
+) (*api.PreferredAllocationResponse, error) {
 	config, _ := s.plugin.current()
 	if config.Behavior.Prefer == nil {
 		return &api.PreferredAllocationResponse{}, nil
 	}
 	ids, err := config.Behavior.Prefer(ctx, request.GetContainerRequests()[0])
-	return &api.PreferredAllocationResponse{ContainerResponses: []*api.ContainerPreferredAllocationResponse{{DeviceIDs: ids}}}, err
+	return &api.PreferredAllocationResponse{
+		ContainerResponses: []*api.ContainerPreferredAllocationResponse{{DeviceIDs: ids}},
+	}, err
 }
 
 func (s service) Allocate(ctx context.Context, request *api.AllocateRequest) (*api.AllocateResponse, error) {
@@ -51,7 +59,10 @@ func (s service) Allocate(ctx context.Context, request *api.AllocateRequest) (*a
 	return AllocateReply(ids), nil
 }
 
-func (s service) PreStartContainer(ctx context.Context, request *api.PreStartContainerRequest) (*api.PreStartContainerResponse, error) {
+func (s service) PreStartContainer(
+	ctx context.Context,
+	request *api.PreStartContainerRequest,
+) (*api.PreStartContainerResponse, error) {
 	if config, _ := s.plugin.current(); config.Behavior.PreStart != nil {
 		return &api.PreStartContainerResponse{}, config.Behavior.PreStart(ctx, request.GetDevicesIds())
 	}
@@ -63,10 +74,17 @@ func (s service) GetInfo(context.Context, *registration.InfoRequest) (*registrat
 	if config.Info != nil {
 		return config.Info, nil
 	}
-	return &registration.PluginInfo{Type: registration.DevicePlugin, Name: config.Resource, SupportedVersions: []string{api.Version}}, nil
+	return &registration.PluginInfo{
+		Type:              registration.DevicePlugin,
+		Name:              config.Resource,
+		SupportedVersions: []string{api.Version},
+	}, nil
 }
 
-func (s service) NotifyRegistrationStatus(_ context.Context, verdict *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+func (s service) NotifyRegistrationStatus(
+	_ context.Context,
+	verdict *registration.RegistrationStatus,
+) (*registration.RegistrationStatusResponse, error) {
 	select {
 	case s.plugin.verdicts <- verdict:
 	default:

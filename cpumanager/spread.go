@@ -43,7 +43,8 @@ func (h *hardware) acrossNodes(free topology.Set, count, multiple int) (taken to
 	}
 	var best []int
 	for k := 2; k <= len(nodes) && (best == nil || spread(best) > 1); k++ {
-		if shares := evenShares(nodes[:k], count/multiple, multiple); shares != nil && (best == nil || spread(shares) < spread(best)) {
+		shares := evenShares(nodes[:k], count/multiple, multiple)
+		if shares != nil && (best == nil || spread(shares) < spread(best)) {
 			best = shares
 		}
 	}

@@ -53,7 +53,8 @@ func (m *Manager) takeUnevenCores(whole topology.Set, bySize []int, count int) (
 	if quota == nil {
 		return nil, ErrWholeCores
 	}
-	if size := slices.IndexFunc(quota, func(cores int) bool { return cores > 0 }); size > 0 && quota[size]*size == count {
+	size := slices.IndexFunc(quota, func(cores int) bool { return cores > 0 })
+	if size > 0 && quota[size]*size == count {
 		// Cores of one size are an even machine, on which the options work as ever.
 		return m.choose(m.idleCoresOf(size, whole), count, size), nil
 	}

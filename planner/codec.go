@@ -96,7 +96,12 @@ func unpack(data []byte) (body []byte, err error) {
 	}
 	switch written := binary.BigEndian.Uint16(rest); {
 	case written > version:
-		return nil, fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrNewerVersion, written, version)
+		return nil, fmt.Errorf(
+			"%w: it has version %d, and this release reads up to %d",
+			ErrNewerVersion,
+			written,
+			version,
+		)
 	case written == 0:
 		return nil, damaged(errors.New("there is no version 0"))
 	}

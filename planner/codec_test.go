@@ -94,7 +94,10 @@ func TestEveryCPUOptionIsEncoded(t *testing.T) {
 	for i := range reflect.TypeFor[cpumanager.Options]().NumField() {
 		config := emptyView(t).Config()
 		config.Alignment = topology.Alignment{
-			Policy: topology.PolicyRestricted, Scope: topology.ScopePod, PreferClosest: true, Strategy: topology.LeastAllocated,
+			Policy:        topology.PolicyRestricted,
+			Scope:         topology.ScopePod,
+			PreferClosest: true,
+			Strategy:      topology.LeastAllocated,
 		}
 		reflect.ValueOf(&config.CPU.Options).Elem().Field(i).SetBool(true)
 		view, err := planner.New(config)

@@ -39,7 +39,11 @@ func decodeView(in *viewpb.View) (*View, error) {
 		parts.Inventories = append(parts.Inventories, d.inventory(offered))
 	}
 	for _, pod := range in.GetPods() {
-		presence := state.Presence{Phase: state.Phase(pod.GetPhase()), Running: pod.GetRunning(), Unverified: pod.GetUnverified()}
+		presence := state.Presence{
+			Phase:      state.Phase(pod.GetPhase()),
+			Running:    pod.GetRunning(),
+			Unverified: pod.GetUnverified(),
+		}
 		parts.Pods = append(parts.Pods, d.pod(pod))
 		parts.Presences = append(parts.Presences, presence)
 	}
@@ -64,7 +68,11 @@ func (d *decoder) cpus(words []uint64) topology.Set { return d.set(words, topolo
 func (d *decoder) nodes(words []uint64) topology.Set { return d.set(words, topology.MaxNodes) }
 
 func (d *decoder) machine(in *viewpb.Machine) *topology.Machine {
-	m := &topology.Machine{Cores: d.groups(in.GetCores()), Sockets: d.groups(in.GetSockets()), Caches: d.groups(in.GetCaches())}
+	m := &topology.Machine{
+		Cores:   d.groups(in.GetCores()),
+		Sockets: d.groups(in.GetSockets()),
+		Caches:  d.groups(in.GetCaches()),
+	}
 	var online []int
 	for cpu, core := range in.GetCores() {
 		if core != 0 {
@@ -82,7 +90,10 @@ func (d *decoder) machine(in *viewpb.Machine) *topology.Machine {
 		placed = placed.Union(cpus)
 		decoded := topology.Node{ID: int(node.GetId()), CPUs: cpus.CPUSet(), Memory: node.GetMemory()}
 		for _, pages := range node.GetHugePages() {
-			decoded.HugePages = append(decoded.HugePages, topology.HugePages{Size: pages.GetSize(), Count: pages.GetCount()})
+			decoded.HugePages = append(
+				decoded.HugePages,
+				topology.HugePages{Size: pages.GetSize(), Count: pages.GetCount()},
+			)
 		}
 		for _, distance := range node.GetDistances() {
 			decoded.Distances = append(decoded.Distances, int(distance))
@@ -143,7 +154,10 @@ func decodePolicies(in *viewpb.Policies) Config {
 		for _, limit := range reservation.GetLimits() {
 			limits[v1.ResourceName(limit.GetResource())] = *resource.NewQuantity(limit.GetQuantity(), resource.BinarySI)
 		}
-		c.Memory.Reserved = append(c.Memory.Reserved, memorymanager.Reservation{Node: int(reservation.GetNode()), Limits: limits})
+		c.Memory.Reserved = append(
+			c.Memory.Reserved,
+			memorymanager.Reservation{Node: int(reservation.GetNode()), Limits: limits},
+		)
 	}
 	return c
 }
@@ -196,13 +210,22 @@ func (d *decoder) pod(in *viewpb.Pod) *state.Pod {
 	}
 	names := sets.New[string]()
 	for _, part := range in.GetContainers() {
-		c := state.Container{Name: part.GetName(), Kind: state.Kind(part.GetKind()), Demand: d.demand(part), Assignment: d.assignment(part)}
-		if names.Has(c.Name) || !slices.Contains([]state.Kind{state.App, state.Sidecar, state.Init, state.Unknown}, c.Kind) {
+		c := state.Container{
+			Name:       part.GetName(),
+			Kind:       state.Kind(part.GetKind()),
+			Demand:     d.demand(part),
+			Assignment: d.assignment(part),
+		}
+		isKind := slices.Contains([]state.Kind{state.App, state.Sidecar, state.Init, state.Unknown}, c.Kind)
+		if names.Has(c.Name) || !isKind {
 			d.fail(fmt.Errorf("container %.100q of pod %.100q is repeated, or of no known kind", c.Name, pod))
 		}
 		names.Insert(c.Name)
 		for _, device := range part.GetOutside() {
-			c.Outside = append(c.Outside, state.OutsideDevice{Name: device.GetName(), Nodes: d.nodes(device.GetNodes())})
+			c.Outside = append(
+				c.Outside,
+				state.OutsideDevice{Name: device.GetName(), Nodes: d.nodes(device.GetNodes())},
+			)
 		}
 		pod.Containers = append(pod.Containers, c)
 	}
@@ -213,7 +236,11 @@ func (d *decoder) demand(in *viewpb.Part) state.Demand {
 	if in.GetDemandedCpus() < 0 {
 		d.fail(fmt.Errorf("%d CPUs are asked for", in.GetDemandedCpus()))
 	}
-	demand := state.Demand{CPUs: int(in.GetDemandedCpus()), Memory: d.amounts(in.GetDemandedMemory()), Devices: d.amounts(in.GetDemandedDevices())}
+	demand := state.Demand{
+		CPUs:    int(in.GetDemandedCpus()),
+		Memory:  d.amounts(in.GetDemandedMemory()),
+		Devices: d.amounts(in.GetDemandedDevices()),
+	}
 	if len(in.GetMems()) > 0 {
 		d.checkPinned(demand.Memory)
 	}
@@ -229,7 +256,10 @@ func (d *decoder) assignment(in *viewpb.Part) state.Assignment {
 	}
 	d.checkPinned(a.Leaving.Memory)
 	for _, grant := range in.GetGrants() {
-		a.Devices = append(a.Devices, state.DeviceGrant{Resource: v1.ResourceName(grant.GetResource()), Devices: d.devices(grant.GetDevices())})
+		a.Devices = append(
+			a.Devices,
+			state.DeviceGrant{Resource: v1.ResourceName(grant.GetResource()), Devices: d.devices(grant.GetDevices())},
+		)
 	}
 	for _, added := range in.GetGrowth() {
 		a.Growth = append(a.Growth, d.cpus(added.GetWords()))
@@ -242,7 +272,10 @@ func (d *decoder) amounts(in []*viewpb.Amount) (amounts state.Amounts) {
 		if amount.GetQuantity() <= 0 || i > 0 && amount.GetResource() <= in[i-1].GetResource() {
 			d.fail(fmt.Errorf("the amount of %.100q is not above zero, or is out of order", amount.GetResource()))
 		}
-		amounts = append(amounts, state.Amount{Resource: v1.ResourceName(amount.GetResource()), Quantity: amount.GetQuantity()})
+		amounts = append(
+			amounts,
+			state.Amount{Resource: v1.ResourceName(amount.GetResource()), Quantity: amount.GetQuantity()},
+		)
 	}
 	return amounts
 }

@@ -14,7 +14,11 @@ import (
 func encodeView(v *View) *viewpb.View {
 	config := v.Config()
 	s := v.Snapshot()
-	out := &viewpb.View{Machine: encodeMachine(config.Machine), Policies: encodePolicies(config), Incomplete: s.Incomplete()}
+	out := &viewpb.View{
+		Machine:    encodeMachine(config.Machine),
+		Policies:   encodePolicies(config),
+		Incomplete: s.Incomplete(),
+	}
 	for _, pool := range s.Usage().Devices {
 		out.Resources = append(out.Resources, &viewpb.Resource{
 			Name:      string(pool.Resource),
@@ -84,7 +88,10 @@ func encodePolicies(c Config) *viewpb.Policies {
 		encoded := &viewpb.Reservation{Node: int64(reservation.Node)}
 		for _, resource := range slices.Sorted(maps.Keys(reservation.Limits)) {
 			quantity := reservation.Limits[resource]
-			encoded.Limits = append(encoded.Limits, &viewpb.Amount{Resource: string(resource), Quantity: quantity.Value()})
+			encoded.Limits = append(
+				encoded.Limits,
+				&viewpb.Amount{Resource: string(resource), Quantity: quantity.Value()},
+			)
 		}
 		out.ReservedMemory = append(out.ReservedMemory, encoded)
 	}
@@ -144,7 +151,10 @@ func encodePart(d state.Demand, a state.Assignment) *viewpb.Part {
 		LeavingMemory:   encodeAmounts(a.Leaving.Memory),
 	}
 	for _, grant := range a.Devices {
-		out.Grants = append(out.Grants, &viewpb.Grant{Resource: string(grant.Resource), Devices: encodeDevices(grant.Devices)})
+		out.Grants = append(
+			out.Grants,
+			&viewpb.Grant{Resource: string(grant.Resource), Devices: encodeDevices(grant.Devices)},
+		)
 	}
 	for _, added := range a.Growth {
 		out.Growth = append(out.Growth, &viewpb.Set{Words: added})

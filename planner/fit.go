@@ -60,7 +60,11 @@ func (v *View) Fit(ctx context.Context, pod *v1.Pod, query FitQuery, options ...
 
 // FitAll is Fit for several requests: each is judged as if those before it had been admitted. It also returns
 // the state that they would leave.
-func (v *View) FitAll(ctx context.Context, requests []*state.Pod, query FitQuery) ([]state.Verdict, *state.Snapshot, error) {
+func (v *View) FitAll(
+	ctx context.Context,
+	requests []*state.Pod,
+	query FitQuery,
+) ([]state.Verdict, *state.Snapshot, error) {
 	v = v.Without(query.Without...)
 	var verdicts []state.Verdict
 	for _, request := range requests {

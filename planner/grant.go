@@ -62,7 +62,13 @@ func (g Grant) PodLevel() Place {
 }
 
 func placeOf(container string, a state.Assignment) Place {
-	place := Place{Container: container, Nodes: a.Nodes.CPUSet(), CPUs: a.CPUs.CPUSet(), Mems: a.Mems.CPUSet(), Leaving: a.Leaving.CPUs.CPUSet()}
+	place := Place{
+		Container: container,
+		Nodes:     a.Nodes.CPUSet(),
+		CPUs:      a.CPUs.CPUSet(),
+		Mems:      a.Mems.CPUSet(),
+		Leaving:   a.Leaving.CPUs.CPUSet(),
+	}
 	if len(a.Devices) > 0 {
 		place.Devices = make(map[v1.ResourceName][]string, len(a.Devices))
 	}

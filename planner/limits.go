@@ -36,8 +36,9 @@ func checkCounts(view *viewpb.View) error {
 			memoryTypes = max(memoryTypes, len(c.GetDemandedMemory()), len(c.GetLeavingMemory()))
 		}
 	}
+	groupsOfCPUs := max(len(machine.GetCores()), len(machine.GetSockets()), len(machine.GetCaches()))
 	return cmp.Or(
-		atMost("CPUs", max(len(machine.GetCores()), len(machine.GetSockets()), len(machine.GetCaches())), topology.MaxCPUs),
+		atMost("CPUs", groupsOfCPUs, topology.MaxCPUs),
 		atMost("reserved CPUs", len(view.GetPolicies().GetReservedCpus()), topology.MaxCPUs),
 		atMost("NUMA nodes", len(machine.GetNodes()), topology.MaxNodes),
 		atMost("sizes of huge page", pageSizes.Len(), maxPageSizes),

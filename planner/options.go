@@ -21,7 +21,11 @@ func Near(devices ...topology.OutsideDevice) PlaceOption {
 		for _, device := range devices {
 			c := pod.Container(device.Container)
 			if c == nil {
-				return fmt.Errorf("outside device %q is for container %q, which the pod lacks", device.Name, device.Container)
+				return fmt.Errorf(
+					"outside device %q is for container %q, which the pod lacks",
+					device.Name,
+					device.Container,
+				)
 			}
 			// Plugins pass on the kernel's -1 for "unknown".
 			var nodes topology.Set

@@ -33,7 +33,12 @@ type Eviction struct {
 // prefers the fewest violations, then the lowest top priority, then the fewest victims, then the latest
 // admitted. That is exact for up to 12 pods to choose from. Beyond, the victims still suffice, and
 // none is needless. A pod that fits has no victims; one that cannot be made to gets a [*state.Refusal].
-func (v *View) Preempt(ctx context.Context, pod *v1.Pod, budgets []DisruptionBudget, options ...PlaceOption) (Eviction, error) {
+func (v *View) Preempt(
+	ctx context.Context,
+	pod *v1.Pod,
+	budgets []DisruptionBudget,
+	options ...PlaceOption,
+) (Eviction, error) {
 	request, err := NewRequest(pod, options...)
 	if err != nil || podspec.IsFinished(pod) {
 		return Eviction{}, err

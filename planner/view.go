@@ -120,8 +120,13 @@ func (v *View) put(pod *state.Pod, place Place) error {
 	} else {
 		return fmt.Errorf("container %q: %w", place.Container, state.ErrNotFound)
 	}
-	*to = state.Assignment{Nodes: topology.SetOf(place.Nodes), CPUs: topology.SetOf(place.CPUs), Mems: topology.SetOf(place.Mems)}
-	if to.CPUs.Len() != place.CPUs.Size() || to.Mems.Len() != place.Mems.Size() || !to.Mems.Within(v.Snapshot().Allocatable().MemoryNodes) {
+	*to = state.Assignment{
+		Nodes: topology.SetOf(place.Nodes),
+		CPUs:  topology.SetOf(place.CPUs),
+		Mems:  topology.SetOf(place.Mems),
+	}
+	idsInRange := to.CPUs.Len() == place.CPUs.Size() && to.Mems.Len() == place.Mems.Size()
+	if !idsInRange || !to.Mems.Within(v.Snapshot().Allocatable().MemoryNodes) {
 		return fmt.Errorf("container %q has CPUs or memory nodes that the machine lacks", place.Container)
 	}
 	for _, resource := range slices.Sorted(maps.Keys(place.Devices)) {

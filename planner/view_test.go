@@ -71,7 +71,11 @@ func TestCheckResizeAndPreemptNeedNoNode(t *testing.T) {
 	view, err := emptyView(t).With(t.Context(), testpod.New("a", "cpu=7 memory=1Gi"))
 	must(t, err)
 	must(t, view.CheckResize(t.Context(), testpod.New("a", "cpu=8 memory=1Gi")))
-	expect.Equal(t, errors.As(view.CheckResize(t.Context(), testpod.New("a", "cpu=9 memory=1Gi")), new(*state.Refusal)), true)
+	expect.Equal(
+		t,
+		errors.As(view.CheckResize(t.Context(), testpod.New("a", "cpu=9 memory=1Gi")), new(*state.Refusal)),
+		true,
+	)
 
 	urgent := testpod.New("urgent", "cpu=8 memory=1Gi")
 	urgent.Spec.Priority = new(int32(10))

@@ -36,7 +36,8 @@ func (tx *Tx) Restore(pods []*Pod) (losses []string) {
 func (u Usage) LostDevices(pod *Pod) *Refusal {
 	for _, c := range pod.Containers {
 		for _, request := range c.Demand.Devices {
-			if _, offered := u.Pool(request.Resource); pod.Standing().MayLackDevices() && offered && c.Kind != Init && c.Grant(request.Resource) == nil {
+			_, offered := u.Pool(request.Resource)
+			if pod.Standing().MayLackDevices() && offered && c.Kind != Init && c.Grant(request.Resource) == nil {
 				return &Refusal{
 					Reason: UnexpectedAdmissionError, Pod: pod.String(), Container: c.Name,
 					Shortfall: Shortfall{Resource: request.Resource, Requested: request.Quantity},

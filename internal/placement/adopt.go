@@ -91,7 +91,8 @@ func (p *Planner) pinnedPart(usage state.Usage, pod *state.Pod) *state.Pod {
 		if pinned.CPUs == 0 || !reserved.IsEmpty() && reserved.Within(a.CPUs) {
 			a.CPUs = nil
 		}
-		if len(pinned.Memory) == 0 || allNodes.Within(a.Mems) && len(usage.Memory) > 0 && usage.Memory.Find(a.Mems) < 0 {
+		clashesWithGroups := len(usage.Memory) > 0 && usage.Memory.Find(a.Mems) < 0
+		if len(pinned.Memory) == 0 || allNodes.Within(a.Mems) && clashesWithGroups {
 			a.Mems = nil
 		}
 	}
@@ -105,7 +106,8 @@ func (v View) Refill(stale *state.Pod) *state.Pod {
 	if adopted == nil {
 		return nil
 	}
-	return v.pin(goal{purpose: pinning, pod: adopted, wants: wantsWhatItHad(withMatching(adopted.Stripped(unpin), stale))})
+	former := withMatching(adopted.Stripped(unpin), stale)
+	return v.pin(goal{purpose: pinning, pod: adopted, wants: wantsWhatItHad(former)})
 }
 
 // withMatching returns the request with those of the holdings that are of the size that it asks for.

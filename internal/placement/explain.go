@@ -102,7 +102,10 @@ func (a *attempt) explain() *state.Refusal {
 			Shortfall: a.sharedPoolShortfall(),
 		}
 	case noSuchNode:
-		return &state.Refusal{Reason: state.TopologyAffinityError, Detail: fmt.Sprintf("the machine has no NUMA node %v", a.pod.Within)}
+		return &state.Refusal{
+			Reason: state.TopologyAffinityError,
+			Detail: fmt.Sprintf("the machine has no NUMA node %v", a.pod.Within),
+		}
 	default:
 		return &state.Refusal{Reason: state.UnexpectedAdmissionError, Detail: "no place was found"}
 	}
@@ -135,12 +138,18 @@ func (a *attempt) confinedTo(f *failure) topology.Set {
 	}
 }
 
-// shortfall lists what is free on each of the nodes that has the resource at all. No nodes means all that the pod may use.
-func (a *attempt) shortfall(resource v1.ResourceName, need, capacity topology.Need, nodes topology.Set) state.Shortfall {
+// shortfall lists what is free on each of the nodes that has the resource at all.
+// No nodes means all that the pod may use.
+func (a *attempt) shortfall(
+	resource v1.ResourceName,
+	need, capacity topology.Need,
+	nodes topology.Set,
+) state.Shortfall {
 	if nodes.IsEmpty() {
 		nodes = a.nodes
 	}
-	shortfall := state.Shortfall{Resource: resource, Requested: need.Amount, Free: make([]state.NodeAmount, 0, nodes.Len())}
+	shortfall := state.Shortfall{Resource: resource, Requested: need.Amount}
+	shortfall.Free = make([]state.NodeAmount, 0, nodes.Len())
 	for id := range nodes.All() {
 		if capacity.On(id) > 0 {
 			shortfall.Free = append(shortfall.Free, state.NodeAmount{Node: id, Quantity: need.On(id)})
@@ -160,7 +169,13 @@ func (a *attempt) sharedPoolShortfall() state.Shortfall {
 }
 
 // blame makes a refusal about a range of the query's needs.
-func (a *attempt) blame(reason state.Reason, detail string, q *numaQuery, from, to int, nodes topology.Set) *state.Refusal {
+func (a *attempt) blame(
+	reason state.Reason,
+	detail string,
+	q *numaQuery,
+	from, to int,
+	nodes topology.Set,
+) *state.Refusal {
 	var all []state.Shortfall
 	for i := from; i < to; i++ {
 		all = append(all, a.shortfall(q.capacities[i].resource, q.Needs[i], q.capacities[i].need, nodes))
@@ -244,8 +259,10 @@ func (a *attempt) explainMemory(f *failure) *state.Refusal {
 	if nodes.IsEmpty() {
 		nodes = a.nodes
 	}
-	if short := slices.IndexFunc(q.Needs[:types], func(n topology.Need) bool { return n.Supply(nodes) < n.Amount }); short >= 0 {
-		return a.blame(reason, detail, q, short, short+1, nodes)
+	for i, need := range q.Needs[:types] {
+		if need.Supply(nodes) < need.Amount {
+			return a.blame(reason, detail, q, i, i+1, nodes)
+		}
 	}
 	roomy := a.confinedTo(f)
 	if roomy.IsEmpty() {
@@ -262,9 +279,12 @@ func (a *attempt) describeGroupInTheWay(f *failure, nodes topology.Set) string {
 		}
 		owner := "another container of this pod"
 		if a.others.usage.Memory.Find(group.Nodes) >= 0 && a.search.Charge(neighbourCost*a.others.count()) {
-			owner = fmt.Sprint("pod ", a.others.find(a.pod, func(p *state.Pod) bool { return hasMemoryOn(p, group.Nodes.Equal) }))
+			isInGroup := func(pod *state.Pod) bool { return hasMemoryOn(pod, group.Nodes.Equal) }
+			owner = fmt.Sprint("pod ", a.others.find(a.pod, isInGroup))
 		}
-		return fmt.Sprintf("NUMA nodes {%v} have room, but %s has memory on {%v}, and a node serves only one set of nodes at a time", nodes, owner, group.Nodes)
+		const rule = "a node serves only one set of nodes at a time"
+		return fmt.Sprintf("NUMA nodes {%v} have room, but %s has memory on {%v}, and %s",
+			nodes, owner, group.Nodes, rule)
 	}
 	return fmt.Sprintf("NUMA nodes {%v} have room, but were not found in time", nodes)
 }
@@ -314,7 +334,8 @@ func (a *attempt) describeOwnContainers(f *failure, shortfall state.Shortfall) s
 	if taken == 0 {
 		return ""
 	}
-	return fmt.Sprintf("; the pod's own containers (%s) already take %s of %s", listNames(names), shortfall.Format(taken), shortfall.Resource)
+	return fmt.Sprintf("; the pod's own containers (%s) already take %s of %s",
+		listNames(names), shortfall.Format(taken), shortfall.Resource)
 }
 
 func listNames(names []string) string {

@@ -88,8 +88,13 @@ func (a *attempt) usableBy(r *request, free freeResources) freeResources {
 	return free
 }
 
+type (
+	combineSets    func(a, b topology.Set) topology.Set
+	combineAmounts func(a, b state.Amounts) state.Amounts
+)
+
 // changeDevices combines each set of devices with those of an assignment.
-func (a *attempt) changeDevices(all []freeDevices, by *state.Assignment, combine func(a, b topology.Set) topology.Set) []freeDevices {
+func (a *attempt) changeDevices(all []freeDevices, by *state.Assignment, combine combineSets) []freeDevices {
 	if len(by.Devices) == 0 {
 		return all
 	}
@@ -123,7 +128,7 @@ func (a *attempt) beside(r *request, free freeResources) freeResources {
 }
 
 // withHeld adds a container's place to what the pod holds anyway.
-func (a *attempt) withHeld(r *request, free freeResources, combine func(a, b state.Amounts) state.Amounts) freeResources {
+func (a *attempt) withHeld(r *request, free freeResources, combine combineAmounts) freeResources {
 	place := &a.planned.Containers[r.part].Assignment
 	held := *free.held
 	held.cpus = held.cpus.Union(place.CPUs)
@@ -143,7 +148,7 @@ func (a *attempt) withHeld(r *request, free freeResources, combine func(a, b sta
 	return free
 }
 
-func changeBlock(blocks []state.Block, nodes topology.Set, by state.Amounts, combine func(a, b state.Amounts) state.Amounts) []state.Block {
+func changeBlock(blocks []state.Block, nodes topology.Set, by state.Amounts, combine combineAmounts) []state.Block {
 	blocks = slices.Clone(blocks)
 	at := slices.IndexFunc(blocks, func(b state.Block) bool { return b.Nodes.Equal(nodes) })
 	if at < 0 {

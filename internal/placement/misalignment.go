@@ -17,7 +17,8 @@ func (a *attempt) explainMisalignment(f *failure) *state.Refusal {
 	shapes := a.preferredShapes(q)
 	all := len(q.capacities)
 	blame := func(from, to int, why string) *state.Refusal {
-		detail := fmt.Sprintf("cannot be aligned under %s: %s%s", a.alignment.Policy, why, describeAnchors(f.request.near))
+		detail := fmt.Sprintf("cannot be aligned under %s: %s", a.alignment.Policy, why)
+		detail += describeAnchors(f.request.near)
 		return a.blame(state.TopologyAffinityError, detail, q, from, to, nil)
 	}
 	var widths []string
@@ -47,15 +48,21 @@ func (a *attempt) explainMisalignment(f *failure) *state.Refusal {
 			return blame(q.firstMemory, all, a.describeGroupInTheWay(f, nodes))
 		}
 	}
-	return blame(0, all, fmt.Sprintf("each resource fits by itself, but no set of %s has them all free", countNodes(size)))
+	return blame(0, all, "each resource fits by itself, but no set of "+countNodes(size)+" has them all free")
 }
 
 // shortestOf returns the needs of the resource at index i. Of several types of memory, it returns only
 // the one that is short by itself, if one is.
 func (a *attempt) shortestOf(q *numaQuery, i, width int) (from, to int) {
 	from, to = q.needsOf(i)
+	isShort := func(k int) bool {
+		if width == 0 {
+			return a.search.Width(q.capacities[k].need) == 0
+		}
+		return !a.anySetMeets(q.Needs[k:k+1], width)
+	}
 	for k := from; k < to && to-from > 1; k++ {
-		if width == 0 && a.search.Width(q.capacities[k].need) == 0 || width > 0 && !a.anySetMeets(q.Needs[k:k+1], width) {
+		if isShort(k) {
 			return k, k + 1
 		}
 	}
@@ -68,10 +75,15 @@ func (a *attempt) anySetMeets(needs []topology.Need, size int) bool {
 
 // describeReserved mentions the reserved CPUs if they alone keep the request from every set of that size.
 func (a *attempt) describeReserved(f *failure, resource v1.ResourceName, size int) string {
-	if resource != v1.ResourceCPU || a.anySetMeets([]topology.Need{a.cpu.Need(f.request.demand.CPUs, a.cpu.Allocatable())}, size) {
+	if resource != v1.ResourceCPU {
 		return ""
 	}
-	return fmt.Sprintf(", even when empty, since CPUs %v are reserved", bitset.FromCPUSet(a.machine.CPUs).Minus(a.cpu.Allocatable()))
+	whenEmpty := a.cpu.Need(f.request.demand.CPUs, a.cpu.Allocatable())
+	if a.anySetMeets([]topology.Need{whenEmpty}, size) {
+		return ""
+	}
+	reserved := bitset.FromCPUSet(a.machine.CPUs).Minus(a.cpu.Allocatable())
+	return fmt.Sprintf(", even when empty, since CPUs %v are reserved", reserved)
 }
 
 func countNodes(count int) string {

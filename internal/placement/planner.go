@@ -57,7 +57,8 @@ func New(config Config) (*Planner, error) {
 		return nil, fmt.Errorf("Alignment.%w", err)
 	}
 	if config.CPU.Options.AlignBySocket && config.Alignment.Policy == topology.PolicySingleNUMANode {
-		return nil, errors.New("CPU.Options: align-by-socket aligns on several NUMA nodes, which the policy single-numa-node forbids")
+		return nil, errors.New("CPU.Options: align-by-socket aligns on several NUMA nodes, " +
+			"which the policy single-numa-node forbids")
 	}
 	cpu, err := cpumanager.New(config.Machine, config.CPU)
 	if err != nil {

@@ -37,7 +37,11 @@ func must(t *testing.T, err error) {
 // machine has one thread in each core, so node n has the CPUs 8n to 8n+7. Each node has 32 GiB.
 func machine(sockets, nodesPerSocket int, offline ...int) *topology.Machine {
 	m, _ := topology.Synthetic{
-		Sockets: sockets, NodesPerSocket: nodesPerSocket, CoresPerCache: 8, MemoryPerNode: 32 << 30, Offline: cpuset.New(offline...),
+		Sockets:        sockets,
+		NodesPerSocket: nodesPerSocket,
+		CoresPerCache:  8,
+		MemoryPerNode:  32 << 30,
+		Offline:        cpuset.New(offline...),
 	}.Build()
 	return m
 }
@@ -48,7 +52,8 @@ func (s script) open(t *testing.T, disk *faultfs.FS, later func(*Config)) (*Plan
 		Machine: machine(2, 1), Alignment: topology.Alignment{Policy: s.policy},
 		CPU: cpumanager.Config{Policy: cpumanager.PolicyStatic, Reserved: cpuset.New(0)},
 		Memory: memorymanager.Config{
-			Policy: memorymanager.PolicyStatic, Reserved: []memorymanager.Reservation{{Limits: v1.ResourceList{"memory": resource.MustParse("1Gi")}}},
+			Policy:   memorymanager.PolicyStatic,
+			Reserved: []memorymanager.Reservation{{Limits: v1.ResourceList{"memory": resource.MustParse("1Gi")}}},
 		},
 	}
 	for _, change := range []func(*Config){s.change, later} {
@@ -72,7 +77,13 @@ func (s script) run(t *testing.T, disk *faultfs.FS) {
 	}
 	for name, offers := range map[v1.ResourceName][]state.Offer{"a/gpu": {offer("g0", 0), offer("g1", 1), offer("z", 0, 1)}, "a/key": {offer("k")}} {
 		inventory, err := state.NewInventory(name, state.Plugin{Instance: 1}, offers)
-		must(t, errors.Join(err, store.Update(t.Context(), func(tx *state.Tx) error { tx.SetInventory(inventory); return nil })))
+		must(
+			t,
+			errors.Join(
+				err,
+				store.Update(t.Context(), func(tx *state.Tx) error { tx.SetInventory(inventory); return nil }),
+			),
+		)
 	}
 	for i := 0; i < len(s.lines); i += 2 {
 		request, err := state.NewPod(testpod.New(fmt.Sprint("p", i/2), strings.Split(s.lines[i], ", ")...))

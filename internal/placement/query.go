@@ -64,7 +64,8 @@ func (a *attempt) newQueryWithoutMemory(r *request, free *freeResources) *numaQu
 	q.Open = a.layout.Nodes()
 	for _, amount := range r.demand.Devices {
 		if d := free.devicesOf(amount.Resource); devicemanager.Aligned(d.Inventory) {
-			q.add(amount.Resource, a.devices.Need(d.Inventory, amount.Quantity, d.free), a.devices.Capacity(d.Inventory, amount.Quantity))
+			need := a.devices.Need(d.Inventory, amount.Quantity, d.free)
+			q.add(amount.Resource, need, a.devices.Capacity(d.Inventory, amount.Quantity))
 		}
 	}
 	if len(q.Needs) > 0 || r.demand.CPUs > 0 || len(r.demand.Memory) > 0 {

@@ -54,7 +54,8 @@ func (v View) Resize(request *state.Pod) (*state.Pod, error) {
 
 func notResizable(old, request *state.Pod) string {
 	sameContainer := func(a, b state.Container) bool { return a.Name == b.Name && a.Kind == b.Kind }
-	if (old.PodLevel == nil) != (request.PodLevel == nil) || !slices.EqualFunc(old.Containers, request.Containers, sameContainer) {
+	samePodLevel := (old.PodLevel == nil) == (request.PodLevel == nil)
+	if !samePodLevel || !slices.EqualFunc(old.Containers, request.Containers, sameContainer) {
 		return "a resize cannot add, remove or reorder containers or pod-level resources"
 	}
 	for _, part := range partsOf(old) {

@@ -69,6 +69,8 @@ func competesWith(planned *state.Pod, usage state.Usage) func(other *state.Pod) 
 		sharesDevices := func(pool state.DevicePool) bool {
 			return pool.Held.Intersects(pool.Positions(other.Devices(pool.Resource)))
 		}
-		return cpus.Intersects(other.CPUs()) || slices.ContainsFunc(memory, sharesNodes) || slices.ContainsFunc(devices, sharesDevices)
+		return cpus.Intersects(other.CPUs()) ||
+			slices.ContainsFunc(memory, sharesNodes) ||
+			slices.ContainsFunc(devices, sharesDevices)
 	}
 }

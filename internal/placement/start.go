@@ -25,7 +25,8 @@ func (v View) AddDevices(pod *state.Pod, container string, replace v1.ResourceNa
 	c := &kept.Containers[part]
 	if pool, offered := usage.Pool(replace); offered && pool.Connected() && c.Grant(replace) != nil {
 		grant := c.Grant(replace)
-		grant.Devices = slices.DeleteFunc(slices.Clone(grant.Devices), func(d state.Device) bool { return !pool.IsHealthy(d.ID) })
+		isLost := func(d state.Device) bool { return !pool.IsHealthy(d.ID) }
+		grant.Devices = slices.DeleteFunc(slices.Clone(grant.Devices), isLost)
 	}
 	if refusal := missingPlugin(pod, c, usage); refusal != nil {
 		return nil, refusal
@@ -60,13 +61,15 @@ func LacksInitMemory(pod *state.Pod, container string) bool {
 	return part >= 0 && isInit(pod, part) && lacks(pod, part, wantMemory) && len(pod.Memory()) > 0
 }
 
-// AddInitMemory returns a pod in which an init container has memory again, or if there is no room, the pod itself.
+// AddInitMemory returns a pod in which an init container has memory again.
+// If there is no room, it returns the pod itself.
 func (v View) AddInitMemory(pod *state.Pod, container string) *state.Pod {
 	if v.snapshot.Incomplete() || !LacksInitMemory(pod, container) {
 		return pod
 	}
 	g := goal{purpose: addition, pod: pod, wants: wantsOnly(indexOf(pod, container), wantMemory)}
-	if result := v.newSolver().solve(g, v.othersThan(pod)); result.placed && !LacksInitMemory(result.planned, container) {
+	result := v.newSolver().solve(g, v.othersThan(pod))
+	if result.placed && !LacksInitMemory(result.planned, container) {
 		return result.planned
 	}
 	return pod

@@ -16,7 +16,12 @@ import (
 
 // cycles time an admission and its release.
 func (r rivals) cycles(pod *v1.Pod) (berth, kubelet *measure.Series) {
-	return measure.Whole(50, func() { cycle(r.node, pod) }), measure.Whole(3, func() { r.kubeletAdmits(pod); check(r.kubelet.Remove(pod)) })
+	berth = measure.Whole(50, func() { cycle(r.node, pod) })
+	kubelet = measure.Whole(3, func() {
+		r.kubeletAdmits(pod)
+		check(r.kubelet.Remove(pod))
+	})
+	return berth, kubelet
 }
 
 // admissions time the admission alone.
@@ -34,7 +39,8 @@ func (r rivals) admissions(pod *v1.Pod) (berth, kubelet *measure.Series) {
 
 func onDisk(b *bench) {
 	dir := b.onDisk()
-	berth, kubelet := newRivals(measure.Machine(2, 64), topology.PolicySingleNUMANode, dir, false).withResidents().cycles(measure.Pod(1000, measure.Container))
+	r := newRivals(measure.Machine(2, 64), topology.PolicySingleNUMANode, dir, false).withResidents()
+	berth, kubelet := r.cycles(measure.Pod(1000, measure.Container))
 	file := must(baresync.Create(dir))
 	bare := measure.Whole(berth.Batch, func() { check(file.Overwrite()) })
 	measure.Interleave(150, berth, bare, kubelet)
@@ -64,7 +70,8 @@ func eightNodes(b *bench) {
 }
 
 func sixteenNodes(b *bench) {
-	berth, kubelet := newRivals(measure.Machine(16, 768), topology.PolicySingleNUMANode, b.onDisk(), false).admissions(measure.Pod(1, measure.Container))
+	r := newRivals(measure.Machine(16, 768), topology.PolicySingleNUMANode, b.onDisk(), false)
+	berth, kubelet := r.admissions(measure.Pod(1, measure.Container))
 	measure.Interleave(9, berth, kubelet)
 	measure.Faster("admit on an empty 16 x 768, single-numa-node", berth, kubelet, 20000)
 }

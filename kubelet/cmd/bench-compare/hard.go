@@ -59,8 +59,17 @@ func newHardNode(seed int) hardNode {
 		parts.Presences = append(parts.Presences, presence)
 	}
 	n.view = planner.At(must(state.Assemble(parts)))
-	n.about = fmt.Sprintf("%d nodes of %d CPUs and %d x %d devices, %d pods, %+v, %+v, memory %q",
-		nodes, n.cpus, len(n.resources), n.devices, len(parts.Pods), config.Alignment, config.CPU.Options, config.Memory.Policy)
+	n.about = fmt.Sprintf(
+		"%d nodes of %d CPUs and %d x %d devices, %d pods, %+v, %+v, memory %q",
+		nodes,
+		n.cpus,
+		len(n.resources),
+		n.devices,
+		len(parts.Pods),
+		config.Alignment,
+		config.CPU.Options,
+		config.Memory.Policy,
+	)
 	return n
 }
 
@@ -142,7 +151,14 @@ func (n hardNode) hardPod() (pod *state.Pod, about string) {
 			containers[i] += fmt.Sprintf(" %s=%d", resource, amount(n.devices))
 		}
 	}
-	return must(state.NewPod(measure.Pod(0, containers...))), fmt.Sprintf("%d of %v, like %q", count, kinds, containers[0])
+	return must(
+			state.NewPod(measure.Pod(0, containers...)),
+		), fmt.Sprintf(
+			"%d of %v, like %q",
+			count,
+			kinds,
+			containers[0],
+		)
 }
 
 // resized has each container grow or shrink by a core, and grow in memory.

@@ -26,7 +26,8 @@ func scale(b *bench) {
 	before := liveHeap()
 	_, large := fill(b.onTmpfs(), many)
 	perPod := (liveHeap() - before) / many
-	smallCycles, largeCycles := measure.Whole(100, func() { cycle(small, pod) }), measure.Whole(100, func() { cycle(large, pod) })
+	smallCycles := measure.Whole(100, func() { cycle(small, pod) })
+	largeCycles := measure.Whole(100, func() { cycle(large, pod) })
 	measure.Interleave(200, smallCycles, largeCycles)
 	measure.Within("admit + release at 10,000 pods", largeCycles.Median(), "at 1,000", smallCycles.Median(), 2)
 	check(small.Close())
@@ -43,7 +44,10 @@ func scale(b *bench) {
 	measure.Interleave(21, smallOpens, largeOpens)
 	measure.Within("Open at 10,000 pods", largeOpens.Median(), "at 1,000", smallOpens.Median(), 15)
 	measure.Row{
-		Case: "heap for each of 10,000 pods", Berth: fmt.Sprint(perPod, " B"), Target: "under 2 KiB", Met: perPod < heapTarget,
+		Case:   "heap for each of 10,000 pods",
+		Berth:  fmt.Sprint(perPod, " B"),
+		Target: "under 2 KiB",
+		Met:    perPod < heapTarget,
 	}.Print()
 }
 

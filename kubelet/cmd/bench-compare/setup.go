@@ -54,8 +54,18 @@ type rivals struct {
 func newRivals(shape topology.Synthetic, policy topology.Policy, dir string, devices bool) rivals {
 	config := berthConfig(shape, policy, filepath.Join(dir, "berth"))
 	return rivals{
-		kubelet: must(upstream.Start(ctx, upstream.Config{Machine: config.Machine, Kubelet: measure.StaticPolicies(policy), StateDir: dir, Devices: devices})),
-		node:    open(config),
+		kubelet: must(
+			upstream.Start(
+				ctx,
+				upstream.Config{
+					Machine:  config.Machine,
+					Kubelet:  measure.StaticPolicies(policy),
+					StateDir: dir,
+					Devices:  devices,
+				},
+			),
+		),
+		node: open(config),
 	}
 }
 

@@ -17,7 +17,11 @@ const Container = "cpu=2 memory=1Gi"
 // Machine has two sockets, two threads in each core, and 256 GiB on each node.
 func Machine(nodes, cpus int) topology.Synthetic {
 	return topology.Synthetic{
-		Sockets: 2, NodesPerSocket: nodes / 2, CoresPerCache: cpus / nodes / 2, ThreadsPerCore: 2, MemoryPerNode: 256 << 30,
+		Sockets:        2,
+		NodesPerSocket: nodes / 2,
+		CoresPerCache:  cpus / nodes / 2,
+		ThreadsPerCore: 2,
+		MemoryPerNode:  256 << 30,
 	}
 }
 
