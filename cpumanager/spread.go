@@ -119,7 +119,7 @@ func (h *hardware) fewestCaches(free topology.Set, count int) topology.Set {
 			return cpus
 		}
 	}
-	for _, c := range cells {
+	for _, c := range slices.CompactFunc(cells, func(a, b rankedCell) bool { return a.large == b.large }) {
 		if cpus, groups := cover(h.caches, free.Intersect(h.large[c.large].cpus), count); groups == least {
 			return cpus
 		}
@@ -130,7 +130,11 @@ func (h *hardware) fewestCaches(free topology.Set, count int) topology.Set {
 // packInFewestSockets keeps the default choice unless that touches more sockets than it must.
 func (h *hardware) packInFewestSockets(free topology.Set, count int) topology.Set {
 	usual := h.pack(free, count)
-	if narrowed, least := cover(h.sockets, free, count); least < len(portions(h.sockets, usual)) {
+	touched := len(portions(h.sockets, usual))
+	if touched == 1 {
+		return usual
+	}
+	if narrowed, least := cover(h.sockets, free, count); least < touched {
 		return h.pack(narrowed, count)
 	}
 	return usual

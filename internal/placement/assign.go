@@ -42,9 +42,9 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (state.A
 			return state.Assignment{}, shortage
 		}
 	}
-	// A plugin's preference must not take a device from outside the selected node.
-	if assignment.Nodes.IsEmpty() && len(r.demand.Devices) > 0 {
-		assignment.Nodes = a.pod.Within
+	// A plugin's preference must not take a device from a node that the pod may not use.
+	if assignment.Nodes.IsEmpty() && len(r.demand.Devices) > 0 && a.confined() {
+		assignment.Nodes = a.nodes
 	}
 
 	switch err := a.addCPUs(&assignment, r, free, where.nodes); {

@@ -11,7 +11,7 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// An attempt places one pod under one spec.
+// An attempt places one pod under one spec. Through that it has the goal's pod, and the managers.
 type attempt struct {
 	*spec
 

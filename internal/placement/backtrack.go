@@ -164,5 +164,5 @@ func (a *attempt) totalsFit() bool {
 			return false
 		}
 	}
-	return total.CPUs <= a.cpu.On(a.pod.Within, a.free.cpus).Len()
+	return total.CPUs <= a.free.cpus.Intersect(a.cpus).Len()
 }

@@ -118,8 +118,8 @@ func cpuCost(config Config) int {
 // devicesCost is the price of choosing so many of the devices.
 func devicesCost(devices freeDevices, count int64) int {
 	classes := len(devices.Classes)
-	return 20 + 5*classes + len(devices.free)/2 + int(min(count, int64(len(devices.Devices))))*(4+classes)/2
+	return 20 + 5*classes + len(devices.free)/2 + int(min(count, int64(len(devices.Devices))))*(4+classes)*2/3
 }
 
 // positionCost is the price of finding one device in its inventory.
-const positionCost = 5
+const positionCost = 7

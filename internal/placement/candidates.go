@@ -19,7 +19,8 @@ type choice struct {
 	stays bool
 }
 
-// A source offers choices, best first. It returns false as soon as the taker does.
+// A source offers choices, best first. It returns false as soon as the taker does, and true if the
+// next source is to be tried.
 type source func(*chooser) (goOn bool)
 
 var (

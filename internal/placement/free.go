@@ -47,19 +47,19 @@ func (a *attempt) freeBesideOthers() freeResources {
 		if own := a.others.own; own != nil && a.search.Charge(positionCost*countDevices(own)) {
 			pool.Held = pool.Held.Minus(pool.Positions(own.Devices(pool.Resource)))
 		}
-		free.devices = append(free.devices, freeDevices{pool.Inventory, devicesOn(a.pod.Within, pool)})
+		free.devices = append(free.devices, freeDevices{pool.Inventory, a.usableDevices(pool)})
 	}
 	return free
 }
 
-// devicesOn returns the free devices that are on the nodes, or have no topology. No nodes means all.
-func devicesOn(nodes topology.Set, pool state.DevicePool) topology.Set {
-	if nodes.IsEmpty() {
+// usableDevices returns the free devices that are on nodes that the pod may use, or have no topology.
+func (s *spec) usableDevices(pool state.DevicePool) topology.Set {
+	if !s.confined() {
 		return pool.Free()
 	}
 	free := bitset.Clone(pool.Free())
 	for _, class := range pool.Classes {
-		if !class.Nodes.IsEmpty() && !class.Nodes.Intersects(nodes) {
+		if !class.Nodes.IsEmpty() && !class.Nodes.Intersects(s.nodes) {
 			bitset.RemoveRange(&free, class.From, class.To)
 		}
 	}

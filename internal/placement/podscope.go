@@ -11,7 +11,7 @@ func (a *attempt) podRequest() *request {
 	pod := &request{
 		part:   wholePod,
 		demand: a.total(),
-		cpus:   a.cpu.On(a.pod.Within, a.cpu.Allocatable()),
+		cpus:   a.cpus,
 		near:   a.anchorsOf(a.pod.Containers...),
 		keep:   &state.Assignment{CPUs: a.keptCPUs},
 	}

@@ -85,7 +85,7 @@ func (a *attempt) finishQuery(q *numaQuery, r *request, include topology.Set) *n
 	for _, amount := range r.demand.Memory {
 		q.capacities = append(q.capacities, capacity{amount.Resource, a.memory.Capacity(amount)})
 	}
-	if !a.pod.Within.IsEmpty() {
+	if a.confined() {
 		q.Open = q.Open.Intersect(a.nodes)
 		q.Groups = slices.DeleteFunc(q.Groups, func(group topology.Set) bool { return !group.Within(a.nodes) })
 	}

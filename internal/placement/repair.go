@@ -7,6 +7,7 @@ package placement
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/berth/berth/state"
@@ -75,6 +76,9 @@ func (p *Planner) findDisplaced(s *state.Snapshot) (displaced []Displacement) {
 	isGone := func(nodes topology.Set) bool { return !p.memory.Mems(nodes).Equal(nodes) }
 	for _, pod := range s.Pods() {
 		with, err := kept.With(pod)
+		if extra := pod.CPUs().Minus(p.allowedCPUs(pod)); err == nil && !extra.IsEmpty() {
+			err = fmt.Errorf("pod %v holds CPUs %v, which are not allocatable", pod, extra)
+		}
 		if err == nil {
 			err = s.Allocatable().Covers(pod, with)
 		}
@@ -145,7 +149,7 @@ func (p *Planner) replace(tx *state.Tx, displaced []Displacement) error {
 // remainsOf returns a displaced pod with what it can keep beside the memory that is in use.
 func (p *Planner) remainsOf(former *state.Pod, inUse state.MemoryGroups) *state.Pod {
 	pod := former.Stripped(func(a *state.Assignment) {
-		a.CPUs = p.keepable(a.CPUs)
+		a.CPUs = p.keepable(former, a.CPUs)
 		a.Growth = nil
 		a.Leaving = state.Leaving{}
 	})

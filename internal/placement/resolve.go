@@ -2,7 +2,8 @@ package placement
 
 // Resolving is the one place that reads the policies. It says for each part of a pod how much of its demand
 // the node acts on, which CPUs and NUMA nodes it may use, and what it must keep or be near.
-// A new rule on what a pod may have belongs here, as a narrower spec.
+// A new rule on what a pod may have belongs here, as a narrower spec. A repair judges what pods already
+// hold by the same allowedCPUs.
 
 import (
 	"slices"
@@ -25,13 +26,13 @@ func (p *Planner) resolve(g goal, usage state.Usage) *spec {
 	if !pod.Within.IsEmpty() {
 		s.nodes = s.nodes.Intersect(pod.Within)
 	}
-	cpus := p.cpu.On(pod.Within, p.cpu.Allocatable())
+	s.cpus = p.cpu.On(pod.Within, p.allowedCPUs(pod))
 	if pod.PodLevel != nil {
-		s.whole = p.requestOf(g, wholePod, cpus, usage)
+		s.whole = p.requestOf(g, wholePod, s.cpus, usage)
 	}
 	var peak state.Peak
 	for i := range s.containers {
-		s.containers[i] = p.requestOf(g, i, cpus, usage)
+		s.containers[i] = p.requestOf(g, i, s.cpus, usage)
 		peak.Add(s.containers[i].kind, s.containers[i].demand)
 	}
 	s.peak = peak.Demand()
@@ -42,6 +43,9 @@ func (p *Planner) resolve(g goal, usage state.Usage) *spec {
 	}
 	return s
 }
+
+// allowedCPUs returns the CPUs that a pod may have to itself.
+func (p *Planner) allowedCPUs(*state.Pod) topology.Set { return p.cpu.Allocatable() }
 
 // pinned returns the CPUs and the memory that the policies pin for a part.
 func (p *Planner) pinned(pod *state.Pod, part int) state.Demand {
@@ -182,8 +186,8 @@ func (m *managers) anchorsOf(containers ...state.Container) (anchors []anchor) {
 }
 
 // keepable returns those of a displaced part's CPUs that it can build on.
-func (p *Planner) keepable(cpus topology.Set) topology.Set {
-	left := cpus.Intersect(p.cpu.Allocatable())
+func (p *Planner) keepable(pod *state.Pod, cpus topology.Set) topology.Set {
+	left := cpus.Intersect(p.allowedCPUs(pod))
 	if p.config.CPU.Options.FullPCPUsOnly && !left.Equal(cpus) {
 		return p.cpu.WholeCores(left)
 	}

@@ -16,6 +16,9 @@ func (s *solver) refuse(v View, failed *attempt) *state.Refusal {
 	if refusal.Retryable {
 		return refusal
 	}
+	if !s.search.Charge(neighbourCost * v.snapshot.Len()) {
+		return outOfTime(failed.pod)
+	}
 	passing := passingBeside(v.snapshot, failed.pod)
 	if len(passing) == 0 {
 		return refusal

@@ -80,8 +80,8 @@ type spec struct {
 	asOne bool
 	// socketWide lets CPUs come from anywhere in the sockets of the chosen nodes.
 	socketWide bool
-	// nodes are the NUMA nodes that the pod may use.
-	nodes topology.Set
+	// nodes and cpus are the NUMA nodes and the CPUs that the pod may use.
+	nodes, cpus topology.Set
 
 	// whole is the pod-level allocation. Its demand is zero if the pod gets none.
 	whole      request
@@ -137,6 +137,9 @@ func (s *spec) total() state.Demand {
 	}
 	return total
 }
+
+// confined reports whether there are NUMA nodes that the pod may not use.
+func (s *spec) confined() bool { return !s.nodes.Equal(s.layout.Nodes()) }
 
 // strict reports whether a part is refused rather than misaligned.
 func (s *spec) strict() bool {
