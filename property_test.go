@@ -126,7 +126,17 @@ func (m *model) open(t *rapid.T) {
 		t.Fatalf("damage: %q", damage)
 	}
 	m.follow(m.node.Report())
+	opened := m.node.Snapshot()
 	m.sweep(t)
+	if !opened.SharedCPUs().IsEmpty() {
+		return
+	}
+	// The sweep may have found a container in the empty shared pool, for which a pod gives way.
+	for _, pod := range m.node.Snapshot().Pods() {
+		if pod.Unpinned && pod.CPUs().IsEmpty() {
+			m.follow(berth.Report{Displaced: []berth.Displaced{{UID: pod.UID}}})
+		}
+	}
 }
 
 func (m *model) follow(report berth.Report) {

@@ -11,16 +11,16 @@ import (
 // MaxUnsuitable is the most NUMA nodes that a verdict lists as unsuitable.
 const MaxUnsuitable = 128
 
-// Fit returns Admit's answer as a verdict, and judges the candidate nodes, each with a budget of its own.
+// Fit returns Admit's answer as a verdict. It judges the empty machine and each candidate node within a
+// budget of their own.
 func (v View) Fit(request *state.Pod, candidates []int) (state.Verdict, error) {
-	s := v.newSolver()
-	pod, err := s.admit(v, request)
+	pod, err := v.Admit(request)
 	verdict := state.Verdict{Pod: pod, EverFits: true}
 	switch {
 	case err == nil:
 		verdict.Nodes = v.planner.NodesOf(pod)
 	case errors.As(err, &verdict.Refusal):
-		verdict.EverFits = s.mayFitWhenEmpty(request, v.snapshot.Usage())
+		verdict.EverFits = v.newSolver().mayFitWhenEmpty(request, v.snapshot.Usage())
 	default:
 		return state.Verdict{}, err
 	}

@@ -77,13 +77,8 @@ func (s script) run(t *testing.T, disk *faultfs.FS) {
 	}
 	for name, offers := range map[v1.ResourceName][]state.Offer{"a/gpu": {offer("g0", 0), offer("g1", 1), offer("z", 0, 1)}, "a/key": {offer("k")}} {
 		inventory, err := state.NewInventory(name, state.Plugin{Instance: 1}, offers)
-		must(
-			t,
-			errors.Join(
-				err,
-				store.Update(t.Context(), func(tx *state.Tx) error { tx.SetInventory(inventory); return nil }),
-			),
-		)
+		must(t, err)
+		must(t, store.Update(t.Context(), func(tx *state.Tx) error { tx.SetInventory(inventory); return nil }))
 	}
 	for i := 0; i < len(s.lines); i += 2 {
 		request, err := state.NewPod(testpod.New(fmt.Sprint("p", i/2), strings.Split(s.lines[i], ", ")...))
