@@ -28,7 +28,7 @@ func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (
 	began := time.Now()
 	granted, err := n.flights.share(ctx, request, n.admit)
 	n.store.Emit(state.Event{Kind: state.AdmissionEnded, Pod: cmp.Or(granted, request), Duration: time.Since(began), Err: err})
-	return planner.GrantOf(granted), err
+	return planner.GrantOf(n.Snapshot(), granted), err
 }
 
 // admit is plan, assume, bind, commit. Whatever fails, the plan is forgotten, and never used again.

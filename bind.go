@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/state"
 )
 
@@ -15,15 +14,10 @@ var errOutdated = errors.New("the plan is out of date")
 // bind asks the plugins for their preferences, then has them allocate. It holds no lock while it
 // calls. It returns a copy of the reserved pod with the replies.
 func (n *Node) bind(ctx context.Context, pod *state.Pod, basis state.Usage) (*state.Pod, error) {
-	for i := range pod.InitsLast() {
-		for k := range pod.Containers[i].Devices {
-			var err error
-			if pod, err = n.followPreference(ctx, pod, i, k, basis); err != nil {
-				return nil, err
-			}
-		}
+	pod, err := n.followPreferences(ctx, pod, basis)
+	if err != nil {
+		return nil, err
 	}
-
 	pod = pod.Clone()
 	for i := range pod.Containers {
 		c := &pod.Containers[i]
@@ -35,35 +29,6 @@ func (n *Node) bind(ctx context.Context, pod *state.Pod, basis state.Usage) (*st
 		}
 	}
 	return pod, nil
-}
-
-// followPreference swaps the reservation of one container's k-th resource for the devices that the
-// plugin prefers, as far as those are still free.
-func (n *Node) followPreference(ctx context.Context, pod *state.Pod, i, k int, basis state.Usage) (*state.Pod, error) {
-	c := &pod.Containers[i]
-	resource := c.Devices[k].Resource
-	planned, _ := basis.Pool(resource)
-	if !planned.Plugin.Prefers {
-		return pod, nil
-	}
-	pool, _ := n.Snapshot().Usage().Pool(resource)
-	choice, open := devicemanager.ChoiceFor(pod, i, pool)
-	if !open {
-		return pod, nil
-	}
-	preferred, err := n.plugins.Preferred(ctx, planned.Plugin, choice)
-	if err != nil {
-		return nil, n.bindFailure(ctx, pod, c, &c.Devices[k], basis, err)
-	}
-	err = n.store.Update(ctx, func(tx *state.Tx) error {
-		if tx.Reservation(pod) == nil {
-			return lostReservation(pod)
-		}
-		pool, _ := tx.Usage().Pool(resource)
-		pod = devicemanager.Prefer(pod, i, pool, preferred)
-		return tx.Reserve(pod)
-	})
-	return pod, err
 }
 
 // allocate fills in a grant with the plugin's reply.

@@ -2,6 +2,7 @@ package berth_test
 
 import (
 	"math/bits"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
@@ -31,6 +32,9 @@ func (b bruteForce) cpusFit(mask uint64, empty bool) bool {
 }
 
 func (b bruteForce) memoryFits(mask uint64, empty bool) bool {
+	if b.demand.Memory != nil && mask&^b.maskOf(func(n topology.Node) bool { return n.MovableOnly }) == 0 {
+		return false
+	}
 	for _, request := range b.demand.Memory {
 		var free int64
 		for id := range (topology.Set{mask}).All() {
@@ -68,14 +72,77 @@ func (b bruteForce) emptiesSharedPoolInUse() bool {
 
 func hasOwnPool(pod *state.Pod) bool { return pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() }
 
-// narrowest returns the lowest of the smallest sets that are accepted, or 0.
-func (b bruteForce) narrowest(accept func(mask uint64) bool) (best uint64) {
+func (b bruteForce) maskOf(matches func(topology.Node) bool) (mask uint64) {
+	for _, node := range b.machine.Nodes {
+		if matches(node) {
+			mask |= 1 << node.ID
+		}
+	}
+	return mask
+}
+
+// devicesOn counts no more than are asked for.
+func (b bruteForce) devicesOn(mask uint64, request state.Amount, empty bool) (count int64) {
+	pool, _ := b.before.Usage().Pool(request.Resource)
+	for at, device := range pool.Devices {
+		if device.Nodes[0]&mask != 0 && (empty || pool.Free().Has(at)) {
+			count++
+		}
+	}
+	return min(count, request.Quantity)
+}
+
+// resources returns a test for each resource that is asked for.
+func (b bruteForce) resources() (all []func(mask uint64, empty bool) bool) {
+	if b.demand.CPUs > 0 {
+		all = append(all, b.cpusFit)
+	}
+	if b.demand.Memory != nil {
+		all = append(all, b.memoryFits)
+	}
+	for _, request := range b.demand.Devices {
+		all = append(all, func(mask uint64, empty bool) bool { return b.devicesOn(mask, request, empty) == request.Quantity })
+	}
+	return all
+}
+
+func (b bruteForce) allFits(mask uint64) bool {
+	return !slices.ContainsFunc(b.resources(), func(fits func(uint64, bool) bool) bool { return !fits(mask, false) })
+}
+
+// best returns the accepted set that ranks first, or 0. It is the smallest, then the one of the least costs,
+// then one whose nodes all have CPUs, then the lowest.
+func (b bruteForce) best(accept func(mask uint64) bool, costs ...func(mask uint64) int) (best uint64) {
+	cpuless := b.maskOf(func(n topology.Node) bool { return n.CPUs.IsEmpty() })
+	rank := func(mask uint64) []int {
+		keys := []int{bits.OnesCount64(mask)}
+		for _, cost := range costs {
+			keys = append(keys, cost(mask))
+		}
+		return append(keys, costIf(mask&cpuless != 0))
+	}
 	for mask := uint64(1); mask < 1<<len(b.machine.Nodes); mask++ {
-		if (best == 0 || bits.OnesCount64(mask) < bits.OnesCount64(best)) && accept(mask) {
+		if accept(mask) && (best == 0 || slices.Compare(rank(mask), rank(best)) < 0) {
 			best = mask
 		}
 	}
 	return best
+}
+
+func costIf(bad bool) int {
+	if bad {
+		return 1
+	}
+	return 0
+}
+
+func (b bruteForce) isPreferred(mask uint64) bool {
+	for _, fits := range b.resources() {
+		if bits.OnesCount64(mask) != bits.OnesCount64(b.best(func(mask uint64) bool { return fits(mask, true) })) {
+			return false
+		}
+	}
+	return b.allFits(mask)
 }
 
 // place returns the verdict, the nodes of the alignment, and the memory nodes.
@@ -83,30 +150,56 @@ func (b bruteForce) place(policy topology.Policy) (admitted bool, nodes, mems ui
 	if b.demand.IsZero() {
 		return true, 0, 0
 	}
-	allFits := func(mask uint64) bool { return b.cpusFit(mask, false) && b.memoryFits(mask, false) }
-	cpuWidth := bits.OnesCount64(b.narrowest(func(mask uint64) bool { return b.cpusFit(mask, true) }))
-	memoryWidth := bits.OnesCount64(b.narrowest(func(mask uint64) bool { return b.memoryFits(mask, true) }))
 	if b.emptiesSharedPoolInUse() {
 		return false, 0, 0
 	}
 	if policy != topology.PolicyNone {
-		nodes = b.narrowest(func(mask uint64) bool {
-			size := bits.OnesCount64(mask)
-			return allFits(mask) && (b.demand.CPUs == 0 || size == cpuWidth) && (b.demand.Memory == nil || size == memoryWidth) &&
-				(size == 1 || policy != topology.PolicySingleNUMANode)
+		nodes = b.best(func(mask uint64) bool {
+			return b.isPreferred(mask) && (bits.OnesCount64(mask) == 1 || policy != topology.PolicySingleNUMANode)
 		})
 	}
-	if nodes == 0 && policy == topology.PolicyBestEffort {
-		nodes = b.narrowest(allFits)
+	if nodes == 0 && policy == topology.PolicyBestEffort && b.demand.CPUs == 0 {
+		nodes = b.best(b.allFits)
 	}
-	if admitted, mems = nodes != 0, nodes; !admitted && (policy == topology.PolicyNone || policy == topology.PolicyBestEffort) {
-		mems = b.narrowest(func(mask uint64) bool { return b.memoryFits(mask, false) })
-		admitted = mems != 0 && b.cpusFit(1<<len(b.machine.Nodes)-1, false)
+	if nodes != 0 || policy == topology.PolicyRestricted || policy == topology.PolicySingleNUMANode {
+		return nodes != 0, nodes, nodes
 	}
-	if b.demand.Memory == nil {
-		mems = 0
+
+	mems = b.best(func(mask uint64) bool { return b.memoryFits(mask, false) })
+	withoutMemory := b
+	withoutMemory.demand.Memory = nil
+	if mems == 0 || !withoutMemory.allFits(1<<len(b.machine.Nodes)-1) {
+		return false, 0, 0
 	}
-	return admitted, nodes, mems
+	if policy == topology.PolicyNone || b.demand.CPUs == 0 {
+		return true, 0, mems
+	}
+	nodes = b.nodesForCPUs()
+	return true, nodes, b.memoryNear(nodes)
+}
+
+func (b bruteForce) nodesForCPUs() uint64 {
+	remoteDevices := func(mask uint64) (count int) {
+		for _, request := range b.demand.Devices {
+			count += int(request.Quantity - b.devicesOn(mask, request, false))
+		}
+		return count
+	}
+	remoteMemory := func(mask uint64) int { return costIf(!b.memoryFits(mask, false)) }
+	return b.best(func(mask uint64) bool { return b.cpusFit(mask, false) }, remoteDevices, remoteMemory)
+}
+
+func (b bruteForce) memoryNear(nodes uint64) uint64 {
+	fits := func(mask uint64) bool { return b.memoryFits(mask, false) }
+	if fits(nodes) {
+		return nodes
+	}
+	if some := b.best(func(mask uint64) bool { return fits(mask) && mask&^nodes == 0 }); some != 0 {
+		return some
+	}
+	lacksAny := func(mask uint64) int { return costIf(mask&nodes != nodes) }
+	lacksAll := func(mask uint64) int { return costIf(mask&nodes == 0) }
+	return b.best(fits, lacksAny, lacksAll)
 }
 
 // compareWithBruteForce judges the admission of a one-container pod, which is nil if it was refused.
@@ -121,6 +214,9 @@ func compareWithBruteForce(t *rapid.T, config berth.Config, before *state.Snapsh
 		demand.Memory = nil
 	}
 	admitted, nodes, mems := bruteForce{config.Machine, before, demand}.place(config.Alignment.Policy)
+	if demand.Memory == nil {
+		mems = 0
+	}
 	if admitted != (pod != nil) {
 		t.Fatalf("admitted: %t, want %t on nodes %b", pod != nil, admitted, nodes)
 	}

@@ -9,7 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
@@ -46,12 +45,7 @@ func (n *Node) addLateDevices(ctx context.Context, uid types.UID, container stri
 			late.added = append(late.added, grant.Resource)
 		}
 	}
-	for _, resource := range late.added {
-		if err := n.followLatePreference(ctx, grantKey{uid, container, resource}); err != nil {
-			return late, err
-		}
-	}
-	return late, nil
+	return late, n.followLatePreferences(ctx, late)
 }
 
 // stillHeld refuses a start whose devices an earlier try, which has failed, has taken back meanwhile.
@@ -79,53 +73,6 @@ func (n *Node) addDevices(ctx context.Context, key grantKey) (*state.Pod, error)
 		refusal.Reason = state.DevicesNotReady
 	}
 	return pod, err
-}
-
-// followLatePreference swaps a container's new devices for the free ones that the plugin prefers.
-func (n *Node) followLatePreference(ctx context.Context, key grantKey) error {
-	s := n.Snapshot()
-	pool, _ := s.Usage().Pool(key.resource)
-	alone := key.alone(s)
-	if alone == nil || !pool.Plugin.Prefers {
-		return nil
-	}
-	choice, open := devicemanager.ChoiceFor(alone, 0, pool)
-	if !open {
-		return nil
-	}
-	preferred, err := n.plugins.Preferred(ctx, pool.Plugin, choice)
-	if err != nil {
-		return n.startFailure(ctx, s.Pod(key.pod), key, "the device plugin failed", err)
-	}
-	return n.store.Update(ctx, func(tx *state.Tx) error {
-		alone := key.alone(tx.Snapshot)
-		if alone == nil {
-			return nil
-		}
-		pool, _ := tx.Usage().Pool(key.resource)
-		pod := tx.Pod(key.pod).Clone()
-		*pod.Container(key.container) = devicemanager.Prefer(alone, 0, pool, preferred).Containers[0]
-		return tx.Grant(pod)
-	})
-}
-
-// alone returns the container as a pod of its own. It returns nil if the devices are no longer its own to
-// swap: they have been allocated, or it takes turns on them with another container.
-func (k grantKey) alone(s *state.Snapshot) *state.Pod {
-	grant := k.grant(s)
-	if grant == nil || grant.BootID != state.UnknownBoot {
-		return nil
-	}
-	pod := s.Pod(k.pod)
-	pool, _ := s.Usage().Pool(k.resource)
-	own := pool.Positions(grant.Devices)
-	for i := range pod.Containers {
-		other := pod.Containers[i].Grant(k.resource)
-		if other != nil && other != grant && own.Intersects(pool.Positions(other.Devices)) {
-			return nil
-		}
-	}
-	return &state.Pod{Containers: []state.Container{*pod.Container(k.container)}}
 }
 
 // takeBack follows a start that has failed, so that the refusal leaves no trace.

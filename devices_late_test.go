@@ -20,7 +20,9 @@ func early(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) devicesOfA() string { return devicesOf(planner.GrantOf(r.Snapshot().Pod("a"))) }
+func (r *rig) devicesOfA() string {
+	return devicesOf(planner.GrantOf(r.Snapshot(), r.Snapshot().Pod("a")))
+}
 
 func TestAPodThatCameBeforeItsPluginGetsAlignedDevicesAtItsStart(t *testing.T) {
 	r := early(t)

@@ -20,5 +20,5 @@ func (n *Node) Pin(ctx context.Context, uid types.UID) (Grant, error) {
 		}
 		return v.Pin(v.Snapshot().Pod(uid)), nil
 	})
-	return planner.GrantOf(pod), err
+	return planner.GrantOf(n.Snapshot(), pod), err
 }

@@ -45,6 +45,13 @@ func drawConfig(t *rapid.T, shape topology.Synthetic) berth.Config {
 		Policy: rapid.SampledFrom([]topology.Policy{"restricted", "best-effort", "single-numa-node", "none"}).Draw(t, "policy"),
 		Scope:  rapid.SampledFrom([]topology.Scope{"container", "pod"}).Draw(t, "scope"),
 	}
+	if rapid.IntRange(0, 3).Draw(t, "kinds") == 3 {
+		someCPUs := rapid.SliceOf(rapid.SampledFrom(config.Machine.CPUs.List()))
+		config.Machine.Efficient = cpuset.New(someCPUs.Draw(t, "efficient")...)
+		config.Machine.Isolated = cpuset.New(someCPUs.Draw(t, "isolated")...)
+		last := &config.Machine.Nodes[len(config.Machine.Nodes)-1]
+		last.MovableOnly = last.CPUs.IsEmpty() && last.ID > 0
+	}
 	config.PodLevelResourceManagers = rapid.Bool().Draw(t, "pod-level")
 	switch rapid.IntRange(0, 9).Draw(t, "variant") {
 	case 4:

@@ -21,7 +21,7 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 		return Grant{}, err
 	}
 	resized, err := n.changePod(ctx, request, func(v placement.View) (*state.Pod, error) { return v.Resize(request) })
-	return planner.GrantOf(resized), err
+	return planner.GrantOf(n.Snapshot(), resized), err
 }
 
 // CheckResize returns the error that Resize would now. It changes nothing, and never waits.

@@ -11,6 +11,8 @@ type (
 	Grant = planner.Grant
 	// Place is what one container, or a pod as a whole, has to itself.
 	Place = planner.Place
+	// Alignment says how well what a container has to itself goes together.
+	Alignment = planner.Alignment
 	// PlaceOption says more about where a pod may go than its manifest does.
 	PlaceOption = planner.PlaceOption
 	// FitQuery says more about a dry run: pods to take for gone, and NUMA nodes to judge.

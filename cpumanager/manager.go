@@ -26,6 +26,10 @@ type Manager struct {
 	reserved    topology.Set
 	allocatable topology.Set
 	ignored     cpuset.CPUSet
+	// kinds are the allocatable CPUs of each kind, if there are several.
+	kinds []topology.Set
+	// overAllNodes has distribute-cpus-across-numa use every node that it is given.
+	overAllNodes bool
 }
 
 // New returns a manager for a valid machine. An error names the field of config.
@@ -44,13 +48,22 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 		if config.ReservedCount > m.placed.Len() {
 			return nil, fmt.Errorf("ReservedCount: %d is more than the machine's %d CPUs", config.ReservedCount, m.placed.Len())
 		}
-		m.reserved = m.choose(m.placed, config.ReservedCount, 1)
+		m.reserved = m.reserve(config.ReservedCount)
 	} else {
 		m.reserved = bitset.FromCPUSet(config.Reserved).Intersect(m.online)
 		m.ignored = config.Reserved.Difference(machine.CPUs)
 	}
 	m.allocatable = m.placed.Minus(m.reserved)
+	m.kinds = kindsOf(machine, m.allocatable)
 	return m, nil
+}
+
+// reserve must choose as it always has, or pods would hold CPUs that have become reserved.
+func (m *Manager) reserve(count int) topology.Set {
+	if m.Shapes() {
+		return m.byOptions(m.placed, count, 1)
+	}
+	return m.choose(m.placed, count, 1)
 }
 
 // Static reports whether containers get CPUs of their own.
@@ -84,29 +97,6 @@ func (m *Manager) Capacity(count int) topology.Need {
 	return topology.Need{Amount: int64(count), PerNode: m.nodeSizes}
 }
 
-// AlignsBySocket reports whether align-by-socket is set.
-func (m *Manager) AlignsBySocket() bool { return m.options.AlignBySocket }
-
-// SocketsOf returns all CPUs of the sockets that have any of the given ones.
-func (m *Manager) SocketsOf(cpus topology.Set) (all topology.Set) {
-	for _, socket := range m.sockets {
-		if socket.countIn(cpus) > 0 {
-			all = all.Union(socket.cpus)
-		}
-	}
-	return all
-}
-
-// SocketAlignment applies align-by-socket to a request that takes width nodes. Any set within that
-// many sockets is aligned, and has at most that many nodes. Both are 0 without the option.
-func (m *Manager) SocketAlignment(width int) (sockets, nodes int) {
-	if !m.options.AlignBySocket {
-		return 0, 0
-	}
-	sockets = (width + m.nodesPerSocket - 1) / m.nodesPerSocket
-	return sockets, sockets * m.nodesPerSocket
-}
-
 // On returns those of the CPUs that are on the nodes. No nodes means all.
 func (m *Manager) On(nodes, cpus topology.Set) topology.Set {
 	if nodes.IsEmpty() {
@@ -127,9 +117,16 @@ func (m *Manager) WholeCores(cpus topology.Set) topology.Set {
 	return whole
 }
 
-// Take chooses count of the free CPUs.
-func (m *Manager) Take(free topology.Set, count int) (topology.Set, error) {
-	free = free.Intersect(m.allocatable)
+// Givable returns those of the free CPUs that can be given out: under full-pcpus-only, the whole cores.
+func (m *Manager) Givable(free topology.Set) topology.Set {
+	if m.options.FullPCPUsOnly {
+		return m.WholeCores(free)
+	}
+	return free
+}
+
+// takeAny chooses among allocatable CPUs, whatever their kinds.
+func (m *Manager) takeAny(free topology.Set, count int) (topology.Set, error) {
 	switch {
 	case m.options.FullPCPUsOnly:
 		return m.takeWholeCores(free, count)
@@ -150,7 +147,7 @@ func (m *Manager) Reuse(held, free topology.Set, count int) (topology.Set, error
 		if cpus, err := m.Take(held, count); err == nil {
 			return cpus, nil
 		}
-	} else if more, err := m.Take(free, count-held.Len()); err == nil {
+	} else if more, err := m.Add(held, free, count-held.Len()); err == nil {
 		return held.Union(more), nil
 	}
 	// Cores of different sizes can add up in the whole where they did not in the parts.
@@ -159,15 +156,22 @@ func (m *Manager) Reuse(held, free topology.Set, count int) (topology.Set, error
 
 // choose takes count CPUs, in whole multiples, from free ones that are known to suffice.
 func (m *Manager) choose(free topology.Set, count, multiple int) topology.Set {
+	if m.options.AlignBySocket && !m.overAllNodes {
+		return m.inFewestSockets(free, count, multiple)
+	}
+	return m.byOptions(free, count, multiple)
+}
+
+func (m *Manager) byOptions(free topology.Set, count, multiple int) topology.Set {
 	switch {
 	case m.options.DistributeAcrossCores:
 		return m.acrossCores(free, count)
+	case m.overAllNodes:
+		return m.acrossAllNodes(free, count, multiple)
 	case m.options.DistributeAcrossNUMA:
 		return m.acrossNodes(free, count, multiple)
 	case m.options.PreferAlignByUncoreCache:
 		return m.pack(m.fewestCaches(free, count), count)
-	case m.options.AlignBySocket:
-		return m.packInFewestSockets(free, count)
 	default:
 		return m.pack(free, count)
 	}

@@ -34,9 +34,60 @@ func tightest(sorted []portion, count int) portion {
 	return best
 }
 
+// Shapes reports whether an option has a measure of its own for a set of CPUs.
+func (m *Manager) Shapes() bool {
+	return m.options.DistributeAcrossCores || m.options.DistributeAcrossNUMA || m.options.PreferAlignByUncoreCache
+}
+
+// Better reports whether a is better than b, which has as many CPUs, by the measure of the option that Shapes.
+func (m *Manager) Better(a, b topology.Set) bool { return m.cost(a) < m.cost(b) }
+
+func (m *Manager) cost(cpus topology.Set) (cost int) {
+	switch {
+	case m.options.DistributeAcrossCores:
+		for _, c := range m.cells {
+			for _, core := range c.cores {
+				cost -= min(core.countIn(cpus), 1)
+			}
+		}
+	case m.options.DistributeAcrossNUMA && !cpus.IsEmpty():
+		nodes := portions(m.nodes, cpus)
+		unevenness := nodes[0].size - nodes[len(nodes)-1].size
+		if m.options.FullPCPUsOnly {
+			unevenness /= m.maxThreads
+		}
+		cost = max(unevenness, 1)*topology.MaxNodes + len(nodes)
+	case m.options.PreferAlignByUncoreCache:
+		cost = len(portions(m.caches, cpus))
+	}
+	return cost
+}
+
+// DistributesAcrossNUMA reports whether distribute-cpus-across-numa is set.
+func (m *Manager) DistributesAcrossNUMA() bool { return m.options.DistributeAcrossNUMA }
+
+// OverAllNodes returns a manager that splits a request evenly over all the nodes of the CPUs that it may take.
+func (m *Manager) OverAllNodes() *Manager {
+	other := *m
+	other.overAllNodes = m.options.DistributeAcrossNUMA
+	return &other
+}
+
+func (h *hardware) acrossAllNodes(free topology.Set, count, multiple int) topology.Set {
+	nodes := portions(h.nodes, free)
+	return h.takeShares(free, nodes, evenShares(nodes, count/multiple, multiple), multiple)
+}
+
+func (h *hardware) takeShares(free topology.Set, nodes []portion, shares []int, multiple int) (taken topology.Set) {
+	for i, share := range shares {
+		taken = taken.Union(h.pack(free.Intersect(nodes[i].unit.cpus), share*multiple))
+	}
+	return taken
+}
+
 // acrossNodes takes one node if that will do. Otherwise it takes the fewest nodes that can share the
 // request evenly, or failing that, those that come closest.
-func (h *hardware) acrossNodes(free topology.Set, count, multiple int) (taken topology.Set) {
+func (h *hardware) acrossNodes(free topology.Set, count, multiple int) topology.Set {
 	nodes := portions(h.nodes, free)
 	if nodes[0].size >= count {
 		return h.pack(free.Intersect(tightest(nodes, count).unit.cpus), count)
@@ -48,10 +99,7 @@ func (h *hardware) acrossNodes(free topology.Set, count, multiple int) (taken to
 			best = shares
 		}
 	}
-	for i, share := range best {
-		taken = taken.Union(h.pack(free.Intersect(nodes[i].unit.cpus), share*multiple))
-	}
-	return taken
+	return h.takeShares(free, nodes, best, multiple)
 }
 
 func spread(shares []int) int { return slices.Max(shares) - slices.Min(shares) }
@@ -125,19 +173,6 @@ func (h *hardware) fewestCaches(free topology.Set, count int) topology.Set {
 		}
 	}
 	return anywhere
-}
-
-// packInFewestSockets keeps the default choice unless that touches more sockets than it must.
-func (h *hardware) packInFewestSockets(free topology.Set, count int) topology.Set {
-	usual := h.pack(free, count)
-	touched := len(portions(h.sockets, usual))
-	if touched == 1 {
-		return usual
-	}
-	if narrowed, least := cover(h.sockets, free, count); least < touched {
-		return h.pack(narrowed, count)
-	}
-	return usual
 }
 
 // cover takes the largest of the units, and for the remainder the one that fits it most tightly.

@@ -11,12 +11,13 @@ import (
 // holders knows which of a pod's containers have each device of one resource.
 type holders struct {
 	pool state.DevicePool
-	free topology.Set
-	byID map[string][]*state.Container
+	// own are the pod's devices, and free those of no pod.
+	own, free topology.Set
+	byID      map[string][]*state.Container
 }
 
 func holdersOf(pod *state.Pod, pool state.DevicePool) holders {
-	h := holders{pool: pool, free: pool.Free(), byID: map[string][]*state.Container{}}
+	h := holders{pool: pool, byID: map[string][]*state.Container{}}
 	for i := range pod.Containers {
 		if grant := pod.Containers[i].Grant(pool.Resource); grant != nil {
 			for _, device := range grant.Devices {
@@ -24,13 +25,19 @@ func holdersOf(pod *state.Pod, pool state.DevicePool) holders {
 			}
 		}
 	}
+	h.own = pool.Positions(pod.Devices(pool.Resource))
+	h.free = pool.Free().Minus(h.own)
 	return h
 }
 
-// canReplace reports whether a device is aligned for every container that has the one with the id.
-func (h holders) canReplace(id string, with state.Device) bool {
-	misaligned := func(c *state.Container) bool { return !serves(h.pool.Inventory, with.Nodes, c.Nodes) }
-	return !slices.ContainsFunc(h.byID[id], misaligned)
+func (h holders) distance(device state.Device, from *state.Container) distance {
+	return distanceOf(h.pool.Inventory, device.Nodes, from.Nodes)
+}
+
+// canReplace reports whether a device is no further than the old one from every container that has that.
+func (h holders) canReplace(old, with state.Device) bool {
+	isFurther := func(c *state.Container) bool { return h.distance(with, c) > h.distance(old, c) }
+	return !slices.ContainsFunc(h.byID[old.ID], isFurther)
 }
 
 func exchange(pod *state.Pod, pool state.DevicePool, exchanges map[string]state.Device) {

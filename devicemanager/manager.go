@@ -50,24 +50,63 @@ func (m *Manager) need(inventory *state.Inventory, count int64, supply func(stat
 	return need
 }
 
-// serves reports whether a device on these nodes is aligned with the chosen ones. No choice means any.
-func serves(inventory *state.Inventory, device, chosen topology.Set) bool {
-	return chosen.IsEmpty() || device.Intersects(chosen) || !Aligned(inventory)
+// Anywhere returns how many of the free devices go with any node: those without topology, if others have it.
+func Anywhere(inventory *state.Inventory, free topology.Set) int64 {
+	if !Aligned(inventory) || !inventory.Classes[0].Nodes.IsEmpty() {
+		return 0
+	}
+	return int64(bitset.CountRange(free, inventory.Classes[0].From, inventory.Classes[0].To))
 }
 
-// Take appends free devices on the nodes, lowest ids first, until the list has count or none is left.
-// No nodes means all.
+// A distance says how far a device is from the chosen nodes. The nearer are taken first.
+type distance int
+
+const (
+	local distance = iota
+	unknown
+	remote
+)
+
+// distanceOf takes every device for local if no nodes are chosen, or if none of the resource has topology.
+func distanceOf(inventory *state.Inventory, device, chosen topology.Set) distance {
+	switch {
+	case chosen.IsEmpty() || device.Intersects(chosen) || !Aligned(inventory):
+		return local
+	case device.IsEmpty():
+		return unknown
+	default:
+		return remote
+	}
+}
+
+// Take appends free devices on the nodes, and then those without a node, until the list has count or none
+// is left. Among equals it takes the lowest ids. No nodes means all.
 func Take(list []state.Device, inventory *state.Inventory, free, nodes topology.Set, count int64) []state.Device {
+	list = takeAt(local, list, inventory, free, nodes, count)
+	if int64(len(list)) < count {
+		list = takeAt(unknown, list, inventory, free, nodes, count)
+	}
+	return list
+}
+
+func takeAt(
+	wanted distance,
+	list []state.Device,
+	inventory *state.Inventory,
+	free, nodes topology.Set,
+	count int64,
+) []state.Device {
 	// Each class is sorted by id, so this merges them.
 	type cursor struct{ at, end int }
 	var cursors []cursor
 	for _, class := range inventory.Classes {
-		if serves(inventory, class.Nodes, nodes) {
+		if distanceOf(inventory, class.Nodes, nodes) == wanted {
 			cursors = append(cursors, cursor{free.Next(class.From), class.To})
 		}
 	}
 	for int64(len(list)) < count {
-		if cursors = slices.DeleteFunc(cursors, func(c cursor) bool { return c.at < 0 || c.at >= c.end }); len(cursors) == 0 {
+		cursors = slices.DeleteFunc(cursors, func(c cursor) bool { return c.at < 0 || c.at >= c.end })
+		if len(cursors) == 0 {
 			break
 		}
 		lowest := &cursors[0]
@@ -76,7 +115,8 @@ func Take(list []state.Device, inventory *state.Inventory, free, nodes topology.
 				lowest = &cursors[i]
 			}
 		}
-		list, lowest.at = append(list, inventory.Devices[lowest.at]), free.Next(lowest.at+1)
+		list = append(list, inventory.Devices[lowest.at])
+		lowest.at = free.Next(lowest.at + 1)
 	}
 	return list
 }

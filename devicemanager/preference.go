@@ -5,7 +5,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
 // Choice is what a plugin may choose from for one container.
@@ -22,11 +24,16 @@ type chooser struct {
 	grant     *state.DeviceGrant
 	// settled are the ids of the containers that have chosen before.
 	settled sets.Set[string]
+	// furthest is how far its planned devices are at most.
+	furthest distance
 }
 
 func newChooser(pod *state.Pod, i int, pool state.DevicePool) chooser {
 	c := chooser{holders: holdersOf(pod, pool), container: &pod.Containers[i], settled: sets.New[string]()}
 	c.grant = c.container.Grant(pool.Resource)
+	for _, device := range c.grant.Devices {
+		c.furthest = max(c.furthest, c.distance(device, c.container))
+	}
 	for j := range pod.InitsLast() {
 		if j == i {
 			break
@@ -38,33 +45,54 @@ func newChooser(pod *state.Pod, i int, pool state.DevicePool) chooser {
 	return c
 }
 
-// borrowed returns the ids on which an init container takes turns with one that has chosen before.
-func (c chooser) borrowed() sets.Set[string] {
-	return c.settled.Intersection(sets.New(c.grant.IDs()...))
+// mustKeep reports whether a planned device is not the container's to give up. An init container takes turns
+// on it with one that has chosen before, or it is nearer than some that the container has had to take.
+func (c chooser) mustKeep(device state.Device) bool {
+	return c.settled.Has(device.ID) || c.distance(device, c.container) < c.furthest
 }
 
-// canTake reports whether a device is on the container's nodes, and is free or only pencilled in for later containers.
-func (c chooser) canTake(at int) bool {
-	device := c.pool.Devices[at]
-	pencilled := c.pool.Healthy.Has(at) && len(c.byID[device.ID]) > 0 && !c.settled.Has(device.ID)
-	return (c.free.Has(at) || pencilled) && serves(c.pool.Inventory, device.Nodes, c.container.Nodes)
+func (c chooser) fixed() sets.Set[string] {
+	ids := sets.New[string]()
+	for _, device := range c.grant.Devices {
+		if c.mustKeep(device) {
+			ids.Insert(device.ID)
+		}
+	}
+	return ids
+}
+
+// takeable returns a new set of the healthy devices that are near enough, and are free, the container's own,
+// or only pencilled in for later containers.
+func (c chooser) takeable() topology.Set {
+	devices := bitset.Clone(c.free.Union(c.own.Intersect(c.pool.Healthy)))
+	for id := range c.settled {
+		if at, listed := c.pool.Position(id); listed {
+			bitset.Remove(&devices, at)
+		}
+	}
+	for _, class := range c.pool.Classes {
+		if distanceOf(c.pool.Inventory, class.Nodes, c.container.Nodes) > c.furthest {
+			bitset.RemoveRange(&devices, class.From, class.To)
+		}
+	}
+	return devices
 }
 
 // ChoiceFor returns the choice for the container at index i of a reserved pod: what it has, what is
 // free on its nodes, and what later containers would swap with it. It reports false if there is nothing to choose.
 func ChoiceFor(pod *state.Pod, i int, pool state.DevicePool) (Choice, bool) {
 	c := newChooser(pod, i, pool)
-	fixed := c.borrowed()
+	fixed := c.fixed()
 	choice := Choice{MustInclude: sets.List(fixed), Size: len(c.grant.Devices)}
 	if fixed.Len() == choice.Size {
 		return Choice{}, false
 	}
 	available := sets.New(c.grant.IDs()...)
-	for at := range c.free.Union(pool.Positions(pod.Devices(pool.Resource))).All() {
-		id := pool.Devices[at].ID
-		inReturn := func(own state.Device) bool { return !fixed.Has(own.ID) && c.canReplace(id, own) }
-		if c.canTake(at) && slices.ContainsFunc(c.grant.Devices, inReturn) {
-			available.Insert(id)
+	for at := range c.takeable().All() {
+		device := pool.Devices[at]
+		inReturn := func(own state.Device) bool { return !fixed.Has(own.ID) && c.canReplace(device, own) }
+		if slices.ContainsFunc(c.grant.Devices, inReturn) {
+			available.Insert(device.ID)
 		}
 	}
 	choice.Available = sets.List(available)
@@ -77,8 +105,15 @@ func ChoiceFor(pod *state.Pod, i int, pool state.DevicePool) (Choice, bool) {
 // that loses one gets the one that was given up.
 func Prefer(pod *state.Pod, i int, pool state.DevicePool, preferred []string) *state.Pod {
 	pod = pod.Clone()
-	c := newChooser(pod, i, pool)
-	own, keep := sets.New(c.grant.IDs()...), c.borrowed()
+	newChooser(pod, i, pool).prefer(pod, preferred)
+	return pod
+}
+
+// prefer changes the pod, after which the chooser is out of date.
+func (c chooser) prefer(pod *state.Pod, preferred []string) {
+	pool := c.pool
+	own, keep := sets.New(c.grant.IDs()...), c.fixed()
+	takeable := c.takeable()
 	var wanted []state.Device
 	for _, id := range preferred {
 		at, listed := pool.Position(id)
@@ -86,7 +121,7 @@ func Prefer(pod *state.Pod, i int, pool state.DevicePool, preferred []string) *s
 		case keep.Len() == own.Len() || keep.Has(id):
 		case own.Has(id):
 			keep.Insert(id)
-		case listed && c.canTake(at):
+		case listed && takeable.Has(at):
 			keep.Insert(id)
 			wanted = append(wanted, pool.Devices[at])
 		}
@@ -96,13 +131,14 @@ func Prefer(pod *state.Pod, i int, pool state.DevicePool, preferred []string) *s
 	slices.Reverse(spare)
 	exchanges := map[string]state.Device{}
 	for _, device := range wanted {
-		swappable := func(old state.Device) bool { return c.canReplace(old.ID, device) && c.canReplace(device.ID, old) }
+		swappable := func(old state.Device) bool { return c.canReplace(old, device) && c.canReplace(device, old) }
 		if at := slices.IndexFunc(spare, swappable); at >= 0 {
 			exchanges[spare[at].ID] = device
 			exchanges[device.ID] = spare[at]
 			spare = slices.Delete(spare, at, at+1)
 		}
 	}
-	exchange(pod, pool, exchanges)
-	return pod
+	if len(exchanges) > 0 {
+		exchange(pod, pool, exchanges)
+	}
 }

@@ -28,7 +28,7 @@ const (
 type admissions struct {
 	duration                                   *prometheus.HistogramVec
 	requests, errors, rejections, refusals     *prometheus.CounterVec
-	aligned, misaligned                        *prometheus.CounterVec
+	aligned, misaligned, alignments            *prometheus.CounterVec
 	allocations, allocationErrors, assignments *prometheus.CounterVec
 	pinnings, pinningErrors                    map[v1.ResourceName]*prometheus.CounterVec
 }
@@ -43,6 +43,7 @@ func newAdmissions(own, kubelets *family) admissions {
 		refusals:         own.counter("berth_refusals_total", "Pods that Berth refused.", "reason", "retryable"),
 		aligned:          own.counter("kubelet_container_aligned_compute_resources_count", "Grants of exclusive CPUs that keep to a boundary.", "scope", "boundary"),
 		misaligned:       own.counter("kubelet_container_aligned_compute_resources_failure_count", "Refusals for the sake of a boundary.", "scope", "boundary"),
+		alignments:       own.counter("berth_container_alignments_total", "Containers granted, by how well they are aligned.", "by", "outcome"),
 		allocations:      own.counter(resourceManager+"allocations_total", "Containers given CPUs or memory, from the node or from their pod.", "resource_name", "source"),
 		allocationErrors: own.counter(resourceManager+"allocation_errors_total", "Refusals for want of CPUs or memory.", "resource_name", "source"),
 		assignments:      own.counter(resourceManager+"container_assignments_total", "Containers placed, by how they hold CPUs or memory.", "resource_name", "assignment_type"),
@@ -164,6 +165,20 @@ func onOneNode(config berth.Config, pod *state.Pod) (count int) {
 		return min(count, 1)
 	}
 	return count
+}
+
+// countAlignments counts a pod-level allocation as one more container.
+func (a admissions) countAlignments(grant berth.Grant) {
+	count := func(by, outcome string) {
+		if outcome != "" {
+			a.alignments.WithLabelValues(by, outcome).Inc()
+		}
+	}
+	for _, alignment := range grant.Alignments() {
+		count("numa", string(alignment.NUMA))
+		count("pcie", string(alignment.PCIe))
+		count("cpu_kind", string(alignment.CPUKind))
+	}
 }
 
 func (a admissions) countAssignment(resource v1.ResourceName, own, pods topology.Set) {

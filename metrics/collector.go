@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
@@ -95,6 +96,9 @@ func (c *Collector) observe(e state.Event) {
 	switch e.Kind {
 	case state.AdmissionEnded:
 		c.admissions.count(c.node.Config(), e)
+		if e.Err == nil {
+			c.admissions.countAlignments(planner.GrantOf(c.node.Snapshot(), e.Pod))
+		}
 	case state.PodDisplaced:
 		c.displaced.WithLabelValues().Inc()
 	case state.CommitEnded:

@@ -22,6 +22,7 @@ import (
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/internal/viewpb"
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -86,7 +87,7 @@ func TestADecodedViewAnswersAsItsNode(t *testing.T) {
 	must(t, decoded.Snapshot().Check())
 	expect.Equal(t, answers(t.Context(), decoded), answers(t.Context(), view))
 	expect.Equal(t, bytes.Equal(encode(t, decoded), encoded), true)
-	expect.Equal(t, reflect.DeepEqual(decoded.Config().Machine, view.Config().Machine), true)
+	expect.Equal(t, fmt.Sprint(decoded.Config().Machine), fmt.Sprint(view.Config().Machine))
 }
 
 // This fails for an option that is added to the configuration, and not to the encoding.
@@ -109,6 +110,13 @@ func TestEveryCPUOptionIsEncoded(t *testing.T) {
 	}
 }
 
+func idsAndNodes(devices []state.Device) (all []string) {
+	for _, device := range devices {
+		all = append(all, fmt.Sprintf("{%s %v}", device.ID, device.Nodes))
+	}
+	return all
+}
+
 // The sample never changes: every release must read it.
 func TestVersion1(t *testing.T) {
 	sample, err := os.ReadFile("testdata/version-1.view")
@@ -117,7 +125,7 @@ func TestVersion1(t *testing.T) {
 	must(t, err)
 	var pods []string
 	for _, pod := range decoded.Snapshot().Pods() {
-		pods = append(pods, fmt.Sprint(pod.Name, " ", pod.Phase(), " ", pod.CPUs(), " ", pod.Devices(gpu)))
+		pods = append(pods, fmt.Sprint(pod.Name, " ", pod.Phase(), " ", pod.CPUs(), " ", idsAndNodes(pod.Devices(gpu))))
 	}
 	expect.Equal(t, strings.Join(pods, "\n"), `devices admitted 1-2,17-18 [{gpu1 0} {gpu1 0} {gpu2 0}]
 whole admitted 3-4,19-20 []

@@ -67,6 +67,13 @@ func (d *decoder) cpus(words []uint64) topology.Set { return d.set(words, topolo
 
 func (d *decoder) nodes(words []uint64) topology.Set { return d.set(words, topology.MaxNodes) }
 
+func (d *decoder) path(text string) topology.PCIPath {
+	if len(text) > topology.MaxPCIPath {
+		d.fail(fmt.Errorf("the PCI path %.100q is beyond the limit of %d bytes", text, topology.MaxPCIPath))
+	}
+	return topology.PCIPath(text)
+}
+
 func (d *decoder) machine(in *viewpb.Machine) *topology.Machine {
 	m := &topology.Machine{
 		Cores:   d.groups(in.GetCores()),
@@ -80,6 +87,12 @@ func (d *decoder) machine(in *viewpb.Machine) *topology.Machine {
 		}
 	}
 	m.CPUs = cpuset.New(online...)
+	m.Efficient = d.cpus(in.GetEfficient()).CPUSet()
+	m.Isolated = d.cpus(in.GetIsolated()).CPUSet()
+	m.MissingMeminfo = in.GetMissingMeminfo()
+	for _, device := range in.GetPci() {
+		m.PCI = append(m.PCI, topology.PCIDevice{Path: d.path(device.GetPath()), Node: int(device.GetNode())})
+	}
 	var placed topology.Set
 	for _, node := range in.GetNodes() {
 		cpus := d.cpus(node.GetCpus())
@@ -89,6 +102,7 @@ func (d *decoder) machine(in *viewpb.Machine) *topology.Machine {
 		}
 		placed = placed.Union(cpus)
 		decoded := topology.Node{ID: int(node.GetId()), CPUs: cpus.CPUSet(), Memory: node.GetMemory()}
+		decoded.MovableOnly = node.GetMovableOnly()
 		for _, pages := range node.GetHugePages() {
 			decoded.HugePages = append(
 				decoded.HugePages,
@@ -185,8 +199,12 @@ func (d *decoder) inventory(in *viewpb.Resource) *state.Inventory {
 func (d *decoder) devices(in []*viewpb.Devices) (devices []state.Device) {
 	for _, group := range in {
 		nodes := d.nodes(group.GetNodes())
-		for _, id := range group.GetIds() {
-			devices = append(devices, state.Device{ID: id, Nodes: nodes})
+		for i, id := range group.GetIds() {
+			device := state.Device{ID: id, Nodes: nodes}
+			if i < len(group.GetPaths()) {
+				device.PCI = d.path(group.GetPaths()[i])
+			}
+			devices = append(devices, device)
 		}
 	}
 	return devices
@@ -222,10 +240,9 @@ func (d *decoder) pod(in *viewpb.Pod) *state.Pod {
 		}
 		names.Insert(c.Name)
 		for _, device := range part.GetOutside() {
-			c.Outside = append(
-				c.Outside,
-				state.OutsideDevice{Name: device.GetName(), Nodes: d.nodes(device.GetNodes())},
-			)
+			outside := state.OutsideDevice{Name: device.GetName(), Nodes: d.nodes(device.GetNodes())}
+			outside.PCI = d.path(device.GetPath())
+			c.Outside = append(c.Outside, outside)
 		}
 		pod.Containers = append(pod.Containers, c)
 	}

@@ -40,9 +40,17 @@ func encodeMachine(m *topology.Machine) *viewpb.Machine {
 		Cores:   encodeGroups(m.Cores, slots),
 		Sockets: encodeGroups(m.Sockets, slots),
 		Caches:  encodeGroups(m.Caches, slots),
+
+		Efficient:      topology.SetOf(m.Efficient),
+		Isolated:       topology.SetOf(m.Isolated),
+		MissingMeminfo: m.MissingMeminfo,
+	}
+	for _, device := range m.PCIBuses() {
+		out.Pci = append(out.Pci, &viewpb.PCIDevice{Path: string(device.Path), Node: int32(device.Node)})
 	}
 	for _, node := range m.Nodes {
 		encoded := &viewpb.Node{Id: int32(node.ID), Cpus: topology.SetOf(node.CPUs), Memory: node.Memory}
+		encoded.MovableOnly = node.MovableOnly
 		for _, pages := range node.HugePages {
 			encoded.HugePages = append(encoded.HugePages, &viewpb.HugePages{Size: pages.Size, Count: pages.Count})
 		}
@@ -101,11 +109,14 @@ func encodePolicies(c Config) *viewpb.Policies {
 // encodeDevices keeps their order.
 func encodeDevices(devices []state.Device) (out []*viewpb.Devices) {
 	for i, device := range devices {
-		if i == 0 || !device.Nodes.Equal(devices[i-1].Nodes) {
+		if i == 0 || !device.Nodes.Equal(devices[i-1].Nodes) || device.PCI != "" && devices[i-1].PCI == "" {
 			out = append(out, &viewpb.Devices{Nodes: device.Nodes})
 		}
 		last := out[len(out)-1]
 		last.Ids = append(last.Ids, device.ID)
+		if device.PCI != "" {
+			last.Paths = append(last.Paths, string(device.PCI))
+		}
 	}
 	return out
 }
@@ -132,7 +143,8 @@ func encodePod(pod *state.Pod) *viewpb.Pod {
 		part.Name = c.Name
 		part.Kind = string(c.Kind)
 		for _, device := range c.Outside {
-			part.Outside = append(part.Outside, &viewpb.OutsideDevice{Name: device.Name, Nodes: device.Nodes})
+			outside := &viewpb.OutsideDevice{Name: device.Name, Nodes: device.Nodes, Path: string(device.PCI)}
+			part.Outside = append(part.Outside, outside)
 		}
 		out.Containers = append(out.Containers, part)
 	}

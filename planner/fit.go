@@ -51,7 +51,7 @@ func (v *View) Fit(ctx context.Context, pod *v1.Pod, query FitQuery, options ...
 	}
 	return Verdict{
 		Refusal:    verdict.Refusal,
-		Grant:      GrantOf(verdict.Pod),
+		Grant:      GrantOf(v.Snapshot(), verdict.Pod),
 		Nodes:      verdict.Nodes.CPUSet(),
 		EverFits:   verdict.EverFits,
 		Unsuitable: verdict.Unsuitable,

@@ -8,10 +8,24 @@ import (
 )
 
 // Grant is what a pod holds. The zero value holds nothing.
-type Grant struct{ pod *state.Pod }
+type Grant struct {
+	pod *state.Pod
+	*surroundings
+}
 
-// GrantOf returns what a pod of a snapshot holds. The pod may be nil.
-func GrantOf(pod *state.Pod) Grant { return Grant{pod} }
+// surroundings are what a grant's alignment is judged by.
+type surroundings struct {
+	allocatable state.Allocatable
+	usage       state.Usage
+}
+
+// GrantOf returns what a pod holds on a snapshot's machine. The pod may be nil.
+func GrantOf(s *state.Snapshot, pod *state.Pod) Grant {
+	if pod == nil {
+		return Grant{}
+	}
+	return Grant{pod, &surroundings{s.Allocatable(), s.Usage()}}
+}
 
 // Place is what one container, or a pod as a whole, has to itself. An empty set means that nothing
 // of that kind is pinned.

@@ -34,8 +34,8 @@ func Near(devices ...topology.OutsideDevice) PlaceOption {
 					nodes = nodes.Union(bitset.Of(id))
 				}
 			}
-			if !nodes.IsEmpty() {
-				c.Outside = append(c.Outside, state.OutsideDevice{Name: device.Name, Nodes: nodes})
+			if !nodes.IsEmpty() || device.PCI != "" {
+				c.Outside = append(c.Outside, state.OutsideDevice{Name: device.Name, Nodes: nodes, PCI: device.PCI})
 			}
 		}
 		return nil

@@ -48,7 +48,7 @@ func TestWithAtTakesAnyFreePlace(t *testing.T) {
 	with, err := view.WithAt(pod, want)
 	must(t, err)
 	must(t, with.Snapshot().Check())
-	got := planner.GrantOf(with.Snapshot().Pod("new")).Container("c0")
+	got := planner.GrantOf(with.Snapshot(), with.Snapshot().Pod("new")).Container("c0")
 	expect.Equal(t, fmt.Sprint(got.CPUs, got.Mems, got.Devices), fmt.Sprint(want.CPUs, want.Mems, want.Devices))
 
 	for name, bad := range map[string]planner.Place{

@@ -49,7 +49,7 @@ func Fit(ctx context.Context, node Node, request *berthv1.FitRequest) (*berthv1.
 	for _, over := range finished {
 		verdict := &berthv1.Verdict{EverFits: true}
 		if !over {
-			verdict, verdicts = describeVerdict(verdicts[0]), verdicts[1:]
+			verdict, verdicts = describeVerdict(after, verdicts[0]), verdicts[1:]
 		}
 		reply.Verdicts = append(reply.Verdicts, verdict)
 	}
@@ -106,7 +106,7 @@ func readManifest(text string) (*v1.Pod, int, error) {
 	return pod, len(data), err
 }
 
-func describeVerdict(v state.Verdict) *berthv1.Verdict {
+func describeVerdict(s *state.Snapshot, v state.Verdict) *berthv1.Verdict {
 	out := &berthv1.Verdict{Nodes: v.Nodes.String(), EverFits: v.EverFits}
 	for _, id := range v.Unsuitable {
 		out.Unsuitable = append(out.Unsuitable, int32(id))
@@ -115,8 +115,13 @@ func describeVerdict(v state.Verdict) *berthv1.Verdict {
 		out.Refusal = &berthv1.Refusal{Reason: string(v.Refusal.Reason), Message: v.Refusal.Error(), Retryable: v.Refusal.Retryable}
 		return out
 	}
+	alignments := map[string]*berthv1.Alignment{}
+	for _, alignment := range describeAlignments(s, v.Pod) {
+		alignments[alignment.GetContainer()] = alignment
+	}
 	add := func(name string, a state.Assignment) {
 		place := &berthv1.Place{Container: name, Cpus: a.CPUs.String(), Mems: a.Mems.String()}
+		place.Alignment = alignments[name]
 		for _, grant := range a.Devices {
 			place.Devices = append(place.Devices, &api.ContainerDevices{ResourceName: string(grant.Resource), DeviceIds: grant.IDs()})
 		}

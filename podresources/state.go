@@ -1,8 +1,10 @@
 package podresources
 
 import (
+	"cmp"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
 	berthv1 "github.com/berth/berth/api/v1"
@@ -38,7 +40,14 @@ func DescribeMachine(m *topology.Machine) *berthv1.Machine {
 		}
 		return out
 	}
-	return &berthv1.Machine{Cores: lists(m.Cores), L3Groups: lists(m.Caches), Sockets: lists(m.Sockets)}
+	return &berthv1.Machine{
+		Cores:            lists(m.Cores),
+		L3Groups:         lists(m.Caches),
+		Sockets:          lists(m.Sockets),
+		EfficientCpus:    m.CPUsOf(topology.EfficientCPU).String(),
+		IsolatedCpus:     m.CPUsOf(topology.IsolatedCPU).String(),
+		MovableOnlyNodes: m.MovableOnlyNodes().String(),
+	}
 }
 
 func describeCapacity(s *state.Snapshot) *berthv1.Capacity {
@@ -62,6 +71,7 @@ func describeCapacity(s *state.Snapshot) *berthv1.Capacity {
 	}
 	for _, pool := range usage.Devices {
 		countDevices(pool, byID)
+		countByRootPort(pool, byID)
 	}
 	if len(byID[state.NoNode].GetDevices()) > 0 {
 		out.Nodes = append(out.Nodes, byID[state.NoNode])
@@ -72,21 +82,51 @@ func describeCapacity(s *state.Snapshot) *berthv1.Capacity {
 func countDevices(pool state.DevicePool, byID map[int]*berthv1.NUMANode) {
 	free := pool.Free()
 	for _, class := range pool.Classes {
-		ids := class.Nodes.List()
-		if len(ids) == 0 {
-			ids = []int{state.NoNode}
-		}
-		for _, id := range ids {
-			node := byID[id]
-			if node == nil {
-				continue
-			}
-			at := slices.IndexFunc(node.GetDevices(), func(a *berthv1.Amount) bool { return a.GetResourceName() == string(pool.Resource) })
-			if at < 0 {
-				at, node.Devices = len(node.GetDevices()), append(node.Devices, &berthv1.Amount{ResourceName: string(pool.Resource)})
-			}
-			node.Devices[at].Allocatable += int64(bitset.CountRange(pool.Healthy, class.From, class.To))
-			node.Devices[at].Free += int64(bitset.CountRange(free, class.From, class.To))
+		for _, node := range nodesAmong(byID, class.Nodes) {
+			amount := lastAmount(&node.Devices, pool.Resource)
+			amount.Allocatable += int64(bitset.CountRange(pool.Healthy, class.From, class.To))
+			amount.Free += int64(bitset.CountRange(free, class.From, class.To))
 		}
 	}
+}
+
+// countByRootPort takes all devices on a bus to be on the nodes of the first.
+func countByRootPort(pool state.DevicePool, byID map[int]*berthv1.NUMANode) {
+	free := pool.Free()
+	byPath := func(port *berthv1.RootPort, path string) int { return cmp.Compare(port.GetPath(), path) }
+	for _, bus := range pool.Buses {
+		path := string(cmp.Or(bus.Bridge.Prefix(topology.SameRootPort), bus.Bridge))
+		for _, node := range nodesAmong(byID, pool.Devices[bus.Positions[0]].Nodes) {
+			at, known := slices.BinarySearchFunc(node.GetRootPorts(), path, byPath)
+			if !known {
+				node.RootPorts = slices.Insert(node.RootPorts, at, &berthv1.RootPort{Path: path})
+			}
+			amount := lastAmount(&node.RootPorts[at].Devices, pool.Resource)
+			for _, position := range bus.Positions {
+				amount.Allocatable += int64(bitset.CountRange(pool.Healthy, position, position+1))
+				amount.Free += int64(bitset.CountRange(free, position, position+1))
+			}
+		}
+	}
+}
+
+// nodesAmong returns the entries for a device's nodes.
+func nodesAmong(byID map[int]*berthv1.NUMANode, ids topology.Set) (nodes []*berthv1.NUMANode) {
+	if ids.IsEmpty() {
+		return []*berthv1.NUMANode{byID[state.NoNode]}
+	}
+	for id := range ids.All() {
+		if node := byID[id]; node != nil {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
+// lastAmount returns the entry of the resource that is being counted, which it adds if need be.
+func lastAmount(amounts *[]*berthv1.Amount, resource v1.ResourceName) *berthv1.Amount {
+	if len(*amounts) == 0 || (*amounts)[len(*amounts)-1].GetResourceName() != string(resource) {
+		*amounts = append(*amounts, &berthv1.Amount{ResourceName: string(resource)})
+	}
+	return (*amounts)[len(*amounts)-1]
 }

@@ -82,10 +82,19 @@ func (v *view) find(s *state.Snapshot, pod *state.Pod, listed bool) *entry {
 		old = v.byUID[pod.UID]
 	}
 	claims := s.ClaimsOf(pod.UID)
-	if old != nil && old.pod == pod && slices.Equal(old.claims, claims) && old.described.GetListed() == listed {
+	isSame := old != nil && old.pod == pod && slices.Equal(old.claims, claims) && old.described.GetListed() == listed
+	if isSame && alignsAlike(v.snapshot, s, pod) {
 		return old
 	}
-	described := &berthv1.Pod{Uid: string(pod.UID), Phase: phases[pod.Phase()], Order: pod.Order, Resources: Describe(s, pod), Listed: listed, Cpus: pod.CPUs().String()}
+	described := &berthv1.Pod{
+		Uid:        string(pod.UID),
+		Phase:      phases[pod.Phase()],
+		Order:      pod.Order,
+		Resources:  Describe(s, pod),
+		Listed:     listed,
+		Cpus:       pod.CPUs().String(),
+		Alignments: describeAlignments(s, pod),
+	}
 	if old != nil && proto.Equal(old.described, described) {
 		return &entry{pod, claims, old.described, old.asList} // a container has started or stopped, which no client sees
 	}

@@ -13,6 +13,8 @@ type Device struct {
 	ID string `json:"id"`
 	// Nodes is empty for a device without topology.
 	Nodes topology.Set `json:"nodes,omitempty"`
+	// PCI is empty if its path could not be found.
+	PCI topology.PCIPath `json:"pci,omitempty"`
 }
 
 // UnknownBoot is the BootID of a grant whose reply is missing, or may be from an earlier boot.

@@ -34,6 +34,8 @@ type Inventory struct {
 	// Devices is sorted by nodes, then by id, so that counting the free ones of a node takes a few words.
 	Devices []Device
 	Classes []DeviceClass
+	// Buses have the devices whose PCI paths are known, in the order of their lowest ids.
+	Buses []Bus
 	Healthy topology.Set
 	// Dropped is set once the plugin has been gone for so long that the node no longer has the resource.
 	Dropped bool
@@ -45,6 +47,13 @@ type Inventory struct {
 type DeviceClass struct {
 	Nodes    topology.Set
 	From, To int
+}
+
+// Bus is the devices behind one PCI bridge.
+type Bus struct {
+	Bridge topology.PCIPath
+	// Positions are in the order of the devices' ids.
+	Positions []int
 }
 
 // NewInventory indexes a plugin's list, which it reorders. A repeated id counts once, and is healthy
@@ -68,12 +77,36 @@ func NewInventory(resource v1.ResourceName, plugin Plugin, offers []Offer) (*Inv
 		}
 		class := &inv.Classes[len(inv.Classes)-1]
 		class.To = at + 1
-		inv.Devices, inv.positions[offer.ID] = append(inv.Devices, Device{ID: offer.ID, Nodes: class.Nodes}), at
+		inv.Devices = append(inv.Devices, Device{ID: offer.ID, Nodes: class.Nodes, PCI: offer.PCI})
+		inv.positions[offer.ID] = at
 		if offer.Healthy {
 			bitset.Add(&inv.Healthy, at)
 		}
 	}
+	inv.Buses = busesOf(inv.Devices)
 	return inv, nil
+}
+
+func busesOf(devices []Device) (buses []Bus) {
+	var located []int
+	for at, device := range devices {
+		if device.PCI != "" {
+			located = append(located, at)
+		}
+	}
+	slices.SortFunc(located, func(a, b int) int { return cmp.Compare(devices[a].ID, devices[b].ID) })
+	indexes := map[topology.PCIPath]int{}
+	for _, at := range located {
+		bridge := devices[at].PCI.Bridge()
+		i, known := indexes[bridge]
+		if !known {
+			i = len(buses)
+			indexes[bridge] = i
+			buses = append(buses, Bus{Bridge: bridge})
+		}
+		buses[i].Positions = append(buses[i].Positions, at)
+	}
+	return buses
 }
 
 // Connected reports whether a plugin serves the resource now.

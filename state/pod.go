@@ -59,6 +59,8 @@ type OutsideDevice struct {
 	Name string `json:"name"`
 	// Nodes are the NUMA nodes to which it is local. Any one of them will do.
 	Nodes topology.Set `json:"nodes,omitempty"`
+	// PCI is as much of its path as is known.
+	PCI topology.PCIPath `json:"pci,omitempty"`
 }
 
 // PodLevel is what a pod asks for as a whole. If it was given that, its containers' CPUs and memory
@@ -70,7 +72,7 @@ type PodLevel struct {
 
 // Assignment is a place on the machine. An empty set means that nothing is pinned.
 type Assignment struct {
-	// Nodes are the NUMA nodes that the rest was aligned on.
+	// Nodes are the NUMA nodes that the rest was aligned on. If best-effort could not align it, they are its CPUs'.
 	Nodes topology.Set `json:"nodes,omitempty"`
 	// CPUs are exclusive.
 	CPUs topology.Set `json:"cpus,omitempty"`

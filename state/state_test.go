@@ -25,10 +25,10 @@ func everyField() *Pod {
 		UID: "uid", Namespace: "ns", Name: "name", Priority: 7, Order: 1, Within: bitset.Of(1),
 		PodLevel: &PodLevel{Demand{CPUs: 3, Memory: Amounts{{"memory", 150}}}, Assignment{Nodes: nodes, CPUs: bitset.Of(1, 2, 4), Mems: nodes}},
 		Containers: []Container{{Name: "setup", Kind: Init}, {Name: "proxy", Kind: Sidecar}, {
-			Name: "app", Kind: App, Claims: []ClaimRef{{"accelerators", "gpus", "big"}}, Outside: []OutsideDevice{{"claim gpus", bitset.Of(1)}},
+			Name: "app", Kind: App, Claims: []ClaimRef{{"accelerators", "gpus", "big"}}, Outside: []OutsideDevice{{Name: "claim gpus", Nodes: bitset.Of(1)}},
 			Demand: Demand{CPUs: 2, Memory: Amounts{{"memory", 10}}, Devices: Amounts{{"a/gpu", 1}}},
 			Assignment: Assignment{Nodes: nodes, CPUs: bitset.Of(1, 2), Mems: nodes, Growth: []bitset.Set{bitset.Of(2)}, Leaving: Leaving{bitset.Of(4), Amounts{{"memory", 1}}}, Devices: []DeviceGrant{{
-				Resource: "a/gpu", Devices: []Device{{"g0", bitset.Of(1)}}, BootID: "boot", PreStart: true,
+				Resource: "a/gpu", Devices: []Device{{ID: "g0", Nodes: bitset.Of(1)}}, BootID: "boot", PreStart: true,
 				Access: DeviceAccess{
 					Env: []KeyValue{{"K", "v"}}, Mounts: []Mount{{"/in", "/out", true}}, DeviceNodes: []DeviceNode{{"/dev/a", "/dev/b", "rw"}},
 					Annotations: []KeyValue{{"a", "b"}}, CDIDevices: []string{"a/gpu=0"},
@@ -52,7 +52,7 @@ func filled(t *testing.T, config Config) *Store {
 	config.Allocatable = allocatable
 	store, err := Open(t.Context(), config)
 	must(t, err)
-	gpus, err := NewInventory("a/gpu", Plugin{Instance: 1}, []Offer{{Device{"g0", bitset.Of(1)}, true}})
+	gpus, err := NewInventory("a/gpu", Plugin{Instance: 1}, []Offer{{Device{ID: "g0", Nodes: bitset.Of(1)}, true}})
 	must(t, err)
 	pod := everyField()
 	pod.Order = 0

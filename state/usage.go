@@ -13,6 +13,8 @@ import (
 // Allocatable is what the machine and the configuration let the node give out.
 type Allocatable struct {
 	Machine *topology.Machine
+	// Layout is the same machine, indexed.
+	Layout *topology.Layout
 	// Nodes are all the NUMA nodes, MemoryNodes those that have memory, and Online all the CPUs.
 	Nodes, MemoryNodes, Online topology.Set
 	// StaticCPUs is set under the static CPU policy. Without it, no container is confined.

@@ -54,6 +54,9 @@ type OutsideDevice struct {
 	Name string
 	// Nodes are the NUMA nodes to which it is local. Any one of them will do.
 	Nodes cpuset.CPUSet
+	// PCI is as much of its path as is known: all, its root complex, its address, or those two. The container's
+	// other devices are paired with it. Without Nodes, it gives the node too.
+	PCI PCIPath
 }
 
 // Validate names the first field that is not allowed, and the values that are.

@@ -28,7 +28,7 @@ func Discover(root fs.FS) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Machine{CPUs: online.CPUSet()}
+	m := &Machine{CPUs: online.CPUSet(), PCI: s.pciDevices(), Root: root}
 	// Cores, sockets and caches are told by their sibling sets: their ids repeat, or are absent.
 	if m.Cores, err = partition(online, s.coreOf); err != nil {
 		return nil, err
@@ -39,7 +39,10 @@ func Discover(root fs.FS) (*Machine, error) {
 	if m.Caches, err = partition(online, s.cacheOf); err != nil {
 		return nil, err
 	}
-	if m.Nodes, err = s.nodes(online); err != nil {
+	if err := s.readKinds(m, online); err != nil {
+		return nil, err
+	}
+	if err := s.readNodes(m, online); err != nil {
 		return nil, err
 	}
 	if m.BootID, err = s.text(bootIDFile); err != nil && !missing(err) {
@@ -54,7 +57,7 @@ func Discover(root fs.FS) (*Machine, error) {
 func topologyDir(cpu int) string { return fmt.Sprintf("%s/cpu%d/topology", cpuDir, cpu) }
 
 func (s sysfs) onlineCPUs() (Set, error) {
-	online, err := s.set(cpuDir, "online")
+	online, err := s.list(cpuDir + "/online")
 	if !missing(err) {
 		return online, err
 	}

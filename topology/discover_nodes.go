@@ -13,40 +13,58 @@ import (
 
 const nodeDir = "sys/devices/system/node"
 
-func (s sysfs) nodes(online Set) ([]Node, error) {
+func (s sysfs) readNodes(m *Machine, online Set) error {
 	ids, err := s.numbered(nodeDir, "node", MaxNodes)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if ids.IsEmpty() {
 		// A kernel without NUMA support is one node.
-		node := Node{CPUs: online.CPUSet()}
-		err := s.readMemory(&node, "proc/meminfo", "sys/kernel/mm/hugepages")
-		return []Node{node}, err
+		m.Nodes = []Node{{CPUs: online.CPUSet()}}
+		return s.readMemory(m, &m.Nodes[0], "proc/meminfo", "sys/kernel/mm/hugepages")
 	}
-	var nodes []Node
+	normal, err := s.nodesWithNormalMemory(ids)
+	if err != nil {
+		return err
+	}
 	for id := range ids.All() {
 		dir := fmt.Sprintf("%s/node%d", nodeDir, id)
 		cpus, err := s.set(dir, "cpulist", "cpumap")
 		if err != nil {
-			return nil, err
+			return err
 		}
 		// Firmware sometimes lists a CPU under two nodes. The first keeps it.
 		node := Node{ID: id, CPUs: cpus.Intersect(online).CPUSet()}
 		online = online.Minus(cpus)
-		if err := s.readMemory(&node, dir+"/meminfo", dir+"/hugepages"); err != nil {
-			return nil, err
+		if err := s.readMemory(m, &node, dir+"/meminfo", dir+"/hugepages"); err != nil {
+			return err
 		}
+		node.MovableOnly = node.Memory > 0 && !normal.Has(id)
 		if node.Distances, err = s.distances(dir+"/distance", ids); err != nil {
-			return nil, err
+			return err
 		}
-		nodes = append(nodes, node)
+		m.Nodes = append(m.Nodes, node)
 	}
-	return nodes, nil
+	return nil
 }
 
-func (s sysfs) readMemory(node *Node, meminfo, hugePagesDir string) (err error) {
-	if node.Memory, err = s.memTotal(meminfo); err != nil {
+// nodesWithNormalMemory returns all nodes if the kernel does not say, or if its list cannot be this machine's.
+func (s sysfs) nodesWithNormalMemory(nodes Set) (Set, error) {
+	normal, err := s.list(nodeDir + "/has_normal_memory")
+	if err != nil && !missing(err) {
+		return nil, err
+	}
+	if normal.IsEmpty() || !normal.Within(nodes) {
+		return nodes, nil
+	}
+	return normal, nil
+}
+
+func (s sysfs) readMemory(m *Machine, node *Node, meminfo, hugePagesDir string) (err error) {
+	node.Memory, err = s.memTotal(meminfo)
+	if missing(err) {
+		m.MissingMeminfo = cmp.Or(m.MissingMeminfo, meminfo)
+	} else if err != nil {
 		return err
 	}
 	node.HugePages, err = s.hugePages(hugePagesDir)

@@ -5,6 +5,7 @@ package topology
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 
 	v1 "k8s.io/api/core/v1"
@@ -44,6 +45,16 @@ type Machine struct {
 	Caches  []cpuset.CPUSet // L3 groups, where the kernel shows them
 	Nodes   []Node          // by ascending id; a CPU in no node is never given out
 	BootID  string          // changes with each boot
+
+	// Efficient and Isolated CPUs are of those kinds, and all others are performance ones. See [Machine.CPUsOf].
+	Efficient, Isolated cpuset.CPUSet
+	// PCI are the devices that were there when the machine was read.
+	PCI []PCIDevice
+	// MissingMeminfo names a file that a capture lacks. Then the machine's memory is not known, and none is pinned.
+	MissingMeminfo string
+	// Root is the file system from which the machine was read, if it was. A plugin's devices are looked up
+	// there when it lists them, since virtual functions and drivers can come later.
+	Root fs.FS `json:"-"`
 }
 
 // Node is a NUMA node. It may lack CPUs, memory or both.
@@ -53,6 +64,9 @@ type Node struct {
 	Memory    int64 // bytes, huge pages included
 	HugePages []HugePages
 	Distances []int // to each of Machine.Nodes, in order; nil if unknown
+	// MovableOnly is set if it has memory, but no normal memory, as is usual for PMEM, CXL and a GPU's.
+	// The kernel cannot allocate for itself there, so it does not support a cpuset of only such nodes.
+	MovableOnly bool
 }
 
 // HugePages is a node's pool of one page size.
@@ -75,6 +89,11 @@ func (m *Machine) Validate() error {
 		return fmt.Errorf("the machine has a CPU id beyond the limit of %d CPUs", MaxCPUs)
 	case len(m.Nodes) == 0:
 		return errors.New("the machine has no NUMA nodes")
+	}
+	for _, device := range m.PCI {
+		if device.Node >= MaxNodes || len(device.Path) > MaxPCIPath {
+			return fmt.Errorf("the path or the NUMA node of PCI device %.100q is beyond the limits", device.Path)
+		}
 	}
 	var nodeCPUs []cpuset.CPUSet
 	for i, node := range m.Nodes {
@@ -138,6 +157,16 @@ func (m *Machine) NodeIDs() Set {
 	var ids Set
 	for _, node := range m.Nodes {
 		bitset.Add(&ids, node.ID)
+	}
+	return ids
+}
+
+// MovableOnlyNodes returns the ids of the nodes that have memory, but no normal memory.
+func (m *Machine) MovableOnlyNodes() (ids Set) {
+	for _, node := range m.Nodes {
+		if node.MovableOnly {
+			bitset.Add(&ids, node.ID)
+		}
 	}
 	return ids
 }

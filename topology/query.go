@@ -1,11 +1,6 @@
 package topology
 
-import (
-	"math"
-	"slices"
-
-	"github.com/berth/berth/internal/bitset"
-)
+import "slices"
 
 // Need is an amount of one resource that a set of nodes must supply.
 type Need struct {
@@ -56,8 +51,9 @@ type Query struct {
 	// MaxSockets, if above zero, limits how many sockets a set may touch.
 	MaxSockets int
 
-	// Among sets of one size the best has the least mean distance if Closest is set, then the least
-	// sum of Cost (by node id; optional, never negative), then the lowest value as a binary number.
+	// Among sets of one size the best has none of Avoid, then the least mean distance if Closest is set, then
+	// the least sum of Cost (by node id; optional, never negative), then the lowest value as a binary number.
+	Avoid   Set
 	Closest bool
 	Cost    []int64
 }
@@ -77,6 +73,15 @@ func (q *Query) Allows(nodes Set) bool {
 	return (nodes.Within(q.Open) || slices.ContainsFunc(q.Groups, nodes.Equal)) && q.met(nodes)
 }
 
+// Within returns the query for only the sets that lie within the nodes.
+func (q *Query) Within(nodes Set) *Query {
+	narrower := *q
+	narrower.Open = q.Open.Intersect(nodes)
+	narrower.Groups = slices.DeleteFunc(slices.Clone(q.Groups), func(group Set) bool { return !group.Within(nodes) })
+	narrower.Avoid = q.Avoid.Intersect(nodes)
+	return &narrower
+}
+
 func (q *Query) metOn(id int) bool {
 	for _, need := range q.Needs {
 		if need.On(id) < need.Amount {
@@ -84,64 +89,6 @@ func (q *Query) metOn(id int) bool {
 		}
 	}
 	return true
-}
-
-// Layout is what the search needs to know of a machine. It is immutable.
-type Layout struct {
-	nodes     Set
-	single    []Set     // by node id: the set of that node alone
-	socket    []int     // by node id; a node without CPUs counts as a socket of its own
-	distances [][]int64 // by node id, twice
-	// The least distance between two nodes, and from a node to itself.
-	nearest, leastLocal int64
-}
-
-// NewLayout indexes a valid machine.
-func NewLayout(m *Machine) *Layout {
-	nodes := m.NodeIDs()
-	size := nodes.Max() + 1
-	l := &Layout{nodes: nodes, single: make([]Set, size), socket: make([]int, size), distances: make([][]int64, size)}
-	l.nearest, l.leastLocal = math.MaxInt32, math.MaxInt32
-	socketOf := make([]int, MaxCPUs)
-	for socket, cpus := range m.Sockets {
-		for _, cpu := range cpus.UnsortedList() {
-			socketOf[cpu] = socket
-		}
-	}
-	for _, node := range m.Nodes {
-		l.single[node.ID] = bitset.Of(node.ID)
-		l.socket[node.ID] = len(m.Sockets) + node.ID
-		if !node.CPUs.IsEmpty() {
-			l.socket[node.ID] = socketOf[node.CPUs.List()[0]]
-		}
-		l.distances[node.ID] = make([]int64, size)
-		for i, other := range m.Nodes {
-			distance := int64(distanceRemote)
-			if node.Distances != nil {
-				distance = int64(node.Distances[i])
-			} else if other.ID == node.ID {
-				distance = distanceLocal
-			}
-			l.distances[node.ID][other.ID] = distance
-			if other.ID == node.ID {
-				l.leastLocal = min(l.leastLocal, distance)
-			} else {
-				l.nearest = min(l.nearest, distance)
-			}
-		}
-	}
-	return l
-}
-
-// Nodes returns the ids of all NUMA nodes.
-func (l *Layout) Nodes() Set { return l.nodes }
-
-func (l *Layout) socketsOf(nodes Set) int {
-	var sockets Set
-	for id := range nodes.All() {
-		bitset.Add(&sockets, l.socket[id])
-	}
-	return sockets.Len()
 }
 
 // score ranks sets of one size; lower is better.

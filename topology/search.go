@@ -6,7 +6,20 @@ import "slices"
 const exactNodes = 16
 
 // Best returns the best set of the given size, or nil if none meets the needs.
-func (s *Search) Best(q *Query, size int) Set {
+func (s *Search) Best(q *Query, size int) Set { return s.avoiding(q, s.best(q, size)) }
+
+// avoiding returns the best set of the same size that has none of q.Avoid. Failing that, the given one stands.
+func (s *Search) avoiding(q *Query, best Set) Set {
+	if !best.Intersects(q.Avoid) {
+		return best
+	}
+	if other := s.best(q.Within(s.layout.nodes.Minus(q.Avoid)), best.Len()); other != nil {
+		return other
+	}
+	return best
+}
+
+func (s *Search) best(q *Query, size int) Set {
 	if !s.Charge(s.layout.scanCost(q)) {
 		return nil
 	}
@@ -24,8 +37,10 @@ func (s *Search) Best(q *Query, size int) Set {
 
 // Narrowest returns the best of the smallest sets that meet the needs, or nil if there is none.
 // When the budget runs out it settles for a set that may be wider.
-func (s *Search) Narrowest(q *Query) Set {
-	if single := s.Best(q, 1); single != nil {
+func (s *Search) Narrowest(q *Query) Set { return s.avoiding(q, s.narrowest(q)) }
+
+func (s *Search) narrowest(q *Query) Set {
+	if single := s.best(q, 1); single != nil {
 		return single
 	}
 	if s.Stopped() {
@@ -84,8 +99,18 @@ func (s *Search) Any(q *Query, size int) Set {
 }
 
 // Each calls visit with every set of the given size that meets the needs, as far as the budget goes.
-// It stops, and returns false, as soon as visit does.
+// Those with any of q.Avoid come last. It stops, and returns false, as soon as visit does.
 func (s *Search) Each(q *Query, size int, visit func(Set) bool) (goOn bool) {
+	if q.Avoid.IsEmpty() {
+		return s.each(q, size, visit)
+	}
+	if !s.each(q.Within(s.layout.nodes.Minus(q.Avoid)), size, visit) {
+		return false
+	}
+	return s.each(q, size, func(nodes Set) bool { return !nodes.Intersects(q.Avoid) || visit(nodes) })
+}
+
+func (s *Search) each(q *Query, size int, visit func(Set) bool) (goOn bool) {
 	if !s.Charge(s.layout.scanCost(q)) {
 		return true
 	}

@@ -56,26 +56,33 @@ func (s sysfs) number(name string) (int64, error) {
 	return n, nil
 }
 
-// set reads the first of the named files that exists. A name that ends in "list", and "online",
-// holds a list of ids; any other holds a hex mask.
+// list reads ids such as "0-3,8".
+func (s sysfs) list(name string) (Set, error) { return s.parsed(name, bitset.Parse) }
+
+func (s sysfs) parsed(name string, parse func(string) (Set, error)) (Set, error) {
+	text, err := s.text(name)
+	if err != nil {
+		return nil, err
+	}
+	set, err := parse(text)
+	if err != nil {
+		return nil, fileError(name, err)
+	}
+	return set, nil
+}
+
+// set reads the first of the named files that exists. A name that ends in "list" holds a list of ids;
+// any other holds a hex mask.
 func (s sysfs) set(dir string, names ...string) (Set, error) {
 	for _, name := range names {
-		text, err := s.text(path.Join(dir, name))
-		if missing(err) {
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
 		parse := bitset.ParseMask
-		if strings.HasSuffix(name, "list") || name == "online" {
+		if strings.HasSuffix(name, "list") {
 			parse = bitset.Parse
 		}
-		set, err := parse(text)
-		if err != nil {
-			return nil, fileError(path.Join(dir, name), err)
+		set, err := s.parsed(path.Join(dir, name), parse)
+		if !missing(err) {
+			return set, err
 		}
-		return set, nil
 	}
 	return nil, fileError(path.Join(dir, names[0]), fs.ErrNotExist)
 }

@@ -282,12 +282,17 @@ func (x *State) GetPods() []*Pod {
 
 // Machine is how the online CPUs are grouped.
 type Machine struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cores         []string               `protobuf:"bytes,1,rep,name=cores,proto3" json:"cores,omitempty"`
-	L3Groups      []string               `protobuf:"bytes,2,rep,name=l3_groups,json=l3Groups,proto3" json:"l3_groups,omitempty"`
-	Sockets       []string               `protobuf:"bytes,3,rep,name=sockets,proto3" json:"sockets,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Cores    []string               `protobuf:"bytes,1,rep,name=cores,proto3" json:"cores,omitempty"`
+	L3Groups []string               `protobuf:"bytes,2,rep,name=l3_groups,json=l3Groups,proto3" json:"l3_groups,omitempty"`
+	Sockets  []string               `protobuf:"bytes,3,rep,name=sockets,proto3" json:"sockets,omitempty"`
+	// The CPUs of these kinds. All others are performance ones.
+	EfficientCpus string `protobuf:"bytes,4,opt,name=efficient_cpus,json=efficientCpus,proto3" json:"efficient_cpus,omitempty"`
+	IsolatedCpus  string `protobuf:"bytes,5,opt,name=isolated_cpus,json=isolatedCpus,proto3" json:"isolated_cpus,omitempty"`
+	// The NUMA nodes that have memory, but no normal memory.
+	MovableOnlyNodes string `protobuf:"bytes,6,opt,name=movable_only_nodes,json=movableOnlyNodes,proto3" json:"movable_only_nodes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Machine) Reset() {
@@ -339,6 +344,27 @@ func (x *Machine) GetSockets() []string {
 		return x.Sockets
 	}
 	return nil
+}
+
+func (x *Machine) GetEfficientCpus() string {
+	if x != nil {
+		return x.EfficientCpus
+	}
+	return ""
+}
+
+func (x *Machine) GetIsolatedCpus() string {
+	if x != nil {
+		return x.IsolatedCpus
+	}
+	return ""
+}
+
+func (x *Machine) GetMovableOnlyNodes() string {
+	if x != nil {
+		return x.MovableOnlyNodes
+	}
+	return ""
 }
 
 type Capacity struct {
@@ -404,7 +430,9 @@ type NUMANode struct {
 	// Memory and huge pages, in bytes, if they are pinned. What a pod holds on several nodes is counted against them in order.
 	Memory []*Amount `protobuf:"bytes,5,rep,name=memory,proto3" json:"memory,omitempty"`
 	// Healthy devices. One that is on several nodes counts on each.
-	Devices       []*Amount `protobuf:"bytes,6,rep,name=devices,proto3" json:"devices,omitempty"`
+	Devices []*Amount `protobuf:"bytes,6,rep,name=devices,proto3" json:"devices,omitempty"`
+	// Those of the devices whose PCI paths are known, by where they are.
+	RootPorts     []*RootPort `protobuf:"bytes,7,rep,name=root_ports,json=rootPorts,proto3" json:"root_ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -481,6 +509,67 @@ func (x *NUMANode) GetDevices() []*Amount {
 	return nil
 }
 
+func (x *NUMANode) GetRootPorts() []*RootPort {
+	if x != nil {
+		return x.RootPorts
+	}
+	return nil
+}
+
+// RootPort has the devices behind one switch, or on one card.
+type RootPort struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as pci0000:00/0000:00:01.0. It is only the root complex for devices that are part of that.
+	Path          string    `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Devices       []*Amount `protobuf:"bytes,2,rep,name=devices,proto3" json:"devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RootPort) Reset() {
+	*x = RootPort{}
+	mi := &file_berth_api_v1_berth_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RootPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RootPort) ProtoMessage() {}
+
+func (x *RootPort) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_api_v1_berth_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RootPort.ProtoReflect.Descriptor instead.
+func (*RootPort) Descriptor() ([]byte, []int) {
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RootPort) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *RootPort) GetDevices() []*Amount {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
 type Amount struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ResourceName  string                 `protobuf:"bytes,1,opt,name=resource_name,json=resourceName,proto3" json:"resource_name,omitempty"`
@@ -492,7 +581,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[7]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +593,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[7]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +606,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{7}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Amount) GetResourceName() string {
@@ -552,14 +641,16 @@ type Pod struct {
 	// Whether List has it. It lacks a pod that is being admitted, has no name yet, or has a namesake that is newer.
 	Listed bool `protobuf:"varint,5,opt,name=listed,proto3" json:"listed,omitempty"`
 	// All the CPUs that it holds, with those of plain init containers, and those that a resize is taking.
-	Cpus          string `protobuf:"bytes,6,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	Cpus string `protobuf:"bytes,6,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	// Of its own allocation and its containers, as far as there is anything to judge.
+	Alignments    []*Alignment `protobuf:"bytes,7,rep,name=alignments,proto3" json:"alignments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[8]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +662,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[8]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +675,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{8}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pod) GetUid() string {
@@ -629,6 +720,86 @@ func (x *Pod) GetCpus() string {
 	return ""
 }
 
+func (x *Pod) GetAlignments() []*Alignment {
+	if x != nil {
+		return x.Alignments
+	}
+	return nil
+}
+
+// Alignment says how well what a container has to itself goes together. A field is empty if there is nothing to judge.
+type Alignment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It is empty for a pod's own allocation.
+	Container string `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
+	// "aligned" or "misaligned".
+	Numa string `protobuf:"bytes,2,opt,name=numa,proto3" json:"numa,omitempty"`
+	// What the devices of its resources share: "root-port", "root-complex", or if they are "apart", nothing.
+	Pcie string `protobuf:"bytes,3,opt,name=pcie,proto3" json:"pcie,omitempty"`
+	// "performance", "efficient", "isolated" or "mixed".
+	CpuKind       string `protobuf:"bytes,4,opt,name=cpu_kind,json=cpuKind,proto3" json:"cpu_kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Alignment) Reset() {
+	*x = Alignment{}
+	mi := &file_berth_api_v1_berth_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Alignment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Alignment) ProtoMessage() {}
+
+func (x *Alignment) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_api_v1_berth_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Alignment.ProtoReflect.Descriptor instead.
+func (*Alignment) Descriptor() ([]byte, []int) {
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Alignment) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *Alignment) GetNuma() string {
+	if x != nil {
+		return x.Numa
+	}
+	return ""
+}
+
+func (x *Alignment) GetPcie() string {
+	if x != nil {
+		return x.Pcie
+	}
+	return ""
+}
+
+func (x *Alignment) GetCpuKind() string {
+	if x != nil {
+		return x.CpuKind
+	}
+	return ""
+}
+
 type WatchRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -637,7 +808,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[9]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +820,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[9]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +833,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{9}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{11}
 }
 
 type WatchResponse struct {
@@ -678,7 +849,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[10]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -690,7 +861,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[10]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -703,7 +874,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{10}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchResponse) GetEvent() isWatchResponse_Event {
@@ -762,7 +933,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[11]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +945,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[11]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +958,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{11}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Change) GetRevision() uint64 {
@@ -835,7 +1006,7 @@ type FitRequest struct {
 
 func (x *FitRequest) Reset() {
 	*x = FitRequest{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[12]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -847,7 +1018,7 @@ func (x *FitRequest) String() string {
 func (*FitRequest) ProtoMessage() {}
 
 func (x *FitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[12]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -860,7 +1031,7 @@ func (x *FitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FitRequest.ProtoReflect.Descriptor instead.
 func (*FitRequest) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{12}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FitRequest) GetPods() []string {
@@ -903,7 +1074,7 @@ type FitResponse struct {
 
 func (x *FitResponse) Reset() {
 	*x = FitResponse{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[13]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1086,7 @@ func (x *FitResponse) String() string {
 func (*FitResponse) ProtoMessage() {}
 
 func (x *FitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[13]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1099,7 @@ func (x *FitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FitResponse.ProtoReflect.Descriptor instead.
 func (*FitResponse) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{13}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FitResponse) GetVerdicts() []*Verdict {
@@ -962,7 +1133,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[14]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1145,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[14]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1158,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{14}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Verdict) GetRefusal() *Refusal {
@@ -1037,7 +1208,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[15]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1220,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[15]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1233,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{15}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Refusal) GetReason() string {
@@ -1092,13 +1263,14 @@ type Place struct {
 	Cpus          string                 `protobuf:"bytes,2,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	Mems          string                 `protobuf:"bytes,3,opt,name=mems,proto3" json:"mems,omitempty"`
 	Devices       []*v1.ContainerDevices `protobuf:"bytes,4,rep,name=devices,proto3" json:"devices,omitempty"`
+	Alignment     *Alignment             `protobuf:"bytes,5,opt,name=alignment,proto3" json:"alignment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[16]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1282,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[16]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1295,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{16}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Place) GetContainer() string {
@@ -1154,6 +1326,13 @@ func (x *Place) GetDevices() []*v1.ContainerDevices {
 	return nil
 }
 
+func (x *Place) GetAlignment() *Alignment {
+	if x != nil {
+		return x.Alignment
+	}
+	return nil
+}
+
 var File_berth_api_v1_berth_proto protoreflect.FileDescriptor
 
 const file_berth_api_v1_berth_proto_rawDesc = "" +
@@ -1168,33 +1347,49 @@ const file_berth_api_v1_berth_proto_rawDesc = "" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12+\n" +
 	"\amachine\x18\x02 \x01(\v2\x11.berth.v1.MachineR\amachine\x12.\n" +
 	"\bcapacity\x18\x03 \x01(\v2\x12.berth.v1.CapacityR\bcapacity\x12!\n" +
-	"\x04pods\x18\x04 \x03(\v2\r.berth.v1.PodR\x04pods\"V\n" +
+	"\x04pods\x18\x04 \x03(\v2\r.berth.v1.PodR\x04pods\"\xd0\x01\n" +
 	"\aMachine\x12\x14\n" +
 	"\x05cores\x18\x01 \x03(\tR\x05cores\x12\x1b\n" +
 	"\tl3_groups\x18\x02 \x03(\tR\bl3Groups\x12\x18\n" +
-	"\asockets\x18\x03 \x03(\tR\asockets\"U\n" +
+	"\asockets\x18\x03 \x03(\tR\asockets\x12%\n" +
+	"\x0eefficient_cpus\x18\x04 \x01(\tR\refficientCpus\x12#\n" +
+	"\risolated_cpus\x18\x05 \x01(\tR\fisolatedCpus\x12,\n" +
+	"\x12movable_only_nodes\x18\x06 \x01(\tR\x10movableOnlyNodes\"U\n" +
 	"\bCapacity\x12(\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x12.berth.v1.NUMANodeR\x05nodes\x12\x1f\n" +
 	"\vshared_cpus\x18\x02 \x01(\tR\n" +
-	"sharedCpus\"\xcc\x01\n" +
+	"sharedCpus\"\xff\x01\n" +
 	"\bNUMANode\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\tR\x04cpus\x12)\n" +
 	"\x10allocatable_cpus\x18\x03 \x01(\tR\x0fallocatableCpus\x12\x1b\n" +
 	"\tfree_cpus\x18\x04 \x01(\tR\bfreeCpus\x12(\n" +
 	"\x06memory\x18\x05 \x03(\v2\x10.berth.v1.AmountR\x06memory\x12*\n" +
-	"\adevices\x18\x06 \x03(\v2\x10.berth.v1.AmountR\adevices\"c\n" +
+	"\adevices\x18\x06 \x03(\v2\x10.berth.v1.AmountR\adevices\x121\n" +
+	"\n" +
+	"root_ports\x18\a \x03(\v2\x12.berth.v1.RootPortR\trootPorts\"J\n" +
+	"\bRootPort\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12*\n" +
+	"\adevices\x18\x02 \x03(\v2\x10.berth.v1.AmountR\adevices\"c\n" +
 	"\x06Amount\x12#\n" +
 	"\rresource_name\x18\x01 \x01(\tR\fresourceName\x12 \n" +
 	"\vallocatable\x18\x02 \x01(\x03R\vallocatable\x12\x12\n" +
-	"\x04free\x18\x03 \x01(\x03R\x04free\"\xb0\x01\n" +
+	"\x04free\x18\x03 \x01(\x03R\x04free\"\xe5\x01\n" +
 	"\x03Pod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12%\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x0f.berth.v1.PhaseR\x05phase\x12\x14\n" +
 	"\x05order\x18\x03 \x01(\x04R\x05order\x12.\n" +
 	"\tresources\x18\x04 \x01(\v2\x10.v1.PodResourcesR\tresources\x12\x16\n" +
 	"\x06listed\x18\x05 \x01(\bR\x06listed\x12\x12\n" +
-	"\x04cpus\x18\x06 \x01(\tR\x04cpus\"\x0e\n" +
+	"\x04cpus\x18\x06 \x01(\tR\x04cpus\x123\n" +
+	"\n" +
+	"alignments\x18\a \x03(\v2\x13.berth.v1.AlignmentR\n" +
+	"alignments\"l\n" +
+	"\tAlignment\x12\x1c\n" +
+	"\tcontainer\x18\x01 \x01(\tR\tcontainer\x12\x12\n" +
+	"\x04numa\x18\x02 \x01(\tR\x04numa\x12\x12\n" +
+	"\x04pcie\x18\x03 \x01(\tR\x04pcie\x12\x19\n" +
+	"\bcpu_kind\x18\x04 \x01(\tR\acpuKind\"\x0e\n" +
 	"\fWatchRequest\"m\n" +
 	"\rWatchResponse\x12'\n" +
 	"\x05state\x18\x01 \x01(\v2\x0f.berth.v1.StateH\x00R\x05state\x12*\n" +
@@ -1228,12 +1423,13 @@ const file_berth_api_v1_berth_proto_rawDesc = "" +
 	"\aRefusal\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable\"}\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable\"\xb0\x01\n" +
 	"\x05Place\x12\x1c\n" +
 	"\tcontainer\x18\x01 \x01(\tR\tcontainer\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\tR\x04cpus\x12\x12\n" +
 	"\x04mems\x18\x03 \x01(\tR\x04mems\x12.\n" +
-	"\adevices\x18\x04 \x03(\v2\x14.v1.ContainerDevicesR\adevices*p\n" +
+	"\adevices\x18\x04 \x03(\v2\x14.v1.ContainerDevicesR\adevices\x121\n" +
+	"\talignment\x18\x05 \x01(\v2\x13.berth.v1.AlignmentR\talignment*p\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPHASE_ADMITTING\x10\x01\x12\x12\n" +
@@ -1260,7 +1456,7 @@ func file_berth_api_v1_berth_proto_rawDescGZIP() []byte {
 }
 
 var file_berth_api_v1_berth_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_berth_api_v1_berth_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_berth_api_v1_berth_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_berth_api_v1_berth_proto_goTypes = []any{
 	(Phase)(0),                  // 0: berth.v1.Phase
 	(*GetViewRequest)(nil),      // 1: berth.v1.GetViewRequest
@@ -1270,50 +1466,56 @@ var file_berth_api_v1_berth_proto_goTypes = []any{
 	(*Machine)(nil),             // 5: berth.v1.Machine
 	(*Capacity)(nil),            // 6: berth.v1.Capacity
 	(*NUMANode)(nil),            // 7: berth.v1.NUMANode
-	(*Amount)(nil),              // 8: berth.v1.Amount
-	(*Pod)(nil),                 // 9: berth.v1.Pod
-	(*WatchRequest)(nil),        // 10: berth.v1.WatchRequest
-	(*WatchResponse)(nil),       // 11: berth.v1.WatchResponse
-	(*Change)(nil),              // 12: berth.v1.Change
-	(*FitRequest)(nil),          // 13: berth.v1.FitRequest
-	(*FitResponse)(nil),         // 14: berth.v1.FitResponse
-	(*Verdict)(nil),             // 15: berth.v1.Verdict
-	(*Refusal)(nil),             // 16: berth.v1.Refusal
-	(*Place)(nil),               // 17: berth.v1.Place
-	(*v1.PodResources)(nil),     // 18: v1.PodResources
-	(*v1.ContainerDevices)(nil), // 19: v1.ContainerDevices
+	(*RootPort)(nil),            // 8: berth.v1.RootPort
+	(*Amount)(nil),              // 9: berth.v1.Amount
+	(*Pod)(nil),                 // 10: berth.v1.Pod
+	(*Alignment)(nil),           // 11: berth.v1.Alignment
+	(*WatchRequest)(nil),        // 12: berth.v1.WatchRequest
+	(*WatchResponse)(nil),       // 13: berth.v1.WatchResponse
+	(*Change)(nil),              // 14: berth.v1.Change
+	(*FitRequest)(nil),          // 15: berth.v1.FitRequest
+	(*FitResponse)(nil),         // 16: berth.v1.FitResponse
+	(*Verdict)(nil),             // 17: berth.v1.Verdict
+	(*Refusal)(nil),             // 18: berth.v1.Refusal
+	(*Place)(nil),               // 19: berth.v1.Place
+	(*v1.PodResources)(nil),     // 20: v1.PodResources
+	(*v1.ContainerDevices)(nil), // 21: v1.ContainerDevices
 }
 var file_berth_api_v1_berth_proto_depIdxs = []int32{
 	5,  // 0: berth.v1.State.machine:type_name -> berth.v1.Machine
 	6,  // 1: berth.v1.State.capacity:type_name -> berth.v1.Capacity
-	9,  // 2: berth.v1.State.pods:type_name -> berth.v1.Pod
+	10, // 2: berth.v1.State.pods:type_name -> berth.v1.Pod
 	7,  // 3: berth.v1.Capacity.nodes:type_name -> berth.v1.NUMANode
-	8,  // 4: berth.v1.NUMANode.memory:type_name -> berth.v1.Amount
-	8,  // 5: berth.v1.NUMANode.devices:type_name -> berth.v1.Amount
-	0,  // 6: berth.v1.Pod.phase:type_name -> berth.v1.Phase
-	18, // 7: berth.v1.Pod.resources:type_name -> v1.PodResources
-	4,  // 8: berth.v1.WatchResponse.state:type_name -> berth.v1.State
-	12, // 9: berth.v1.WatchResponse.change:type_name -> berth.v1.Change
-	6,  // 10: berth.v1.Change.capacity:type_name -> berth.v1.Capacity
-	9,  // 11: berth.v1.Change.pods:type_name -> berth.v1.Pod
-	15, // 12: berth.v1.FitResponse.verdicts:type_name -> berth.v1.Verdict
-	4,  // 13: berth.v1.FitResponse.state:type_name -> berth.v1.State
-	16, // 14: berth.v1.Verdict.refusal:type_name -> berth.v1.Refusal
-	17, // 15: berth.v1.Verdict.places:type_name -> berth.v1.Place
-	19, // 16: berth.v1.Place.devices:type_name -> v1.ContainerDevices
-	3,  // 17: berth.v1.Node.GetState:input_type -> berth.v1.GetStateRequest
-	10, // 18: berth.v1.Node.Watch:input_type -> berth.v1.WatchRequest
-	13, // 19: berth.v1.Node.Fit:input_type -> berth.v1.FitRequest
-	1,  // 20: berth.v1.Planner.GetView:input_type -> berth.v1.GetViewRequest
-	4,  // 21: berth.v1.Node.GetState:output_type -> berth.v1.State
-	11, // 22: berth.v1.Node.Watch:output_type -> berth.v1.WatchResponse
-	14, // 23: berth.v1.Node.Fit:output_type -> berth.v1.FitResponse
-	2,  // 24: berth.v1.Planner.GetView:output_type -> berth.v1.GetViewResponse
-	21, // [21:25] is the sub-list for method output_type
-	17, // [17:21] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	9,  // 4: berth.v1.NUMANode.memory:type_name -> berth.v1.Amount
+	9,  // 5: berth.v1.NUMANode.devices:type_name -> berth.v1.Amount
+	8,  // 6: berth.v1.NUMANode.root_ports:type_name -> berth.v1.RootPort
+	9,  // 7: berth.v1.RootPort.devices:type_name -> berth.v1.Amount
+	0,  // 8: berth.v1.Pod.phase:type_name -> berth.v1.Phase
+	20, // 9: berth.v1.Pod.resources:type_name -> v1.PodResources
+	11, // 10: berth.v1.Pod.alignments:type_name -> berth.v1.Alignment
+	4,  // 11: berth.v1.WatchResponse.state:type_name -> berth.v1.State
+	14, // 12: berth.v1.WatchResponse.change:type_name -> berth.v1.Change
+	6,  // 13: berth.v1.Change.capacity:type_name -> berth.v1.Capacity
+	10, // 14: berth.v1.Change.pods:type_name -> berth.v1.Pod
+	17, // 15: berth.v1.FitResponse.verdicts:type_name -> berth.v1.Verdict
+	4,  // 16: berth.v1.FitResponse.state:type_name -> berth.v1.State
+	18, // 17: berth.v1.Verdict.refusal:type_name -> berth.v1.Refusal
+	19, // 18: berth.v1.Verdict.places:type_name -> berth.v1.Place
+	21, // 19: berth.v1.Place.devices:type_name -> v1.ContainerDevices
+	11, // 20: berth.v1.Place.alignment:type_name -> berth.v1.Alignment
+	3,  // 21: berth.v1.Node.GetState:input_type -> berth.v1.GetStateRequest
+	12, // 22: berth.v1.Node.Watch:input_type -> berth.v1.WatchRequest
+	15, // 23: berth.v1.Node.Fit:input_type -> berth.v1.FitRequest
+	1,  // 24: berth.v1.Planner.GetView:input_type -> berth.v1.GetViewRequest
+	4,  // 25: berth.v1.Node.GetState:output_type -> berth.v1.State
+	13, // 26: berth.v1.Node.Watch:output_type -> berth.v1.WatchResponse
+	16, // 27: berth.v1.Node.Fit:output_type -> berth.v1.FitResponse
+	2,  // 28: berth.v1.Planner.GetView:output_type -> berth.v1.GetViewResponse
+	25, // [25:29] is the sub-list for method output_type
+	21, // [21:25] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_berth_api_v1_berth_proto_init() }
@@ -1321,18 +1523,18 @@ func file_berth_api_v1_berth_proto_init() {
 	if File_berth_api_v1_berth_proto != nil {
 		return
 	}
-	file_berth_api_v1_berth_proto_msgTypes[10].OneofWrappers = []any{
+	file_berth_api_v1_berth_proto_msgTypes[12].OneofWrappers = []any{
 		(*WatchResponse_State)(nil),
 		(*WatchResponse_Change)(nil),
 	}
-	file_berth_api_v1_berth_proto_msgTypes[12].OneofWrappers = []any{}
+	file_berth_api_v1_berth_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_api_v1_berth_proto_rawDesc), len(file_berth_api_v1_berth_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -39,7 +39,7 @@ with their replicas; other kinds are skipped. It exits 1 if any pod is refused, 
 	}
 	paths := cmd.Flags().StringArrayP("filename", "f", nil, "the manifests; further paths may follow")
 	configFile := cmd.Flags().String("config", "", "a KubeletConfiguration (default: static CPUs and memory, best-effort, 1 CPU and 100Mi reserved)")
-	sysfs := cmd.Flags().String("sysfs", "/", "a folder or .tar.gz that holds sys/")
+	sysfs := cmd.Flags().String("sysfs", "/", "a folder, .tar.gz or .tar.bz2 that holds sys/")
 	socket := socketFlags(cmd)
 	cmd.Flag("socket").Usage = "the socket of a Berth node to ask"
 	output := formatFlag(cmd)
@@ -128,7 +128,7 @@ func askEmptyView(cmd *cobra.Command, configFile, sysfs string, request *berthv1
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", berth.ErrInvalidConfig, err)
 	}
-	warn(cmd, view.Ignored())
+	warn(cmd, slices.Concat(missingFiles(config.Machine), view.Ignored()))
 	return podresources.Fit(cmd.Context(), stillNode{view}, request)
 }
 
@@ -179,7 +179,8 @@ func planConfig(file, sysfs string) (config berth.Config, err error) {
 		CPU:       cpumanager.Config{Policy: cpumanager.PolicyStatic, ReservedCount: 1},
 		Alignment: topology.Alignment{Policy: topology.PolicyBestEffort},
 	}
-	if at := slices.IndexFunc(machine.Nodes, func(node topology.Node) bool { return node.Memory > 0 }); at >= 0 {
+	at := slices.IndexFunc(machine.Nodes, func(node topology.Node) bool { return node.Memory > 0 })
+	if at >= 0 && machine.MissingMeminfo == "" {
 		reserved := memorymanager.Reservation{Node: machine.Nodes[at].ID, Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("100Mi")}}
 		config.Memory = memorymanager.Config{Policy: memorymanager.PolicyStatic, Reserved: []memorymanager.Reservation{reserved}}
 	}

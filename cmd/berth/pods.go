@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/cmd/berth/internal/live"
 	"github.com/berth/berth/cmd/berth/internal/render"
 )
@@ -27,7 +28,8 @@ func podsCommand() *cobra.Command {
 			return live.Explain("list the pods", socket.path, err)
 		}
 		if *output == formatText {
-			return render.Pods(cmd.OutOrStdout(), reply.GetPodResources())
+			state, _ := client.GetState(ctx, &berthv1.GetStateRequest{}) // a kubelet has none
+			return render.Pods(cmd.OutOrStdout(), reply.GetPodResources(), state)
 		}
 		return encoder{out: cmd.OutOrStdout(), format: *output}.message(reply)
 	}

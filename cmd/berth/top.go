@@ -30,7 +30,7 @@ func topCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "top", Short: "Draw a live node: who holds which CPUs, memory and devices", Args: cobra.NoArgs}
 	socket := socketFlags(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "redraw at each change, until interrupted")
-	sysfs := cmd.Flags().String("sysfs", "/", "for a kubelet's socket, which does not show the cores: a folder or .tar.gz that holds sys/")
+	sysfs := cmd.Flags().String("sysfs", "/", "for a kubelet's socket, which does not show the cores: a folder, .tar.gz or .tar.bz2 that holds sys/")
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		client, err := socket.dial()

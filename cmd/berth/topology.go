@@ -11,13 +11,14 @@ import (
 
 func topologyCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "topology", Short: "Show a machine as Berth sees it", Args: cobra.NoArgs}
-	sysfs := cmd.Flags().String("sysfs", "/", "a folder or .tar.gz that holds sys/")
+	sysfs := cmd.Flags().String("sysfs", "/", "a folder, .tar.gz or .tar.bz2 that holds sys/")
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		machine, err := capture.Discover(*sysfs)
 		if err != nil {
 			return err
 		}
+		warn(cmd, missingFiles(machine))
 		out := cmd.OutOrStdout()
 		if *output == formatText {
 			return render.Machine(out, machine, pictureFor(out))
@@ -27,12 +28,30 @@ func topologyCommand() *cobra.Command {
 	return cmd
 }
 
+func missingFiles(machine *topology.Machine) []string {
+	if machine.MissingMeminfo == "" {
+		return nil
+	}
+	return []string{machine.MissingMeminfo + " is missing, so the machine's memory is not known"}
+}
+
 type machineSummary struct {
 	OnlineCPUs int           `json:"onlineCPUs"`
 	Cores      int           `json:"cores"`
 	Sockets    int           `json:"sockets"`
 	L3Groups   int           `json:"l3Groups"`
 	Nodes      []nodeSummary `json:"nodes"`
+
+	// CPUKinds has a list for each kind that there is.
+	CPUKinds       map[topology.CPUKind]string `json:"cpuKinds"`
+	PCI            []pciSummary                `json:"pci,omitempty"`
+	MissingMeminfo string                      `json:"missingMeminfo,omitempty"`
+}
+
+type pciSummary struct {
+	Path  topology.PCIPath `json:"path"`
+	Node  int              `json:"node"`
+	Class uint8            `json:"class"`
 }
 
 type nodeSummary struct {
@@ -41,6 +60,7 @@ type nodeSummary struct {
 	MemoryBytes int64                     `json:"memoryBytes"`
 	HugePages   map[v1.ResourceName]int64 `json:"hugePages,omitempty"` // how many of each size
 	Distances   []int                     `json:"distances,omitempty"`
+	MovableOnly bool                      `json:"movableOnly,omitempty"`
 }
 
 func summarize(m *topology.Machine) machineSummary {
@@ -50,7 +70,24 @@ func summarize(m *topology.Machine) machineSummary {
 		for _, pages := range node.HugePages {
 			counts[pages.Resource()] = pages.Count
 		}
-		summary.Nodes = append(summary.Nodes, nodeSummary{node.ID, node.CPUs.String(), node.Memory, counts, node.Distances})
+		summary.Nodes = append(summary.Nodes, nodeSummary{
+			ID:          node.ID,
+			CPUs:        node.CPUs.String(),
+			MemoryBytes: node.Memory,
+			HugePages:   counts,
+			Distances:   node.Distances,
+			MovableOnly: node.MovableOnly,
+		})
+	}
+	summary.MissingMeminfo = m.MissingMeminfo
+	summary.CPUKinds = map[topology.CPUKind]string{}
+	for _, kind := range topology.CPUKinds() {
+		if cpus := m.CPUsOf(kind); !cpus.IsEmpty() {
+			summary.CPUKinds[kind] = cpus.String()
+		}
+	}
+	for _, device := range m.PCI {
+		summary.PCI = append(summary.PCI, pciSummary(device))
 	}
 	return summary
 }

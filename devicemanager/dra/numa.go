@@ -3,20 +3,26 @@ package dra
 import (
 	"context"
 	"errors"
+	"path"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/utils/cpuset"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-// numaAttribute is the standard attribute for a device's NUMA node.
-const numaAttribute resourceapi.QualifiedName = "resource.kubernetes.io/numaNode"
+// The standard attributes that say where a device lies.
+const (
+	numaAttribute    resourceapi.QualifiedName = "resource.kubernetes.io/numaNode"
+	rootAttribute    resourceapi.QualifiedName = "resource.kubernetes.io/pcieRoot"
+	addressAttribute resourceapi.QualifiedName = "resource.kubernetes.io/pciBusID"
+)
 
 // NUMANode returns the node of a ResourceSlice's device, and whether it names one. Of a list, that
 // is the first: the node to which it is attached.
@@ -30,8 +36,20 @@ func NUMANode(device *resourceapi.Device) (int, bool) {
 	return int(node), node >= 0 && node < topology.MaxNodes
 }
 
+// placeOf has neither nodes nor a path if the device does not say where it lies.
+func placeOf(device *resourceapi.Device) (place topology.OutsideDevice) {
+	if node, known := NUMANode(device); known {
+		place.Nodes = cpuset.New(node)
+	}
+	root := ptr.Deref(device.Attributes[rootAttribute].StringValue, "")
+	address := ptr.Deref(device.Attributes[addressAttribute].StringValue, "")
+	place.PCI = topology.PCIPath(path.Join(root, address))
+	return place
+}
+
 // Locate returns where the devices of a pod's claims lie, for berth.Near. It passes over a device whose
-// slice names no node. With an error, it still returns the devices of the claims that it could read.
+// slice has no numaNode, pcieRoot or pciBusID. With an error, it still returns the devices of the claims that it
+// could read.
 func Locate(ctx context.Context, claims Claims, published []resourceapi.ResourceSlice, manifest *v1.Pod) (found []topology.OutsideDevice, err error) {
 	pod, err := state.NewPod(manifest)
 	if err != nil {
@@ -43,14 +61,17 @@ func Locate(ctx context.Context, claims Claims, published []resourceapi.Resource
 			continue
 		}
 		for _, result := range claim.Status.Allocation.Devices.Results {
-			node, known := nodeOf(result, published)
+			place := placeOf(find(result, published))
+			place.Name = "claim " + ref.Claim
+			known := !place.Nodes.IsEmpty() || place.PCI != ""
 			request, _, _ := strings.Cut(result.Request, "/")
 			uses := func(use state.ClaimRef) bool {
 				return use.Name == ref.Name && (use.Request == "" || use.Request == request)
 			}
 			for _, c := range pod.Containers {
 				if known && slices.ContainsFunc(c.Claims, uses) {
-					found = append(found, topology.OutsideDevice{Container: c.Name, Name: "claim " + ref.Claim, Nodes: cpuset.New(node)})
+					place.Container = c.Name
+					found = append(found, place)
 				}
 			}
 		}
@@ -58,8 +79,9 @@ func Locate(ctx context.Context, claims Claims, published []resourceapi.Resource
 	return found, err
 }
 
-// nodeOf goes by the newest generation of the pool that lists the device.
-func nodeOf(result resourceapi.DeviceRequestAllocationResult, published []resourceapi.ResourceSlice) (node int, known bool) {
+// find goes by the newest generation of the pool that lists the device. One that is not listed has no attributes.
+func find(result resourceapi.DeviceRequestAllocationResult, published []resourceapi.ResourceSlice) *resourceapi.Device {
+	device := &resourceapi.Device{}
 	newest := int64(-1)
 	for i := range published {
 		spec := &published[i].Spec
@@ -67,9 +89,9 @@ func nodeOf(result resourceapi.DeviceRequestAllocationResult, published []resour
 			continue
 		}
 		if at := slices.IndexFunc(spec.Devices, func(d resourceapi.Device) bool { return d.Name == result.Device }); at >= 0 {
-			node, known = NUMANode(&spec.Devices[at])
+			device = &spec.Devices[at]
 			newest = spec.Pool.Generation
 		}
 	}
-	return node, known
+	return device
 }

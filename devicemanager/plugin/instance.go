@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
@@ -46,6 +47,10 @@ type instance struct {
 	disconnect context.CancelFunc
 	gone       chan struct{}
 	list       *deviceList // guarded by the registry's mutex; nil before the first
+
+	// paths are those of the last list. Only the goroutine that follows the instance uses them.
+	paths    pciPaths
+	locating sync.Mutex
 }
 
 // Register connects to a plugin, and follows its devices until it goes away or Run ends. A host that
@@ -151,7 +156,8 @@ func (r *Registry) follow(ctx context.Context, in *instance) error {
 		if err != nil {
 			return err
 		}
-		list, err := in.newList(reply.GetDevices(), r.store.Snapshot().Allocatable().Nodes)
+		in.paths = r.locate(ctx, in, reply.GetDevices())
+		list, err := in.newList(reply.GetDevices(), in.paths, r.store.Snapshot().Allocatable().Nodes)
 		if err != nil {
 			return err
 		}

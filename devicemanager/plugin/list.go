@@ -14,14 +14,17 @@ type deviceList struct {
 	// absent are those nodes. They may come online, so the list is kept as it was sent if there are any.
 	absent topology.Set
 	sent   []*api.Device
+	paths  pciPaths
 }
 
 // newList leaves out devices without an id, and the kernel's -1 for an unknown node, which plugins pass on.
-func (in *instance) newList(devices []*api.Device, online topology.Set) (list *deviceList, err error) {
-	list = &deviceList{}
+func (in *instance) newList(devices []*api.Device, paths pciPaths, online topology.Set) (list *deviceList, err error) {
+	list = &deviceList{paths: paths}
 	offers := make([]state.Offer, 0, len(devices))
 	for _, device := range devices {
-		offer := state.Offer{Device: state.Device{ID: device.GetID()}, Healthy: device.GetHealth() == api.Healthy}
+		offer := state.Offer{Healthy: device.GetHealth() == api.Healthy}
+		offer.ID = device.GetID()
+		offer.PCI = paths[offer.ID]
 		for _, node := range device.GetTopology().GetNodes() {
 			switch id := node.GetID(); {
 			case id < 0 || id >= topology.MaxNodes:
@@ -43,7 +46,7 @@ func (in *instance) newList(devices []*api.Device, online topology.Set) (list *d
 // inventory returns the instance's devices on a machine with these nodes. The caller holds the registry's lock.
 func (in *instance) inventory(online topology.Set) *state.Inventory {
 	if in.list.absent.Intersects(online) {
-		in.list, _ = in.newList(in.list.sent, online) // it was within the limit before
+		in.list, _ = in.newList(in.list.sent, in.list.paths, online) // it was within the limit before
 	}
 	return in.list.inventory
 }

@@ -41,6 +41,9 @@ type Config struct {
 	WatchDir string
 	// Timeout is the deadline of each call to a plugin. The default is DefaultTimeout.
 	Timeout time.Duration
+	// Locator, if set, is asked where each device is on the PCI tree. Without its answer, an id that is a PCI
+	// address or an NVIDIA GPU's UUID is looked up where the machine was discovered.
+	Locator Locator
 }
 
 // Validate names the field that is not allowed.

@@ -10,7 +10,7 @@ import (
 // Admit returns the entry that an admission gives a pod: its present one if that will do. The error is a
 // *state.Refusal or a *state.ResizeRequiredError. Admit, Fit and Preempt all decide by this function.
 func (v View) Admit(request *state.Pod) (*state.Pod, error) {
-	return v.newSolver().admit(v, request)
+	return v.newSolver().admit(v, v.planner.located(request))
 }
 
 func (s *solver) admit(v View, request *state.Pod) (*state.Pod, error) {

@@ -1,12 +1,9 @@
 package placement
 
 import (
-	"cmp"
 	"errors"
-	"slices"
 
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -35,7 +32,7 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (state.A
 	failed := failure{request: r, where: where, free: *free}
 
 	for _, amount := range r.demand.Devices {
-		if !a.addDevices(&assignment, amount, free, where.nodes) {
+		if !a.addDevices(&assignment, amount, free, where) {
 			failed.cause = tooFewDevices
 			failed.resource = amount.Resource
 			a.fail(failed)
@@ -47,12 +44,12 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (state.A
 		assignment.Nodes = a.nodes
 	}
 
-	switch err := a.addCPUs(&assignment, r, free, where.nodes); {
+	switch err := a.addCPUs(&assignment, r, free, where); {
 	case errors.Is(err, cpumanager.ErrWholeCores):
 		failed.cause = splitCore
 		a.fail(failed)
 		anywhere := *r.keep
-		if a.addCPUs(&anywhere, r, free, nil) != nil {
+		if a.addCPUs(&anywhere, r, free, choice{}) != nil {
 			return state.Assignment{}, hopeless
 		}
 		return state.Assignment{}, tryElsewhere
@@ -70,44 +67,17 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (state.A
 	return assignment, assigned
 }
 
-// addDevices takes first those that the pod holds anyway.
-func (a *attempt) addDevices(to *state.Assignment, amount state.Amount, free *freeResources, nodes topology.Set) bool {
-	from := free.devicesOf(amount.Resource)
-	if !a.search.Charge(devicesCost(from, amount.Quantity)) || int64(from.free.Len()) < amount.Quantity {
-		return false
-	}
-	var held topology.Set
-	if free.held != nil {
-		held = devicesOf(free.held.devices, amount.Resource).free
-	}
-	if a.keeps {
-		held = held.Union(from.Positions(a.pod.Devices(amount.Resource)))
-	}
-	devices := make([]state.Device, 0, amount.Quantity)
-	if !held.IsEmpty() {
-		devices = devicemanager.Take(devices, from.Inventory, held.Intersect(from.free), nodes, amount.Quantity)
-	}
-	devices = devicemanager.Take(devices, from.Inventory, from.free.Minus(held), nodes, amount.Quantity)
-	if int64(len(devices)) < amount.Quantity {
-		return false
-	}
-
-	to.Devices = slices.Clone(to.Devices)
-	if to.Grant(amount.Resource) == nil {
-		to.Devices = append(to.Devices, state.DeviceGrant{Resource: amount.Resource})
-		slices.SortFunc(to.Devices, func(a, b state.DeviceGrant) int { return cmp.Compare(a.Resource, b.Resource) })
-	}
-	grant := to.Grant(amount.Resource)
-	if !held.IsEmpty() || len(grant.Devices) > 0 {
-		devices = append(devices, grant.Devices...)
-		slices.SortFunc(devices, func(a, b state.Device) int { return cmp.Compare(a.ID, b.ID) })
-	}
-	grant.Devices = devices
-	return true
+// A cpuPick is what there is to choose CPUs from.
+type cpuPick struct {
+	from topology.Set
+	// held are CPUs that the pod holds anyway, and have those that the part keeps.
+	held, have topology.Set
+	// spread is as in a choice.
+	spread bool
 }
 
 // addCPUs takes first from the nodes of those that the part keeps.
-func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources, nodes topology.Set) error {
+func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources, where choice) error {
 	if r.demand.CPUs == to.CPUs.Len() {
 		return nil
 	}
@@ -118,52 +88,64 @@ func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources,
 	}
 	missing := r.demand.CPUs - to.CPUs.Len()
 	usable := free.cpus.Minus(to.CPUs)
-	from := a.cpu.On(nodes, usable)
+	pick := cpuPick{from: a.cpu.On(where.nodes, usable), held: a.keptCPUs, have: to.CPUs, spread: where.spread}
 	if a.socketWide {
-		from = a.cpu.SocketsOf(from).Intersect(usable)
+		pick.from = a.cpu.SocketsOf(pick.from).Intersect(usable)
 	}
-	held := a.keptCPUs
 	if free.held != nil {
-		held = held.Union(free.held.cpus)
+		pick.held = pick.held.Union(free.held.cpus)
 	}
-	if !a.search.Charge(nodes.Len() * len(usable) / 2) {
+	if !a.search.Charge(where.nodes.Len() * len(usable) / 2) {
 		return cpumanager.ErrShortage
 	}
-	if !to.CPUs.IsEmpty() {
-		if more, err := a.takeCPUs(a.cpu.On(a.nodesOf(to.CPUs), from), held, missing); err == nil {
+	if !to.CPUs.IsEmpty() && !where.spread {
+		beside := pick
+		beside.from = a.cpu.On(a.layout.NodesOf(to.CPUs), pick.from)
+		if more, err := a.takeCPUs(beside, missing); err == nil {
 			to.CPUs = to.CPUs.Union(more)
 			return nil
 		}
 	}
-	more, err := a.takeCPUs(from, held, missing)
+	more, err := a.takeCPUs(pick, missing)
+	if err == nil && a.cpu.AlignsBySocket() && a.cpu.Shapes() && !where.spread && free.held == nil {
+		// The whole socket counts as aligned, and may suit the other option better than the chosen nodes do.
+		pick.from = a.cpu.SocketsOf(more).Intersect(usable)
+		if wider, err := a.takeCPUs(pick, missing); err == nil && a.cpu.Better(wider, more) {
+			more = wider
+		}
+	}
 	to.CPUs = to.CPUs.Union(more)
 	return err
 }
 
-func (a *attempt) takeCPUs(from, held topology.Set, count int) (topology.Set, error) {
-	if !a.search.Charge(a.takeCost(from, count)) {
+func (a *attempt) takeCPUs(pick cpuPick, count int) (topology.Set, error) {
+	if !a.search.Charge(a.takeCost(pick.from, count)) {
 		return nil, cpumanager.ErrShortage
 	}
-	return a.takeHeldFirst(from, held, count)
+	return a.takeHeldFirst(pick, count)
 }
 
 // takeHeldFirst chooses count of the CPUs, and among them as many as it can that the pod holds anyway.
-func (m *managers) takeHeldFirst(from, held topology.Set, count int) (topology.Set, error) {
+func (m *managers) takeHeldFirst(pick cpuPick, count int) (topology.Set, error) {
+	cpu := m.cpu
+	if pick.spread {
+		cpu = cpu.OverAllNodes()
+	}
 	switch {
 	case count == 0:
 		return nil, nil
 	case count < 0:
 		return nil, cpumanager.ErrShortage
-	case !held.Intersects(from):
-		return m.cpu.Take(from, count)
+	case !pick.held.Intersects(pick.from):
+		return cpu.Add(pick.have, pick.from, count)
 	default:
-		return m.cpu.Reuse(from.Intersect(held), from.Minus(held), count)
+		return cpu.Reuse(pick.from.Intersect(pick.held), pick.from.Minus(pick.held), count)
 	}
 }
 
 // isWholeCores reports whether any of the machine's cores add up to so many CPUs.
 func (a *attempt) isWholeCores(count int) bool {
-	_, err := a.takeCPUs(a.cpu.Allocatable(), nil, count)
+	_, err := a.takeCPUs(cpuPick{from: a.cpu.Allocatable()}, count)
 	return err == nil
 }
 
@@ -177,7 +159,9 @@ func (a *attempt) addMemory(to *state.Assignment, r *request, free *freeResource
 	if len(r.demand.Memory) == 0 {
 		return true
 	}
-	if to.Mems.IsEmpty() || !where.stays && a.purpose == resize && to.Mems.Within(where.mems) {
+	isNew := to.Mems.IsEmpty() && a.hasNormalMemory(where.mems)
+	widens := !to.Mems.IsEmpty() && !where.stays && a.purpose == resize && to.Mems.Within(where.mems)
+	if isNew || widens {
 		to.Mems = where.mems
 	}
 	if to.Mems.IsEmpty() {
@@ -185,6 +169,11 @@ func (a *attempt) addMemory(to *state.Assignment, r *request, free *freeResource
 	}
 	// A pod that keeps nothing has only choices that the NUMA search has checked.
 	return !a.keeps || a.memoryFits(state.Block{Nodes: to.Mems, Amounts: r.demand.Memory}, free.memory)
+}
+
+func (m *managers) hasNormalMemory(nodes topology.Set) bool {
+	q := topology.Query{Needs: m.layout.NormalMemory(), Open: nodes}
+	return q.Allows(nodes)
 }
 
 // memoryFits reports whether the block's nodes can serve as one set beside the groups, and have room.

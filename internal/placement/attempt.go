@@ -39,6 +39,8 @@ func (s *solver) attempt(spec *spec, others neighbours) *attempt {
 	switch {
 	case spec.purpose == admission && !spec.pod.Within.Within(spec.nodes):
 		a.fail(failure{cause: noSuchNode})
+	case spec.machine.MissingMeminfo != "" && len(spec.total().Memory) > 0:
+		a.fail(failure{cause: unknownMemory})
 	case spec.asOne:
 		a.placed = a.placeAsOne() && a.sparesSharedPool()
 	default:

@@ -99,7 +99,14 @@ func (a *attempt) queryCost(r *request, free *freeResources) int {
 // takeCost is the price of choosing so many of the CPUs.
 func (m *managers) takeCost(cpus topology.Set, count int) int {
 	free := cpus.Len()
-	return 30 + 3*len(cpus) + 2*m.layout.Nodes().Max() + len(m.machine.Sockets) + 2*min(count, free) + m.cpuCost*free
+	steps := 30 + 3*len(cpus) + 2*m.layout.Nodes().Max() + len(m.machine.Sockets) + 2*min(count, free) + m.cpuCost*free
+	if m.cpu.AlignsBySocket() && m.cpu.Shapes() {
+		steps *= 3 // it compares several choices
+	}
+	if m.cpu.HasKinds() {
+		steps *= 3
+	}
+	return steps
 }
 
 // cpuCost is the price of each free CPU, under the options that look at every core or cache.

@@ -4,7 +4,6 @@ package placement
 // the planner's whole order of preference among nodes. A source offers nothing where its rule does not apply.
 
 import (
-	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -17,6 +16,10 @@ type choice struct {
 	mems topology.Set
 	// stays is set if memory that is kept stays on its nodes.
 	stays bool
+	// reach, if set, has the nodes and further ones, for the devices that those lack.
+	reach topology.Set
+	// spread has the CPUs split evenly over all the nodes.
+	spread bool
 }
 
 // A source offers choices, best first. It returns false as soon as the taker does, and true if the
@@ -28,6 +31,8 @@ var (
 	appSources = []source{
 		(*chooser).favouredSets,
 		(*chooser).preferredSets,
+		(*chooser).preferredSetsWithAnyDevices,
+		(*chooser).fewestNodes,
 		(*chooser).narrowestSets,
 		(*chooser).anywhere,
 	}
@@ -39,7 +44,14 @@ var (
 		(*chooser).preferredPodSets,
 		(*chooser).preferredSets,
 		(*chooser).podSets,
+		(*chooser).preferredSetsWithAnyDevices,
+		(*chooser).fewestNodes,
 		(*chooser).narrowestSets,
+		(*chooser).anywhere,
+	}
+	// settledSources are for a part that is not resized, and for which there is no room on its own nodes.
+	settledSources = []source{
+		(*chooser).fewestNodes,
 		(*chooser).anywhere,
 	}
 	// unalignedSources are for a part for which no set of nodes is chosen.
@@ -85,14 +97,14 @@ func (a *attempt) offer(r *request, free *freeResources, take func(choice) (goOn
 func (c *chooser) sources() []source {
 	r := c.request
 	switch {
-	case !r.ownNodes.IsEmpty() && c.purpose != resize:
-		return unalignedSources
 	case r.complete && r.keep.Mems.IsEmpty():
 		return unalignedSources // only memory has to follow another container to wider nodes
 	case c.alignment.Policy == topology.PolicyNone:
 		return unalignedSources
 	case c.alignment.Policy == topology.PolicyBestEffort && c.search.Spent() > lastResortSteps:
 		return unalignedSources
+	case !r.ownNodes.IsEmpty() && c.purpose != resize:
+		return settledSources
 	}
 	c.query = c.newQuery(r, c.free)
 	if c.query.resources() == 0 {
@@ -117,29 +129,15 @@ func (c *chooser) takeSet(nodes topology.Set) (goOn bool) {
 
 func (c *chooser) favouredSets() bool { return c.offerPreferredAmong(c.favoured) }
 
-func (c *chooser) preferredSets() bool { return c.offerPreferred(c.query) }
+func (c *chooser) preferredSets() bool { return c.offerPreferred(c.query, c.shapes) }
 
-func (c *chooser) preferredSetsInsidePod() bool { return c.offerPreferred(c.inside) }
+func (c *chooser) preferredSetsInsidePod() bool { return c.offerPreferred(c.inside, c.shapes) }
 
 func (c *chooser) podSetsThatSuffice() bool { return c.offerAmong(c.free.held.sets, c.inside, 0) }
 
 func (c *chooser) preferredPodSets() bool { return c.offerPreferredAmong(c.free.held.sets) }
 
 func (c *chooser) podSets() bool { return c.offerAmong(c.free.held.sets, c.query, 0) }
-
-// narrowestSets is best-effort's: every set in which all fits.
-func (c *chooser) narrowestSets() bool {
-	if c.strict() {
-		return true
-	}
-	if part := c.request.part; part != wholePod {
-		if c.excess != nil && !c.misaligned.Has(part) {
-			return false // alignment is not traded for a smaller holding
-		}
-		bitset.Add(&c.misaligned, part)
-	}
-	return c.offerNarrowest(c.query, c.takeSet)
-}
 
 // anywhere leaves CPUs and devices free to come from any node, and finds memory the narrowest set.
 func (c *chooser) anywhere() bool {
@@ -149,7 +147,7 @@ func (c *chooser) anywhere() bool {
 	case aligned && c.strict():
 		return true
 	case aligned && r.part == wholePod && c.alignment.Policy == topology.PolicyBestEffort:
-		return true // the containers then try one by one, under the policy none
+		return true // the containers then try one by one
 	case r.keep.Mems.IsEmpty() && len(r.demand.Memory) > 0:
 		return c.anywhereWithNewMemory()
 	}
@@ -207,8 +205,8 @@ func (c *chooser) anywhereWithNewMemory() bool {
 	return goOn
 }
 
-func (c *chooser) offerPreferred(q *numaQuery) bool {
-	for _, shape := range c.shapes {
+func (c *chooser) offerPreferred(q *numaQuery, shapes []shape) bool {
+	for _, shape := range shapes {
 		query := q.Query
 		query.MaxSockets = shape.maxSockets
 		if best := c.search.Best(&query, shape.size); best != nil && !c.offerLike(best, &query, c.takeSet) {

@@ -27,6 +27,7 @@ const (
 	emptyPodPool
 	lastSharedCPU
 	noSuchNode
+	unknownMemory
 )
 
 // A failure is what there is to know of a part that found no place.
@@ -106,6 +107,11 @@ func (a *attempt) explain() *state.Refusal {
 			Reason: state.TopologyAffinityError,
 			Detail: fmt.Sprintf("the machine has no NUMA node %v", a.pod.Within),
 		}
+	case unknownMemory:
+		return &state.Refusal{
+			Reason: state.UnexpectedAdmissionError,
+			Detail: fmt.Sprintf("its memory cannot be pinned, since the file %s is missing", a.machine.MissingMeminfo),
+		}
 	default:
 		return &state.Refusal{Reason: state.UnexpectedAdmissionError, Detail: "no place was found"}
 	}
@@ -120,10 +126,24 @@ func (a *attempt) explain() *state.Refusal {
 	for _, shortfall := range refusal.Alongside {
 		refusal.Detail += a.describeOwnContainers(f, shortfall)
 	}
+	refusal.Detail += a.describeMovableOnly(refusal)
 	if !a.pod.Within.IsEmpty() {
 		refusal.Detail += fmt.Sprintf(" (only the selected NUMA node %v counts)", a.pod.Within)
 	}
 	return refusal
+}
+
+// describeMovableOnly says why memory that a refusal lists as free may be of no use.
+func (a *attempt) describeMovableOnly(refusal *state.Refusal) string {
+	isMemory := func(s state.Shortfall) bool { return a.memory.Allocatable().PerNode(s.Resource) != nil }
+	if !isMemory(refusal.Shortfall) && !slices.ContainsFunc(refusal.Alongside, isMemory) {
+		return ""
+	}
+	nodes := a.machine.MovableOnlyNodes()
+	if nodes.IsEmpty() {
+		return ""
+	}
+	return fmt.Sprintf("; NUMA nodes {%v} have no normal memory, and serve only together with one that has", nodes)
 }
 
 // confinedTo returns the nodes to which what the pod keeps has bound the failed part, if it has.
@@ -176,6 +196,9 @@ func (a *attempt) blame(
 	from, to int,
 	nodes topology.Set,
 ) *state.Refusal {
+	if from == to {
+		return &state.Refusal{Reason: reason, Detail: detail}
+	}
 	var all []state.Shortfall
 	for i := from; i < to; i++ {
 		all = append(all, a.shortfall(q.capacities[i].resource, q.Needs[i], q.capacities[i].need, nodes))

@@ -14,6 +14,7 @@ const MaxUnsuitable = 128
 // Fit returns Admit's answer as a verdict. It judges the empty machine and each candidate node within a
 // budget of their own.
 func (v View) Fit(request *state.Pod, candidates []int) (state.Verdict, error) {
+	request = v.planner.located(request)
 	pod, err := v.Admit(request)
 	verdict := state.Verdict{Pod: pod, EverFits: true}
 	switch {

@@ -11,9 +11,25 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// explainMisalignment says why there is no preferred set. It names one resource if that is short by itself.
+// explainMisalignment says why there is no preferred set, even with the devices that go with any node.
 func (a *attempt) explainMisalignment(f *failure) *state.Refusal {
-	q := a.newQuery(f.request, &f.free)
+	local := needingNodes(f.request, &f.free, anyNumber)
+	refusal := a.explainQuery(f, a.newQuery(local, &f.free))
+	addAnywhere := func(s *state.Shortfall) {
+		if count := f.request.demand.Devices.Minus(local.demand.Devices).Of(s.Resource); count > 0 {
+			s.Requested += count
+			s.Free = append(s.Free, state.NodeAmount{Node: state.NoNode, Quantity: count})
+		}
+	}
+	addAnywhere(&refusal.Shortfall)
+	for i := range refusal.Alongside {
+		addAnywhere(&refusal.Alongside[i])
+	}
+	return refusal
+}
+
+// explainQuery names one resource if that is short by itself.
+func (a *attempt) explainQuery(f *failure, q *numaQuery) *state.Refusal {
 	shapes := a.preferredShapes(q)
 	all := len(q.capacities)
 	blame := func(from, to int, why string) *state.Refusal {
@@ -26,6 +42,10 @@ func (a *attempt) explainMisalignment(f *failure) *state.Refusal {
 		width := a.width(q, i)
 		from, to := a.shortestOf(q, i, width)
 		resource := q.capacities[from].resource
+		needs := q.Needs[from:to]
+		if i == q.firstMemory {
+			needs = append(a.layout.NormalMemory(), needs...)
+		}
 		switch {
 		case width == 0:
 			return blame(from, to, fmt.Sprintf("the machine has too little %s even when empty", resource))
@@ -33,7 +53,7 @@ func (a *attempt) explainMisalignment(f *failure) *state.Refusal {
 			return blame(from, to, fmt.Sprintf("%s takes %s even on an empty machine", resource, countNodes(width)))
 		case len(shapes) == 0:
 			widths = append(widths, fmt.Sprintf("%s takes %s", resource, countNodes(width)))
-		case !a.anySetMeets(q.Needs[from:to], shapes[0].size):
+		case !a.anySetMeets(needs, shapes[0].size):
 			why := fmt.Sprintf("no set of %s has enough %s free", countNodes(shapes[0].size), resource)
 			return blame(from, to, why+a.describeHealth(resource)+a.describeReserved(f, resource, shapes[0].size))
 		}

@@ -93,6 +93,7 @@ func (p *Planner) Config() Config { return p.config }
 func (p *Planner) Allocatable() state.Allocatable {
 	return state.Allocatable{
 		Machine:     p.machine,
+		Layout:      p.layout,
 		Nodes:       p.layout.Nodes(),
 		MemoryNodes: p.memory.Mems(p.layout.Nodes()),
 		Online:      bitset.FromCPUSet(p.machine.CPUs),
@@ -113,7 +114,7 @@ func (p *Planner) Ignored() (notes []string) {
 
 // NodesOf returns the NUMA nodes on which a pod holds anything.
 func (p *Planner) NodesOf(pod *state.Pod) topology.Set {
-	nodes := p.nodesOf(pod.CPUs())
+	nodes := p.layout.NodesOf(pod.CPUs())
 	for _, a := range pod.Assignments() {
 		nodes = nodes.Union(a.Mems)
 		for _, grant := range a.Devices {
@@ -125,14 +126,3 @@ func (p *Planner) NodesOf(pod *state.Pod) topology.Set {
 	return nodes
 }
 
-func (m *managers) nodesOf(cpus topology.Set) (nodes topology.Set) {
-	if cpus.IsEmpty() {
-		return nil
-	}
-	for id, count := range m.cpu.Need(0, cpus).PerNode {
-		if count > 0 {
-			bitset.Add(&nodes, id)
-		}
-	}
-	return nodes
-}

@@ -126,6 +126,7 @@ func (v View) newPreemption(request *state.Pod, budgets []Budget) *Preemption {
 	}
 	v.snapshot = v.snapshot.Without(x.going...)
 	x.view = v
+	request = v.planner.located(request)
 	if known := v.snapshot.Pod(request.UID); known != nil && known.Standing() == state.StandingTracked {
 		request = withManifest(known, request)
 	}

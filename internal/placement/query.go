@@ -1,8 +1,6 @@
 package placement
 
 import (
-	"slices"
-
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/devicemanager"
@@ -11,11 +9,12 @@ import (
 )
 
 // A numaQuery is a request in the terms of the NUMA search. Its needs are those of the devices that have
-// topology, the anchors, the CPUs, memory, and last the nodes that every set must include.
+// topology, the anchors, the CPUs and memory. Last come those that are no resource's: a node with normal memory,
+// and the nodes that every set must include.
 type numaQuery struct {
 	topology.Query
 
-	// capacities has one entry for each need but that last.
+	// capacities has one entry for each need but those last.
 	capacities []capacity
 	// firstMemory is the index of the first need of memory.
 	firstMemory int
@@ -86,19 +85,27 @@ func (a *attempt) finishQuery(q *numaQuery, r *request, include topology.Set) *n
 		q.capacities = append(q.capacities, capacity{amount.Resource, a.memory.Capacity(amount)})
 	}
 	if a.confined() {
-		q.Open = q.Open.Intersect(a.nodes)
-		q.Groups = slices.DeleteFunc(q.Groups, func(group topology.Set) bool { return !group.Within(a.nodes) })
+		q.Query = *q.Within(a.nodes)
 	}
+	q.Avoid = a.layout.NodesWithoutCPUs()
 	q.Closest = a.alignment.PreferClosest && a.alignment.Policy != topology.PolicySingleNUMANode
 	q.Cost = q.costs(a.alignment.Strategy)
+	if len(r.demand.Memory) > 0 {
+		q.Needs = append(q.Needs, a.layout.NormalMemory()...)
+	}
 	if !include.IsEmpty() {
-		need := topology.Need{Amount: int64(include.Len()), PerNode: make([]int64, a.layout.Nodes().Max()+1)}
-		for id := range include.All() {
-			need.PerNode[id] = 1
-		}
-		q.Needs = append(q.Needs, need)
+		q.Needs = append(q.Needs, a.someOf(include, include.Len()))
 	}
 	return q
+}
+
+// someOf returns the need that a set has so many of the nodes.
+func (m *managers) someOf(nodes topology.Set, count int) topology.Need {
+	need := topology.Need{Amount: int64(count), PerNode: make([]int64, m.layout.Nodes().Max()+1)}
+	for id := range nodes.All() {
+		need.PerNode[id] = 1
+	}
+	return need
 }
 
 // costs rates each node by the share of it that is free, summed over the resources asked for.
@@ -138,6 +145,9 @@ func (a *attempt) width(q *numaQuery, i int) int {
 	for _, c := range q.capacities[from:to] {
 		needs = append(needs, c.need)
 	}
+	if i == q.firstMemory {
+		needs = append(needs, a.layout.NormalMemory()...)
+	}
 	return a.search.Width(needs...)
 }
 
@@ -169,7 +179,7 @@ func (a *attempt) preferredShapes(q *numaQuery) (shapes []shape) {
 		}
 	}
 	if cpuWidth == 0 || otherWidth == 0 || cpuWidth == otherWidth {
-		shapes = append(shapes, shape{size: max(cpuWidth, otherWidth)})
+		shapes = append(shapes, shape{size: max(cpuWidth, otherWidth, 1)})
 	}
 	return shapes
 }

@@ -148,7 +148,7 @@ func (s *solver) shrink(pod *state.Pod, part, count int) *state.Refusal {
 		if grown {
 			staying = max(staying, 0)
 		}
-		kept, err := s.planner.takeHeldFirst(latest, alsoHeld, staying)
+		kept, err := s.planner.takeHeldFirst(cpuPick{from: latest, held: alsoHeld}, staying)
 		if err != nil {
 			return refuseShrink(pod, part, count, err)
 		}

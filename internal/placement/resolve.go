@@ -80,7 +80,7 @@ func (p *Planner) requestOf(g goal, part int, cpus topology.Set, usage state.Usa
 		r.near = p.anchorsOf(*c)
 	}
 	if !keep.CPUs.IsEmpty() || !keep.Mems.IsEmpty() {
-		r.ownNodes = keep.Nodes.Intersect(p.layout.Nodes()).Union(p.nodesOf(keep.CPUs)).Union(keep.Mems)
+		r.ownNodes = keep.Nodes.Intersect(p.layout.Nodes()).Union(p.layout.NodesOf(keep.CPUs)).Union(keep.Mems)
 	}
 
 	wants := g.wants(part)

@@ -6,7 +6,8 @@ package placement
 //	attempt.go      one attempt: the containers in order, and podscope.go for all as one
 //	backtrack.go    other nodes for the earlier containers, if a later one fails or the pod holds too much
 //	candidates.go   which sets of NUMA nodes a container is offered, best first
-//	assign.go       its CPUs, memory and devices within one such set
+//	misaligned.go   what best-effort offers if no set is preferred
+//	assign.go       its CPUs and memory within one such set, and devices.go its devices
 //
 // explain.go turns the first failure into a refusal.
 
@@ -49,18 +50,43 @@ func (s *solver) solveInPlace(g goal, others neighbours) *attempt {
 	if !s.search.Charge(resolveCost(g.pod)) {
 		return &attempt{spec: &spec{goal: g}, search: &s.search}
 	}
-	return s.solveSpec(s.planner.resolve(g, others.usage), others)
+	result := s.solveSpec(s.planner.resolve(g, others.usage), others)
+	if result.placed {
+		result.pairDevices()
+	}
+	return result
 }
 
+// solveSpec gives up alignment last.
 func (s *solver) solveSpec(spec *spec, others neighbours) *attempt {
-	result := s.attempt(spec, others)
-	if !result.placed && spec.cpu.AlignsBySocket() && len(spec.containers) > 1 {
-		if again := s.attempt(spec.acrossSockets(), others); again.placed {
+	result := s.solveAligned(spec, others)
+	if result.placed || spec.alignment.Policy != topology.PolicyBestEffort {
+		return result
+	}
+	if spec.asOne && spec.whole.demand.IsZero() && len(spec.containers) > 1 {
+		if again := s.solveAligned(spec.eachByItself(), others); again.placed {
 			return again
 		}
 	}
-	if !result.placed && spec.alignment.Policy == topology.PolicyBestEffort {
-		return s.attempt(spec.unaligned(), others)
+	return s.solveAligned(spec.unaligned(), others)
+}
+
+// solveAligned lets earlier parts have other CPUs on their nodes or sockets, if a later one then fits.
+func (s *solver) solveAligned(spec *spec, others neighbours) *attempt {
+	result := s.attempt(spec, others)
+	if result.placed || len(spec.containers) == 1 && spec.whole.demand.IsZero() {
+		return result
+	}
+	if spec.cpu.HasKinds() {
+		spec = spec.ignoringKinds()
+		if again := s.attempt(spec, others); again.placed {
+			return again
+		}
+	}
+	if spec.cpu.AlignsBySocket() && spec.alignment.Policy != topology.PolicyNone {
+		if again := s.attempt(spec.acrossSockets(), others); again.placed {
+			return again
+		}
 	}
 	return result
 }

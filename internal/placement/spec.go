@@ -154,6 +154,21 @@ func (s *spec) unaligned() *spec {
 	return &relaxed
 }
 
+// eachByItself returns the spec in the scope container.
+func (s *spec) eachByItself() *spec {
+	relaxed := *s
+	relaxed.asOne = false
+	return &relaxed
+}
+
+// ignoringKinds returns the spec for a machine whose CPUs are all alike, since kinds must not cost a pod its place.
+func (s *spec) ignoringKinds() *spec {
+	relaxed := *s
+	relaxed.managers = new(*s.managers)
+	relaxed.cpu = s.cpu.IgnoringKinds()
+	return &relaxed
+}
+
 // acrossSockets returns the spec with socketWide set. That can leave room on a node for a later container's device.
 func (s *spec) acrossSockets() *spec {
 	relaxed := *s

@@ -106,12 +106,17 @@ func (x *View) GetIncomplete() bool {
 type Machine struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By CPU id: the number of its group, counted from 1, or 0 if it is in none. A CPU without a core is offline.
-	Cores         []uint32 `protobuf:"varint,1,rep,packed,name=cores,proto3" json:"cores,omitempty"`
-	Sockets       []uint32 `protobuf:"varint,2,rep,packed,name=sockets,proto3" json:"sockets,omitempty"`
-	Caches        []uint32 `protobuf:"varint,3,rep,packed,name=caches,proto3" json:"caches,omitempty"`
-	Nodes         []*Node  `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Cores     []uint32 `protobuf:"varint,1,rep,packed,name=cores,proto3" json:"cores,omitempty"`
+	Sockets   []uint32 `protobuf:"varint,2,rep,packed,name=sockets,proto3" json:"sockets,omitempty"`
+	Caches    []uint32 `protobuf:"varint,3,rep,packed,name=caches,proto3" json:"caches,omitempty"`
+	Nodes     []*Node  `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Efficient []uint64 `protobuf:"varint,5,rep,packed,name=efficient,proto3" json:"efficient,omitempty"`
+	Isolated  []uint64 `protobuf:"varint,6,rep,packed,name=isolated,proto3" json:"isolated,omitempty"`
+	// One device of each bus.
+	Pci            []*PCIDevice `protobuf:"bytes,7,rep,name=pci,proto3" json:"pci,omitempty"`
+	MissingMeminfo string       `protobuf:"bytes,8,opt,name=missing_meminfo,json=missingMeminfo,proto3" json:"missing_meminfo,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Machine) Reset() {
@@ -172,6 +177,86 @@ func (x *Machine) GetNodes() []*Node {
 	return nil
 }
 
+func (x *Machine) GetEfficient() []uint64 {
+	if x != nil {
+		return x.Efficient
+	}
+	return nil
+}
+
+func (x *Machine) GetIsolated() []uint64 {
+	if x != nil {
+		return x.Isolated
+	}
+	return nil
+}
+
+func (x *Machine) GetPci() []*PCIDevice {
+	if x != nil {
+		return x.Pci
+	}
+	return nil
+}
+
+func (x *Machine) GetMissingMeminfo() string {
+	if x != nil {
+		return x.MissingMeminfo
+	}
+	return ""
+}
+
+type PCIDevice struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Node          int32                  `protobuf:"zigzag32,2,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PCIDevice) Reset() {
+	*x = PCIDevice{}
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PCIDevice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PCIDevice) ProtoMessage() {}
+
+func (x *PCIDevice) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PCIDevice.ProtoReflect.Descriptor instead.
+func (*PCIDevice) Descriptor() ([]byte, []int) {
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PCIDevice) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *PCIDevice) GetNode() int32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
 type Node struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -179,13 +264,14 @@ type Node struct {
 	Memory        int64                  `protobuf:"varint,3,opt,name=memory,proto3" json:"memory,omitempty"`
 	HugePages     []*HugePages           `protobuf:"bytes,4,rep,name=huge_pages,json=hugePages,proto3" json:"huge_pages,omitempty"`
 	Distances     []int32                `protobuf:"varint,5,rep,packed,name=distances,proto3" json:"distances,omitempty"`
+	MovableOnly   bool                   `protobuf:"varint,6,opt,name=movable_only,json=movableOnly,proto3" json:"movable_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[2]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -197,7 +283,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[2]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -210,7 +296,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{2}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Node) GetId() int32 {
@@ -248,6 +334,13 @@ func (x *Node) GetDistances() []int32 {
 	return nil
 }
 
+func (x *Node) GetMovableOnly() bool {
+	if x != nil {
+		return x.MovableOnly
+	}
+	return false
+}
+
 type HugePages struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Size          int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
@@ -258,7 +351,7 @@ type HugePages struct {
 
 func (x *HugePages) Reset() {
 	*x = HugePages{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[3]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -270,7 +363,7 @@ func (x *HugePages) String() string {
 func (*HugePages) ProtoMessage() {}
 
 func (x *HugePages) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[3]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -283,7 +376,7 @@ func (x *HugePages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HugePages.ProtoReflect.Descriptor instead.
 func (*HugePages) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{3}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *HugePages) GetSize() int64 {
@@ -324,7 +417,7 @@ type Policies struct {
 
 func (x *Policies) Reset() {
 	*x = Policies{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[4]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +429,7 @@ func (x *Policies) String() string {
 func (*Policies) ProtoMessage() {}
 
 func (x *Policies) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[4]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +442,7 @@ func (x *Policies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policies.ProtoReflect.Descriptor instead.
 func (*Policies) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{4}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Policies) GetCpuPolicy() string {
@@ -474,7 +567,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[5]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +579,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[5]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +592,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{5}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Reservation) GetNode() int64 {
@@ -526,7 +619,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -538,7 +631,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -551,7 +644,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{6}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Amount) GetResource() string {
@@ -583,7 +676,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -595,7 +688,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -608,7 +701,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{7}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Resource) GetName() string {
@@ -648,16 +741,18 @@ func (x *Resource) GetHealthy() []uint64 {
 
 // Devices are on the same NUMA nodes.
 type Devices struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Nodes         []uint64               `protobuf:"varint,1,rep,packed,name=nodes,proto3" json:"nodes,omitempty"`
-	Ids           []string               `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Nodes []uint64               `protobuf:"varint,1,rep,packed,name=nodes,proto3" json:"nodes,omitempty"`
+	Ids   []string               `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	// The first ids' PCI paths. The rest have none.
+	Paths         []string `protobuf:"bytes,3,rep,name=paths,proto3" json:"paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Devices) Reset() {
 	*x = Devices{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +764,7 @@ func (x *Devices) String() string {
 func (*Devices) ProtoMessage() {}
 
 func (x *Devices) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +777,7 @@ func (x *Devices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Devices.ProtoReflect.Descriptor instead.
 func (*Devices) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{8}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Devices) GetNodes() []uint64 {
@@ -695,6 +790,13 @@ func (x *Devices) GetNodes() []uint64 {
 func (x *Devices) GetIds() []string {
 	if x != nil {
 		return x.Ids
+	}
+	return nil
+}
+
+func (x *Devices) GetPaths() []string {
+	if x != nil {
+		return x.Paths
 	}
 	return nil
 }
@@ -720,7 +822,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +834,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +847,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{9}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Pod) GetUid() string {
@@ -854,7 +956,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -866,7 +968,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -879,7 +981,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{10}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Part) GetName() string {
@@ -977,13 +1079,14 @@ type OutsideDevice struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Nodes         []uint64               `protobuf:"varint,2,rep,packed,name=nodes,proto3" json:"nodes,omitempty"`
+	Path          string                 `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OutsideDevice) Reset() {
 	*x = OutsideDevice{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1098,7 @@ func (x *OutsideDevice) String() string {
 func (*OutsideDevice) ProtoMessage() {}
 
 func (x *OutsideDevice) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1111,7 @@ func (x *OutsideDevice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutsideDevice.ProtoReflect.Descriptor instead.
 func (*OutsideDevice) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{11}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *OutsideDevice) GetName() string {
@@ -1025,6 +1128,13 @@ func (x *OutsideDevice) GetNodes() []uint64 {
 	return nil
 }
 
+func (x *OutsideDevice) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 type Grant struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Resource      string                 `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
@@ -1035,7 +1145,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1157,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1170,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{12}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Grant) GetResource() string {
@@ -1086,7 +1196,7 @@ type Set struct {
 
 func (x *Set) Reset() {
 	*x = Set{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1208,7 @@ func (x *Set) String() string {
 func (*Set) ProtoMessage() {}
 
 func (x *Set) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1221,7 @@ func (x *Set) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Set.ProtoReflect.Descriptor instead.
 func (*Set) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{13}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Set) GetWords() []uint64 {
@@ -1134,19 +1244,27 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\x04pods\x18\x04 \x03(\v2\x0f.berth.view.PodR\x04pods\x12\x1e\n" +
 	"\n" +
 	"incomplete\x18\x05 \x01(\bR\n" +
-	"incomplete\"y\n" +
+	"incomplete\"\x85\x02\n" +
 	"\aMachine\x12\x14\n" +
 	"\x05cores\x18\x01 \x03(\rR\x05cores\x12\x18\n" +
 	"\asockets\x18\x02 \x03(\rR\asockets\x12\x16\n" +
 	"\x06caches\x18\x03 \x03(\rR\x06caches\x12&\n" +
-	"\x05nodes\x18\x04 \x03(\v2\x10.berth.view.NodeR\x05nodes\"\x96\x01\n" +
+	"\x05nodes\x18\x04 \x03(\v2\x10.berth.view.NodeR\x05nodes\x12\x1c\n" +
+	"\tefficient\x18\x05 \x03(\x04R\tefficient\x12\x1a\n" +
+	"\bisolated\x18\x06 \x03(\x04R\bisolated\x12'\n" +
+	"\x03pci\x18\a \x03(\v2\x15.berth.view.PCIDeviceR\x03pci\x12'\n" +
+	"\x0fmissing_meminfo\x18\b \x01(\tR\x0emissingMeminfo\"3\n" +
+	"\tPCIDevice\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\x11R\x04node\"\xb9\x01\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04cpus\x18\x02 \x03(\x04R\x04cpus\x12\x16\n" +
 	"\x06memory\x18\x03 \x01(\x03R\x06memory\x124\n" +
 	"\n" +
 	"huge_pages\x18\x04 \x03(\v2\x15.berth.view.HugePagesR\thugePages\x12\x1c\n" +
-	"\tdistances\x18\x05 \x03(\x05R\tdistances\"5\n" +
+	"\tdistances\x18\x05 \x03(\x05R\tdistances\x12!\n" +
+	"\fmovable_only\x18\x06 \x01(\bR\vmovableOnly\"5\n" +
 	"\tHugePages\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\"\xe9\x05\n" +
@@ -1180,10 +1298,11 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\tconnected\x18\x02 \x01(\bR\tconnected\x12\x18\n" +
 	"\adropped\x18\x03 \x01(\bR\adropped\x12-\n" +
 	"\adevices\x18\x04 \x03(\v2\x13.berth.view.DevicesR\adevices\x12\x18\n" +
-	"\ahealthy\x18\x05 \x03(\x04R\ahealthy\"1\n" +
+	"\ahealthy\x18\x05 \x03(\x04R\ahealthy\"G\n" +
 	"\aDevices\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\x04R\x05nodes\x12\x10\n" +
-	"\x03ids\x18\x02 \x03(\tR\x03ids\"\xe4\x02\n" +
+	"\x03ids\x18\x02 \x03(\tR\x03ids\x12\x14\n" +
+	"\x05paths\x18\x03 \x03(\tR\x05paths\"\xe4\x02\n" +
 	"\x03Pod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1216,10 +1335,11 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	" \x03(\v2\x11.berth.view.GrantR\x06grants\x12'\n" +
 	"\x06growth\x18\v \x03(\v2\x0f.berth.view.SetR\x06growth\x12!\n" +
 	"\fleaving_cpus\x18\f \x03(\x04R\vleavingCpus\x129\n" +
-	"\x0eleaving_memory\x18\r \x03(\v2\x12.berth.view.AmountR\rleavingMemory\"9\n" +
+	"\x0eleaving_memory\x18\r \x03(\v2\x12.berth.view.AmountR\rleavingMemory\"M\n" +
 	"\rOutsideDevice\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05nodes\x18\x02 \x03(\x04R\x05nodes\"R\n" +
+	"\x05nodes\x18\x02 \x03(\x04R\x05nodes\x12\x12\n" +
+	"\x04path\x18\x03 \x01(\tR\x04path\"R\n" +
 	"\x05Grant\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12-\n" +
 	"\adevices\x18\x02 \x03(\v2\x13.berth.view.DevicesR\adevices\"\x1b\n" +
@@ -1238,47 +1358,49 @@ func file_berth_internal_viewpb_view_proto_rawDescGZIP() []byte {
 	return file_berth_internal_viewpb_view_proto_rawDescData
 }
 
-var file_berth_internal_viewpb_view_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_berth_internal_viewpb_view_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_berth_internal_viewpb_view_proto_goTypes = []any{
 	(*View)(nil),          // 0: berth.view.View
 	(*Machine)(nil),       // 1: berth.view.Machine
-	(*Node)(nil),          // 2: berth.view.Node
-	(*HugePages)(nil),     // 3: berth.view.HugePages
-	(*Policies)(nil),      // 4: berth.view.Policies
-	(*Reservation)(nil),   // 5: berth.view.Reservation
-	(*Amount)(nil),        // 6: berth.view.Amount
-	(*Resource)(nil),      // 7: berth.view.Resource
-	(*Devices)(nil),       // 8: berth.view.Devices
-	(*Pod)(nil),           // 9: berth.view.Pod
-	(*Part)(nil),          // 10: berth.view.Part
-	(*OutsideDevice)(nil), // 11: berth.view.OutsideDevice
-	(*Grant)(nil),         // 12: berth.view.Grant
-	(*Set)(nil),           // 13: berth.view.Set
+	(*PCIDevice)(nil),     // 2: berth.view.PCIDevice
+	(*Node)(nil),          // 3: berth.view.Node
+	(*HugePages)(nil),     // 4: berth.view.HugePages
+	(*Policies)(nil),      // 5: berth.view.Policies
+	(*Reservation)(nil),   // 6: berth.view.Reservation
+	(*Amount)(nil),        // 7: berth.view.Amount
+	(*Resource)(nil),      // 8: berth.view.Resource
+	(*Devices)(nil),       // 9: berth.view.Devices
+	(*Pod)(nil),           // 10: berth.view.Pod
+	(*Part)(nil),          // 11: berth.view.Part
+	(*OutsideDevice)(nil), // 12: berth.view.OutsideDevice
+	(*Grant)(nil),         // 13: berth.view.Grant
+	(*Set)(nil),           // 14: berth.view.Set
 }
 var file_berth_internal_viewpb_view_proto_depIdxs = []int32{
 	1,  // 0: berth.view.View.machine:type_name -> berth.view.Machine
-	4,  // 1: berth.view.View.policies:type_name -> berth.view.Policies
-	7,  // 2: berth.view.View.resources:type_name -> berth.view.Resource
-	9,  // 3: berth.view.View.pods:type_name -> berth.view.Pod
-	2,  // 4: berth.view.Machine.nodes:type_name -> berth.view.Node
-	3,  // 5: berth.view.Node.huge_pages:type_name -> berth.view.HugePages
-	5,  // 6: berth.view.Policies.reserved_memory:type_name -> berth.view.Reservation
-	6,  // 7: berth.view.Reservation.limits:type_name -> berth.view.Amount
-	8,  // 8: berth.view.Resource.devices:type_name -> berth.view.Devices
-	10, // 9: berth.view.Pod.containers:type_name -> berth.view.Part
-	10, // 10: berth.view.Pod.pod_level:type_name -> berth.view.Part
-	11, // 11: berth.view.Part.outside:type_name -> berth.view.OutsideDevice
-	6,  // 12: berth.view.Part.demanded_memory:type_name -> berth.view.Amount
-	6,  // 13: berth.view.Part.demanded_devices:type_name -> berth.view.Amount
-	12, // 14: berth.view.Part.grants:type_name -> berth.view.Grant
-	13, // 15: berth.view.Part.growth:type_name -> berth.view.Set
-	6,  // 16: berth.view.Part.leaving_memory:type_name -> berth.view.Amount
-	8,  // 17: berth.view.Grant.devices:type_name -> berth.view.Devices
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	5,  // 1: berth.view.View.policies:type_name -> berth.view.Policies
+	8,  // 2: berth.view.View.resources:type_name -> berth.view.Resource
+	10, // 3: berth.view.View.pods:type_name -> berth.view.Pod
+	3,  // 4: berth.view.Machine.nodes:type_name -> berth.view.Node
+	2,  // 5: berth.view.Machine.pci:type_name -> berth.view.PCIDevice
+	4,  // 6: berth.view.Node.huge_pages:type_name -> berth.view.HugePages
+	6,  // 7: berth.view.Policies.reserved_memory:type_name -> berth.view.Reservation
+	7,  // 8: berth.view.Reservation.limits:type_name -> berth.view.Amount
+	9,  // 9: berth.view.Resource.devices:type_name -> berth.view.Devices
+	11, // 10: berth.view.Pod.containers:type_name -> berth.view.Part
+	11, // 11: berth.view.Pod.pod_level:type_name -> berth.view.Part
+	12, // 12: berth.view.Part.outside:type_name -> berth.view.OutsideDevice
+	7,  // 13: berth.view.Part.demanded_memory:type_name -> berth.view.Amount
+	7,  // 14: berth.view.Part.demanded_devices:type_name -> berth.view.Amount
+	13, // 15: berth.view.Part.grants:type_name -> berth.view.Grant
+	14, // 16: berth.view.Part.growth:type_name -> berth.view.Set
+	7,  // 17: berth.view.Part.leaving_memory:type_name -> berth.view.Amount
+	9,  // 18: berth.view.Grant.devices:type_name -> berth.view.Devices
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_berth_internal_viewpb_view_proto_init() }
@@ -1292,7 +1414,7 @@ func file_berth_internal_viewpb_view_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_internal_viewpb_view_proto_rawDesc), len(file_berth_internal_viewpb_view_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -12,7 +12,7 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// Machine writes a summary, a row for each NUMA node, and the picture.
+// Machine writes a summary, a row for each NUMA node, the PCI devices, and the picture.
 func Machine(out io.Writer, m *topology.Machine, picture *Picture) error {
 	_, err := fmt.Fprintf(out, "CPUs: %d   cores: %d   L3 groups: %d   sockets: %d   NUMA nodes: %d\n\n",
 		m.CPUs.Size(), len(m.Cores), len(m.Caches), len(m.Sockets), len(m.Nodes))
@@ -28,7 +28,11 @@ func Machine(out io.Writer, m *topology.Machine, picture *Picture) error {
 				pools = append(pools, fmt.Sprintf("%d x %s", pages.Count, size(pages.Size)))
 			}
 		}
-		rows = append(rows, []string{strconv.Itoa(node.ID), size(node.Memory), strings.Join(pools, ", "), node.CPUs.String()})
+		memory := size(node.Memory)
+		if node.Memory == 0 && m.MissingMeminfo != "" {
+			memory = "unknown"
+		}
+		rows = append(rows, []string{strconv.Itoa(node.ID), memory, strings.Join(pools, ", "), node.CPUs.String()})
 		capacity.Nodes = append(capacity.Nodes, &berthv1.NUMANode{Id: int64(node.ID), Cpus: node.CPUs.String()})
 		unplaced = unplaced.Difference(node.CPUs)
 	}
@@ -38,6 +42,12 @@ func Machine(out io.Writer, m *topology.Machine, picture *Picture) error {
 	}
 	if err := table(out, "", append(rows, nil)); err != nil {
 		return err
+	}
+	if devices := pciRows(m.PCI); devices != nil {
+		rows = append([][]string{{"NODE", "CLASS", "PCI PATH"}}, devices...)
+		if err := table(out, "", append(rows, nil)); err != nil {
+			return err
+		}
 	}
 	return picture.Draw(out, &berthv1.State{Machine: podresources.DescribeMachine(m), Capacity: capacity})
 }

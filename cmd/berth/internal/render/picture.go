@@ -69,7 +69,9 @@ func (p *Picture) Lines(state *berthv1.State) []string {
 	for _, node := range nodes {
 		d.header(node)
 		d.cpus(node, cores, groups)
+		d.kinds(node)
 		d.amounts(node)
+		d.rootPorts(node)
 	}
 	d.legend()
 	return d.lines
@@ -182,14 +184,45 @@ func (d *drawing) markOf(cpu int, allocatable bitset.Set) string {
 	}
 }
 
-func (d *drawing) amounts(node *berthv1.NUMANode) {
-	row := func(name, picture string) {
-		name = Printable(name)
-		d.add("  " + name + strings.Repeat(" ", max(29-lipgloss.Width(name), 1)) + picture)
+func (d *drawing) row(name, picture string) {
+	name = Printable(name)
+	d.add("  " + name + strings.Repeat(" ", max(29-lipgloss.Width(name), 1)) + picture)
+}
+
+// kinds names the CPUs that are no performance ones, and memory that is not normal.
+func (d *drawing) kinds(node *berthv1.NUMANode) {
+	machine := d.GetMachine()
+	for _, kind := range [][2]string{{"efficient", machine.GetEfficientCpus()}, {"isolated", machine.GetIsolatedCpus()}} {
+		cpus := setOf(kind[1]).Intersect(setOf(node.GetCpus()))
+		if cpus.IsEmpty() {
+			continue
+		}
+		text := cpus.String()
+		if d.pins {
+			text += fmt.Sprintf("  %d free", cpus.Intersect(setOf(node.GetFreeCpus())).Len())
+		}
+		d.row(kind[0]+" CPUs", text)
 	}
+	if setOf(machine.GetMovableOnlyNodes()).Has(int(node.GetId())) {
+		d.row("no normal memory", "it serves only together with another node")
+	}
+}
+
+func (d *drawing) rootPorts(node *berthv1.NUMANode) {
+	for _, port := range node.GetRootPorts() {
+		name := port.GetPath()
+		for _, amount := range port.GetDevices() {
+			resource := Printable(amount.GetResourceName())
+			d.row(name, fmt.Sprintf("%s  %d of %d free", resource, amount.GetFree(), amount.GetAllocatable()))
+			name = ""
+		}
+	}
+}
+
+func (d *drawing) amounts(node *berthv1.NUMANode) {
 	for _, amount := range node.GetMemory() {
 		if !isRegular(amount) {
-			row(amount.GetResourceName(), bar(amount, size))
+			d.row(amount.GetResourceName(), bar(amount, size))
 		}
 	}
 	for _, amount := range node.GetDevices() {
@@ -198,9 +231,9 @@ func (d *drawing) amounts(node *berthv1.NUMANode) {
 			marks = append(marks, slices.Repeat([]string{o.mark}, min(o.devicesOn(node.GetId(), amount.GetResourceName()), maxDeviceMarks+1))...)
 		}
 		if free := max(amount.GetFree(), 0); free <= int64(maxDeviceMarks-len(marks)) {
-			row(amount.GetResourceName(), fmt.Sprintf("%s%s  %d of %d free", strings.Join(marks, ""), strings.Repeat(freeMark, int(free)), free, amount.GetAllocatable()))
+			d.row(amount.GetResourceName(), fmt.Sprintf("%s%s  %d of %d free", strings.Join(marks, ""), strings.Repeat(freeMark, int(free)), free, amount.GetAllocatable()))
 		} else {
-			row(amount.GetResourceName(), bar(amount, func(count int64) string { return strconv.FormatInt(count, 10) }))
+			d.row(amount.GetResourceName(), bar(amount, func(count int64) string { return strconv.FormatInt(count, 10) }))
 		}
 	}
 }

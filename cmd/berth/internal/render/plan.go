@@ -34,6 +34,8 @@ type Place struct {
 	CPUs    string              `json:"cpus"`
 	Mems    string              `json:"mems"`
 	Devices map[string][]string `json:"devices,omitempty"`
+
+	Alignment Alignment `json:"alignment,omitzero"`
 }
 
 // NewPlan takes a verdict for each pod.
@@ -47,6 +49,7 @@ func NewPlan(pods []*v1.Pod, reply *berthv1.FitResponse) (Plan, error) {
 		p := Placement{Namespace: pods[i].Namespace, Name: pods[i].Name, OK: refusal == nil, Reason: refusal.GetReason(), Message: refusal.GetMessage()}
 		for _, given := range verdict.GetPlaces() {
 			place := Place{Name: given.GetContainer(), CPUs: given.GetCpus(), Mems: given.GetMems(), Devices: map[string][]string{}}
+			place.Alignment = alignmentOf(given.GetAlignment())
 			for _, entry := range given.GetDevices() {
 				place.Devices[entry.GetResourceName()] = entry.GetDeviceIds()
 			}
@@ -73,10 +76,11 @@ func (p Plan) Refused() (count int) {
 
 // Placements writes a row for each container, the picture, and then each refusal in full.
 func Placements(out io.Writer, plan Plan, picture *Picture) error {
-	rows := [][]string{{"NAMESPACE", "POD", "CONTAINER", "CPUS", "MEMS", "DEVICES"}}
+	rows := [][]string{{"NAMESPACE", "POD", "CONTAINER", "CPUS", "MEMS", "DEVICES", "ALIGNMENT"}}
 	for _, pod := range plan.Pods {
 		add := func(name string, p Place) {
-			rows = append(rows, []string{pod.Namespace, pod.Name, name, p.CPUs, p.Mems, devices(p.Devices)})
+			row := []string{pod.Namespace, pod.Name, name, p.CPUs, p.Mems, devices(p.Devices), p.Alignment.String()}
+			rows = append(rows, row)
 		}
 		switch {
 		case !pod.OK:

@@ -10,23 +10,48 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	berthv1 "github.com/berth/berth/api/v1"
 )
 
-// Pods writes a row for each container, and one for each pod's own allocation.
-func Pods(out io.Writer, pods []*api.PodResources) error {
+// Pods writes a row for each container, and one for each pod's own allocation. A kubelet does not say how they
+// are aligned, so there the state is nil.
+func Pods(out io.Writer, pods []*api.PodResources, state *berthv1.State) error {
 	pods = slices.SortedFunc(slices.Values(pods), func(a, b *api.PodResources) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
-	rows := [][]string{{"NAMESPACE", "POD", "CONTAINER", "CPUS", "MEMORY", "DEVICES"}}
+	alignments := alignmentsIn(state)
+	rows := [][]string{{"NAMESPACE", "POD", "CONTAINER", "CPUS", "MEMORY", "DEVICES", "ALIGNMENT"}}
 	for _, pod := range pods {
+		add := func(container string, cpus []int64, blocks []*api.ContainerMemory, devices string) {
+			key := containerKey{pod.GetNamespace(), pod.GetName(), container}
+			name := cmp.Or(container, "(pod)")
+			row := []string{key.namespace, key.pod, name, idList(cpus), memory(blocks), devices, alignments[key].String()}
+			rows = append(rows, row)
+		}
 		if len(pod.GetCpuIds())+len(pod.GetMemory()) > 0 {
-			rows = append(rows, []string{pod.GetNamespace(), pod.GetName(), "(pod)", idList(pod.GetCpuIds()), memory(pod.GetMemory()), ""})
+			add("", pod.GetCpuIds(), pod.GetMemory(), "")
 		}
 		for _, c := range pod.GetContainers() {
-			rows = append(rows, []string{pod.GetNamespace(), pod.GetName(), c.GetName(), idList(c.GetCpuIds()), memory(c.GetMemory()), strings.TrimSpace(deviceEntries(c.GetDevices()) + " " + claimed(c.GetDynamicResources()))})
+			devices := deviceEntries(c.GetDevices()) + " " + claimed(c.GetDynamicResources())
+			add(c.GetName(), c.GetCpuIds(), c.GetMemory(), strings.TrimSpace(devices))
 		}
 	}
 	return table(out, "", rows)
+}
+
+type containerKey struct{ namespace, pod, container string }
+
+func alignmentsIn(state *berthv1.State) map[containerKey]Alignment {
+	alignments := map[containerKey]Alignment{}
+	for _, pod := range state.GetPods() {
+		for _, a := range pod.GetAlignments() {
+			if names := pod.GetResources(); pod.GetListed() {
+				alignments[containerKey{names.GetNamespace(), names.GetName(), a.GetContainer()}] = alignmentOf(a)
+			}
+		}
+	}
+	return alignments
 }
 
 func memory(blocks []*api.ContainerMemory) string {

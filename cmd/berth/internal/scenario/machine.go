@@ -27,6 +27,9 @@ type machineFields struct {
 	HugePagesPerNode map[string]uint32 `json:"hugepagesPerNode"`
 	MemoryOnlyNodes  uint32            `json:"memoryOnlyNodes"`
 	Offline          document.Text     `json:"offline"`
+	Efficient        document.Text     `json:"efficient"`
+	Isolated         document.Text     `json:"isolated"`
+	MovableOnly      document.Text     `json:"movableOnly"`
 	Sysfs            string            `json:"sysfs"`
 }
 
@@ -82,7 +85,35 @@ func parseMachine(raw json.RawMessage, dir string) (*topology.Machine, error) {
 		shape.HugePagesPerNode = append(shape.HugePagesPerNode, topology.HugePages{Size: int64(pageSize), Count: int64(pages)})
 	}
 	slices.SortFunc(shape.HugePagesPerNode, func(a, b topology.HugePages) int { return cmp.Compare(a.Size, b.Size) })
-	return shape.Build()
+	machine, err := shape.Build()
+	if err != nil {
+		return nil, err
+	}
+	return machine, f.addKinds(machine)
+}
+
+func (f machineFields) addKinds(machine *topology.Machine) error {
+	cpus := topology.SetOf(machine.CPUs)
+	efficient, efficientErr := listAmong("efficient", f.Efficient, cpus)
+	isolated, isolatedErr := listAmong("isolated", f.Isolated, cpus)
+	movable, movableErr := listAmong("movableOnly", f.MovableOnly, machine.NodeIDs())
+	machine.Efficient = efficient.CPUSet()
+	machine.Isolated = isolated.CPUSet()
+	for i, node := range machine.Nodes {
+		machine.Nodes[i].MovableOnly = movable.Has(node.ID)
+	}
+	return errors.Join(efficientErr, isolatedErr, movableErr)
+}
+
+func listAmong(field string, list document.Text, all topology.Set) (topology.Set, error) {
+	set, err := bitset.Parse(string(list))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", field, err)
+	}
+	if !set.Within(all) {
+		return nil, fmt.Errorf("%s: %v is not among the machine's %v", field, set.Minus(all), all)
+	}
+	return set, nil
 }
 
 func captured(raw json.RawMessage, path, dir string) (*topology.Machine, error) {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -18,6 +19,7 @@ import (
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
 const (
@@ -31,6 +33,30 @@ type deviceFields struct {
 	ID        document.Text `json:"id"`
 	NUMA      []int         `json:"numa"`
 	Unhealthy bool          `json:"unhealthy"`
+	PCI       string        `json:"pci"`
+}
+
+// locator has the PCI paths of each resource's latest list.
+type locator struct {
+	mu    sync.Mutex
+	paths map[v1.ResourceName]pathsByID
+}
+
+type pathsByID map[string]topology.PCIPath
+
+func (l *locator) set(resource v1.ResourceName, paths pathsByID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.paths == nil {
+		l.paths = map[v1.ResourceName]pathsByID{}
+	}
+	l.paths[resource] = paths
+}
+
+func (l *locator) LocateDevice(_ context.Context, resource v1.ResourceName, id string) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return string(l.paths[resource][id])
 }
 
 func checkResource(name v1.ResourceName) error {
@@ -44,7 +70,9 @@ func parseDevices(argument json.RawMessage, _ string) (step, error) {
 	}
 	resources := slices.Sorted(maps.Keys(fields))
 	lists := make([][]*api.Device, len(resources))
+	paths := make([]pathsByID, len(resources))
 	for i, resource := range resources {
+		paths[i] = pathsByID{}
 		if err := checkResource(v1.ResourceName(resource)); err != nil {
 			return step{}, err
 		}
@@ -55,6 +83,11 @@ func parseDevices(argument json.RawMessage, _ string) (step, error) {
 			if f.ID == "" {
 				return step{}, fmt.Errorf("%s[%d].id: required", resource, k)
 			}
+			if f.PCI != "" {
+				if paths[i][string(f.ID)], err = topology.ParsePCIPath(f.PCI); err != nil {
+					return step{}, fmt.Errorf("%s[%d].pci: %w", resource, k, err)
+				}
+			}
 			device := berthtest.Device(string(f.ID), f.NUMA...)
 			if f.Unhealthy {
 				device.Health = api.Unhealthy
@@ -64,6 +97,7 @@ func parseDevices(argument json.RawMessage, _ string) (step, error) {
 	}
 	return step{subject: strings.Join(resources, ", "), run: func(ctx context.Context, w *world) error {
 		for i, resource := range resources {
+			w.locator.set(v1.ResourceName(resource), paths[i])
 			if err := w.sendDevices(ctx, v1.ResourceName(resource), lists[i]); err != nil {
 				return fmt.Errorf("%s: %w", resource, err)
 			}

@@ -34,12 +34,14 @@ type world struct {
 	running    []berth.RunningContainer
 	plugins    map[v1.ResourceName]*berthtest.Plugin
 	behaviours map[v1.ResourceName]berthtest.PluginBehavior
+	locator    locator
 }
 
 func (w *world) open(ctx context.Context) (err error) {
 	config := w.config
 	config.Machine, config.StateDir, config.Clock = new(*w.machine), filepath.Join(w.dir, "state"), w.clock
 	config.Machine.BootID, config.Devices.Timeout = strconv.Itoa(w.boots), pluginDeadline
+	config.Devices.Locator = &w.locator
 	if w.node, err = berth.Open(ctx, config); errors.Is(err, berth.ErrInvalidConfig) {
 		return fmt.Errorf("%w: config: %w", ErrMalformed, err)
 	} else if err != nil {

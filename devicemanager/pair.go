@@ -1,0 +1,210 @@
+package devicemanager
+
+// Pairing follows a plan, and only exchanges devices for others that would have done as well. So it never
+// changes a verdict. The two resources that can be brought closest go first, and each further one follows
+// whichever it can come closest to. match.go has how two are matched.
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// MaxPairingSteps bounds the pairing for one container, in the steps of a [topology.Budget].
+const MaxPairingSteps = 30_000
+
+// Stays reports whether a container's device must not be exchanged, such as one that its plugin has preferred.
+type Stays func(v1.ResourceName, state.Device) bool
+
+// outside stands for the resource of a container's outside devices.
+const outside v1.ResourceName = ""
+
+// A pairing is of one container's devices.
+type pairing struct {
+	pod   *state.Pod
+	index int
+	usage state.Usage
+	stays Stays
+	spent int
+	// settled resources keep their devices, and those that are open have yet to follow.
+	settled, open []v1.ResourceName
+}
+
+// CanPair reports whether a container has several resources whose devices have PCI paths.
+func CanPair(c *state.Container, usage state.Usage) bool {
+	resources := 0
+	if hasOutsidePaths(c) {
+		resources++
+	}
+	for _, grant := range c.Devices {
+		if pool, offered := usage.Pool(grant.Resource); offered && len(pool.Buses) > 0 {
+			resources++
+		}
+	}
+	return resources > 1
+}
+
+func hasOutsidePaths(c *state.Container) bool {
+	return slices.ContainsFunc(c.Outside, func(d state.OutsideDevice) bool { return d.PCI != "" })
+}
+
+// Pair moves the container at index i to the devices of its resources that share the longest PCI paths, as
+// [Prefer] would. It changes the pod, and returns the steps that it has taken. stays may be nil.
+func Pair(pod *state.Pod, i int, usage state.Usage, stays Stays) (steps int) {
+	if !CanPair(&pod.Containers[i], usage) {
+		return 0
+	}
+	p := &pairing{pod: pod, index: i, usage: usage, stays: stays}
+	p.pair()
+	if pod.Containers[i].Kind == state.Init && len(pod.Containers) > 1 {
+		p.pairWithinPod()
+	}
+	return p.spent
+}
+
+func (p *pairing) spend(steps int) bool {
+	if p.spent+steps > MaxPairingSteps {
+		return false
+	}
+	p.spent += steps
+	return true
+}
+
+func (p *pairing) pair() {
+	c := &p.pod.Containers[p.index]
+	if hasOutsidePaths(c) {
+		p.settled = append(p.settled, outside)
+	}
+	for _, grant := range c.Devices {
+		if pool, offered := p.usage.Pool(grant.Resource); offered && len(pool.Buses) > 0 {
+			p.open = append(p.open, grant.Resource)
+		}
+	}
+	for len(p.open) > 0 {
+		leader, follower := p.closest()
+		if leader == nil {
+			return
+		}
+		p.matchSurplus(leader.side, follower.side)
+		p.matchSurplus(follower.side, leader.side)
+		p.settle(leader)
+		p.settle(follower)
+	}
+}
+
+// closest returns the best next two resources, matched, or nil if no two have a bridge in common.
+func (p *pairing) closest() (leader, follower *partner) {
+	most := 0
+	all := slices.Concat(p.settled, p.open)
+	for i, first := range all {
+		for _, second := range all[max(i+1, len(p.settled)):] {
+			a, b := p.partner(first), p.partner(second)
+			if a == nil || b == nil {
+				return leader, follower
+			}
+			if closeness := p.match(a.side, b.side); closeness > most {
+				leader, follower, most = a, b, closeness
+			}
+		}
+	}
+	return leader, follower
+}
+
+// A partner is a side, and the means to act on its choice.
+type partner struct {
+	*side
+
+	name    v1.ResourceName
+	chooser chooser
+	kept    []string
+}
+
+// partner returns nil if there is no time left.
+func (p *pairing) partner(name v1.ResourceName) *partner {
+	r := &partner{side: &side{}, name: name}
+	if name == outside {
+		for _, device := range p.pod.Containers[p.index].Outside {
+			r.keep(device.PCI.Bridge())
+		}
+		return r
+	}
+	pool, _ := p.usage.Pool(name)
+	if !p.spend(p.resourceCost(pool)) {
+		return nil
+	}
+	r.inventory = pool.Inventory
+	r.chooser = newChooser(p.pod, p.index, pool)
+	r.open = r.chooser.takeable()
+	isSettled := slices.Contains(p.settled, name)
+	for _, device := range r.chooser.grant.Devices {
+		at, listed := pool.Position(device.ID)
+		if listed && !isSettled && !r.chooser.mustKeep(device) && (p.stays == nil || !p.stays(name, device)) {
+			r.choices++
+			continue
+		}
+		r.keep(device.PCI.Bridge())
+		r.kept = append(r.kept, device.ID)
+		if listed {
+			bitset.Remove(&r.open, at)
+		}
+	}
+	r.groups = slices.Grow(r.groups, len(pool.Buses))
+	for _, bus := range pool.Buses {
+		if g := (group{bridge: bus.Bridge, positions: bus.Positions}); r.has(&g) {
+			r.groups = append(r.groups, g)
+		}
+	}
+	return r
+}
+
+func (p *pairing) resourceCost(pool state.DevicePool) int {
+	steps := 50 + len(pool.Devices)/8 + len(pool.Classes) + 2*len(p.pod.Containers)
+	for i := range p.pod.Containers {
+		if grant := p.pod.Containers[i].Grant(pool.Resource); grant != nil {
+			steps += 40 * len(grant.Devices)
+		}
+	}
+	return steps
+}
+
+func (p *pairing) settle(r *partner) {
+	if at := slices.Index(p.open, r.name); at >= 0 {
+		r.chooser.prefer(p.pod, append(r.kept, r.chosen...))
+		p.open = slices.Delete(p.open, at, at+1)
+		p.settled = append(p.settled, r.name)
+	}
+}
+
+// pairWithinPod has an init container choose again among the devices on which it can take turns.
+// Nobody else's change by that.
+func (p *pairing) pairWithinPod() {
+	c := &p.pod.Containers[p.index]
+	var lent state.Usage
+	for _, grant := range c.Devices {
+		pool, offered := p.usage.Pool(grant.Resource)
+		if offered && p.spend(p.resourceCost(pool)) {
+			pool.Held = pool.Healthy.Minus(p.lendable(pool))
+			lent.Devices = append(lent.Devices, pool)
+		}
+	}
+	alone := &pairing{pod: &state.Pod{Containers: []state.Container{*c}}, usage: lent, stays: p.stays, spent: p.spent}
+	alone.pair()
+	*c = alone.pod.Containers[0]
+	p.spent = alone.spent
+}
+
+// lendable returns the devices of the sidecars and apps that do not run beside the container.
+func (p *pairing) lendable(pool state.DevicePool) (devices topology.Set) {
+	for j := range p.pod.Containers {
+		other := &p.pod.Containers[j]
+		grant := other.Grant(pool.Resource)
+		if grant != nil && other.Kind != state.Init && !p.pod.RunTogether(p.index, j) {
+			devices = devices.Union(pool.Positions(grant.Devices))
+		}
+	}
+	return devices
+}

@@ -1,0 +1,127 @@
+package topology
+
+import (
+	"math"
+
+	"github.com/berth/berth/internal/bitset"
+)
+
+// Layout is a machine, indexed for planning. It is immutable.
+type Layout struct {
+	nodes     Set
+	single    []Set     // by node id: the set of that node alone
+	socket    []int     // by node id; a node without CPUs counts as a socket of its own
+	distances [][]int64 // by node id, twice
+	// The least distance between two nodes, and from a node to itself.
+	nearest, leastLocal int64
+
+	cpus    []Set // by node id
+	cpuless Set
+	kinds   map[CPUKind]Set
+	// normal is nil if no node is MovableOnly.
+	normal *Need
+
+	buses     map[string]PCIDevice // one device of each
+	rootNodes map[PCIPath]int
+}
+
+// NewLayout indexes a valid machine.
+func NewLayout(m *Machine) *Layout {
+	nodes := m.NodeIDs()
+	size := nodes.Max() + 1
+	l := &Layout{nodes: nodes, single: make([]Set, size), socket: make([]int, size), distances: make([][]int64, size)}
+	l.nearest, l.leastLocal = math.MaxInt32, math.MaxInt32
+	socketOf := make([]int, MaxCPUs)
+	for socket, cpus := range m.Sockets {
+		for _, cpu := range cpus.UnsortedList() {
+			socketOf[cpu] = socket
+		}
+	}
+	for _, node := range m.Nodes {
+		l.single[node.ID] = bitset.Of(node.ID)
+		l.socket[node.ID] = len(m.Sockets) + node.ID
+		if !node.CPUs.IsEmpty() {
+			l.socket[node.ID] = socketOf[node.CPUs.List()[0]]
+		}
+		l.distances[node.ID] = make([]int64, size)
+		for i, other := range m.Nodes {
+			distance := int64(distanceRemote)
+			if node.Distances != nil {
+				distance = int64(node.Distances[i])
+			} else if other.ID == node.ID {
+				distance = distanceLocal
+			}
+			l.distances[node.ID][other.ID] = distance
+			if other.ID == node.ID {
+				l.leastLocal = min(l.leastLocal, distance)
+			} else {
+				l.nearest = min(l.nearest, distance)
+			}
+		}
+	}
+	l.indexCPUs(m)
+	l.indexNormalMemory(m)
+	l.indexPCI(m)
+	return l
+}
+
+func (l *Layout) indexCPUs(m *Machine) {
+	l.cpus = make([]Set, len(l.single))
+	for _, node := range m.Nodes {
+		l.cpus[node.ID] = SetOf(node.CPUs)
+		if node.CPUs.IsEmpty() {
+			bitset.Add(&l.cpuless, node.ID)
+		}
+	}
+	l.kinds = map[CPUKind]Set{}
+	for _, kind := range CPUKinds() {
+		l.kinds[kind] = m.CPUsOf(kind)
+	}
+}
+
+func (l *Layout) indexNormalMemory(m *Machine) {
+	need := &Need{Amount: 1, PerNode: make([]int64, len(l.single))}
+	for _, node := range m.Nodes {
+		if node.MovableOnly {
+			l.normal = need
+		} else if node.Memory > 0 {
+			need.PerNode[node.ID] = 1
+		}
+	}
+}
+
+// Nodes returns the ids of all NUMA nodes.
+func (l *Layout) Nodes() Set { return l.nodes }
+
+// NodesWithoutCPUs returns the nodes that have only memory or devices.
+func (l *Layout) NodesWithoutCPUs() Set { return l.cpuless }
+
+// NodesOf returns the nodes that have any of the CPUs.
+func (l *Layout) NodesOf(cpus Set) (nodes Set) {
+	for id, own := range l.cpus {
+		if own.Intersects(cpus) {
+			nodes = nodes.Union(l.single[id])
+		}
+	}
+	return nodes
+}
+
+// CPUsOf is [Machine.CPUsOf].
+func (l *Layout) CPUsOf(kind CPUKind) Set { return l.kinds[kind] }
+
+// NormalMemory returns what a set of memory nodes must meet besides its amounts: one of them has normal
+// memory. That is nothing on a machine where all memory is normal.
+func (l *Layout) NormalMemory() []Need {
+	if l.normal == nil {
+		return nil
+	}
+	return []Need{*l.normal}
+}
+
+func (l *Layout) socketsOf(nodes Set) int {
+	var sockets Set
+	for id := range nodes.All() {
+		bitset.Add(&sockets, l.socket[id])
+	}
+	return sockets.Len()
+}
