@@ -75,7 +75,7 @@ func (n *Node) PrepareUndeclared(ctx context.Context, pod types.UID, container s
 		err = n.tracker.ConfirmStart(ctx, start, func(s *state.Snapshot) (err error) {
 			options, err = optionsOf(s, s.Pod(pod), container)
 			options.Unmoved = unmoved
-			return cmp.Or(err, late.stillHeld(s))
+			return cmp.Or(err, late.stillReady(s, n.bootID))
 		})
 	}
 	if err != nil {

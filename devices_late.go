@@ -1,7 +1,6 @@
 package berth
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -28,30 +27,34 @@ type lateDevices struct {
 func (n *Node) addLateDevices(ctx context.Context, uid types.UID, container string) (lateDevices, error) {
 	pod := n.Snapshot().Pod(uid) // held by the start
 	late := lateDevices{pod: uid, container: container}
-	before := pod.Container(container)
-	if before == nil {
+	c := pod.Container(container)
+	if c == nil {
 		return late, nil
 	}
-	if len(before.Devices) < len(before.Demand.Devices) {
-		var err error
-		if pod, err = n.addDevices(ctx, grantKey{pod: uid, container: container}); err != nil {
-			return late, err
-		}
-		late.runs = pod.Runs()
+	late.grants = len(c.Devices)
+	if len(c.Devices) == len(c.Demand.Devices) {
+		return late, nil
 	}
-	for _, grant := range cmp.Or(pod.Container(container), before).Devices {
-		late.grants++
-		if before.Grant(grant.Resource) == nil {
+	before, after, err := n.addDevices(ctx, grantKey{pod: uid, container: container})
+	if err != nil || after.Container(container) == nil {
+		return late, err
+	}
+	late.runs = after.Runs()
+	late.grants = len(after.Container(container).Devices)
+	for _, grant := range after.Container(container).Devices {
+		if before.Container(container).Grant(grant.Resource) == nil {
 			late.added = append(late.added, grant.Resource)
 		}
 	}
 	return late, n.followLatePreferences(ctx, late)
 }
 
-// stillHeld refuses a start whose devices an earlier try, which has failed, has taken back meanwhile.
-func (l lateDevices) stillHeld(s *state.Snapshot) error {
+// stillReady refuses a start whose devices another has taken back or exchanged meanwhile.
+func (l lateDevices) stillReady(s *state.Snapshot, bootID string) error {
 	pod := s.Pod(l.pod)
-	if c := pod.Container(l.container); c == nil || len(c.Devices) >= l.grants {
+	c := pod.Container(l.container)
+	lacksReply := func(grant state.DeviceGrant) bool { return grant.BootID != bootID }
+	if c == nil || len(c.Devices) >= l.grants && !slices.ContainsFunc(c.Devices, lacksReply) {
 		return nil
 	}
 	return &Refusal{
@@ -65,14 +68,16 @@ func (l lateDevices) stillHeld(s *state.Snapshot) error {
 
 // addDevices grants a container the devices that it lacks. If the key has a resource, that includes
 // replacements for those of its devices that are not healthy.
-func (n *Node) addDevices(ctx context.Context, key grantKey) (*state.Pod, error) {
-	pod, err := n.changePod(ctx, n.Snapshot().Pod(key.pod), func(v placement.View) (*state.Pod, error) {
-		return v.AddDevices(v.Snapshot().Pod(key.pod), key.container, key.resource)
+// It returns the pod's entry before and after that very change.
+func (n *Node) addDevices(ctx context.Context, key grantKey) (before, after *state.Pod, err error) {
+	after, err = n.changePod(ctx, n.Snapshot().Pod(key.pod), func(v placement.View) (*state.Pod, error) {
+		before = v.Snapshot().Pod(key.pod)
+		return v.AddDevices(before, key.container, key.resource)
 	})
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
 		refusal.Reason = state.DevicesNotReady
 	}
-	return pod, err
+	return before, after, err
 }
 
 // takeBack follows a start that has failed, so that the refusal leaves no trace.

@@ -60,3 +60,36 @@ func TestLateDevicesAreTakenBackIfThePluginFails(t *testing.T) {
 	p.SetBehavior(berthtest.PluginBehavior{})
 	same(t, r.start("a", "1").Env[0].Value, "gpu2")
 }
+
+func TestAStartFailsIfAnotherHasSwappedItsLateDevices(t *testing.T) {
+	r := early(t)
+	preference := newGate()
+	firstAllocation := newGate()
+	secondAllocation := newGate()
+	r.plug(berthtest.PluginConfig{Prefers: true, Behavior: berthtest.PluginBehavior{
+		Prefer: func(ctx context.Context, _ *api.ContainerPreferredAllocationRequest) ([]string, error) {
+			return []string{"gpu3"}, preference.pass(ctx)
+		},
+		Allocate: func(ctx context.Context, ids []string) (*api.AllocateResponse, error) {
+			if ids[0] == "gpu3" {
+				return secondAllocation.allocate(ctx, ids)
+			}
+			return firstAllocation.allocate(ctx, ids)
+		},
+	}})
+	prepare := func() error {
+		_, err := r.PrepareContainer(t.Context(), "a", "c0")
+		return err
+	}
+	swapping := background(prepare)
+	<-preference.reached
+	overtaken := background(prepare)
+	<-firstAllocation.reached
+	preference.open()
+	<-secondAllocation.reached
+
+	firstAllocation.open()
+	same(t, refusalIn(t, <-overtaken).Retryable, true)
+	secondAllocation.open()
+	must(t, <-swapping)
+}

@@ -87,7 +87,7 @@ func unhealthyDevice(grant *state.DeviceGrant, pool state.DevicePool) string {
 func (n *Node) replaceDevices(ctx context.Context, key grantKey) error {
 	klog.FromContext(ctx).Info("Replacing a device that is gone",
 		"podUID", key.pod, "container", key.container, "resource", key.resource)
-	_, err := n.addDevices(ctx, key)
+	_, _, err := n.addDevices(ctx, key)
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
 		refusal.Detail = "one of its devices is gone, and cannot be replaced: " + refusal.Detail
 	}

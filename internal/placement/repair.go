@@ -33,6 +33,12 @@ func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
 	if err := p.replace(tx, displaced); err != nil {
 		return nil, err
 	}
+	// An admission under way gives way first. It is planned again.
+	for _, pod := range tx.Passing() {
+		if !pod.CPUs().IsEmpty() && pod.Phase() == state.Admitting && HasLostSharedPool(tx.Snapshot) {
+			tx.Forget(pod)
+		}
+	}
 	if pod := unpinForSharedPool(tx.Snapshot); pod != nil {
 		if err := tx.Amend(pod); err != nil {
 			return nil, err
@@ -101,7 +107,7 @@ func unpinForSharedPool(s *state.Snapshot) *state.Pod {
 		return nil
 	}
 	for _, pod := range slices.Backward(s.Pods()) {
-		if !pod.CPUs().IsEmpty() && pod.Phase() != state.Admitting {
+		if !pod.CPUs().IsEmpty() {
 			unpinned := pod.Stripped((*state.Assignment).DropCPUs)
 			unpinned.Unpinned = true
 			return unpinned

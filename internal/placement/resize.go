@@ -109,6 +109,13 @@ func (s *solver) resize(old, request *state.Pod, others neighbours) (*state.Pod,
 		}
 	}
 	noteLeaving(pod, old)
+	if !others.joinSharedPool(s.planner.cpu.SharedPool(), pod) {
+		return nil, &state.Refusal{
+			Reason: state.UnexpectedAdmissionError,
+			Pod:    pod.String(),
+			Detail: "a running container would join the shared pool, which has no CPU",
+		}
+	}
 	return pod, nil
 }
 

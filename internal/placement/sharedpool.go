@@ -51,12 +51,30 @@ func runsInSharedPool(pod *state.Pod) bool {
 	return slices.ContainsFunc(pod.Presence().Running, func(name string) bool { return isInSharedPool(pod, name) })
 }
 
+// isInSharedPool is true of any container that the manifest lacks, such as an ephemeral one.
 func isInSharedPool(pod *state.Pod, container string) bool {
-	if pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() {
-		return false
-	}
 	c := pod.Container(container)
-	return c == nil || c.CPUs.IsEmpty()
+	if c == nil {
+		return true
+	}
+	return c.CPUs.IsEmpty() && (pod.PodLevel == nil || pod.PodLevel.CPUs.IsEmpty())
+}
+
+// joinSharedPool is for a resize that sends running containers to an empty pool. They have nowhere to move to,
+// so the CPUs that they leave become the pool at once. It returns false if the pod holds those anyway.
+func (n neighbours) joinSharedPool(pool topology.Set, resized *state.Pod) bool {
+	isEmpty := func() bool { return pool.Minus(resized.CPUs()).Within(n.usage.CPUs) }
+	if !isEmpty() {
+		return true
+	}
+	joined := false
+	for i := range resized.Containers {
+		if c := &resized.Containers[i]; !c.Leaving.CPUs.IsEmpty() && isInSharedPool(resized, c.Name) {
+			c.Leaving.CPUs = nil
+			joined = true
+		}
+	}
+	return !joined || !isEmpty()
 }
 
 // HasLostSharedPool reports whether a container is known to run in a shared pool that has no CPU left.

@@ -63,7 +63,8 @@ func (v View) StillHolds(planned *state.Pod) func(later View) bool {
 		if err != nil || now.Allocatable().Covers(planned, usage) != nil {
 			return false
 		}
-		return others.strandedBy(v.planner.cpu.SharedPool(), planned) == nil
+		takesNoCPU := known != nil && planned.CPUs().Within(known.CPUs())
+		return takesNoCPU || others.strandedBy(v.planner.cpu.SharedPool(), planned) == nil
 	}
 }
 

@@ -89,7 +89,8 @@ func (d dice) staticCPUs(s setting) {
 	c := s.config
 	c.CPUManagerPolicy, c.CPUManagerPolicyOptions = "static", map[string]string{}
 	options := oneOf(d, nil, nil, nil, nil, nil, []string{fullPCPUs}, []string{fullPCPUs}, []string{acrossNUMA}, []string{acrossNUMA, fullPCPUs},
-		[]string{acrossCores}, []string{uncoreCache}, []string{uncoreCache, fullPCPUs}, []string{alignBySocket}, []string{alignBySocket, fullPCPUs})
+		[]string{acrossCores}, []string{uncoreCache}, []string{uncoreCache, fullPCPUs}, []string{alignBySocket}, []string{alignBySocket, fullPCPUs},
+		[]string{alignBySocket, acrossNUMA}, []string{alignBySocket, acrossCores}, []string{alignBySocket, uncoreCache})
 	if d.oneIn(4) {
 		options = append(options, "strict-cpu-reservation")
 	}

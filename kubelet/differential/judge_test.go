@@ -72,23 +72,43 @@ func (tr *trial) judgeByMeasure() string {
 	switch {
 	case !tr.preferred && tr.config.TopologyManagerPolicy == "best-effort":
 		if tr.config.TopologyManagerScope == "pod" {
-			tr.noWorse("width", tr.ourWidth(append(tr.ours, tr.grant.PodLevel())...), tr.width(append(tr.theirs, tr.kubelet.PodLevel(tr.pod))...))
+			tr.compareSpread(append(tr.ours, tr.grant.PodLevel()), append(tr.theirs, tr.kubelet.PodLevel(tr.pod)))
 		} else {
-			tr.noWorse("width", tr.ourWidth(ours), tr.width(theirs))
+			tr.compareSpread([]berth.Place{ours}, []berth.Place{theirs})
 		}
 		return "no worse, with no preferred set"
+	case tr.has(alignBySocket) && tr.hasFewerSockets(ours, theirs):
 	case tr.has(acrossNUMA):
 		tr.noWorse("unevenness", tr.unevenness(ours.CPUs), tr.unevenness(theirs.CPUs))
 	case tr.has(acrossCores):
 		tr.noWorse("cores, negated", -len(touched(machine.Cores, ours.CPUs)), -len(touched(machine.Cores, theirs.CPUs)))
 	case tr.has(uncoreCache):
 		tr.noWorse("L3 groups", len(touched(machine.Caches, ours.CPUs)), len(touched(machine.Caches, theirs.CPUs)))
-	case tr.has(alignBySocket) && tr.config.TopologyManagerScope == "pod" && tr.config.TopologyManagerPolicy != "none":
-		tr.noWorse("sockets", len(touched(machine.Sockets, allCPUs(tr.ours))), len(touched(machine.Sockets, allCPUs(tr.theirs))))
-	case tr.has(alignBySocket):
-		tr.noWorse("sockets", len(touched(machine.Sockets, ours.CPUs)), len(touched(machine.Sockets, theirs.CPUs)))
 	}
 	return "no worse, by a CPU option's measure"
+}
+
+// hasFewerSockets fails if Berth has more.
+func (tr *trial) hasFewerSockets(ours, theirs berth.Place) bool {
+	if tr.config.TopologyManagerScope == "pod" && tr.config.TopologyManagerPolicy != "none" {
+		ours.CPUs = allCPUs(tr.ours)
+		theirs.CPUs = allCPUs(tr.theirs)
+	}
+	ourSockets := len(touched(tr.berth.Machine.Sockets, ours.CPUs))
+	theirSockets := len(touched(tr.berth.Machine.Sockets, theirs.CPUs))
+	tr.noWorse("sockets", ourSockets, theirSockets)
+	return ourSockets < theirSockets
+}
+
+// compareSpread is best-effort's measure: the nodes of the CPUs, or without those, the width. With
+// distribute-cpus-across-numa, CPUs follow the devices.
+func (tr *trial) compareSpread(ours, theirs []berth.Place) {
+	switch {
+	case allCPUs(ours).IsEmpty():
+		tr.noWorse("width", tr.ourWidth(ours...), tr.width(theirs...))
+	case !tr.has(acrossNUMA) || countDevices(ours) == 0:
+		tr.noWorse("the nodes of the CPUs", len(tr.perNode(allCPUs(ours))), len(tr.perNode(allCPUs(theirs))))
+	}
 }
 
 func allCPUs(places []berth.Place) (cpus cpuset.CPUSet) {
@@ -108,12 +128,16 @@ func touched(groups []cpuset.CPUSet, cpus cpuset.CPUSet) (counts []int) {
 	return counts
 }
 
-func (tr *trial) unevenness(cpus cpuset.CPUSet) int {
+func (tr *trial) perNode(cpus cpuset.CPUSet) []int {
 	var nodes []cpuset.CPUSet
 	for _, node := range tr.berth.Machine.Nodes {
 		nodes = append(nodes, node.CPUs)
 	}
-	if counts := touched(nodes, cpus); counts != nil {
+	return touched(nodes, cpus)
+}
+
+func (tr *trial) unevenness(cpus cpuset.CPUSet) int {
+	if counts := tr.perNode(cpus); counts != nil {
 		return slices.Max(counts) - slices.Min(counts)
 	}
 	return 0
