@@ -196,6 +196,8 @@ func (r refusedPod) freeOn(node int, resource v1.ResourceName) (free int64, know
 func (r refusedPod) verifyShortage() {
 	nodes := topology.MaxNodes
 	switch limit := regexp.MustCompile(`no set of (\d+) NUMA nodes? has enough`).FindStringSubmatch(r.Detail); {
+	case strings.Contains(r.Detail, "no normal memory"):
+		return // not all that is listed counts
 	case limit != nil:
 		nodes, _ = strconv.Atoi(limit[1])
 	case strings.Contains(r.Detail, "even on an empty machine"):

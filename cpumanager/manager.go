@@ -30,6 +30,8 @@ type Manager struct {
 	kinds []topology.Set
 	// overAllNodes has distribute-cpus-across-numa use every node that it is given.
 	overAllNodes bool
+	// wholeUnitsFirst leaves to the options only what whole sockets and nodes do not make up.
+	wholeUnitsFirst bool
 }
 
 // New returns a manager for a valid machine. An error names the field of config.
@@ -163,6 +165,22 @@ func (m *Manager) choose(free topology.Set, count, multiple int) topology.Set {
 }
 
 func (m *Manager) byOptions(free topology.Set, count, multiple int) topology.Set {
+	if !m.wholeUnitsFirst || !m.Shapes() {
+		return m.shape(free, count, multiple)
+	}
+	p := newPicker(free, count)
+	for _, units := range [...][]unit{m.large, m.small} {
+		for i := range units {
+			p.takeWhole(&units[i])
+		}
+	}
+	if p.needed == 0 {
+		return p.taken
+	}
+	return p.taken.Union(m.shape(p.free, p.needed, multiple))
+}
+
+func (m *Manager) shape(free topology.Set, count, multiple int) topology.Set {
 	switch {
 	case m.options.DistributeAcrossCores:
 		return m.acrossCores(free, count)

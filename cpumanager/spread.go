@@ -39,6 +39,14 @@ func (m *Manager) Shapes() bool {
 	return m.options.DistributeAcrossCores || m.options.DistributeAcrossNUMA || m.options.PreferAlignByUncoreCache
 }
 
+// Packing returns a manager that takes whole sockets and nodes first, and does not distribute across nodes.
+func (m *Manager) Packing() *Manager {
+	other := *m
+	other.options.DistributeAcrossNUMA = false
+	other.wholeUnitsFirst = true
+	return &other
+}
+
 // Better reports whether a is better than b, which has as many CPUs, by the measure of the option that Shapes.
 func (m *Manager) Better(a, b topology.Set) bool { return m.cost(a) < m.cost(b) }
 

@@ -118,7 +118,8 @@ func (l *Layout) NormalMemory() []Need {
 	return []Need{*l.normal}
 }
 
-func (l *Layout) socketsOf(nodes Set) int {
+// SocketsOf returns how many sockets the nodes are in.
+func (l *Layout) SocketsOf(nodes Set) int {
 	var sockets Set
 	for id := range nodes.All() {
 		bitset.Add(&sockets, l.socket[id])

@@ -133,7 +133,7 @@ func (s *Search) each(q *Query, size int, visit func(Set) bool) (goOn bool) {
 }
 
 func (s *Search) admits(q *Query, nodes Set) bool {
-	return q.met(nodes) && (q.MaxSockets == 0 || s.layout.socketsOf(nodes) <= q.MaxSockets)
+	return q.met(nodes) && (q.MaxSockets == 0 || s.layout.SocketsOf(nodes) <= q.MaxSockets)
 }
 
 func (s *Search) bestSingle(q *Query) (best Set) {

@@ -220,7 +220,7 @@ func (w *walk) withinSockets(id int) bool {
 	}
 	nodes := bitset.Of(w.chosen...)
 	bitset.Add(&nodes, id)
-	return w.search.layout.socketsOf(nodes) <= w.query.MaxSockets
+	return w.search.layout.SocketsOf(nodes) <= w.query.MaxSockets
 }
 
 func (w *walk) dominatorsOf(at int) uint64 {

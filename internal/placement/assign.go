@@ -107,7 +107,8 @@ func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources,
 		}
 	}
 	more, err := a.takeCPUs(pick, missing)
-	if err == nil && a.cpu.AlignsBySocket() && a.cpu.Shapes() && !where.spread && free.held == nil {
+	isAligned := !where.nodes.IsEmpty() && where.reach.IsEmpty()
+	if err == nil && isAligned && a.cpu.AlignsBySocket() && a.cpu.Shapes() && !a.hasInits() && !a.packs {
 		// The whole socket counts as aligned, and may suit the other option better than the chosen nodes do.
 		pick.from = a.cpu.SocketsOf(more).Intersect(usable)
 		if wider, err := a.takeCPUs(pick, missing); err == nil && a.cpu.Better(wider, more) {

@@ -96,16 +96,17 @@ func (c *chooser) nodesOfDevices(free *freeResources) topology.Set {
 	return nil
 }
 
-// nodesForCPUs breaks ties in favour of nodes that can hold the memory too.
+// nodesForCPUs breaks ties for nodes that align-by-socket likes, then for those that can hold the memory too.
 func (c *chooser) nodesForCPUs(free *freeResources, memory *numaQuery) topology.Set {
 	q := c.withoutMemory(c.request, free)
 	devices := q.Needs[:q.firstMemory-1]
 	cpus := q.Query
 	cpus.Needs = q.Needs[len(devices):]
 
-	worth := topology.Worth{Most: 1, Steps: 10 + len(q.Needs)*q.Open.Len()/4}
+	const perDevice, forSockets, forMemory = 4, 2, 1
+	worth := topology.Worth{Most: forSockets + forMemory, Steps: 10 + len(q.Needs)*q.Open.Len()/4}
 	for _, need := range devices {
-		worth.Most += 2 * need.Amount
+		worth.Most += perDevice * need.Amount
 		worth.Steps += len(need.Spanning)
 	}
 	if memory != nil {
@@ -113,10 +114,13 @@ func (c *chooser) nodesForCPUs(free *freeResources, memory *numaQuery) topology.
 	}
 	worth.Of = func(nodes topology.Set) (value int64) {
 		for _, need := range devices {
-			value += 2 * min(need.Supply(nodes), need.Amount)
+			value += perDevice * min(need.Supply(nodes), need.Amount)
+		}
+		if sockets, _ := c.cpu.SocketAlignment(nodes.Len()); sockets == 0 || c.layout.SocketsOf(nodes) <= sockets {
+			value += forSockets
 		}
 		if memory == nil || memory.Allows(c.memory.Mems(nodes)) {
-			value++
+			value += forMemory
 		}
 		return value
 	}

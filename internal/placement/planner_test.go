@@ -202,6 +202,13 @@ func TestPlans(t *testing.T) {
 			"cpu=4 memory=1Gi", "22-23,30-31/",
 			"cpu=4 memory=1Gi", "!TopologyAffinityError",
 		}},
+		"spreading leaves a later container its node": {"restricted", func(c *Config) {
+			c.Machine, _ = topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, MemoryPerNode: 32 << 30}.Build()
+			c.Memory = memorymanager.Config{}
+			c.CPU.Options.DistributeAcrossCores = true
+		}, []string{
+			"cpu=9 memory=1Gi, cpu=6 memory=1Gi", "1,4-7,12-15/ 2-3,8-11/",
+		}},
 		"pod-level resources with the gate off": {"restricted", podScope, []string{
 			"pod cpu=4 memory=4Gi, cpu=2 memory=1Gi a/gpu=1", "/ //g0",
 		}},

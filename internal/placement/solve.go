@@ -72,21 +72,21 @@ func (s *solver) solveSpec(spec *spec, others neighbours) *attempt {
 }
 
 // solveAligned lets earlier parts have other CPUs on their nodes or sockets, if a later one then fits.
-func (s *solver) solveAligned(spec *spec, others neighbours) *attempt {
-	result := s.attempt(spec, others)
-	if result.placed || len(spec.containers) == 1 && spec.whole.demand.IsZero() {
+func (s *solver) solveAligned(first *spec, others neighbours) *attempt {
+	result := s.attempt(first, others)
+	if result.placed || len(first.containers) == 1 && first.whole.demand.IsZero() {
 		return result
 	}
-	if spec.cpu.HasKinds() {
-		spec = spec.ignoringKinds()
-		if again := s.attempt(spec, others); again.placed {
+	last := first
+	for _, relax := range [...]func(*spec) *spec{(*spec).ignoringKinds, (*spec).acrossSockets, (*spec).packed} {
+		relaxed := relax(last)
+		if relaxed == last {
+			continue
+		}
+		if again := s.attempt(relaxed, others); again.placed {
 			return again
 		}
-	}
-	if spec.cpu.AlignsBySocket() && spec.alignment.Policy != topology.PolicyNone {
-		if again := s.attempt(spec.acrossSockets(), others); again.placed {
-			return again
-		}
+		last = relaxed
 	}
 	return result
 }

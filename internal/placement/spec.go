@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -80,6 +81,8 @@ type spec struct {
 	asOne bool
 	// socketWide lets CPUs come from anywhere in the sockets of the chosen nodes.
 	socketWide bool
+	// packs puts whole nodes before the CPU options' measures.
+	packs bool
 	// nodes and cpus are the NUMA nodes and the CPUs that the pod may use.
 	nodes, cpus topology.Set
 
@@ -161,17 +164,40 @@ func (s *spec) eachByItself() *spec {
 	return &relaxed
 }
 
-// ignoringKinds returns the spec for a machine whose CPUs are all alike, since kinds must not cost a pod its place.
+// Each of the next three returns the spec itself if it would change nothing.
+
+// ignoringKinds takes all CPUs for alike, since kinds must not cost a pod its place.
 func (s *spec) ignoringKinds() *spec {
+	if !s.cpu.HasKinds() {
+		return s
+	}
+	return s.withCPUManager(s.cpu.IgnoringKinds())
+}
+
+// acrossSockets sets socketWide. That can leave room on a node for a later container's device.
+func (s *spec) acrossSockets() *spec {
+	if !s.cpu.AlignsBySocket() || s.alignment.Policy == topology.PolicyNone {
+		return s
+	}
 	relaxed := *s
-	relaxed.managers = new(*s.managers)
-	relaxed.cpu = s.cpu.IgnoringKinds()
+	relaxed.socketWide = true
 	return &relaxed
 }
 
-// acrossSockets returns the spec with socketWide set. That can leave room on a node for a later container's device.
-func (s *spec) acrossSockets() *spec {
+// packed takes whole nodes before it spreads CPUs or picks caches, as the kubelet does. That can leave another
+// node to a later container.
+func (s *spec) packed() *spec {
+	if !s.cpu.Shapes() || s.alignment.Policy == topology.PolicyNone {
+		return s
+	}
+	relaxed := s.withCPUManager(s.cpu.Packing())
+	relaxed.packs = true
+	return relaxed
+}
+
+func (s *spec) withCPUManager(cpu *cpumanager.Manager) *spec {
 	relaxed := *s
-	relaxed.socketWide = true
+	relaxed.managers = new(*s.managers)
+	relaxed.cpu = cpu
 	return &relaxed
 }

@@ -51,10 +51,10 @@ func (tr *trial) compareAlignment() {
 	for i, ours := range tr.ours {
 		hostsIt := func(c state.Container) bool { return c.Name != ours.Container && c.Nodes.CPUSet().Equals(ours.Nodes) }
 		takesTurns := pod.Containers[i].Kind == state.Init && slices.ContainsFunc(pod.Containers, hostsIt)
-		switch sockets := tr.berth.Machine.Sockets; {
+		switch {
 		case takesTurns:
 		case tr.has(alignBySocket):
-			tr.noWorse("the sockets of "+ours.Container, len(touched(sockets, ours.CPUs)), len(touched(sockets, tr.theirs[i].CPUs)))
+			tr.hasFewerSockets(ours, tr.theirs[i])
 		default:
 			tr.noWorse("the width of "+ours.Container, tr.ourWidth(ours), max(tr.width(tr.theirs[i]), tr.theirs[i].Nodes.Size()))
 		}

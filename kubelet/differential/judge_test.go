@@ -88,16 +88,15 @@ func (tr *trial) judgeByMeasure() string {
 	return "no worse, by a CPU option's measure"
 }
 
-// hasFewerSockets fails if Berth has more.
+// hasFewerSockets fails if Berth has more. In the scope pod, it is the whole pod that must not.
 func (tr *trial) hasFewerSockets(ours, theirs berth.Place) bool {
-	if tr.config.TopologyManagerScope == "pod" && tr.config.TopologyManagerPolicy != "none" {
-		ours.CPUs = allCPUs(tr.ours)
-		theirs.CPUs = allCPUs(tr.theirs)
+	sockets := func(places ...berth.Place) int { return len(touched(tr.berth.Machine.Sockets, allCPUs(places))) }
+	if tr.config.TopologyManagerScope != "pod" || tr.config.TopologyManagerPolicy == "none" {
+		tr.noWorse("the sockets of "+ours.Container, sockets(ours), sockets(theirs))
+		return sockets(ours) < sockets(theirs)
 	}
-	ourSockets := len(touched(tr.berth.Machine.Sockets, ours.CPUs))
-	theirSockets := len(touched(tr.berth.Machine.Sockets, theirs.CPUs))
-	tr.noWorse("sockets", ourSockets, theirSockets)
-	return ourSockets < theirSockets
+	tr.noWorse("the pod's sockets", sockets(tr.ours...), sockets(tr.theirs...))
+	return sockets(tr.ours...) < sockets(tr.theirs...) || sockets(ours) < sockets(theirs)
 }
 
 // compareSpread is best-effort's measure: the nodes of the CPUs, or without those, the width. With

@@ -1,6 +1,7 @@
 package differential
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/upstream"
+	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 )
 
@@ -27,11 +29,11 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 			}
 			p.open()
 			t.Cleanup(p.close)
-			held := map[*v1.Pod]string{}
+			held := map[*v1.Pod][]berth.Place{}
 			for i := range 12 {
 				pod := testpod.New(fmt.Sprint("ours", i), d.pod(p.setting)...)
 				if grant, err := p.node.Admit(t.Context(), pod); err == nil {
-					p.pods, held[pod] = append(p.pods, pod), describe(append(grant.Containers(), grant.PodLevel())...)
+					p.pods, held[pod] = append(p.pods, pod), append(grant.Containers(), grant.PodLevel())
 				}
 			}
 
@@ -45,8 +47,8 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 			must(t, kubeletfiles.Export(p.node.Snapshot(), dirs))
 			p.startKubelet(dirs.Root)
 			for pod, want := range held {
-				if places, _ := p.kubelet.Places(pod); describe(append(places, p.kubelet.PodLevel(pod))...) != want {
-					t.Fatalf("the kubelet has %s for %s\n%v", describe(append(places, p.kubelet.PodLevel(pod))...), want, p.setting)
+				if places, _ := p.kubelet.Places(pod); describe(append(places, p.kubelet.PodLevel(pod))...) != describe(want...) {
+					t.Fatalf("the kubelet has %s for %s\n%v", describe(append(places, p.kubelet.PodLevel(pod))...), describe(want...), p.setting)
 				}
 			}
 			// Removing a pod has the kubelet write the files in its own hand.
@@ -67,14 +69,37 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 				if p.node.Snapshot().Pod(pod.UID) == nil {
 					continue // it holds nothing, so the files do not have it
 				}
-				grant, err := p.node.Admit(t.Context(), pod)
-				if got := describe(append(grant.Containers(), grant.PodLevel())...); err != nil || got != want {
-					t.Fatalf("Berth has %s for %s: %v\n%v", got, want, err, p.setting)
-				}
+				p.expectBack(pod, want)
 				migrated++
 			}
 			must(t, p.node.Snapshot().Check())
 		})
 	}
 	t.Logf("%d pods went there and back", migrated)
+}
+
+// expectBack admits an imported pod. The files give an init container no memory once it has handed that on,
+// so it must get some at its start.
+func (p *pair) expectBack(pod *v1.Pod, want []berth.Place) {
+	ctx := p.t.Context()
+	grant, err := p.node.Admit(ctx, pod)
+	must(p.t, err)
+	got := append(grant.Containers(), grant.PodLevel())
+	for i, c := range p.node.Snapshot().Pod(pod.UID).Containers {
+		if c.Kind != state.Init || !c.Mems.IsEmpty() || want[i].Mems.IsEmpty() {
+			continue
+		}
+		got[i].Mems = want[i].Mems
+		if len(c.Devices) > 0 {
+			continue // its start would wait for the plugin
+		}
+		options, err := p.node.PrepareContainer(ctx, pod.UID, c.Name)
+		must(p.t, errors.Join(err, p.node.AbandonStart(ctx, pod.UID, c.Name)))
+		if options.Mems.IsEmpty() {
+			p.t.Fatalf("%s of %s starts without pinned memory\n%v", c.Name, describe(want...), p.setting)
+		}
+	}
+	if describe(got...) != describe(want...) {
+		p.t.Fatalf("Berth has %s for %s\n%v", describe(got...), describe(want...), p.setting)
+	}
 }

@@ -44,10 +44,20 @@ func outDir(t *testing.T) string {
 // boot starts a guest that runs one test. Ending ctx cuts its power.
 func boot(ctx context.Context, t *testing.T, test, out string, flags ...string) *exec.Cmd {
 	t.Helper()
-	guest := qemu.Guest{
+	guest := guestFor(test, out)
+	guest.Flags = flags
+	return start(ctx, t, guest)
+}
+
+func guestFor(test, out string) qemu.Guest {
+	return qemu.Guest{
 		Parts: *parts, Root: filepath.Join(*parts, "root.img"), Out: out,
-		NUMANodes: 2, MemoryMiB: 4096, KernelOptions: []string{"berth_test=" + test}, Flags: flags,
+		NUMANodes: 2, MemoryMiB: 4096, KernelOptions: []string{"berth_test=" + test},
 	}
+}
+
+func start(ctx context.Context, t *testing.T, guest qemu.Guest) *exec.Cmd {
+	t.Helper()
 	cmd := guest.Command(ctx)
 	must(t, cmd.Start())
 	return cmd

@@ -108,7 +108,7 @@ func agreeWithCgroups(t *testing.T, pinned census, grpcurl ...string) {
 			}
 			if name := strings.TrimSuffix(pod.GetName(), "-node") + "." + c.GetName(); len(cpus) > 0 {
 				inside := now(t, name)
-				must(t, want(name, view{cpuset.New(cpus...), cpuset.New(mems...), inside.pid, false}.String(), inside.String()))
+				must(t, want(name, view{cpus: cpuset.New(cpus...), mems: cpuset.New(mems...), pid: inside.pid}.String(), inside.String()))
 				must(t, want(name+"'s device", len(c.GetDevices()) > 0, inside.device))
 				listed++
 			}

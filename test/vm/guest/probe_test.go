@@ -70,6 +70,8 @@ type view struct {
 	cpus, mems cpuset.CPUSet
 	pid        int
 	device     bool
+	// pci are the folders of its PCI devices.
+	pci []string
 }
 
 func (v view) String() string { return fmt.Sprintf("CPUs %v, nodes %v, pid %d", v.cpus, v.mems, v.pid) }
@@ -86,6 +88,8 @@ func readView(file string) (v view, err error) {
 			v.pid, err = strconv.Atoi(strings.TrimSpace(value))
 		case "Device":
 			v.device = true
+		case "PCI":
+			v.pci = append(v.pci, strings.TrimSpace(value))
 		}
 	}
 	return v, err
