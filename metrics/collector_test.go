@@ -76,6 +76,8 @@ func TestWhatHappensIsCounted(t *testing.T) {
 
 	text := scrape(t, collector)
 	for line := range strings.Lines(`berth_commit_duration_seconds_count 4
+berth_container_alignments_total{by="cpu_kind",outcome="performance"} 2
+berth_container_alignments_total{by="numa",outcome="aligned"} 2
 berth_displaced_pods_total 1
 berth_plugin_timeouts_total{method="Allocate",plugin="example.com/gpu"} 1
 berth_pods{phase="admitted"} 1

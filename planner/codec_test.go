@@ -90,6 +90,21 @@ func TestADecodedViewAnswersAsItsNode(t *testing.T) {
 	expect.Equal(t, fmt.Sprint(decoded.Config().Machine), fmt.Sprint(view.Config().Machine))
 }
 
+func TestUnevenHardwareIsEncoded(t *testing.T) {
+	config := emptyView(t).Config()
+	machine := config.Machine
+	machine.Efficient = machine.Cores[1]
+	machine.Isolated = machine.Cores[2]
+	machine.Nodes[1].MovableOnly = true
+	machine.MissingMeminfo = "proc/meminfo"
+	machine.PCI = []topology.PCIDevice{{Path: "pci0000:00/0000:00:01.0", Node: -1}, {Path: "pci0000:80/0000:80:01.0", Node: 1}}
+	view, err := planner.New(config)
+	must(t, err)
+	decoded, err := planner.Decode(encode(t, view))
+	must(t, err)
+	expect.Equal(t, fmt.Sprint(decoded.Config().Machine), fmt.Sprint(machine))
+}
+
 // This fails for an option that is added to the configuration, and not to the encoding.
 func TestEveryCPUOptionIsEncoded(t *testing.T) {
 	for i := range reflect.TypeFor[cpumanager.Options]().NumField() {

@@ -185,6 +185,6 @@ func TestPods(t *testing.T) {
 	served := make(chan error, 1)
 	go func() { served <- podresources.ServeOn(t.Context(), listener, node) }()
 	t.Cleanup(func() { must(t, errors.Join(<-served, node.Close())) })
-	contains(t, expect(t, 0, "pods", "--socket", socket), `default \x1b[2Ja c0 1-2 - -`)
+	contains(t, expect(t, 0, "pods", "--socket", socket), `default \x1b[2Ja c0 1-2 - - numa=aligned,cpus=performance`)
 	contains(t, expect(t, 0, "pods", "--socket", socket, "-o", "json"), `"cpuIds": [ "1", "2" ]`)
 }

@@ -48,3 +48,27 @@ func TestAClaimPullsCPUsAndMemoryToItsNode(t *testing.T) {
 		expect.Equal(t, place.Mems.String(), "0")
 	}
 }
+
+func TestAClaimWithoutANodeIsPlacedByItsPCIAttributes(t *testing.T) {
+	for name, value := range map[resourceapi.QualifiedName]string{
+		"resource.kubernetes.io/pcieRoot": "pci0000:80",
+		"resource.kubernetes.io/pciBusID": "0000:81:00.0",
+	} {
+		r := newRig(t)
+		r.config.Machine.PCI = []topology.PCIDevice{{Path: "pci0000:80/0000:80:01.0/0000:81:00.0", Node: 1}}
+		r.open(t.Context())
+		r.publish(gpuClaim("x"))
+		attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{name: {StringValue: &value}}
+		published := []resourceapi.ResourceSlice{{Spec: resourceapi.ResourceSliceSpec{
+			Driver:  gpuDriver,
+			Pool:    resourceapi.ResourcePool{Name: "node"},
+			Devices: []resourceapi.Device{{Name: "x0", Attributes: attributes}},
+		}}}
+		pod := testdriver.Using(testpod.New("a", "cpu=2 memory=1Gi"), "x")
+		devices, err := dra.Locate(t.Context(), r, published, pod)
+		expect.NoError(t, err)
+		grant, err := r.Admit(t.Context(), pod, berth.Near(devices...))
+		expect.NoError(t, err)
+		expect.Equal(t, grant.Container("c0").Mems.String(), "1")
+	}
+}

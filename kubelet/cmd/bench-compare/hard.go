@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
@@ -36,7 +37,7 @@ func newHardNode(seed int) hardNode {
 	if nodes == 2 {
 		n.cpus = oneOf(random, 128, 4096)
 	}
-	n.resources = []v1.ResourceName{gpu, "example.com/nic", "example.com/nvme"}[:oneOf(random, 0, 1, 1, 3)]
+	n.resources = []v1.ResourceName{gpu, nic, "example.com/nvme"}[:oneOf(random, 0, 1, 1, 3)]
 	config := n.config(nodes)
 	planner := must(placement.New(config))
 
@@ -82,6 +83,9 @@ func (n hardNode) config(nodes int) placement.Config {
 		topology.PolicyNone, topology.PolicyBestEffort, topology.PolicyRestricted, topology.PolicySingleNUMANode)
 	base := berthConfig(shape, policy, "")
 	config := placement.Config{Machine: base.Machine, CPU: base.CPU, Alignment: base.Alignment}
+	if n.IntN(3) == 0 {
+		n.makeUneven(config.Machine)
+	}
 	config.Memory = oneOf(n.Rand, base.Memory, memorymanager.Config{})
 	config.Alignment.Scope = oneOf(n.Rand, topology.ScopeContainer, topology.ScopeContainer, topology.ScopePod)
 	config.Alignment.PreferClosest = n.IntN(3) == 0
@@ -92,18 +96,45 @@ func (n hardNode) config(nodes int) placement.Config {
 		cpumanager.Options{DistributeAcrossNUMA: true, FullPCPUsOnly: n.IntN(2) == 0},
 		cpumanager.Options{DistributeAcrossCores: true},
 		cpumanager.Options{PreferAlignByUncoreCache: true},
-		cpumanager.Options{AlignBySocket: policy != topology.PolicySingleNUMANode},
+		cpumanager.Options{AlignBySocket: policy != topology.PolicySingleNUMANode, DistributeAcrossNUMA: n.IntN(2) == 0},
 	)
 	return config
 }
 
+// makeUneven gives a machine cores of each kind, and nodes without normal memory.
+func (n hardNode) makeUneven(machine *topology.Machine) {
+	var efficient, isolated []int
+	for _, core := range machine.Cores {
+		switch n.IntN(4) {
+		case 0:
+			efficient = append(efficient, core.List()...)
+		case 1:
+			isolated = append(isolated, core.List()...)
+		}
+	}
+	machine.Efficient = cpuset.New(efficient...)
+	machine.Isolated = cpuset.New(isolated...)
+	for i := 1; i < len(machine.Nodes); i++ {
+		machine.Nodes[i].MovableOnly = n.IntN(4) == 0
+	}
+}
+
 func (n hardNode) inventory(resource v1.ResourceName, nodes int) *state.Inventory {
 	spanning := oneOf(n.Rand, 0, 0, 0.3)
+	nodeless := oneOf(n.Rand, 0, 0, 0, 0.1)
+	switches := oneOf(n.Rand, 0, 0, 4, 100)
 	var offers []state.Offer
 	for i := range nodes * n.devices {
 		device := deviceAt(i/n.devices, i%n.devices)
 		if n.Float64() < spanning {
 			device.Nodes = device.Nodes.Union(bitset.Of(n.IntN(nodes)))
+		}
+		if n.Float64() < nodeless {
+			device.Nodes = nil
+		}
+		if switches > 0 {
+			const format = "pci%04x:00/0000:00:%02x.0/0000:01:%02x.0/0000:02:00.0"
+			device.PCI = topology.PCIPath(fmt.Sprintf(format, i/n.devices, n.IntN(switches), n.IntN(2)))
 		}
 		offers = append(offers, state.Offer{Device: device, Healthy: n.IntN(8) > 0})
 	}

@@ -29,6 +29,7 @@ var cases = []benchCase{
 	{"8-nodes", eightNodes},
 	{"16-nodes", sixteenNodes},
 	{"planning", planning},
+	{"pairing", pairing},
 	{"slowest", slowest},
 	{"view", encodedView},
 	{"list", listing},

@@ -35,7 +35,7 @@ type mix struct {
 
 var mixes = []mix{
 	{"CPUs, memory, huge pages, GPUs", true, []v1.ResourceName{gpu}},
-	{"CPUs and three kinds of device", false, []v1.ResourceName{gpu, "example.com/nic", "example.com/nvme"}},
+	{"CPUs and three kinds of device", false, []v1.ResourceName{gpu, nic, "example.com/nvme"}},
 }
 
 func planning(b *bench) {

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/kubelet/internal/measure"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+const nic = "example.com/nic"
+
+// pairing has 8 switches on two NUMA nodes, each with a GPU and a NIC of 64 virtual functions.
+func pairing(*bench) {
+	for _, policy := range []topology.Policy{topology.PolicySingleNUMANode, topology.PolicyNone} {
+		with := pairingPlans(policy, true)
+		without := pairingPlans(policy, false)
+		measure.Interleave(200, with, without)
+		name := fmt.Sprintf("planning 4 GPUs and 4 NICs among 8 and 8 x 64 virtual functions, %s", policy)
+		measure.Within(name, with.Median(), "without paths", without.Median(), 5)
+	}
+}
+
+func pairingPlans(policy topology.Policy, withPaths bool) *measure.Series {
+	config := berthConfig(measure.Machine(2, 64), policy, "")
+	planner := must(placement.New(placement.Config{
+		Machine: config.Machine, CPU: config.CPU, Memory: config.Memory, Alignment: config.Alignment,
+	}))
+	var gpus, nics []state.Offer
+	for n := range 8 {
+		gpus = append(gpus, offerBehind(n, 1, 0, withPaths))
+		for function := range 64 {
+			nics = append(nics, offerBehind(n, 2, function, withPaths))
+		}
+	}
+	view := planner.At(must(state.Assemble(state.Parts{
+		Allocatable: planner.Allocatable(),
+		Inventories: []*state.Inventory{
+			must(state.NewInventory(gpu, state.Plugin{Instance: 1}, gpus)),
+			must(state.NewInventory(nic, state.Plugin{Instance: 1}, nics)),
+		},
+	})))
+	request := must(state.NewPod(measure.Pod(1, fmt.Sprintf("%s %s=4 %s=4", measure.Container, gpu, nic))))
+	if steps, _ := devicemanager.Closeness(&must(view.Admit(request)).Containers[0]); withPaths && steps < topology.SameRootPort {
+		check(errors.New("the devices are not paired"))
+	}
+	return measure.Whole(100, func() { must(view.Admit(request)) })
+}
+
+// offerBehind returns a function of the card in one port of switch n.
+func offerBehind(n, port, function int, withPath bool) state.Offer {
+	address := fmt.Sprintf("0000:%x%x:%02x.%d", n+1, port+1, function/8, function%8)
+	device := state.Device{ID: address, Nodes: bitset.Of(n / 4)}
+	if withPath {
+		bridges := fmt.Sprintf("pci0000:%x0/0000:00:0%x.0/0000:%[2]x0:00.0/0000:%[2]x1:0%d.0/", n/4*8, n+1, port)
+		device.PCI = topology.PCIPath(bridges + address)
+	}
+	return state.Offer{Device: device, Healthy: true}
+}
