@@ -16,7 +16,7 @@ import (
 
 const (
 	// QuickSteps is what a plan may take while others wait for it.
-	QuickSteps = 60_000
+	QuickSteps = 50_000
 	// After settleSteps, nothing more is tried again, and wide sets of nodes are chosen greedily.
 	settleSteps = 500_000
 	// After lastResortSteps, no further pass begins, and best-effort gives up alignment.
@@ -115,7 +115,9 @@ func cpuCost(config Config) int {
 	switch {
 	case options.PreferAlignByUncoreCache:
 		return 4 + len(config.Machine.Caches)/32
-	case options.FullPCPUsOnly || options.DistributeAcrossCores:
+	case options.DistributeAcrossCores:
+		return 3
+	case options.FullPCPUsOnly:
 		return 2
 	default:
 		return 0
@@ -125,7 +127,7 @@ func cpuCost(config Config) int {
 // devicesCost is the price of choosing so many of the devices.
 func devicesCost(devices freeDevices, count int64) int {
 	classes := len(devices.Classes)
-	return 20 + 5*classes + len(devices.free)/2 + int(min(count, int64(len(devices.Devices))))*(4+classes)*2/3
+	return 20 + 5*classes + len(devices.free) + int(min(count, int64(len(devices.Devices))))*(4+classes)*2/3
 }
 
 // positionCost is the price of finding one device in its inventory.
