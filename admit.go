@@ -21,14 +21,14 @@ import (
 // plugin; if its requests have changed, it gets a [*ResizeRequiredError]. Calls for one pod at the
 // same time share one admission. A finished pod is granted nothing, and never refused.
 func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (Grant, error) {
-	request, err := planner.NewRequest(pod, options...)
+	request, err := planner.NewRequest(pod, forPlanner(options)...)
 	if err != nil || podspec.IsFinished(pod) {
 		return Grant{}, err
 	}
 	began := time.Now()
 	granted, err := n.flights.share(ctx, request, n.admit)
 	n.store.Emit(state.Event{Kind: state.AdmissionEnded, Pod: cmp.Or(granted, request), Duration: time.Since(began), Err: err})
-	return planner.GrantOf(n.Snapshot(), granted), err
+	return n.grantOf(granted), ownError(err)
 }
 
 // admit is plan, assume, bind, commit. Whatever fails, the plan is forgotten, and never used again.

@@ -7,6 +7,7 @@ import (
 
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
@@ -21,7 +22,7 @@ func early(t *testing.T) *rig {
 }
 
 func (r *rig) devicesOfA() string {
-	return devicesOf(planner.GrantOf(r.Snapshot(), r.Snapshot().Pod("a")))
+	return devicesOf(berth.Grant(planner.GrantOf(r.Snapshot(), r.Snapshot().Pod("a"))))
 }
 
 func TestAPodThatCameBeforeItsPluginGetsAlignedDevicesAtItsStart(t *testing.T) {

@@ -29,4 +29,14 @@ var (
 
 // ResizeRequiredError is Admit's error for a known pod that now asks for other exclusive CPUs,
 // pinned memory or devices. The pod keeps what it holds.
-type ResizeRequiredError = state.ResizeRequiredError
+type ResizeRequiredError state.ResizeRequiredError
+
+func (e *ResizeRequiredError) Error() string { return (*state.ResizeRequiredError)(e).Error() }
+
+// ownError returns an error of the planner's as this package's callers know it.
+func ownError(err error) error {
+	if required, ok := errors.AsType[*state.ResizeRequiredError](err); ok {
+		return (*ResizeRequiredError)(required)
+	}
+	return err
+}

@@ -137,22 +137,22 @@ func fourNodes(t *testing.T, policy topology.Policy, options cpumanager.Options)
 	return r
 }
 
-func placeOf(grant berth.Grant, container string) string {
-	place := grant.Container(container)
+func placeOf(grant berth.Grant) string {
+	place := grant.Container("c0")
 	return fmt.Sprintf("%v/%v/%s", place.CPUs, place.Mems, strings.Join(place.Devices[gpu], ","))
 }
 
 func TestWithoutAPreferredSetCPUsStayByMostOfTheDevices(t *testing.T) {
 	r := fourNodes(t, topology.PolicyBestEffort, cpumanager.Options{})
 	r.admit("first", cpus("1")+" "+gpu+"=1")
-	same(t, placeOf(r.admit("a", cpus("4")+" "+gpu+"=3"), "c0"), "8-11/1/gpu1,gpu2,gpu3")
+	same(t, placeOf(r.admit("a", cpus("4")+" "+gpu+"=3")), "8-11/1/gpu1,gpu2,gpu3")
 	same(t, r.alignmentOf("a").NUMA, planner.NUMAMisaligned)
 	same(t, r.alignmentOf("first").NUMA, planner.NUMAAligned)
 }
 
 func TestDistributedCPUsFollowTheDevices(t *testing.T) {
 	r := fourNodes(t, topology.PolicyBestEffort, cpumanager.Options{DistributeAcrossNUMA: true})
-	same(t, placeOf(r.admit("a", cpus("6")+" "+gpu+"=6"), "c0"), "1-2,8-9,16-17/0-2/gpu0,gpu1,gpu2,gpu3,gpu4,gpu5")
+	same(t, placeOf(r.admit("a", cpus("6")+" "+gpu+"=6")), "1-2,8-9,16-17/0-2/gpu0,gpu1,gpu2,gpu3,gpu4,gpu5")
 }
 
 func TestAlignBySocketHoldsBesideAnotherOption(t *testing.T) {
@@ -173,8 +173,8 @@ func TestDevicesWithoutANodeAreTakenLast(t *testing.T) {
 		berthtest.Device("a0"), berthtest.Device("a1"), berthtest.Device("a2"),
 		berthtest.Device("gpu0", 0), berthtest.Device("gpu1", 1), berthtest.Device("gpu2", 1),
 	}})
-	same(t, placeOf(r.admit("a", twoCPUs+" "+gpu+"=3"), "c0"), "4,12/1/a0,gpu1,gpu2")
+	same(t, placeOf(r.admit("a", twoCPUs+" "+gpu+"=3")), "4,12/1/a0,gpu1,gpu2")
 	mentions(t, r.refuse("b", twoCPUs+" "+gpu+"=4"), "4 requested, free 1 on node 0, 0 on node 1, 2 on no NUMA node")
-	same(t, placeOf(r.admit("b", twoCPUs+" "+gpu+"=1"), "c0"), "1,9/0/gpu0")
+	same(t, placeOf(r.admit("b", twoCPUs+" "+gpu+"=1")), "1,9/0/gpu0")
 	same(t, devicesOf(r.admit("c", "init "+gpu+"=1", gpu+"=2")), "a1 a1,a2")
 }

@@ -32,7 +32,7 @@ func TestInitMemoryComesBackOnceALaterContainerRuns(t *testing.T) {
 		r.admit(name, largeInit, cpus("1"))
 		r.run(types.UID(name), "c0")
 		r.stop(types.UID(name), "c0")
-		r.refuse("early", largeInit, cpus("1")) // the init container may yet run again
+		_ = r.refuse("early", largeInit, cpus("1")) // the init container may yet run again
 		r.run(types.UID(name), "c1")
 	}
 }
@@ -42,7 +42,7 @@ func TestInitMemoryIsHeldWhileItsContainerMayRun(t *testing.T) {
 	r.admit("a", largeInit, cpus("1"))
 	r.run("a", "c0")
 	r.run("a", "c1")
-	r.refuse("b", "cpu=1 memory=20Gi")
+	_ = r.refuse("b", "cpu=1 memory=20Gi")
 	r.stop("a", "c0")
 	r.admit("b", "cpu=1 memory=20Gi")
 }
@@ -54,7 +54,7 @@ func TestAnInitContainerThatRunsAgainGetsMemoryIfThereIsRoom(t *testing.T) {
 	r.stop("a", "c1")
 
 	same(t, r.run("a", "c0").Mems.String(), "0")
-	r.refuse("b", "cpu=1 memory=20Gi")
+	_ = r.refuse("b", "cpu=1 memory=20Gi")
 	r.stop("a", "c0")
 	r.run("a", "c1")
 	r.stop("a", "c1")

@@ -150,11 +150,11 @@ func TestAnOutsideDeviceIsPlacedByItsPath(t *testing.T) {
 		must(t, err)
 		view, err := planner.Decode(encoded)
 		must(t, err)
-		verdict, err := view.Fit(t.Context(), pod, berth.FitQuery{}, near)
+		verdict, err := view.Fit(t.Context(), pod, berth.FitQuery{}, planner.PlaceOption(near))
 		must(t, err)
 		grant, err := r.Admit(t.Context(), pod, near)
 		must(t, err)
-		for _, place := range []berth.Place{verdict.Grant.Container("c0"), grant.Container("c0")} {
+		for _, place := range []berth.Place{berth.Place(verdict.Grant.Container("c0")), grant.Container("c0")} {
 			same(t, place.Mems.String()+" "+allDevices(place), want)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
@@ -20,5 +19,5 @@ func (n *Node) Pin(ctx context.Context, uid types.UID) (Grant, error) {
 		}
 		return v.Pin(v.Snapshot().Pod(uid)), nil
 	})
-	return planner.GrantOf(n.Snapshot(), pod), err
+	return n.grantOf(pod), err
 }

@@ -24,33 +24,33 @@ type PreemptQuery struct {
 // Preempt names the pods whose removal lets a pod fit, aligned, as [planner.View.Preempt] does, and lets
 // the extenders review them. It changes nothing: the host evicts.
 func (n *Node) Preempt(ctx context.Context, pod *v1.Pod, query PreemptQuery, options ...PlaceOption) (Eviction, error) {
-	if len(query.Extenders) == 0 {
-		return n.View().Preempt(ctx, pod, query.Budgets, options...)
-	}
-	request, err := planner.NewRequest(pod, options...)
+	request, err := planner.NewRequest(pod, forPlanner(options)...)
 	if err != nil || podspec.IsFinished(pod) {
 		return Eviction{}, err
 	}
-	wider := placement.PreemptQuery{Policy: pod.Spec.PreemptionPolicy, Alternatives: maxEvictions}
-	for _, budget := range query.Budgets {
-		wider.Budgets = append(wider.Budgets, placement.Budget(budget))
+	search := placement.PreemptQuery{Policy: pod.Spec.PreemptionPolicy, Alternatives: 1}
+	if len(query.Extenders) > 0 {
+		search.Alternatives = maxEvictions
 	}
-	search, found, err := n.view().Until(func(int) bool { return ctx.Err() != nil }).Preempt(request, wider)
+	for _, budget := range query.Budgets {
+		search.Budgets = append(search.Budgets, placement.Budget(budget))
+	}
+	preemption, found, err := n.view().Until(func(int) bool { return ctx.Err() != nil }).Preempt(request, search)
 	switch {
 	case ctx.Err() != nil:
 		return Eviction{}, context.Cause(ctx)
 	case err != nil:
-		return Eviction{}, err
-	case search == nil:
+		return Eviction{}, ownError(err)
+	case preemption == nil:
 		return evictionOf(found[0]), nil
 	}
 	for _, extender := range query.Extenders {
-		found, err = extender.consult(ctx, pod, search, found)
+		found, err = extender.consult(ctx, pod, preemption, found)
 		if err != nil {
 			return Eviction{}, err
 		}
 		if len(found) == 0 {
-			return Eviction{}, search.Refuse(fmt.Sprintf("extender %q rejects every set of victims", extender.Name))
+			return Eviction{}, preemption.Refuse(fmt.Sprintf("extender %q rejects every set of victims", extender.Name))
 		}
 	}
 	return evictionOf(found[0]), nil

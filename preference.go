@@ -17,7 +17,9 @@ import (
 // preferences are the ids that plugins have preferred for one container.
 type preferences map[v1.ResourceName]sets.Set[string]
 
-func (p preferences) has(resource v1.ResourceName, device state.Device) bool { return p[resource].Has(device.ID) }
+func (p preferences) has(resource v1.ResourceName, device state.Device) bool {
+	return p[resource].Has(device.ID)
+}
 
 // followPreferences changes a pod's reservation, and returns the new one.
 func (n *Node) followPreferences(ctx context.Context, pod *state.Pod, basis state.Usage) (*state.Pod, error) {

@@ -107,7 +107,7 @@ func (r refusedPod) fail(why string) {
 	r.t.Fatalf("%s: %v (retryable: %v)\non the empty machine: %v", why, r.Refusal, r.Retryable, whenEmpty)
 }
 
-func (r refusedPod) fitWithout(pods []*state.Pod) berth.Verdict {
+func (r refusedPod) fitWithout(pods []*state.Pod) planner.Verdict {
 	var uids []types.UID
 	for _, pod := range pods {
 		uids = append(uids, pod.UID)
@@ -118,7 +118,7 @@ func (r refusedPod) fitWithout(pods []*state.Pod) berth.Verdict {
 }
 
 // hasRoom is true also for a pod that only waits for its plugin.
-func hasRoom(verdict berth.Verdict) bool {
+func hasRoom(verdict planner.Verdict) bool {
 	return verdict.Refusal == nil || strings.Contains(verdict.Refusal.Detail, "plugin is not connected")
 }
 

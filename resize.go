@@ -6,7 +6,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
@@ -21,7 +20,7 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 		return Grant{}, err
 	}
 	resized, err := n.changePod(ctx, request, func(v placement.View) (*state.Pod, error) { return v.Resize(request) })
-	return planner.GrantOf(n.Snapshot(), resized), err
+	return n.grantOf(resized), err
 }
 
 // CheckResize returns the error that Resize would now. It changes nothing, and never waits.

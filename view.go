@@ -16,7 +16,14 @@ func (n *Node) View() *planner.View { return new(planner.View(n.view())) }
 // Fit returns the verdict that Admit would give now with the same options. It changes nothing, calls
 // no plugin, and never waits. A refusal is a verdict, and no error. See also [planner.View.Fit].
 func (n *Node) Fit(pod *v1.Pod, query FitQuery, options ...PlaceOption) (Verdict, error) {
-	return n.View().Fit(context.Background(), pod, query, options...)
+	verdict, err := n.View().Fit(context.Background(), pod, query, forPlanner(options)...)
+	return Verdict{
+		Refusal:    verdict.Refusal,
+		Grant:      Grant(verdict.Grant),
+		Nodes:      verdict.Nodes,
+		EverFits:   verdict.EverFits,
+		Unsuitable: verdict.Unsuitable,
+	}, ownError(err)
 }
 
 // FitAll is [planner.View.FitAll] on the present view. Package podresources serves it.
@@ -25,7 +32,8 @@ func (n *Node) FitAll(
 	requests []*state.Pod,
 	query FitQuery,
 ) (verdicts []state.Verdict, after *state.Snapshot, err error) {
-	return n.View().FitAll(ctx, requests, query)
+	verdicts, after, err = n.View().FitAll(ctx, requests, query)
+	return verdicts, after, ownError(err)
 }
 
 // An activeConfig is in force between two reconfigurations. It is set a moment before its first snapshot is published.

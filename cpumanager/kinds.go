@@ -32,7 +32,9 @@ func (m *Manager) IgnoringKinds() *Manager {
 }
 
 // Take chooses count of the free CPUs.
-func (m *Manager) Take(free topology.Set, count int) (topology.Set, error) { return m.Add(nil, free, count) }
+func (m *Manager) Take(free topology.Set, count int) (topology.Set, error) {
+	return m.Add(nil, free, count)
+}
 
 // Add chooses count more of the free CPUs for a container that has some. It keeps to their kind if it can.
 func (m *Manager) Add(have, free topology.Set, count int) (topology.Set, error) {

@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -168,7 +169,7 @@ func onOneNode(config berth.Config, pod *state.Pod) (count int) {
 }
 
 // countAlignments counts a pod-level allocation as one more container.
-func (a admissions) countAlignments(grant berth.Grant) {
+func (a admissions) countAlignments(grant planner.Grant) {
 	count := func(by, outcome string) {
 		if outcome != "" {
 			a.alignments.WithLabelValues(by, outcome).Inc()

@@ -46,12 +46,12 @@ const (
 
 // Alignments judges the pod's own allocation, if it has one, and then each container.
 func (g Grant) Alignments() (all []Alignment) {
-	if g.pod == nil || g.allocatable.Layout == nil {
+	if g.pod == nil || g.around.allocatable.Layout == nil {
 		return nil
 	}
 	// In the scope pod, a container is on the nodes that suit the whole pod.
 	podIsAligned := sync.OnceValue(func() bool { return g.judgeNUMA(wholeOf(g.pod)) == NUMAAligned })
-	if whole := g.pod.PodLevel; whole != nil && !(whole.CPUs.IsEmpty() && whole.Mems.IsEmpty()) {
+	if whole := g.pod.PodLevel; whole != nil && len(whole.CPUs)+len(whole.Mems) > 0 {
 		all = append(all, Alignment{NUMA: g.judgeNUMA(wholeOf(g.pod)), CPUKind: g.kindOf(whole.CPUs)})
 	}
 	for i := range g.pod.Containers {
@@ -70,7 +70,7 @@ func (g Grant) kindOf(cpus topology.Set) topology.CPUKind {
 		return ""
 	}
 	for _, kind := range topology.CPUKinds() {
-		if cpus.Within(g.allocatable.Layout.CPUsOf(kind)) {
+		if cpus.Within(g.around.allocatable.Layout.CPUsOf(kind)) {
 			return kind
 		}
 	}
@@ -108,7 +108,7 @@ func (g Grant) judgeNUMA(c *state.Container) NUMAAlignment {
 	if nodes.Len() == 1 {
 		return NUMAAligned
 	}
-	search := g.allocatable.Layout.NewSearchWithin(&topology.Budget{Settle: judgingSteps, Stop: 2 * judgingSteps})
+	search := g.around.allocatable.Layout.NewSearchWithin(&topology.Budget{Settle: judgingSteps, Stop: 2 * judgingSteps})
 	for _, needs := range g.capacitiesFor(c) {
 		// The width is 0 if the devices' plugin is away.
 		if width := search.Width(needs...); width != 0 && width != nodes.Len() {
@@ -130,7 +130,7 @@ func (g Grant) nodesOf(c *state.Container) topology.Set {
 		}
 	}
 	devices = slices.DeleteFunc(devices, topology.Set.IsEmpty)
-	nodes := g.allocatable.Layout.NodesOf(c.CPUs).Union(c.Mems)
+	nodes := g.around.allocatable.Layout.NodesOf(c.CPUs).Union(c.Mems)
 	if nodes.IsEmpty() && len(devices) == 0 {
 		return nil
 	}
@@ -151,18 +151,18 @@ func (g Grant) nodesOf(c *state.Container) topology.Set {
 
 // capacitiesFor returns what each of a container's resources needs of the empty machine.
 func (g Grant) capacitiesFor(c *state.Container) (all [][]topology.Need) {
-	machine := g.allocatable.Machine
+	machine := g.around.allocatable.Machine
 	if !c.CPUs.IsEmpty() {
-		cpus := topology.Need{Amount: int64(c.CPUs.Len()), PerNode: make([]int64, g.allocatable.Nodes.Max()+1)}
+		cpus := topology.Need{Amount: int64(c.CPUs.Len()), PerNode: make([]int64, g.around.allocatable.Nodes.Max()+1)}
 		for _, node := range machine.Nodes {
 			cpus.PerNode[node.ID] = int64(node.CPUs.Size())
 		}
 		all = append(all, []topology.Need{cpus})
 	}
 	if !c.Mems.IsEmpty() {
-		memory := g.allocatable.Layout.NormalMemory()
+		memory := g.around.allocatable.Layout.NormalMemory()
 		for _, amount := range c.Demand.Memory {
-			if perNode := g.allocatable.Memory.PerNode(amount.Resource); perNode != nil {
+			if perNode := g.around.allocatable.Memory.PerNode(amount.Resource); perNode != nil {
 				memory = append(memory, topology.Need{Amount: amount.Quantity, PerNode: perNode})
 			}
 		}
@@ -173,7 +173,7 @@ func (g Grant) capacitiesFor(c *state.Container) (all [][]topology.Need) {
 		for _, device := range grant.Devices {
 			count += int64(min(device.Nodes.Len(), 1))
 		}
-		if pool, offered := g.usage.Pool(grant.Resource); offered && count > 0 {
+		if pool, offered := g.around.usage.Pool(grant.Resource); offered && count > 0 {
 			all = append(all, []topology.Need{devicemanager.New(machine).Capacity(pool.Inventory, count)})
 		}
 	}

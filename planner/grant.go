@@ -9,8 +9,8 @@ import (
 
 // Grant is what a pod holds. The zero value holds nothing.
 type Grant struct {
-	pod *state.Pod
-	*surroundings
+	pod    *state.Pod
+	around *surroundings
 }
 
 // surroundings are what a grant's alignment is judged by.

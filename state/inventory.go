@@ -35,7 +35,7 @@ type Inventory struct {
 	Devices []Device
 	Classes []DeviceClass
 	// Buses have the devices whose PCI paths are known, in the order of their lowest ids.
-	Buses []Bus
+	Buses   []Bus
 	Healthy topology.Set
 	// Dropped is set once the plugin has been gone for so long that the node no longer has the resource.
 	Dropped bool

@@ -125,4 +125,3 @@ func (p *Planner) NodesOf(pod *state.Pod) topology.Set {
 	}
 	return nodes
 }
-
