@@ -78,13 +78,26 @@ func offers(pool state.DevicePool, device state.Device) bool {
 
 // lostReservation is for an admission that a reconfiguration has overtaken. A release also cancels it.
 func lostReservation(pod *state.Pod) *Refusal {
-	return &Refusal{Reason: state.UnexpectedAdmissionError, Pod: pod.String(), Detail: "the node changed during the admission", Err: errOutdated, Retryable: true}
+	return &Refusal{
+		Reason:    state.UnexpectedAdmissionError,
+		Pod:       pod.String(),
+		Class:     pod.Policy().Name,
+		Detail:    "the node changed during the admission",
+		Err:       errOutdated,
+		Retryable: true,
+	}
 }
 
 // pluginRefusal is always retryable: a plugin that is absent, slow or failing may come round.
 func pluginRefusal(reason state.Reason, pod *state.Pod, c *state.Container, grant *state.DeviceGrant, detail string, cause error) *Refusal {
 	return &Refusal{
-		Reason: reason, Pod: pod.String(), Container: c.Name, Detail: detail, Err: cause, Retryable: true,
+		Reason:    reason,
+		Pod:       pod.String(),
+		Class:     pod.Policy().Name,
+		Container: c.Name,
+		Detail:    detail,
+		Err:       cause,
+		Retryable: true,
 		Shortfall: state.Shortfall{Resource: grant.Resource, Requested: int64(len(grant.Devices))},
 	}
 }

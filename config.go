@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/berth/berth/checkpoint"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/devicemanager/plugin"
@@ -43,6 +44,12 @@ type Config struct {
 	// PodLevelResourceManagers is the kubelet's feature gate of that name. Without it, a pod with
 	// pod-level resources gets no CPUs or memory pinned.
 	PodLevelResourceManagers bool
+
+	// Classes are policies that single pods can ask for. Package berthconfig reads them from a file.
+	Classes class.Config
+	// ReloadClasses, if set, is asked by Run twice a second. An answer that it gives twice in a row goes to
+	// Node.SetClasses. After an error the last good classes stay; see Node.ReloadError.
+	ReloadClasses func(context.Context) (class.Config, error)
 
 	// Host, if set, is swept by Run at its start and after each SweepInterval.
 	// See also Node.Sweep and Node.SweepSoon.
@@ -81,7 +88,12 @@ func (c *Config) planner() (*placement.Planner, error) {
 		return nil, fmt.Errorf("%w: Machine: required; see topology.Discover", ErrInvalidConfig)
 	}
 	planner, err := placement.New(placement.Config{
-		Machine: c.Machine, CPU: c.CPU, Memory: c.Memory, Alignment: c.Alignment, PodLevelResourceManagers: c.PodLevelResourceManagers,
+		Machine:                  c.Machine,
+		CPU:                      c.CPU,
+		Memory:                   c.Memory,
+		Alignment:                c.Alignment,
+		PodLevelResourceManagers: c.PodLevelResourceManagers,
+		Classes:                  c.Classes,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)

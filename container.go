@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
@@ -19,10 +20,11 @@ type RunningContainer = state.RunningContainer
 
 // ContainerOptions is what to give the runtime when a container is created.
 type ContainerOptions struct {
-	// CPUs is the cpuset: the container's own, its pod's pool, or the shared pool as it is now.
-	// It is empty, for no limit, under the CPU policy none.
+	// CPUs is the cpuset: the container's own, its pod's pool, or the shared pool as it is now; or what its
+	// class makes of those. It is empty, for no limit, under the CPU policy none.
 	CPUs cpuset.CPUSet
-	// Exclusive is set if no other container runs on CPUs, so that it needs no CFS quota.
+	// Exclusive is set if it has CPUs on which no other container runs, so that it needs no CFS quota.
+	// Those are all of CPUs, except under class.ExclusiveAndShared, where a variable in Env names them.
 	Exclusive bool
 	// Mems are the memory nodes. Empty means any.
 	Mems cpuset.CPUSet
@@ -146,11 +148,22 @@ func optionsOf(s *state.Snapshot, pod *state.Pod, container string) (ContainerOp
 	if !ok {
 		// To a runtime, an empty cpuset means all CPUs, and so other pods' too.
 		return ContainerOptions{}, &Refusal{
-			Reason: state.EmptySharedPool, Pod: pod.String(), Container: container,
+			Reason: state.EmptySharedPool, Pod: pod.String(), Container: container, Class: pod.Policy().Name,
 			Detail:    "every CPU is reserved or has an owner",
 			Retryable: slices.ContainsFunc(s.Passing(), func(p *state.Pod) bool { return !p.CPUs().IsEmpty() }),
 		}
 	}
 	c := cmp.Or(pod.Container(container), &state.Container{})
-	return ContainerOptions{CPUs: limits.CPUs.CPUSet(), Exclusive: pod.IsExclusive(container), Mems: limits.Mems.CPUSet(), DeviceAccess: c.Access()}, nil
+	access := c.Access()
+	if pod.Policy().CPUs == class.ExclusiveAndShared {
+		isOurs := func(v state.KeyValue) bool { return v.Key == class.ExclusiveCPUsVariable }
+		access.Env = slices.DeleteFunc(access.Env, isOurs)
+		access.Env = append(access.Env, state.KeyValue{Key: class.ExclusiveCPUsVariable, Value: c.CPUs.String()})
+	}
+	return ContainerOptions{
+		CPUs:         limits.CPUs.CPUSet(),
+		Exclusive:    pod.IsExclusive(container),
+		Mems:         limits.Mems.CPUSet(),
+		DeviceAccess: access,
+	}, nil
 }

@@ -60,6 +60,7 @@ func (l lateDevices) stillReady(s *state.Snapshot, bootID string) error {
 	return &Refusal{
 		Reason:    state.DevicesNotReady,
 		Pod:       pod.String(),
+		Class:     pod.Policy().Name,
 		Container: l.container,
 		Detail:    "its devices changed during the start",
 		Retryable: true,

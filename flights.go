@@ -131,7 +131,8 @@ func (f *flight) cancel(cause error) {
 
 // sameWishes reports whether q asks for the same as p, and to be in the same place.
 func sameWishes(p, q *state.Pod) bool {
-	return p.SameDemands(q) && p.Within.Equal(q.Within) && slices.EqualFunc(p.Containers, q.Containers, func(a, b state.Container) bool {
-		return slices.EqualFunc(a.Outside, b.Outside, func(a, b state.OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) })
-	})
+	sameDevice := func(a, b state.OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) }
+	sameOutside := func(a, b state.Container) bool { return slices.EqualFunc(a.Outside, b.Outside, sameDevice) }
+	samePlace := p.Within.Equal(q.Within) && slices.EqualFunc(p.Containers, q.Containers, sameOutside)
+	return samePlace && p.NamedClass == q.NamedClass && p.SameDemands(q)
 }

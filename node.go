@@ -32,6 +32,8 @@ type Node struct {
 	failedStarts   failedStarts
 	devicesChanged broadcast.Signal
 	report         atomic.Pointer[Report]
+	reloadError    atomic.Pointer[error]
+	configTurn     chan struct{} // a lock
 	sweepTurn      chan struct{} // a lock
 	sweepDue       chan struct{}
 
@@ -59,8 +61,10 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	}
 	n := &Node{
 		config: config, bootID: config.Machine.BootID, store: store,
-		tracker:   state.NewTracker(store, state.Grace{Admission: config.AdmissionGrace, Start: config.StartGrace}),
-		sweepTurn: make(chan struct{}, 1), sweepDue: make(chan struct{}, 1),
+		tracker:    state.NewTracker(store, state.Grace{Admission: config.AdmissionGrace, Start: config.StartGrace}),
+		configTurn: make(chan struct{}, 1),
+		sweepTurn:  make(chan struct{}, 1),
+		sweepDue:   make(chan struct{}, 1),
 	}
 	n.plugins = plugin.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
 	config.DRA.BootID = n.bootID
@@ -97,8 +101,8 @@ func (n *Node) Changed() <-chan struct{} { return n.store.Changed() }
 func (n *Node) SharedCPUs() cpuset.CPUSet { return n.Snapshot().SharedCPUs().CPUSet() }
 
 // Run serves device plugins and DRA drivers, moves containers, sweeps Config.Host, finishes an adoption,
-// restores a deleted checkpoint, and mirrors the kubelet's files. It owns all the node's goroutines,
-// and returns nil once ctx has ended or the node is closed, and they are gone.
+// reloads the classes, restores a deleted checkpoint, and mirrors the kubelet's files.
+// It owns all the node's goroutines, and returns nil once ctx has ended or the node is closed, and they are gone.
 // It can be called once. A node that needs none of these works without it.
 func (n *Node) Run(ctx context.Context) error {
 	done := make(chan struct{})
@@ -119,6 +123,9 @@ func (n *Node) Run(ctx context.Context) error {
 	}
 	if n.config.Host != nil {
 		group.Go(func() error { n.sweepRegularly(ctx); return nil })
+	}
+	if n.config.ReloadClasses != nil {
+		group.Go(func() error { n.followClasses(ctx); return nil })
 	}
 	group.Go(func() error { n.guardCheckpoint(ctx); return nil })
 	group.Go(func() error { n.finishAdoption(ctx); return nil })

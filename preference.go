@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/state"
 )
@@ -23,6 +24,9 @@ func (p preferences) has(resource v1.ResourceName, device state.Device) bool {
 
 // followPreferences changes a pod's reservation, and returns the new one.
 func (n *Node) followPreferences(ctx context.Context, pod *state.Pod, basis state.Usage) (*state.Pod, error) {
+	if pod.Policy().DevicePairing == class.Required {
+		return n.followPairedPreferences(ctx, pod, basis)
+	}
 	anyPreferred := false
 	for i := range pod.InitsLast() {
 		preferred := preferences{}
@@ -59,6 +63,59 @@ func (n *Node) followPreferences(ctx context.Context, pod *state.Pod, basis stat
 		}
 	}
 	return pod, nil
+}
+
+// followPairedPreferences is for a pod whose devices must share root ports. It takes a preference only together
+// with the partners that follow it, so that the pod never gives up a pair that it may not get back.
+func (n *Node) followPairedPreferences(ctx context.Context, pod *state.Pod, basis state.Usage) (*state.Pod, error) {
+	for i := range pod.InitsLast() {
+		preferred := preferences{}
+		for k, grant := range pod.Containers[i].Devices {
+			ids, err := n.askPreference(ctx, pod, i, k, basis)
+			if err != nil {
+				return nil, err
+			}
+			if len(ids) == 0 {
+				continue
+			}
+			pod, err = n.changeReservation(ctx, pod, func(usage state.Usage) *state.Pod {
+				preferred[grant.Resource] = sets.New(ids...)
+				if paired := preferInPairs(pod, i, usage, grant.Resource, ids, preferred.has); paired != nil {
+					return paired
+				}
+				delete(preferred, grant.Resource)
+				return pod
+			})
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	return pod, nil
+}
+
+// preferInPairs returns nil if any container's devices would no longer share root ports.
+func preferInPairs(
+	pod *state.Pod,
+	i int,
+	usage state.Usage,
+	resource v1.ResourceName,
+	ids []string,
+	stays devicemanager.Stays,
+) *state.Pod {
+	pool, _ := usage.Pool(resource)
+	paired := devicemanager.Prefer(pod, i, pool, ids)
+	usage, err := usage.Without(pod).With(paired)
+	if err != nil {
+		return nil
+	}
+	devicemanager.Pair(paired, i, usage, stays)
+	for k := range paired.Containers {
+		if !devicemanager.SharesRootPorts(&paired.Containers[k]) {
+			return nil
+		}
+	}
+	return paired
 }
 
 // askPreference is about the k-th resource of the container at index i. It returns nothing if there is no choice.
@@ -126,6 +183,10 @@ func (n *Node) followLatePreferences(ctx context.Context, late lateDevices) erro
 				return slices.Contains(settled, resource) || preferred.has(resource, device)
 			})
 			pod := tx.Pod(late.pod).Clone()
+			if pod.Policy().DevicePairing == class.Required && !devicemanager.SharesRootPorts(&alone.Containers[0]) {
+				delete(preferred, resource)
+				return nil
+			}
 			*pod.Container(late.container) = alone.Containers[0]
 			return tx.Grant(pod)
 		})

@@ -1,6 +1,7 @@
 package berth_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,9 +18,11 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/testing/faultfs"
 	_ "github.com/berth/berth/internal/testing/seeded"
+	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/state"
@@ -99,6 +102,8 @@ type model struct {
 	clock  *testingclock.FakeClock
 	pods   map[types.UID]*modelPod
 	serial int
+	// hasClasses has each configuration come with random ones.
+	hasClasses bool
 }
 
 type modelPod struct {
@@ -165,7 +170,7 @@ func (m *model) pick(t *rapid.T) (types.UID, *modelPod) {
 func (m *model) admit(t *rapid.T) {
 	m.serial++
 	containers := drawContainers(t)
-	manifest := testpod.New(fmt.Sprint("p", m.serial), containers...)
+	manifest := testpod.InClass(testclass.Name(sourceOf(t)), fmt.Sprint("p", m.serial), containers...)
 	before := m.node.Snapshot()
 	selected := rapid.SampledFrom([]int{-1, -1, -1, 0, 1, 2}).Draw(t, "selected")
 	err := m.fitThenAdmit(t, manifest, selected)
@@ -173,7 +178,7 @@ func (m *model) admit(t *rapid.T) {
 	if err != nil && (refusalIn(t, err).Error() == "" || m.node.Snapshot() != before) {
 		t.Fatalf("a refusal left a trace: %v", err)
 	}
-	if len(containers) == 1 && selected < 0 && !m.config.CPU.Options.FullPCPUsOnly {
+	if len(containers) == 1 && selected < 0 && !m.hasClasses && !m.config.CPU.Options.FullPCPUsOnly {
 		compareWithBruteForce(t, m.config, before, manifest, pod)
 	}
 	if err == nil {
@@ -187,14 +192,18 @@ func (m *model) verifyGrant(t *rapid.T, pod *state.Pod) {
 	if pod.PodLevel != nil {
 		return
 	}
-	static, strict := m.config.CPU.Policy != "", !slices.Contains([]topology.Policy{"none", "best-effort"}, m.config.Alignment.Policy)
+	own := pod.Policy()
+	policy := cmp.Or(own.TopologyPolicy, m.config.Alignment.Policy)
+	static := m.config.CPU.Policy != "" && own.CPUs != class.Shared && own.CPUs != class.SharedLocal
+	unpinned := m.config.Memory.Policy == "" || own.Memory == class.Unpinned
+	strict := policy != "none" && policy != "best-effort"
 	for _, c := range pod.Containers {
-		if static && c.CPUs.Len() != c.Demand.CPUs || c.Mems.IsEmpty() != (m.config.Memory.Policy == "") {
+		if static && c.CPUs.Len() != c.Demand.CPUs || c.Mems.IsEmpty() != unpinned {
 			t.Fatalf("container %s was given too little: %s", c.Name, holdings(pod))
 		}
 		for _, node := range m.config.Machine.Nodes {
 			used := c.Mems.Has(node.ID) || !c.CPUs.CPUSet().Intersection(node.CPUs).IsEmpty()
-			if strict && used && !c.Nodes.Has(node.ID) || m.config.Alignment.Policy == "single-numa-node" && c.Nodes.Len() > 1 {
+			if strict && used && !c.Nodes.Has(node.ID) || policy == "single-numa-node" && c.Nodes.Len() > 1 {
 				t.Fatalf("container %s is not aligned on {%v}: %s", c.Name, c.Nodes, holdings(pod))
 			}
 		}
@@ -203,8 +212,9 @@ func (m *model) verifyGrant(t *rapid.T, pod *state.Pod) {
 	for _, c := range pod.Containers {
 		peak.Add(c.Kind, c.Demand)
 	}
-	asOne := m.config.Alignment.Scope == "pod" && strict || m.config.Alignment.Policy == "none"
-	if asOne && !m.config.CPU.Options.FullPCPUsOnly && pod.CPUs().Len() > peak.Demand().CPUs {
+	asOne := cmp.Or(own.TopologyScope, m.config.Alignment.Scope) == "pod" && strict || policy == "none"
+	wholeCores := m.config.CPU.Options.FullPCPUsOnly || own.CPUOptions != nil && own.CPUOptions.FullPCPUsOnly
+	if asOne && !wholeCores && pod.CPUs().Len() > peak.Demand().CPUs {
 		t.Fatalf("the pod holds more than its effective request: %s", holdings(pod))
 	}
 }
@@ -236,7 +246,7 @@ func (m *model) startOrStop(t *rapid.T) {
 	}
 	must(t, errors.Join(err, m.node.ContainerStarted(ctx, uid, "c0", string(uid))))
 	if pod.running, pod.runsOn = true, cpuset.New(); options.Exclusive {
-		pod.runsOn = options.CPUs
+		pod.runsOn = options.CPUs.Difference(m.node.SharedCPUs())
 	}
 }
 
@@ -264,16 +274,37 @@ func (m *model) forceDelete(t *rapid.T) {
 func (m *model) restart(t *rapid.T) {
 	must(t, m.node.Close())
 	if rapid.Bool().Draw(t, "changed") {
-		m.config = drawConfig(t, m.shape)
+		m.drawConfig(t)
 	}
 	m.open(t)
 }
 
-func (m *model) reconfigure(t *rapid.T) {
+func sourceOf(t *rapid.T) testclass.Source {
+	return func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "of a class") }
+}
+
+func (m *model) drawConfig(t *rapid.T) {
 	m.config = drawConfig(t, m.shape)
+	if m.hasClasses {
+		m.config.Classes = testclass.Draw(sourceOf(t), m.config)
+	}
+}
+
+func (m *model) reconfigure(t *rapid.T) {
+	m.setClasses(t, class.Config{}) // the new policies may not serve the old ones
+	m.drawConfig(t)
 	report, err := m.node.Reconfigure(context.Background(), m.config)
 	must(t, err)
 	m.follow(report)
+	m.setClasses(t, m.config.Classes)
+}
+
+func (m *model) setClasses(t *rapid.T, classes class.Config) {
+	if m.hasClasses {
+		report, err := m.node.SetClasses(context.Background(), classes)
+		must(t, err)
+		m.follow(report)
+	}
 }
 
 func (m *model) powerCut(t *rapid.T) {
@@ -311,10 +342,15 @@ func (m *model) check(t *rapid.T) {
 	}
 }
 
-func TestRandomOperations(t *testing.T) {
+func TestRandomOperations(t *testing.T) { checkRandomOperations(t, false) }
+
+func TestRandomOperationsUnderClasses(t *testing.T) { checkRandomOperations(t, true) }
+
+func checkRandomOperations(t *testing.T, hasClasses bool) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{shape: drawShape(t), disk: &faultfs.FS{}, clock: testingclock.NewFakeClock(time.Now()), pods: map[types.UID]*modelPod{}}
-		m.config = drawConfig(t, m.shape)
+		m.hasClasses = hasClasses
+		m.drawConfig(t)
 		m.open(t)
 		steps := map[string]func(*rapid.T){
 			"": m.check, "readmit": m.readmit, "release": m.release, "start or stop": m.startOrStop, "sweep": m.sweep,

@@ -31,19 +31,32 @@ type Displaced struct {
 
 // Reconfigure follows a change of the machine or the policies while the node runs, as after CPU
 // hotplug or with new reservations. It reads Machine, CPU, Memory, Alignment and
-// PodLevelResourceManagers, and ignores the rest of config. Pods that no longer fit are repaired as
-// at Open, and admissions in flight are planned again. An invalid config changes nothing.
+// PodLevelResourceManagers, and ignores the rest of config; for classes, see SetClasses. Pods that no longer
+// fit are repaired as at Open, and admissions in flight are planned again. An invalid config changes nothing.
 func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, err error) {
-	planner, err := config.planner()
+	return n.reconfigure(ctx, func(now *Config) {
+		now.Machine = config.Machine
+		now.CPU = config.CPU
+		now.Memory = config.Memory
+		now.Alignment = config.Alignment
+		now.PodLevelResourceManagers = config.PodLevelResourceManagers
+	})
+}
+
+// reconfigure builds the planner outside the ledger's turn, since that takes long on a large machine.
+func (n *Node) reconfigure(ctx context.Context, change func(*Config)) (report Report, err error) {
+	select {
+	case n.configTurn <- struct{}{}:
+		defer func() { <-n.configTurn }()
+	case <-ctx.Done():
+		return Report{}, context.Cause(ctx)
+	}
+	now := n.Config()
+	change(&now)
+	planner, err := now.planner()
 	if err != nil {
 		return Report{}, err
 	}
-	now := n.config
-	now.Machine = config.Machine
-	now.CPU = config.CPU
-	now.Memory = config.Memory
-	now.Alignment = config.Alignment
-	now.PodLevelResourceManagers = config.PodLevelResourceManagers
 	err = n.store.Update(ctx, func(tx *state.Tx) error {
 		for _, pod := range tx.Passing() {
 			tx.Forget(pod)

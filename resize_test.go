@@ -1,6 +1,7 @@
 package berth_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,8 @@ func (m *model) resize(t *rapid.T) {
 		if !old.CPUs.Within(a.CPUs) && !a.CPUs.Within(old.CPUs) || !old.Mems.Within(a.Mems) || old.Mems.IsEmpty() != a.Mems.IsEmpty() {
 			t.Fatalf("the pod moved from %s to %s", holdings(was), holdings(now))
 		}
-		if m.config.Alignment.Policy != topology.PolicySingleNUMANode || old.Nodes.Len() != 1 {
+		policy := cmp.Or(now.Policy().TopologyPolicy, m.config.Alignment.Policy)
+		if policy != topology.PolicySingleNUMANode || old.Nodes.Len() != 1 {
 			continue
 		}
 		if node := m.config.Machine.Nodes[old.Nodes.Max()]; !a.Mems.Equal(old.Mems) || !a.CPUs.Minus(old.CPUs).CPUSet().IsSubsetOf(node.CPUs) {

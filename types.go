@@ -43,6 +43,9 @@ const MaxUnsuitable = planner.MaxUnsuitable
 
 func (n *Node) grantOf(pod *state.Pod) Grant { return Grant(planner.GrantOf(n.Snapshot(), pod)) }
 
+// Class returns the name of the pod's class, or "" if it has the node's own policy.
+func (g Grant) Class() string { return planner.Grant(g).Class() }
+
 // Containers returns the place of each container, in the order in which they start.
 func (g Grant) Containers() (places []Place) {
 	for _, place := range planner.Grant(g).Containers() {

@@ -168,7 +168,14 @@ func (l *Log) abandonFile() {
 
 // Snapshot replaces everything stored with the records, durably and at once. After an error either
 // the old contents or the new are stored, and the log still needs a snapshot.
-func (l *Log) Snapshot(records [][]byte) error {
+func (l *Log) Snapshot(records [][]byte) error { return l.SnapshotAs(1, records) }
+
+// SnapshotAs is Snapshot in a given version of the format. The versions differ only in what the records may
+// say, so a later one keeps out the releases that would misread them.
+func (l *Log) SnapshotAs(version int, records [][]byte) error {
+	if version < 1 || version > newestVersion {
+		return fmt.Errorf("there is no format %d", version)
+	}
 	l.abandonFile()
 	if l.folder != nil {
 		if err := l.folder.renew(); err != nil {
@@ -181,7 +188,7 @@ func (l *Log) Snapshot(records [][]byte) error {
 		}
 	}
 	l.opened, l.setAside = nil, ""
-	head, err := json.Marshal(header{Format: formatName, Version: formatVersion, Snapshot: uint64(len(records))})
+	head, err := json.Marshal(header{Format: formatName, Version: version, Snapshot: uint64(len(records))})
 	if err != nil {
 		return err
 	}

@@ -158,7 +158,7 @@ func TestDamageKeepsEveryIntactRecordAndACopy(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedUntouched(t *testing.T) {
-	body := `"seq":1,"synced":0,"data":{"format":"berth-checkpoint","version":2}}`
+	body := `"seq":1,"synced":0,"data":{"format":"berth-checkpoint","version":3}}`
 	text := fmt.Sprintf(`{"crc":"%08x",%s`+"\n", crc32.Checksum([]byte(body), crc32.MakeTable(crc32.Castagnoli)), body)
 	path := filepath.Join(t.TempDir(), "ledger.jsonl")
 	must(t, os.WriteFile(path, []byte(text), 0o600))

@@ -9,8 +9,8 @@ import (
 	"slices"
 )
 
-// formatVersion is the format that this release writes, and the newest that it reads.
-const formatVersion = 1
+// newestVersion is the newest format that this release reads and writes.
+const newestVersion = 2
 
 const formatName = "berth-checkpoint"
 
@@ -112,8 +112,8 @@ func (s *scan) header() error {
 		s.damaged("the header is unreadable")
 	case json.Unmarshal(first.data, &h) != nil || h.Format != formatName || h.Version < 1:
 		s.damaged("the header is missing, or is not Berth's")
-	case h.Version > formatVersion:
-		return fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrNewerVersion, h.Version, formatVersion)
+	case h.Version > newestVersion:
+		return fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrNewerVersion, h.Version, newestVersion)
 	default:
 		s.seq, s.snapshotEnd, s.rest = first.seq, first.seq+h.Snapshot, rest
 	}

@@ -28,8 +28,8 @@ type Manager struct {
 	ignored     cpuset.CPUSet
 	// kinds are the allocatable CPUs of each kind, if there are several.
 	kinds []topology.Set
-	// overAllNodes has distribute-cpus-across-numa use every node that it is given.
-	overAllNodes bool
+	// weights, if set, are by node id. A request is split over the nodes in that proportion.
+	weights []int
 	// wholeUnitsFirst leaves to the options only what whole sockets and nodes do not make up.
 	wholeUnitsFirst bool
 }
@@ -43,8 +43,8 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 	if !m.static {
 		return m, nil
 	}
-	if m.options.AlignBySocket && len(m.sockets) > m.cpuNodes {
-		return nil, fmt.Errorf("Options: align-by-socket needs sockets that consist of NUMA nodes, but there are %d sockets and %d nodes", len(m.sockets), m.cpuNodes)
+	if err := m.CheckOptions(m.options); err != nil {
+		return nil, fmt.Errorf("Options: %w", err)
 	}
 	if config.Reserved.IsEmpty() {
 		if config.ReservedCount > m.placed.Len() {
@@ -58,6 +58,22 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 	m.allocatable = m.placed.Minus(m.reserved)
 	m.kinds = kindsOf(machine, m.allocatable)
 	return m, nil
+}
+
+// CheckOptions refuses options that pull in opposite directions, or that this machine cannot serve.
+func (m *Manager) CheckOptions(options Options) error {
+	if options.AlignBySocket && len(m.sockets) > m.cpuNodes {
+		return fmt.Errorf("align-by-socket needs sockets that consist of NUMA nodes, but there are %d sockets and %d nodes",
+			len(m.sockets), m.cpuNodes)
+	}
+	return options.Validate()
+}
+
+// WithOptions returns a manager that has the same CPUs reserved, and chooses by other options.
+func (m *Manager) WithOptions(options Options) *Manager {
+	other := *m
+	other.options = options
+	return &other
 }
 
 // reserve must choose as it always has, or pods would hold CPUs that have become reserved.
@@ -158,13 +174,16 @@ func (m *Manager) Reuse(held, free topology.Set, count int) (topology.Set, error
 
 // choose takes count CPUs, in whole multiples, from free ones that are known to suffice.
 func (m *Manager) choose(free topology.Set, count, multiple int) topology.Set {
-	if m.options.AlignBySocket && !m.overAllNodes {
+	if m.options.AlignBySocket && m.weights == nil {
 		return m.inFewestSockets(free, count, multiple)
 	}
 	return m.byOptions(free, count, multiple)
 }
 
 func (m *Manager) byOptions(free topology.Set, count, multiple int) topology.Set {
+	if m.weights != nil {
+		return m.inProportion(free, count, multiple)
+	}
 	if !m.wholeUnitsFirst || !m.Shapes() {
 		return m.shape(free, count, multiple)
 	}
@@ -184,8 +203,6 @@ func (m *Manager) shape(free topology.Set, count, multiple int) topology.Set {
 	switch {
 	case m.options.DistributeAcrossCores:
 		return m.acrossCores(free, count)
-	case m.overAllNodes:
-		return m.acrossAllNodes(free, count, multiple)
 	case m.options.DistributeAcrossNUMA:
 		return m.acrossNodes(free, count, multiple)
 	case m.options.PreferAlignByUncoreCache:

@@ -74,28 +74,9 @@ func (m *Manager) cost(cpus topology.Set) (cost int) {
 // DistributesAcrossNUMA reports whether distribute-cpus-across-numa is set.
 func (m *Manager) DistributesAcrossNUMA() bool { return m.options.DistributeAcrossNUMA }
 
-// OverAllNodes returns a manager that splits a request evenly over all the nodes of the CPUs that it may take.
-func (m *Manager) OverAllNodes() *Manager {
-	other := *m
-	other.overAllNodes = m.options.DistributeAcrossNUMA
-	return &other
-}
-
-func (h *hardware) acrossAllNodes(free topology.Set, count, multiple int) topology.Set {
-	nodes := portions(h.nodes, free)
-	return h.takeShares(free, nodes, evenShares(nodes, count/multiple, multiple), multiple)
-}
-
-func (h *hardware) takeShares(free topology.Set, nodes []portion, shares []int, multiple int) (taken topology.Set) {
-	for i, share := range shares {
-		taken = taken.Union(h.pack(free.Intersect(nodes[i].unit.cpus), share*multiple))
-	}
-	return taken
-}
-
 // acrossNodes takes one node if that will do. Otherwise it takes the fewest nodes that can share the
 // request evenly, or failing that, those that come closest.
-func (h *hardware) acrossNodes(free topology.Set, count, multiple int) topology.Set {
+func (h *hardware) acrossNodes(free topology.Set, count, multiple int) (taken topology.Set) {
 	nodes := portions(h.nodes, free)
 	if nodes[0].size >= count {
 		return h.pack(free.Intersect(tightest(nodes, count).unit.cpus), count)
@@ -107,7 +88,10 @@ func (h *hardware) acrossNodes(free topology.Set, count, multiple int) topology.
 			best = shares
 		}
 	}
-	return h.takeShares(free, nodes, best, multiple)
+	for i, share := range best {
+		taken = taken.Union(h.pack(free.Intersect(nodes[i].unit.cpus), share*multiple))
+	}
+	return taken
 }
 
 func spread(shares []int) int { return slices.Max(shares) - slices.Min(shares) }

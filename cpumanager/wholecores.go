@@ -19,7 +19,7 @@ func (m *Manager) takeWholeCores(free topology.Set, count int) (topology.Set, er
 	if count%m.maxThreads != 0 {
 		return nil, ErrWholeCores
 	}
-	if !m.options.DistributeAcrossNUMA && !m.options.PreferAlignByUncoreCache && !m.options.AlignBySocket {
+	if !m.Shapes() && !m.options.AlignBySocket && m.weights == nil {
 		// Packing never reaches the stray threads, but the kubelet counts them in its ranking.
 		whole = free
 	}

@@ -57,3 +57,13 @@ func areMatched(a, b []topology.PCIPath, steps int) bool {
 	}
 	return pairs == min(len(a), len(b))
 }
+
+// SharesRootPorts reports whether a container meets devicePairing: required. One with a single resource does.
+// Of several, those without any known path are passed over, as long as two remain.
+func SharesRootPorts(c *state.Container) bool {
+	steps, known := Closeness(c)
+	if !known {
+		return len(c.Devices)+min(len(c.Outside), 1) < 2
+	}
+	return steps == topology.SameRootPort
+}

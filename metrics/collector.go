@@ -24,6 +24,7 @@ type Collector struct {
 	all  family
 
 	admissions admissions
+	classes    classes
 	holdings   holdings
 	server     server
 
@@ -53,6 +54,7 @@ func NewCollector(node *berth.Node, opts ...Option) *Collector {
 		kubelets = new(family)
 	}
 	c.admissions, c.holdings, c.server = newAdmissions(own, kubelets), newHoldings(), newServer(kubelets)
+	c.classes = newClasses(own)
 
 	draBuckets := prometheus.ExponentialBucketsRange(0.1, 40, 15)
 	c.commits = own.histogram("berth_commit_duration_seconds", "Time to write and sync a change to the checkpoint.", prometheus.ExponentialBuckets(50e-6, 2, 16))
@@ -76,6 +78,7 @@ func (c *Collector) Describe(out chan<- *prometheus.Desc) {
 		metric.Describe(out)
 	}
 	c.holdings.describe(out)
+	c.classes.describe(out)
 }
 
 // Collect implements prometheus.Collector.
@@ -86,6 +89,7 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 		metric.Collect(out)
 	}
 	c.holdings.collect(c.node.Snapshot(), config.Machine, out)
+	c.classes.collect(c.node, out)
 }
 
 func (c *Collector) observe(e state.Event) {
@@ -95,7 +99,10 @@ func (c *Collector) observe(e state.Event) {
 	}
 	switch e.Kind {
 	case state.AdmissionEnded:
-		c.admissions.count(c.node.Config(), e)
+		config := c.node.Config()
+		policy := policyOf(config, e)
+		c.classes.count(policy, e.Err)
+		c.admissions.count(underClass(config, policy), e)
 		if e.Err == nil {
 			c.admissions.countAlignments(planner.GrantOf(c.node.Snapshot(), e.Pod))
 		}

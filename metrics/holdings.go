@@ -35,16 +35,10 @@ func (h holdings) describe(out chan<- *prometheus.Desc) {
 }
 
 func (h holdings) collect(s *state.Snapshot, machine *topology.Machine, out chan<- prometheus.Metric) {
-	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
-		metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
-		if err != nil {
-			metric = prometheus.NewInvalidMetric(desc, err)
-		}
-		out <- metric
-	}
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) { out <- gaugeOf(desc, value, labels...) }
 	held := s.Usage().CPUs.CPUSet()
 	// As in the kubelet, the reserved CPUs do not count, though the shared pool runs on them too.
-	gauge(h.shared, 1000*s.Allocatable().CPUs.Minus(s.Usage().CPUs).Len())
+	gauge(h.shared, 1000*s.Allocatable().CPUs.Intersect(s.SharedCPUs()).Len())
 	gauge(h.exclusive, held.Size())
 	for _, node := range machine.Nodes {
 		gauge(h.perNode, node.CPUs.Intersection(held).Size(), strconv.Itoa(node.ID))
@@ -68,4 +62,12 @@ func (h holdings) collect(s *state.Snapshot, machine *topology.Machine, out chan
 	for driver, count := range byDriver {
 		gauge(h.claims, count, driver)
 	}
+}
+
+func gaugeOf(desc *prometheus.Desc, value int, labels ...string) prometheus.Metric {
+	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	if err != nil {
+		return prometheus.NewInvalidMetric(desc, err)
+	}
+	return metric
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/state"
@@ -106,6 +107,10 @@ func (g Grant) judgeNUMA(c *state.Container) NUMAAlignment {
 		return ""
 	}
 	if nodes.Len() == 1 {
+		return NUMAAligned
+	}
+	// Under this policy the widest resource decides, and the others are meant to follow.
+	if g.pod.Policy().TopologyPolicy == class.FewestNUMANodes && nodes.Within(c.Nodes) {
 		return NUMAAligned
 	}
 	search := g.around.allocatable.Layout.NewSearchWithin(&topology.Budget{Settle: judgingSteps, Stop: 2 * judgingSteps})

@@ -163,6 +163,10 @@ func decodePolicies(in *viewpb.Policies) Config {
 		},
 		PodLevelResourceManagers: in.GetPodLevelResourceManagers(),
 	}
+	c.Classes.Default = in.GetDefaultClass()
+	for _, defined := range in.GetClasses() {
+		c.Classes.Classes = append(c.Classes.Classes, *decodeClass(defined))
+	}
 	for _, reservation := range in.GetReservedMemory() {
 		limits := v1.ResourceList{}
 		for _, limit := range reservation.GetLimits() {
@@ -219,6 +223,7 @@ func (d *decoder) pod(in *viewpb.Pod) *state.Pod {
 		Within:    d.nodes(in.GetWithin()),
 		Partial:   in.GetPartial(),
 		Unpinned:  in.GetUnpinned(),
+		Class:     decodeClass(in.GetClass()),
 	}
 	if whole := in.GetPodLevel(); whole != nil {
 		pod.PodLevel = &state.PodLevel{Demand: d.demand(whole), Assignment: d.assignment(whole)}
@@ -277,6 +282,11 @@ func (d *decoder) assignment(in *viewpb.Part) state.Assignment {
 			a.Devices,
 			state.DeviceGrant{Resource: v1.ResourceName(grant.GetResource()), Devices: d.devices(grant.GetDevices())},
 		)
+	}
+	for _, share := range in.GetShares() {
+		memory := d.amounts(share.GetMemory())
+		d.checkPinned(memory)
+		a.Shares = append(a.Shares, state.Share{Node: int(share.GetNode()), Memory: memory})
 	}
 	for _, added := range in.GetGrowth() {
 		a.Growth = append(a.Growth, d.cpus(added.GetWords()))

@@ -88,6 +88,10 @@ func encodePolicies(c Config) *viewpb.Policies {
 		PreferClosest:            c.Alignment.PreferClosest,
 		Strategy:                 string(c.Alignment.Strategy),
 		PodLevelResourceManagers: c.PodLevelResourceManagers,
+		DefaultClass:             c.Classes.Default,
+	}
+	for i := range c.Classes.Classes {
+		out.Classes = append(out.Classes, encodeClass(&c.Classes.Classes[i]))
 	}
 	for _, cpu := range c.CPU.Reserved.List() {
 		out.ReservedCpus = append(out.ReservedCpus, int64(cpu))
@@ -134,6 +138,7 @@ func encodePod(pod *state.Pod) *viewpb.Pod {
 		Phase:      int32(presence.Phase),
 		Running:    presence.Running,
 		Unverified: presence.Unverified,
+		Class:      encodeClass(pod.Class),
 	}
 	if pod.PodLevel != nil {
 		out.PodLevel = encodePart(pod.PodLevel.Demand, pod.PodLevel.Assignment)
@@ -167,6 +172,9 @@ func encodePart(d state.Demand, a state.Assignment) *viewpb.Part {
 			out.Grants,
 			&viewpb.Grant{Resource: string(grant.Resource), Devices: encodeDevices(grant.Devices)},
 		)
+	}
+	for _, share := range a.Shares {
+		out.Shares = append(out.Shares, &viewpb.Share{Node: int64(share.Node), Memory: encodeAmounts(share.Memory)})
 	}
 	for _, added := range a.Growth {
 		out.Growth = append(out.Growth, &viewpb.Set{Words: added})

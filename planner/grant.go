@@ -44,6 +44,14 @@ type Place struct {
 	Devices map[v1.ResourceName][]string
 }
 
+// Class returns the name of the pod's class, or "" if it has the node's own policy.
+func (g Grant) Class() string {
+	if g.pod == nil {
+		return ""
+	}
+	return g.pod.Policy().Name
+}
+
 // Containers returns the place of each container, in the order in which they start.
 func (g Grant) Containers() []Place {
 	if g.pod == nil {

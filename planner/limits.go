@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/internal/viewpb"
 	"github.com/berth/berth/state"
@@ -30,10 +31,12 @@ func checkCounts(view *viewpb.View) error {
 	var containers, running, resources, memoryTypes int
 	for _, pod := range view.GetPods() {
 		containers = max(containers, len(pod.GetContainers()))
+		memoryTypes = max(memoryTypes, typesInShares(pod.GetPodLevel()))
 		running = max(running, len(pod.GetRunning()))
 		for _, c := range pod.GetContainers() {
 			resources = max(resources, len(c.GetDemandedDevices()), len(c.GetGrants()))
 			memoryTypes = max(memoryTypes, len(c.GetDemandedMemory()), len(c.GetLeavingMemory()))
+			memoryTypes = max(memoryTypes, typesInShares(c))
 		}
 	}
 	groupsOfCPUs := max(len(machine.GetCores()), len(machine.GetSockets()), len(machine.GetCaches()))
@@ -43,11 +46,22 @@ func checkCounts(view *viewpb.View) error {
 		atMost("NUMA nodes", len(machine.GetNodes()), topology.MaxNodes),
 		atMost("sizes of huge page", pageSizes.Len(), maxPageSizes),
 		atMost("device resources", len(view.GetResources()), maxResources),
+		atMost("classes", len(view.GetPolicies().GetClasses()), class.MaxClasses),
 		atMost("pods", len(view.GetPods()), state.MaxPods),
 		atMost("containers in a pod", containers, podspec.MaxContainers),
 		atMost("running containers in a pod", running, 10*podspec.MaxContainers),
 		atMost("resources in a container", max(resources, memoryTypes), maxResources),
 	)
+}
+
+func typesInShares(part *viewpb.Part) int {
+	types := sets.New[string]()
+	for _, share := range part.GetShares() {
+		for _, amount := range share.GetMemory() {
+			types.Insert(amount.GetResource())
+		}
+	}
+	return types.Len()
 }
 
 func atMost(what string, count, limit int) error {

@@ -17,6 +17,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/podspec"
@@ -32,6 +33,7 @@ type Config struct {
 	Memory                   memorymanager.Config
 	Alignment                topology.Alignment
 	PodLevelResourceManagers bool
+	Classes                  class.Config
 }
 
 // View is a node at one moment. The zero value is not usable.
@@ -107,6 +109,10 @@ func (v *View) WithAt(pod *v1.Pod, places ...Place) (*View, error) {
 		if err := v.put(entry, place); err != nil {
 			return nil, fmt.Errorf("pod %v: %w", entry, err)
 		}
+	}
+	entry, err = placement.View(*v).UnderClass(entry)
+	if err != nil {
+		return nil, err
 	}
 	return v.withEntry(entry)
 }

@@ -112,9 +112,15 @@ func describeVerdict(s *state.Snapshot, v state.Verdict) *berthv1.Verdict {
 		out.Unsuitable = append(out.Unsuitable, int32(id))
 	}
 	if v.Refusal != nil {
-		out.Refusal = &berthv1.Refusal{Reason: string(v.Refusal.Reason), Message: v.Refusal.Error(), Retryable: v.Refusal.Retryable}
+		out.Class = v.Refusal.Class
+		out.Refusal = &berthv1.Refusal{
+			Reason:    string(v.Refusal.Reason),
+			Message:   v.Refusal.Error(),
+			Retryable: v.Refusal.Retryable,
+		}
 		return out
 	}
+	out.Class = v.Pod.Policy().Name
 	alignments := map[string]*berthv1.Alignment{}
 	for _, alignment := range describeAlignments(s, v.Pod) {
 		alignments[alignment.GetContainer()] = alignment

@@ -94,6 +94,7 @@ func (v *view) find(s *state.Snapshot, pod *state.Pod, listed bool) *entry {
 		Listed:     listed,
 		Cpus:       pod.CPUs().String(),
 		Alignments: describeAlignments(s, pod),
+		Class:      pod.Policy().Name,
 	}
 	if old != nil && proto.Equal(old.described, described) {
 		return &entry{pod, claims, old.described, old.asList} // a container has started or stopped, which no client sees

@@ -92,8 +92,11 @@ func (u Usage) checkOffered(pod *Pod) error {
 }
 
 func (s *Snapshot) checkLives() error {
-	passing, started := 0, 0
+	passing, started, inFormat2 := 0, 0, 0
 	for pod := range s.pods.Values() {
+		if pod.needsFormat2() {
+			inFormat2++
+		}
 		if pod.Phase() == Terminating && !pod.life.mayRun() || pod.Phase() == Admitting && pod.life.mayRun() {
 			return fmt.Errorf("pod %v is %v with %d containers that may run", pod, pod.Phase(), len(pod.life.runs))
 		}
@@ -113,7 +116,7 @@ func (s *Snapshot) checkLives() error {
 			started++
 		}
 	}
-	if passing != s.passing.Len() || started != s.owners.Len() {
+	if passing != s.passing.Len() || started != s.owners.Len() || inFormat2 != s.inFormat2 {
 		return errors.New("an index has entries of pods or containers that are gone")
 	}
 	return nil
@@ -123,6 +126,11 @@ func (s *Snapshot) checkLives() error {
 func (p *Pod) check() error {
 	if p == nil || p.UID == "" {
 		return errors.New("a pod has no UID")
+	}
+	if p.Class != nil {
+		if err := p.Class.ValidateValues(); err != nil {
+			return fmt.Errorf("pod %v, its class: %w", p, err)
+		}
 	}
 	if whole := p.PodLevel; whole != nil {
 		if err := whole.check(whole.Demand); err != nil {
@@ -181,6 +189,9 @@ func (a *Assignment) check(d Demand) error {
 	}
 	if a.Mems.Max() >= topology.MaxNodes || !d.Memory.valid() || !a.Leaving.Memory.valid() {
 		return errors.New("its memory demand is malformed")
+	}
+	if err := a.checkShares(d); err != nil {
+		return err
 	}
 	for i, grant := range a.Devices {
 		if len(grant.Devices) == 0 || a.Grant(grant.Resource) != &a.Devices[i] {

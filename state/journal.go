@@ -20,6 +20,8 @@ type journal struct {
 	behind bool
 	// cpusets is the last that was written.
 	cpusets cpusets
+	// format is that of the last snapshot.
+	format int
 }
 
 // openJournal loads the checkpoint, or the seed if there has never been one, into an empty transaction.
@@ -74,6 +76,9 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 }
 
 func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
+	if tx.format() != j.format {
+		return checkpoint.ErrNeedsSnapshot // the version is in the file's header
+	}
 	e := entry{Offered: tx.offered, Withdrawn: tx.withdrawn, Put: make([]*Pod, 0, 1), Free: make([]types.UID, 0, 1)}
 	if tx.incomplete != before.incomplete {
 		e.Incomplete = new(tx.incomplete)
@@ -135,7 +140,8 @@ func (j *journal) snapshot(s *Snapshot) error {
 		}
 		records[i] = data
 	}
-	err := j.log.Snapshot(records)
+	j.format = s.format()
+	err := j.log.SnapshotAs(j.format, records)
 	j.behind = err != nil
 	return err
 }

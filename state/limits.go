@@ -3,6 +3,7 @@ package state
 import (
 	"slices"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/topology"
 )
 
@@ -12,23 +13,54 @@ type Limits struct{ CPUs, Mems topology.Set }
 // Equal reports whether l and m are the same.
 func (l Limits) Equal(m Limits) bool { return l.CPUs.Equal(m.CPUs) && l.Mems.Equal(m.Mems) }
 
-// Limits returns a container's own CPUs, or else its pod's pool, or else the shared pool; and its
-// memory nodes. A container that the pod's entry lacks, such as an ephemeral one, has nothing of its own.
+// Limits returns a container's own CPUs, or else its pod's pool, or else the shared pool, as its class has those;
+// and its memory nodes. A container that the pod's entry lacks, such as an ephemeral one, has nothing of its own.
 // It returns false if the container belongs in the shared pool, and that is empty.
 func (s *Snapshot) Limits(pod *Pod, container string) (limits Limits, ok bool) {
 	if i := slices.IndexFunc(pod.Containers, func(c Container) bool { return c.Name == container }); i >= 0 {
-		if limits = (Limits{pod.Containers[i].CPUs, pod.Containers[i].Mems}); limits.CPUs.IsEmpty() {
+		c := &pod.Containers[i]
+		limits = Limits{c.CPUs, c.Mems}
+		if limits.CPUs.IsEmpty() {
 			limits.CPUs = pod.poolNow(i)
 		}
 		if limits.Mems.IsEmpty() && pod.PodLevel != nil {
 			limits.Mems = pod.PodLevel.Mems
 		}
+		limits.CPUs = limits.CPUs.Union(s.localSharedCPUs(pod.Policy().CPUs, c, limits))
 	}
 	if !limits.CPUs.IsEmpty() || !s.allocatable.StaticCPUs {
 		return limits, true
 	}
 	limits.CPUs = s.SharedCPUs()
 	return limits, !limits.CPUs.IsEmpty()
+}
+
+// localSharedCPUs returns those on the nodes of a container's own CPUs, or without any, of its devices and memory.
+func (s *Snapshot) localSharedCPUs(way class.CPUs, c *Container, own Limits) topology.Set {
+	layout := s.allocatable.Layout
+	if way != class.SharedLocal && way != class.ExclusiveAndShared || !s.allocatable.StaticCPUs || layout == nil {
+		return nil
+	}
+	if !own.CPUs.IsEmpty() && way == class.SharedLocal {
+		return nil // it has kept them from before its class
+	}
+	nodes := layout.NodesOf(own.CPUs)
+	if nodes.IsEmpty() {
+		nodes = own.Mems.Union(c.nodesOfDevices())
+	}
+	return s.SharedCPUs().Intersect(layout.CPUsOn(nodes))
+}
+
+func (c *Container) nodesOfDevices() (nodes topology.Set) {
+	for _, device := range c.Outside {
+		nodes = nodes.Union(device.Nodes)
+	}
+	for _, grant := range c.Devices {
+		for _, device := range grant.Devices {
+			nodes = nodes.Union(device.Nodes)
+		}
+	}
+	return nodes
 }
 
 // poolNow is Pool without the CPUs of a later init container that may not have finished. A sidecar

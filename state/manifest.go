@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/podspec"
 )
 
@@ -30,6 +31,7 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 	spec := &manifest.Spec
 	pod := &Pod{
 		UID: manifest.UID, Namespace: manifest.Namespace, Name: manifest.Name,
+		NamedClass: manifest.Annotations[class.Annotation],
 		Containers: make([]Container, 0, len(spec.InitContainers)+len(spec.Containers)),
 	}
 	if spec.Priority != nil {
@@ -40,12 +42,14 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 	if hasPodLevel {
 		pod.PodLevel = &PodLevel{Demand: demandOf(spec.Resources, guaranteed)}
 		pod.PodLevel.Demand.Devices = nil
+		pod.PodLevel.wholeCPUs = wholeCPUs(spec.Resources, pod.PodLevel.Demand)
 	}
 	claims := podspec.Claims(manifest)
 	for i := range cap(pod.Containers) {
 		c, kind := containerAt(spec, i)
 		pinned := guaranteed && (!hasPodLevel || requestsItsLimits(&c.Resources))
 		pod.Containers = append(pod.Containers, Container{Name: c.Name, Kind: kind, Demand: demandOf(&c.Resources, pinned)})
+		pod.Containers[i].wholeCPUs = wholeCPUs(&c.Resources, pod.Containers[i].Demand)
 		pod.Containers[i].readClaims(manifest, c, claims)
 	}
 	if err := pod.validateDemands(); err != nil {
@@ -115,6 +119,14 @@ func demandOf(r *v1.ResourceRequirements, pinned bool) (d Demand) {
 	slices.SortFunc(d.Memory, byResource)
 	slices.SortFunc(d.Devices, byResource)
 	return d
+}
+
+// wholeCPUs is 0 unless the demand is a Guaranteed one without exclusive CPUs.
+func wholeCPUs(r *v1.ResourceRequirements, d Demand) int {
+	if d.CPUs > 0 || len(d.Memory) == 0 {
+		return 0
+	}
+	return int(r.Limits.Cpu().MilliValue() / 1000)
 }
 
 func isExtended(name v1.ResourceName) bool {

@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/topology"
 )
 
@@ -28,6 +29,10 @@ type Pod struct {
 	Partial bool `json:"partial,omitempty"`
 	// Unpinned is set while the pod lacks CPUs or memory that a repair took. Each later repair tries to give them back.
 	Unpinned bool `json:"unpinned,omitempty"`
+	// Class is its policy as that was at its admission, or nil if it has the node's. See [Pod.Policy].
+	Class *class.Class `json:"class,omitempty"`
+	// NamedClass is what its manifest's annotation says. Only an admission reads it.
+	NamedClass string `json:"-"`
 
 	life life
 }
@@ -51,6 +56,9 @@ type Container struct {
 	Outside    []OutsideDevice `json:"outside,omitempty"`
 	Demand     Demand          `json:"demand,omitzero"`
 	Assignment `json:"holds,omitzero"`
+
+	// wholeCPUs is the whole part of a manifest's request for a fraction, if it is Guaranteed.
+	wholeCPUs int
 }
 
 // OutsideDevice is a device that Berth does not give out, and with which a container is aligned.
@@ -68,6 +76,9 @@ type OutsideDevice struct {
 type PodLevel struct {
 	Demand     Demand `json:"demand,omitzero"`
 	Assignment `json:"holds,omitzero"`
+
+	// wholeCPUs is the whole part of a manifest's request for a fraction, if it is Guaranteed.
+	wholeCPUs int
 }
 
 // Assignment is a place on the machine. An empty set means that nothing is pinned.
@@ -77,7 +88,9 @@ type Assignment struct {
 	// CPUs are exclusive.
 	CPUs topology.Set `json:"cpus,omitempty"`
 	// Mems are the NUMA nodes that supply the demanded memory.
-	Mems    topology.Set  `json:"mems,omitempty"`
+	Mems topology.Set `json:"mems,omitempty"`
+	// Shares, if set, has that memory counted on each of those nodes by itself. See [Assignment.AppendBlocks].
+	Shares  []Share       `json:"shares,omitempty"`
 	Devices []DeviceGrant `json:"devices,omitempty"`
 	// Growth lists those of the CPUs that each resize has added, oldest first.
 	Growth  []topology.Set `json:"growth,omitempty"`
@@ -88,7 +101,11 @@ type Assignment struct {
 func (a *Assignment) DropCPUs() { a.CPUs, a.Growth, a.Leaving.CPUs = nil, nil, nil }
 
 // DropMemory leaves its memory unpinned.
-func (a *Assignment) DropMemory() { a.Mems, a.Leaving.Memory = nil, nil }
+func (a *Assignment) DropMemory() {
+	a.Mems = nil
+	a.Shares = nil
+	a.Leaving.Memory = nil
+}
 
 // String returns namespace/name, or the UID if the name is not known.
 func (p *Pod) String() string {
@@ -162,8 +179,11 @@ func (p *Pod) RunTogether(i, j int) bool {
 	return i != j && first.Kind != Init && (first.Kind != Unknown || !first.CPUs.Intersects(second.CPUs))
 }
 
-// SameDemands reports whether q has the same containers as p, and asks for the same.
+// SameDemands reports whether q has the same containers as p, and under p's class asks for the same.
 func (p *Pod) SameDemands(q *Pod) bool {
+	if q.Class == nil {
+		q = q.WithClass(p.Class)
+	}
 	if (p.PodLevel == nil) != (q.PodLevel == nil) || p.PodLevel != nil && !p.PodLevel.Demand.Equal(q.PodLevel.Demand) {
 		return false
 	}
@@ -219,9 +239,12 @@ func (p *Pod) appendMemory(blocks []Block) []Block {
 		for i := range p.Containers {
 			leaving = leaving.Max(p.Containers[i].Leaving.Memory)
 		}
-		return append(blocks, Block{Nodes: p.PodLevel.Mems, Amounts: p.PodLevel.Demand.Memory.Plus(leaving)})
+		return p.PodLevel.AppendBlocks(blocks, p.PodLevel.Demand.Memory.Plus(leaving))
 	}
 	for i := range p.Containers {
+		if p.Containers[i].Shares != nil {
+			return p.splitMemory()
+		}
 		nodes := p.Containers[i].Mems
 		if nodes.IsEmpty() || slices.ContainsFunc(blocks, func(b Block) bool { return b.Nodes.Equal(nodes) }) {
 			continue

@@ -21,6 +21,8 @@ const (
 	UnexpectedAdmissionError Reason = "UnexpectedAdmissionError"
 	// Infeasible is for a change that no resize can make.
 	Infeasible Reason = "Infeasible"
+	// InvalidClass is for a pod that names a class that does not exist, or that its namespace may not use.
+	InvalidClass Reason = "InvalidClass"
 )
 
 // The reasons for refusing to start a container.
@@ -36,6 +38,7 @@ type Refusal struct {
 	Reason    Reason
 	Pod       string // namespace/name
 	Container string // empty if the pod was judged as a whole
+	Class     string // empty if the pod has none
 	// Shortfall is the resource at fault, if there is one.
 	Shortfall
 	// Alongside are further resources that would each fit, but not on the same nodes.
@@ -69,6 +72,9 @@ type NodeAmount struct {
 func (r *Refusal) Error() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s: pod %s", r.Reason, r.Pod)
+	if r.Class != "" {
+		fmt.Fprintf(&text, " of class %s", r.Class)
+	}
 	if r.Container != "" {
 		fmt.Fprintf(&text, ", container %s", r.Container)
 	}

@@ -24,6 +24,7 @@ type Snapshot struct {
 	owners      pmap.Map[string, types.UID] // by the id of a started container
 	claims      pmap.Map[types.UID, *Claim]
 	claimsOf    pmap.Map[types.UID, []types.UID] // by pod
+	inFormat2   int                              // how many pods need that
 }
 
 // Revision grows with every change. It starts afresh with each process.

@@ -23,7 +23,10 @@ func everyField() *Pod {
 	nodes := bitset.Of(0, 1)
 	return &Pod{
 		UID: "uid", Namespace: "ns", Name: "name", Priority: 7, Order: 1, Within: bitset.Of(1),
-		PodLevel: &PodLevel{Demand{CPUs: 3, Memory: Amounts{{"memory", 150}}}, Assignment{Nodes: nodes, CPUs: bitset.Of(1, 2, 4), Mems: nodes}},
+		PodLevel: &PodLevel{
+			Demand:     Demand{CPUs: 3, Memory: Amounts{{"memory", 150}}},
+			Assignment: Assignment{Nodes: nodes, CPUs: bitset.Of(1, 2, 4), Mems: nodes},
+		},
 		Containers: []Container{{Name: "setup", Kind: Init}, {Name: "proxy", Kind: Sidecar}, {
 			Name: "app", Kind: App, Claims: []ClaimRef{{"accelerators", "gpus", "big"}}, Outside: []OutsideDevice{{Name: "claim gpus", Nodes: bitset.Of(1)}},
 			Demand: Demand{CPUs: 2, Memory: Amounts{{"memory", 10}}, Devices: Amounts{{"a/gpu", 1}}},

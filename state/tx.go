@@ -52,7 +52,7 @@ func (s *Snapshot) Reservation(reserved *Pod) *Pod {
 }
 
 // Grant gives a pod its holdings, in place of any that it had. They are on disk before the
-// transaction ends; a new pod that holds nothing has nothing to lose, and needs no sync.
+// transaction ends; a new pod that holds nothing and relies on no class has nothing to lose, and needs no sync.
 // A new or reserved pod becomes Admitted; any other keeps its phase and its running containers.
 func (tx *Tx) Grant(pod *Pod) error {
 	if tracked := tx.Pod(pod.UID); tracked != nil && tracked.IsTrackedOnly() {
@@ -63,7 +63,7 @@ func (tx *Tx) Grant(pod *Pod) error {
 	}
 	old := tx.Pod(pod.UID)
 	isFirst := old == nil || old.Phase() == Admitting || old.IsTrackedOnly()
-	if !isFirst || !pod.HoldsNothing() {
+	if !isFirst || !pod.HoldsNothing() || pod.reliesOnClass() {
 		tx.grants = true
 	}
 	return tx.Amend(pod)
@@ -197,6 +197,9 @@ func (tx *Tx) put(pod *Pod) {
 	}
 	pod.life.changed = tx.revision
 	tx.pods, tx.changed = tx.pods.With(pod.UID, pod), true
+	if pod.needsFormat2() {
+		tx.inFormat2++
+	}
 	if pod.isPassing() {
 		tx.passing = tx.passing.With(pod.UID, pod)
 	}
@@ -208,6 +211,9 @@ func (tx *Tx) put(pod *Pod) {
 }
 
 func (tx *Tx) unindex(pod *Pod) {
+	if pod.needsFormat2() {
+		tx.inFormat2--
+	}
 	tx.passing = tx.passing.Without(pod.UID)
 	for _, r := range pod.life.runs {
 		tx.owners = tx.owners.Without(r.id)

@@ -21,6 +21,10 @@ type Allocatable struct {
 	StaticCPUs bool
 	// CPUs can be exclusive. SharedPool is the shared pool while none is.
 	CPUs, SharedPool topology.Set
+	// Withheld are the isolated CPUs that have left the shared pool, since a class names them.
+	Withheld topology.Set
+	// HasClasses is set if any are defined.
+	HasClasses bool
 	// Memory is empty unless the memory policy is Static.
 	Memory NodeMemory
 }

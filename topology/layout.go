@@ -106,6 +106,14 @@ func (l *Layout) NodesOf(cpus Set) (nodes Set) {
 	return nodes
 }
 
+// CPUsOn returns the CPUs of the nodes.
+func (l *Layout) CPUsOn(nodes Set) (cpus Set) {
+	for id := range nodes.Intersect(l.nodes).All() {
+		cpus = cpus.Union(l.cpus[id])
+	}
+	return cpus
+}
+
 // CPUsOf is [Machine.CPUsOf].
 func (l *Layout) CPUsOf(kind CPUKind) Set { return l.kinds[kind] }
 

@@ -29,6 +29,11 @@ data:
     memoryManagerPolicy: Static
     reservedMemory: [{numaNode: 0, limits: {memory: 500Mi}}]
     topologyManagerPolicy: single-numa-node
+  # Policies that single pods can ask for. The agent picks up a change without a restart.
+  classes.yaml: |
+    apiVersion: berth/v1alpha1
+    kind: BerthConfiguration
+    classes: []
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -54,6 +59,7 @@ spec:
         image: localhost/berth-agent:dev # built from agent/Dockerfile
         args:
         - --config=/etc/berth/config.yaml
+        - --berth-config=/etc/berth/classes.yaml
         - --runtime-socket=/run/runtime/containerd.sock # CRI-O: crio.sock
         env:
         - name: NODE_NAME

@@ -643,7 +643,9 @@ type Pod struct {
 	// All the CPUs that it holds, with those of plain init containers, and those that a resize is taking.
 	Cpus string `protobuf:"bytes,6,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	// Of its own allocation and its containers, as far as there is anything to judge.
-	Alignments    []*Alignment `protobuf:"bytes,7,rep,name=alignments,proto3" json:"alignments,omitempty"`
+	Alignments []*Alignment `protobuf:"bytes,7,rep,name=alignments,proto3" json:"alignments,omitempty"`
+	// It is empty if the pod has the node's own policy.
+	Class         string `protobuf:"bytes,8,opt,name=class,proto3" json:"class,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -725,6 +727,13 @@ func (x *Pod) GetAlignments() []*Alignment {
 		return x.Alignments
 	}
 	return nil
+}
+
+func (x *Pod) GetClass() string {
+	if x != nil {
+		return x.Class
+	}
+	return ""
 }
 
 // Alignment says how well what a container has to itself goes together. A field is empty if there is nothing to judge.
@@ -1126,7 +1135,9 @@ type Verdict struct {
 	// False if the pod would not fit even on the empty machine.
 	EverFits bool `protobuf:"varint,4,opt,name=ever_fits,json=everFits,proto3" json:"ever_fits,omitempty"`
 	// Those of the candidates, and the selected node, that cannot hold the pod: at most 128, with the selected one.
-	Unsuitable    []int32 `protobuf:"varint,5,rep,packed,name=unsuitable,proto3" json:"unsuitable,omitempty"`
+	Unsuitable []int32 `protobuf:"varint,5,rep,packed,name=unsuitable,proto3" json:"unsuitable,omitempty"`
+	// The class under which the pod was judged, if any.
+	Class         string `protobuf:"bytes,6,opt,name=class,proto3" json:"class,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1194,6 +1205,13 @@ func (x *Verdict) GetUnsuitable() []int32 {
 		return x.Unsuitable
 	}
 	return nil
+}
+
+func (x *Verdict) GetClass() string {
+	if x != nil {
+		return x.Class
+	}
+	return ""
 }
 
 type Refusal struct {
@@ -1374,7 +1392,7 @@ const file_berth_api_v1_berth_proto_rawDesc = "" +
 	"\x06Amount\x12#\n" +
 	"\rresource_name\x18\x01 \x01(\tR\fresourceName\x12 \n" +
 	"\vallocatable\x18\x02 \x01(\x03R\vallocatable\x12\x12\n" +
-	"\x04free\x18\x03 \x01(\x03R\x04free\"\xe5\x01\n" +
+	"\x04free\x18\x03 \x01(\x03R\x04free\"\xfb\x01\n" +
 	"\x03Pod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12%\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x0f.berth.v1.PhaseR\x05phase\x12\x14\n" +
@@ -1384,7 +1402,8 @@ const file_berth_api_v1_berth_proto_rawDesc = "" +
 	"\x04cpus\x18\x06 \x01(\tR\x04cpus\x123\n" +
 	"\n" +
 	"alignments\x18\a \x03(\v2\x13.berth.v1.AlignmentR\n" +
-	"alignments\"l\n" +
+	"alignments\x12\x14\n" +
+	"\x05class\x18\b \x01(\tR\x05class\"l\n" +
 	"\tAlignment\x12\x1c\n" +
 	"\tcontainer\x18\x01 \x01(\tR\tcontainer\x12\x12\n" +
 	"\x04numa\x18\x02 \x01(\tR\x04numa\x12\x12\n" +
@@ -1411,7 +1430,7 @@ const file_berth_api_v1_berth_proto_rawDesc = "" +
 	"\t_selected\"c\n" +
 	"\vFitResponse\x12-\n" +
 	"\bverdicts\x18\x01 \x03(\v2\x11.berth.v1.VerdictR\bverdicts\x12%\n" +
-	"\x05state\x18\x02 \x01(\v2\x0f.berth.v1.StateR\x05state\"\xb2\x01\n" +
+	"\x05state\x18\x02 \x01(\v2\x0f.berth.v1.StateR\x05state\"\xc8\x01\n" +
 	"\aVerdict\x12+\n" +
 	"\arefusal\x18\x01 \x01(\v2\x11.berth.v1.RefusalR\arefusal\x12'\n" +
 	"\x06places\x18\x02 \x03(\v2\x0f.berth.v1.PlaceR\x06places\x12\x14\n" +
@@ -1419,7 +1438,8 @@ const file_berth_api_v1_berth_proto_rawDesc = "" +
 	"\tever_fits\x18\x04 \x01(\bR\beverFits\x12\x1e\n" +
 	"\n" +
 	"unsuitable\x18\x05 \x03(\x05R\n" +
-	"unsuitable\"Y\n" +
+	"unsuitable\x12\x14\n" +
+	"\x05class\x18\x06 \x01(\tR\x05class\"Y\n" +
 	"\aRefusal\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +

@@ -16,6 +16,8 @@ import (
 
 	"github.com/berth/berth"
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/berthconfig"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/cmd/berth/internal/capture"
 	"github.com/berth/berth/cmd/berth/internal/live"
 	"github.com/berth/berth/cmd/berth/internal/manifests"
@@ -39,12 +41,14 @@ with their replicas; other kinds are skipped. It exits 1 if any pod is refused, 
 	}
 	paths := cmd.Flags().StringArrayP("filename", "f", nil, "the manifests; further paths may follow")
 	configFile := cmd.Flags().String("config", "", "a KubeletConfiguration (default: static CPUs and memory, best-effort, 1 CPU and 100Mi reserved)")
+	classFile := cmd.Flags().String("berth-config", "", "a BerthConfiguration, which defines classes")
 	sysfs := cmd.Flags().String("sysfs", "/", "a folder, .tar.gz or .tar.bz2 that holds sys/")
 	socket := socketFlags(cmd)
 	cmd.Flag("socket").Usage = "the socket of a Berth node to ask"
 	output := formatFlag(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("filename"))
 	cmd.MarkFlagsMutuallyExclusive("socket", "config")
+	cmd.MarkFlagsMutuallyExclusive("socket", "berth-config")
 	cmd.MarkFlagsMutuallyExclusive("socket", "sysfs")
 	cmd.RunE = func(cmd *cobra.Command, more []string) error {
 		pods, notices, err := manifests.Read(slices.Concat(*paths, more), cmd.InOrStdin())
@@ -59,12 +63,13 @@ with their replicas; other kinds are skipped. It exits 1 if any pod is refused, 
 		if socket.path != "" {
 			reply, err = askLiveNode(cmd.Context(), socket, request)
 		} else {
-			reply, err = askEmptyView(cmd, *configFile, *sysfs, request)
+			reply, err = askEmptyView(cmd, nodeFiles{*configFile, *classFile, *sysfs}, request)
 		}
 		if err != nil {
 			return err
 		}
 		warn(cmd, caveats(pods, reply.GetState()))
+		warn(cmd, ignoredClasses(pods, reply))
 		return showPlan(cmd.OutOrStdout(), *output, pods, reply)
 	}
 	return cmd
@@ -113,8 +118,14 @@ func askLiveNode(ctx context.Context, socket *socket, request *berthv1.FitReques
 	return reply, live.Explain("ask the node", socket.path, err)
 }
 
-func askEmptyView(cmd *cobra.Command, configFile, sysfs string, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
-	config, err := planConfig(configFile, sysfs)
+// nodeFiles describe a node that does not run.
+type nodeFiles struct{ config, classes, sysfs string }
+
+func askEmptyView(cmd *cobra.Command, files nodeFiles, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
+	config, err := planConfig(files.config, files.sysfs)
+	if err == nil && files.classes != "" {
+		config.Classes, err = berthconfig.Load(files.classes)
+	}
 	if err != nil {
 		return nil, badInput{err}
 	}
@@ -124,6 +135,7 @@ func askEmptyView(cmd *cobra.Command, configFile, sysfs string, request *berthv1
 		Memory:                   config.Memory,
 		Alignment:                config.Alignment,
 		PodLevelResourceManagers: config.PodLevelResourceManagers,
+		Classes:                  config.Classes,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", berth.ErrInvalidConfig, err)
@@ -159,6 +171,21 @@ func caveats(pods []*v1.Pod, after *berthv1.State) (notes []string) {
 	}
 	for _, name := range sets.List(unknown) {
 		notes = append(notes, name+" is not placed, since no plugin lists its devices here")
+	}
+	return notes
+}
+
+// ignoredClasses names those that pods ask for on a node without any.
+func ignoredClasses(pods []*v1.Pod, reply *berthv1.FitResponse) (notes []string) {
+	ignored := sets.New[string]()
+	for i, verdict := range reply.GetVerdicts()[:min(len(pods), len(reply.GetVerdicts()))] {
+		name := pods[i].Annotations[class.Annotation]
+		if name != "" && verdict.GetClass() == "" && len(verdict.GetPlaces()) > 0 {
+			ignored.Insert(name)
+		}
+	}
+	for _, name := range sets.List(ignored) {
+		notes = append(notes, fmt.Sprintf("the class %.100q is ignored, since none is defined; see --berth-config", name))
 	}
 	return notes
 }

@@ -23,11 +23,18 @@ var (
 
 // Split returns the documents of a file's YAML or JSON as JSON, without the empty ones.
 // A byte-order mark selects the encoding.
-func Split(text []byte) ([]json.RawMessage, error) { return split(text, &budget{limits: fileLimits}) }
+func Split(text []byte) ([]json.RawMessage, error) {
+	return split(text, &budget{limits: fileLimits}, yaml.YAMLToJSON)
+}
+
+// SplitStrict is Split, but a key that a YAML mapping has twice is an error.
+func SplitStrict(text []byte) ([]json.RawMessage, error) {
+	return split(text, &budget{limits: fileLimits}, yaml.YAMLToJSONStrict)
+}
 
 // Manifest returns the JSON of a text that is to hold one pod, within limits that are tighter than a file's.
 func Manifest(text []byte) (json.RawMessage, error) {
-	documents, err := split(text, &budget{limits: podLimits})
+	documents, err := split(text, &budget{limits: podLimits}, yaml.YAMLToJSON)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +44,10 @@ func Manifest(text []byte) (json.RawMessage, error) {
 	return documents[0], nil
 }
 
-func split(text []byte, b *budget) (documents []json.RawMessage, err error) {
+// A converter makes JSON of one YAML value.
+type converter func([]byte) ([]byte, error)
+
+func split(text []byte, b *budget, convert converter) (documents []json.RawMessage, err error) {
 	if err := b.check(len(text), 0); err != nil {
 		return nil, err
 	}
@@ -58,7 +68,7 @@ func split(text []byte, b *budget) (documents []json.RawMessage, err error) {
 		}
 		var values []json.RawMessage
 		if err == nil {
-			values, err = toJSON(part, b)
+			values, err = toJSON(part, b, convert)
 		}
 		documents = append(documents, values...)
 		if err != nil {
@@ -68,7 +78,7 @@ func split(text []byte, b *budget) (documents []json.RawMessage, err error) {
 }
 
 // toJSON takes a series of JSON values, or one YAML value. With an error, it returns those before.
-func toJSON(part []byte, b *budget) ([]json.RawMessage, error) {
+func toJSON(part []byte, b *budget, convert converter) ([]json.RawMessage, error) {
 	values, jsonErr := jsonSeries(part)
 	if jsonErr == nil {
 		return values, nil
@@ -79,7 +89,7 @@ func toJSON(part []byte, b *budget) ([]json.RawMessage, error) {
 		}
 		return nil, err
 	}
-	value, err := yaml.YAMLToJSON(part)
+	value, err := convert(part)
 	if err != nil || string(value) == "null" {
 		return nil, err
 	}

@@ -10,7 +10,18 @@ import (
 // Admit returns the entry that an admission gives a pod: its present one if that will do. The error is a
 // *state.Refusal or a *state.ResizeRequiredError. Admit, Fit and Preempt all decide by this function.
 func (v View) Admit(request *state.Pod) (*state.Pod, error) {
-	return v.newSolver().admit(v, v.planner.located(request))
+	request, refusal := v.prepared(request)
+	if refusal != nil {
+		return nil, refusal
+	}
+	pod, err := v.newSolver().admit(v, request)
+	return pod, namingClass(err, request)
+}
+
+// prepared returns a request with what only the node knows: its class, and where its outside devices lie.
+// Doing so twice changes nothing.
+func (v View) prepared(request *state.Pod) (*state.Pod, *state.Refusal) {
+	return v.planner.classify(v.planner.located(request), v.snapshot.Pod(request.UID))
 }
 
 func (s *solver) admit(v View, request *state.Pod) (*state.Pod, error) {
@@ -40,6 +51,8 @@ func withManifest(known, request *state.Pod) *state.Pod {
 	pod.Containers = request.Containers
 	pod.PodLevel = request.PodLevel
 	pod.Within = request.Within
+	pod.Class = request.Class
+	pod.NamedClass = request.NamedClass
 	return pod
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -13,6 +14,7 @@ import (
 // Adopted returns a running pod's entry: from its manifest, from where its containers run, and for the
 // rest from what the ledger still knows. It returns nil if the ledger's entry will do.
 func (p *Planner) Adopted(usage state.Usage, request, running, known *state.Pod) *state.Pod {
+	request, _ = p.classify(request, known) // it runs already, so a class that it may not have is none
 	found := p.pinnedPart(usage, withMatching(request, running))
 	if known == nil {
 		found.Partial = missesDevices(found)
@@ -82,7 +84,7 @@ func addMissing(a, from *state.Assignment) (added bool) {
 
 // pinnedPart drops the cpusets that only show the lack of a limit.
 func (p *Planner) pinnedPart(usage state.Usage, pod *state.Pod) *state.Pod {
-	reserved := p.cpu.SharedPool().Minus(p.cpu.Allocatable())
+	reserved := p.sharedPool.Minus(p.cpu.Allocatable())
 	allNodes := p.memory.Mems(p.layout.Nodes())
 	for _, part := range partsOf(pod) {
 		_, a := partOf(pod, part)
@@ -94,6 +96,15 @@ func (p *Planner) pinnedPart(usage state.Usage, pod *state.Pod) *state.Pod {
 		clashesWithGroups := len(usage.Memory) > 0 && usage.Memory.Find(a.Mems) < 0
 		if len(pinned.Memory) == 0 || allNodes.Within(a.Mems) && clashesWithGroups {
 			a.Mems = nil
+		}
+		// A cpuset shows neither the shares of split memory, nor which of several CPUs are a container's own.
+		// The repair that follows an adoption pins those again.
+		if pod.Policy().Memory == class.Split && a.Mems.Len() > 1 {
+			a.Mems = nil
+			pod.Unpinned = true
+		}
+		if pod.Policy().CPUs == class.ExclusiveAndShared && pinned.CPUs > a.CPUs.Len() {
+			pod.Unpinned = true
 		}
 	}
 	return pod

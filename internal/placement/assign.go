@@ -2,6 +2,7 @@ package placement
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/state"
@@ -39,6 +40,11 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (state.A
 			return state.Assignment{}, shortage
 		}
 	}
+	if a.mustPair && len(r.demand.Devices) > 0 && !a.pairStrictly(&assignment, r, free) {
+		failed.cause = devicesApart
+		a.fail(failed)
+		return state.Assignment{}, tryElsewhere
+	}
 	// A plugin's preference must not take a device from a node that the pod may not use.
 	if assignment.Nodes.IsEmpty() && len(r.demand.Devices) > 0 && a.confined() {
 		assignment.Nodes = a.nodes
@@ -72,8 +78,8 @@ type cpuPick struct {
 	from topology.Set
 	// held are CPUs that the pod holds anyway, and have those that the part keeps.
 	held, have topology.Set
-	// spread is as in a choice.
-	spread bool
+	// weights, if set, split the CPUs over the nodes in that proportion.
+	weights []int
 }
 
 // addCPUs takes first from the nodes of those that the part keeps.
@@ -88,7 +94,8 @@ func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources,
 	}
 	missing := r.demand.CPUs - to.CPUs.Len()
 	usable := free.cpus.Minus(to.CPUs)
-	pick := cpuPick{from: a.cpu.On(where.nodes, usable), held: a.keptCPUs, have: to.CPUs, spread: where.spread}
+	pick := cpuPick{from: a.cpu.On(where.nodes, usable), held: a.keptCPUs, have: to.CPUs}
+	pick.weights = a.weightsOf(to, r, where)
 	if a.socketWide {
 		pick.from = a.cpu.SocketsOf(pick.from).Intersect(usable)
 	}
@@ -98,7 +105,7 @@ func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources,
 	if !a.search.Charge(where.nodes.Len() * len(usable) / 2) {
 		return cpumanager.ErrShortage
 	}
-	if !to.CPUs.IsEmpty() && !where.spread {
+	if !to.CPUs.IsEmpty() && pick.weights == nil {
 		beside := pick
 		beside.from = a.cpu.On(a.layout.NodesOf(to.CPUs), pick.from)
 		if more, err := a.takeCPUs(beside, missing); err == nil {
@@ -107,7 +114,7 @@ func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources,
 		}
 	}
 	more, err := a.takeCPUs(pick, missing)
-	isAligned := !where.nodes.IsEmpty() && where.reach.IsEmpty()
+	isAligned := !where.nodes.IsEmpty() && where.reach.IsEmpty() && pick.weights == nil
 	if err == nil && isAligned && a.cpu.AlignsBySocket() && a.cpu.Shapes() && !a.hasInits() && !a.packs {
 		// The whole socket counts as aligned, and may suit the other option better than the chosen nodes do.
 		pick.from = a.cpu.SocketsOf(more).Intersect(usable)
@@ -119,8 +126,39 @@ func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources,
 	return err
 }
 
+// weightsOf returns nil unless a part's CPUs are to be spread: evenly, or as its devices are.
+func (a *attempt) weightsOf(to *state.Assignment, r *request, where choice) []int {
+	if !where.spread && !a.takesFewestNodes() || where.nodes.Len() < 2 {
+		return nil
+	}
+	weights := make([]int, a.layout.Nodes().Max()+1)
+	add := func(nodes topology.Set) {
+		for id := range nodes.Intersect(where.nodes).All() {
+			weights[id]++
+		}
+	}
+	if where.spread {
+		add(where.nodes)
+		return weights
+	}
+	if r.part != wholePod {
+		for _, device := range a.pod.Containers[r.part].Outside {
+			add(device.Nodes)
+		}
+	}
+	for _, grant := range to.Devices {
+		for _, device := range grant.Devices {
+			add(device.Nodes)
+		}
+	}
+	if slices.Max(weights) == 0 {
+		return nil
+	}
+	return weights
+}
+
 func (a *attempt) takeCPUs(pick cpuPick, count int) (topology.Set, error) {
-	if !a.search.Charge(a.takeCost(pick.from, count)) {
+	if !a.search.Charge(a.takeCost(pick.from, count) + len(pick.weights)*(len(pick.weights)+len(pick.from))) {
 		return nil, cpumanager.ErrShortage
 	}
 	return a.takeHeldFirst(pick, count)
@@ -129,8 +167,8 @@ func (a *attempt) takeCPUs(pick cpuPick, count int) (topology.Set, error) {
 // takeHeldFirst chooses count of the CPUs, and among them as many as it can that the pod holds anyway.
 func (m *managers) takeHeldFirst(pick cpuPick, count int) (topology.Set, error) {
 	cpu := m.cpu
-	if pick.spread {
-		cpu = cpu.OverAllNodes()
+	if pick.weights != nil {
+		cpu = cpu.InProportion(pick.weights)
 	}
 	switch {
 	case count == 0:
@@ -153,43 +191,4 @@ func (a *attempt) isWholeCores(count int) bool {
 // failedOnOddCount reports whether a container has failed because it asks for no whole number of cores.
 func (a *attempt) failedOnOddCount() bool {
 	return a.failure.cause == splitCore && !a.isWholeCores(a.failure.request.demand.CPUs)
-}
-
-// addMemory never takes a node from memory that is kept, since its pages may be there.
-func (a *attempt) addMemory(to *state.Assignment, r *request, free *freeResources, where choice) bool {
-	if len(r.demand.Memory) == 0 {
-		return true
-	}
-	isNew := to.Mems.IsEmpty() && a.hasNormalMemory(where.mems)
-	widens := !to.Mems.IsEmpty() && !where.stays && a.purpose == resize && to.Mems.Within(where.mems)
-	if isNew || widens {
-		to.Mems = where.mems
-	}
-	if to.Mems.IsEmpty() {
-		return false
-	}
-	// A pod that keeps nothing has only choices that the NUMA search has checked.
-	return !a.keeps || a.memoryFits(state.Block{Nodes: to.Mems, Amounts: r.demand.Memory}, free.memory)
-}
-
-func (m *managers) hasNormalMemory(nodes topology.Set) bool {
-	q := topology.Query{Needs: m.layout.NormalMemory(), Open: nodes}
-	return q.Allows(nodes)
-}
-
-// memoryFits reports whether the block's nodes can serve as one set beside the groups, and have room.
-func (m *managers) memoryFits(block state.Block, groups state.MemoryGroups) bool {
-	allocatable := m.memory.Allocatable()
-	if !m.memory.Mems(block.Nodes).Equal(block.Nodes) || !allocatable.Holds(block) {
-		return false
-	}
-	for _, group := range groups {
-		if group.Nodes.Equal(block.Nodes) {
-			return allocatable.Holds(state.Block{Nodes: block.Nodes, Amounts: block.Amounts.Plus(group.Amounts)})
-		}
-		if group.Nodes.Intersects(block.Nodes) {
-			return false
-		}
-	}
-	return true
 }

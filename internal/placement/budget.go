@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -110,11 +111,10 @@ func (m *managers) takeCost(cpus topology.Set, count int) int {
 }
 
 // cpuCost is the price of each free CPU, under the options that look at every core or cache.
-func cpuCost(config Config) int {
-	options := config.CPU.Options
+func cpuCost(options cpumanager.Options, machine *topology.Machine) int {
 	switch {
 	case options.PreferAlignByUncoreCache:
-		return 4 + len(config.Machine.Caches)/32
+		return 4 + len(machine.Caches)/32
 	case options.DistributeAcrossCores:
 		return 3
 	case options.FullPCPUsOnly:

@@ -21,6 +21,7 @@ const (
 	noFailure cause = iota
 	noAlignedSet
 	tooFewDevices
+	devicesApart
 	tooFewCPUs
 	splitCore
 	tooLittleMemory
@@ -88,6 +89,11 @@ func (a *attempt) explain() *state.Refusal {
 		refusal = a.explainMisalignment(f)
 	case tooFewDevices:
 		refusal = a.explainDevices(f)
+	case devicesApart:
+		refusal = &state.Refusal{
+			Reason: state.TopologyAffinityError,
+			Detail: "devicePairing is required, and too few free devices of its resources are known to share a PCIe root port",
+		}
 	case tooFewCPUs:
 		refusal = a.explainCPUs(f)
 	case splitCore:
@@ -126,7 +132,7 @@ func (a *attempt) explain() *state.Refusal {
 	for _, shortfall := range refusal.Alongside {
 		refusal.Detail += a.describeOwnContainers(f, shortfall)
 	}
-	refusal.Detail += a.describeMovableOnly(refusal)
+	refusal.Detail += a.describeMovableOnly(refusal) + a.describeKind(refusal)
 	if !a.pod.Within.IsEmpty() {
 		refusal.Detail += fmt.Sprintf(" (only the selected NUMA node %v counts)", a.pod.Within)
 	}
@@ -144,6 +150,21 @@ func (a *attempt) describeMovableOnly(refusal *state.Refusal) string {
 		return ""
 	}
 	return fmt.Sprintf("; NUMA nodes {%v} have no normal memory, and serve only together with one that has", nodes)
+}
+
+// describeKind says which CPUs a refusal does not count as free.
+func (a *attempt) describeKind(refusal *state.Refusal) string {
+	isCPU := func(s state.Shortfall) bool { return s.Resource == v1.ResourceCPU }
+	switch {
+	case !isCPU(refusal.Shortfall) && !slices.ContainsFunc(refusal.Alongside, isCPU):
+		return ""
+	case a.cpuKind != "":
+		return fmt.Sprintf("; only %s CPUs count, and the machine has %d to give", a.cpuKind, a.cpus.Len())
+	case !a.withheld.IsEmpty():
+		return fmt.Sprintf("; the isolated CPUs %v are only for the classes that ask for them", a.withheld)
+	default:
+		return ""
+	}
 }
 
 // confinedTo returns the nodes to which what the pod keeps has bound the failed part, if it has.
@@ -297,7 +318,7 @@ func (a *attempt) explainMemory(f *failure) *state.Refusal {
 // describeGroupInTheWay names the owner of memory that keeps the nodes from serving as one set.
 func (a *attempt) describeGroupInTheWay(f *failure, nodes topology.Set) string {
 	for _, group := range f.free.memory {
-		if !group.Nodes.Intersects(nodes) || group.Nodes.Equal(nodes) {
+		if !group.Nodes.Intersects(nodes) || group.Nodes.Equal(nodes) || a.splitsMemory && group.Nodes.Len() == 1 {
 			continue
 		}
 		owner := "another container of this pod"
@@ -310,15 +331,6 @@ func (a *attempt) describeGroupInTheWay(f *failure, nodes topology.Set) string {
 			nodes, owner, group.Nodes, rule)
 	}
 	return fmt.Sprintf("NUMA nodes {%v} have room, but were not found in time", nodes)
-}
-
-func hasMemoryOn(pod *state.Pod, matches func(nodes topology.Set) bool) bool {
-	for i := range pod.Containers {
-		if matches(pod.Containers[i].Mems) {
-			return true
-		}
-	}
-	return pod.PodLevel != nil && matches(pod.PodLevel.Mems)
 }
 
 func (a *attempt) explainPodPool(f *failure) *state.Refusal {
@@ -361,9 +373,11 @@ func (a *attempt) describeOwnContainers(f *failure, shortfall state.Shortfall) s
 		listNames(names), shortfall.Format(taken), shortfall.Resource)
 }
 
-func listNames(names []string) string {
-	if more := len(names) - maxNames; more > 0 {
-		return fmt.Sprintf("%s, %d more", strings.Join(names[:maxNames], ", "), more)
+func listNames(names []string) string { return listUpTo(maxNames, names) }
+
+func listUpTo(most int, names []string) string {
+	if more := len(names) - most; more > 0 {
+		return fmt.Sprintf("%s, %d more", strings.Join(names[:most], ", "), more)
 	}
 	return strings.Join(names, ", ")
 }

@@ -14,7 +14,11 @@ const MaxUnsuitable = 128
 // Fit returns Admit's answer as a verdict. It judges the empty machine and each candidate node within a
 // budget of their own.
 func (v View) Fit(request *state.Pod, candidates []int) (state.Verdict, error) {
-	request = v.planner.located(request)
+	request, refusal := v.prepared(request)
+	if refusal != nil {
+		fitsNowhere := func(int) bool { return false }
+		return state.Verdict{Refusal: refusal, Unsuitable: unsuitable(request, candidates, fitsNowhere)}, nil
+	}
 	pod, err := v.Admit(request)
 	verdict := state.Verdict{Pod: pod, EverFits: true}
 	switch {
@@ -25,7 +29,7 @@ func (v View) Fit(request *state.Pod, candidates []int) (state.Verdict, error) {
 	default:
 		return state.Verdict{}, err
 	}
-	verdict.Unsuitable = v.unsuitable(request, candidates)
+	verdict.Unsuitable = unsuitable(request, candidates, func(node int) bool { return v.fitsOn(request, node) })
 	return verdict, nil
 }
 
@@ -45,16 +49,16 @@ func (s *solver) mayFitWhenEmpty(request *state.Pod, usage state.Usage) bool {
 
 // unsuitable always judges and keeps the selected node. A scheduler that is not told that its choice
 // is doomed makes it again for ever (kubernetes#120871).
-func (v View) unsuitable(request *state.Pod, candidates []int) (nodes []int) {
+func unsuitable(request *state.Pod, candidates []int, fitsOn func(node int) bool) (nodes []int) {
 	selected := request.Within.Max()
-	if selected >= 0 && !v.fitsOn(request, selected) {
+	if selected >= 0 && !fitsOn(selected) {
 		nodes = append(nodes, selected)
 	}
 	for _, node := range slices.Compact(slices.Sorted(slices.Values(candidates))) {
 		if len(nodes) == MaxUnsuitable {
 			break
 		}
-		if (selected < 0 || node != selected) && !v.fitsOn(request, node) {
+		if (selected < 0 || node != selected) && !fitsOn(node) {
 			nodes = append(nodes, node)
 		}
 	}

@@ -121,7 +121,7 @@ func (a *attempt) beside(r *request, free freeResources) freeResources {
 	place := &a.planned.Containers[r.part].Assignment
 	free.cpus = free.cpus.Minus(place.CPUs)
 	if !place.Mems.IsEmpty() {
-		free.memory = free.memory.With(state.Block{Nodes: place.Mems, Amounts: r.demand.Memory})
+		free.memory = free.memory.With(a.blocksOf(r)...)
 	}
 	free.devices = a.changeDevices(free.devices, place, topology.Set.Minus)
 	return free
@@ -133,11 +133,11 @@ func (a *attempt) withHeld(r *request, free freeResources, combine combineAmount
 	held := *free.held
 	held.cpus = held.cpus.Union(place.CPUs)
 	held.devices = a.changeDevices(held.devices, place, topology.Set.Union)
-	if !place.Mems.IsEmpty() {
-		held.memory = changeBlock(held.memory, place.Mems, r.demand.Memory, combine)
+	for _, block := range a.blocksOf(r) {
+		held.memory = changeBlock(held.memory, block.Nodes, block.Amounts, combine)
 		// Each of the pod's sets of memory nodes stays one set, even while nothing uses it.
-		if free.memory.Find(place.Mems) < 0 {
-			free.memory = free.memory.With(state.Block{Nodes: place.Mems})
+		if free.memory.Find(block.Nodes) < 0 {
+			free.memory = free.memory.With(state.Block{Nodes: block.Nodes})
 		}
 	}
 	at, known := slices.BinarySearchFunc(held.sets, place.Nodes, topology.Set.Compare)
@@ -196,8 +196,8 @@ func (a *attempt) besideSidecar(r *request, free freeResources) freeResources {
 	held := *free.held
 	held.cpus = held.cpus.Minus(place.CPUs)
 	held.devices = a.changeDevices(held.devices, place, topology.Set.Minus)
-	if !place.Mems.IsEmpty() {
-		held.memory = changeBlock(held.memory, place.Mems, r.demand.Memory, state.Amounts.Minus)
+	for _, block := range a.blocksOf(r) {
+		held.memory = changeBlock(held.memory, block.Nodes, block.Amounts, state.Amounts.Minus)
 	}
 	free.held = &held
 	return a.beside(r, free)

@@ -9,10 +9,10 @@
 package placement
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
@@ -28,14 +28,15 @@ type Config struct {
 	Memory                   memorymanager.Config
 	Alignment                topology.Alignment
 	PodLevelResourceManagers bool
+	Classes                  class.Config
 }
 
 // Planner is a machine and its policies. It is immutable, and safe for concurrent use.
 type Planner struct {
 	managers
 
-	config    Config
-	alignment topology.Alignment // with its defaults
+	config  Config
+	classes map[string]definedClass
 }
 
 // managers know the machine, and choose within the NUMA nodes that the search has chosen.
@@ -46,7 +47,12 @@ type managers struct {
 	memory  *memorymanager.Manager
 	devices *devicemanager.Manager
 	cpuCost int
+	// sharedPool is without the withheld CPUs, which are the isolated ones once a class names them.
+	sharedPool, withheld topology.Set
 }
+
+var errSocketsOnOneNode = errors.New("align-by-socket aligns on several NUMA nodes, " +
+	"which the policy single-numa-node forbids")
 
 // New returns a planner, or an error that starts with the field at fault.
 func New(config Config) (*Planner, error) {
@@ -57,8 +63,7 @@ func New(config Config) (*Planner, error) {
 		return nil, fmt.Errorf("Alignment.%w", err)
 	}
 	if config.CPU.Options.AlignBySocket && config.Alignment.Policy == topology.PolicySingleNUMANode {
-		return nil, errors.New("CPU.Options: align-by-socket aligns on several NUMA nodes, " +
-			"which the policy single-numa-node forbids")
+		return nil, fmt.Errorf("CPU.Options: %w", errSocketsOnOneNode)
 	}
 	cpu, err := cpumanager.New(config.Machine, config.CPU)
 	if err != nil {
@@ -68,22 +73,21 @@ func New(config Config) (*Planner, error) {
 	if err != nil {
 		return nil, fmt.Errorf("Memory.%w", err)
 	}
-	alignment := config.Alignment
-	if cmp.Or(alignment.Policy, topology.PolicyNone) == topology.PolicyNone {
-		alignment = topology.Alignment{Policy: topology.PolicyNone} // as in the kubelet, the rest has no effect
-	}
-	return &Planner{
-		config:    config,
-		alignment: alignment,
+	p := &Planner{
+		config: config,
 		managers: managers{
 			machine: config.Machine,
 			layout:  topology.NewLayout(config.Machine),
 			cpu:     cpu,
 			memory:  memory,
 			devices: devicemanager.New(config.Machine),
-			cpuCost: cpuCost(config),
+			cpuCost: cpuCost(config.CPU.Options, config.Machine),
 		},
-	}, nil
+	}
+	if err := p.defineClasses(); err != nil {
+		return nil, fmt.Errorf("Classes: %w", err)
+	}
+	return p, nil
 }
 
 // Config returns what New was given.
@@ -99,7 +103,9 @@ func (p *Planner) Allocatable() state.Allocatable {
 		Online:      bitset.FromCPUSet(p.machine.CPUs),
 		StaticCPUs:  p.cpu.Static(),
 		CPUs:        p.cpu.Allocatable(),
-		SharedPool:  p.cpu.SharedPool(),
+		SharedPool:  p.sharedPool,
+		Withheld:    p.withheld,
+		HasClasses:  len(p.classes) > 0,
 		Memory:      p.memory.Allocatable(),
 	}
 }

@@ -80,6 +80,10 @@ type PreemptQuery struct {
 // Preempt returns evictions, best first. Each makes room, and has no needless victim. A pod that needs no
 // victims gets one eviction without any, and no Preemption. Each trial has a budget of its own.
 func (v View) Preempt(request *state.Pod, query PreemptQuery) (*Preemption, []Eviction, error) {
+	request, refusal := v.prepared(request)
+	if refusal != nil {
+		return nil, nil, refusal
+	}
 	planned, err := v.Admit(request)
 	if err == nil {
 		return nil, []Eviction{{Nodes: v.planner.NodesOf(planned)}}, nil
@@ -91,7 +95,7 @@ func (v View) Preempt(request *state.Pod, query PreemptQuery) (*Preemption, []Ev
 	x := v.newPreemption(request, query.Budgets)
 	x.refusal = refusal
 	if obstacle := x.view.obstacle(request, true); obstacle != nil {
-		return nil, nil, obstacle
+		return nil, nil, namingClass(obstacle, request)
 	}
 	if none, err := x.Judge(nil); err == nil {
 		return nil, []Eviction{none}, nil
@@ -126,7 +130,6 @@ func (v View) newPreemption(request *state.Pod, budgets []Budget) *Preemption {
 	}
 	v.snapshot = v.snapshot.Without(x.going...)
 	x.view = v
-	request = v.planner.located(request)
 	if known := v.snapshot.Pod(request.UID); known != nil && known.Standing() == state.StandingTracked {
 		request = withManifest(known, request)
 	}

@@ -34,7 +34,9 @@ func (q *numaQuery) add(resource v1.ResourceName, free, empty topology.Need) {
 // newQuery puts a request to what is free.
 func (a *attempt) newQuery(r *request, free *freeResources) *numaQuery {
 	q := a.newQueryWithoutMemory(r, free)
-	if len(r.demand.Memory) > 0 {
+	if len(r.demand.Memory) > 0 && a.splitsMemory {
+		a.memory.ConstrainSplit(&q.Query, r.demand.Memory, free.memory)
+	} else if len(r.demand.Memory) > 0 {
 		a.memory.Constrain(&q.Query, r.demand.Memory, free.memory)
 	}
 	return a.finishQuery(q, r, r.ownNodes)
@@ -73,7 +75,7 @@ func (a *attempt) newQueryWithoutMemory(r *request, free *freeResources) *numaQu
 		}
 	}
 	if r.demand.CPUs > 0 {
-		q.add(v1.ResourceCPU, a.cpu.Need(r.demand.CPUs, free.cpus), a.cpu.Capacity(r.demand.CPUs))
+		q.add(v1.ResourceCPU, a.cpu.Need(r.demand.CPUs, free.cpus), a.cpuCapacity(r.demand.CPUs))
 	}
 	q.firstMemory = len(q.Needs)
 	return q
@@ -157,6 +159,9 @@ type shape struct{ size, maxSockets int }
 // preferredShapes returns the shapes of the preferred sets, best first. Usually there is one: the width
 // that all resources have in common.
 func (a *attempt) preferredShapes(q *numaQuery) (shapes []shape) {
+	if a.takesFewestNodes() {
+		return a.widestShape(q)
+	}
 	cpuWidth := 0
 	otherWidth := 0
 	for i := range q.resources() {
@@ -182,4 +187,16 @@ func (a *attempt) preferredShapes(q *numaQuery) (shapes []shape) {
 		shapes = append(shapes, shape{size: max(cpuWidth, otherWidth, 1)})
 	}
 	return shapes
+}
+
+func (a *attempt) widestShape(q *numaQuery) []shape {
+	widest := 1
+	for i := range q.resources() {
+		width := a.width(q, i)
+		if width == 0 {
+			return nil
+		}
+		widest = max(widest, width)
+	}
+	return []shape{{size: widest}}
 }

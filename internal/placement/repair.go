@@ -177,7 +177,7 @@ func (p *Planner) dropMemoryBeyond(pod *state.Pod, inUse state.MemoryGroups) {
 			}
 			for _, part := range partsOf(pod) {
 				_, held := partOf(pod, part)
-				if held.Mems.Equal(block.Nodes) && (!initsOnly || isInit(pod, part)) {
+				if hasBlockOn(held, block.Nodes.Equal) && (!initsOnly || isInit(pod, part)) {
 					held.DropMemory()
 				}
 			}

@@ -18,10 +18,16 @@ import (
 // Resize returns an admitted pod's entry with the request's CPUs and memory: its present one if nothing changes.
 // It moves nothing: each container keeps its CPUs as far as it still asks for that many, and its nodes.
 func (v View) Resize(request *state.Pod) (*state.Pod, error) {
+	pod, err := v.resize(request)
+	return pod, namingClass(err, v.snapshot.Pod(request.UID))
+}
+
+func (v View) resize(request *state.Pod) (*state.Pod, error) {
 	if err := v.snapshot.Accepts(request.UID); err != nil {
 		return nil, err
 	}
 	old := v.snapshot.Pod(request.UID)
+	request = request.WithClass(old.Class)
 	if old.SameDemands(request) {
 		return old, nil
 	}
@@ -109,7 +115,7 @@ func (s *solver) resize(old, request *state.Pod, others neighbours) (*state.Pod,
 		}
 	}
 	noteLeaving(pod, old)
-	if !others.joinSharedPool(s.planner.cpu.SharedPool(), pod) {
+	if !others.joinSharedPool(s.planner.sharedPool, pod) {
 		return nil, &state.Refusal{
 			Reason: state.UnexpectedAdmissionError,
 			Pod:    pod.String(),
@@ -140,8 +146,9 @@ func (s *solver) shrink(pod *state.Pod, part, count int) *state.Refusal {
 			alsoHeld = alsoHeld.Union(cpus.Intersect(held.CPUs))
 		}
 	}
+	m := s.planner.managersFor(pod)
 	for held.CPUs.Len() > count {
-		if !s.search.Charge(len(pod.Containers)*(2+len(held.CPUs)/4) + s.planner.takeCost(held.CPUs, count)) {
+		if !s.search.Charge(len(pod.Containers)*(2+len(held.CPUs)/4) + m.takeCost(held.CPUs, count)) {
 			return outOfTime(pod)
 		}
 		latest := held.CPUs.Minus(slicesKept)
@@ -155,7 +162,7 @@ func (s *solver) shrink(pod *state.Pod, part, count int) *state.Refusal {
 		if grown {
 			staying = max(staying, 0)
 		}
-		kept, err := s.planner.takeHeldFirst(cpuPick{from: latest, held: alsoHeld}, staying)
+		kept, err := m.takeHeldFirst(cpuPick{from: latest, held: alsoHeld}, staying)
 		if err != nil {
 			return refuseShrink(pod, part, count, err)
 		}

@@ -6,8 +6,10 @@ package placement
 // hold by the same allowedCPUs.
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -16,17 +18,23 @@ import (
 func (p *Planner) resolve(g goal, usage state.Usage) *spec {
 	pod := g.pod
 	s := &spec{
-		managers:   &p.managers,
+		managers:   p.managersFor(pod),
 		goal:       g,
-		alignment:  p.alignment,
+		alignment:  p.alignmentFor(pod),
 		nodes:      p.layout.Nodes(),
 		containers: make([]request, len(pod.Containers)),
 		keeps:      g.purpose != admission && !pod.HoldsNothing(),
 	}
+	s.cpuKind = pod.Policy().CPUKind
+	s.splitsMemory = pod.Policy().Memory == class.Split
+	s.mustPair = pod.Policy().DevicePairing == class.Required
 	if !pod.Within.IsEmpty() {
 		s.nodes = s.nodes.Intersect(pod.Within)
 	}
-	s.cpus = p.cpu.On(pod.Within, p.allowedCPUs(pod))
+	if s.keeps {
+		s.keptCPUs = pod.CPUs()
+	}
+	s.cpus = p.cpu.On(pod.Within, p.givableCPUs(pod)).Union(s.keptCPUs.Intersect(p.withheld))
 	if pod.PodLevel != nil {
 		s.whole = p.requestOf(g, wholePod, s.cpus, usage)
 	}
@@ -36,31 +44,67 @@ func (p *Planner) resolve(g goal, usage state.Usage) *spec {
 		peak.Add(s.containers[i].kind, s.containers[i].demand)
 	}
 	s.peak = peak.Demand()
-	s.asOne = p.alignment.Scope == topology.ScopePod || !s.whole.demand.IsZero()
+	s.asOne = s.alignment.Scope == topology.ScopePod || !s.whole.demand.IsZero()
 	if s.keeps {
-		s.keptCPUs = pod.CPUs()
 		s.barKeptCPUs()
 	}
 	return s
 }
 
+// alignmentFor has its defaults filled in.
+func (p *Planner) alignmentFor(pod *state.Pod) topology.Alignment {
+	alignment := p.config.Alignment
+	alignment.Policy = cmp.Or(pod.Policy().TopologyPolicy, alignment.Policy, topology.PolicyNone)
+	alignment.Scope = cmp.Or(pod.Policy().TopologyScope, alignment.Scope)
+	if alignment.Policy == topology.PolicyNone {
+		return topology.Alignment{Policy: topology.PolicyNone} // as in the kubelet, the rest has no effect
+	}
+	return alignment
+}
+
+// managersFor has the pod's CPU options.
+func (p *Planner) managersFor(pod *state.Pod) *managers {
+	options := p.cpuOptionsOf(pod.Policy())
+	if options == p.config.CPU.Options {
+		return &p.managers
+	}
+	own := p.managers
+	own.cpu = p.cpu.WithOptions(options)
+	own.cpuCost = cpuCost(options, p.machine)
+	return &own
+}
+
 // allowedCPUs returns the CPUs that a pod may have to itself.
-func (p *Planner) allowedCPUs(*state.Pod) topology.Set { return p.cpu.Allocatable() }
+func (p *Planner) allowedCPUs(pod *state.Pod) topology.Set {
+	if kind := pod.Policy().CPUKind; kind != "" {
+		return p.cpu.Allocatable().Intersect(p.layout.CPUsOf(kind))
+	}
+	return p.cpu.Allocatable()
+}
+
+// givableCPUs are those of them that it may get now. One that holds withheld CPUs from earlier keeps them.
+func (p *Planner) givableCPUs(pod *state.Pod) topology.Set {
+	if pod.Policy().CPUKind == topology.IsolatedCPU {
+		return p.allowedCPUs(pod)
+	}
+	return p.allowedCPUs(pod).Minus(p.withheld)
+}
 
 // pinned returns the CPUs and the memory that the policies pin for a part.
 func (p *Planner) pinned(pod *state.Pod, part int) state.Demand {
 	asked, _ := partOf(pod, part)
 	var demand state.Demand
-	if p.cpu.Static() {
+	policy := pod.Policy()
+	if p.cpu.Static() && policy.CPUs != class.Shared && policy.CPUs != class.SharedLocal {
 		demand.CPUs = asked.CPUs
 	}
-	if p.memory.Static() {
+	if p.memory.Static() && policy.Memory != class.Unpinned {
 		demand.Memory = asked.Memory
 	}
 	if pod.PodLevel == nil {
 		return demand
 	}
-	podScope := p.alignment.Scope == topology.ScopePod
+	podScope := p.alignmentFor(pod).Scope == topology.ScopePod
 	switch {
 	case !p.config.PodLevelResourceManagers || part == wholePod && !podScope:
 		return state.Demand{}
@@ -188,7 +232,7 @@ func (m *managers) anchorsOf(containers ...state.Container) (anchors []anchor) {
 // keepable returns those of a displaced part's CPUs that it can build on.
 func (p *Planner) keepable(pod *state.Pod, cpus topology.Set) topology.Set {
 	left := cpus.Intersect(p.allowedCPUs(pod))
-	if p.config.CPU.Options.FullPCPUsOnly && !left.Equal(cpus) {
+	if p.cpuOptionsOf(pod.Policy()).FullPCPUsOnly && !left.Equal(cpus) {
 		return p.cpu.WholeCores(left)
 	}
 	return left

@@ -13,7 +13,7 @@ import (
 
 // sparesSharedPool judges a finished plan. No other plan would take fewer CPUs.
 func (a *attempt) sparesSharedPool() bool {
-	pool := a.cpu.SharedPool()
+	pool := a.sharedPool
 	if !pool.Within(a.cpu.Allocatable()) {
 		return true
 	}

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -85,6 +86,12 @@ type spec struct {
 	packs bool
 	// nodes and cpus are the NUMA nodes and the CPUs that the pod may use.
 	nodes, cpus topology.Set
+	// cpuKind is set if those CPUs are only the ones of that kind.
+	cpuKind topology.CPUKind
+	// splitsMemory has memory on several nodes counted on each by itself.
+	splitsMemory bool
+	// mustPair allows only devices that share root ports.
+	mustPair bool
 
 	// whole is the pod-level allocation. Its demand is zero if the pod gets none.
 	whole      request
@@ -146,7 +153,19 @@ func (s *spec) confined() bool { return !s.nodes.Equal(s.layout.Nodes()) }
 
 // strict reports whether a part is refused rather than misaligned.
 func (s *spec) strict() bool {
-	return s.alignment.Policy == topology.PolicyRestricted || s.alignment.Policy == topology.PolicySingleNUMANode
+	return s.alignment.Policy != topology.PolicyNone && s.alignment.Policy != topology.PolicyBestEffort
+}
+
+// takesFewestNodes reports whether the widest resource decides the size of a set, and the others follow.
+func (s *spec) takesFewestNodes() bool { return s.alignment.Policy == class.FewestNUMANodes }
+
+// cpuCapacity describes a request against the empty machine. As in the kubelet, the reserved CPUs count,
+// but not under the rules that are Berth's own.
+func (s *spec) cpuCapacity(count int) topology.Need {
+	if s.takesFewestNodes() || s.cpuKind != "" {
+		return s.cpu.Need(count, s.cpus)
+	}
+	return s.cpu.Capacity(count)
 }
 
 // unaligned returns the spec under the topology policy none.

@@ -16,6 +16,11 @@ import (
 // Those of the resource to replace, if one is named, give way unless they are healthy. It returns the pod
 // itself if nothing is missing. New devices have no reply yet.
 func (v View) AddDevices(pod *state.Pod, container string, replace v1.ResourceName) (*state.Pod, error) {
+	planned, err := v.addDevices(pod, container, replace)
+	return planned, namingClass(err, pod)
+}
+
+func (v View) addDevices(pod *state.Pod, container string, replace v1.ResourceName) (*state.Pod, error) {
 	usage := v.snapshot.Usage()
 	part := indexOf(pod, container)
 	if part < 0 {

@@ -64,7 +64,7 @@ func (v View) StillHolds(planned *state.Pod) func(later View) bool {
 			return false
 		}
 		takesNoCPU := known != nil && planned.CPUs().Within(known.CPUs())
-		return takesNoCPU || others.strandedBy(v.planner.cpu.SharedPool(), planned) == nil
+		return takesNoCPU || others.strandedBy(v.planner.sharedPool, planned) == nil
 	}
 }
 

@@ -411,6 +411,8 @@ type Policies struct {
 	PreferClosest            bool                   `protobuf:"varint,14,opt,name=prefer_closest,json=preferClosest,proto3" json:"prefer_closest,omitempty"`
 	Strategy                 string                 `protobuf:"bytes,15,opt,name=strategy,proto3" json:"strategy,omitempty"`
 	PodLevelResourceManagers bool                   `protobuf:"varint,16,opt,name=pod_level_resource_managers,json=podLevelResourceManagers,proto3" json:"pod_level_resource_managers,omitempty"`
+	Classes                  []*Class               `protobuf:"bytes,17,rep,name=classes,proto3" json:"classes,omitempty"`
+	DefaultClass             string                 `protobuf:"bytes,18,opt,name=default_class,json=defaultClass,proto3" json:"default_class,omitempty"`
 	unknownFields            protoimpl.UnknownFields
 	sizeCache                protoimpl.SizeCache
 }
@@ -557,6 +559,204 @@ func (x *Policies) GetPodLevelResourceManagers() bool {
 	return false
 }
 
+func (x *Policies) GetClasses() []*Class {
+	if x != nil {
+		return x.Classes
+	}
+	return nil
+}
+
+func (x *Policies) GetDefaultClass() string {
+	if x != nil {
+		return x.DefaultClass
+	}
+	return ""
+}
+
+type Class struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Namespaces     []string               `protobuf:"bytes,2,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	TopologyPolicy string                 `protobuf:"bytes,3,opt,name=topology_policy,json=topologyPolicy,proto3" json:"topology_policy,omitempty"`
+	TopologyScope  string                 `protobuf:"bytes,4,opt,name=topology_scope,json=topologyScope,proto3" json:"topology_scope,omitempty"`
+	CpuOptions     *CPUOptions            `protobuf:"bytes,5,opt,name=cpu_options,json=cpuOptions,proto3" json:"cpu_options,omitempty"`
+	Cpus           string                 `protobuf:"bytes,6,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	CpuKind        string                 `protobuf:"bytes,7,opt,name=cpu_kind,json=cpuKind,proto3" json:"cpu_kind,omitempty"`
+	Memory         string                 `protobuf:"bytes,8,opt,name=memory,proto3" json:"memory,omitempty"`
+	DevicePairing  string                 `protobuf:"bytes,9,opt,name=device_pairing,json=devicePairing,proto3" json:"device_pairing,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Class) Reset() {
+	*x = Class{}
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Class) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Class) ProtoMessage() {}
+
+func (x *Class) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Class.ProtoReflect.Descriptor instead.
+func (*Class) Descriptor() ([]byte, []int) {
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Class) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Class) GetNamespaces() []string {
+	if x != nil {
+		return x.Namespaces
+	}
+	return nil
+}
+
+func (x *Class) GetTopologyPolicy() string {
+	if x != nil {
+		return x.TopologyPolicy
+	}
+	return ""
+}
+
+func (x *Class) GetTopologyScope() string {
+	if x != nil {
+		return x.TopologyScope
+	}
+	return ""
+}
+
+func (x *Class) GetCpuOptions() *CPUOptions {
+	if x != nil {
+		return x.CpuOptions
+	}
+	return nil
+}
+
+func (x *Class) GetCpus() string {
+	if x != nil {
+		return x.Cpus
+	}
+	return ""
+}
+
+func (x *Class) GetCpuKind() string {
+	if x != nil {
+		return x.CpuKind
+	}
+	return ""
+}
+
+func (x *Class) GetMemory() string {
+	if x != nil {
+		return x.Memory
+	}
+	return ""
+}
+
+func (x *Class) GetDevicePairing() string {
+	if x != nil {
+		return x.DevicePairing
+	}
+	return ""
+}
+
+type CPUOptions struct {
+	state                    protoimpl.MessageState `protogen:"open.v1"`
+	FullPcpusOnly            bool                   `protobuf:"varint,1,opt,name=full_pcpus_only,json=fullPcpusOnly,proto3" json:"full_pcpus_only,omitempty"`
+	DistributeAcrossNuma     bool                   `protobuf:"varint,2,opt,name=distribute_across_numa,json=distributeAcrossNuma,proto3" json:"distribute_across_numa,omitempty"`
+	DistributeAcrossCores    bool                   `protobuf:"varint,3,opt,name=distribute_across_cores,json=distributeAcrossCores,proto3" json:"distribute_across_cores,omitempty"`
+	AlignBySocket            bool                   `protobuf:"varint,4,opt,name=align_by_socket,json=alignBySocket,proto3" json:"align_by_socket,omitempty"`
+	PreferAlignByUncoreCache bool                   `protobuf:"varint,5,opt,name=prefer_align_by_uncore_cache,json=preferAlignByUncoreCache,proto3" json:"prefer_align_by_uncore_cache,omitempty"`
+	unknownFields            protoimpl.UnknownFields
+	sizeCache                protoimpl.SizeCache
+}
+
+func (x *CPUOptions) Reset() {
+	*x = CPUOptions{}
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CPUOptions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CPUOptions) ProtoMessage() {}
+
+func (x *CPUOptions) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CPUOptions.ProtoReflect.Descriptor instead.
+func (*CPUOptions) Descriptor() ([]byte, []int) {
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CPUOptions) GetFullPcpusOnly() bool {
+	if x != nil {
+		return x.FullPcpusOnly
+	}
+	return false
+}
+
+func (x *CPUOptions) GetDistributeAcrossNuma() bool {
+	if x != nil {
+		return x.DistributeAcrossNuma
+	}
+	return false
+}
+
+func (x *CPUOptions) GetDistributeAcrossCores() bool {
+	if x != nil {
+		return x.DistributeAcrossCores
+	}
+	return false
+}
+
+func (x *CPUOptions) GetAlignBySocket() bool {
+	if x != nil {
+		return x.AlignBySocket
+	}
+	return false
+}
+
+func (x *CPUOptions) GetPreferAlignByUncoreCache() bool {
+	if x != nil {
+		return x.PreferAlignByUncoreCache
+	}
+	return false
+}
+
 type Reservation struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          int64                  `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -567,7 +767,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +779,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +792,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{6}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Reservation) GetNode() int64 {
@@ -619,7 +819,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +831,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +844,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{7}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Amount) GetResource() string {
@@ -676,7 +876,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -688,7 +888,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -701,7 +901,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{8}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Resource) GetName() string {
@@ -752,7 +952,7 @@ type Devices struct {
 
 func (x *Devices) Reset() {
 	*x = Devices{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +964,7 @@ func (x *Devices) String() string {
 func (*Devices) ProtoMessage() {}
 
 func (x *Devices) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +977,7 @@ func (x *Devices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Devices.ProtoReflect.Descriptor instead.
 func (*Devices) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{9}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Devices) GetNodes() []uint64 {
@@ -813,16 +1013,18 @@ type Pod struct {
 	Partial    bool                   `protobuf:"varint,8,opt,name=partial,proto3" json:"partial,omitempty"`
 	Unpinned   bool                   `protobuf:"varint,9,opt,name=unpinned,proto3" json:"unpinned,omitempty"`
 	// A state.Phase.
-	Phase         int32    `protobuf:"varint,10,opt,name=phase,proto3" json:"phase,omitempty"`
-	Running       []string `protobuf:"bytes,11,rep,name=running,proto3" json:"running,omitempty"`
-	Unverified    bool     `protobuf:"varint,12,opt,name=unverified,proto3" json:"unverified,omitempty"`
+	Phase      int32    `protobuf:"varint,10,opt,name=phase,proto3" json:"phase,omitempty"`
+	Running    []string `protobuf:"bytes,11,rep,name=running,proto3" json:"running,omitempty"`
+	Unverified bool     `protobuf:"varint,12,opt,name=unverified,proto3" json:"unverified,omitempty"`
+	// As it was at its admission.
+	Class         *Class `protobuf:"bytes,13,opt,name=class,proto3" json:"class,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +1036,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +1049,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{10}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Pod) GetUid() string {
@@ -934,6 +1136,13 @@ func (x *Pod) GetUnverified() bool {
 	return false
 }
 
+func (x *Pod) GetClass() *Class {
+	if x != nil {
+		return x.Class
+	}
+	return nil
+}
+
 // Part is a container, or a pod-level allocation.
 type Part struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
@@ -950,13 +1159,14 @@ type Part struct {
 	Growth          []*Set                 `protobuf:"bytes,11,rep,name=growth,proto3" json:"growth,omitempty"`
 	LeavingCpus     []uint64               `protobuf:"varint,12,rep,packed,name=leaving_cpus,json=leavingCpus,proto3" json:"leaving_cpus,omitempty"`
 	LeavingMemory   []*Amount              `protobuf:"bytes,13,rep,name=leaving_memory,json=leavingMemory,proto3" json:"leaving_memory,omitempty"`
+	Shares          []*Share               `protobuf:"bytes,14,rep,name=shares,proto3" json:"shares,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -968,7 +1178,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -981,7 +1191,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{11}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Part) GetName() string {
@@ -1075,6 +1285,65 @@ func (x *Part) GetLeavingMemory() []*Amount {
 	return nil
 }
 
+func (x *Part) GetShares() []*Share {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+type Share struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          int64                  `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
+	Memory        []*Amount              `protobuf:"bytes,2,rep,name=memory,proto3" json:"memory,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Share) Reset() {
+	*x = Share{}
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Share) ProtoMessage() {}
+
+func (x *Share) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Share.ProtoReflect.Descriptor instead.
+func (*Share) Descriptor() ([]byte, []int) {
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Share) GetNode() int64 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *Share) GetMemory() []*Amount {
+	if x != nil {
+		return x.Memory
+	}
+	return nil
+}
+
 type OutsideDevice struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1086,7 +1355,7 @@ type OutsideDevice struct {
 
 func (x *OutsideDevice) Reset() {
 	*x = OutsideDevice{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1367,7 @@ func (x *OutsideDevice) String() string {
 func (*OutsideDevice) ProtoMessage() {}
 
 func (x *OutsideDevice) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1380,7 @@ func (x *OutsideDevice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutsideDevice.ProtoReflect.Descriptor instead.
 func (*OutsideDevice) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{12}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *OutsideDevice) GetName() string {
@@ -1145,7 +1414,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1426,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1439,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{13}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Grant) GetResource() string {
@@ -1196,7 +1465,7 @@ type Set struct {
 
 func (x *Set) Reset() {
 	*x = Set{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1477,7 @@ func (x *Set) String() string {
 func (*Set) ProtoMessage() {}
 
 func (x *Set) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1490,7 @@ func (x *Set) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Set.ProtoReflect.Descriptor instead.
 func (*Set) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{14}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Set) GetWords() []uint64 {
@@ -1267,7 +1536,7 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\fmovable_only\x18\x06 \x01(\bR\vmovableOnly\"5\n" +
 	"\tHugePages\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x03R\x05count\"\xe9\x05\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\"\xbb\x06\n" +
 	"\bPolicies\x12\x1d\n" +
 	"\n" +
 	"cpu_policy\x18\x01 \x01(\tR\tcpuPolicy\x12#\n" +
@@ -1286,7 +1555,29 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\x0etopology_scope\x18\r \x01(\tR\rtopologyScope\x12%\n" +
 	"\x0eprefer_closest\x18\x0e \x01(\bR\rpreferClosest\x12\x1a\n" +
 	"\bstrategy\x18\x0f \x01(\tR\bstrategy\x12=\n" +
-	"\x1bpod_level_resource_managers\x18\x10 \x01(\bR\x18podLevelResourceManagers\"M\n" +
+	"\x1bpod_level_resource_managers\x18\x10 \x01(\bR\x18podLevelResourceManagers\x12+\n" +
+	"\aclasses\x18\x11 \x03(\v2\x11.berth.view.ClassR\aclasses\x12#\n" +
+	"\rdefault_class\x18\x12 \x01(\tR\fdefaultClass\"\xb2\x02\n" +
+	"\x05Class\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"namespaces\x18\x02 \x03(\tR\n" +
+	"namespaces\x12'\n" +
+	"\x0ftopology_policy\x18\x03 \x01(\tR\x0etopologyPolicy\x12%\n" +
+	"\x0etopology_scope\x18\x04 \x01(\tR\rtopologyScope\x127\n" +
+	"\vcpu_options\x18\x05 \x01(\v2\x16.berth.view.CPUOptionsR\n" +
+	"cpuOptions\x12\x12\n" +
+	"\x04cpus\x18\x06 \x01(\tR\x04cpus\x12\x19\n" +
+	"\bcpu_kind\x18\a \x01(\tR\acpuKind\x12\x16\n" +
+	"\x06memory\x18\b \x01(\tR\x06memory\x12%\n" +
+	"\x0edevice_pairing\x18\t \x01(\tR\rdevicePairing\"\x8a\x02\n" +
+	"\n" +
+	"CPUOptions\x12&\n" +
+	"\x0ffull_pcpus_only\x18\x01 \x01(\bR\rfullPcpusOnly\x124\n" +
+	"\x16distribute_across_numa\x18\x02 \x01(\bR\x14distributeAcrossNuma\x126\n" +
+	"\x17distribute_across_cores\x18\x03 \x01(\bR\x15distributeAcrossCores\x12&\n" +
+	"\x0falign_by_socket\x18\x04 \x01(\bR\ralignBySocket\x12>\n" +
+	"\x1cprefer_align_by_uncore_cache\x18\x05 \x01(\bR\x18preferAlignByUncoreCache\"M\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x03R\x04node\x12*\n" +
 	"\x06limits\x18\x02 \x03(\v2\x12.berth.view.AmountR\x06limits\"@\n" +
@@ -1302,7 +1593,7 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\aDevices\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\x04R\x05nodes\x12\x10\n" +
 	"\x03ids\x18\x02 \x03(\tR\x03ids\x12\x14\n" +
-	"\x05paths\x18\x03 \x03(\tR\x05paths\"\xe4\x02\n" +
+	"\x05paths\x18\x03 \x03(\tR\x05paths\"\x8d\x03\n" +
 	"\x03Pod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1320,7 +1611,8 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\arunning\x18\v \x03(\tR\arunning\x12\x1e\n" +
 	"\n" +
 	"unverified\x18\f \x01(\bR\n" +
-	"unverified\"\xf4\x03\n" +
+	"unverified\x12'\n" +
+	"\x05class\x18\r \x01(\v2\x11.berth.view.ClassR\x05class\"\x9f\x04\n" +
 	"\x04Part\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x123\n" +
@@ -1335,7 +1627,11 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	" \x03(\v2\x11.berth.view.GrantR\x06grants\x12'\n" +
 	"\x06growth\x18\v \x03(\v2\x0f.berth.view.SetR\x06growth\x12!\n" +
 	"\fleaving_cpus\x18\f \x03(\x04R\vleavingCpus\x129\n" +
-	"\x0eleaving_memory\x18\r \x03(\v2\x12.berth.view.AmountR\rleavingMemory\"M\n" +
+	"\x0eleaving_memory\x18\r \x03(\v2\x12.berth.view.AmountR\rleavingMemory\x12)\n" +
+	"\x06shares\x18\x0e \x03(\v2\x11.berth.view.ShareR\x06shares\"G\n" +
+	"\x05Share\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\x03R\x04node\x12*\n" +
+	"\x06memory\x18\x02 \x03(\v2\x12.berth.view.AmountR\x06memory\"M\n" +
 	"\rOutsideDevice\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\x04R\x05nodes\x12\x12\n" +
@@ -1358,7 +1654,7 @@ func file_berth_internal_viewpb_view_proto_rawDescGZIP() []byte {
 	return file_berth_internal_viewpb_view_proto_rawDescData
 }
 
-var file_berth_internal_viewpb_view_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_berth_internal_viewpb_view_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_berth_internal_viewpb_view_proto_goTypes = []any{
 	(*View)(nil),          // 0: berth.view.View
 	(*Machine)(nil),       // 1: berth.view.Machine
@@ -1366,41 +1662,49 @@ var file_berth_internal_viewpb_view_proto_goTypes = []any{
 	(*Node)(nil),          // 3: berth.view.Node
 	(*HugePages)(nil),     // 4: berth.view.HugePages
 	(*Policies)(nil),      // 5: berth.view.Policies
-	(*Reservation)(nil),   // 6: berth.view.Reservation
-	(*Amount)(nil),        // 7: berth.view.Amount
-	(*Resource)(nil),      // 8: berth.view.Resource
-	(*Devices)(nil),       // 9: berth.view.Devices
-	(*Pod)(nil),           // 10: berth.view.Pod
-	(*Part)(nil),          // 11: berth.view.Part
-	(*OutsideDevice)(nil), // 12: berth.view.OutsideDevice
-	(*Grant)(nil),         // 13: berth.view.Grant
-	(*Set)(nil),           // 14: berth.view.Set
+	(*Class)(nil),         // 6: berth.view.Class
+	(*CPUOptions)(nil),    // 7: berth.view.CPUOptions
+	(*Reservation)(nil),   // 8: berth.view.Reservation
+	(*Amount)(nil),        // 9: berth.view.Amount
+	(*Resource)(nil),      // 10: berth.view.Resource
+	(*Devices)(nil),       // 11: berth.view.Devices
+	(*Pod)(nil),           // 12: berth.view.Pod
+	(*Part)(nil),          // 13: berth.view.Part
+	(*Share)(nil),         // 14: berth.view.Share
+	(*OutsideDevice)(nil), // 15: berth.view.OutsideDevice
+	(*Grant)(nil),         // 16: berth.view.Grant
+	(*Set)(nil),           // 17: berth.view.Set
 }
 var file_berth_internal_viewpb_view_proto_depIdxs = []int32{
 	1,  // 0: berth.view.View.machine:type_name -> berth.view.Machine
 	5,  // 1: berth.view.View.policies:type_name -> berth.view.Policies
-	8,  // 2: berth.view.View.resources:type_name -> berth.view.Resource
-	10, // 3: berth.view.View.pods:type_name -> berth.view.Pod
+	10, // 2: berth.view.View.resources:type_name -> berth.view.Resource
+	12, // 3: berth.view.View.pods:type_name -> berth.view.Pod
 	3,  // 4: berth.view.Machine.nodes:type_name -> berth.view.Node
 	2,  // 5: berth.view.Machine.pci:type_name -> berth.view.PCIDevice
 	4,  // 6: berth.view.Node.huge_pages:type_name -> berth.view.HugePages
-	6,  // 7: berth.view.Policies.reserved_memory:type_name -> berth.view.Reservation
-	7,  // 8: berth.view.Reservation.limits:type_name -> berth.view.Amount
-	9,  // 9: berth.view.Resource.devices:type_name -> berth.view.Devices
-	11, // 10: berth.view.Pod.containers:type_name -> berth.view.Part
-	11, // 11: berth.view.Pod.pod_level:type_name -> berth.view.Part
-	12, // 12: berth.view.Part.outside:type_name -> berth.view.OutsideDevice
-	7,  // 13: berth.view.Part.demanded_memory:type_name -> berth.view.Amount
-	7,  // 14: berth.view.Part.demanded_devices:type_name -> berth.view.Amount
-	13, // 15: berth.view.Part.grants:type_name -> berth.view.Grant
-	14, // 16: berth.view.Part.growth:type_name -> berth.view.Set
-	7,  // 17: berth.view.Part.leaving_memory:type_name -> berth.view.Amount
-	9,  // 18: berth.view.Grant.devices:type_name -> berth.view.Devices
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	8,  // 7: berth.view.Policies.reserved_memory:type_name -> berth.view.Reservation
+	6,  // 8: berth.view.Policies.classes:type_name -> berth.view.Class
+	7,  // 9: berth.view.Class.cpu_options:type_name -> berth.view.CPUOptions
+	9,  // 10: berth.view.Reservation.limits:type_name -> berth.view.Amount
+	11, // 11: berth.view.Resource.devices:type_name -> berth.view.Devices
+	13, // 12: berth.view.Pod.containers:type_name -> berth.view.Part
+	13, // 13: berth.view.Pod.pod_level:type_name -> berth.view.Part
+	6,  // 14: berth.view.Pod.class:type_name -> berth.view.Class
+	15, // 15: berth.view.Part.outside:type_name -> berth.view.OutsideDevice
+	9,  // 16: berth.view.Part.demanded_memory:type_name -> berth.view.Amount
+	9,  // 17: berth.view.Part.demanded_devices:type_name -> berth.view.Amount
+	16, // 18: berth.view.Part.grants:type_name -> berth.view.Grant
+	17, // 19: berth.view.Part.growth:type_name -> berth.view.Set
+	9,  // 20: berth.view.Part.leaving_memory:type_name -> berth.view.Amount
+	14, // 21: berth.view.Part.shares:type_name -> berth.view.Share
+	9,  // 22: berth.view.Share.memory:type_name -> berth.view.Amount
+	11, // 23: berth.view.Grant.devices:type_name -> berth.view.Devices
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_berth_internal_viewpb_view_proto_init() }
@@ -1414,7 +1718,7 @@ func file_berth_internal_viewpb_view_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_internal_viewpb_view_proto_rawDesc), len(file_berth_internal_viewpb_view_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -72,7 +72,8 @@ func (h admitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttrib
 			result.Reason = v1.PodReasonInfeasible
 		}
 	}
-	if attrs.Operation != lifecycle.ResizeOperation {
+	// A kubelet has no words for classes.
+	if attrs.Operation != lifecycle.ResizeOperation && result.Reason != string(state.InvalidClass) {
 		result.Message = h.inKubeletsWords(attrs.Pod, err) + ": " + result.Message
 	}
 	return result

@@ -56,6 +56,8 @@ type Options struct {
 	// AlignClaims aligns CPUs and memory with the devices of DRA claims. A kubelet does not, so this can
 	// refuse pods that it would admit.
 	AlignClaims bool
+	// BerthConfig, if set, is the path of a BerthConfiguration, which defines classes. Changes to it are picked up.
+	BerthConfig string
 }
 
 // Manager is a cm.ContainerManager.

@@ -20,6 +20,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourceupdates"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/metrics"
@@ -35,6 +36,9 @@ const creationGrace = 30 * time.Second
 func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (*Manager, error) {
 	config, err := policies(options.NodeConfig)
 	if err != nil {
+		return nil, err
+	}
+	if err := berthconfig.Follow(&config, options.BerthConfig); err != nil {
 		return nil, err
 	}
 	if config.Machine, err = topology.Discover(sysfs); err != nil {

@@ -63,7 +63,7 @@ func (m *Manager) matchPodQuota(logger klog.Logger, pod *v1.Pod) error {
 	if known == nil || !cgroups.Exists(pod) {
 		return nil
 	}
-	if asked, err := sizesAsked(pod); err != nil || !maps.Equal(asked, sizesHeld(known)) {
+	if asked, err := sizesAsked(pod, known); err != nil || !maps.Equal(asked, sizesHeld(known)) {
 		return errNotListed
 	}
 	actual, err := cgroups.GetPodCgroupConfig(pod, v1.ResourceCPU)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/class"
 )
 
 // A container with exclusive CPUs runs without a CFS quota, and so does its pod. If it is displaced into
@@ -26,7 +27,7 @@ const noQuota = -1
 // a fraction of a CPU still has its own, and needs its quota now.
 func (m *Manager) ContainerHasExclusiveCPUs(_ klog.Logger, pod *v1.Pod, container *v1.Container) bool {
 	known := m.node.Snapshot().Pod(pod.UID)
-	if known == nil || container.Resources.Limits.Cpu().MilliValue()%1000 != 0 {
+	if known == nil || wholeCPUs(known, container.Resources.Limits.Cpu()) == 0 {
 		return false
 	}
 	return known.IsExclusive(container.Name)
@@ -64,6 +65,10 @@ func (m *Manager) quotaChange(move berth.Move, actual *runtimeapi.LinuxContainer
 	// The ledger does not say what a container used to hold, but its cpuset does.
 	cpus, err := cpuset.Parse(actual.GetCpusetCpus())
 	wasPinned := err == nil && cpus.Size() == c.Demand.CPUs
+	if pod.Policy().CPUs == class.ExclusiveAndShared {
+		limit = max(limit, cm.MilliCPUToQuota(m.milliCPULimit(move.RunningContainer), period))
+		wasPinned = true // its cpuset had shared CPUs too, and nothing else lifts its quota
+	}
 	switch {
 	case c.CPUs.IsEmpty() && wasPinned && actual.GetCpuQuota() <= 0:
 		return limit, period
@@ -72,6 +77,21 @@ func (m *Manager) quotaChange(move berth.Move, actual *runtimeapi.LinuxContainer
 	default:
 		return 0, 0
 	}
+}
+
+// milliCPULimit is 0 if the kubelet does not list the container. The ledger has only the whole part.
+func (m *Manager) milliCPULimit(c berth.RunningContainer) int64 {
+	for _, pod := range m.kubelet.Load().activePods() {
+		if pod.UID != c.Pod {
+			continue
+		}
+		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+			if container.Name == c.Name {
+				return container.Resources.Limits.Cpu().MilliValue()
+			}
+		}
+	}
+	return 0
 }
 
 func liftsQuotas() bool {

@@ -37,15 +37,15 @@ type offer struct {
 
 // grow gives the pod the larger of each old and new size.
 func (m *Manager) grow(ctx context.Context, pod *v1.Pod) error {
-	asked, err := sizesAsked(pod)
-	if err != nil {
-		return err
-	}
 	m.resizes.mu.Lock()
 	defer m.resizes.mu.Unlock()
 	known := m.node.Snapshot().Pod(pod.UID)
-	if known == nil || len(asked) == 0 {
-		return nil // nothing of it is pinned
+	if known == nil {
+		return nil
+	}
+	asked, err := sizesAsked(pod, known)
+	if err != nil || len(asked) == 0 {
+		return err // without any, nothing of it is pinned
 	}
 	// A size that can never be had is refused now, even if it is a smaller one.
 	if err := m.node.CheckResize(pod); err != nil {
@@ -94,7 +94,7 @@ func (m *Manager) settle(ctx context.Context, kubelet *kubeletView, pod *v1.Pod)
 	}
 	known := s.Pod(pod.UID)
 	held := sizesHeld(known)
-	needed := sizesInUse(held, &status, overheadOf(pod))
+	needed := sizesInUse(known, &status, overheadOf(pod))
 	if offer, open := m.resizes.offers[pod.UID]; open && maps.Equal(offer.sizes, needed) {
 		delete(m.resizes.offers, pod.UID)
 	} else if open {

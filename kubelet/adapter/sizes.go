@@ -1,7 +1,6 @@
 package adapter
 
 import (
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,12 +10,13 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/kubernetes/pkg/features"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/state"
 )
 
 // A size is what a resize can change of what Berth pins.
 type size struct {
-	cpus   int // 0 for a fraction, which runs in the shared pool
+	cpus   int // 0 for a fraction, unless its class gives it the whole part
 	memory int64
 }
 
@@ -39,12 +39,13 @@ func sizesHeld(pod *state.Pod) sizes {
 	return all
 }
 
-func sizesAsked(manifest *v1.Pod) (sizes, error) {
+// sizesAsked reads a manifest under the class of the pod as it is known.
+func sizesAsked(manifest *v1.Pod, known *state.Pod) (sizes, error) {
 	pod, err := state.NewPod(manifest)
 	if err != nil {
 		return nil, err
 	}
-	return sizesHeld(pod), nil
+	return sizesHeld(pod.WithClass(known.Class)), nil
 }
 
 // overheadOf returns what a pod's status counts beyond its pod-level resources, such as its RuntimeClass's overhead.
@@ -59,18 +60,18 @@ func overheadOf(pod *v1.Pod) v1.ResourceList {
 	return quota.Subtract(inStatus, own)
 }
 
-// sizesInUse returns, for each name in held, the larger of what the kubelet has allocated and what the
+// sizesInUse returns, for each of the pod's sizes, the larger of what the kubelet has allocated and what the
 // runtime has. Where the status says neither, the size stays.
-func sizesInUse(held sizes, status *v1.PodStatus, podOverhead v1.ResourceList) sizes {
-	inUse := maps.Clone(held)
+func sizesInUse(known *state.Pod, status *v1.PodStatus, podOverhead v1.ResourceList) sizes {
+	inUse := sizesHeld(known)
 	add := func(name string, allocated v1.ResourceList, actual *v1.ResourceRequirements, overhead v1.ResourceList) {
-		if _, pinned := held[name]; !pinned || allocated.Memory().IsZero() {
+		if _, pinned := inUse[name]; !pinned || allocated.Memory().IsZero() {
 			return
 		}
-		inUse[name] = sizeOf(quota.Subtract(allocated, overhead))
+		inUse[name] = sizeOf(known, quota.Subtract(allocated, overhead))
 		if actual != nil {
-			requests := sizeOf(quota.Subtract(actual.Requests, overhead))
-			limits := sizeOf(quota.Subtract(actual.Limits, overhead))
+			requests := sizeOf(known, quota.Subtract(actual.Requests, overhead))
+			limits := sizeOf(known, quota.Subtract(actual.Limits, overhead))
 			inUse[name] = inUse[name].max(requests).max(size{memory: limits.memory})
 		}
 	}
@@ -81,12 +82,17 @@ func sizesInUse(held sizes, status *v1.PodStatus, podOverhead v1.ResourceList) s
 	return inUse
 }
 
-func sizeOf(list v1.ResourceList) size {
-	s := size{memory: list.Memory().Value()}
-	if millis := list.Cpu().MilliValue(); millis%1000 == 0 {
-		s.cpus = int(millis / 1000)
+func sizeOf(known *state.Pod, list v1.ResourceList) size {
+	return size{cpus: wholeCPUs(known, list.Cpu()), memory: list.Memory().Value()}
+}
+
+// wholeCPUs returns how many CPUs of its own a Guaranteed container of the pod asks for with a quantity.
+func wholeCPUs(known *state.Pod, quantity *resource.Quantity) int {
+	millis := quantity.MilliValue()
+	if millis%1000 != 0 && known.Policy().CPUs != class.ExclusiveAndShared {
+		return 0
 	}
-	return s
+	return int(millis / 1000)
 }
 
 func (s size) max(other size) size { return size{max(s.cpus, other.cpus), max(s.memory, other.memory)} }

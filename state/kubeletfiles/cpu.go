@@ -69,7 +69,8 @@ func readCPUs(data []byte, into *holdings) (flaw, err error) {
 
 func writeCPUs(s *state.Snapshot) ([]byte, error) {
 	b := cpuBody{Policy: "none", Containers: byContainer[string]{}, Pods: map[types.UID]podCPUs{}}
-	shared := s.Allocatable().SharedPool
+	// A kubelet does not start unless each CPU is somewhere.
+	shared := s.Allocatable().SharedPool.Union(s.Allocatable().Withheld)
 	for _, pod := range granted(s) {
 		shared = shared.Minus(pod.CPUs())
 		if pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() {

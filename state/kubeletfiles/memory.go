@@ -98,6 +98,7 @@ func readMemory(data []byte, into *holdings) (flaw, err error) {
 			// An init container whose memory has been handed on has empty blocks, and holds none.
 			if len(c.Demand.Memory) > 0 {
 				c.Mems = c.Nodes
+				c.Shares = sharesOf(containers[name], c.Mems)
 			}
 		}
 	}
@@ -106,8 +107,22 @@ func readMemory(data []byte, into *holdings) (flaw, err error) {
 		if whole.Mems, whole.Demand.Memory, err = sum(entry.Blocks); err != nil {
 			return nil, fmt.Errorf("pod %s: %w", uid, err)
 		}
+		whole.Shares = sharesOf(entry.Blocks, whole.Mems)
 	}
 	return flaw, nil
+}
+
+// sharesOf returns nil unless the blocks are of split memory, as Berth writes that: each on one of several nodes.
+func sharesOf(blocks []block, nodes topology.Set) (shares []state.Share) {
+	if nodes.Len() < 2 || slices.ContainsFunc(blocks, func(b block) bool { return len(b.Nodes) != 1 }) {
+		return nil
+	}
+	for id := range nodes.All() {
+		own := slices.DeleteFunc(slices.Clone(blocks), func(b block) bool { return b.Nodes[0] != id })
+		_, memory, _ := sum(own) // it has passed all the blocks
+		shares = append(shares, state.Share{Node: id, Memory: memory})
+	}
+	return shares
 }
 
 func sum(blocks []block) (nodes topology.Set, amounts state.Amounts, err error) {

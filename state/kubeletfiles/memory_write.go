@@ -2,6 +2,7 @@ package kubeletfiles
 
 import (
 	"encoding/json"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,15 +51,18 @@ func blocksOf(nodes topology.Set, types, sizes state.Amounts) (blocks []block) {
 // addContainers gives an init container only what the pod holds beyond its other containers, since
 // the kubelet adds all blocks up.
 func (b *memoryBody) addContainers(pod *state.Pod) {
-	for _, held := range pod.Memory() {
-		left := held.Amounts
-		for i := range pod.InitsLast() {
-			if c := &pod.Containers[i]; c.Mems.Equal(held.Nodes) {
-				rest := left.Minus(c.Demand.Memory)
-				blocks := blocksOf(c.Mems, c.Demand.Memory, left.Minus(rest))
-				b.Containers.set(pod.UID, c.Name, b.charge(blocks))
-				left = rest
-			}
+	held := pod.Memory()
+	for i := range pod.InitsLast() {
+		c := &pod.Containers[i]
+		var blocks []block
+		for _, own := range c.AppendBlocks(nil, c.Demand.Memory) {
+			left := &held[slices.IndexFunc(held, func(b state.Block) bool { return b.Nodes.Equal(own.Nodes) })].Amounts
+			rest := left.Minus(own.Amounts)
+			blocks = append(blocks, blocksOf(own.Nodes, c.Demand.Memory, left.Minus(rest))...)
+			*left = rest
+		}
+		if blocks != nil {
+			b.Containers.set(pod.UID, c.Name, b.charge(blocks))
 		}
 	}
 }
@@ -66,7 +70,11 @@ func (b *memoryBody) addContainers(pod *state.Pod) {
 // addPodLevel charges the pod's own blocks. Its containers' are parts of those, or its pool.
 func (b *memoryBody) addPodLevel(pod *state.Pod) {
 	whole := pod.PodLevel
-	b.Pods[pod.UID] = podBlocks{b.charge(blocksOf(whole.Mems, whole.Demand.Memory, whole.Demand.Memory))}
+	var blocks []block
+	for _, own := range whole.AppendBlocks(nil, whole.Demand.Memory) {
+		blocks = append(blocks, blocksOf(own.Nodes, whole.Demand.Memory, own.Amounts)...)
+	}
+	b.Pods[pod.UID] = podBlocks{b.charge(blocks)}
 	for i, c := range pod.Containers {
 		amounts := c.Demand.Memory
 		if c.Mems.IsEmpty() {

@@ -13,8 +13,8 @@ const module = "github.com/berth/berth"
 // layers go from the top down. A package imports only those of lower layers. A name that ends in a
 // slash stands for a folder, whose packages may also import each other.
 var layers = [][]string{
-	{"cmd/", "examples/", "test/", "internal/testing/testnode"},
-	{"kubeletconfig", "metrics"},
+	{"cmd/", "examples/", "test/", "internal/testing/testnode", "internal/testing/testclass"},
+	{"kubeletconfig", "berthconfig", "metrics"},
 	{"."},
 	{"podresources"},
 	{"internal/enforce"},
@@ -26,6 +26,7 @@ var layers = [][]string{
 	{"internal/allocreply"},
 	{"state", "internal/testing/faultfs", "internal/testing/testpod"},
 	{"checkpoint", "berthtest"},
+	{"class"},
 	{"topology", "api/v1"},
 	{"internal/"},
 }

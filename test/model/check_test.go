@@ -1,17 +1,22 @@
 package model_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
 // holdings is empty for a pod that has nothing of its own. It leaves out init containers' memory, which comes and goes.
@@ -60,11 +65,67 @@ func (h *history) check() {
 		if needed := !p.deleted || h.world.runs(p.manifest.UID); needed && (got == nil || holdings(got) != p.holds) {
 			h.fail(fmt.Sprintf("lost grant: pod %s had %q, and has %q", p.manifest.Name, p.holds, holdings(got)))
 		}
+		if got != nil && !reflect.DeepEqual(got.Class, p.class) {
+			h.fail(fmt.Sprintf("pod %s had the class %+v, and has %+v", p.manifest.Name, p.class, got.Class))
+		}
 	}
 	h.checkSocket()
 	if h.swept {
 		h.eventually(h.misplaced)
 	}
+}
+
+// checkClass judges a new grant by the classes as the administrator has written them.
+func (h *history) checkClass(manifest *v1.Pod, pod *state.Pod) {
+	var written class.Class
+	withheld := cpuset.New()
+	for _, c := range h.config.Classes.Classes {
+		if c.Name == cmp.Or(manifest.Annotations[class.Annotation], h.config.Classes.Default) {
+			written = c
+		}
+		if c.CPUKind == topology.IsolatedCPU {
+			withheld = h.config.Machine.Isolated
+		}
+	}
+	cpus := pod.CPUs().CPUSet()
+	switch {
+	case pod.Policy().Name != written.Name:
+		h.fail(fmt.Sprintf("it has the class %q", pod.Policy().Name))
+	case (written.CPUs == class.Shared || written.CPUs == class.SharedLocal) && !cpus.IsEmpty():
+		h.fail("it has CPUs of its own")
+	case written.Memory == class.Unpinned && len(pod.Memory()) > 0:
+		h.fail("its memory is pinned")
+	case written.CPUKind != "" && !cpus.IsSubsetOf(h.config.Machine.CPUsOf(written.CPUKind).CPUSet()):
+		h.fail(fmt.Sprint("it has CPUs of another kind: ", cpus))
+	case written.CPUKind != topology.IsolatedCPU && !cpus.Intersection(withheld).IsEmpty():
+		h.fail(fmt.Sprint("it has isolated CPUs: ", cpus))
+	case !h.node.SharedCPUs().Intersection(withheld).IsEmpty():
+		h.fail("isolated CPUs are in the shared pool")
+	}
+}
+
+// localCPUs returns the shared ones that a class adds to a container's own, or confines it to.
+func (h *history) localCPUs(pod *state.Pod, own state.Assignment, cpus cpuset.CPUSet) cpuset.CPUSet {
+	local := cpuset.New()
+	way := pod.Policy().CPUs
+	if way != class.SharedLocal && way != class.ExclusiveAndShared {
+		return local
+	}
+	nodes := own.Mems
+	if pod.PodLevel != nil && nodes.IsEmpty() {
+		nodes = pod.PodLevel.Mems
+	}
+	for _, grant := range own.Devices {
+		for _, device := range grant.Devices {
+			nodes = nodes.Union(device.Nodes)
+		}
+	}
+	for _, node := range h.config.Machine.Nodes {
+		if cpus.IsEmpty() && nodes.Has(node.ID) || !cpus.Intersection(node.CPUs).IsEmpty() {
+			local = local.Union(node.CPUs)
+		}
+	}
+	return local.Intersection(h.node.SharedCPUs())
 }
 
 // checkFreed follows a sweep with true lists.
@@ -94,15 +155,20 @@ func (h *history) misplaced() string {
 		if c.cpus.IsEmpty() {
 			c.cpus = online
 		}
+		local := h.localCPUs(pod, own, own.CPUs.CPUSet())
 		var problem string
 		switch {
 		case !own.Mems.IsEmpty() && !c.mems.Equals(own.Mems.CPUSet()):
 			problem = "off its memory"
-		case !own.CPUs.IsEmpty() && !c.cpus.Equals(own.CPUs.CPUSet()):
+		case !own.CPUs.IsEmpty() && !c.cpus.Equals(own.CPUs.CPUSet().Union(local)):
 			problem = "off its CPUs"
-		case !whole.CPUs.IsEmpty() && !c.cpus.IsSubsetOf(whole.CPUs.CPUSet()):
+		case !whole.CPUs.IsEmpty() && !c.cpus.IsSubsetOf(whole.CPUs.CPUSet().Union(h.localCPUs(pod, own, whole.CPUs.CPUSet()))):
 			problem = "outside its pod"
 		case !whole.CPUs.IsEmpty():
+		case s.Allocatable().StaticCPUs && !local.IsEmpty():
+			if !c.cpus.Equals(local) {
+				problem = "not on the shared CPUs of its nodes"
+			}
 		case s.Allocatable().StaticCPUs && !s.SharedCPUs().IsEmpty() && !c.cpus.Equals(s.SharedCPUs().CPUSet()):
 			problem = "not in the shared pool"
 		case !s.Allocatable().StaticCPUs && !online.IsSubsetOf(c.cpus):
@@ -130,6 +196,13 @@ func (h *history) checkStart(p *pod, name string, options berth.ContainerOptions
 	}
 	if err != nil || !options.Exclusive {
 		return
+	}
+	own := h.node.Snapshot().Pod(p.manifest.UID).Container(name).CPUs.CPUSet()
+	if p.class != nil && p.class.CPUs == class.ExclusiveAndShared {
+		if !slices.Contains(options.Env, state.KeyValue{Key: class.ExclusiveCPUsVariable, Value: own.String()}) {
+			h.fail(fmt.Sprintf("its own CPUs are %v, and its environment is %v", own, options.Env))
+		}
+		options.CPUs = own
 	}
 	for _, c := range h.world.running() {
 		reported := slices.ContainsFunc(options.Unmoved, func(u berth.RunningContainer) bool { return u.Pod == c.Pod })

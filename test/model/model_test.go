@@ -5,6 +5,7 @@ package model_test
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -24,9 +25,11 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/podresources"
@@ -54,6 +57,8 @@ type pod struct {
 	manifest *v1.Pod
 	// holds is what Berth has acknowledged.
 	holds string
+	// class is the one that it was admitted under.
+	class *class.Class
 	// next is the index of the container that starts next.
 	next    int
 	deleted bool
@@ -153,7 +158,17 @@ func (h *history) drawConfig() berth.Config {
 	config.Alignment.Scope = pick(h, topology.ScopeContainer, topology.ScopePod)
 	config.PodLevelResourceManagers = true
 	h.note("config:", fmt.Sprint(config.CPU, config.Memory.Policy, config.Alignment, "offline", offline))
+	config.Machine.Isolated = pick(h, cpuset.New(), cpuset.New(3, 11, 6, 14)).Intersection(config.Machine.CPUs)
+	config.Classes = h.drawClasses(config)
 	return config
+}
+
+func (h *history) drawClasses(config berth.Config) class.Config {
+	classes := testclass.Draw(h.IntN, config)
+	text, err := json.Marshal(classes)
+	h.must(err)
+	h.note("classes:", string(text))
+	return classes
 }
 
 // open starts a process: the node, its socket, and its connection to the driver.

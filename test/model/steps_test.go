@@ -15,8 +15,10 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/state"
 )
@@ -29,6 +31,7 @@ var steps = slices.Concat(
 	[]func(*history){
 		(*history).track, (*history).resize, (*history).badSweep, (*history).restart, (*history).reboot, (*history).reconfigure,
 		(*history).plug, (*history).plug, (*history).unplug, (*history).fillDisk, (*history).breakRuntime,
+		(*history).changeClasses, (*history).editAnnotation,
 	},
 )
 
@@ -39,6 +42,8 @@ var shapes = [][]string{
 	{"burstable cpu=1"},
 	{"cpu=1 memory=1Gi"},
 	{twoCPUs},
+	{"cpu=2500m memory=1Gi"},
+	{"cpu=1 memory=40Gi"},
 	{twoCPUs, "cpu=500m memory=1Gi"},
 	{"init cpu=4 memory=1Gi", twoCPUs},
 	{twoCPUs + " " + gpu + "=1"},
@@ -49,12 +54,13 @@ var shapes = [][]string{
 func (h *history) newManifest() *v1.Pod {
 	h.serial++
 	shape := pick(h, shapes...)
-	manifest := testpod.New(fmt.Sprint("p", h.serial), shape...)
+	className := testclass.Name(h.IntN)
+	manifest := testpod.InClass(className, fmt.Sprint("p", h.serial), shape...)
 	if h.oneIn(4) {
 		manifest.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "nic", ResourceClaimName: &manifest.Name}}
 		manifest.Spec.Containers[0].Resources.Claims = []v1.ResourceClaim{{Name: "nic"}}
 	}
-	h.note("new pod", manifest.Name, fmt.Sprintf("%q, claims: %d", shape, len(manifest.Spec.ResourceClaims)))
+	h.note("new pod", manifest.Name, className, fmt.Sprintf("%q, claims: %d", shape, len(manifest.Spec.ResourceClaims)))
 	return manifest
 }
 
@@ -85,7 +91,9 @@ func (h *history) admit() {
 	before := h.node.Snapshot()
 	_, err = h.node.Admit(h.t.Context(), manifest)
 	if !h.excused(err) {
-		h.pods = append(h.pods, &pod{manifest: manifest, holds: holdings(h.node.Snapshot().Pod(manifest.UID))})
+		granted := h.node.Snapshot().Pod(manifest.UID)
+		h.checkClass(manifest, granted)
+		h.pods = append(h.pods, &pod{manifest: manifest, holds: holdings(granted), class: granted.Class})
 	} else if h.node.Snapshot().Pod(manifest.UID) != nil {
 		h.fail("a refusal has left a trace")
 	}
@@ -313,6 +321,7 @@ func (h *history) reopen() {
 	for _, p := range h.pods {
 		if p.holds == "" && h.node.Snapshot().Pod(p.manifest.UID) == nil {
 			h.trackAgain(p.manifest)
+			p.class = nil
 		}
 	}
 	if !h.oneIn(4) {
@@ -335,10 +344,33 @@ func (h *history) reconfigure() {
 	if h.diskFull {
 		return // a restart would undo it
 	}
+	h.setClasses(class.Config{}) // the new policies may not serve the old ones
 	h.config = h.drawConfig()
 	report, err := h.node.Reconfigure(h.t.Context(), h.config)
 	h.must(err)
 	h.followReport(report)
+	h.setClasses(h.config.Classes)
+}
+
+func (h *history) changeClasses() {
+	if !h.diskFull {
+		h.setClasses(h.drawClasses(h.config))
+	}
+}
+
+func (h *history) setClasses(classes class.Config) {
+	h.config.Classes = classes
+	report, err := h.node.SetClasses(h.t.Context(), classes)
+	h.must(err)
+	h.followReport(report)
+}
+
+// editAnnotation must change nothing, now or in a later resize or admission.
+func (h *history) editAnnotation() {
+	if p := h.livePod(); p != nil {
+		p.manifest.Annotations = map[string]string{class.Annotation: testclass.Name(h.IntN)}
+		h.note("annotate", p.manifest.Name, p.manifest.Annotations[class.Annotation])
+	}
 }
 
 // followReport takes the only excuse for other holdings.

@@ -16,13 +16,14 @@ import (
 )
 
 type options struct {
-	config, stateDir, node, kubeconfig                       string
+	config, berthConfig, stateDir, node, kubeconfig          string
 	nriSocket, runtimeSocket, kubeletSocket, socket, address string
 }
 
 func main() {
 	var o options
 	flag.StringVar(&o.config, "config", "", "a KubeletConfiguration with the policies that Berth is to apply (required)")
+	flag.StringVar(&o.berthConfig, "berth-config", "", "a BerthConfiguration, with classes; read again when it changes")
 	flag.StringVar(&o.node, "node-name", os.Getenv("NODE_NAME"), "this node's name in the cluster (default $NODE_NAME)")
 	flag.StringVar(&o.kubeconfig, "kubeconfig", "", "how to reach the API server (default: the pod's service account)")
 	flag.StringVar(&o.stateDir, "state-dir", "/var/lib/berth", "the state folder")

@@ -23,6 +23,7 @@ import (
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/plugin"
 	"github.com/berth/berth/agent/internal/specs"
+	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/metrics"
@@ -40,6 +41,9 @@ const (
 func run(ctx context.Context, o options) (err error) {
 	config, err := kubeletconfig.Load(o.config)
 	if err != nil {
+		return err
+	}
+	if err := berthconfig.Follow(&config, o.berthConfig); err != nil {
 		return err
 	}
 	config.StateDir = o.stateDir

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -37,7 +39,13 @@ func isGuaranteed(pod *api.PodSandbox) bool {
 }
 
 // mayRunUnpinned is true where a refusal would be pointless, or could keep the node from coming up.
-func mayRunUnpinned(pod *api.PodSandbox) bool { return isStatic(pod) || !isGuaranteed(pod) }
+func mayRunUnpinned(pod *api.PodSandbox, err error) bool {
+	refusal, refused := errors.AsType[*berth.Refusal](err)
+	hasWrongClass := refused && refusal.Reason == state.InvalidClass
+	return isStatic(pod) || !isGuaranteed(pod) && !hasWrongClass
+}
+
+func (p *Plugin) hasClasses() bool { return len(p.node.Config().Classes.Classes) > 0 }
 
 // admit lets a pod go ahead whose manifest is not to be had: the way to the API server may lead through it.
 func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
@@ -46,7 +54,8 @@ func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
 		return p.node.Track(ctx, uid, nameOf(pod)) // a further sandbox, as after a reboot
 	}
 	manifest := p.config.Specs.Get(uid)
-	if manifest == nil && isGuaranteed(pod) {
+	namesClass := p.hasClasses() && pod.GetAnnotations()[class.Annotation] != ""
+	if manifest == nil && (isGuaranteed(pod) || namesClass) {
 		waitBudget := longestSpecWait
 		if deadline, has := ctx.Deadline(); has {
 			waitBudget = min(waitBudget, time.Until(deadline)/2)
@@ -70,7 +79,8 @@ func (p *Plugin) place(ctx context.Context, manifest *v1.Pod) error {
 	var devices []topology.OutsideDevice
 	hasDevices := slices.ContainsFunc(request.Containers, func(c state.Container) bool { return len(c.Demand.Devices) > 0 })
 	pinned := request.PodLevel != nil || slices.ContainsFunc(request.Containers, func(c state.Container) bool { return len(c.Demand.Memory) > 0 })
-	if hasDevices && pinned {
+	// Under a class, a container in the shared pool can follow its devices too.
+	if hasDevices && (pinned || p.hasClasses()) {
 		if devices, err = p.config.Kubelet.Devices(ctx, types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name}); err != nil {
 			return err
 		}

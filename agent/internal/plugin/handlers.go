@@ -14,6 +14,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/class"
+	"github.com/berth/berth/state"
 )
 
 // noQuota lifts a CFS quota.
@@ -84,7 +86,7 @@ func (h *handlers) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error
 	ctx, cancel := h.limit(ctx)
 	defer cancel()
 	err := h.admitInTime(ctx, pod)
-	if err != nil && mayRunUnpinned(pod) {
+	if err != nil && mayRunUnpinned(pod, err) {
 		h.logger.Error(err, "Letting a pod run in the shared pool", "pod", nameOf(pod))
 		return nil
 	}
@@ -117,7 +119,7 @@ func (h *handlers) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *
 	ctx, cancel := h.limit(ctx)
 	defer cancel()
 	if h.missedSandbox(pod) {
-		if err := h.admitInTime(ctx, pod); err != nil && !mayRunUnpinned(pod) {
+		if err := h.admitInTime(ctx, pod); err != nil && !mayRunUnpinned(pod, err) {
 			return nil, nil, err
 		}
 	}
@@ -141,6 +143,9 @@ func (h *handlers) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *
 	}
 	adjustment := &api.ContainerAdjustment{}
 	confine(adjustment, berth.Move{CPUs: options.CPUs, Mems: options.Mems, Exclusive: options.Exclusive})
+	for _, variable := range options.Env {
+		adjustment.AddEnv(variable.Key, variable.Value)
+	}
 	return adjustment, h.pendingUpdates(c.GetId()), nil
 }
 
@@ -181,13 +186,23 @@ func (h *handlers) UpdateContainer(_ context.Context, pod *api.PodSandbox, c *ap
 	if update := h.correctLateMove(runningContainer(pod, c), cpu.GetCpus()); update != nil {
 		return []*api.ContainerUpdate{update}, nil
 	}
-	if known == nil || known.Container(c.GetName()) == nil || known.Container(c.GetName()).CPUs.IsEmpty() ||
-		cpu.GetPeriod().GetValue() == 0 || cpu.GetQuota().GetValue()%int64(cpu.GetPeriod().GetValue()) != 0 {
-		return nil, nil // a fraction of a CPU is on its way to the shared pool
+	if known == nil || !keepsOwnCPUs(known, c.GetName(), cpu) {
+		return nil, nil
 	}
 	update := &api.ContainerUpdate{ContainerId: c.GetId()}
 	update.SetLinuxCPUQuota(noQuota)
 	return []*api.ContainerUpdate{update}, nil
+}
+
+// keepsOwnCPUs is false for a quota that has the container on its way to the shared pool.
+func keepsOwnCPUs(pod *state.Pod, name string, cpu *api.LinuxCPU) bool {
+	c := pod.Container(name)
+	quota := cpu.GetQuota().GetValue()
+	period := int64(cpu.GetPeriod().GetValue())
+	if c == nil || c.CPUs.IsEmpty() || period == 0 {
+		return false
+	}
+	return quota%period == 0 || quota > period && pod.Policy().CPUs == class.ExclusiveAndShared
 }
 
 // correctLateMove keeps a move over CRI that a reply has overtaken from undoing that. It returns nil for any other update.

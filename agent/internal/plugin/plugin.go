@@ -91,6 +91,9 @@ func Open(ctx context.Context, config Config) (*Plugin, error) {
 		admitting: map[types.UID]int{}, waitingSince: map[types.UID]time.Time{},
 	}
 	node := config.Node
+	if err := guardClasses(&node); err != nil {
+		return nil, err
+	}
 	node.Host = host{p}
 	node.Runtime, node.MoveTimeout = mover{p}, -1
 	node.RunningPods, node.AdoptAtFirstStart = p.pinnedPods, true

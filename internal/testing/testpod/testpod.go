@@ -5,6 +5,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/class"
 )
 
 // New panics on a malformed description.
@@ -13,5 +14,12 @@ func New(name string, descriptions ...string) *v1.Pod {
 	if err != nil {
 		panic(err)
 	}
+	return pod
+}
+
+// InClass is New for a pod that names a class.
+func InClass(className, name string, descriptions ...string) *v1.Pod {
+	pod := New(name, descriptions...)
+	pod.Annotations = map[string]string{class.Annotation: className}
 	return pod
 }

@@ -19,6 +19,7 @@ type settings struct {
 	options.KubeletServer
 	flags            *pflag.FlagSet
 	stateDir, socket string
+	berthConfig      string
 	alignClaims      bool
 }
 
@@ -65,6 +66,7 @@ func parseFlags(args []string, config *kubeletconfig.KubeletConfiguration) (*set
 	options.AddGlobalFlags(flags)
 	flags.StringVar(&s.stateDir, "berth-state-dir", "", "Berth's state folder. (default: berth in --root-dir)")
 	flags.StringVar(&s.socket, "berth-socket", "", "Where Berth serves podresources, Watch and Fit. (default: pod-resources/berth.sock in --root-dir)")
+	flags.StringVar(&s.berthConfig, "berth-config", "", "A BerthConfiguration, with classes. It is read again when it changes.")
 	flags.BoolVar(&s.alignClaims, "berth-align-claims", false, "Align CPUs and memory with the devices of DRA claims, under the topology manager's policy.")
 	s.flags = flags
 	if err := flags.Parse(args); err != nil {

@@ -11,13 +11,14 @@ import (
 
 // Ledger writes a row for each container, and one for each pod's own allocation; then one for each claim.
 func Ledger(out io.Writer, pods []*state.Pod, claims []*state.Claim) error {
-	rows := [][]string{{"POD", "CONTAINER", "KIND", "CPUS", "MEMS", "DEVICES"}}
+	rows := [][]string{{"POD", "CLASS", "CONTAINER", "KIND", "CPUS", "MEMS", "DEVICES"}}
 	add := func(pod *state.Pod, name string, kind state.Kind, a state.Assignment) {
 		ids := map[v1.ResourceName][]string{}
 		for _, grant := range a.Devices {
 			ids[grant.Resource] = grant.IDs()
 		}
-		rows = append(rows, []string{pod.String(), name, string(kind), a.CPUs.String(), a.Mems.String(), devices(ids)})
+		row := []string{pod.String(), pod.Policy().Name, name, string(kind)}
+		rows = append(rows, append(row, a.CPUs.String(), a.Mems.String(), devices(ids)))
 	}
 	for _, pod := range pods {
 		if pod.PodLevel != nil {
@@ -27,7 +28,7 @@ func Ledger(out io.Writer, pods []*state.Pod, claims []*state.Claim) error {
 			add(pod, c.Name, c.Kind, c.Assignment)
 		}
 	}
-	if err := table(out, "", rows); err != nil || len(claims) == 0 {
+	if err := table(out, "", withoutUnused("CLASS", rows)); err != nil || len(claims) == 0 {
 		return err
 	}
 	rows = [][]string{{}, {"CLAIM", "PHASE", "DEVICES", "USERS"}}

@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 	"image/color"
+	"maps"
 	"slices"
 	"strings"
 
@@ -125,6 +126,23 @@ func (d *drawing) legend() {
 	}
 	if others := len(d.GetPods()) - len(d.owners); others > 0 {
 		d.add(fmt.Sprintf("%s pods without CPUs or devices of their own: %d", freeMark, others))
+		d.classesOfOthers()
+	}
+}
+
+// classesOfOthers counts the pods that have no line of their own.
+func (d *drawing) classesOfOthers() {
+	counts := map[string]int{}
+	for _, pod := range d.GetPods() {
+		counts[pod.GetClass()]++
+	}
+	for _, o := range d.owners {
+		counts[o.GetClass()]--
+	}
+	for _, class := range slices.Sorted(maps.Keys(counts)) {
+		if class != "" && counts[class] > 0 {
+			d.add(fmt.Sprintf("    of class %s: %d", Printable(class), counts[class]))
+		}
 	}
 }
 
@@ -150,6 +168,9 @@ func shortened(name string, width int) string {
 func (o *owner) holdings() (parts []string) {
 	if phase := o.GetPhase(); phase == berthv1.Phase_PHASE_ADMITTING || phase == berthv1.Phase_PHASE_TERMINATING {
 		parts = append(parts, "("+strings.ToLower(strings.TrimPrefix(phase.String(), "PHASE_"))+")")
+	}
+	if o.GetClass() != "" {
+		parts = append(parts, "class "+Printable(o.GetClass()))
 	}
 	if !o.cpus.IsEmpty() {
 		parts = append(parts, "CPUs "+o.cpus.String())

@@ -21,6 +21,7 @@ type Plan struct {
 type Placement struct {
 	Namespace  string  `json:"namespace"`
 	Name       string  `json:"name"`
+	Class      string  `json:"class,omitempty"`
 	OK         bool    `json:"ok"`
 	Reason     string  `json:"reason,omitempty"`
 	Message    string  `json:"message,omitempty"`
@@ -46,7 +47,14 @@ func NewPlan(pods []*v1.Pod, reply *berthv1.FitResponse) (Plan, error) {
 	plan := Plan{Pods: make([]Placement, len(pods)), Shared: reply.GetState().GetCapacity().GetSharedCpus(), state: reply.GetState()}
 	for i, verdict := range reply.GetVerdicts() {
 		refusal := verdict.GetRefusal()
-		p := Placement{Namespace: pods[i].Namespace, Name: pods[i].Name, OK: refusal == nil, Reason: refusal.GetReason(), Message: refusal.GetMessage()}
+		p := Placement{
+			Namespace: pods[i].Namespace,
+			Name:      pods[i].Name,
+			Class:     verdict.GetClass(),
+			OK:        refusal == nil,
+			Reason:    refusal.GetReason(),
+			Message:   refusal.GetMessage(),
+		}
 		for _, given := range verdict.GetPlaces() {
 			place := Place{Name: given.GetContainer(), CPUs: given.GetCpus(), Mems: given.GetMems(), Devices: map[string][]string{}}
 			place.Alignment = alignmentOf(given.GetAlignment())
@@ -76,11 +84,11 @@ func (p Plan) Refused() (count int) {
 
 // Placements writes a row for each container, the picture, and then each refusal in full.
 func Placements(out io.Writer, plan Plan, picture *Picture) error {
-	rows := [][]string{{"NAMESPACE", "POD", "CONTAINER", "CPUS", "MEMS", "DEVICES", "ALIGNMENT"}}
+	rows := [][]string{{"NAMESPACE", "POD", "CLASS", "CONTAINER", "CPUS", "MEMS", "DEVICES", "ALIGNMENT"}}
 	for _, pod := range plan.Pods {
 		add := func(name string, p Place) {
-			row := []string{pod.Namespace, pod.Name, name, p.CPUs, p.Mems, devices(p.Devices), p.Alignment.String()}
-			rows = append(rows, row)
+			row := []string{pod.Namespace, pod.Name, pod.Class, name, p.CPUs, p.Mems, devices(p.Devices)}
+			rows = append(rows, append(row, p.Alignment.String()))
 		}
 		switch {
 		case !pod.OK:
@@ -94,7 +102,7 @@ func Placements(out io.Writer, plan Plan, picture *Picture) error {
 			add(c.Name, c)
 		}
 	}
-	err := table(out, "", append(rows, nil))
+	err := table(out, "", append(withoutUnused("CLASS", rows), nil))
 	if err == nil {
 		err = picture.Draw(out, plan.state)
 	}

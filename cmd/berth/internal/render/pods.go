@@ -21,13 +21,15 @@ func Pods(out io.Writer, pods []*api.PodResources, state *berthv1.State) error {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
 	alignments := alignmentsIn(state)
-	rows := [][]string{{"NAMESPACE", "POD", "CONTAINER", "CPUS", "MEMORY", "DEVICES", "ALIGNMENT"}}
+	classes := classesIn(state)
+	rows := [][]string{{"NAMESPACE", "POD", "CLASS", "CONTAINER", "CPUS", "MEMORY", "DEVICES", "ALIGNMENT"}}
 	for _, pod := range pods {
 		add := func(container string, cpus []int64, blocks []*api.ContainerMemory, devices string) {
 			key := containerKey{pod.GetNamespace(), pod.GetName(), container}
 			name := cmp.Or(container, "(pod)")
-			row := []string{key.namespace, key.pod, name, idList(cpus), memory(blocks), devices, alignments[key].String()}
-			rows = append(rows, row)
+			class := classes[containerKey{namespace: key.namespace, pod: key.pod}]
+			row := []string{key.namespace, key.pod, class, name, idList(cpus), memory(blocks), devices}
+			rows = append(rows, append(row, alignments[key].String()))
 		}
 		if len(pod.GetCpuIds())+len(pod.GetMemory()) > 0 {
 			add("", pod.GetCpuIds(), pod.GetMemory(), "")
@@ -37,7 +39,7 @@ func Pods(out io.Writer, pods []*api.PodResources, state *berthv1.State) error {
 			add(c.GetName(), c.GetCpuIds(), c.GetMemory(), strings.TrimSpace(devices))
 		}
 	}
-	return table(out, "", rows)
+	return table(out, "", withoutUnused("CLASS", rows))
 }
 
 type containerKey struct{ namespace, pod, container string }
@@ -52,6 +54,17 @@ func alignmentsIn(state *berthv1.State) map[containerKey]Alignment {
 		}
 	}
 	return alignments
+}
+
+// classesIn has keys without a container.
+func classesIn(state *berthv1.State) map[containerKey]string {
+	classes := map[containerKey]string{}
+	for _, pod := range state.GetPods() {
+		if names := pod.GetResources(); pod.GetListed() {
+			classes[containerKey{namespace: names.GetNamespace(), pod: names.GetName()}] = pod.GetClass()
+		}
+	}
+	return classes
 }
 
 func memory(blocks []*api.ContainerMemory) string {

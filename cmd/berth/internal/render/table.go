@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -24,6 +25,18 @@ func table(out io.Writer, indent string, rows [][]string) error {
 		}
 	}
 	return w.Flush()
+}
+
+// withoutUnused drops the column under a heading if no row has anything in it.
+func withoutUnused(heading string, rows [][]string) [][]string {
+	at := slices.Index(rows[0], heading)
+	if slices.ContainsFunc(rows[1:], func(row []string) bool { return row[at] != "" }) {
+		return rows
+	}
+	for i, row := range rows {
+		rows[i] = slices.Delete(row, at, at+1)
+	}
+	return rows
 }
 
 // Printable escapes what a terminal would take for a control. Names come from pods and plugins.

@@ -28,12 +28,14 @@ type Result struct {
 	Pods     map[string]map[string]Holding `json:"pods"`
 	PodLevel map[string]Holding            `json:"podLevel,omitempty"`
 	Phases   map[string]string             `json:"phases"`
+	Classes  map[string]string             `json:"classes,omitempty"`
 	Answer
 	Snapshot *state.Snapshot `json:"-"`
 }
 
 // Answer is what only some verbs report.
 type Answer struct {
+	RunsOn     *string  `json:"runsOn,omitempty"`
 	Displaced  []string `json:"displaced,omitzero"`
 	Nodes      string   `json:"nodes,omitempty"`
 	EverFits   *bool    `json:"everFits,omitempty"`
@@ -107,12 +109,16 @@ func (w *world) result(s step) Result {
 	result := Result{
 		Verb: s.verb, Subject: s.subject, Snapshot: w.node.Snapshot(), Shared: w.node.SharedCPUs().String(),
 		Pods: map[string]map[string]Holding{}, PodLevel: map[string]Holding{}, Phases: map[string]string{},
+		Classes: map[string]string{},
 	}
 	for _, pod := range w.node.Snapshot().Pods() {
 		name := w.names.byUID[pod.UID]
 		result.Pods[name], result.Phases[name] = map[string]Holding{}, pod.Phase().String()
 		for _, c := range pod.Containers {
 			result.Pods[name][c.Name] = holdingOf(c.Assignment)
+		}
+		if pod.Class != nil {
+			result.Classes[name] = pod.Class.Name
 		}
 		if pod.PodLevel != nil {
 			result.PodLevel[name] = holdingOf(pod.PodLevel.Assignment)

@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthconfig"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/topology"
@@ -29,6 +31,7 @@ type file struct {
 	About   document.Text     `json:"about"`
 	Machine json.RawMessage   `json:"machine"`
 	Config  json.RawMessage   `json:"config"`
+	Berth   json.RawMessage   `json:"berth"`
 	Steps   []json.RawMessage `json:"steps"`
 }
 
@@ -64,6 +67,9 @@ func parse(text []byte, dir string) (*Scenario, error) {
 	if s.config, err = parseConfig(f.Config); err != nil {
 		return nil, fmt.Errorf("config: %w", err)
 	}
+	if s.config.Classes, err = parseClasses(f.Berth); err != nil {
+		return nil, fmt.Errorf("berth: %w", err)
+	}
 	if f.Steps == nil {
 		return nil, errors.New("steps: required")
 	}
@@ -84,6 +90,13 @@ func parseConfig(raw json.RawMessage) (berth.Config, error) {
 		return berth.Config{}, nil
 	}
 	return kubeletconfig.Parse(raw)
+}
+
+func parseClasses(raw json.RawMessage) (class.Config, error) {
+	if absent(raw) {
+		return class.Config{}, nil
+	}
+	return berthconfig.Parse(raw)
 }
 
 func parseStep(raw json.RawMessage, dir string) (step, error) {

@@ -145,6 +145,7 @@ func parseRestart(argument json.RawMessage, dir string) (step, error) {
 	f, err := document.DecodeStrict[struct {
 		Machine json.RawMessage `json:"machine"`
 		Config  json.RawMessage `json:"config"`
+		Berth   json.RawMessage `json:"berth"`
 		Reboot  bool            `json:"reboot"`
 	}](argument)
 	if err != nil {
@@ -160,13 +161,22 @@ func parseRestart(argument json.RawMessage, dir string) (step, error) {
 	if err != nil {
 		return step{}, fmt.Errorf("config: %w", err)
 	}
+	classes, err := parseClasses(f.Berth)
+	if err != nil {
+		return step{}, fmt.Errorf("berth: %w", err)
+	}
 	return step{run: func(ctx context.Context, w *world) error {
 		if err := w.close(); err != nil {
 			return err
 		}
-		if w.machine = cmp.Or(machine, w.machine); !absent(f.Config) {
+		w.machine = cmp.Or(machine, w.machine)
+		if absent(f.Berth) {
+			classes = w.config.Classes
+		}
+		if !absent(f.Config) {
 			w.config = config
 		}
+		w.config.Classes = classes
 		if f.Reboot {
 			w.boots, w.running = w.boots+1, nil
 		}

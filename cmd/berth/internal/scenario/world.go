@@ -69,9 +69,11 @@ func (w *world) start(ctx context.Context, c berth.RunningContainer) error {
 	if slices.ContainsFunc(w.running, func(other berth.RunningContainer) bool { return other.ID == c.ID && other != c }) {
 		return fmt.Errorf("%w: id: another container is running as %q", ErrMalformed, c.ID)
 	}
-	if _, err := w.node.PrepareContainer(ctx, c.Pod, c.Name); err != nil {
+	options, err := w.node.PrepareContainer(ctx, c.Pod, c.Name)
+	if err != nil {
 		return err
 	}
+	w.answer.RunsOn = new(options.CPUs.String())
 	if slices.Contains(w.running, c) {
 		return w.node.AbandonStart(ctx, c.Pod, c.Name) // it is running already
 	}
