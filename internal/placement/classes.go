@@ -32,6 +32,9 @@ func (p *Planner) defineClasses() error {
 		if written.CPUKind == topology.IsolatedCPU {
 			p.withheld = p.layout.CPUsOf(topology.IsolatedCPU).Intersect(p.cpu.SharedPool())
 		}
+		if !p.withheld.IsEmpty() && p.withheld.Equal(p.cpu.SharedPool()) {
+			return fmt.Errorf("class %q: cpuKind: the isolated CPUs %v are all that the shared pool has", written.Name, p.withheld)
+		}
 	}
 	p.sharedPool = p.cpu.SharedPool().Minus(p.withheld)
 	return nil

@@ -100,14 +100,14 @@ func (p *Planner) findDisplaced(s *state.Snapshot) (displaced []Displacement) {
 	return displaced
 }
 
-// unpinForSharedPool returns, without its CPUs, the last admitted of the pods that have any.
+// unpinForSharedPool returns, without its CPUs, the last admitted of the pods that have any of the pool's.
 // It returns nil unless the shared pool needs them.
 func unpinForSharedPool(s *state.Snapshot) *state.Pod {
 	if !HasLostSharedPool(s) {
 		return nil
 	}
 	for _, pod := range slices.Backward(s.Pods()) {
-		if !pod.CPUs().IsEmpty() {
+		if pod.CPUs().Intersects(s.Allocatable().SharedPool) {
 			unpinned := pod.Stripped((*state.Assignment).DropCPUs)
 			unpinned.Unpinned = true
 			return unpinned

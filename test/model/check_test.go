@@ -171,7 +171,7 @@ func (h *history) misplaced() string {
 			}
 		case s.Allocatable().StaticCPUs && !s.SharedCPUs().IsEmpty() && !c.cpus.Equals(s.SharedCPUs().CPUSet()):
 			problem = "not in the shared pool"
-		case !s.Allocatable().StaticCPUs && !online.IsSubsetOf(c.cpus):
+		case !s.Allocatable().StaticCPUs && !online.Difference(h.everOffline).IsSubsetOf(c.cpus):
 			problem = "confined under the policy none"
 		}
 		if problem != "" {

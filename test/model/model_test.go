@@ -79,6 +79,8 @@ type history struct {
 	pods     []*pod
 	serial   int
 	boots    int
+	// everOffline are CPUs that a container can lack without being confined: it was let go without them.
+	everOffline cpuset.CPUSet
 	// gpuSeries changes when the GPUs are swapped for others.
 	gpuSeries int
 
@@ -145,6 +147,7 @@ func pick[T any](h *history, choices ...T) T { return choices[h.IntN(len(choices
 
 func (h *history) drawConfig() berth.Config {
 	offline := pick(h, cpuset.New(), cpuset.New(), cpuset.New(2, 10), cpuset.New(7))
+	h.everOffline = h.everOffline.Union(offline)
 	config := testnode.Config(h.t, topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, MemoryPerNode: 32 << 30, Offline: offline})
 	config.Machine.BootID = fmt.Sprint("boot ", h.boots)
 	config.CPU.Options.StrictCPUReservation = h.oneIn(2)
