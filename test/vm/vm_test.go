@@ -86,6 +86,14 @@ func TestStart(t *testing.T) { runInGuest(t) }
 
 func TestAgent(t *testing.T) { runInGuest(t) }
 
+func TestClasses(t *testing.T) {
+	t.Parallel()
+	out := outDir(t)
+	guest := guestFor(t.Name(), out)
+	guest.KernelOptions = append(guest.KernelOptions, "isolcpus=14,15")
+	finish(t, start(t.Context(), t, guest), out)
+}
+
 func TestCrowd(t *testing.T) {
 	if *runtime == "" {
 		t.Skip("it needs -containerd; see make test-crowd")

@@ -26,6 +26,7 @@ type benchCase struct {
 var cases = []benchCase{
 	{"disk", onDisk},
 	{"tmpfs", onTmpfs},
+	{"classes", withClasses},
 	{"8-nodes", eightNodes},
 	{"16-nodes", sixteenNodes},
 	{"planning", planning},

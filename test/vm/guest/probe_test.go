@@ -68,8 +68,10 @@ func removeStatic(t *testing.T, name string) {
 // A view is what a container saw from inside.
 type view struct {
 	cpus, mems cpuset.CPUSet
-	pid        int
-	device     bool
+	// own is what its environment says are its exclusive CPUs.
+	own    string
+	pid    int
+	device bool
 	// pci are the folders of its PCI devices.
 	pci []string
 }
@@ -86,6 +88,8 @@ func readView(file string) (v view, err error) {
 			v.mems, err = cpuset.Parse(strings.TrimSpace(value))
 		case "Pid":
 			v.pid, err = strconv.Atoi(strings.TrimSpace(value))
+		case "Own":
+			v.own = strings.TrimSpace(value)
 		case "Device":
 			v.device = true
 		case "PCI":

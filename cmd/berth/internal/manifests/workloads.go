@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/state"
 )
@@ -23,7 +24,7 @@ import (
 type workload struct {
 	metav1.ObjectMeta
 	where, kind string
-	spec        v1.PodSpec
+	template    v1.PodTemplateSpec
 	phase       v1.PodPhase
 	replicas    int32
 	// unknown names the fields that its kind lacks: a typo, or a newer Kubernetes.
@@ -34,16 +35,17 @@ type decoder func(data []byte) (workload, error)
 
 var kinds = map[string]decoder{
 	"Pod": decoderOf(func(o v1.Pod) workload {
-		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec, phase: o.Status.Phase, replicas: 1}
+		template := v1.PodTemplateSpec{ObjectMeta: o.ObjectMeta, Spec: o.Spec}
+		return workload{ObjectMeta: o.ObjectMeta, template: template, phase: o.Status.Phase, replicas: 1}
 	}),
 	"Deployment": decoderOf(func(o appsv1.Deployment) workload {
-		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec.Template.Spec, replicas: ptr.Deref(o.Spec.Replicas, 1)}
+		return workload{ObjectMeta: o.ObjectMeta, template: o.Spec.Template, replicas: ptr.Deref(o.Spec.Replicas, 1)}
 	}),
 	"StatefulSet": decoderOf(func(o appsv1.StatefulSet) workload {
-		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec.Template.Spec, replicas: ptr.Deref(o.Spec.Replicas, 1)}
+		return workload{ObjectMeta: o.ObjectMeta, template: o.Spec.Template, replicas: ptr.Deref(o.Spec.Replicas, 1)}
 	}),
 	"DaemonSet": decoderOf(func(o appsv1.DaemonSet) workload {
-		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec.Template.Spec, replicas: 1}
+		return workload{ObjectMeta: o.ObjectMeta, template: o.Spec.Template, replicas: 1}
 	}),
 	"Job": decoderOf(func(o batchv1.Job) workload {
 		atOnce := ptr.Deref(o.Spec.Parallelism, 1)
@@ -52,7 +54,8 @@ var kinds = map[string]decoder{
 		}) {
 			atOnce = 0
 		}
-		return workload{ObjectMeta: o.ObjectMeta, spec: o.Spec.Template.Spec, replicas: min(atOnce, ptr.Deref(o.Spec.Completions, atOnce))}
+		atOnce = min(atOnce, ptr.Deref(o.Spec.Completions, atOnce))
+		return workload{ObjectMeta: o.ObjectMeta, template: o.Spec.Template, replicas: atOnce}
 	}),
 }
 
@@ -81,6 +84,9 @@ func (r *reader) add(where, kind string, decode decoder, data []byte) error {
 	if w.unknown != nil {
 		r.notice(where, "ignoring "+strings.ReplaceAll(w.unknown.Error(), "\n", ", "))
 	}
+	if w.hasMisplacedClass() {
+		r.notice(where, "ignoring "+class.Annotation+", which counts only among the annotations of a pod or its template")
+	}
 	switch {
 	case w.Name == "":
 		return errors.New("metadata.name: required")
@@ -94,10 +100,18 @@ func (r *reader) add(where, kind string, decode decoder, data []byte) error {
 	return nil
 }
 
+func (w *workload) hasMisplacedClass() bool {
+	const key = class.Annotation
+	return w.template.Annotations[key] == "" && cmp.Or(w.Annotations[key], w.Labels[key], w.template.Labels[key]) != ""
+}
+
 func (w *workload) key() string { return w.kind + " " + w.Namespace + "/" + w.Name }
 
 func (w *workload) pod(replica int32) *v1.Pod {
-	pod := &v1.Pod{Spec: w.spec, Status: v1.PodStatus{Phase: w.phase}}
+	pod := &v1.Pod{Spec: w.template.Spec, Status: v1.PodStatus{Phase: w.phase}}
+	if name, isSet := w.template.Annotations[class.Annotation]; isSet {
+		pod.Annotations = map[string]string{class.Annotation: name}
+	}
 	pod.Namespace, pod.Name, pod.UID = w.Namespace, w.Name, types.UID(fmt.Sprint(w.key(), " ", replica))
 	if w.kind != "Pod" && w.kind != "DaemonSet" {
 		pod.Name = fmt.Sprint(w.Name, "-", replica)

@@ -6,6 +6,7 @@ report() {
 	{
 		grep _allowed_list /proc/self/status
 		echo "Pid: $$"
+		echo "Own: $BERTH_EXCLUSIVE_CPUS"
 		[ ! -c /dev/berth ] || echo "Device: yes"
 		for address in $RNG $SERIAL; do echo "PCI: $(cd -P "/sys/bus/pci/devices/$address" && pwd)"; done
 	} >"$me.new"
