@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
@@ -19,6 +20,7 @@ import (
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
 // classesOf takes the items of a YAML list.
@@ -194,5 +196,24 @@ func TestAPreferenceNeverBreaksARequiredPair(t *testing.T) {
 		r := openWithPlugins(t, config)
 		r.plugPairs(preferring(preferred))
 		equal(t, "preferring "+preferred, allDevices(r.admitAs("paired", "p", onePair).Container("c0")), want)
+	}
+}
+
+// On one NUMA node, its cpuset is the same before and after.
+func TestAMixedContainerThatIsPinnedLateIsToldToLiftItsQuota(t *testing.T) {
+	config := staticConfig(t, topology.Synthetic{CoresPerCache: 4, MemoryPerNode: 32 << 30})
+	config.Classes = classesOf(t, "{name: mixed, cpus: exclusive-and-shared, memory: unpinned}")
+	config.Runtime = &mover{}
+	node, err := berth.Open(t.Context(), config)
+	must(t, err)
+	defer node.Close()
+	must(t, node.Track(t.Context(), "p", types.NamespacedName{Namespace: "default", Name: "p"}))
+	options, err := node.PrepareUndeclared(t.Context(), "p", "c0")
+	must(t, errors.Join(err, node.ContainerStarted(t.Context(), "p", "c0", "id")))
+	_, err = node.Admit(t.Context(), testpod.InClass("mixed", "p", "cpu=1500m memory=1Gi"))
+	must(t, err)
+	moves := node.PendingMoves()
+	if len(moves) != 1 || !moves[0].Exclusive || !moves[0].CPUs.Equals(options.CPUs) {
+		t.Errorf("it started on %v, and its moves are %+v", options.CPUs, moves)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
@@ -112,5 +113,32 @@ kubelet_topology_manager_admission_requests_total 4
 	}
 	if inKubelet := scrape(t, metrics.NewCollector(node, metrics.InKubelet())); strings.Contains(inKubelet, "pod_resources_endpoint") {
 		t.Error("the kubelet counts the calls on its socket itself")
+	}
+}
+
+func TestClassesAreCounted(t *testing.T) {
+	config := testnode.Config(t, testnode.Small)
+	config.Classes.Classes = []class.Class{{Name: "loose", CPUs: class.Shared}, {Name: "unused"}}
+	node := testnode.Run(t, config)
+	collector := metrics.NewCollector(node)
+	for i, pod := range [][2]string{{"loose", "cpu=2 memory=1Gi"}, {"loose", "cpu=2 memory=1Ti"}, {"made-up", ""}} {
+		if _, err := node.Admit(t.Context(), testpod.InClass(pod[0], fmt.Sprint("p", i), pod[1])); (err == nil) != (i == 0) {
+			t.Fatalf("%s: %v", pod, err)
+		}
+	}
+	text := scrape(t, collector)
+	for line := range strings.Lines(`berth_class_admissions_total{class="loose",outcome="admitted"} 1
+berth_class_admissions_total{class="loose",outcome="refused"} 1
+berth_class_pods{class="loose"} 1
+berth_class_pods{class="unused"} 0
+berth_refusals_total{reason="InvalidClass",retryable="false"} 1
+kubelet_cpu_manager_pinning_requests_total 0
+`) {
+		if !strings.Contains(text, "\n"+line) {
+			t.Errorf("%q is missing", line)
+		}
+	}
+	if strings.Contains(text, "made-up") {
+		t.Error("a pod's own word has become a label")
 	}
 }

@@ -8,10 +8,17 @@ import (
 )
 
 // Limits are where a container may run. An empty set means no limit.
-type Limits struct{ CPUs, Mems topology.Set }
+type Limits struct {
+	CPUs, Mems topology.Set
+	// Mixed is set if it has CPUs of its own beside shared ones. It can gain or lose those, and so need another
+	// quota, while its cpuset stays the same.
+	Mixed bool
+}
 
 // Equal reports whether l and m are the same.
-func (l Limits) Equal(m Limits) bool { return l.CPUs.Equal(m.CPUs) && l.Mems.Equal(m.Mems) }
+func (l Limits) Equal(m Limits) bool {
+	return l.CPUs.Equal(m.CPUs) && l.Mems.Equal(m.Mems) && l.Mixed == m.Mixed
+}
 
 // Limits returns a container's own CPUs, or else its pod's pool, or else the shared pool, as its class has those;
 // and its memory nodes. A container that the pod's entry lacks, such as an ephemeral one, has nothing of its own.
@@ -19,7 +26,8 @@ func (l Limits) Equal(m Limits) bool { return l.CPUs.Equal(m.CPUs) && l.Mems.Equ
 func (s *Snapshot) Limits(pod *Pod, container string) (limits Limits, ok bool) {
 	if i := slices.IndexFunc(pod.Containers, func(c Container) bool { return c.Name == container }); i >= 0 {
 		c := &pod.Containers[i]
-		limits = Limits{c.CPUs, c.Mems}
+		limits = Limits{CPUs: c.CPUs, Mems: c.Mems}
+		limits.Mixed = pod.Policy().CPUs == class.ExclusiveAndShared && !c.CPUs.IsEmpty()
 		if limits.CPUs.IsEmpty() {
 			limits.CPUs = pod.poolNow(i)
 		}

@@ -50,7 +50,10 @@ func (r *rig) deleteStateFiles() {
 func (r *rig) awaitPlace(id, cpus string, quota int64) {
 	r.t.Helper()
 	r.awaitCPUs(id, cpus)
-	r.change(func() { expect.Equal(r.t, r.containers[id].quota, quota) })
+	expect.Eventually(r.t, fmt.Sprint("the quota ", quota), func() (has bool) {
+		r.change(func() { has = r.containers[id].quota == quota })
+		return has
+	})
 }
 
 func TestDeletingTheStateFilesMovesNoPod(t *testing.T) {

@@ -76,9 +76,10 @@ type rig struct {
 	api    *fake.Clientset
 	events *record.FakeRecorder
 	// These take effect at the next boot.
-	machine    fs.FS
-	nodeConfig cm.NodeConfig
-	cgroups    cgroupManager
+	machine     fs.FS
+	nodeConfig  cm.NodeConfig
+	cgroups     cgroupManager
+	berthConfig string
 
 	mu         sync.Mutex
 	active     []*v1.Pod
@@ -119,6 +120,7 @@ func newRig(t testing.TB, changes ...func(*rig)) *rig {
 func (r *rig) boot() {
 	r.t.Helper()
 	options := Options{NodeConfig: r.nodeConfig, StateDir: filepath.Join(r.dir, "berth"), Socket: filepath.Join(r.dir, "berth.sock"), Recorder: r.events, Client: func() clientset.Interface { return r.api }, AlignClaims: true}
+	options.BerthConfig = r.berthConfig
 	m, err := open(r.t.Context(), options, r.machine, filepath.Join(r.dir, "device-plugins"))
 	expect.NoError(r.t, err)
 	m.cgroupManager, r.Manager = r.cgroups, m

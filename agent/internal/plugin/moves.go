@@ -168,11 +168,15 @@ func (m mover) Move(ctx context.Context, move berth.Move) error {
 		err = m.updateUnasked(ctx, runtime, move)
 	case m.hasCRI.Load():
 		err = updateOverCRI(ctx, m.config.CRI, move)
-	case c.replied == nil || !c.replied.CPUs.Equals(move.CPUs) || !c.replied.Mems.Equals(move.Mems):
+	case c.replied == nil || !isSameMove(*c.replied, move):
 		err = errors.New("without CRI, it waits for the runtime's next event")
 	}
 	if err == nil && !c.started {
 		return errors.New("it has not started yet")
 	}
 	return err
+}
+
+func isSameMove(a, b berth.Move) bool {
+	return a.CPUs.Equals(b.CPUs) && a.Mems.Equals(b.Mems) && a.Exclusive == b.Exclusive
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
@@ -65,6 +66,8 @@ type rig struct {
 	containers map[string]*api.Container
 	stopping   map[string]bool
 	devices    []*resourcesapi.ContainerDevices
+	// classes are the items of a YAML list.
+	classes string
 	// unasked has the CPUs of each update that has come outside a reply.
 	unasked []string
 }
@@ -101,6 +104,7 @@ func (r *rig) start() {
 memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}]}`))
 	expect.NoError(r.t, err)
 	config.StateDir, config.FS = "state", r.disk
+	config.ReloadClasses = r.reloadClasses
 	config.Machine, err = topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30}.Build()
 	expect.NoError(r.t, err)
 	client, err := podresources.Dial(filepath.Join(r.dir, "kubelet.sock"))
@@ -245,7 +249,7 @@ func (r *rig) sandbox(manifest *v1.Pod, source string) (*api.PodSandbox, error) 
 		manifest.Status.QOSClass, pod.Linux.CgroupParent = v1.PodQOSBurstable, "/kubepods/burstable/pod"
 	}
 	if source != "api" {
-		manifest.Annotations = map[string]string{v1.MirrorPodAnnotationKey: string(manifest.UID)}
+		metav1.SetMetaDataAnnotation(&manifest.ObjectMeta, v1.MirrorPodAnnotationKey, string(manifest.UID))
 	}
 	r.change(func() { r.manifests[manifest.UID], r.sandboxes[pod.Id] = manifest, pod })
 	return pod, r.nri.RunPodSandbox(r.t.Context(), &api.RunPodSandboxRequest{Pod: pod})
