@@ -37,7 +37,7 @@ linters:
       # A configuration error starts with the name of its Go field.
       - linters: [staticcheck, revive]
         text: "(ST1005|error-strings)"
-        source: '"(Machine|StateDir|Policy|Options|Reserved|ReservedCount|Timeout|Alignment|Memory|Devices|CPU|AdmissionGrace|StartGrace|SweepInterval)[:.[]'
+        source: '"(Machine|StateDir|Policy|Options|Reserved|ReservedCount|Timeout|Alignment|Memory|Devices|CPU|Classes|AdmissionGrace|StartGrace|SweepInterval)[:.[]'
       # A test's strings are short.
       - linters: [modernize]
         path: _test\.go

@@ -48,7 +48,7 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 		"UTF-16":         string(wide),
 		"separators":     "# ours\n---\n" + clean + "---\n",
 		"no quotes":      strings.ReplaceAll(clean, `"`, ""),
-		"no header":      clean[strings.Index(clean, "defaultClass"):],
+		"no header":      strings.SplitN(clean, "\n", 3)[2],
 	} {
 		if got, err := berthconfig.Parse([]byte(text)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v", name, got, err)

@@ -17,7 +17,8 @@ func (v View) Fit(request *state.Pod, candidates []int) (state.Verdict, error) {
 	request, refusal := v.prepared(request)
 	if refusal != nil {
 		fitsNowhere := func(int) bool { return false }
-		return state.Verdict{Refusal: refusal, Unsuitable: unsuitable(request, candidates, fitsNowhere)}, nil
+		verdict := state.Verdict{Refusal: refusal, Unsuitable: unsuitable(request, candidates, fitsNowhere)}
+		return verdict, nil //nolint:nilerr // a refusal is a verdict
 	}
 	pod, err := v.Admit(request)
 	verdict := state.Verdict{Pod: pod, EverFits: true}
