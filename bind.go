@@ -14,7 +14,11 @@ var errOutdated = errors.New("the plan is out of date")
 // bind asks the plugins for their preferences, then has them allocate. It holds no lock while it
 // calls. It returns a copy of the reserved pod with the replies.
 func (n *Node) bind(ctx context.Context, pod *state.Pod, basis state.Usage) (*state.Pod, error) {
-	pod, err := n.followPreferences(ctx, pod, basis)
+	planned := pod
+	pod, err := n.followPreferences(ctx, planned, basis)
+	if err == nil && pod != planned {
+		pod, err = n.followDevices(ctx, pod)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ func (n *Node) PrepareClaims(ctx context.Context, pod *v1.Pod) error {
 	if err == nil || errors.Is(err, ErrInvalidPod) {
 		return err
 	}
-	return n.claimFailure(ctx, pod.Namespace+"/"+pod.Name, "", err)
+	return n.claimFailure(ctx, pod.UID, pod.Namespace+"/"+pod.Name, "", err)
 }
 
 // UnprepareClaims is for a host that must know when a pod's claims are free. After Release, it
@@ -39,7 +39,7 @@ func (n *Node) UnprepareClaims(ctx context.Context, pod types.UID) error {
 		err = errors.New("the pod has not been released, or one of its containers may still run")
 	}
 	if err != nil {
-		return n.claimFailure(ctx, string(pod), "", err)
+		return n.claimFailure(ctx, pod, string(pod), "", err)
 	}
 	return nil
 }
@@ -74,17 +74,23 @@ func (n *Node) readyClaims(ctx context.Context, uid types.UID, container string)
 	defer cancel()
 	devices, err := n.claims.Renew(ctx, pod, c)
 	if err != nil {
-		return nil, n.claimFailure(ctx, pod.String(), container, err)
+		return nil, n.claimFailure(ctx, pod.UID, pod.String(), container, err)
 	}
 	return devices, nil
 }
 
-func (n *Node) claimFailure(ctx context.Context, pod, container string, cause error) error {
+func (n *Node) claimFailure(ctx context.Context, uid types.UID, pod, container string, cause error) error {
 	if _, refused := errors.AsType[*Refusal](cause); refused || errors.Is(cause, ErrNotFound) {
 		return cause
 	}
 	final := slices.ContainsFunc([]error{dra.ErrUnallocated, dra.ErrNotReserved}, func(err error) bool { return errors.Is(cause, err) })
 	return cmp.Or[error](n.interruption(ctx), &Refusal{
-		Reason: state.ClaimsNotReady, Pod: pod, Container: container, Detail: "dynamic resources", Err: cause, Retryable: !final,
+		Reason:    state.ClaimsNotReady,
+		Pod:       pod,
+		Class:     n.classOf(&state.Pod{UID: uid}),
+		Container: container,
+		Detail:    "dynamic resources",
+		Err:       cause,
+		Retryable: !final,
 	})
 }

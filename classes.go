@@ -1,6 +1,7 @@
 package berth
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -9,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/state"
 )
 
 const (
@@ -29,6 +31,20 @@ func (n *Node) ReloadError() error {
 		return *err
 	}
 	return nil
+}
+
+// classOf names the class that a pod has, or else the one that it asks for.
+func (n *Node) classOf(request *state.Pod) string {
+	if known := n.Snapshot().Pod(request.UID); known != nil {
+		return known.Policy().Name
+	}
+	classes := n.Config().Classes
+	for _, c := range classes.Classes {
+		if c.Name == cmp.Or(request.NamedClass, classes.Default) && c.Allows(request.Namespace) {
+			return c.Name
+		}
+	}
+	return ""
 }
 
 // A reload is one answer of Config.ReloadClasses.

@@ -26,7 +26,7 @@ type planFunc func(placement.View) (*state.Pod, error)
 type commitFunc func(*state.Tx, *state.Pod) error
 
 // planAndCommit calls commit with a plan that holds in that transaction. The subject names the pod in a refusal.
-func (n *Node) planAndCommit(ctx context.Context, subject fmt.Stringer, plan planFunc, commit commitFunc) error {
+func (n *Node) planAndCommit(ctx context.Context, subject *state.Pod, plan planFunc, commit commitFunc) error {
 	err := n.store.Update(ctx, func(tx *state.Tx) error {
 		slow := false
 		planned, err := plan(n.viewIn(tx).Until(func(spent int) bool {
@@ -45,19 +45,19 @@ func (n *Node) planAndCommit(ctx context.Context, subject fmt.Stringer, plan pla
 		err = n.planOutsideTurn(ctx, subject, plan, commit)
 	}
 	if errors.Is(err, errSlowPlan) {
-		return outOfTime(subject, "the node kept changing while it was planned", planner.ErrOutOfTime)
+		return n.outOfTime(subject, "the node kept changing while it was planned", planner.ErrOutOfTime)
 	}
 	return err
 }
 
 // planOutsideTurn returns errSlowPlan if the plan no longer holds once it is made.
-func (n *Node) planOutsideTurn(ctx context.Context, subject fmt.Stringer, plan planFunc, commit commitFunc) error {
+func (n *Node) planOutsideTurn(ctx context.Context, subject *state.Pod, plan planFunc, commit commitFunc) error {
 	view := n.view()
 	planned, err := plan(view.Until(func(int) bool { return ctx.Err() != nil }))
 	switch {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		cause := fmt.Errorf("%w: %w", planner.ErrOutOfTime, context.Cause(ctx))
-		return outOfTime(subject, "its deadline passed while it was planned", cause)
+		return n.outOfTime(subject, "its deadline passed while it was planned", cause)
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case err != nil:
@@ -72,10 +72,11 @@ func (n *Node) planOutsideTurn(ctx context.Context, subject fmt.Stringer, plan p
 	})
 }
 
-func outOfTime(subject fmt.Stringer, detail string, cause error) *Refusal {
+func (n *Node) outOfTime(subject *state.Pod, detail string, cause error) *Refusal {
 	return &Refusal{
 		Reason:    state.UnexpectedAdmissionError,
 		Pod:       subject.String(),
+		Class:     n.classOf(subject),
 		Detail:    detail,
 		Err:       cause,
 		Retryable: true,
@@ -83,7 +84,7 @@ func outOfTime(subject fmt.Stringer, detail string, cause error) *Refusal {
 }
 
 // changePod replaces an admitted pod's entry, durably, with what plan makes of it. It returns the entry in force.
-func (n *Node) changePod(ctx context.Context, subject fmt.Stringer, plan planFunc) (pod *state.Pod, err error) {
+func (n *Node) changePod(ctx context.Context, subject *state.Pod, plan planFunc) (pod *state.Pod, err error) {
 	err = n.planAndCommit(ctx, subject, plan, func(tx *state.Tx, planned *state.Pod) error {
 		pod = planned
 		if planned == tx.Pod(planned.UID) {

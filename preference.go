@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -116,6 +117,24 @@ func preferInPairs(
 		}
 	}
 	return paired
+}
+
+// followDevices lets a reservation's CPUs follow the devices that plugins have preferred, if that is quick.
+func (n *Node) followDevices(ctx context.Context, pod *state.Pod) (changed *state.Pod, err error) {
+	if pod.Policy().TopologyPolicy != class.FewestNUMANodes {
+		return pod, nil
+	}
+	err = n.store.Update(ctx, func(tx *state.Tx) error {
+		if tx.Reservation(pod) == nil {
+			return lostReservation(pod)
+		}
+		changed = n.viewIn(tx).Until(func(spent int) bool { return spent > placement.QuickSteps }).FollowDevices(pod)
+		if changed == pod {
+			return nil
+		}
+		return tx.Reserve(changed)
+	})
+	return changed, err
 }
 
 // askPreference is about the k-th resource of the container at index i. It returns nothing if there is no choice.

@@ -122,6 +122,7 @@ func holdings(pod *state.Pod) string {
 			c.DropMemory() // it comes and goes
 		}
 	}
+	pod = pod.Stripped(func(a *state.Assignment) { a.Shares = nil }) // a repair can divide them again
 	text := fmt.Sprint(pod.CPUs(), pod.Memory())
 	for _, c := range pod.Containers {
 		text += fmt.Sprintf(" %v/%v", c.CPUs, c.Mems)

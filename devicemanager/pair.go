@@ -80,8 +80,14 @@ func (p *pairing) pair() {
 		p.settled = append(p.settled, outside)
 	}
 	for _, grant := range c.Devices {
-		if pool, offered := p.usage.Pool(grant.Resource); offered && len(pool.Buses) > 0 {
+		pool, offered := p.usage.Pool(grant.Resource)
+		mayMove := func(device state.Device) bool { return p.stays == nil || !p.stays(grant.Resource, device) }
+		switch {
+		case !offered || len(pool.Buses) == 0:
+		case slices.ContainsFunc(grant.Devices, mayMove):
 			p.open = append(p.open, grant.Resource)
+		default:
+			p.settled = append(p.settled, grant.Resource)
 		}
 	}
 	for len(p.open) > 0 {

@@ -149,16 +149,15 @@ func (m *Manager) Constrain(q *topology.Query, demand state.Amounts, groups stat
 }
 
 // ConstrainSplit is Constrain for memory that is counted on each of its nodes by itself. So nodes that serve
-// alone can be combined.
+// alone can be combined, and those that serve as a set are out.
 func (m *Manager) ConstrainSplit(q *topology.Query, demand state.Amounts, groups state.MemoryGroups) {
 	m.Constrain(q, demand, groups)
-	isOneNode := func(group topology.Set) bool { return m.Mems(group).Len() == 1 }
 	for _, group := range q.Groups {
-		if isOneNode(group) {
+		if m.Mems(group).Len() == 1 {
 			q.Open = q.Open.Union(group)
 		}
 	}
-	q.Groups = slices.DeleteFunc(q.Groups, isOneNode)
+	q.Groups = nil
 }
 
 // ConstrainTo is Constrain for a demand that must fit in one of the blocks.

@@ -167,7 +167,13 @@ func (s *Snapshot) accepts(uid types.UID, container string) error {
 	case pod.Standing() == StandingImported:
 		return fmt.Errorf("the manifest of pod %v, which has not been admitted since its import: %w", pod, ErrNotFound)
 	case pod.Phase() == Terminating:
-		return &Refusal{Reason: PodTerminating, Pod: pod.String(), Container: container, Detail: "the pod is terminating"}
+		return &Refusal{
+			Reason:    PodTerminating,
+			Pod:       pod.String(),
+			Class:     pod.Policy().Name,
+			Container: container,
+			Detail:    "the pod is terminating",
+		}
 	default:
 		return nil
 	}

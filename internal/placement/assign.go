@@ -2,7 +2,6 @@ package placement
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/state"
@@ -40,7 +39,7 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (state.A
 			return state.Assignment{}, shortage
 		}
 	}
-	if a.mustPair && len(r.demand.Devices) > 0 && !a.pairStrictly(&assignment, r, free) {
+	if a.mustPair && len(r.demand.Devices) > 0 && !a.pairStrictly(&assignment, r, free, where) {
 		failed.cause = devicesApart
 		a.fail(failed)
 		return state.Assignment{}, tryElsewhere
@@ -95,7 +94,7 @@ func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources,
 	missing := r.demand.CPUs - to.CPUs.Len()
 	usable := free.cpus.Minus(to.CPUs)
 	pick := cpuPick{from: a.cpu.On(where.nodes, usable), held: a.keptCPUs, have: to.CPUs}
-	pick.weights = a.weightsOf(to, r, where)
+	pick.weights = a.weightsOf(to, r, free, where)
 	if a.socketWide {
 		pick.from = a.cpu.SocketsOf(pick.from).Intersect(usable)
 	}
@@ -124,37 +123,6 @@ func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources,
 	}
 	to.CPUs = to.CPUs.Union(more)
 	return err
-}
-
-// weightsOf returns nil unless a part's CPUs are to be spread: evenly, or as its devices are.
-func (a *attempt) weightsOf(to *state.Assignment, r *request, where choice) []int {
-	if !where.spread && !a.takesFewestNodes() || where.nodes.Len() < 2 {
-		return nil
-	}
-	weights := make([]int, a.layout.Nodes().Max()+1)
-	add := func(nodes topology.Set) {
-		for id := range nodes.Intersect(where.nodes).All() {
-			weights[id]++
-		}
-	}
-	if where.spread {
-		add(where.nodes)
-		return weights
-	}
-	if r.part != wholePod {
-		for _, device := range a.pod.Containers[r.part].Outside {
-			add(device.Nodes)
-		}
-	}
-	for _, grant := range to.Devices {
-		for _, device := range grant.Devices {
-			add(device.Nodes)
-		}
-	}
-	if slices.Max(weights) == 0 {
-		return nil
-	}
-	return weights
 }
 
 func (a *attempt) takeCPUs(pick cpuPick, count int) (topology.Set, error) {

@@ -64,15 +64,17 @@ func (a *attempt) prepare() bool {
 		}
 	}
 	if a.keeps {
-		slices.SortStableFunc(a.order, func(i, j int) int { return a.containers[i].rank() - a.containers[j].rank() })
+		slices.SortStableFunc(a.order, func(i, j int) int { return a.rank(i) - a.rank(j) })
 	}
 	return a.search.Charge(freeCost(&a.free))
 }
 
 // rank has the complete containers go first, so that no other takes the memory that they keep.
-func (r *request) rank() int {
-	switch {
+func (a *attempt) rank(container int) int {
+	switch r := &a.containers[container]; {
 	case r.kind == state.Init:
+		return 3
+	case a.redivides && r.keep.Mems.Len() > 1:
 		return 2
 	case r.complete:
 		return 0

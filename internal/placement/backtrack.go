@@ -65,9 +65,11 @@ func (a *attempt) placeWithBacktracking() bool {
 	return a.place(0, a.free)
 }
 
-// guess is a single pass, for when backtracking has given up.
+// guess is a single pass, for when backtracking has given up, or cannot help: it changes only the nodes, and
+// not a container's shares or devices on those.
 func (a *attempt) guess() bool {
-	if !a.search.GaveUp() || a.search.Spent() > lastResortSteps {
+	isWorthIt := a.search.GaveUp() || a.splitsMemory || a.mustPair
+	if !isWorthIt || a.search.Spent() > lastResortSteps {
 		return false
 	}
 	a.backtracks = false

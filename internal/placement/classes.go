@@ -125,17 +125,13 @@ func (v View) UnderClass(placed *state.Pod) (*state.Pod, error) {
 	if pod.Policy().Memory != class.Split {
 		return pod, nil
 	}
-	pod = pod.Clone()
-	groups := v.othersThan(pod).usage.Memory
-	for _, part := range partsOf(pod) {
-		_, held := partOf(pod, part)
-		isSlice := part != wholePod && pod.PodLevel != nil && !pod.PodLevel.Mems.IsEmpty()
-		if held.Mems.Len() > 1 && groups.Find(held.Mems) < 0 && !isSlice {
-			// The ledger refuses shares that fall short.
-			held.Shares, _ = v.planner.sharesOn(held.Mems, v.planner.pinned(pod, part).Memory, groups)
-		}
+	isWide := func(a *state.Assignment) bool { return a.Mems.Len() > 1 }
+	narrow := withMemory(pod, func(a *state.Assignment) bool { return !isWide(a) })
+	divided, fits := v.planner.withNewShares(pod, v.othersThan(pod).usage.Memory.With(narrow...), isWide)
+	if !fits {
+		return nil, fmt.Errorf("pod %v holds more memory than its nodes have left", pod)
 	}
-	return pod, nil
+	return divided, nil
 }
 
 func (p *Planner) refuseClass(request *state.Pod) *state.Refusal {

@@ -117,38 +117,6 @@ func (a *attempt) pairDevices() {
 	}
 }
 
-// pairStrictly pairs a container's devices, and reports whether they then share root ports.
-func (a *attempt) pairStrictly(to *state.Assignment, r *request, free *freeResources) bool {
-	alone := &state.Pod{Containers: []state.Container{{Outside: a.pod.Containers[r.part].Outside, Assignment: *to}}}
-	var stays devicemanager.Stays
-	if a.keeps {
-		stays = a.isKept
-	}
-	// An init container looks first among those that its pod holds anyway.
-	choices := [][]freeDevices{free.devices}
-	if free.held != nil {
-		choices = [][]freeDevices{free.held.devices, free.devices}
-	}
-	for _, open := range choices {
-		usage := state.Usage{Devices: slices.Clone(a.others.usage.Devices)}
-		for i, pool := range usage.Devices {
-			if r.demand.Devices.Of(pool.Resource) > 0 {
-				usable := devicesOf(open, pool.Resource).free.Intersect(free.devicesOf(pool.Resource).free)
-				usage.Devices[i].Held = pool.Healthy.Minus(usable)
-			}
-		}
-		steps := devicemanager.Pair(alone, 0, usage, stays)
-		if !a.search.Charge(steps + freeCost(free) + 20*countDevices(alone)) {
-			return false
-		}
-		if devicemanager.SharesRootPorts(&alone.Containers[0]) {
-			*to = alone.Containers[0].Assignment
-			return true
-		}
-	}
-	return false
-}
-
 func (a *attempt) isKept(resource v1.ResourceName, device state.Device) bool {
 	pool, _ := a.others.usage.Pool(resource)
 	at, listed := pool.Position(device.ID)

@@ -318,7 +318,11 @@ func (a *attempt) explainMemory(f *failure) *state.Refusal {
 // describeGroupInTheWay names the owner of memory that keeps the nodes from serving as one set.
 func (a *attempt) describeGroupInTheWay(f *failure, nodes topology.Set) string {
 	for _, group := range f.free.memory {
-		if !group.Nodes.Intersects(nodes) || group.Nodes.Equal(nodes) || a.splitsMemory && group.Nodes.Len() == 1 {
+		canJoin := group.Nodes.Equal(nodes)
+		if a.splitsMemory {
+			canJoin = group.Nodes.Len() == 1
+		}
+		if canJoin || !group.Nodes.Intersects(nodes) {
 			continue
 		}
 		owner := "another container of this pod"

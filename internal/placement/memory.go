@@ -24,38 +24,15 @@ func (a *attempt) addMemory(to *state.Assignment, r *request, free *freeResource
 		return true // it is a slice of the pod's, which has been counted
 	}
 	// An imported pod can have shares without a class.
-	if (a.splitsMemory || to.Shares != nil) && (isNew || widens || !r.complete) {
+	if (a.splitsMemory || to.Shares != nil) && (isNew || widens || !r.complete || a.redivides) {
 		to.Shares = nil
-		if to.Mems.Len() > 1 && free.memory.Find(to.Mems) < 0 && !a.divide(to, r.demand.Memory, free.memory) {
+		if to.Mems.Len() > 1 && free.memory.Find(to.Mems) < 0 && !a.divide(to, r.demand.Memory, free) {
 			return false
 		}
 	}
 	// A pod that keeps nothing has only choices that the NUMA search has checked.
 	isShort := func(block state.Block) bool { return !a.memoryFits(block, free.memory) }
 	return !a.keeps || !slices.ContainsFunc(to.AppendBlocks(nil, r.demand.Memory), isShort)
-}
-
-// divide gives an assignment a share of what is free on each of its memory nodes.
-func (a *attempt) divide(to *state.Assignment, memory state.Amounts, groups state.MemoryGroups) (fits bool) {
-	if !a.search.Charge(len(memory) * (20*to.Mems.Len() + 2*len(groups) + a.layout.Nodes().Max())) {
-		return false
-	}
-	to.Shares, fits = a.sharesOn(to.Mems, memory, groups)
-	return fits
-}
-
-func (m *managers) sharesOn(nodes topology.Set, memory state.Amounts, groups state.MemoryGroups) ([]state.Share, bool) {
-	caps := make([]state.Share, nodes.Len())
-	for _, amount := range memory {
-		free := m.memory.Need(amount, groups).PerNode
-		for i, id := range nodes.List() {
-			caps[i].Node = id
-			if free[id] > 0 {
-				caps[i].Memory = append(caps[i].Memory, state.Amount{Resource: amount.Resource, Quantity: free[id]})
-			}
-		}
-	}
-	return state.Divide(memory, caps)
 }
 
 func (m *managers) hasNormalMemory(nodes topology.Set) bool {

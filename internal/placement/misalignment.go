@@ -62,7 +62,8 @@ func (a *attempt) explainQuery(f *failure, q *numaQuery) *state.Refusal {
 		return blame(0, all, "all must take the same nodes, but "+strings.Join(widths, " and "))
 	}
 	size := shapes[0].size
-	if q.firstMemory < all && len(q.Groups) > 0 && !a.search.GaveUp() {
+	hasGroups := len(q.Groups) > 0 || a.splitsMemory && !a.nodes.Within(q.Open)
+	if q.firstMemory < all && hasGroups && !a.search.GaveUp() {
 		ungrouped := topology.Query{Needs: q.Needs, Open: a.nodes, MaxSockets: shapes[0].maxSockets}
 		if nodes := a.search.Any(&ungrouped, size); nodes != nil {
 			return blame(q.firstMemory, all, a.describeGroupInTheWay(f, nodes))

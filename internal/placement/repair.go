@@ -29,6 +29,9 @@ type Displacement struct {
 // Repair mends the pods that hold what today's machine and configuration cannot give, and pins again those
 // that an earlier repair unpinned. No other pod is touched, and devices always stay.
 func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
+	if err := p.redivide(tx); err != nil {
+		return nil, err
+	}
 	displaced := p.findDisplaced(tx.Snapshot)
 	if err := p.replace(tx, displaced); err != nil {
 		return nil, err

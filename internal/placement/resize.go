@@ -162,7 +162,9 @@ func (s *solver) shrink(pod *state.Pod, part, count int) *state.Refusal {
 		if grown {
 			staying = max(staying, 0)
 		}
-		kept, err := m.takeHeldFirst(cpuPick{from: latest, held: alsoHeld}, staying)
+		pick := cpuPick{from: latest, held: alsoHeld}
+		pick.weights = m.weightsToKeep(pod, part, count, held.CPUs.Minus(latest))
+		kept, err := m.takeHeldFirst(pick, staying)
 		if err != nil {
 			return refuseShrink(pod, part, count, err)
 		}

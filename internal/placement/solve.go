@@ -54,6 +54,9 @@ func (s *solver) solveInPlace(g goal, others neighbours) *attempt {
 	if result.placed {
 		result.pairDevices()
 	}
+	if result.placed && g.purpose == admission {
+		result.planned = s.followDevices(result.planned, others)
+	}
 	return result
 }
 
@@ -71,14 +74,21 @@ func (s *solver) solveSpec(spec *spec, others neighbours) *attempt {
 	return s.solveAligned(spec.unaligned(), others)
 }
 
-// solveAligned lets earlier parts have other CPUs on their nodes or sockets, if a later one then fits.
+var relaxations = [...]func(*spec) *spec{
+	(*spec).redividing,
+	(*spec).ignoringKinds,
+	(*spec).acrossSockets,
+	(*spec).packed,
+}
+
+// solveAligned lets earlier parts have other shares, or other CPUs on their nodes or sockets, if a later one then fits.
 func (s *solver) solveAligned(first *spec, others neighbours) *attempt {
 	result := s.attempt(first, others)
 	if result.placed || len(first.containers) == 1 && first.whole.demand.IsZero() {
 		return result
 	}
 	last := first
-	for _, relax := range [...]func(*spec) *spec{(*spec).ignoringKinds, (*spec).acrossSockets, (*spec).packed} {
+	for _, relax := range relaxations {
 		relaxed := relax(last)
 		if relaxed == last {
 			continue

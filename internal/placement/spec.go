@@ -90,6 +90,8 @@ type spec struct {
 	cpuKind topology.CPUKind
 	// splitsMemory has memory on several nodes counted on each by itself.
 	splitsMemory bool
+	// redivides lets that be divided again for the parts that get nothing more.
+	redivides bool
 	// mustPair allows only devices that share root ports.
 	mustPair bool
 
@@ -162,10 +164,14 @@ func (s *spec) takesFewestNodes() bool { return s.alignment.Policy == class.Fewe
 // cpuCapacity describes a request against the empty machine. As in the kubelet, the reserved CPUs count,
 // but not under the rules that are Berth's own.
 func (s *spec) cpuCapacity(count int) topology.Need {
-	if s.takesFewestNodes() || s.cpuKind != "" {
-		return s.cpu.Need(count, s.cpus)
+	switch {
+	case s.takesFewestNodes() || s.cpuKind != "":
+		return s.cpu.Need(count, s.cpu.Givable(s.cpus))
+	case !s.withheld.IsEmpty():
+		return s.cpu.Need(count, s.layout.CPUsOn(s.layout.Nodes()).Minus(s.withheld))
+	default:
+		return s.cpu.Capacity(count)
 	}
-	return s.cpu.Capacity(count)
 }
 
 // unaligned returns the spec under the topology policy none.

@@ -1,0 +1,116 @@
+package placement
+
+// Under fewest-numa-nodes, a part's CPUs lie on its nodes in the proportion in which its devices do.
+
+import (
+	"slices"
+
+	"github.com/berth/berth/class"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// weightsOf returns nil unless the CPUs that a part lacks are to be spread: evenly, or as its devices are.
+func (a *attempt) weightsOf(to *state.Assignment, r *request, free *freeResources, where choice) []int {
+	if !where.spread && !a.takesFewestNodes() || where.nodes.Len() < 2 {
+		return nil
+	}
+	if where.spread {
+		weights := make([]int, a.layout.Nodes().Max()+1)
+		for id := range where.nodes.All() {
+			weights[id] = 1
+		}
+		return weights
+	}
+	if r.part != wholePod {
+		own := state.Container{Outside: a.pod.Containers[r.part].Outside, Assignment: *to}
+		return a.shortOf(a.devicesByNode(where.nodes, own), r.demand.CPUs, to.CPUs)
+	}
+	// The pod's own CPUs come before its containers' devices, so this is what those are likely to be.
+	var likely state.Container
+	for _, amount := range a.peak.Devices {
+		a.addDevices(&likely.Assignment, amount, free, where)
+	}
+	devices := a.devicesByNode(where.nodes, append(slices.Clip(a.pod.Containers), likely)...)
+	return a.shortOf(devices, r.demand.CPUs, to.CPUs)
+}
+
+// devicesByNode counts the containers' devices on each of the nodes.
+func (m *managers) devicesByNode(nodes topology.Set, containers ...state.Container) []int {
+	counts := make([]int, m.layout.Nodes().Max()+1)
+	add := func(own topology.Set) {
+		for id := range own.Intersect(nodes).Intersect(m.layout.Nodes()).All() {
+			counts[id]++
+		}
+	}
+	for i := range containers {
+		for _, device := range containers[i].Outside {
+			add(device.Nodes)
+		}
+		for _, grant := range containers[i].Devices {
+			for _, device := range grant.Devices {
+				add(device.Nodes)
+			}
+		}
+	}
+	return counts
+}
+
+// shortOf weighs each node by how far the CPUs that a part has fall short of that node's share of the total.
+// It returns nil if there are no devices.
+func (m *managers) shortOf(devices []int, total int, have topology.Set) []int {
+	sum := 0
+	for _, count := range devices {
+		sum += count
+	}
+	if sum == 0 {
+		return nil
+	}
+	weights := make([]int, len(devices))
+	for id, count := range devices {
+		weights[id] = count * total
+	}
+	for id, count := range m.cpu.Need(0, have).PerNode {
+		weights[id] = max(weights[id]-int(count)*sum, 0)
+	}
+	return weights
+}
+
+// weightsToKeep is for a part that shrinks to count CPUs, among them those that it is sure to have.
+func (m *managers) weightsToKeep(pod *state.Pod, part, count int, have topology.Set) []int {
+	_, held := partOf(pod, part)
+	if pod.Policy().TopologyPolicy != class.FewestNUMANodes || held.Nodes.Len() < 2 {
+		return nil
+	}
+	containers := pod.Containers
+	if part != wholePod {
+		containers = containers[part : part+1]
+	}
+	return m.shortOf(m.devicesByNode(held.Nodes, containers...), count, have)
+}
+
+// FollowDevices is for a reserved pod whose devices a plugin may have exchanged for those of another node.
+// It returns the pod with its CPUs chosen again, or else the pod itself.
+func (v View) FollowDevices(pod *state.Pod) *state.Pod {
+	return v.newSolver().followDevices(pod, v.othersThan(pod))
+}
+
+func (s *solver) followDevices(pod *state.Pod, others neighbours) *state.Pod {
+	if pod.Policy().TopologyPolicy != class.FewestNUMANodes || pod.CPUs().IsEmpty() {
+		return pod
+	}
+	isWide := func(c state.Container) bool { return c.Nodes.Len() > 1 && len(c.Devices) > 0 }
+	if !slices.ContainsFunc(pod.Containers, isWide) {
+		return pod
+	}
+	g := goal{purpose: addition, pod: pod.Stripped((*state.Assignment).DropCPUs), wants: func(int) wanted { return wantCPUs }}
+	result := s.solveInPlace(g, others)
+	sameNodes := func(a, b *state.Assignment) bool { return a.Nodes.Equal(b.Nodes) }
+	if !result.placed || !slices.EqualFunc(result.planned.Assignments(), pod.Assignments(), sameNodes) {
+		return pod
+	}
+	if result.planned.CPUs().Len() > pod.CPUs().Len() {
+		return pod
+	}
+	return result.planned
+}
