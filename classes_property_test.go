@@ -18,14 +18,7 @@ import (
 
 func viewOf(t failer, config berth.Config) *planner.View {
 	t.Helper()
-	view, err := planner.New(planner.Config{
-		Machine:                  config.Machine,
-		CPU:                      config.CPU,
-		Memory:                   config.Memory,
-		Alignment:                config.Alignment,
-		PodLevelResourceManagers: config.PodLevelResourceManagers,
-		Classes:                  config.Classes,
-	})
+	view, err := planner.New(config.ForPlanner())
 	must(t, err)
 	return view
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
 
@@ -82,23 +83,28 @@ type Config struct {
 	FS    checkpoint.FS
 }
 
-// planner validates the fields that decide places.
-func (c *Config) planner() (*placement.Planner, error) {
-	if c.Machine == nil {
-		return nil, fmt.Errorf("%w: Machine: required; see topology.Discover", ErrInvalidConfig)
-	}
-	planner, err := placement.New(placement.Config{
+// ForPlanner returns the fields that decide places, from which a view can be made without a Node.
+func (c *Config) ForPlanner() planner.Config {
+	return planner.Config{
 		Machine:                  c.Machine,
 		CPU:                      c.CPU,
 		Memory:                   c.Memory,
 		Alignment:                c.Alignment,
 		PodLevelResourceManagers: c.PodLevelResourceManagers,
 		Classes:                  c.Classes,
-	})
+	}
+}
+
+// planner validates the fields that decide places.
+func (c *Config) planner() (*placement.Planner, error) {
+	if c.Machine == nil {
+		return nil, fmt.Errorf("%w: Machine: required; see topology.Discover", ErrInvalidConfig)
+	}
+	p, err := placement.New(placement.Config(c.ForPlanner()))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
 	}
-	return planner, nil
+	return p, nil
 }
 
 // complete checks what the planner does not, and fills in the defaults.

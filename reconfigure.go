@@ -86,7 +86,7 @@ func (n *Node) repair(ctx context.Context, tx *state.Tx, planner *placement.Plan
 		cause := "there is room to pin it again"
 		if d.Cause != nil {
 			cause = d.Cause.Error()
-			n.store.Emit(state.Event{Kind: state.PodDisplaced, Pod: d.Pod})
+			n.store.Emit(state.Event{Kind: state.PodDisplaced, Pod: d.Pod, Err: d.Cause})
 		}
 		if d.Cause != nil && n.enforcer != nil {
 			tx.SetUnpinning(true)

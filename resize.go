@@ -2,6 +2,7 @@ package berth
 
 import (
 	"context"
+	"errors"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -20,6 +21,9 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 		return Grant{}, err
 	}
 	resized, err := n.changePod(ctx, request, func(v placement.View) (*state.Pod, error) { return v.Resize(request) })
+	if _, refused := errors.AsType[*Refusal](err); refused {
+		n.store.Emit(state.Event{Kind: state.ResizeRefused, Pod: request, Err: err})
+	}
 	return n.grantOf(resized), err
 }
 

@@ -50,12 +50,18 @@ func newView(config Config, parts state.Parts) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	parts.Allocatable = p.Allocatable()
+	return new(View(p.At(nil))).Assemble(parts)
+}
+
+// Assemble returns a view of the same machine and policies with other devices and pods, such as another manager
+// has placed. It fills in the parts' Allocatable, and returns an error if they break an invariant of the ledger.
+func (v *View) Assemble(parts state.Parts) (*View, error) {
+	parts.Allocatable = v.planner().Allocatable()
 	snapshot, err := state.Assemble(parts)
 	if err != nil {
 		return nil, err
 	}
-	return new(View(p.At(snapshot))), nil
+	return v.at(snapshot), nil
 }
 
 func (v *View) planner() *placement.Planner { return placement.View(*v).Planner() }

@@ -13,6 +13,8 @@ type Presence struct {
 
 // Parts are what a snapshot for planning is made of.
 type Parts struct {
+	// Revision is the snapshot's, or if it is 0, that is 1.
+	Revision    uint64
 	Allocatable Allocatable
 	Incomplete  bool
 	Inventories []*Inventory
@@ -27,7 +29,8 @@ func Assemble(parts Parts) (*Snapshot, error) {
 	if len(parts.Presences) != len(parts.Pods) {
 		return nil, fmt.Errorf("%d presences for %d pods", len(parts.Presences), len(parts.Pods))
 	}
-	tx := &Tx{Snapshot: &Snapshot{revision: 1, allocatable: parts.Allocatable, incomplete: parts.Incomplete}}
+	tx := &Tx{Snapshot: &Snapshot{allocatable: parts.Allocatable, incomplete: parts.Incomplete}}
+	tx.revision = max(parts.Revision, 1)
 	for _, inventory := range parts.Inventories {
 		tx.SetInventory(inventory)
 	}

@@ -1,6 +1,10 @@
 package state
 
-import "time"
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
 
 // Event is something worth counting, which a snapshot does not show.
 type Event struct {
@@ -11,6 +15,14 @@ type Event struct {
 	Peer, Method string
 	Duration     time.Duration
 	Err          error
+	Change       *Change
+}
+
+// Change is a transaction that is about to be published. It is valid only during the call that gets it.
+type Change struct {
+	Before, After *Snapshot
+	// Pods may have come, gone, or changed in what they hold. One can be named twice.
+	Pods []types.UID
 }
 
 // EventKind says which of an Event's fields are set. More kinds may be added.
@@ -19,13 +31,15 @@ type EventKind int
 // The kinds of event.
 const (
 	AdmissionEnded   EventKind = iota + 1 // Pod, Duration, Err
-	PodDisplaced                          // Pod
+	PodDisplaced                          // Pod, Err; ahead of its PodsChanged
 	CommitEnded                           // Duration, Err; of a synced write to the checkpoint
 	PluginRegistered                      // Peer
 	PluginCalled                          // Peer, Method, Duration, Err
 	DriverCalled                          // Peer, Method, Duration, Err
 	DriverSkipped                         // Peer, Method
 	ClaimsHandled                         // Method, Duration, Err; of preparing or unpreparing a pod's claims
+	PodsChanged                           // Change
+	ResizeRefused                         // Pod, Err
 )
 
 // Observe has each later event passed to observe, beside any earlier observers. That can happen within

@@ -41,6 +41,7 @@ type Store struct {
 	writer  chan struct{}
 	journal *journal // nil once closed
 	tx      Tx       // used again for each change
+	change  Change   // likewise
 
 	mu       sync.Mutex
 	cleanups []func(*Tx)
@@ -144,6 +145,10 @@ func (s *Store) apply(change func(*Tx) error) error {
 	}
 	if err != nil {
 		return fmt.Errorf("write the checkpoint: %w", err)
+	}
+	if len(tx.stored) > 0 {
+		s.change = Change{Before: before, After: tx.Snapshot, Pods: tx.stored}
+		s.Emit(Event{Kind: PodsChanged, Change: &s.change})
 	}
 	s.current.Store(tx.Snapshot)
 	s.changed.Raise()

@@ -48,6 +48,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		},
 	}
 	root.AddCommand(topologyCommand(), planCommand(), replayCommand(), topCommand(), podsCommand(), stateCommand())
+	root.AddCommand(captureCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

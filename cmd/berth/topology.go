@@ -11,10 +11,12 @@ import (
 
 func topologyCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "topology", Short: "Show a machine as Berth sees it", Args: cobra.NoArgs}
-	sysfs := cmd.Flags().String("sysfs", "/", "a folder, .tar.gz or .tar.bz2 that holds sys/")
+	sysfs := cmd.Flags().String("sysfs", "/", sysfsUsage)
+	captured := cmd.Flags().String("capture", "", captureUsage)
+	cmd.MarkFlagsMutuallyExclusive("sysfs", "capture")
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		machine, err := capture.Discover(*sysfs)
+		machine, err := machineOf(*sysfs, *captured)
 		if err != nil {
 			return err
 		}
@@ -26,6 +28,17 @@ func topologyCommand() *cobra.Command {
 		return encode(encoder{out: out, format: *output}, summarize(machine))
 	}
 	return cmd
+}
+
+func machineOf(sysfs, captured string) (*topology.Machine, error) {
+	if captured == "" {
+		return capture.Discover(sysfs)
+	}
+	view, err := loadCapture(captured)
+	if err != nil {
+		return nil, err
+	}
+	return view.Config().Machine, nil
 }
 
 func missingFiles(machine *topology.Machine) []string {

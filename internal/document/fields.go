@@ -25,7 +25,29 @@ func checkFields(data []byte, t reflect.Type) error {
 	return new(checker).value(bytes.TrimSpace(data), t, "")
 }
 
+// CheckCase returns an error for a field that T has only in another letter case, and that Decode would ignore.
+func CheckCase[T any](data []byte) error {
+	if !json.Valid(data) {
+		return nil // the decoder says why
+	}
+	return (&checker{refusesOtherCase: true}).value(bytes.TrimSpace(data), reflect.TypeFor[T](), "")
+}
+
+// HasField reports whether the struct T has a field under a key, in any letter case.
+func HasField[T any](key string) bool { return spelling(reflect.TypeFor[T](), key) != "" }
+
+// spelling returns a key as a struct has it, or "" if it has none that differs only in letter case.
+func spelling(t reflect.Type, key string) string {
+	for field := range t.Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); strings.EqualFold(name, key) {
+			return name
+		}
+	}
+	return ""
+}
+
 type checker struct {
+	refusesOtherCase bool
 	// listBytes is the memory that the lists so far will take.
 	listBytes uintptr
 }
@@ -74,10 +96,14 @@ func (c *checker) object(data json.RawMessage, t reflect.Type, path string) erro
 			return err
 		}
 		key, _ := token.(string)
-		if member := memberType(t, key); member != nil {
-			if err := c.value(value, member, path+"."+key); err != nil {
-				return err
-			}
+		switch member := memberType(t, key); {
+		case member != nil:
+			err = c.value(value, member, path+"."+key)
+		case c.refusesOtherCase && spelling(t, key) != "":
+			err = inField(path+"."+key, fmt.Errorf("letter case matters, and the field is %s", spelling(t, key)))
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package capture reads a machine from a copy of its sysfs.
+// Package capture reads a machine from a copy of its sysfs, and reads and writes the files of berth capture.
 package capture
 
 import (

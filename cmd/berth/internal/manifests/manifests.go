@@ -34,6 +34,9 @@ func Read(paths []string, stdin io.Reader) (pods []*v1.Pod, notices []string, er
 			return nil, nil, fmt.Errorf("%w %w", ErrMalformed, err)
 		}
 	}
+	if r.documents == 0 {
+		return nil, nil, fmt.Errorf("%w %s: there is no manifest in it", ErrMalformed, strings.Join(paths, ", "))
+	}
 	if pods, err = r.pods(); err != nil {
 		return nil, nil, fmt.Errorf("%w %w", ErrMalformed, err)
 	}
@@ -44,6 +47,7 @@ type reader struct {
 	stdin     io.Reader
 	workloads []workload
 	notices   []string
+	documents int
 	nesting   int
 }
 
@@ -89,6 +93,7 @@ func (r *reader) readText(name string, text []byte) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
+	r.documents += len(documents)
 	for i, data := range documents {
 		if err := r.readObject(fmt.Sprintf("%s: document %d", name, i+1), data, ""); err != nil {
 			return err

@@ -47,16 +47,23 @@ var kinds = map[string]decoder{
 	"DaemonSet": decoderOf(func(o appsv1.DaemonSet) workload {
 		return workload{ObjectMeta: o.ObjectMeta, template: o.Spec.Template, replicas: 1}
 	}),
-	"Job": decoderOf(func(o batchv1.Job) workload {
-		atOnce := ptr.Deref(o.Spec.Parallelism, 1)
-		if ptr.Deref(o.Spec.Suspend, false) || slices.ContainsFunc(o.Status.Conditions, func(c batchv1.JobCondition) bool {
-			return c.Status == v1.ConditionTrue && (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed)
-		}) {
-			atOnce = 0
-		}
-		atOnce = min(atOnce, ptr.Deref(o.Spec.Completions, atOnce))
-		return workload{ObjectMeta: o.ObjectMeta, template: o.Spec.Template, replicas: atOnce}
+	// One run at a time, as if it were due.
+	"CronJob": decoderOf(func(o batchv1.CronJob) workload {
+		return workloadOf(batchv1.Job{ObjectMeta: o.ObjectMeta, Spec: o.Spec.JobTemplate.Spec}, o.Spec.Suspend)
 	}),
+	"Job": decoderOf(func(o batchv1.Job) workload { return workloadOf(o, o.Spec.Suspend) }),
+}
+
+func workloadOf(job batchv1.Job, suspended *bool) workload {
+	hasEnded := func(c batchv1.JobCondition) bool {
+		return c.Status == v1.ConditionTrue && (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed)
+	}
+	atOnce := ptr.Deref(job.Spec.Parallelism, 1)
+	if ptr.Deref(suspended, false) || slices.ContainsFunc(job.Status.Conditions, hasEnded) {
+		atOnce = 0
+	}
+	atOnce = min(atOnce, ptr.Deref(job.Spec.Completions, atOnce))
+	return workload{ObjectMeta: job.ObjectMeta, template: job.Spec.Template, replicas: atOnce}
 }
 
 func decoderOf[T any, Object interface {
@@ -113,16 +120,20 @@ func (w *workload) pod(replica int32) *v1.Pod {
 		pod.Annotations = map[string]string{class.Annotation: name}
 	}
 	pod.Namespace, pod.Name, pod.UID = w.Namespace, w.Name, types.UID(fmt.Sprint(w.key(), " ", replica))
+	if w.kind == "Pod" {
+		pod.CreationTimestamp = w.CreationTimestamp
+	}
 	if w.kind != "Pod" && w.kind != "DaemonSet" {
+		pod.GenerateName = w.Name
 		pod.Name = fmt.Sprint(w.Name, "-", replica)
 	}
 	return pod
 }
 
-// owner returns the key of what made a pod. A Deployment's ReplicaSet has its name and the template's hash.
+// owner returns the key of what made a pod or a Job. A Deployment's ReplicaSet has its name and the template's hash.
 func (w *workload) owner() string {
 	ref := metav1.GetControllerOf(w)
-	if ref == nil || w.kind != "Pod" {
+	if ref == nil || w.kind != "Pod" && w.kind != "Job" {
 		return ""
 	}
 	if name, hashed := strings.CutSuffix(ref.Name, "-"+w.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); hashed && ref.Kind == "ReplicaSet" {
@@ -152,5 +163,23 @@ func (r *reader) pods() (pods []*v1.Pod, err error) {
 			}
 		}
 	}
+	sortByCreation(pods)
 	return pods, nil
+}
+
+// sortByCreation puts pods from a cluster in the order in which their node got them; kubectl lists them by name.
+// The others keep their places.
+func sortByCreation(pods []*v1.Pod) {
+	var places []int
+	var created []*v1.Pod
+	for i, pod := range pods {
+		if !pod.CreationTimestamp.IsZero() {
+			places = append(places, i)
+			created = append(created, pod)
+		}
+	}
+	slices.SortStableFunc(created, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	for i, place := range places {
+		pods[place] = created[i]
+	}
 }

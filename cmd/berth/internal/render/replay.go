@@ -105,3 +105,20 @@ func describe(h scenario.Holding) string {
 	}
 	return strings.Join(parts, "; ")
 }
+
+// Unmet writes nothing for a step that has met its expectations.
+func Unmet(out io.Writer, path string, result scenario.Result) error {
+	if result.Unmet == nil {
+		return nil
+	}
+	title := strings.TrimSpace(result.Verb + " " + result.Subject)
+	text := Printable(fmt.Sprintf("FAIL %s: step %d, %s", path, result.Step, title)) + "\n"
+	for _, unmet := range result.Unmet {
+		text += "     " + Printable(unmet) + "\n"
+	}
+	if result.Failure != nil {
+		text += "     the refusal: " + Printable(result.Message) + "\n"
+	}
+	_, err := io.WriteString(out, text)
+	return err
+}

@@ -16,6 +16,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/state"
@@ -28,13 +29,6 @@ const (
 	// listDeadline only keeps a broken replay from hanging.
 	listDeadline = time.Minute
 )
-
-type deviceFields struct {
-	ID        document.Text `json:"id"`
-	NUMA      []int         `json:"numa"`
-	Unhealthy bool          `json:"unhealthy"`
-	PCI       string        `json:"pci"`
-}
 
 // locator has the PCI paths of each resource's latest list.
 type locator struct {
@@ -64,7 +58,7 @@ func checkResource(name v1.ResourceName) error {
 }
 
 func parseDevices(argument json.RawMessage, _ string) (step, error) {
-	fields, err := document.DecodeStrict[map[string][]deviceFields](argument)
+	fields, err := document.DecodeStrict[map[string][]machines.Device](argument)
 	if err != nil {
 		return step{}, err
 	}

@@ -30,6 +30,8 @@ type Result struct {
 	Phases   map[string]string             `json:"phases"`
 	Classes  map[string]string             `json:"classes,omitempty"`
 	Answer
+	// Unmet are the step's expectations that do not hold, if the scenario is judged.
+	Unmet    []string        `json:"unmet,omitempty"`
 	Snapshot *state.Snapshot `json:"-"`
 }
 
@@ -84,6 +86,9 @@ func (s *Scenario) Replay(ctx context.Context, report func(Result) error) (err e
 		}
 		result := w.result(step)
 		result.Step, result.OK, result.Failure = i+1, failure == nil, failure
+		if step.expectation != nil {
+			result.Unmet = step.expectation.judge(result, w.machine)
+		}
 		if err := report(result); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/topology"
@@ -61,7 +62,7 @@ func parse(text []byte, dir string) (*Scenario, error) {
 		return nil, err
 	}
 	s := &Scenario{}
-	if s.machine, err = parseMachine(f.Machine, dir); err != nil {
+	if s.machine, err = machines.Parse(f.Machine, dir); err != nil {
 		return nil, fmt.Errorf("machine: %w", err)
 	}
 	if s.config, err = parseConfig(f.Config); err != nil {
@@ -104,6 +105,7 @@ func parseStep(raw json.RawMessage, dir string) (step, error) {
 	if err != nil {
 		return step{}, err
 	}
+	expect := keys["expect"]
 	delete(keys, "expect")
 	names := slices.Sorted(maps.Keys(keys))
 	for _, name := range names {
@@ -119,5 +121,6 @@ func parseStep(raw json.RawMessage, dir string) (step, error) {
 		return step{}, fmt.Errorf("%s: %w", names[0], err)
 	}
 	s.verb = names[0]
+	s.expect = expect
 	return s, nil
 }

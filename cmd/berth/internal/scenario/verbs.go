@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -22,6 +23,9 @@ type step struct {
 	verb    string
 	subject string // what the step is about, for people
 	run     func(context.Context, *world) error
+	// expect is read only for a scenario that is judged.
+	expect      json.RawMessage
+	expectation *expectation
 }
 
 // A parser checks a verb's argument. Paths in it are relative to dir.
@@ -153,7 +157,7 @@ func parseRestart(argument json.RawMessage, dir string) (step, error) {
 	}
 	var machine *topology.Machine
 	if !absent(f.Machine) {
-		if machine, err = parseMachine(f.Machine, dir); err != nil {
+		if machine, err = machines.Parse(f.Machine, dir); err != nil {
 			return step{}, fmt.Errorf("machine: %w", err)
 		}
 	}

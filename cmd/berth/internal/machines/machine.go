@@ -1,4 +1,5 @@
-package scenario
+// Package machines reads the description of a machine that is not at hand. docs/scenarios.md has the format.
+package machines
 
 import (
 	"cmp"
@@ -55,8 +56,9 @@ func (s *size) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-func parseMachine(raw json.RawMessage, dir string) (*topology.Machine, error) {
-	if absent(raw) {
+// Parse reads one without devices. A path in it is relative to dir.
+func Parse(raw json.RawMessage, dir string) (*topology.Machine, error) {
+	if raw == nil || string(raw) == "null" {
 		return nil, errors.New("required")
 	}
 	f, err := document.DecodeStrict[machineFields](raw)

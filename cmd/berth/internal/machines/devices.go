@@ -1,0 +1,164 @@
+package machines
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/berth/berth/cmd/berth/internal/capture"
+	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// Hardware is a machine with what its device plugins would offer.
+type Hardware struct {
+	Machine *topology.Machine
+	Devices []*state.Inventory
+}
+
+// Device is one as a file lists it.
+type Device struct {
+	ID        document.Text `json:"id"`
+	NUMA      []int         `json:"numa"`
+	Unhealthy bool          `json:"unhealthy"`
+	PCI       string        `json:"pci"`
+}
+
+// Load reads a description that may have devices, or takes the hardware of a capture. An error names the file.
+func Load(file string) (Hardware, error) {
+	text, err := document.ReadFile(file)
+	if err != nil {
+		return Hardware{}, err
+	}
+	hardware, err := parseHardware(text, filepath.Dir(file))
+	if err != nil {
+		return Hardware{}, fmt.Errorf("%s: %w", file, err)
+	}
+	return hardware, nil
+}
+
+func parseHardware(text []byte, dir string) (h Hardware, err error) {
+	documents, err := document.SplitStrict(text)
+	if err != nil {
+		return h, err
+	}
+	if len(documents) != 1 {
+		return h, fmt.Errorf("the file has %d documents, and a machine is one", len(documents))
+	}
+	keys, err := document.DecodeStrict[map[string]json.RawMessage](documents[0])
+	if err != nil {
+		return h, err
+	}
+	if keys["kind"] != nil {
+		return ofCapture(text)
+	}
+	devices := keys["devices"]
+	delete(keys, "devices")
+	rest, err := json.Marshal(keys)
+	if err != nil {
+		return h, err
+	}
+	if h.Machine, err = Parse(rest, dir); err != nil || devices == nil {
+		return h, err
+	}
+	if h.Devices, err = parseResources(devices, h.Machine); err != nil {
+		return h, fmt.Errorf("devices: %w", err)
+	}
+	return h, nil
+}
+
+func ofCapture(text []byte) (Hardware, error) {
+	view, err := capture.Parse(text)
+	if err != nil {
+		return Hardware{}, err
+	}
+	h := Hardware{Machine: view.Config().Machine}
+	for _, pool := range view.Snapshot().Usage().Devices {
+		h.Devices = append(h.Devices, pool.Inventory)
+	}
+	return h, nil
+}
+
+func parseResources(raw json.RawMessage, machine *topology.Machine) (all []*state.Inventory, err error) {
+	resources, err := document.DecodeStrict[map[v1.ResourceName]json.RawMessage](raw)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(resources)) {
+		if err := (plugin.Endpoint{Resource: name, Versions: []string{api.Version}}).Validate(); err != nil {
+			return nil, err
+		}
+		inventory, err := parseResource(name, resources[name], machine)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		all = append(all, inventory)
+	}
+	return all, nil
+}
+
+func parseResource(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine) (*state.Inventory, error) {
+	devices, err := listOf(name, raw, machine)
+	if err != nil {
+		return nil, err
+	}
+	offers := make([]state.Offer, len(devices))
+	for i, device := range devices {
+		if offers[i], err = device.offer(machine); err != nil {
+			return nil, fmt.Errorf("device %d: %w", i+1, err)
+		}
+	}
+	return state.NewInventory(name, state.Plugin{Instance: 1}, offers)
+}
+
+// listOf takes a list, or a count for each NUMA node that has CPUs.
+func listOf(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine) (devices []Device, err error) {
+	if raw[0] == '[' {
+		return document.DecodeStrict[[]Device](raw)
+	}
+	each, err := document.DecodeStrict[struct {
+		PerNode count `json:"perNode"`
+	}](raw)
+	if err != nil || each.PerNode == 0 {
+		return nil, errors.Join(errors.New("must be such as {perNode: 4}, or a list of devices"), err)
+	}
+	if int(each.PerNode) > state.MaxDevices/len(machine.Nodes) {
+		return nil, fmt.Errorf("beyond the limit of %d devices", state.MaxDevices)
+	}
+	digits := len(fmt.Sprint(int(each.PerNode)*len(machine.Nodes) - 1))
+	for _, node := range machine.Nodes {
+		for i := 0; i < int(each.PerNode) && !node.CPUs.IsEmpty(); i++ {
+			id := fmt.Sprintf("%s%0*d", path.Base(string(name)), digits, len(devices))
+			devices = append(devices, Device{ID: document.Text(id), NUMA: []int{node.ID}})
+		}
+	}
+	return devices, nil
+}
+
+func (d Device) offer(machine *topology.Machine) (offer state.Offer, err error) {
+	if d.ID == "" {
+		return offer, errors.New("id: required")
+	}
+	offer.ID = string(d.ID)
+	offer.Healthy = !d.Unhealthy
+	for _, id := range d.NUMA {
+		if id < 0 || !machine.NodeIDs().Has(id) {
+			return offer, fmt.Errorf("numa: %d is not among the machine's %v", id, machine.NodeIDs())
+		}
+		bitset.Add(&offer.Nodes, id)
+	}
+	if d.PCI != "" {
+		offer.PCI, err = topology.ParsePCIPath(d.PCI)
+	}
+	return offer, err
+}

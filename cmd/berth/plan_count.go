@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/podresources"
+	"github.com/berth/berth/state"
+)
+
+// count answers once for the replicas of a workload. That none fits is an answer too, and no failure.
+func (t *planTarget) count(cmd *cobra.Command, output format, pods []*v1.Pod) error {
+	view, err := t.view(cmd)
+	if err != nil {
+		return err
+	}
+	warn(cmd, unknownDevices(pods, podresources.DescribeState(view.Snapshot())))
+	seen := sets.New[types.NamespacedName]()
+	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
+		name := types.NamespacedName{Namespace: pod.Namespace, Name: workloadName(pod)}
+		defer seen.Insert(name)
+		return seen.Has(name)
+	})
+	counts := render.Counts{Pods: make([]render.Count, len(pods))}
+	for i, pod := range pods {
+		if counts.Pods[i], err = countCopies(cmd.Context(), view, pod); err != nil {
+			return err
+		}
+	}
+	if output == formatText {
+		return counts.Write(cmd.OutOrStdout())
+	}
+	return encode(encoder{out: cmd.OutOrStdout(), format: output}, counts)
+}
+
+func countCopies(ctx context.Context, view *planner.View, original *v1.Pod) (render.Count, error) {
+	count := render.Count{Namespace: original.Namespace, Name: workloadName(original)}
+	pod := *original
+	pod.Status = v1.PodStatus{}
+	for fitting := 0; ; fitting++ {
+		pod.UID = types.UID(fmt.Sprint("copy ", fitting))
+		pod.Name = fmt.Sprint(count.Name, "-", fitting)
+		next, err := view.With(ctx, &pod)
+		if refusal, ok := errors.AsType[*state.Refusal](err); ok {
+			count.Count = &fitting
+			count.Next = refusal.Error()
+			return count, nil
+		}
+		if err != nil || next.Snapshot().Pod(pod.UID).HoldsNothing() {
+			return count, err
+		}
+		view = next
+	}
+}

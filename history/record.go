@@ -1,0 +1,92 @@
+// Package history keeps a bounded record of what a node has granted, released and refused, and reads it.
+//
+// History is no part of the ledger. It is written in the background and never synced, so a crash, a full disk or
+// its deletion costs nothing but history. It is a folder of numbered files, with one [Record] on each line.
+// Each file starts with the node's whole view, so that the oldest can be dropped.
+package history
+
+import (
+	"slices"
+	"time"
+
+	"github.com/berth/berth/state"
+)
+
+// Folder is the name of the history in a host's state folder.
+const Folder = "history"
+
+// Kind says what a record is about. More kinds may be added.
+type Kind string
+
+// The kinds of record.
+const (
+	Grant         Kind = "grant"
+	Release       Kind = "release"
+	Resize        Kind = "resize"
+	Displacement  Kind = "displacement"
+	Change        Kind = "change" // any other, such as late devices, or a pod that is pinned again
+	Refusal       Kind = "refusal"
+	ResizeRefusal Kind = "resize-refusal"
+
+	Start Kind = "start" // of a process
+	Gap   Kind = "gap"   // records have been lost here
+	State Kind = "state" // the whole node
+)
+
+// Record is one event. The JSON names are the format of the files.
+type Record struct {
+	Time time.Time `json:"time"`
+	Kind Kind      `json:"kind"`
+	// Pod is as it is afterwards, or as it was until its release, or what a refused one asked for. It has no
+	// plugin's reply. Before is set for a resize, a displacement or a change.
+	Pod    *state.Pod `json:"pod,omitempty"`
+	Before *state.Pod `json:"before,omitempty"`
+	// NamedClass is the annotation of a refused pod.
+	NamedClass string `json:"namedClass,omitempty"`
+	// Message is the cause of a refusal, a displacement or a gap.
+	Message   string       `json:"message,omitempty"`
+	Reason    state.Reason `json:"reason,omitempty"`
+	Retryable bool         `json:"retryable,omitempty"`
+	// View is for planner.Decode. A state lacks it if it is too large.
+	View []byte `json:"view,omitempty"`
+}
+
+// recordOf describes a change to a pod that is there before it, or after it, or both. It returns false if no
+// place and no demand has changed.
+func recordOf(before, after *state.Pod) (Record, bool) {
+	switch {
+	case after == nil:
+		return Record{Kind: Release, Pod: withoutReplies(before)}, true
+	case before == nil || before.IsTrackedOnly() && !after.IsTrackedOnly():
+		return Record{Kind: Grant, Pod: withoutReplies(after)}, true
+	}
+	record := Record{Kind: Change, Pod: withoutReplies(after), Before: withoutReplies(before)}
+	if !before.Partial && !before.SameDemands(after) {
+		record.Kind = Resize
+		return record, true
+	}
+	isSame := before.String() == after.String() && slices.EqualFunc(before.Assignments(), after.Assignments(), samePlace)
+	return record, !isSame
+}
+
+func samePlace(a, b *state.Assignment) bool {
+	sameDevices := func(x, y state.DeviceGrant) bool { return x.Resource == y.Resource && slices.Equal(x.IDs(), y.IDs()) }
+	sameShare := func(x, y state.Share) bool { return slices.Equal(x.Memory, y.Memory) }
+	sameLeaving := a.Leaving.CPUs.Equal(b.Leaving.CPUs) && slices.Equal(a.Leaving.Memory, b.Leaving.Memory)
+	sameMemory := a.Mems.Equal(b.Mems) && slices.EqualFunc(a.Shares, b.Shares, sameShare)
+	return a.CPUs.Equal(b.CPUs) && sameMemory && sameLeaving && slices.EqualFunc(a.Devices, b.Devices, sameDevices)
+}
+
+// withoutReplies drops what plugins have replied, which can hold secrets.
+func withoutReplies(pod *state.Pod) *state.Pod {
+	if !pod.HasDevices() {
+		return pod
+	}
+	return pod.Stripped(func(a *state.Assignment) {
+		grants := make([]state.DeviceGrant, len(a.Devices))
+		for i, grant := range a.Devices {
+			grants[i] = state.DeviceGrant{Resource: grant.Resource, Devices: grant.Devices}
+		}
+		a.Devices = grants
+	})
+}

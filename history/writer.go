@@ -1,0 +1,210 @@
+package history
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
+)
+
+const (
+	// repeatInterval keeps a pod that is refused again and again from pushing all else out.
+	repeatInterval = 10 * time.Minute
+	// devicesInterval does the same for a device that keeps failing and recovering.
+	devicesInterval = time.Minute
+	maxMessage      = 4096
+)
+
+// A writer turns entries into records. Only Run's goroutine uses it.
+type writer struct {
+	files   files
+	started bool
+	// gap, if set, is why records have been lost.
+	gap string
+	// base is the view in the last state. It is nil if another is due.
+	base     *planner.View
+	baseTime time.Time
+	// ahead is the revision from which views have all the changes that have been written.
+	ahead    uint64
+	refusals map[types.UID]Record
+}
+
+func newWriter(config Config) *writer {
+	return &writer{files: files{dir: config.Dir, maxBytes: config.MaxBytes}, refusals: map[types.UID]Record{}}
+}
+
+func (w *writer) close() { w.files.close() }
+
+// write is given the entries, how many later ones have been dropped, and the node as it is now.
+func (w *writer) write(entries []entry, dropped int, now entry) error {
+	maps.DeleteFunc(w.refusals, func(_ types.UID, r Record) bool { return now.time.Sub(r.Time) >= repeatInterval })
+	if w.files.areGone() {
+		w.lose("its folder was deleted")
+	}
+	err := w.writeAll(entries, dropped, now)
+	if err == nil {
+		err = w.files.flush()
+	}
+	if err != nil {
+		w.lose(err.Error())
+	}
+	return err
+}
+
+func (w *writer) lose(cause string) {
+	w.files.close()
+	w.gap = cause
+	w.base = nil
+}
+
+func (w *writer) writeAll(entries []entry, dropped int, now entry) error {
+	for _, e := range entries {
+		records := w.recordsOf(e)
+		if len(records) == 0 && w.started {
+			continue
+		}
+		if err := w.writeEntry(e, records); err != nil {
+			return err
+		}
+	}
+	if dropped > 0 {
+		w.gap = fmt.Sprintf("%d changes came faster than the disk took them", dropped)
+		w.base = nil
+	}
+	isUrgent := w.base == nil || !samePolicies(w.base, now.view)
+	isDue := isUrgent || !sameDevices(w.base, now.view) && now.time.Sub(w.baseTime) >= devicesInterval
+	if !isDue || now.view.Snapshot().Revision() < w.ahead {
+		return nil
+	}
+	return w.writeEntry(now, nil)
+}
+
+// writeEntry has a state come first where a reader would need one: in a new file, and after what no record tells.
+func (w *writer) writeEntry(e entry, records []Record) error {
+	lines := make([][]byte, len(records))
+	size := 0
+	for i, record := range records {
+		record.Time = e.time
+		lines[i] = w.encode(record)
+		size += len(lines[i])
+	}
+	// A refusal can be made between a change and its publication, and then has the view from before that.
+	isCurrent := e.view.Snapshot().Revision() >= w.ahead
+	isStale := w.base == nil || !samePolicies(w.base, e.view) || !sameDevices(w.base, e.view)
+	if isCurrent && (isStale || !w.files.hasRoom(size)) {
+		if err := w.writeState(e, size); err != nil {
+			return err
+		}
+	}
+	if e.changes != nil && w.started {
+		w.ahead = max(w.ahead, e.view.Snapshot().Revision()+1)
+	}
+	w.started = true
+	for _, line := range lines {
+		if !w.files.hasRoom(len(line)) {
+			w.base = nil // the next file will not start with a state
+		}
+		if err := w.files.append(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeState starts a new file unless there is room for so many further bytes too.
+func (w *writer) writeState(e entry, following int) error {
+	var lines []byte
+	if w.gap != "" {
+		lines = w.encode(Record{Time: e.time, Kind: Gap, Message: w.gap})
+	}
+	if !w.started {
+		lines = append(lines, w.encode(Record{Time: e.time, Kind: Start})...)
+	}
+	view, _ := e.view.Encode() // one that is too large is left out
+	lines = append(lines, w.encode(Record{Time: e.time, Kind: State, View: view})...)
+	if !w.files.hasRoom(len(lines) + following) {
+		if err := w.files.next(); err != nil {
+			return err
+		}
+	}
+	w.gap = ""
+	w.base = e.view
+	w.baseTime = e.time
+	return w.files.append(lines)
+}
+
+// encode keeps a record to half a file.
+func (w *writer) encode(record Record) []byte {
+	record.Message = fmt.Sprintf("%.*s", maxMessage, record.Message)
+	line, err := json.Marshal(&record)
+	switch {
+	case err == nil && int64(len(line)) < w.files.fileBytes()/2:
+		return append(line, '\n')
+	case record.Pod == nil:
+		return w.encode(Record{Time: record.Time, Kind: record.Kind})
+	default:
+		message := fmt.Sprintf("the %s of pod %.300s is too large to record", record.Kind, record.Pod)
+		return w.encode(Record{Time: record.Time, Kind: Gap, Message: message})
+	}
+}
+
+func (w *writer) recordsOf(e entry) (records []Record) {
+	if e.refusal != nil {
+		record := refusalOf(e)
+		earlier, isRepeated := w.refusals[record.Pod.UID]
+		if isRepeated && earlier.Message == record.Message && e.time.Sub(earlier.Time) < repeatInterval {
+			return nil
+		}
+		if len(w.refusals) < maxQueue {
+			w.refusals[record.Pod.UID] = Record{Time: e.time, Message: record.Message}
+		}
+		return []Record{record}
+	}
+	for _, c := range e.changes {
+		record, matters := recordOf(c.before, c.after)
+		if c.cause != nil && c.after != nil {
+			record.Kind = Displacement
+			record.Message = c.cause.Error()
+		}
+		if matters || c.cause != nil {
+			records = append(records, record)
+			delete(w.refusals, record.Pod.UID)
+		}
+	}
+	return records
+}
+
+func refusalOf(e entry) Record {
+	request := e.refusal.Pod
+	record := Record{Kind: Refusal, NamedClass: fmt.Sprintf("%.100s", request.NamedClass), Message: e.refusal.Err.Error()}
+	if e.refusal.Kind == state.ResizeRefused {
+		record.Kind = ResizeRefusal
+	}
+	if refusal, ok := errors.AsType[*state.Refusal](e.refusal.Err); ok {
+		record.Reason = refusal.Reason
+		record.Retryable = refusal.Retryable
+	}
+	// Its class can make a demand of a fraction.
+	record.Pod = request
+	if classified, err := placement.View(*e.view).UnderClass(request); err == nil {
+		record.Pod = classified
+	}
+	return record
+}
+
+func samePolicies(a, b *planner.View) bool {
+	return placement.View(*a).Planner() == placement.View(*b).Planner()
+}
+
+func sameDevices(a, b *planner.View) bool {
+	same := func(x, y state.DevicePool) bool { return x.Inventory == y.Inventory }
+	return slices.EqualFunc(a.Snapshot().Usage().Devices, b.Snapshot().Usage().Devices, same)
+}
