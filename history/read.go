@@ -108,7 +108,10 @@ func (m *Moment) put(pod *state.Pod) {
 	m.pods[pod.UID] = pod
 }
 
-// Pods returns the pods in the order of their admission, or nil if they are not known.
+// Known is false before the first state, and from a gap to the next state.
+func (m *Moment) Known() bool { return m.base != nil }
+
+// Pods returns the pods in the order of their admission, if they are known.
 func (m *Moment) Pods() []*state.Pod {
 	return slices.SortedFunc(maps.Values(m.pods), func(a, b *state.Pod) int { return cmp.Compare(a.Order, b.Order) })
 }

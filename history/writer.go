@@ -80,7 +80,8 @@ func (w *writer) writeAll(entries []entry, dropped int, now entry) error {
 		w.base = nil
 	}
 	isUrgent := w.base == nil || !samePolicies(w.base, now.view)
-	isDue := isUrgent || !sameDevices(w.base, now.view) && now.time.Sub(w.baseTime) >= devicesInterval
+	mayRepeat := len(entries) > 0 || now.time.Sub(w.baseTime) >= devicesInterval
+	isDue := isUrgent || mayRepeat && !sameDevices(w.base, now.view)
 	if !isDue || now.view.Snapshot().Revision() < w.ahead {
 		return nil
 	}

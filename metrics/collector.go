@@ -55,6 +55,7 @@ func NewCollector(node *berth.Node, opts ...Option) *Collector {
 	}
 	c.admissions, c.holdings, c.server = newAdmissions(own, kubelets), newHoldings(), newServer(kubelets)
 	c.classes = newClasses(own)
+	c.all = append(c.all, NewCapacityCollector(node))
 
 	draBuckets := prometheus.ExponentialBucketsRange(0.1, 40, 15)
 	c.commits = own.histogram("berth_commit_duration_seconds", "Time to write and sync a change to the checkpoint.", prometheus.ExponentialBuckets(50e-6, 2, 16))

@@ -13,7 +13,7 @@ import (
 const anyDriver = "<any>"
 
 // holdings are the gauges, which are read from one snapshot.
-type holdings struct{ shared, exclusive, perNode, claims, pods *prometheus.Desc }
+type holdings struct{ shared, exclusive, perNode, claims *prometheus.Desc }
 
 func newHoldings() holdings {
 	gauge := func(name, help string, labels ...string) *prometheus.Desc {
@@ -24,12 +24,11 @@ func newHoldings() holdings {
 		exclusive: gauge("kubelet_cpu_manager_exclusive_cpu_allocation_count", "CPUs that have an owner."),
 		perNode:   gauge("kubelet_cpu_manager_allocation_per_numa", "CPUs that have an owner, by NUMA node.", "numa_node"),
 		claims:    gauge("dra_resource_claims_in_use", "Claims that are prepared, or being so.", "driver_name"),
-		pods:      gauge("berth_pods", "Tracked pods.", "phase"),
 	}
 }
 
 func (h holdings) describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{h.shared, h.exclusive, h.perNode, h.claims, h.pods} {
+	for _, desc := range []*prometheus.Desc{h.shared, h.exclusive, h.perNode, h.claims} {
 		out <- desc
 	}
 }
@@ -44,14 +43,6 @@ func (h holdings) collect(s *state.Snapshot, machine *topology.Machine, out chan
 		gauge(h.perNode, node.CPUs.Intersection(held).Size(), strconv.Itoa(node.ID))
 	}
 
-	phases := map[state.Phase]int{state.Admitting: 0, state.Admitted: 0, state.Active: 0, state.Terminating: 0}
-	for _, pod := range s.Pods() {
-		phases[pod.Phase()]++
-	}
-	for phase, count := range phases {
-		gauge(h.pods, count, phase.String())
-	}
-
 	claims := s.Claims()
 	byDriver := map[string]int{anyDriver: len(claims)}
 	for _, claim := range claims {
@@ -64,7 +55,7 @@ func (h holdings) collect(s *state.Snapshot, machine *topology.Machine, out chan
 	}
 }
 
-func gaugeOf(desc *prometheus.Desc, value int, labels ...string) prometheus.Metric {
+func gaugeOf[T int | int64](desc *prometheus.Desc, value T, labels ...string) prometheus.Metric {
 	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	if err != nil {
 		return prometheus.NewInvalidMetric(desc, err)

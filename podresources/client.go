@@ -14,6 +14,7 @@ type Client struct {
 	api.PodResourcesListerClient
 	berthv1.NodeClient
 	berthv1.PlannerClient
+	berthv1.DoctorClient
 	conn *grpc.ClientConn
 }
 
@@ -27,6 +28,7 @@ func Dial(socket string) (*Client, error) {
 		PodResourcesListerClient: api.NewPodResourcesListerClient(conn),
 		NodeClient:               berthv1.NewNodeClient(conn),
 		PlannerClient:            berthv1.NewPlannerClient(conn),
+		DoctorClient:             berthv1.NewDoctorClient(conn),
 		conn:                     conn,
 	}, nil
 }

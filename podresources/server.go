@@ -1,5 +1,6 @@
 // Package podresources serves the kubelet's podresources API (v1 and v1alpha1) from Berth's ledger,
-// and beside it Berth's own: berth.v1.Node, which has Watch and Fit, and berth.v1.Planner, which has GetView.
+// and beside it Berth's own: berth.v1.Node, which has Watch and Fit, berth.v1.Planner, which has GetView,
+// and berth.v1.Doctor.
 //
 // Each reply comes from one snapshot, and waits for no admission, disk or plugin. A pod is listed
 // from its commit until it is freed. Of several pods of one name, only the newest is listed.
@@ -43,8 +44,9 @@ type Node interface {
 type Option func(*options)
 
 type options struct {
-	limiter *rate.Limiter
-	observe func(Call)
+	limiter        *rate.Limiter
+	observe        func(Call)
+	completeReport func(context.Context, *berthv1.Report)
 }
 
 // Call is one that the server has answered.
@@ -109,6 +111,7 @@ func ServeOn(ctx context.Context, listener net.Listener, source Source, opts ...
 	}
 	if viewer, ok := source.(Viewer); ok {
 		berthv1.RegisterPlannerServer(server, &plannerService{viewer: viewer})
+		berthv1.RegisterDoctorServer(server, doctorService{source: source, complete: o.completeReport})
 	}
 	reflection.Register(server)
 	return unixsock.Serve(ctx, server, listener)

@@ -22,7 +22,7 @@ var phases = map[state.Phase]berthv1.Phase{
 func DescribeState(s *state.Snapshot) *berthv1.State { return newView(s, nil).state() }
 
 func (v *view) describeState() *berthv1.State {
-	out := &berthv1.State{Revision: v.snapshot.Revision(), Machine: v.machine(), Capacity: describeCapacity(v.snapshot)}
+	out := &berthv1.State{Revision: v.snapshot.Revision(), Machine: v.machine(), Capacity: DescribeCapacity(v.snapshot)}
 	for _, e := range v.all {
 		out.Pods = append(out.Pods, e.described)
 	}
@@ -50,7 +50,8 @@ func DescribeMachine(m *topology.Machine) *berthv1.Machine {
 	}
 }
 
-func describeCapacity(s *state.Snapshot) *berthv1.Capacity {
+// DescribeCapacity returns a State's capacity.
+func DescribeCapacity(s *state.Snapshot) *berthv1.Capacity {
 	allocatable, usage := s.Allocatable(), s.Usage()
 	out := &berthv1.Capacity{SharedCpus: s.SharedCPUs().String()}
 	byID := map[int]*berthv1.NUMANode{state.NoNode: {Id: state.NoNode}}

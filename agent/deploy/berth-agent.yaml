@@ -79,6 +79,7 @@ spec:
         - {name: nri, mountPath: /var/run/nri, readOnly: true}
         - {name: runtime, mountPath: /run/runtime, readOnly: true}
         - {name: kubelet, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+        - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true} # only for berth doctor
         - {name: state, mountPath: /var/lib/berth}
         - {name: socket, mountPath: /run/berth}
       # Folders, and not the sockets in them, which are made anew when their servers restart.
@@ -87,5 +88,6 @@ spec:
       - {name: nri, hostPath: {path: /var/run/nri, type: Directory}}
       - {name: runtime, hostPath: {path: /run/containerd, type: Directory}} # CRI-O: /run/crio
       - {name: kubelet, hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}}
+      - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
       - {name: state, hostPath: {path: /var/lib/berth, type: DirectoryOrCreate}}
       - {name: socket, hostPath: {path: /run/berth, type: DirectoryOrCreate}}

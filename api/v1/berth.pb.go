@@ -83,6 +83,271 @@ func (Phase) EnumDescriptor() ([]byte, []int) {
 	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{0}
 }
 
+type GetReportRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetReportRequest) Reset() {
+	*x = GetReportRequest{}
+	mi := &file_berth_api_v1_berth_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetReportRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetReportRequest) ProtoMessage() {}
+
+func (x *GetReportRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_api_v1_berth_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetReportRequest.ProtoReflect.Descriptor instead.
+func (*GetReportRequest) Descriptor() ([]byte, []int) {
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{0}
+}
+
+type Report struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "berth-kubelet", "berth-agent" or "observer". Another program leaves it empty, or has a name of its own.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The container runtime's name and version, if the host knows them.
+	Runtime string `protobuf:"bytes,2,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	// Whether a container with exclusive CPUs is meant to have no CFS quota, and its pod none either.
+	LiftsContainerQuotas bool                `protobuf:"varint,3,opt,name=lifts_container_quotas,json=liftsContainerQuotas,proto3" json:"lifts_container_quotas,omitempty"`
+	LiftsPodQuotas       bool                `protobuf:"varint,4,opt,name=lifts_pod_quotas,json=liftsPodQuotas,proto3" json:"lifts_pod_quotas,omitempty"`
+	Containers           []*RunningContainer `protobuf:"bytes,5,rep,name=containers,proto3" json:"containers,omitempty"`
+	Findings             []*Finding          `protobuf:"bytes,6,rep,name=findings,proto3" json:"findings,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *Report) Reset() {
+	*x = Report{}
+	mi := &file_berth_api_v1_berth_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Report) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Report) ProtoMessage() {}
+
+func (x *Report) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_api_v1_berth_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Report.ProtoReflect.Descriptor instead.
+func (*Report) Descriptor() ([]byte, []int) {
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Report) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Report) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *Report) GetLiftsContainerQuotas() bool {
+	if x != nil {
+		return x.LiftsContainerQuotas
+	}
+	return false
+}
+
+func (x *Report) GetLiftsPodQuotas() bool {
+	if x != nil {
+		return x.LiftsPodQuotas
+	}
+	return false
+}
+
+func (x *Report) GetContainers() []*RunningContainer {
+	if x != nil {
+		return x.Containers
+	}
+	return nil
+}
+
+func (x *Report) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+type RunningContainer struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	PodUid string                 `protobuf:"bytes,1,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
+	Name   string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The runtime's, without a prefix.
+	Id            string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunningContainer) Reset() {
+	*x = RunningContainer{}
+	mi := &file_berth_api_v1_berth_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunningContainer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunningContainer) ProtoMessage() {}
+
+func (x *RunningContainer) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_api_v1_berth_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunningContainer.ProtoReflect.Descriptor instead.
+func (*RunningContainer) Descriptor() ([]byte, []int) {
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RunningContainer) GetPodUid() string {
+	if x != nil {
+		return x.PodUid
+	}
+	return ""
+}
+
+func (x *RunningContainer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RunningContainer) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// Finding is something that an operator should know of.
+type Finding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A word for programs, such as "cpuset" or "split-cores".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// A fault breaks a promise. Anything else is a warning.
+	Fault bool `protobuf:"varint,2,opt,name=fault,proto3" json:"fault,omitempty"`
+	// A pod or a container, or nothing for the node.
+	Subject string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
+	Problem string `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`
+	// What to do.
+	Advice        string `protobuf:"bytes,5,opt,name=advice,proto3" json:"advice,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Finding) Reset() {
+	*x = Finding{}
+	mi := &file_berth_api_v1_berth_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Finding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Finding) ProtoMessage() {}
+
+func (x *Finding) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_api_v1_berth_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Finding.ProtoReflect.Descriptor instead.
+func (*Finding) Descriptor() ([]byte, []int) {
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Finding) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Finding) GetFault() bool {
+	if x != nil {
+		return x.Fault
+	}
+	return false
+}
+
+func (x *Finding) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Finding) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Finding) GetAdvice() string {
+	if x != nil {
+		return x.Advice
+	}
+	return ""
+}
+
 type GetViewRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -91,7 +356,7 @@ type GetViewRequest struct {
 
 func (x *GetViewRequest) Reset() {
 	*x = GetViewRequest{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[0]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -103,7 +368,7 @@ func (x *GetViewRequest) String() string {
 func (*GetViewRequest) ProtoMessage() {}
 
 func (x *GetViewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[0]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -116,7 +381,7 @@ func (x *GetViewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetViewRequest.ProtoReflect.Descriptor instead.
 func (*GetViewRequest) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{0}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{4}
 }
 
 type GetViewResponse struct {
@@ -131,7 +396,7 @@ type GetViewResponse struct {
 
 func (x *GetViewResponse) Reset() {
 	*x = GetViewResponse{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[1]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -143,7 +408,7 @@ func (x *GetViewResponse) String() string {
 func (*GetViewResponse) ProtoMessage() {}
 
 func (x *GetViewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[1]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -156,7 +421,7 @@ func (x *GetViewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetViewResponse.ProtoReflect.Descriptor instead.
 func (*GetViewResponse) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{1}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetViewResponse) GetView() []byte {
@@ -181,7 +446,7 @@ type GetStateRequest struct {
 
 func (x *GetStateRequest) Reset() {
 	*x = GetStateRequest{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[2]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -193,7 +458,7 @@ func (x *GetStateRequest) String() string {
 func (*GetStateRequest) ProtoMessage() {}
 
 func (x *GetStateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[2]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -206,7 +471,7 @@ func (x *GetStateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStateRequest.ProtoReflect.Descriptor instead.
 func (*GetStateRequest) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{2}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{6}
 }
 
 // State is the node at one revision. Sets of CPUs and nodes are in the kernel's list format, such as "0-3,8".
@@ -224,7 +489,7 @@ type State struct {
 
 func (x *State) Reset() {
 	*x = State{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[3]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -236,7 +501,7 @@ func (x *State) String() string {
 func (*State) ProtoMessage() {}
 
 func (x *State) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[3]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -249,7 +514,7 @@ func (x *State) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use State.ProtoReflect.Descriptor instead.
 func (*State) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{3}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *State) GetRevision() uint64 {
@@ -297,7 +562,7 @@ type Machine struct {
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[4]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -309,7 +574,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[4]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -322,7 +587,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{4}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Machine) GetCores() []string {
@@ -378,7 +643,7 @@ type Capacity struct {
 
 func (x *Capacity) Reset() {
 	*x = Capacity{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[5]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -390,7 +655,7 @@ func (x *Capacity) String() string {
 func (*Capacity) ProtoMessage() {}
 
 func (x *Capacity) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[5]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -403,7 +668,7 @@ func (x *Capacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capacity.ProtoReflect.Descriptor instead.
 func (*Capacity) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{5}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Capacity) GetNodes() []*NUMANode {
@@ -439,7 +704,7 @@ type NUMANode struct {
 
 func (x *NUMANode) Reset() {
 	*x = NUMANode{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[6]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +716,7 @@ func (x *NUMANode) String() string {
 func (*NUMANode) ProtoMessage() {}
 
 func (x *NUMANode) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[6]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +729,7 @@ func (x *NUMANode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NUMANode.ProtoReflect.Descriptor instead.
 func (*NUMANode) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{6}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NUMANode) GetId() int64 {
@@ -528,7 +793,7 @@ type RootPort struct {
 
 func (x *RootPort) Reset() {
 	*x = RootPort{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[7]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +805,7 @@ func (x *RootPort) String() string {
 func (*RootPort) ProtoMessage() {}
 
 func (x *RootPort) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[7]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +818,7 @@ func (x *RootPort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RootPort.ProtoReflect.Descriptor instead.
 func (*RootPort) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{7}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RootPort) GetPath() string {
@@ -581,7 +846,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[8]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -593,7 +858,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[8]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -606,7 +871,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{8}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Amount) GetResourceName() string {
@@ -652,7 +917,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[9]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +929,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[9]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +942,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{9}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Pod) GetUid() string {
@@ -753,7 +1018,7 @@ type Alignment struct {
 
 func (x *Alignment) Reset() {
 	*x = Alignment{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[10]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +1030,7 @@ func (x *Alignment) String() string {
 func (*Alignment) ProtoMessage() {}
 
 func (x *Alignment) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[10]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +1043,7 @@ func (x *Alignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alignment.ProtoReflect.Descriptor instead.
 func (*Alignment) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{10}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Alignment) GetContainer() string {
@@ -817,7 +1082,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[11]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +1094,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[11]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +1107,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{11}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{15}
 }
 
 type WatchResponse struct {
@@ -858,7 +1123,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[12]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +1135,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[12]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +1148,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{12}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchResponse) GetEvent() isWatchResponse_Event {
@@ -942,7 +1207,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[13]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1219,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[13]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1232,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{13}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Change) GetRevision() uint64 {
@@ -1015,7 +1280,7 @@ type FitRequest struct {
 
 func (x *FitRequest) Reset() {
 	*x = FitRequest{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[14]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1292,7 @@ func (x *FitRequest) String() string {
 func (*FitRequest) ProtoMessage() {}
 
 func (x *FitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[14]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1305,7 @@ func (x *FitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FitRequest.ProtoReflect.Descriptor instead.
 func (*FitRequest) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{14}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FitRequest) GetPods() []string {
@@ -1083,7 +1348,7 @@ type FitResponse struct {
 
 func (x *FitResponse) Reset() {
 	*x = FitResponse{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[15]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1360,7 @@ func (x *FitResponse) String() string {
 func (*FitResponse) ProtoMessage() {}
 
 func (x *FitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[15]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1373,7 @@ func (x *FitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FitResponse.ProtoReflect.Descriptor instead.
 func (*FitResponse) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{15}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FitResponse) GetVerdicts() []*Verdict {
@@ -1144,7 +1409,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[16]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1421,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[16]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1434,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{16}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Verdict) GetRefusal() *Refusal {
@@ -1226,7 +1491,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[17]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1503,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[17]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1516,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{17}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Refusal) GetReason() string {
@@ -1288,7 +1553,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_berth_api_v1_berth_proto_msgTypes[18]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1565,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_api_v1_berth_proto_msgTypes[18]
+	mi := &file_berth_api_v1_berth_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1578,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{18}
+	return file_berth_api_v1_berth_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Place) GetContainer() string {
@@ -1355,7 +1620,27 @@ var File_berth_api_v1_berth_proto protoreflect.FileDescriptor
 
 const file_berth_api_v1_berth_proto_rawDesc = "" +
 	"\n" +
-	"\x18berth/api/v1/berth.proto\x12\bberth.v1\x1a=staging/src/k8s.io/kubelet/pkg/apis/podresources/v1/api.proto\"\x10\n" +
+	"\x18berth/api/v1/berth.proto\x12\bberth.v1\x1a=staging/src/k8s.io/kubelet/pkg/apis/podresources/v1/api.proto\"\x12\n" +
+	"\x10GetReportRequest\"\x81\x02\n" +
+	"\x06Report\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x18\n" +
+	"\aruntime\x18\x02 \x01(\tR\aruntime\x124\n" +
+	"\x16lifts_container_quotas\x18\x03 \x01(\bR\x14liftsContainerQuotas\x12(\n" +
+	"\x10lifts_pod_quotas\x18\x04 \x01(\bR\x0eliftsPodQuotas\x12:\n" +
+	"\n" +
+	"containers\x18\x05 \x03(\v2\x1a.berth.v1.RunningContainerR\n" +
+	"containers\x12-\n" +
+	"\bfindings\x18\x06 \x03(\v2\x11.berth.v1.FindingR\bfindings\"O\n" +
+	"\x10RunningContainer\x12\x17\n" +
+	"\apod_uid\x18\x01 \x01(\tR\x06podUid\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\"\x7f\n" +
+	"\aFinding\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05fault\x18\x02 \x01(\bR\x05fault\x12\x18\n" +
+	"\asubject\x18\x03 \x01(\tR\asubject\x12\x18\n" +
+	"\aproblem\x18\x04 \x01(\tR\aproblem\x12\x16\n" +
+	"\x06advice\x18\x05 \x01(\tR\x06advice\"\x10\n" +
 	"\x0eGetViewRequest\"A\n" +
 	"\x0fGetViewResponse\x12\x12\n" +
 	"\x04view\x18\x01 \x01(\fR\x04view\x12\x1a\n" +
@@ -1461,7 +1746,9 @@ const file_berth_api_v1_berth_proto_rawDesc = "" +
 	"\x05Watch\x12\x16.berth.v1.WatchRequest\x1a\x17.berth.v1.WatchResponse0\x01\x122\n" +
 	"\x03Fit\x12\x14.berth.v1.FitRequest\x1a\x15.berth.v1.FitResponse2I\n" +
 	"\aPlanner\x12>\n" +
-	"\aGetView\x12\x18.berth.v1.GetViewRequest\x1a\x19.berth.v1.GetViewResponseB/Z-github.com/berth/berth/api/v1;berthv1b\x06proto3"
+	"\aGetView\x12\x18.berth.v1.GetViewRequest\x1a\x19.berth.v1.GetViewResponse2C\n" +
+	"\x06Doctor\x129\n" +
+	"\tGetReport\x12\x1a.berth.v1.GetReportRequest\x1a\x10.berth.v1.ReportB/Z-github.com/berth/berth/api/v1;berthv1b\x06proto3"
 
 var (
 	file_berth_api_v1_berth_proto_rawDescOnce sync.Once
@@ -1476,66 +1763,74 @@ func file_berth_api_v1_berth_proto_rawDescGZIP() []byte {
 }
 
 var file_berth_api_v1_berth_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_berth_api_v1_berth_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_berth_api_v1_berth_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_berth_api_v1_berth_proto_goTypes = []any{
 	(Phase)(0),                  // 0: berth.v1.Phase
-	(*GetViewRequest)(nil),      // 1: berth.v1.GetViewRequest
-	(*GetViewResponse)(nil),     // 2: berth.v1.GetViewResponse
-	(*GetStateRequest)(nil),     // 3: berth.v1.GetStateRequest
-	(*State)(nil),               // 4: berth.v1.State
-	(*Machine)(nil),             // 5: berth.v1.Machine
-	(*Capacity)(nil),            // 6: berth.v1.Capacity
-	(*NUMANode)(nil),            // 7: berth.v1.NUMANode
-	(*RootPort)(nil),            // 8: berth.v1.RootPort
-	(*Amount)(nil),              // 9: berth.v1.Amount
-	(*Pod)(nil),                 // 10: berth.v1.Pod
-	(*Alignment)(nil),           // 11: berth.v1.Alignment
-	(*WatchRequest)(nil),        // 12: berth.v1.WatchRequest
-	(*WatchResponse)(nil),       // 13: berth.v1.WatchResponse
-	(*Change)(nil),              // 14: berth.v1.Change
-	(*FitRequest)(nil),          // 15: berth.v1.FitRequest
-	(*FitResponse)(nil),         // 16: berth.v1.FitResponse
-	(*Verdict)(nil),             // 17: berth.v1.Verdict
-	(*Refusal)(nil),             // 18: berth.v1.Refusal
-	(*Place)(nil),               // 19: berth.v1.Place
-	(*v1.PodResources)(nil),     // 20: v1.PodResources
-	(*v1.ContainerDevices)(nil), // 21: v1.ContainerDevices
+	(*GetReportRequest)(nil),    // 1: berth.v1.GetReportRequest
+	(*Report)(nil),              // 2: berth.v1.Report
+	(*RunningContainer)(nil),    // 3: berth.v1.RunningContainer
+	(*Finding)(nil),             // 4: berth.v1.Finding
+	(*GetViewRequest)(nil),      // 5: berth.v1.GetViewRequest
+	(*GetViewResponse)(nil),     // 6: berth.v1.GetViewResponse
+	(*GetStateRequest)(nil),     // 7: berth.v1.GetStateRequest
+	(*State)(nil),               // 8: berth.v1.State
+	(*Machine)(nil),             // 9: berth.v1.Machine
+	(*Capacity)(nil),            // 10: berth.v1.Capacity
+	(*NUMANode)(nil),            // 11: berth.v1.NUMANode
+	(*RootPort)(nil),            // 12: berth.v1.RootPort
+	(*Amount)(nil),              // 13: berth.v1.Amount
+	(*Pod)(nil),                 // 14: berth.v1.Pod
+	(*Alignment)(nil),           // 15: berth.v1.Alignment
+	(*WatchRequest)(nil),        // 16: berth.v1.WatchRequest
+	(*WatchResponse)(nil),       // 17: berth.v1.WatchResponse
+	(*Change)(nil),              // 18: berth.v1.Change
+	(*FitRequest)(nil),          // 19: berth.v1.FitRequest
+	(*FitResponse)(nil),         // 20: berth.v1.FitResponse
+	(*Verdict)(nil),             // 21: berth.v1.Verdict
+	(*Refusal)(nil),             // 22: berth.v1.Refusal
+	(*Place)(nil),               // 23: berth.v1.Place
+	(*v1.PodResources)(nil),     // 24: v1.PodResources
+	(*v1.ContainerDevices)(nil), // 25: v1.ContainerDevices
 }
 var file_berth_api_v1_berth_proto_depIdxs = []int32{
-	5,  // 0: berth.v1.State.machine:type_name -> berth.v1.Machine
-	6,  // 1: berth.v1.State.capacity:type_name -> berth.v1.Capacity
-	10, // 2: berth.v1.State.pods:type_name -> berth.v1.Pod
-	7,  // 3: berth.v1.Capacity.nodes:type_name -> berth.v1.NUMANode
-	9,  // 4: berth.v1.NUMANode.memory:type_name -> berth.v1.Amount
-	9,  // 5: berth.v1.NUMANode.devices:type_name -> berth.v1.Amount
-	8,  // 6: berth.v1.NUMANode.root_ports:type_name -> berth.v1.RootPort
-	9,  // 7: berth.v1.RootPort.devices:type_name -> berth.v1.Amount
-	0,  // 8: berth.v1.Pod.phase:type_name -> berth.v1.Phase
-	20, // 9: berth.v1.Pod.resources:type_name -> v1.PodResources
-	11, // 10: berth.v1.Pod.alignments:type_name -> berth.v1.Alignment
-	4,  // 11: berth.v1.WatchResponse.state:type_name -> berth.v1.State
-	14, // 12: berth.v1.WatchResponse.change:type_name -> berth.v1.Change
-	6,  // 13: berth.v1.Change.capacity:type_name -> berth.v1.Capacity
-	10, // 14: berth.v1.Change.pods:type_name -> berth.v1.Pod
-	17, // 15: berth.v1.FitResponse.verdicts:type_name -> berth.v1.Verdict
-	4,  // 16: berth.v1.FitResponse.state:type_name -> berth.v1.State
-	18, // 17: berth.v1.Verdict.refusal:type_name -> berth.v1.Refusal
-	19, // 18: berth.v1.Verdict.places:type_name -> berth.v1.Place
-	21, // 19: berth.v1.Place.devices:type_name -> v1.ContainerDevices
-	11, // 20: berth.v1.Place.alignment:type_name -> berth.v1.Alignment
-	3,  // 21: berth.v1.Node.GetState:input_type -> berth.v1.GetStateRequest
-	12, // 22: berth.v1.Node.Watch:input_type -> berth.v1.WatchRequest
-	15, // 23: berth.v1.Node.Fit:input_type -> berth.v1.FitRequest
-	1,  // 24: berth.v1.Planner.GetView:input_type -> berth.v1.GetViewRequest
-	4,  // 25: berth.v1.Node.GetState:output_type -> berth.v1.State
-	13, // 26: berth.v1.Node.Watch:output_type -> berth.v1.WatchResponse
-	16, // 27: berth.v1.Node.Fit:output_type -> berth.v1.FitResponse
-	2,  // 28: berth.v1.Planner.GetView:output_type -> berth.v1.GetViewResponse
-	25, // [25:29] is the sub-list for method output_type
-	21, // [21:25] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	3,  // 0: berth.v1.Report.containers:type_name -> berth.v1.RunningContainer
+	4,  // 1: berth.v1.Report.findings:type_name -> berth.v1.Finding
+	9,  // 2: berth.v1.State.machine:type_name -> berth.v1.Machine
+	10, // 3: berth.v1.State.capacity:type_name -> berth.v1.Capacity
+	14, // 4: berth.v1.State.pods:type_name -> berth.v1.Pod
+	11, // 5: berth.v1.Capacity.nodes:type_name -> berth.v1.NUMANode
+	13, // 6: berth.v1.NUMANode.memory:type_name -> berth.v1.Amount
+	13, // 7: berth.v1.NUMANode.devices:type_name -> berth.v1.Amount
+	12, // 8: berth.v1.NUMANode.root_ports:type_name -> berth.v1.RootPort
+	13, // 9: berth.v1.RootPort.devices:type_name -> berth.v1.Amount
+	0,  // 10: berth.v1.Pod.phase:type_name -> berth.v1.Phase
+	24, // 11: berth.v1.Pod.resources:type_name -> v1.PodResources
+	15, // 12: berth.v1.Pod.alignments:type_name -> berth.v1.Alignment
+	8,  // 13: berth.v1.WatchResponse.state:type_name -> berth.v1.State
+	18, // 14: berth.v1.WatchResponse.change:type_name -> berth.v1.Change
+	10, // 15: berth.v1.Change.capacity:type_name -> berth.v1.Capacity
+	14, // 16: berth.v1.Change.pods:type_name -> berth.v1.Pod
+	21, // 17: berth.v1.FitResponse.verdicts:type_name -> berth.v1.Verdict
+	8,  // 18: berth.v1.FitResponse.state:type_name -> berth.v1.State
+	22, // 19: berth.v1.Verdict.refusal:type_name -> berth.v1.Refusal
+	23, // 20: berth.v1.Verdict.places:type_name -> berth.v1.Place
+	25, // 21: berth.v1.Place.devices:type_name -> v1.ContainerDevices
+	15, // 22: berth.v1.Place.alignment:type_name -> berth.v1.Alignment
+	7,  // 23: berth.v1.Node.GetState:input_type -> berth.v1.GetStateRequest
+	16, // 24: berth.v1.Node.Watch:input_type -> berth.v1.WatchRequest
+	19, // 25: berth.v1.Node.Fit:input_type -> berth.v1.FitRequest
+	5,  // 26: berth.v1.Planner.GetView:input_type -> berth.v1.GetViewRequest
+	1,  // 27: berth.v1.Doctor.GetReport:input_type -> berth.v1.GetReportRequest
+	8,  // 28: berth.v1.Node.GetState:output_type -> berth.v1.State
+	17, // 29: berth.v1.Node.Watch:output_type -> berth.v1.WatchResponse
+	20, // 30: berth.v1.Node.Fit:output_type -> berth.v1.FitResponse
+	6,  // 31: berth.v1.Planner.GetView:output_type -> berth.v1.GetViewResponse
+	2,  // 32: berth.v1.Doctor.GetReport:output_type -> berth.v1.Report
+	28, // [28:33] is the sub-list for method output_type
+	23, // [23:28] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_berth_api_v1_berth_proto_init() }
@@ -1543,20 +1838,20 @@ func file_berth_api_v1_berth_proto_init() {
 	if File_berth_api_v1_berth_proto != nil {
 		return
 	}
-	file_berth_api_v1_berth_proto_msgTypes[12].OneofWrappers = []any{
+	file_berth_api_v1_berth_proto_msgTypes[16].OneofWrappers = []any{
 		(*WatchResponse_State)(nil),
 		(*WatchResponse_Change)(nil),
 	}
-	file_berth_api_v1_berth_proto_msgTypes[14].OneofWrappers = []any{}
+	file_berth_api_v1_berth_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_api_v1_berth_proto_rawDesc), len(file_berth_api_v1_berth_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   23,
 			NumExtensions: 0,
-			NumServices:   2,
+			NumServices:   3,
 		},
 		GoTypes:           file_berth_api_v1_berth_proto_goTypes,
 		DependencyIndexes: file_berth_api_v1_berth_proto_depIdxs,

@@ -322,3 +322,111 @@ var Planner_ServiceDesc = grpc.ServiceDesc{
 	Streams:  []grpc.StreamDesc{},
 	Metadata: "berth/api/v1/berth.proto",
 }
+
+const (
+	Doctor_GetReport_FullMethodName = "/berth.v1.Doctor/GetReport"
+)
+
+// DoctorClient is the client API for Doctor service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// Doctor serves what berth doctor needs, beyond the view.
+type DoctorClient interface {
+	// GetReport returns what the host knows of itself.
+	GetReport(ctx context.Context, in *GetReportRequest, opts ...grpc.CallOption) (*Report, error)
+}
+
+type doctorClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewDoctorClient(cc grpc.ClientConnInterface) DoctorClient {
+	return &doctorClient{cc}
+}
+
+func (c *doctorClient) GetReport(ctx context.Context, in *GetReportRequest, opts ...grpc.CallOption) (*Report, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Report)
+	err := c.cc.Invoke(ctx, Doctor_GetReport_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// DoctorServer is the server API for Doctor service.
+// All implementations must embed UnimplementedDoctorServer
+// for forward compatibility.
+//
+// Doctor serves what berth doctor needs, beyond the view.
+type DoctorServer interface {
+	// GetReport returns what the host knows of itself.
+	GetReport(context.Context, *GetReportRequest) (*Report, error)
+	mustEmbedUnimplementedDoctorServer()
+}
+
+// UnimplementedDoctorServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedDoctorServer struct{}
+
+func (UnimplementedDoctorServer) GetReport(context.Context, *GetReportRequest) (*Report, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetReport not implemented")
+}
+func (UnimplementedDoctorServer) mustEmbedUnimplementedDoctorServer() {}
+func (UnimplementedDoctorServer) testEmbeddedByValue()                {}
+
+// UnsafeDoctorServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to DoctorServer will
+// result in compilation errors.
+type UnsafeDoctorServer interface {
+	mustEmbedUnimplementedDoctorServer()
+}
+
+func RegisterDoctorServer(s grpc.ServiceRegistrar, srv DoctorServer) {
+	// If the following call panics, it indicates UnimplementedDoctorServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&Doctor_ServiceDesc, srv)
+}
+
+func _Doctor_GetReport_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetReportRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DoctorServer).GetReport(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Doctor_GetReport_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DoctorServer).GetReport(ctx, req.(*GetReportRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+// Doctor_ServiceDesc is the grpc.ServiceDesc for Doctor service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var Doctor_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "berth.v1.Doctor",
+	HandlerType: (*DoctorServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "GetReport",
+			Handler:    _Doctor_GetReport_Handler,
+		},
+	},
+	Streams:  []grpc.StreamDesc{},
+	Metadata: "berth/api/v1/berth.proto",
+}

@@ -1,4 +1,5 @@
-// Command berth shows a machine, plans manifests, replays scenarios, shows a live node, and inspects and migrates state.
+// Command berth shows a machine, plans manifests, replays scenarios, shows and examines a live node, reads its
+// history, and inspects and migrates state.
 package main
 
 import (
@@ -48,7 +49,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		},
 	}
 	root.AddCommand(topologyCommand(), planCommand(), replayCommand(), topCommand(), podsCommand(), stateCommand())
-	root.AddCommand(captureCommand())
+	root.AddCommand(historyCommand(), explainCommand(), doctorCommand(), captureCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

@@ -55,7 +55,7 @@ B default/old  (terminating)  CPUs 4-7,12-15  1Gi
 	machine := t.TempDir()
 	must(t, os.CopyFS(machine, smallSysfs()))
 	contains(t, expect(t, 0, "top", "--socket", socket, "--sysfs", machine), "23Gi of 31Gi free", "no node 3 of 14 CPUs free", "1: A A . B B B B A . . B B B B")
-	contains(t, expect(t, exitFailure, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)), "only Berth's own can plan")
+	contains(t, expect(t, exitFailure, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)), "only Berth's own can answer")
 	contains(t, expect(t, exitFailure, "top", "--watch", "--socket", socket+".absent"), "no such file")
 }
 

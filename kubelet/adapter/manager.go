@@ -35,6 +35,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/history"
 	"github.com/berth/berth/metrics"
 )
 
@@ -58,6 +59,8 @@ type Options struct {
 	AlignClaims bool
 	// BerthConfig, if set, is the path of a BerthConfiguration, which defines classes. Changes to it are picked up.
 	BerthConfig string
+	// HistoryBytes bounds the history in the state folder. The default is 16 MiB; a negative value turns it off.
+	HistoryBytes int64
 }
 
 // Manager is a cm.ContainerManager.
@@ -67,6 +70,7 @@ type Manager struct {
 	node      *berth.Node
 	config    berth.Config
 	collector *metrics.Collector
+	recorder  *history.Recorder // nil if history is off
 	sysfs     fs.FS
 	isNew     bool // neither Berth nor a kubelet has left state here
 
@@ -136,6 +140,9 @@ func (m *Manager) Start(ctx context.Context, node *v1.Node, activePods cm.Active
 		}
 	})
 	m.tasks.Go(func() { <-ctx.Done(); withdrawMetrics() })
+	if m.recorder != nil {
+		m.tasks.Go(func() { m.recorder.Run(ctx) })
+	}
 	m.tasks.Go(func() { m.serve(ctx) })
 	m.tasks.Go(func() { m.reconcileRegularly(ctx) })
 	m.tasks.Go(func() { m.reportHealthChanges(ctx) })

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -22,6 +23,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/history"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/state"
@@ -74,6 +76,12 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	// Before anything is granted, the files must show that they have been imported.
 	if err := kubeletfiles.Export(m.node.Snapshot(), files); err != nil && files.Supersede(&state.Snapshot{}) {
 		return nil, errors.Join(err, m.node.Close())
+	}
+	if options.HistoryBytes >= 0 {
+		dir := filepath.Join(config.StateDir, history.Folder)
+		if m.recorder, err = history.NewRecorder(m.node, history.Config{Dir: dir, MaxBytes: options.HistoryBytes}); err != nil {
+			return nil, errors.Join(err, m.node.Close())
+		}
 	}
 	m.config, m.collector = config, metrics.NewCollector(m.node, metrics.InKubelet())
 	return m, nil

@@ -15,7 +15,7 @@ import (
 
 // serve answers on Berth's own socket. The kubelet has no use for it, and so goes on if it fails.
 func (m *Manager) serve(ctx context.Context) {
-	if err := podresources.Serve(ctx, m.options.Socket, m.node); err != nil {
+	if err := podresources.Serve(ctx, m.options.Socket, m.node, podresources.WithReport(m.completeReport)); err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot serve Berth's socket")
 	}
 }

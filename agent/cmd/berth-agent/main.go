@@ -1,5 +1,6 @@
 // Command berth-agent gives pods exclusive CPUs and NUMA memory beside a stock kubelet, as an NRI plugin
-// of containerd or CRI-O. docs/agent.md has its set-up and limits.
+// of containerd or CRI-O. With --observe it changes nothing, and shows what that kubelet does.
+// docs/agent.md has its set-up and limits.
 package main
 
 import (
@@ -16,13 +17,22 @@ import (
 )
 
 type options struct {
-	config, berthConfig, stateDir, node, kubeconfig          string
-	nriSocket, runtimeSocket, kubeletSocket, socket, address string
+	observe                                 bool
+	config, configDir, berthConfig          string
+	stateDir                                string
+	historyMiB                              uint
+	node, kubeconfig, kubeletURL            string
+	nriSocket, runtimeSocket, kubeletSocket string
+	socket, address                         string
 }
 
 func main() {
 	var o options
-	flag.StringVar(&o.config, "config", "", "a KubeletConfiguration with the policies that Berth is to apply (required)")
+	flag.BoolVar(&o.observe, "observe", false, "change nothing, and show how the kubelet has placed its pods")
+	flag.StringVar(&o.config, "config", "", "a KubeletConfiguration with the policies to apply, or to observe")
+	flag.StringVar(&o.configDir, "config-dir", "", "a folder of .conf files to lay over it, as the kubelet does")
+	flag.StringVar(&o.kubeletURL, "kubelet-url", "https://127.0.0.1:10250", "where --observe reads /configz, without --config")
+	flag.UintVar(&o.historyMiB, "history-mib", 16, "the size of the history in the state folder; 0 turns it off")
 	flag.StringVar(&o.berthConfig, "berth-config", "", "a BerthConfiguration, with classes; read again when it changes")
 	flag.StringVar(&o.node, "node-name", os.Getenv("NODE_NAME"), "this node's name in the cluster (default $NODE_NAME)")
 	flag.StringVar(&o.kubeconfig, "kubeconfig", "", "how to reach the API server (default: the pod's service account)")
@@ -37,8 +47,12 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := o.validate(flag.Args())
-	if err == nil {
-		err = run(ctx, o)
+	switch {
+	case err != nil:
+	case o.observe:
+		err = observe(ctx, o)
+	default:
+		err = enforce(ctx, o)
 	}
 	stop()
 	if klog.Flush(); err != nil {
@@ -51,8 +65,10 @@ func (o options) validate(args []string) error {
 	switch {
 	case len(args) > 0:
 		return fmt.Errorf("unknown argument %q", args[0])
-	case o.config == "":
+	case o.config == "" && !o.observe:
 		return errors.New("--config is required")
+	case o.berthConfig != "" && o.observe:
+		return errors.New("--berth-config is not for --observe, since a kubelet has no classes")
 	case o.node == "":
 		return errors.New("--node-name or $NODE_NAME is required")
 	}

@@ -25,6 +25,8 @@ type runtimeTraits struct {
 	// takesReplies is false for CRI-O. An update in a reply waits out a container's graceful stop with
 	// the NRI lock held, and no event tells that a stop has begun.
 	takesReplies bool
+	// name has the version too.
+	name string
 }
 
 func traitsOf(name, release string) runtimeTraits {
@@ -41,6 +43,7 @@ func traitsOf(name, release string) runtimeTraits {
 // Configure learns which runtime this is. It subscribes to every event that has a handler.
 func (h *handlers) Configure(_ context.Context, _, name, release string) (api.EventMask, error) {
 	h.traits = traitsOf(name, release)
+	h.traits.name = name + " " + release
 	if !h.traits.takesUnasked && h.config.CRI == nil {
 		h.logger.Error(nil, "Without --runtime-socket, containers on this runtime move only when another is created or stops",
 			"runtime", name, "version", release)

@@ -76,6 +76,16 @@ func (i *Informer) Get(uid types.UID) *v1.Pod {
 	return nil
 }
 
+// List returns what Get does, for all the node's pods.
+func (i *Informer) List() (pods []*v1.Pod) {
+	for _, uid := range i.informer.GetIndexer().ListIndexFuncValues(byUID) {
+		if pod := i.Get(types.UID(uid)); pod != nil {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
 // Await is Get, but waits until ctx ends for a pod that the API server is likely to be about to tell of.
 func (i *Informer) Await(ctx context.Context, uid types.UID) *v1.Pod {
 	for {

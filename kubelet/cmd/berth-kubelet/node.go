@@ -32,16 +32,17 @@ func newManager(ctx context.Context, s *settings, deps *kubelet.Dependencies) (*
 		return nil, err
 	}
 	return adapter.New(ctx, adapter.Options{
-		NodeConfig:  node,
-		Mounter:     deps.Mounter,
-		CAdvisor:    deps.CAdvisorInterface,
-		FailSwapOn:  s.FailSwapOn,
-		Recorder:    deps.Recorder,
-		Client:      func() clientset.Interface { return deps.KubeClient },
-		StateDir:    s.stateDir,
-		Socket:      s.socket,
-		AlignClaims: s.alignClaims,
-		BerthConfig: s.berthConfig,
+		NodeConfig:   node,
+		Mounter:      deps.Mounter,
+		CAdvisor:     deps.CAdvisorInterface,
+		FailSwapOn:   s.FailSwapOn,
+		Recorder:     deps.Recorder,
+		Client:       func() clientset.Interface { return deps.KubeClient },
+		StateDir:     s.stateDir,
+		Socket:       s.socket,
+		AlignClaims:  s.alignClaims,
+		BerthConfig:  s.berthConfig,
+		HistoryBytes: cmp.Or(int64(s.historyMiB)<<20, -1),
 	})
 }
 

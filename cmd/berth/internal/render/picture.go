@@ -18,6 +18,9 @@ import (
 // DefaultWidth is for output that does not go to a terminal.
 const DefaultWidth = 80
 
+// SelectedMark is no letter, so it stands out without colour too.
+const SelectedMark = "@"
+
 const (
 	freeMark     = "."
 	reservedMark = "-"
@@ -34,7 +37,9 @@ var (
 // Picture draws a node. Colour only repeats what the marks say. A pod keeps its mark from one drawing to the next.
 type Picture struct {
 	Width int
-	marks map[string]int // by UID
+	// Selected is the UID of a pod to draw as SelectedMark.
+	Selected string
+	marks    map[string]int // by UID
 }
 
 // drawing is one state, indexed.
@@ -59,6 +64,9 @@ func (p *Picture) Lines(state *berthv1.State) []string {
 	d := &drawing{State: state, width: max(cmp.Or(p.Width, DefaultWidth), barCells), ofCPU: map[int]*owner{}}
 	d.owners = p.assignMarks(state)
 	for _, o := range d.owners {
+		if p.Selected != "" && o.GetUid() == p.Selected {
+			o.mark = bold.Reverse(true).Render(SelectedMark)
+		}
 		for cpu := range o.cpus.All() {
 			d.ofCPU[cpu] = o
 		}

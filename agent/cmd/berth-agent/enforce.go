@@ -4,25 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/plugin"
-	"github.com/berth/berth/agent/internal/specs"
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/kubeletconfig"
@@ -34,12 +26,11 @@ import (
 const (
 	kubeletCheckInterval = 10 * time.Second
 	kubeletRetry         = time.Second
-	httpTimeout          = 10 * time.Second
 )
 
-// run returns nil once ctx has ended and the state is synced. Containers stay where they are.
-func run(ctx context.Context, o options) (err error) {
-	config, err := kubeletconfig.Load(o.config)
+// enforce returns nil once ctx has ended and the state is synced. Containers stay where they are.
+func enforce(ctx context.Context, o options) (err error) {
+	config, _, err := kubeletconfig.LoadWithDropIns(o.config, o.configDir)
 	if err != nil {
 		return err
 	}
@@ -51,7 +42,7 @@ func run(ctx context.Context, o options) (err error) {
 	if config.Machine, err = topology.Discover(sysfs); err != nil {
 		return err
 	}
-	pods, err := newInformer(o)
+	pods, _, err := newInformer(o)
 	if err != nil {
 		return err
 	}
@@ -81,25 +72,18 @@ func run(ctx context.Context, o options) (err error) {
 	defer func() { err = errors.Join(err, p.Node().Close()) }()
 	collector := metrics.NewCollector(p.Node())
 	group, ctx := errgroup.WithContext(ctx)
+	if err := recordHistory(ctx, group, o, p.Node()); err != nil {
+		return err
+	}
 	group.Go(func() error { return p.Run(ctx) })
 	group.Go(func() error { return pods.Run(ctx, p.Changed) })
 	group.Go(func() error { return watchMounts(ctx, o.stateDir, filepath.Dir(o.socket)) })
 	group.Go(func() error { return watchKubelet(ctx, stock) })
-	group.Go(func() error { return podresources.Serve(ctx, o.socket, p.Node(), collector.CountCalls()) })
-	group.Go(func() error { return serveHTTP(ctx, o.address, collector, p.Healthy) })
+	group.Go(func() error {
+		return podresources.Serve(ctx, o.socket, p.Node(), collector.CountCalls(), podresources.WithReport(p.CompleteReport))
+	})
+	group.Go(func() error { return serveHTTP(ctx, o.address, p.Healthy, collector) })
 	return group.Wait()
-}
-
-func newInformer(o options) (*specs.Informer, error) {
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(&clientcmd.ClientConfigLoadingRules{ExplicitPath: o.kubeconfig}, &clientcmd.ConfigOverrides{}).ClientConfig()
-	if err != nil {
-		return nil, fmt.Errorf("find the API server: %w", err)
-	}
-	client, err := corev1.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	return specs.New(client, o.node), nil
 }
 
 func checkKubelet(ctx context.Context, stock kubelet.Client) error {
@@ -136,28 +120,4 @@ func watchKubelet(ctx context.Context, stock kubelet.Client) error {
 			return err
 		}
 	}
-}
-
-func serveHTTP(ctx context.Context, address string, collector *metrics.Collector, healthy func() error) error {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := healthy(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	})
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err == nil {
-		server := &http.Server{Handler: mux, ReadHeaderTimeout: httpTimeout, WriteTimeout: httpTimeout}
-		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-		err = server.Serve(listener)
-	}
-	if ctx.Err() != nil {
-		return nil // it was told to stop
-	}
-	return err
 }

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/berth/berth/agent/internal/specs"
+	"github.com/berth/berth/history"
+)
+
+const httpTimeout = 10 * time.Second
+
+// newInformer also returns how it reaches the API server.
+func newInformer(o options) (*specs.Informer, *rest.Config, error) {
+	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: o.kubeconfig}
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
+	if err != nil {
+		return nil, nil, fmt.Errorf("find the API server: %w", err)
+	}
+	client, err := corev1.NewForConfig(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	return specs.New(client, o.node), config, nil
+}
+
+func recordHistory(ctx context.Context, group *errgroup.Group, o options, source history.Source) error {
+	if o.historyMiB == 0 {
+		return nil
+	}
+	config := history.Config{Dir: filepath.Join(o.stateDir, history.Folder), MaxBytes: int64(o.historyMiB) << 20}
+	recorder, err := history.NewRecorder(source, config)
+	if err != nil {
+		return fmt.Errorf("--history-mib: %w", err)
+	}
+	group.Go(func() error {
+		recorder.Run(ctx)
+		return nil
+	})
+	return nil
+}
+
+func serveHTTP(ctx context.Context, address string, healthy func() error, own ...prometheus.Collector) error {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(own...)
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := healthy(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err == nil {
+		server := &http.Server{Handler: mux, ReadHeaderTimeout: httpTimeout, WriteTimeout: httpTimeout}
+		defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+		err = server.Serve(listener)
+	}
+	if ctx.Err() != nil {
+		return nil // it was told to stop
+	}
+	return err
+}

@@ -1,0 +1,115 @@
+package observer
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
+)
+
+// assemble gives the round its view, which is the last one's if nothing has changed.
+func (r *round) assemble(empty *planner.View, allocatable *api.AllocatableResourcesResponse, last *round) error {
+	parts := state.Parts{}
+	var before state.Usage
+	if last != nil {
+		parts.Revision = last.view.Snapshot().Revision() + 1
+		before = last.view.Snapshot().Usage()
+	}
+	var err error
+	parts.Inventories, err = r.inventories(devicesOf(allocatable.GetDevices(), empty.Snapshot().Allocatable()), before)
+	if err != nil {
+		return err
+	}
+	sameInventory := func(a *state.Inventory, b state.DevicePool) bool { return a == b.Inventory }
+	sameDevices := slices.EqualFunc(parts.Inventories, before.Devices, sameInventory)
+	if last != nil && last.empty == empty && sameDevices && reflect.DeepEqual(r.pods, last.pods) {
+		r.empty, r.view, r.conflicts = empty, last.view, last.conflicts
+		return nil
+	}
+	r.empty = empty
+	withDevices, err := empty.Assemble(parts)
+	if err != nil {
+		return err
+	}
+	s := withDevices.Snapshot()
+	for _, p := range r.pods {
+		var pod *state.Pod
+		if pod, s = r.fitIn(p.pod, s); pod == nil {
+			continue
+		}
+		presence := state.Presence{Phase: p.phase}
+		if p.phase == state.Terminating {
+			presence.Running = []string{""} // the ledger has no terminating pod of which nothing runs
+		}
+		parts.Pods = append(parts.Pods, pod.Clone())
+		parts.Presences = append(parts.Presences, presence)
+	}
+	r.view, err = empty.Assemble(parts)
+	return err
+}
+
+// fitIn leaves out what a ledger cannot hold. A kubelet can put memory on sets of nodes that overlap, and does not
+// notice a CPU that goes offline.
+func (r *round) fitIn(pod *state.Pod, s *state.Snapshot) (*state.Pod, *state.Snapshot) {
+	with, cause := s.With(pod)
+	if cause == nil {
+		return pod, with
+	}
+	r.conflicts = append(r.conflicts, finding{
+		kind:    conflict,
+		subject: pod.String(),
+		problem: fmt.Sprintf("the kubelet has given it what Berth never would, which the view leaves out: %v", cause),
+		advice:  "recreate the pod; until then it is not sure to have what it was promised",
+	})
+	dropAll := func(a *state.Assignment) { *a = state.Assignment{} }
+	for _, drop := range []func(*state.Assignment){(*state.Assignment).DropMemory, (*state.Assignment).DropCPUs, dropAll} {
+		less := pod.Stripped(drop)
+		if with, err := s.With(less); err == nil {
+			return less, with
+		}
+	}
+	return nil, s
+}
+
+// inventories has the devices that pods hold, and that the kubelet no longer offers, as unhealthy.
+// It uses again those of the last view that are the same.
+func (r *round) inventories(offered []state.DeviceGrant, before state.Usage) (all []*state.Inventory, err error) {
+	offers := map[v1.ResourceName]map[string]state.Offer{}
+	add := func(grants []state.DeviceGrant, healthy bool) {
+		for _, grant := range grants {
+			if offers[grant.Resource] == nil {
+				offers[grant.Resource] = map[string]state.Offer{}
+			}
+			for _, device := range grant.Devices {
+				offers[grant.Resource][device.ID] = state.Offer{Device: device, Healthy: healthy}
+			}
+		}
+	}
+	for _, p := range r.pods {
+		for _, c := range p.pod.Containers {
+			add(c.Devices, false)
+		}
+	}
+	add(offered, true)
+	for _, resource := range sets.List(sets.KeySet(offers)) {
+		var list []state.Offer
+		for _, id := range sets.List(sets.KeySet(offers[resource])) {
+			list = append(list, offers[resource][id])
+		}
+		inventory, err := state.NewInventory(resource, state.Plugin{Instance: 1}, list)
+		if err != nil {
+			return nil, err
+		}
+		if pool, known := before.Pool(resource); known && reflect.DeepEqual(pool.Inventory, inventory) {
+			inventory = pool.Inventory
+		}
+		all = append(all, inventory)
+	}
+	return all, nil
+}

@@ -1,0 +1,231 @@
+// Package observer keeps a view of a node as a stock kubelet has placed it. It only reads: the kubelet's
+// podresources socket, its configuration, and the pods' manifests.
+package observer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
+)
+
+const (
+	// A round has two calls. The kubelet allows 100 a second, and 10 at once, among all its clients.
+	defaultInterval = time.Second
+	callTimeout     = 10 * time.Second
+)
+
+// Specs has the manifests of the node's pods, under the UIDs that they run as.
+type Specs interface {
+	List() []*v1.Pod
+	// Complete is false until the API server has listed them.
+	Complete() bool
+}
+
+// Config says what to observe.
+type Config struct {
+	Kubelet api.PodResourcesListerClient
+	// Policies returns the kubelet's. It is asked again from time to time, and when the kubelet has been away.
+	Policies func(context.Context) (berth.Config, error)
+	Specs    Specs
+	// Sysfs holds sys.
+	Sysfs fs.FS
+	// Interval is the time between two rounds.
+	Interval time.Duration
+}
+
+// Observer is a source for packages podresources, metrics and history. It is safe for concurrent use.
+type Observer struct {
+	config  Config
+	latest  atomic.Pointer[round]
+	failure atomic.Pointer[error]
+	changed broadcast.Signal
+
+	mu        sync.Mutex
+	observers []func(state.Event)
+
+	// Only the goroutine that makes the rounds uses these.
+	node     emptyNode
+	refusals refusals
+}
+
+// A round is what one look at the kubelet has found. It is immutable.
+type round struct {
+	// view is empty with the pods and the devices.
+	empty, view *planner.View
+	// pods are as they were before they became part of the view.
+	pods       []placed
+	containers []container
+	// findings include the conflicts, which are with the ledger's rules.
+	findings, conflicts []finding
+	// needless and justified count the kubelet's refusals so far.
+	needless, justified int
+}
+
+// Open returns once there is a first view, or ctx has ended.
+func Open(ctx context.Context, config Config) (*Observer, error) {
+	if config.Interval == 0 {
+		config.Interval = defaultInterval
+	}
+	o := &Observer{config: config}
+	for o.tryRound(ctx); o.latest.Load() == nil; o.tryRound(ctx) {
+		if !sleep(ctx, config.Interval) {
+			return nil, ctx.Err()
+		}
+	}
+	return o, nil
+}
+
+// Run follows the kubelet until ctx ends. While that is away, the last view stays.
+func (o *Observer) Run(ctx context.Context) {
+	for sleep(ctx, o.config.Interval) {
+		o.tryRound(ctx)
+	}
+}
+
+func sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(duration):
+		return true
+	}
+}
+
+func (o *Observer) tryRound(ctx context.Context) {
+	err := o.makeRound(ctx)
+	if err != nil {
+		o.node.doubt()
+	}
+	switch logger := klog.FromContext(ctx); {
+	case ctx.Err() != nil || fmt.Sprint(err) == fmt.Sprint(o.Healthy()):
+	case err != nil:
+		logger.Error(err, "Cannot observe the kubelet; trying again")
+	default:
+		logger.Info("Observing the kubelet")
+	}
+	o.failure.Store(&err)
+}
+
+func (o *Observer) makeRound(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if !o.config.Specs.Complete() {
+		return errors.New("the API server has not listed the node's pods yet")
+	}
+	allocatable, err := o.config.Kubelet.GetAllocatableResources(ctx, &api.AllocatableResourcesRequest{})
+	if err != nil {
+		return fmt.Errorf("ask the kubelet what is allocatable: %w", err)
+	}
+	empty, err := o.node.view(ctx, o.config, allocatable)
+	if err != nil {
+		return err
+	}
+	list, err := o.config.Kubelet.List(ctx, &api.ListPodResourcesRequest{})
+	if err != nil {
+		return fmt.Errorf("list the kubelet's pods: %w", err)
+	}
+	manifests := o.config.Specs.List()
+
+	last := o.latest.Load()
+	next := &round{containers: runningContainers(manifests)}
+	next.pods = placedPods(empty, list.GetPodResources(), manifests, last)
+	if err := next.assemble(empty, allocatable, last); err != nil {
+		return err
+	}
+	events := o.refusals.judge(ctx, next.view, manifests)
+	next.findings = slices.Concat(next.conflicts, misplacements(next.view), o.refusals.findings)
+	next.needless = o.refusals.needless
+	next.justified = o.refusals.justified
+	o.publish(ctx, last, next, events)
+	return nil
+}
+
+func (o *Observer) publish(ctx context.Context, last, next *round, refusals []state.Event) {
+	logFindings(klog.FromContext(ctx), last, next)
+	if last != nil && last.view != next.view {
+		change := &state.Change{Before: last.view.Snapshot(), After: next.view.Snapshot(), Pods: changedPods(last, next)}
+		o.emit(state.Event{Kind: state.PodsChanged, Change: change})
+	}
+	o.latest.Store(next)
+	if last == nil || last.view != next.view {
+		o.changed.Raise()
+	}
+	for _, refusal := range refusals {
+		o.emit(refusal)
+	}
+}
+
+func changedPods(last, next *round) (uids []types.UID) {
+	gone := map[types.UID]placed{}
+	for _, p := range last.pods {
+		gone[p.pod.UID] = p
+	}
+	for _, p := range next.pods {
+		if !reflect.DeepEqual(gone[p.pod.UID].pod, p.pod) {
+			uids = append(uids, p.pod.UID)
+		}
+		delete(gone, p.pod.UID)
+	}
+	for uid := range gone {
+		uids = append(uids, uid)
+	}
+	return uids
+}
+
+func (o *Observer) emit(event state.Event) {
+	o.mu.Lock()
+	observers := o.observers
+	o.mu.Unlock()
+	for _, observe := range observers {
+		observe(event)
+	}
+}
+
+// Observe has each later change and refusal passed to observe.
+func (o *Observer) Observe(observe func(state.Event)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.observers = append(o.observers, observe)
+}
+
+// Healthy returns why the last round has failed, or nil.
+func (o *Observer) Healthy() error {
+	if err := o.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// View returns the node as it was last seen.
+func (o *Observer) View() *planner.View { return o.latest.Load().view }
+
+// Snapshot returns that view's.
+func (o *Observer) Snapshot() *state.Snapshot { return o.View().Snapshot() }
+
+// Changed returns a channel that is closed at the next change.
+func (o *Observer) Changed() <-chan struct{} { return o.changed.Next() }
+
+// FitAll says what Berth would do beside the kubelet's pods.
+func (o *Observer) FitAll(
+	ctx context.Context,
+	requests []*state.Pod,
+	query state.FitQuery,
+) ([]state.Verdict, *state.Snapshot, error) {
+	return o.View().FitAll(ctx, requests, query)
+}

@@ -1,0 +1,155 @@
+package observer
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/podspec"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// placed is a pod with what the kubelet has given it.
+type placed struct {
+	pod     *state.Pod
+	phase   state.Phase
+	created time.Time
+}
+
+type container = *berthv1.RunningContainer
+
+// placedPods joins the kubelet's list, which has only names, with the manifests. The oldest pod comes first.
+func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1.Pod, last *round) (pods []placed) {
+	byName := map[types.NamespacedName]*v1.Pod{}
+	running := sets.New[types.UID]()
+	for _, manifest := range manifests {
+		byName[types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name}] = manifest
+		if manifest.Status.Phase == v1.PodRunning && manifest.DeletionTimestamp == nil {
+			running.Insert(manifest.UID)
+		}
+	}
+	seen := sets.New[types.UID]()
+	for _, resources := range listed {
+		manifest := byName[types.NamespacedName{Namespace: resources.GetNamespace(), Name: resources.GetName()}]
+		if manifest != nil && podspec.IsFinished(manifest) {
+			continue // such as one that is being refused
+		}
+		p := placedOf(resources, manifest)
+		if !seen.Has(p.pod.UID) {
+			fill(p.pod, resources, empty.Snapshot().Allocatable())
+			pods = append(pods, p)
+			seen.Insert(p.pod.UID)
+		}
+	}
+	// A kubelet that has just started lists only the pods that it has admitted again so far.
+	for _, p := range cmp.Or(last, &round{}).pods {
+		if !seen.Has(p.pod.UID) && running.Has(p.pod.UID) {
+			pods = append(pods, p)
+		}
+	}
+	slices.SortFunc(pods, func(a, b placed) int {
+		return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.pod.UID, b.pod.UID))
+	})
+	return pods
+}
+
+// placedOf makes up a UID for a pod without a manifest, such as a static one before its mirror.
+func placedOf(resources *api.PodResources, manifest *v1.Pod) placed {
+	p := placed{phase: state.Active, pod: &state.Pod{Namespace: resources.GetNamespace(), Name: resources.GetName()}}
+	p.pod.UID = types.UID(p.pod.String())
+	if manifest == nil {
+		return p
+	}
+	if pod, err := state.NewPod(manifest); err == nil {
+		p.pod = pod
+	}
+	p.created = manifest.CreationTimestamp.Time
+	if manifest.DeletionTimestamp != nil {
+		p.phase = state.Terminating
+	}
+	return p
+}
+
+// fill takes the kubelet's word for the demands too, since a manifest can be ahead of it in a resize.
+func fill(pod *state.Pod, resources *api.PodResources, machine state.Allocatable) {
+	if len(resources.GetCpuIds())+len(resources.GetMemory()) > 0 {
+		pod.PodLevel = cmp.Or(pod.PodLevel, &state.PodLevel{})
+		whole := pod.PodLevel
+		pin(&whole.Demand, &whole.Assignment, resources.GetCpuIds(), resources.GetMemory(), machine)
+	}
+	for _, given := range resources.GetContainers() {
+		if pod.Container(given.GetName()) == nil {
+			pod.Containers = append(pod.Containers, state.Container{Name: given.GetName(), Kind: state.App})
+		}
+		c := pod.Container(given.GetName())
+		pin(&c.Demand, &c.Assignment, given.GetCpuIds(), given.GetMemory(), machine)
+		for _, resource := range devicesOf(given.GetDevices(), machine) {
+			count := state.Amounts{{Resource: resource.Resource, Quantity: int64(len(resource.Devices))}}
+			c.Demand.Devices = c.Demand.Devices.Max(count)
+			c.Devices = append(c.Devices, resource)
+		}
+	}
+}
+
+func pin(d *state.Demand, a *state.Assignment, cpus []int64, memory []*api.ContainerMemory, machine state.Allocatable) {
+	if a.CPUs = setOf(cpus); !a.CPUs.IsEmpty() {
+		d.CPUs = a.CPUs.Len()
+	}
+	var amounts state.Amounts
+	for _, block := range memory {
+		if size := int64(block.GetSize()); size > 0 {
+			amounts = amounts.Plus(state.Amounts{{Resource: v1.ResourceName(block.GetMemoryType()), Quantity: size}})
+			a.Mems = a.Mems.Union(nodesOf(block.GetTopology()))
+		}
+	}
+	if !a.Mems.IsEmpty() {
+		d.Memory = amounts
+	}
+	a.Nodes = machine.Layout.NodesOf(a.CPUs.Intersect(machine.Online)).Union(a.Mems)
+}
+
+// devicesOf merges the entries, of which a device has one for each of its nodes. All is in order of name.
+func devicesOf(entries []*api.ContainerDevices, machine state.Allocatable) (grants []state.DeviceGrant) {
+	nodes := map[v1.ResourceName]map[string]topology.Set{}
+	for _, entry := range entries {
+		name := v1.ResourceName(entry.GetResourceName())
+		for _, id := range entry.GetDeviceIds() {
+			if nodes[name] == nil {
+				nodes[name] = map[string]topology.Set{}
+			}
+			nodes[name][id] = nodes[name][id].Union(nodesOf(entry.GetTopology()).Intersect(machine.Nodes))
+		}
+	}
+	for _, name := range sets.List(sets.KeySet(nodes)) {
+		grant := state.DeviceGrant{Resource: name}
+		for _, id := range sets.List(sets.KeySet(nodes[name])) {
+			path := machine.Layout.LocatePCI(topology.PCIPath(id)).Path
+			grant.Devices = append(grant.Devices, state.Device{ID: id, Nodes: nodes[name][id], PCI: path})
+		}
+		grants = append(grants, grant)
+	}
+	return grants
+}
+
+func runningContainers(manifests []*v1.Pod) (running []container) {
+	for _, pod := range manifests {
+		for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			_, id, _ := strings.Cut(status.ContainerID, "://")
+			// The kubelet does not show what a plain init container has.
+			isInit := func(c v1.Container) bool { return c.Name == status.Name && c.RestartPolicy == nil }
+			if status.State.Running != nil && id != "" && !slices.ContainsFunc(pod.Spec.InitContainers, isInit) {
+				running = append(running, &berthv1.RunningContainer{PodUid: string(pod.UID), Name: status.Name, Id: id})
+			}
+		}
+	}
+	return running
+}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/cmd/berth/internal/doctor"
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/podresources"
+)
+
+// lookAgainIn is how often a fault is looked at again while it may be passing.
+const lookAgainIn = 500 * time.Millisecond
+
+// A patient is the node to examine.
+type patient struct {
+	socket              *socket
+	root, kubeletSocket string
+}
+
+func doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Compare the ledger with the containers' cgroups, and check the set-up",
+		Long: `Compare each running container's cpuset, memory nodes, CFS quota and huge page limits with the ledger, and check the
+runtime, the kubelet's policies, the reserved CPUs and offline siblings. Beside the observer, also list the pods that the
+kubelet has placed badly, or has refused needlessly. It only reads, and prints nothing if all is well.
+It exits 1 on a fault, and 0 if there are only warnings.`,
+		Args: cobra.NoArgs,
+	}
+	p := patient{socket: socketFlags(cmd)}
+	cmd.Flags().StringVar(&p.root, "root", "/", "the folder that holds the node's sys/")
+	cmd.Flags().StringVar(&p.kubeletSocket, "kubelet-socket", usualSockets[2], "the kubelet's own podresources socket")
+	patience := cmd.Flags().Duration("patience", 12*time.Second, "how long a fault must last; a kubelet moves containers every 10 s")
+	output := formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		diagnosis, err := p.diagnose(cmd.Context(), *patience)
+		if err != nil {
+			return err
+		}
+		if *output == formatText {
+			err = diagnosis.Write(cmd.OutOrStdout())
+		} else {
+			err = encode(encoder{out: cmd.OutOrStdout(), format: *output}, diagnosis)
+		}
+		if err == nil && slices.ContainsFunc(diagnosis.Findings, isFault) {
+			return errors.New("the node has a fault")
+		}
+		return err
+	}
+	return cmd
+}
+
+func isFault(f render.Finding) bool { return f.Severity == render.Fault }
+
+// diagnose keeps only the faults that each look has found, since containers move while it looks.
+func (p patient) diagnose(ctx context.Context, patience time.Duration) (render.Diagnosis, error) {
+	deadline := time.Now().Add(patience)
+	d, err := p.look(ctx)
+	for err == nil && slices.ContainsFunc(d.Findings, isFault) && time.Now().Before(deadline) {
+		select {
+		case <-ctx.Done():
+			return d, ctx.Err()
+		case <-time.After(lookAgainIn):
+		}
+		earlier := d.Findings
+		d, err = p.look(ctx)
+		d.Findings = slices.DeleteFunc(d.Findings, func(f render.Finding) bool {
+			isSame := func(other render.Finding) bool { return other.Kind == f.Kind && other.Subject == f.Subject }
+			return isFault(f) && !slices.ContainsFunc(earlier, isSame)
+		})
+	}
+	return d, err
+}
+
+func (p patient) look(ctx context.Context) (render.Diagnosis, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.socket.timeout)
+	defer cancel()
+	node := doctor.Node{Root: os.DirFS(p.root), KubeletPins: p.kubeletPins(ctx)}
+	var findings []*berthv1.Finding
+	d := render.Diagnosis{Findings: []render.Finding{}}
+	switch err := p.ask(ctx, &node); {
+	case status.Code(err) == codes.Unavailable:
+		findings = append(findings, &berthv1.Finding{
+			Kind:    "socket",
+			Fault:   true,
+			Problem: p.socket.explain(err).Error(),
+			Advice:  "start berth-agent or berth-kubelet. If it keeps ending, its log says why",
+		})
+		if node.KubeletPins && p.socket.path == usualSockets[0] {
+			findings = append(findings, doctor.KubeletPins())
+		}
+	case err != nil:
+		return d, p.socket.explain(err)
+	default:
+		d.Host = node.Report.GetHost()
+		d.Runtime = node.Report.GetRuntime()
+		findings, d.Containers = doctor.Examine(node)
+	}
+	for _, finding := range findings {
+		d.Findings = append(d.Findings, render.FindingOf(finding))
+	}
+	return d, nil
+}
+
+func (p patient) ask(ctx context.Context, node *doctor.Node) error {
+	client, err := p.socket.dial()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if node.Report, err = client.GetReport(ctx, &berthv1.GetReportRequest{}); err != nil {
+		return err
+	}
+	reply, err := client.GetView(ctx, &berthv1.GetViewRequest{})
+	if err != nil {
+		return err
+	}
+	if node.View, err = planner.Decode(reply.GetView()); err != nil {
+		return fmt.Errorf("read the node's view: %w", err)
+	}
+	return nil
+}
+
+// kubeletPins goes by what the kubelet calls allocatable. One that does not answer pins nothing.
+func (p patient) kubeletPins(ctx context.Context) bool {
+	client, err := podresources.Dial(p.kubeletSocket)
+	if err != nil {
+		return false
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, p.socket.timeout/2)
+	defer cancel()
+	reply, _ := client.GetAllocatableResources(ctx, &api.AllocatableResourcesRequest{})
+	return len(reply.GetCpuIds())+len(reply.GetMemory()) > 0
+}

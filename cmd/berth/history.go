@@ -1,0 +1,199 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/cmd/berth/internal/explain"
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/history"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
+)
+
+// usualStateDirs are berth-agent's and berth-kubelet's.
+var usualStateDirs = []string{"/var/lib/berth", "/var/lib/kubelet/berth"}
+
+var errNoHistory = fmt.Errorf("--history is required, since none of %q has one that is open to this user", usualStateDirs)
+
+type historyFolder struct{ path string }
+
+func historyFlag(cmd *cobra.Command) *historyFolder {
+	f := &historyFolder{}
+	cmd.Flags().StringVar(&f.path, "history", "", "a state folder, or the history in one (default: the usual one that was written last)")
+	return f
+}
+
+// find goes by the time of the last new file, since a host that has been replaced leaves its history behind.
+func (f *historyFolder) find() (dir string, err error) {
+	candidates := usualStateDirs
+	if f.path != "" {
+		candidates = []string{f.path}
+		dir = f.path
+	}
+	var latest time.Time
+	for _, candidate := range candidates {
+		path := filepath.Join(candidate, history.Folder)
+		if info, err := os.Stat(path); err == nil && info.ModTime().After(latest) {
+			dir = path
+			latest = info.ModTime()
+		}
+	}
+	if dir == "" {
+		return "", badInput{errNoHistory}
+	}
+	return dir, nil
+}
+
+func (f *historyFolder) walk(visit func(history.Record, *history.Moment) bool) (*history.Moment, error) {
+	dir, err := f.find()
+	if err != nil {
+		return nil, err
+	}
+	isEmpty := true
+	end, err := history.Walk(dir, func(r history.Record, m *history.Moment) bool {
+		isEmpty = false
+		return visit(r, m)
+	})
+	if err == nil && isEmpty {
+		return nil, fmt.Errorf("there is no history in %s", dir)
+	}
+	return end, err
+}
+
+// viewAt takes the zero time for the end.
+func (f *historyFolder) viewAt(at time.Time) (*planner.View, error) {
+	var next history.Record
+	end, err := f.walk(func(r history.Record, _ *history.Moment) bool {
+		next = r
+		return at.IsZero() || !r.Time.After(at)
+	})
+	if err != nil {
+		return nil, err
+	}
+	// A gap is noted at its end.
+	if isBeforeGap := next.Kind == history.Gap && next.Time.After(at) && !at.IsZero(); isBeforeGap || !end.Known() {
+		return nil, fmt.Errorf("%w; the nearest record is from %s", history.ErrUnknown, render.Time(next.Time))
+	}
+	return end.View()
+}
+
+// A historyFilter selects records. What is not set selects all.
+type historyFilter struct {
+	pod, device  string
+	cpu          int
+	since, until time.Time
+}
+
+func historyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "history",
+		Short: "List a node's grants, releases, resizes, displacements and refusals",
+		Long: `List what has happened on a node, oldest first. It reads files, and needs no running host.
+With a filter, it starts with the pods that held such things already: "berth history --cpu 14 --at 03:10" says who had it.
+A time is such as 03:10, "2026-01-31 03:10:05", 2026-01-31T03:10:05Z, or 90m for so long ago.`,
+		Args: cobra.NoArgs,
+	}
+	var filter historyFilter
+	cmd.Flags().StringVar(&filter.pod, "pod", "", "a name, namespace/name or UID")
+	cmd.Flags().IntVar(&filter.cpu, "cpu", -1, "a CPU's id")
+	cmd.Flag("cpu").DefValue = "0" // which the help does not show
+	cmd.Flags().StringVar(&filter.device, "device", "", "a device's id, or a resource's name")
+	since := timeFlag(cmd, "since", "from this time on")
+	until := timeFlag(cmd, "until", "up to this time")
+	at := timeFlag(cmd, "at", "only what was held at this time")
+	folder := historyFlag(cmd)
+	output := formatFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("at", "since")
+	cmd.MarkFlagsMutuallyExclusive("at", "until")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		filter.since = since.Time
+		filter.until = until.Time
+		var events []render.Event
+		var err error
+		if at.IsZero() {
+			events, err = filter.events(folder)
+		} else {
+			events, err = filter.holders(folder, at.Time)
+		}
+		if err != nil {
+			return err
+		}
+		if *output == formatText {
+			return render.Events(cmd.OutOrStdout(), events)
+		}
+		for _, event := range events {
+			err = errors.Join(err, encode(encoder{cmd.OutOrStdout(), *output, true}, event))
+		}
+		return err
+	}
+	return cmd
+}
+
+func (f historyFilter) holders(folder *historyFolder, at time.Time) ([]render.Event, error) {
+	view, err := folder.viewAt(at)
+	if err != nil {
+		return nil, err
+	}
+	return f.held(view.Snapshot().Pods(), at), nil
+}
+
+func (f historyFilter) held(pods []*state.Pod, at time.Time) (events []render.Event) {
+	for _, pod := range pods {
+		if f.matches(pod) && (f.pod != "" || !pod.HoldsNothing()) {
+			events = append(events, render.EventOf(history.Record{Time: at, Kind: render.Held, Pod: pod}))
+		}
+	}
+	return events
+}
+
+func (f historyFilter) events(folder *historyFolder) (events []render.Event, err error) {
+	aboutAll := f.pod == "" && f.device == "" && f.cpu < 0
+	needsHolders := !aboutAll
+	from := f.since
+	end, err := folder.walk(func(r history.Record, m *history.Moment) bool {
+		if r.Time.Before(f.since) {
+			return true
+		}
+		if needsHolders && m.Known() {
+			events = append(events, f.held(m.Pods(), from)...)
+			needsHolders = false
+		}
+		from = r.Time
+		if !f.until.IsZero() && r.Time.After(f.until) {
+			return false
+		}
+		if r.Kind == history.Gap || r.Kind == history.Start && aboutAll || f.matches(r.Pod) || f.matches(r.Before) {
+			events = append(events, render.EventOf(r))
+		}
+		return true
+	})
+	if err == nil && needsHolders && (f.until.IsZero() || !from.After(f.until)) {
+		events = append(events, f.held(end.Pods(), from)...)
+	}
+	return events, err
+}
+
+func (f historyFilter) matches(pod *state.Pod) bool {
+	switch {
+	case pod == nil || f.pod != "" && !explain.IsNamed(pod, f.pod):
+		return false
+	case f.cpu >= 0 && !pod.CPUs().Has(f.cpu):
+		return false
+	default:
+		return f.device == "" || slices.ContainsFunc(pod.Containers, f.concernsDevice)
+	}
+}
+
+// concernsDevice is also true of a container that has only asked for the resource.
+func (f historyFilter) concernsDevice(c state.Container) bool {
+	isAsked := func(amount state.Amount) bool { return string(amount.Resource) == f.device }
+	isHeld := func(grant state.DeviceGrant) bool { return slices.Contains(grant.IDs(), f.device) }
+	return slices.ContainsFunc(c.Demand.Devices, isAsked) || slices.ContainsFunc(c.Devices, isHeld)
+}

@@ -1,0 +1,182 @@
+// Package explain says why a pod is where it is, or why it was refused. It asks the planner, on the node as
+// that was just before.
+package explain
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// maxNodes bounds how many NUMA nodes are spoken of one by one.
+const maxNodes = 8
+
+// IsNamed takes a name, namespace/name or UID.
+func IsNamed(pod *state.Pod, name string) bool {
+	return slices.Contains([]string{pod.Name, pod.String(), string(pod.UID)}, name)
+}
+
+// Policy describes what a pod is placed under.
+func Policy(before *planner.View, pod *state.Pod) string {
+	node := before.Config().Alignment
+	own := pod.Policy()
+	text := fmt.Sprintf("the topology policy %s, in the scope %s",
+		cmp.Or(own.TopologyPolicy, node.Policy, topology.PolicyNone),
+		cmp.Or(own.TopologyScope, node.Scope, topology.ScopeContainer))
+	if own.Name != "" {
+		return fmt.Sprintf("the class %s, with %s", own.Name, text)
+	}
+	return text
+}
+
+// A question is a request, on a node that does not have its pod.
+type question struct {
+	view    placement.View
+	request *state.Pod
+}
+
+func ask(before *planner.View, pod *state.Pod) question {
+	request := pod.Stripped(func(a *state.Assignment) { *a = state.Assignment{} })
+	request.Order = 0
+	return question{placement.View(*before.Without(pod.UID)), request}
+}
+
+// under asks for a class, which replaces one of the same name. The others stay, since they can withhold CPUs.
+func (q question) under(c class.Class) (question, bool) {
+	config := q.view.Planner().Config()
+	c.Name = cmp.Or(c.Name, "explained")
+	c.Namespaces = nil
+	// A pod's copy has every field filled in, and a node without the static policies refuses those.
+	if !q.view.Snapshot().Allocatable().StaticCPUs {
+		c.CPUs = ""
+	}
+	if len(q.view.Snapshot().Allocatable().Memory) == 0 {
+		c.Memory = ""
+	}
+	isReplaced := func(other class.Class) bool { return other.Name == c.Name }
+	config.Classes.Classes = append(slices.DeleteFunc(slices.Clone(config.Classes.Classes), isReplaced), c)
+	p, err := placement.New(config)
+	if err != nil {
+		return q, false
+	}
+	request := q.request.Clone()
+	request.NamedClass = c.Name
+	return question{p.At(q.view.Snapshot()), request}, true
+}
+
+// asItWas keeps the class that the pod had, though the node may have changed that since.
+func (q question) asItWas() question {
+	if q.request.Class != nil {
+		q, _ = q.under(*q.request.Class)
+	}
+	return q
+}
+
+func (q question) answer() (*state.Pod, *state.Refusal) {
+	pod, err := q.view.Admit(q.request)
+	if err == nil {
+		return pod, nil
+	}
+	if refusal, ok := errors.AsType[*state.Refusal](err); ok {
+		return nil, refusal
+	}
+	return nil, &state.Refusal{Reason: state.UnexpectedAdmissionError, Pod: q.request.String(), Detail: err.Error()}
+}
+
+func (q question) fits() bool {
+	_, refusal := q.answer()
+	return refusal == nil
+}
+
+// Place says why a pod got its NUMA nodes, and no others.
+func Place(before *planner.View, pod *state.Pod) (reasons []string) {
+	if pod.HoldsNothing() {
+		return []string{whyNothing(before, pod)}
+	}
+	q := ask(before, pod).asItWas()
+	used := q.view.Planner().NodesOf(pod)
+	var roomy topology.Set
+	refused := 0
+	for node := range q.view.Snapshot().Allocatable().Nodes.All() {
+		if used.Len() == 1 && used.Has(node) {
+			continue
+		}
+		confined := question{q.view, q.request.Clone()}
+		confined.request.Within = bitset.Of(node)
+		_, refusal := confined.answer()
+		switch {
+		case refusal == nil:
+			bitset.Add(&roomy, node)
+		case refused < maxNodes:
+			reasons = append(reasons, fmt.Sprintf("NUMA node %d alone could not hold it: %s", node, shortage(refusal, node)))
+			refused++
+		}
+	}
+	if !roomy.IsEmpty() {
+		reasons = append(reasons, fmt.Sprintf("NUMA node %v had room too, but %s", roomy, ranking(before, pod)))
+	}
+	if reasons == nil {
+		reasons = []string{"the machine has one NUMA node"}
+	}
+	if planned, _ := q.answer(); planned != nil && !planned.CPUs().Equal(pod.CPUs()) {
+		reasons = append(reasons, fmt.Sprintf("planned afresh on that state, it would get CPUs %v", planned.CPUs()))
+	}
+	return reasons
+}
+
+func whyNothing(before *planner.View, pod *state.Pod) string {
+	asks := pod.PodLevel != nil || slices.ContainsFunc(pod.Containers, func(c state.Container) bool { return len(c.Demand.Memory) > 0 })
+	switch {
+	case pod.IsTrackedOnly():
+		return "its manifest was not known, so it ran in the shared pool"
+	case pod.Unpinned:
+		return "it has lost its place to a change of the machine or the policies, and there is no room for another"
+	case !asks:
+		return "it is not Guaranteed, and has no devices, so it runs in the shared pool"
+	case pod.Policy().CPUs == class.Shared || pod.Policy().CPUs == class.SharedLocal:
+		return fmt.Sprintf("its class has cpus: %s", pod.Policy().CPUs)
+	case !before.Snapshot().Allocatable().StaticCPUs:
+		return "the node's cpuManagerPolicy is none"
+	case pod.PodLevel != nil:
+		return "its pod-level resources are not pinned: that needs PodLevelResourceManagers, and a Guaranteed pod"
+	default:
+		return "it asks for no whole number of CPUs, and memory is not pinned"
+	}
+}
+
+// shortage leaves out the pod, and the other nodes.
+func shortage(refusal *state.Refusal, node int) string {
+	var parts []string
+	for _, s := range append([]state.Shortfall{refusal.Shortfall}, refusal.Alongside...) {
+		at := slices.IndexFunc(s.Free, func(free state.NodeAmount) bool { return free.Node == node })
+		var free int64
+		if at >= 0 {
+			free = s.Free[at].Quantity
+		}
+		if s.Resource != "" && free < s.Requested {
+			parts = append(parts, fmt.Sprintf("%s: %s requested, %s free", s.Resource, s.Format(s.Requested), s.Format(free)))
+		}
+	}
+	return cmp.Or(strings.Join(parts, "; "), refusal.Detail)
+}
+
+func ranking(before *planner.View, pod *state.Pod) string {
+	node := before.Config().Alignment
+	switch {
+	case cmp.Or(pod.Policy().TopologyPolicy, node.Policy, topology.PolicyNone) == topology.PolicyNone:
+		return "the policy none packs CPUs over the whole machine, and aligns nothing"
+	case node.Strategy != "":
+		return fmt.Sprintf("the strategy is %s", node.Strategy)
+	default:
+		return "each container takes the lowest of the nodes that suit it"
+	}
+}

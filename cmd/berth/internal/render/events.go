@@ -1,0 +1,91 @@
+package render
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/history"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// Held is the kind of an event that says only what a pod had at its time.
+const Held history.Kind = "held"
+
+// Event is a record of a node's history. The JSON names are the output of berth history.
+type Event struct {
+	Time      time.Time    `json:"time"`
+	Kind      history.Kind `json:"kind"`
+	UID       types.UID    `json:"uid,omitempty"`
+	Namespace string       `json:"namespace,omitempty"`
+	Name      string       `json:"name,omitempty"`
+	Class     string       `json:"class,omitempty"`
+	// Holds and Before are for the pod as a whole.
+	Holds   *Place       `json:"holds,omitempty"`
+	Before  *Place       `json:"before,omitempty"`
+	Reason  state.Reason `json:"reason,omitempty"`
+	Message string       `json:"message,omitempty"`
+
+	pod string
+}
+
+// EventOf leaves out what is only for reconstructing the node.
+func EventOf(r history.Record) Event {
+	e := Event{Time: r.Time, Kind: r.Kind, Reason: r.Reason, Message: r.Message}
+	if pod := r.Pod; pod != nil {
+		e.UID = pod.UID
+		e.Namespace = pod.Namespace
+		e.Name = pod.Name
+		e.Class = pod.Policy().Name
+		e.pod = pod.String()
+	}
+	if r.Pod != nil && r.Kind != history.Refusal && r.Kind != history.ResizeRefusal {
+		e.Holds = wholePlace(r.Pod)
+	}
+	if r.Before != nil {
+		e.Before = wholePlace(r.Before)
+	}
+	return e
+}
+
+func wholePlace(pod *state.Pod) *Place {
+	var mems topology.Set
+	ids := map[v1.ResourceName][]string{}
+	for _, a := range pod.Assignments() {
+		mems = mems.Union(a.Mems)
+		for _, grant := range a.Devices {
+			ids[grant.Resource] = append(ids[grant.Resource], grant.IDs()...)
+		}
+	}
+	place := &Place{CPUs: pod.CPUs().String(), Mems: mems.String(), Devices: map[string][]string{}}
+	for resource, list := range ids {
+		slices.Sort(list)
+		place.Devices[string(resource)] = slices.Compact(list)
+	}
+	return place
+}
+
+// Time is local, and can be given back to a flag.
+func Time(t time.Time) string { return t.Local().Format("2006-01-02T15:04:05.000Z07:00") }
+
+// Events writes a row for each.
+func Events(out io.Writer, events []Event) error {
+	rows := [][]string{{"TIME", "EVENT", "POD", "CPUS", "MEMS", "DEVICES", "DETAIL"}}
+	for _, e := range events {
+		var place Place
+		if e.Holds != nil {
+			place = *e.Holds
+		}
+		detail := e.Message
+		if e.Before != nil && e.Before.CPUs != place.CPUs {
+			detail = fmt.Sprintf("it had CPUs {%s}. %s", e.Before.CPUs, detail)
+		}
+		rows = append(rows, []string{Time(e.Time), string(e.Kind), e.pod, place.CPUs, place.Mems, devices(place.Devices), detail})
+	}
+	return table(out, "", withoutUnused("DETAIL", withoutUnused("DEVICES", rows)))
+}

@@ -1,0 +1,106 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/berth/berth/history"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
+)
+
+// Explanation is the account of one pod. The JSON names are the output of berth explain.
+type Explanation struct {
+	// Event is its grant or its refusal, or that it was held when the history began.
+	Event
+
+	// Places are the latest that it had, or for a refused pod, those that Berth would have given it.
+	Places   []Place  `json:"places,omitempty"`
+	Policy   string   `json:"policy,omitempty"`
+	Why      []string `json:"why,omitempty"`
+	InTheWay []Event  `json:"inTheWay,omitempty"`
+	Remedies []string `json:"remedies,omitempty"`
+	Later    []Event  `json:"later,omitempty"`
+}
+
+// PlacesOf has no alignments without a snapshot.
+func PlacesOf(s *state.Snapshot, pod *state.Pod) (places []Place) {
+	alignments := map[string]Alignment{}
+	if s != nil {
+		for _, a := range planner.GrantOf(s, pod).Alignments() {
+			alignments[a.Container] = Alignment{NUMA: string(a.NUMA), PCIe: string(a.PCIe), CPUKind: string(a.CPUKind)}
+		}
+	}
+	add := func(name string, a state.Assignment) {
+		place := wholePlace(&state.Pod{Containers: []state.Container{{Assignment: a}}})
+		place.Name = name
+		place.Alignment = alignments[name]
+		places = append(places, *place)
+	}
+	if pod.PodLevel != nil {
+		add("", pod.PodLevel.Assignment)
+	}
+	for _, c := range pod.Containers {
+		add(c.Name, c.Assignment)
+	}
+	return places
+}
+
+// Write leaves out the parts that have nothing to say.
+func (e Explanation) Write(out io.Writer) error {
+	var text strings.Builder
+	paragraph := func(title string, items []string) {
+		if len(items) > 0 {
+			fmt.Fprintf(&text, "\n%s\n", title)
+		}
+		for _, item := range items {
+			fmt.Fprintf(&text, "  - %s\n", Printable(item))
+		}
+	}
+	fmt.Fprintln(&text, Printable(e.headline()))
+	if e.Message != "" {
+		fmt.Fprintf(&text, "\n%s\n", Printable(e.Message))
+	}
+	if e.Kind == history.Refusal && e.Places != nil {
+		fmt.Fprintln(&text, "\nThere was room. Berth's planner places it so:")
+	}
+	if e.Places != nil {
+		rows := [][]string{nil, {"CONTAINER", "CPUS", "MEMS", "DEVICES", "ALIGNMENT"}}
+		for _, p := range e.Places {
+			rows = append(rows, []string{cmp.Or(p.Name, "(pod)"), p.CPUs, p.Mems, devices(p.Devices), p.Alignment.String()})
+		}
+		_ = table(&text, "", rows) // a builder takes all
+	}
+	paragraph("Why:", e.Why)
+	var holders []string
+	for _, holder := range e.InTheWay {
+		held := holder.Holds
+		parts := []string{labelled("CPUs", held.CPUs), labelled("memory on node", held.Mems), devices(held.Devices)}
+		holders = append(holders, holder.pod+": "+strings.TrimSuffix(strings.Join(strings.Fields(strings.Join(parts, " ")), " "), ";"))
+	}
+	paragraph("In its way:", holders)
+	paragraph("Any one of these would have let it in:", e.Remedies)
+	if e.Later != nil {
+		fmt.Fprintln(&text, "\nSince then:")
+		_ = Events(&text, e.Later) // likewise
+	}
+	_, err := io.WriteString(out, text.String())
+	return err
+}
+
+func (e Explanation) headline() string {
+	what := "was admitted at " + Time(e.Time)
+	switch e.Kind {
+	case history.Refusal:
+		what = "was refused at " + Time(e.Time)
+	case Held:
+		what = "is on the node, and no history has its admission. This judges it beside the other pods that are there"
+	default:
+	}
+	if e.Policy != "" {
+		what += ", under " + e.Policy
+	}
+	return fmt.Sprintf("Pod %s %s.", e.pod, what)
+}
