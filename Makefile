@@ -49,6 +49,7 @@ test:
 test-long:
 	go test -v -count=1 -timeout 30m ./test/crash -kills 1000 -cycles 1000000
 	go test -count=1 -timeout 30m ./test/model -histories 2000
+	go test -v -count=1 -timeout 30m ./history -run Size -changes 1000000
 
 # Each process gets 1 GiB.
 fuzz:

@@ -80,7 +80,7 @@ func TestErrorsNameTheFileAndTheField(t *testing.T) {
 		"a: [":                        "line 1",
 		"kind: Pod":                   `kind: "Pod"`,
 		"apiVersion: v1":              `apiVersion: "v1"`,
-		"port: 1\n---\nport: 2":             "more than one",
+		"port: 1\n---\nport: 2":       "more than one",
 		"cpuManagerPolicy: Static":    `cpuManagerPolicy: "Static" is not one of ["none" "static"]`,
 		"cpuManagerPolicy: [static]":  "cpuManagerPolicy: the array",
 		"cpuManagerPolicy: static":    "reservedSystemCPUs, or kubeReserved.cpu",

@@ -86,6 +86,8 @@ func TestStart(t *testing.T) { runInGuest(t) }
 
 func TestAgent(t *testing.T) { runInGuest(t) }
 
+func TestObserver(t *testing.T) { runInGuest(t) }
+
 func TestClasses(t *testing.T) {
 	t.Parallel()
 	out := outDir(t)

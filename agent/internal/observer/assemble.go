@@ -67,7 +67,6 @@ func (r *round) fitIn(pod *state.Pod, s *state.Snapshot) (*state.Pod, *state.Sna
 		problem: fmt.Sprintf("the kubelet has given it what Berth never would, which the view leaves out: %v", cause),
 		advice:  "recreate the pod; until then it is not sure to have what it was promised",
 	})
-	dropAll := func(a *state.Assignment) { *a = state.Assignment{} }
 	for _, drop := range []func(*state.Assignment){(*state.Assignment).DropMemory, (*state.Assignment).DropCPUs, dropAll} {
 		less := pod.Stripped(drop)
 		if with, err := s.With(less); err == nil {
@@ -76,6 +75,8 @@ func (r *round) fitIn(pod *state.Pod, s *state.Snapshot) (*state.Pod, *state.Sna
 	}
 	return nil, s
 }
+
+func dropAll(a *state.Assignment) { *a = state.Assignment{} }
 
 // inventories has the devices that pods hold, and that the kubelet no longer offers, as unhealthy.
 // It uses again those of the last view that are the same.

@@ -85,7 +85,7 @@ func Open(ctx context.Context, config Config) (*Observer, error) {
 	o := &Observer{config: config}
 	for o.tryRound(ctx); o.latest.Load() == nil; o.tryRound(ctx) {
 		if !sleep(ctx, config.Interval) {
-			return nil, ctx.Err()
+			return nil, errors.Join(ctx.Err(), o.Healthy())
 		}
 	}
 	return o, nil

@@ -37,13 +37,24 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 			running.Insert(manifest.UID)
 		}
 	}
+	last = cmp.Or(last, &round{})
+	known := map[types.NamespacedName]placed{}
+	for _, p := range last.pods {
+		known[types.NamespacedName{Namespace: p.pod.Namespace, Name: p.pod.Name}] = p
+	}
 	seen := sets.New[types.UID]()
 	for _, resources := range listed {
-		manifest := byName[types.NamespacedName{Namespace: resources.GetNamespace(), Name: resources.GetName()}]
+		name := types.NamespacedName{Namespace: resources.GetNamespace(), Name: resources.GetName()}
+		manifest := byName[name]
 		if manifest != nil && podspec.IsFinished(manifest) {
 			continue // such as one that is being refused
 		}
 		p := placedOf(resources, manifest)
+		// The kubelet can list a pod for longer than the API server has it.
+		if earlier, isKnown := known[name]; isKnown && manifest == nil {
+			p = earlier
+			p.pod = earlier.pod.Stripped(dropAll)
+		}
 		if !seen.Has(p.pod.UID) {
 			fill(p.pod, resources, empty.Snapshot().Allocatable())
 			pods = append(pods, p)
@@ -51,7 +62,7 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 		}
 	}
 	// A kubelet that has just started lists only the pods that it has admitted again so far.
-	for _, p := range cmp.Or(last, &round{}).pods {
+	for _, p := range last.pods {
 		if !seen.Has(p.pod.UID) && running.Has(p.pod.UID) {
 			pods = append(pods, p)
 		}

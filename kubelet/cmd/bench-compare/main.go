@@ -27,6 +27,7 @@ var cases = []benchCase{
 	{"disk", onDisk},
 	{"tmpfs", onTmpfs},
 	{"classes", withClasses},
+	{"history", withHistory},
 	{"8-nodes", eightNodes},
 	{"16-nodes", sixteenNodes},
 	{"planning", planning},

@@ -87,6 +87,15 @@ func (s *Series) Percentile(p int) Figure {
 // Median is Percentile(50).
 func (s *Series) Median() Figure { return s.Percentile(50) }
 
+// Mean also counts what only few samples meet, such as work in the background.
+func (s *Series) Mean() Figure {
+	var sum time.Duration
+	for _, sample := range s.samples {
+		sum += sample
+	}
+	return Figure{sum / time.Duration(len(s.samples)), len(s.samples)}
+}
+
 // String has three digits.
 func (f Figure) String() string {
 	unit := time.Nanosecond

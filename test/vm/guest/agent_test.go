@@ -63,14 +63,27 @@ func runExample(t *testing.T) {
 		"shared 0-15 0\nfirst 2-3 0\nsecond 8-9 1\nshared 0-1,4-7,10-15 0\n")))
 }
 
-// deploy creates the shipped objects, and does the work of the controllers that the guest lacks.
 func (c *cluster) deploy(t *testing.T) {
-	loadImage(t, "localhost/berth-agent:dev", `["/berth-agent"]`, fileOf(t, "berth-agent", "/usr/bin/berth-agent"))
+	loadAgentImage(t)
 	startEtcd(t)
 	startAPIServer(t)
 	startKubelet(t, stock, "--kubeconfig", kubeconfig)
+	c.agent = apply(t, "/etc/berth-agent.yaml")
+	createPod(t, probePod("neighbour", "burstable cpu=100m"))
+	c.startAgent(t)
+	atStart(t, "neighbour.c0")
+}
+
+func loadAgentImage(t *testing.T) {
+	t.Helper()
+	loadImage(t, "localhost/berth-agent:dev", `["/berth-agent"]`, fileOf(t, "berth-agent", "/usr/bin/berth-agent"))
+}
+
+// apply creates the objects of a shipped manifest, and returns the pod that the controllers would, which the guest lacks.
+func apply(t *testing.T, file string) (pod *v1.Pod) {
+	t.Helper()
 	send(t, http.MethodPost, "/api/v1/namespaces/kube-system/configmaps", v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "kube-root-ca.crt"}, Data: map[string]string{"ca.crt": read(apiCA)}})
-	objects, err := document.Split([]byte(read("/etc/berth-agent.yaml")))
+	objects, err := document.Split([]byte(read(file)))
 	must(t, err)
 	for _, object := range objects {
 		var set appsv1.DaemonSet
@@ -81,16 +94,14 @@ func (c *cluster) deploy(t *testing.T) {
 			"DaemonSet": "/apis/apps/v1/namespaces/kube-system/daemonsets",
 		}[set.Kind], object)
 		if set.Kind == "DaemonSet" {
-			c.agent = &v1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
+			pod = &v1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
 		}
 	}
-	c.agent.Spec.NodeName = "node"
-	env := &c.agent.Spec.Containers[0].Env // nothing routes the cluster's own address here
+	pod.Spec.NodeName = "node"
+	env := &pod.Spec.Containers[0].Env // nothing routes the cluster's own address here
 	*env = append(*env, v1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: "127.0.0.1"}, v1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "6443"})
 	eventually(t, func() error { _, err := get[v1.Node](t.Context(), apiServer+"/api/v1/nodes/node"); return err })
-	createPod(t, probePod("neighbour", "burstable cpu=100m"))
-	c.startAgent(t)
-	atStart(t, "neighbour.c0")
+	return pod
 }
 
 func (c *cluster) startAgent(t *testing.T) {

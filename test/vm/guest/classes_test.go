@@ -76,7 +76,9 @@ func (h *classHost) run(t *testing.T) {
 		step{"pods of four classes run side by side", h.startPods},
 		step{"a pod from the wrong namespace is refused", h.refuse},
 		step{"they follow the shared CPUs", h.comeAndGo},
-		step{"they stay as they are when it restarts without their classes", h.restart})
+		step{"they stay as they are when it restarts without their classes", h.restart},
+		step{"explain accounts for a refusal from before that", h.explain},
+		step{"doctor is silent until a cpuset is changed", h.doctor})
 }
 
 func (h *classHost) awaitMetric(t *testing.T, line string) {
@@ -194,6 +196,17 @@ func (h *classHost) refuse(t *testing.T) {
 	})
 	must(t, want("it has started", read(probeDir+"/"+h.container("foreign")+".starts"), ""))
 	deletePod(t, h.name+"-foreign")
+
+	createPod(t, probePod(h.name+"-large", "cpu=7 memory=64Mi"))
+	eventually(t, func() error {
+		out, err := run(t.Context(), "berth", "history", "--pod", h.name+"-large")
+		return errors.Join(err, shows(out, "refusal"))
+	})
+	deletePod(t, h.name+"-large")
+	eventually(t, func() error {
+		_, err := call(t.Context(), http.MethodGet, apiServer+podsPath+"/"+h.name+"-large", nil)
+		return want("it is gone", err != nil, true)
+	})
 }
 
 func (h *classHost) comeAndGo(t *testing.T) {
@@ -219,6 +232,17 @@ func (h *classHost) restart(t *testing.T) {
 	h.create(t, "later", small) // without classes, its annotation means nothing
 	atStart(t, h.container("later"))
 	h.verify(t, cpuset.New())
+}
+
+func (h *classHost) explain(t *testing.T) {
+	out, err := run(t.Context(), "berth", "explain", h.name+"-large")
+	t.Logf("\n%s", out)
+	must(t, errors.Join(err, shows(out, "was refused at", "TopologyAffinityError", "a request for 6 of cpu", "berth/class: spanning")))
+}
+
+func (h *classHost) doctor(t *testing.T) {
+	expectHealthy(t, 5)
+	expectDoctorFinds(t, h.container("strict"))
 }
 
 // handOver has a stock kubelet take the running pods, and then leaves an empty node without policies.

@@ -154,10 +154,15 @@ func awaitNeighbour(t *testing.T, beside ...string) {
 	})
 }
 
+func cgroupOf(t *testing.T, container string) string {
+	t.Helper()
+	return "/sys/fs/cgroup" + strings.TrimPrefix(read(fmt.Sprintf("/proc/%d/cgroup", atStart(t, container).pid)), "0::")
+}
+
 // quotas returns the cpu.max quota of a container's cgroup, and of its pod's.
 func quotas(t *testing.T, container string) (own, pod string) {
 	t.Helper()
-	cgroup := "/sys/fs/cgroup" + strings.TrimPrefix(read(fmt.Sprintf("/proc/%d/cgroup", atStart(t, container).pid)), "0::")
+	cgroup := cgroupOf(t, container)
 	own, _, _ = strings.Cut(read(cgroup+"/cpu.max"), " ")
 	pod, _, _ = strings.Cut(read(filepath.Dir(cgroup)+"/cpu.max"), " ")
 	return own, pod

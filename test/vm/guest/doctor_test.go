@@ -1,0 +1,35 @@
+//go:build vm
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// expectHealthy also makes sure that so many containers have been looked at.
+func expectHealthy(t *testing.T, containers int) {
+	t.Helper()
+	eventually(t, func() error {
+		report, err := run(t.Context(), "berth", "doctor", "-o", "json")
+		return errors.Join(err, shows(report, fmt.Sprintf(`"containers": %d`, containers)))
+	})
+	out, err := run(t.Context(), "berth", "doctor")
+	must(t, errors.Join(err, want("what doctor says", string(out), "")))
+}
+
+// expectDoctorFinds changes a pinned container's cpuset for a moment.
+func expectDoctorFinds(t *testing.T, container string) {
+	t.Helper()
+	file := cgroupOf(t, container) + "/cpuset.cpus"
+	defer write(t, file, read(file))
+	write(t, file, "0-1")
+	doctor := exec.CommandContext(t.Context(), "berth", "doctor", "--patience", "1s")
+	out, _ := doctor.Output() // the status says more
+	t.Logf("\n%s", out)
+	must(t, want("its exit status", doctor.ProcessState.ExitCode(), 1))
+	must(t, shows(out, "fault: default/"+strings.Replace(container, ".", "/", 1)+": it runs on CPUs 0-1, and should on"))
+}

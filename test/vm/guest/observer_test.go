@@ -1,0 +1,148 @@
+//go:build vm
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// A watchedNode has a stock kubelet with static policies, and the observer.
+type watchedNode struct {
+	kubelet daemon
+	pinned  census
+}
+
+func TestObserver(t *testing.T) {
+	startContainerd(t)
+	loadProbeImage(t)
+	loadAgentImage(t)
+	startEtcd(t)
+	startAPIServer(t)
+	defer func() {
+		_, _ = run(t.Context(), "sh", "-c", "cat /var/log/pods/kube-system_*/observer/*.log >/out/observer.log")
+	}()
+	n := &watchedNode{pinned: census{}}
+	inOrder(t, step{"it starts under its RBAC, and touches nothing", n.deploy},
+		step{"it shows the containers' places", n.churn},
+		step{"it reports a needless refusal", n.refuse},
+		step{"it outlives a restart with another policy", n.restart},
+		step{"it reports a pod that is split", n.split})
+}
+
+// startKubelet has the API server judge who may read /configz.
+func (n *watchedNode) startKubelet(t *testing.T, policy string) {
+	t.Helper()
+	n.kubelet = startKubelet(t, stock, "--kubeconfig", kubeconfig, "--config-dir", "/etc/kubernetes/static",
+		"--topology-manager-policy", policy,
+		"--anonymous-auth=false", "--authentication-token-webhook", "--authorization-mode", "Webhook")
+}
+
+func kubeletsFiles(t *testing.T) (text string) {
+	t.Helper()
+	for _, name := range []string{"cpu_manager_state", "memory_manager_state", "pod-resources"} {
+		info, err := os.Stat("/var/lib/kubelet/" + name)
+		must(t, err)
+		text += fmt.Sprintln(name, info.ModTime(), info.Size())
+	}
+	return text
+}
+
+func (n *watchedNode) deploy(t *testing.T) {
+	n.startKubelet(t, "single-numa-node")
+	observer := apply(t, "/etc/berth-observer.yaml")
+	n.add(t, "first", small)
+	before := kubeletsFiles(t)
+	observer.Name = "berth-observer"
+	send(t, http.MethodPost, agentPods, observer)
+	n.agree(t)
+	expectHealthy(t, 2)
+	must(t, want("the kubelet's files", kubeletsFiles(t), before))
+
+	pid, err := run(t.Context(), "pidof", "berth-agent")
+	must(t, err)
+	root := "/proc/" + strings.TrimSpace(string(pid)) + "/root/var/lib/kubelet/"
+	entries, err := os.ReadDir(root)
+	must(t, errors.Join(err, want("the kubelet's folders that it sees", len(entries), 1)))
+	must(t, want("it cannot write there", errors.Is(os.WriteFile(root+"pod-resources/x", nil, 0o600), syscall.EROFS), true))
+}
+
+func (n *watchedNode) add(t *testing.T, name, container string) {
+	t.Helper()
+	createPod(t, probePod(name, container))
+	n.pinned[name+".c0"] = atStart(t, name+".c0")
+}
+
+func (n *watchedNode) remove(t *testing.T, name string) {
+	t.Helper()
+	deletePod(t, name)
+	delete(n.pinned, name+".c0")
+}
+
+// agree waits until the observer has just the pinned pods, and compares with what those see.
+func (n *watchedNode) agree(t *testing.T) {
+	t.Helper()
+	eventually(t, func() error {
+		out, err := run(t.Context(), "berth", "pods", "--socket", "/run/berth/berth.sock")
+		return errors.Join(err, want("pinned containers", strings.Count(string(out), "numa="), len(n.pinned)))
+	})
+	agreeWithCgroups(t, n.pinned, "unix:///run/berth/berth.sock")
+}
+
+// churn leaves 4 CPUs free on node 0, and 2 on node 1.
+func (n *watchedNode) churn(t *testing.T) {
+	n.add(t, "second", "cpu=6 memory=64Mi")
+	n.agree(t)
+}
+
+func awaitFinding(t *testing.T, finding, metric string) {
+	t.Helper()
+	eventually(t, func() error {
+		out, err := run(t.Context(), "berth", "doctor")
+		metrics, metricsErr := call(t.Context(), http.MethodGet, "http://127.0.0.1:9477/metrics", nil)
+		return errors.Join(err, shows(out, finding), metricsErr, shows(metrics, metric))
+	})
+}
+
+// The kubelet gives the small container node 0, which alone could hold the large one.
+func (n *watchedNode) refuse(t *testing.T) {
+	createPod(t, probePod("pair", small, "cpu=4 memory=64Mi"))
+	const finding = "default/pair: the kubelet refused it with TopologyAffinityError, and Berth would have admitted it"
+	awaitFinding(t, finding, `berth_observed_refusals_total{berth_would_admit="true"} 1`)
+	eventually(t, func() error {
+		out, err := run(t.Context(), "berth", "explain", "pair")
+		return errors.Join(err, shows(out, "the kubelet says", "There was room"))
+	})
+}
+
+func (n *watchedNode) restart(t *testing.T) {
+	n.remove(t, "first")
+	n.agree(t)
+	n.kubelet.stop(t, syscall.SIGTERM)
+	eventually(t, func() error {
+		_, err := call(t.Context(), http.MethodGet, "http://127.0.0.1:9477/healthz", nil)
+		return want("it misses the kubelet", err != nil, true)
+	})
+	n.agree(t)
+	n.startKubelet(t, "best-effort")
+	n.add(t, "third", small)
+	n.agree(t)
+	out, err := run(t.Context(), "berth", "history", "--pod", "second")
+	must(t, errors.Join(err, want("releases of a pod that has stayed", strings.Count(string(out), "release"), 0)))
+}
+
+func (n *watchedNode) split(t *testing.T) {
+	n.add(t, "wide", "cpu=5 memory=64Mi")
+	n.agree(t)
+	awaitFinding(t, "default/wide: container c0 is split across NUMA nodes 0-1", `misplaced_pods{kind="split-numa"} 1`)
+	for _, command := range [][]string{{"top"}, {"doctor"}, {"history"}, {"explain", "wide"}} {
+		out, err := run(t.Context(), "berth", command...)
+		must(t, err)
+		t.Logf("\n%s", out)
+	}
+}
