@@ -111,7 +111,7 @@ func TestExplain(t *testing.T) {
 	contains(t, ask("late"), "Pod default/late was refused at", "single-numa-node", "In its way: - default/web: CPUs 2,10",
 		"a request for 2 of cpu in container c0", "the topology policy best-effort", "the annotation berth/class: wide")
 	contains(t, ask("odd"), "it would not have fitted without them either")
-	contains(t, ask("web"), "c0 2,10 0", "NUMA node 1 had room too")
+	contains(t, ask("web"), "c0 2,10 0", "NUMA node 1 could have held all of it")
 	contains(t, ask(hostile), "NUMA node 0 alone could not hold it: cpu: 6 requested, 4 free", "Since then:", "release")
 	contains(t, ask("old"), "no history has its admission")
 	contains(t, ask("late", "-o", "json"), `"inTheWay": [`, `"name": "web"`)

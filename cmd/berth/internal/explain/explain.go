@@ -122,7 +122,7 @@ func Place(before *planner.View, pod *state.Pod) (reasons []string) {
 		}
 	}
 	if !roomy.IsEmpty() {
-		reasons = append(reasons, fmt.Sprintf("NUMA node %v had room too, but %s", roomy, ranking(before, pod)))
+		reasons = append(reasons, fmt.Sprintf("NUMA node %v could have held all of it, but %s", roomy, ranking(before, pod)))
 	}
 	if reasons == nil {
 		reasons = []string{"the machine has one NUMA node"}
