@@ -42,6 +42,10 @@ linters:
       - linters: [modernize]
         path: _test\.go
         text: stringsbuilder
+      # A test's helper is clearer with its argument spelt out.
+      - linters: [unparam]
+        path: _test\.go
+        text: always receives
       # A function in a table has the table's signature.
       - linters: [unparam]
         path: _test\.go

@@ -101,7 +101,9 @@ func (b bruteForce) resources() (all []func(mask uint64, empty bool) bool) {
 		all = append(all, b.memoryFits)
 	}
 	for _, request := range b.demand.Devices {
-		all = append(all, func(mask uint64, empty bool) bool { return b.devicesOn(mask, request, empty) == request.Quantity })
+		all = append(
+			all, func(mask uint64, empty bool) bool { return b.devicesOn(mask, request, empty) == request.Quantity },
+		)
 	}
 	return all
 }
@@ -223,7 +225,8 @@ func compareWithBruteForce(t *rapid.T, config berth.Config, before *state.Snapsh
 	if !admitted {
 		return
 	}
-	if c := pod.Containers[0]; c.Nodes.String() != (topology.Set{nodes}).String() || c.Mems.String() != (topology.Set{mems}).String() {
+	if c := pod.Containers[0]; c.Nodes.String() != (topology.Set{nodes}).String() ||
+		c.Mems.String() != (topology.Set{mems}).String() {
 		t.Fatalf("got nodes {%v} and memory nodes {%v}, want the masks %b and %b", c.Nodes, c.Mems, nodes, mems)
 	}
 }

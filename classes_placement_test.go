@@ -15,7 +15,9 @@ import (
 
 // twoNodeConfig has two nodes of 16 CPUs, with 31 and 32 GiB to give, and best-effort for pods without a class.
 func twoNodeConfig(t *testing.T) berth.Config {
-	config := staticConfig(t, topology.Synthetic{Sockets: 2, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 32 << 30})
+	config := staticConfig(
+		t, topology.Synthetic{Sockets: 2, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 32 << 30},
+	)
 	config.Alignment.Policy = topology.PolicyBestEffort
 	config.PodLevelResourceManagers = true
 	config.Classes = classesOf(t, `{name: wide, topologyPolicy: fewest-numa-nodes, memory: split},
@@ -130,7 +132,9 @@ func TestAWidthCountsOnlyCPUsThatThePodCanHave(t *testing.T) {
 
 	config = twoNodeConfig(t)
 	config.Machine.Isolated = cpuset.New(4, 5, 6, 7, 12, 13, 14, 15, 20, 21, 22, 23, 28, 29, 30, 31)
-	config.Classes = classesOf(t, "{name: dpdk, cpuKind: isolated}, {name: two, topologyPolicy: restricted, memory: unpinned}")
+	config.Classes = classesOf(
+		t, "{name: dpdk, cpuKind: isolated}, {name: two, topologyPolicy: restricted, memory: unpinned}",
+	)
 	open(t, config).admitAs("two", "a", "cpu=10 memory=1Gi")
 }
 
@@ -151,6 +155,11 @@ func TestARequiredPairIsFoundIfThereIsOne(t *testing.T) {
 		r := paired(t)
 		r.plug(berthtest.PluginConfig{Devices: onNode0("GPU-a", "GPU-c")})
 		r.plug(berthtest.PluginConfig{Resource: nic, Devices: onNode0("0000:12:00.0")})
-		equal(t, "its devices", allDevices(r.admitAs("paired", "a", gpu+"=1", onePair).Container("c1")), "GPU-a 0000:12:00.0")
+		equal(
+			t,
+			"its devices",
+			allDevices(r.admitAs("paired", "a", gpu+"=1", onePair).Container("c1")),
+			"GPU-a 0000:12:00.0",
+		)
 	})
 }

@@ -167,7 +167,8 @@ func compareKinds(t *rapid.T, config berth.Config, before *state.Snapshot, c *st
 	for word := free[0]; word > 0; word = (word - 1) & free[0] {
 		other := topology.Set{word}
 		splitsCore := func(core cpuset.CPUSet) bool { return other.Intersect(topology.SetOf(core)).Len()%core.Size() != 0 }
-		if other.Len() != c.CPUs.Len() || config.CPU.Options.FullPCPUsOnly && slices.ContainsFunc(config.Machine.Cores, splitsCore) {
+		if other.Len() != c.CPUs.Len() ||
+			config.CPU.Options.FullPCPUsOnly && slices.ContainsFunc(config.Machine.Cores, splitsCore) {
 			continue
 		}
 		if slices.Compare(rankOfKinds(config.Machine, other), rankOfKinds(config.Machine, c.CPUs)) < 0 {

@@ -20,7 +20,9 @@ import (
 // hybridConfig has the performance CPUs 0-3, of which 0 is reserved, the isolated 4-5, and the efficient 6-11.
 func hybridConfig(t failer, offline ...int) berth.Config {
 	t.Helper()
-	config := staticConfig(t, topology.Synthetic{CoresPerCache: 12, MemoryPerNode: 32 << 30, Offline: cpuset.New(offline...)})
+	config := staticConfig(
+		t, topology.Synthetic{CoresPerCache: 12, MemoryPerNode: 32 << 30, Offline: cpuset.New(offline...)},
+	)
 	config.Machine.Isolated = cpuset.New(4, 5)
 	config.Machine.Efficient = cpuset.New(6, 7, 8, 9, 10, 11)
 	return config
@@ -64,7 +66,9 @@ func TestKindsCostNoPodItsPlace(t *testing.T) {
 // pmemConfig has 32 GiB on the nodes 0 and 1, and 128 GiB that is not normal on node 2.
 func pmemConfig(t failer, policy topology.Policy) berth.Config {
 	t.Helper()
-	config := staticConfig(t, topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30, MemoryOnlyNodes: 1})
+	config := staticConfig(
+		t, topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30, MemoryOnlyNodes: 1},
+	)
 	config.Machine.Nodes[2].Memory = 128 << 30
 	config.Machine.Nodes[2].MovableOnly = true
 	config.Alignment.Policy = policy
@@ -125,7 +129,9 @@ func TestWithoutMeminfoOnlyPinnedMemoryIsRefused(t *testing.T) {
 // fourNodes has the CPUs 8n to 8n+7 and two GPUs on node n.
 func fourNodes(t *testing.T, policy topology.Policy, options cpumanager.Options) *rig {
 	t.Helper()
-	config := staticConfig(t, topology.Synthetic{Sockets: 2, NodesPerSocket: 2, CoresPerCache: 8, MemoryPerNode: 32 << 30})
+	config := staticConfig(
+		t, topology.Synthetic{Sockets: 2, NodesPerSocket: 2, CoresPerCache: 8, MemoryPerNode: 32 << 30},
+	)
 	config.Alignment.Policy = policy
 	config.CPU.Options = options
 	r := openWithPlugins(t, config)

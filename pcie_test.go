@@ -28,7 +28,10 @@ const (
 // behindSwitch returns the path of a device. Switches 1 to 3 are on node 0, and 4 is on node 1.
 // The GPU of switch n has the address 0000:n1:00.0, and its NIC's functions are 0000:n2:00.f.
 func behindSwitch(n, port, function int) string {
-	return fmt.Sprintf("pci0000:%d0/0000:00:0%d.0/0000:%[2]d0:00.0/0000:%[2]d0:0%[3]d.0/0000:%[2]d%[3]d:00.%d", 8*(n/4), n, port, function)
+	return fmt.Sprintf(
+		"pci0000:%d0/0000:00:0%d.0/0000:%[2]d0:00.0/0000:%[2]d0:0%[3]d.0/0000:%[2]d%[3]d:00.%d",
+		8*(n/4), n, port, function,
+	)
 }
 
 // pcieConfig has NVIDIA's GPUs "GPU-a" to "GPU-d" behind the switches 1 to 4.
@@ -40,7 +43,9 @@ func pcieConfig(t *testing.T) berth.Config {
 		for _, device := range []string{behindSwitch(n, 1, 0), behindSwitch(n, 2, 0), behindSwitch(n, 2, 1), behindSwitch(n, 3, 0)} {
 			link := &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte("../../../devices/" + device)}
 			root["sys/bus/pci/devices/"+path.Base(device)] = link
-			config.Machine.PCI = append(config.Machine.PCI, topology.PCIDevice{Path: topology.PCIPath(device), Node: n / 4})
+			config.Machine.PCI = append(
+				config.Machine.PCI, topology.PCIDevice{Path: topology.PCIPath(device), Node: n / 4},
+			)
 		}
 		text := fmt.Sprintf("Model: \t\t Made Up\nGPU UUID: \t GPU-%c\nBus Type: \t PCIe\n", 'a'+n-1)
 		root[fmt.Sprintf("proc/driver/nvidia/gpus/0000:%d1:00.0/information", n)] = &fstest.MapFile{Data: []byte(text)}
@@ -60,7 +65,12 @@ func onNode0(ids ...string) (devices []*api.Device) {
 func (r *rig) plugPairs(gpus berthtest.PluginBehavior) {
 	r.t.Helper()
 	r.plug(berthtest.PluginConfig{Devices: onNode0("GPU-a", "GPU-b::1", "GPU-c"), Prefers: true, Behavior: gpus})
-	r.plug(berthtest.PluginConfig{Resource: nic, Devices: onNode0("0000:22:00.0", "0000:22:00.1", "0000:32:00.0", "0000:32:00.1")})
+	r.plug(
+		berthtest.PluginConfig{
+			Resource: nic,
+			Devices:  onNode0("0000:22:00.0", "0000:22:00.1", "0000:32:00.0", "0000:32:00.1"),
+		},
+	)
 }
 
 func allDevices(place berth.Place) string {
@@ -93,7 +103,12 @@ func TestOtherResourcesFollowAPluginsPreference(t *testing.T) {
 func TestASurplusAndAThirdResourceStayNear(t *testing.T) {
 	r := openWithPlugins(t, pcieConfig(t))
 	r.plug(berthtest.PluginConfig{Devices: onNode0("GPU-a", "GPU-c")})
-	r.plug(berthtest.PluginConfig{Resource: nic, Devices: onNode0("0000:22:00.0", "0000:22:00.1", "0000:32:00.0", "0000:32:00.1")})
+	r.plug(
+		berthtest.PluginConfig{
+			Resource: nic,
+			Devices:  onNode0("0000:22:00.0", "0000:22:00.1", "0000:32:00.0", "0000:32:00.1"),
+		},
+	)
 	r.plug(berthtest.PluginConfig{Resource: nvme, Devices: onNode0("0000:23:00.0", "0000:33:00.0")})
 	grant := r.admit("a", gpu+"=1 "+nic+"=2 "+nvme+"=1")
 	same(t, allDevices(grant.Container("c0")), "GPU-c 0000:32:00.0 0000:32:00.1 0000:33:00.0")

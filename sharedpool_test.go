@@ -43,7 +43,12 @@ func TestAnEphemeralContainerKeepsTheLastSharedCPU(t *testing.T) {
 func TestAReservationGivesWayToTheSharedPoolBeforeAnOlderPodDoes(t *testing.T) {
 	r := openWithPlugins(t, strictConfig(t))
 	allocation := newGate()
-	r.plug(berthtest.PluginConfig{Devices: onNode0("gpu0"), Behavior: berthtest.PluginBehavior{Allocate: allocation.allocate}})
+	r.plug(
+		berthtest.PluginConfig{
+			Devices:  onNode0("gpu0"),
+			Behavior: berthtest.PluginBehavior{Allocate: allocation.allocate},
+		},
+	)
 	r.admit("old", cpus("4"))
 	r.admit("web", "burstable cpu=1")
 	admitted := r.admitLater(t.Context(), "new", cpus("5")+" "+gpu+"=1")

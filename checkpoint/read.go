@@ -51,7 +51,8 @@ func Read(dir string) (contents Contents, err error) {
 		if err != nil {
 			return Contents{}, err
 		}
-		if contents, _, err = parse(raw); err != nil || contents.Damage == nil || slices.Equal(contents.Damage, earlier) {
+		contents, _, err = parse(raw)
+		if err != nil || contents.Damage == nil || slices.Equal(contents.Damage, earlier) {
 			return contents, err
 		}
 	}
@@ -113,7 +114,9 @@ func (s *scan) header() error {
 	case json.Unmarshal(first.data, &h) != nil || h.Format != formatName || h.Version < 1:
 		s.damaged("the header is missing, or is not Berth's")
 	case h.Version > newestVersion:
-		return fmt.Errorf("%w: it has version %d, and this release reads up to %d", ErrNewerVersion, h.Version, newestVersion)
+		return fmt.Errorf(
+			"%w: it has version %d, and this release reads up to %d", ErrNewerVersion, h.Version, newestVersion,
+		)
 	default:
 		s.seq, s.snapshotEnd, s.rest = first.seq, first.seq+h.Snapshot, rest
 	}

@@ -48,7 +48,9 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 	}
 	if config.Reserved.IsEmpty() {
 		if config.ReservedCount > m.placed.Len() {
-			return nil, fmt.Errorf("ReservedCount: %d is more than the machine's %d CPUs", config.ReservedCount, m.placed.Len())
+			return nil, fmt.Errorf(
+				"ReservedCount: %d is more than the machine's %d CPUs", config.ReservedCount, m.placed.Len(),
+			)
 		}
 		m.reserved = m.reserve(config.ReservedCount)
 	} else {
@@ -63,8 +65,10 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 // CheckOptions refuses options that pull in opposite directions, or that this machine cannot serve.
 func (m *Manager) CheckOptions(options Options) error {
 	if options.AlignBySocket && len(m.sockets) > m.cpuNodes {
-		return fmt.Errorf("align-by-socket needs sockets that consist of NUMA nodes, but there are %d sockets and %d nodes",
-			len(m.sockets), m.cpuNodes)
+		return fmt.Errorf(
+			"align-by-socket needs sockets that consist of NUMA nodes, but there are %d sockets and %d nodes",
+			len(m.sockets), m.cpuNodes,
+		)
 	}
 	return options.Validate()
 }

@@ -244,7 +244,11 @@ func TestNoReplyOfAPluginIsRecorded(t *testing.T) {
 	dir := t.TempDir()
 	node := testnode.Run(t, testnode.Config(t, testnode.Small))
 	stop := record(t, node, history.Config{Dir: dir})
-	config := berthtest.PluginConfig{Resource: gpu, Socket: testnode.Socket(t), Devices: []*deviceapi.Device{berthtest.Device("g0")}}
+	config := berthtest.PluginConfig{
+		Resource: gpu,
+		Socket:   testnode.Socket(t),
+		Devices:  []*deviceapi.Device{berthtest.Device("g0")},
+	}
 	config.Behavior.Allocate = func(context.Context, []string) (*deviceapi.AllocateResponse, error) {
 		reply := &deviceapi.ContainerAllocateResponse{Envs: map[string]string{"TOKEN": "secret"}}
 		return &deviceapi.AllocateResponse{ContainerResponses: []*deviceapi.ContainerAllocateResponse{reply}}, nil

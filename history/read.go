@@ -63,7 +63,9 @@ func parse(line []byte) (record Record, readable bool) {
 	if json.Unmarshal(line, &record) != nil || record.Time.IsZero() {
 		return record, false
 	}
-	needsPod := slices.Contains([]Kind{Grant, Release, Resize, Displacement, Change, Refusal, ResizeRefusal}, record.Kind)
+	needsPod := slices.Contains(
+		[]Kind{Grant, Release, Resize, Displacement, Change, Refusal, ResizeRefusal}, record.Kind,
+	)
 	return record, record.Pod != nil || !needsPod
 }
 

@@ -65,12 +65,14 @@ func recordOf(before, after *state.Pod) (Record, bool) {
 		record.Kind = Resize
 		return record, true
 	}
-	isSame := before.String() == after.String() && slices.EqualFunc(before.Assignments(), after.Assignments(), samePlace)
-	return record, !isSame
+	hasMoved := !slices.EqualFunc(before.Assignments(), after.Assignments(), samePlace)
+	return record, hasMoved || before.String() != after.String()
 }
 
 func samePlace(a, b *state.Assignment) bool {
-	sameDevices := func(x, y state.DeviceGrant) bool { return x.Resource == y.Resource && slices.Equal(x.IDs(), y.IDs()) }
+	sameDevices := func(x, y state.DeviceGrant) bool {
+		return x.Resource == y.Resource && slices.Equal(x.IDs(), y.IDs())
+	}
 	sameShare := func(x, y state.Share) bool { return slices.Equal(x.Memory, y.Memory) }
 	sameLeaving := a.Leaving.CPUs.Equal(b.Leaving.CPUs) && slices.Equal(a.Leaving.Memory, b.Leaving.Memory)
 	sameMemory := a.Mems.Equal(b.Mems) && slices.EqualFunc(a.Shares, b.Shares, sameShare)

@@ -185,7 +185,11 @@ func (w *writer) recordsOf(e entry) (records []Record) {
 
 func refusalOf(e entry) Record {
 	request := e.refusal.Pod
-	record := Record{Kind: Refusal, NamedClass: fmt.Sprintf("%.100s", request.NamedClass), Message: e.refusal.Err.Error()}
+	record := Record{
+		Kind:       Refusal,
+		NamedClass: fmt.Sprintf("%.100s", request.NamedClass),
+		Message:    e.refusal.Err.Error(),
+	}
 	if e.refusal.Kind == state.ResizeRefused {
 		record.Kind = ResizeRefusal
 	}

@@ -97,7 +97,8 @@ func unwrap(data json.RawMessage, depth int) (json.RawMessage, error) {
 		return inTalos(data)
 	}
 	names := slices.Sorted(maps.Keys(keys))
-	if h == (header{}) && len(names) > 0 && !slices.ContainsFunc(names, document.HasField[v1beta1.KubeletConfiguration]) {
+	hasField := slices.ContainsFunc(names, document.HasField[v1beta1.KubeletConfiguration])
+	if h == (header{}) && len(names) > 0 && !hasField {
 		return nil, notOne{fmt.Errorf("not a %s: it has no kind, and none of the fields, but %.100q", kind, names[0])}
 	}
 	return data, nil
@@ -152,7 +153,14 @@ func inOpenShift(data json.RawMessage) (json.RawMessage, error) {
 }
 
 // policyFlags are the beginnings of the kubelet's flags that override what Berth reads.
-var policyFlags = []string{"cpu-manager-policy", "memory-manager-", "topology-manager-", "reserved-", "kube-reserved", "system-reserved"}
+var policyFlags = []string{
+	"cpu-manager-policy",
+	"memory-manager-",
+	"topology-manager-",
+	"reserved-",
+	"kube-reserved",
+	"system-reserved",
+}
 
 func inTalos(data json.RawMessage) (json.RawMessage, error) {
 	wrapper, err := document.Decode[struct {
@@ -169,7 +177,9 @@ func inTalos(data json.RawMessage) (json.RawMessage, error) {
 	kubelet := wrapper.Machine.Kubelet
 	for _, name := range slices.Sorted(maps.Keys(kubelet.ExtraArgs)) {
 		if slices.ContainsFunc(policyFlags, func(flag string) bool { return strings.HasPrefix(name, flag) }) {
-			return nil, fmt.Errorf("machine.kubelet.extraArgs: flags such as %.100q are not read; use the kubelet's /configz", name)
+			return nil, fmt.Errorf(
+				"machine.kubelet.extraArgs: flags such as %.100q are not read; use the kubelet's /configz", name,
+			)
 		}
 	}
 	if kubelet.ExtraConfig == nil {

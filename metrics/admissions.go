@@ -37,18 +37,46 @@ type admissions struct {
 func newAdmissions(own, kubelets *family) admissions {
 	const topologyManager, resourceManager = "kubelet_topology_manager_admission_", "kubelet_resource_manager_"
 	a := admissions{
-		duration:         own.histogram(topologyManager+"duration_ms", "Milliseconds that an admission took.", prometheus.ExponentialBuckets(0.05, 2, 15)),
-		requests:         own.counter(topologyManager+"requests_total", "Admissions."),
-		errors:           own.counter(topologyManager+"errors_total", "Admissions that failed."),
-		rejections:       kubelets.counter("kubelet_admission_rejections_total", "Pods refused.", "reason"),
-		refusals:         own.counter("berth_refusals_total", "Pods that Berth refused.", "reason", "retryable"),
-		aligned:          own.counter("kubelet_container_aligned_compute_resources_count", "Grants of exclusive CPUs that keep to a boundary.", "scope", "boundary"),
-		misaligned:       own.counter("kubelet_container_aligned_compute_resources_failure_count", "Refusals for the sake of a boundary.", "scope", "boundary"),
-		alignments:       own.counter("berth_container_alignments_total", "Containers granted, by how well they are aligned.", "by", "outcome"),
-		allocations:      own.counter(resourceManager+"allocations_total", "Containers given CPUs or memory, from the node or from their pod.", "resource_name", "source"),
-		allocationErrors: own.counter(resourceManager+"allocation_errors_total", "Refusals for want of CPUs or memory.", "resource_name", "source"),
-		assignments:      own.counter(resourceManager+"container_assignments_total", "Containers placed, by how they hold CPUs or memory.", "resource_name", "assignment_type"),
-		pinnings:         map[v1.ResourceName]*prometheus.CounterVec{}, pinningErrors: map[v1.ResourceName]*prometheus.CounterVec{},
+		duration: own.histogram(
+			topologyManager+"duration_ms",
+			"Milliseconds that an admission took.",
+			prometheus.ExponentialBuckets(0.05, 2, 15),
+		),
+		requests:   own.counter(topologyManager+"requests_total", "Admissions."),
+		errors:     own.counter(topologyManager+"errors_total", "Admissions that failed."),
+		rejections: kubelets.counter("kubelet_admission_rejections_total", "Pods refused.", "reason"),
+		refusals:   own.counter("berth_refusals_total", "Pods that Berth refused.", "reason", "retryable"),
+		aligned: own.counter(
+			"kubelet_container_aligned_compute_resources_count",
+			"Grants of exclusive CPUs that keep to a boundary.", "scope", "boundary",
+		),
+		misaligned: own.counter(
+			"kubelet_container_aligned_compute_resources_failure_count",
+			"Refusals for the sake of a boundary.", "scope", "boundary",
+		),
+		alignments: own.counter(
+			"berth_container_alignments_total", "Containers granted, by how well they are aligned.", "by", "outcome",
+		),
+		allocations: own.counter(
+			resourceManager+"allocations_total",
+			"Containers given CPUs or memory, from the node or from their pod.",
+			"resource_name",
+			"source",
+		),
+		allocationErrors: own.counter(
+			resourceManager+"allocation_errors_total",
+			"Refusals for want of CPUs or memory.",
+			"resource_name",
+			"source",
+		),
+		assignments: own.counter(
+			resourceManager+"container_assignments_total",
+			"Containers placed, by how they hold CPUs or memory.",
+			"resource_name",
+			"assignment_type",
+		),
+		pinnings:      map[v1.ResourceName]*prometheus.CounterVec{},
+		pinningErrors: map[v1.ResourceName]*prometheus.CounterVec{},
 	}
 	for _, resource := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
 		prefix := "kubelet_" + string(resource) + "_manager_pinning_"

@@ -23,11 +23,15 @@ type capacity struct {
 func NewCapacityCollector(source podresources.Source) prometheus.Collector {
 	byNode := []string{"numa_node", "resource"}
 	return capacity{
-		source:      source,
-		allocatable: prometheus.NewDesc("berth_numa_allocatable", "CPUs, bytes or devices that can be given out.", byNode, nil),
-		free:        prometheus.NewDesc("berth_numa_free", "CPUs, bytes or devices that have no owner.", byNode, nil),
-		pods:        prometheus.NewDesc("berth_pods", "Tracked pods.", []string{"phase"}, nil),
-		unpinned:    prometheus.NewDesc("berth_unpinned_pods", "Pods that lack CPUs or memory since a repair.", nil, nil),
+		source: source,
+		allocatable: prometheus.NewDesc(
+			"berth_numa_allocatable", "CPUs, bytes or devices that can be given out.", byNode, nil,
+		),
+		free: prometheus.NewDesc("berth_numa_free", "CPUs, bytes or devices that have no owner.", byNode, nil),
+		pods: prometheus.NewDesc("berth_pods", "Tracked pods.", []string{"phase"}, nil),
+		unpinned: prometheus.NewDesc(
+			"berth_unpinned_pods", "Pods that lack CPUs or memory since a repair.", nil, nil,
+		),
 	}
 }
 

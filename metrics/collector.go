@@ -127,6 +127,7 @@ func (c *Collector) observe(e state.Event) {
 		}
 	case state.ClaimsHandled:
 		c.claimOperations.WithLabelValues(e.Method, strconv.FormatBool(e.Err != nil)).Observe(seconds)
+	default:
 	}
 }
 

@@ -55,10 +55,23 @@ func TestWhatHappensIsCounted(t *testing.T) {
 		return nil, ctx.Err()
 	}
 	socket := testnode.Socket(t)
-	p, err := berthtest.StartPlugin(ctx, berthtest.PluginConfig{Resource: gpu, Socket: socket, Devices: []*deviceapi.Device{berthtest.Device("g0")}, Behavior: berthtest.PluginBehavior{Allocate: hangs}})
+	p, err := berthtest.StartPlugin(
+		ctx,
+		berthtest.PluginConfig{
+			Resource: gpu,
+			Socket:   socket,
+			Devices:  []*deviceapi.Device{berthtest.Device("g0")},
+			Behavior: berthtest.PluginBehavior{Allocate: hangs},
+		},
+	)
 	must(t, err)
 	defer p.Stop()
-	must(t, node.RegisterDevicePlugin(ctx, plugin.Endpoint{Resource: gpu, Socket: socket, Versions: []string{deviceapi.Version}}))
+	must(
+		t,
+		node.RegisterDevicePlugin(
+			ctx, plugin.Endpoint{Resource: gpu, Socket: socket, Versions: []string{deviceapi.Version}},
+		),
+	)
 	for changed := node.DevicesChanged(); node.Snapshot().Usage().Devices[0].Healthy.IsEmpty(); changed = node.DevicesChanged() {
 		<-changed
 	}
@@ -111,7 +124,12 @@ kubelet_topology_manager_admission_requests_total 4
 	if t.Failed() {
 		t.Log(text)
 	}
-	if inKubelet := scrape(t, metrics.NewCollector(node, metrics.InKubelet())); strings.Contains(inKubelet, "pod_resources_endpoint") {
+	inKubelet := scrape(
+		t, metrics.NewCollector(node, metrics.InKubelet()),
+	)
+	if strings.Contains(
+		inKubelet, "pod_resources_endpoint",
+	) {
 		t.Error("the kubelet counts the calls on its socket itself")
 	}
 }
@@ -122,7 +140,10 @@ func TestClassesAreCounted(t *testing.T) {
 	node := testnode.Run(t, config)
 	collector := metrics.NewCollector(node)
 	for i, pod := range [][2]string{{"loose", "cpu=2 memory=1Gi"}, {"loose", "cpu=2 memory=1Ti"}, {"made-up", ""}} {
-		if _, err := node.Admit(t.Context(), testpod.InClass(pod[0], fmt.Sprint("p", i), pod[1])); (err == nil) != (i == 0) {
+		_, err := node.Admit(
+			t.Context(), testpod.InClass(pod[0], fmt.Sprint("p", i), pod[1]),
+		)
+		if (err == nil) != (i == 0) {
 			t.Fatalf("%s: %v", pod, err)
 		}
 	}

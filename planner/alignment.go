@@ -113,7 +113,8 @@ func (g Grant) judgeNUMA(c *state.Container) NUMAAlignment {
 	if g.pod.Policy().TopologyPolicy == class.FewestNUMANodes && nodes.Within(c.Nodes) {
 		return NUMAAligned
 	}
-	search := g.around.allocatable.Layout.NewSearchWithin(&topology.Budget{Settle: judgingSteps, Stop: 2 * judgingSteps})
+	budget := &topology.Budget{Settle: judgingSteps, Stop: 2 * judgingSteps}
+	search := g.around.allocatable.Layout.NewSearchWithin(budget)
 	for _, needs := range g.capacitiesFor(c) {
 		// The width is 0 if the devices' plugin is away.
 		if width := search.Width(needs...); width != 0 && width != nodes.Len() {

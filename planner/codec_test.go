@@ -97,7 +97,10 @@ func TestUnevenHardwareIsEncoded(t *testing.T) {
 	machine.Isolated = machine.Cores[2]
 	machine.Nodes[1].MovableOnly = true
 	machine.MissingMeminfo = "proc/meminfo"
-	machine.PCI = []topology.PCIDevice{{Path: "pci0000:00/0000:00:01.0", Node: -1}, {Path: "pci0000:80/0000:80:01.0", Node: 1}}
+	machine.PCI = []topology.PCIDevice{
+		{Path: "pci0000:00/0000:00:01.0", Node: -1},
+		{Path: "pci0000:80/0000:80:01.0", Node: 1},
+	}
 	view, err := planner.New(config)
 	must(t, err)
 	decoded, err := planner.Decode(encode(t, view))

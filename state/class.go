@@ -41,7 +41,8 @@ func (p *Pod) WithClass(c *class.Class) *Pod {
 // reliesOnClass is false for a pod that has only the default class, and nothing for that to pin.
 func (p *Pod) reliesOnClass() bool {
 	asksForPlace := func(c Container) bool { return !c.Demand.IsZero() || c.Outside != nil }
-	return p.Class != nil && (p.NamedClass != "" || p.PodLevel != nil || slices.ContainsFunc(p.Containers, asksForPlace))
+	asks := p.NamedClass != "" || p.PodLevel != nil || slices.ContainsFunc(p.Containers, asksForPlace)
+	return p.Class != nil && asks
 }
 
 // needsFormat2 reports whether a release that reads only format 1 would misread the pod.

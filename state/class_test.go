@@ -63,7 +63,8 @@ func TestFormatVersion2(t *testing.T) {
 	must(t, err)
 	got := s.Pod("uid")
 	want := withEveryClassField()
-	if !reflect.DeepEqual(got.Class, want.Class) || !reflect.DeepEqual(got.Containers, want.Containers) || recovery.Damage != nil {
+	if !reflect.DeepEqual(got.Class, want.Class) || !reflect.DeepEqual(got.Containers, want.Containers) ||
+		recovery.Damage != nil {
 		t.Errorf("got %#v and %+v", got, recovery)
 	}
 }

@@ -9,7 +9,10 @@ import (
 	"github.com/berth/berth/internal/testing/testpod"
 )
 
-var allocatable = Allocatable{CPUs: bitset.Of(1, 2, 3, 4, 5), Memory: NodeMemory{{Resource: "memory", PerNode: []int64{100, 100}}}}
+var allocatable = Allocatable{
+	CPUs:   bitset.Of(1, 2, 3, 4, 5),
+	Memory: NodeMemory{{Resource: "memory", PerNode: []int64{100, 100}}},
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -27,17 +30,41 @@ func everyField() *Pod {
 			Demand:     Demand{CPUs: 3, Memory: Amounts{{"memory", 150}}},
 			Assignment: Assignment{Nodes: nodes, CPUs: bitset.Of(1, 2, 4), Mems: nodes},
 		},
-		Containers: []Container{{Name: "setup", Kind: Init}, {Name: "proxy", Kind: Sidecar}, {
-			Name: "app", Kind: App, Claims: []ClaimRef{{"accelerators", "gpus", "big"}}, Outside: []OutsideDevice{{Name: "claim gpus", Nodes: bitset.Of(1)}},
-			Demand: Demand{CPUs: 2, Memory: Amounts{{"memory", 10}}, Devices: Amounts{{"a/gpu", 1}}},
-			Assignment: Assignment{Nodes: nodes, CPUs: bitset.Of(1, 2), Mems: nodes, Growth: []bitset.Set{bitset.Of(2)}, Leaving: Leaving{bitset.Of(4), Amounts{{"memory", 1}}}, Devices: []DeviceGrant{{
-				Resource: "a/gpu", Devices: []Device{{ID: "g0", Nodes: bitset.Of(1)}}, BootID: "boot", PreStart: true,
-				Access: DeviceAccess{
-					Env: []KeyValue{{"K", "v"}}, Mounts: []Mount{{"/in", "/out", true}}, DeviceNodes: []DeviceNode{{"/dev/a", "/dev/b", "rw"}},
-					Annotations: []KeyValue{{"a", "b"}}, CDIDevices: []string{"a/gpu=0"},
+		Containers: []Container{
+			{Name: "setup", Kind: Init},
+			{Name: "proxy", Kind: Sidecar},
+			{
+				Name:    "app",
+				Kind:    App,
+				Claims:  []ClaimRef{{"accelerators", "gpus", "big"}},
+				Outside: []OutsideDevice{{Name: "claim gpus", Nodes: bitset.Of(1)}},
+				Demand:  Demand{CPUs: 2, Memory: Amounts{{"memory", 10}}, Devices: Amounts{{"a/gpu", 1}}},
+				Assignment: Assignment{
+					Nodes:   nodes,
+					CPUs:    bitset.Of(1, 2),
+					Mems:    nodes,
+					Growth:  []bitset.Set{bitset.Of(2)},
+					Leaving: Leaving{bitset.Of(4), Amounts{{"memory", 1}}},
+					Devices: []DeviceGrant{
+						{
+							Resource: "a/gpu",
+							Devices:  []Device{{ID: "g0", Nodes: bitset.Of(1)}},
+							BootID:   "boot",
+							PreStart: true,
+							Access: DeviceAccess{
+								Env: []KeyValue{
+									{"K", "v"},
+								},
+								Mounts:      []Mount{{"/in", "/out", true}},
+								DeviceNodes: []DeviceNode{{"/dev/a", "/dev/b", "rw"}},
+								Annotations: []KeyValue{{"a", "b"}},
+								CDIDevices:  []string{"a/gpu=0"},
+							},
+						},
+					},
 				},
-			}}},
-		}},
+			},
+		},
 	}
 }
 

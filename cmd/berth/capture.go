@@ -21,7 +21,9 @@ The file has no environment, no plugin's reply, and no annotation but the class.
 	}
 	socket := socketFlags(cmd)
 	files := nodeFlags(cmd, "socket")
-	anonymize := cmd.Flags().Bool("anonymize", false, "replace UIDs, device ids, and the names of pods, containers and namespaces")
+	anonymize := cmd.Flags().Bool(
+		"anonymize", false, "replace UIDs, device ids, and the names of pods, containers and namespaces",
+	)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var view *planner.View
 		if slices.ContainsFunc(nodeFileFlags, cmd.Flags().Changed) {

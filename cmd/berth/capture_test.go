@@ -28,7 +28,11 @@ func TestACaptureAsHwlocGathersIt(t *testing.T) {
 	must(t, err)
 	cut := write(t, "cut.tar.bz2", string(whole[:len(whole)-9]))
 	contains(t, expect(t, exitFailure, "topology", "--sysfs", cut), "cut.tar.bz2: unexpected EOF")
-	contains(t, expect(t, exitFailure, "topology", "--sysfs", write(t, "m.tar.xz", "\xfd7zXZ and more")), ".tar.gz nor a .tar.bz2")
+	contains(
+		t,
+		expect(t, exitFailure, "topology", "--sysfs", write(t, "m.tar.xz", "\xfd7zXZ and more")),
+		".tar.gz nor a .tar.bz2",
+	)
 }
 
 func TestAPlanSaysHowWellEachContainerIsAligned(t *testing.T) {
@@ -48,9 +52,13 @@ func TestACaptureWithoutMeminfo(t *testing.T) {
 	pod := write(t, "pod.yaml", strings.Replace(twoCPUPod, "cpu: 2", "cpu: 1", 1))
 	contains(t, expect(t, 0, "plan", "-f", pod, "--sysfs", dir), "default a c 1 -")
 
-	config := write(t, "kubelet.yaml", "memoryManagerPolicy: Static\nreservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}]")
+	config := write(
+		t, "kubelet.yaml", "memoryManagerPolicy: Static\nreservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}]",
+	)
 	var stdout, stderr bytes.Buffer
-	if run(t.Context(), []string{"plan", "-f", pod, "--sysfs", dir, "--config", config}, nil, &stdout, &stderr) != exitFailure {
+	if run(
+		t.Context(), []string{"plan", "-f", pod, "--sysfs", dir, "--config", config}, nil, &stdout, &stderr,
+	) != exitFailure {
 		t.Error("a pod is given memory that is not known")
 	}
 	contains(t, stdout.String(), "proc/meminfo is missing")
@@ -70,7 +78,9 @@ func TestAnArchiveThatUnpacksPastTheLimit(t *testing.T) {
 		must(t, errors.Join(files.WriteHeader(&header), zipped.Close()))
 		// Members of a gzip file follow each other.
 		repeated := strings.Repeat(archive.String(), 600)
-		contains(t, expect(t, exitFailure, "topology", "--sysfs", write(t, fmt.Sprint(name, ".tar.gz"), repeated)), "limit")
+		contains(
+			t, expect(t, exitFailure, "topology", "--sysfs", write(t, fmt.Sprint(name, ".tar.gz"), repeated)), "limit",
+		)
 	}
 }
 

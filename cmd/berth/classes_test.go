@@ -65,9 +65,13 @@ func TestPlanKnowsClasses(t *testing.T) {
 	must(t, os.CopyFS(machine, smallSysfs()))
 	pod := write(t, "pod.yaml", strings.Replace(podYAML, "{name: a}", "{name: a, annotations: {berth/class: fast}}", 1))
 	planWith := func(status int, classes string) string {
-		return expect(t, status, "plan", "--sysfs", machine, "-f", pod, "--berth-config", write(t, "classes.yaml", classes))
+		return expect(
+			t, status, "plan", "--sysfs", machine, "-f", pod, "--berth-config", write(t, "classes.yaml", classes),
+		)
 	}
-	contains(t, planWith(0, "classes: [{name: fast}]"), "POD CLASS CONTAINER", "default a fast app", "default/a class fast")
+	contains(
+		t, planWith(0, "classes: [{name: fast}]"), "POD CLASS CONTAINER", "default a fast app", "default/a class fast",
+	)
 	contains(t, planWith(0, "classes: [{name: fast, cpus: shared}]"), "default a fast app - 0", "of class fast: 1")
 	contains(t, planWith(1, "classes: [{name: slow}]"), "1 of 1 pods are refused")
 	contains(t, planWith(2, "classes: [{name: fast, cpu: shared}]"), `classes.yaml: unknown field "classes[0].cpu"`)

@@ -33,16 +33,18 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Compare the ledger with the containers' cgroups, and check the set-up",
-		Long: `Compare each running container's cpuset, memory nodes, CFS quota and huge page limits with the ledger, and check the
-runtime, the kubelet's policies, the reserved CPUs and offline siblings. Beside the observer, also list the pods that the
-kubelet has placed badly, or has refused needlessly. It only reads, and prints nothing if all is well.
-It exits 1 on a fault, and 0 if there are only warnings.`,
+		Long: `Compare each running container's cpuset, memory nodes, CFS quota and huge page limits with the ledger,
+and check the runtime, the kubelet's policies, the reserved CPUs and offline siblings. Beside the observer,
+also list the pods that the kubelet has placed badly, or has refused needlessly.
+It only reads, and prints nothing if all is well. It exits 1 on a fault, and 0 if there are only warnings.`,
 		Args: cobra.NoArgs,
 	}
 	p := patient{socket: socketFlags(cmd)}
 	cmd.Flags().StringVar(&p.root, "root", "/", "the folder that holds the node's sys/")
 	cmd.Flags().StringVar(&p.kubeletSocket, "kubelet-socket", usualSockets[2], "the kubelet's own podresources socket")
-	patience := cmd.Flags().Duration("patience", 12*time.Second, "how long a fault must last; a kubelet moves containers every 10 s")
+	patience := cmd.Flags().Duration(
+		"patience", 12*time.Second, "how long a fault must last; a kubelet moves containers every 10 s",
+	)
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		diagnosis, err := p.diagnose(cmd.Context(), *patience)

@@ -20,7 +20,8 @@ func explainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain POD",
 		Short: "Say where a pod is and why there, or why it was refused and what would have let it in",
-		Long: `Account for a pod's latest admission or refusal, from the node's history. POD is a name, namespace/name or UID.
+		Long: `Account for a pod's latest admission or refusal, from the node's history.
+POD is a name, namespace/name or UID.
 With --socket or --capture there is no history, so only a pod that is on the node can be explained.`,
 		Args: cobra.ExactArgs(1),
 	}
@@ -93,9 +94,13 @@ func (s *story) explain(now *planner.View) (render.Explanation, error) {
 	s.findAmong(now)
 	switch {
 	case s.namespaces.Len() > 1:
-		return render.Explanation{}, badInput{fmt.Errorf("the namespaces %q have pods of that name; say namespace/name", sets.List(s.namespaces))}
+		return render.Explanation{}, badInput{
+			fmt.Errorf("the namespaces %q have pods of that name; say namespace/name", sets.List(s.namespaces)),
+		}
 	case s.decision.Pod == nil && s.later != nil:
-		return render.Explanation{}, errors.New("that pod has gone, and the history no longer has its admission; see berth history")
+		return render.Explanation{}, errors.New(
+			"that pod has gone, and the history no longer has its admission; see berth history",
+		)
 	case s.decision.Pod == nil:
 		return render.Explanation{}, fmt.Errorf("there is no record of a pod %.300q", s.name)
 	}
@@ -146,7 +151,9 @@ func (s *story) addObstacles(e *render.Explanation) {
 	obstacles := explain.Refusal(s.before, s.decision.Pod, s.decision.NamedClass)
 	e.Remedies = obstacles.Remedies
 	for _, pod := range obstacles.InTheWay {
-		e.InTheWay = append(e.InTheWay, render.EventOf(history.Record{Time: s.decision.Time, Kind: render.Held, Pod: pod}))
+		e.InTheWay = append(
+			e.InTheWay, render.EventOf(history.Record{Time: s.decision.Time, Kind: render.Held, Pod: pod}),
+		)
 	}
 	switch {
 	case obstacles.Place != nil:

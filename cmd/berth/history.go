@@ -20,13 +20,18 @@ import (
 // usualStateDirs are berth-agent's and berth-kubelet's.
 var usualStateDirs = []string{"/var/lib/berth", "/var/lib/kubelet/berth"}
 
-var errNoHistory = fmt.Errorf("--history is required, since none of %q has one that is open to this user", usualStateDirs)
+var errNoHistory = fmt.Errorf(
+	"--history is required, since none of %q has one that is open to this user",
+	usualStateDirs,
+)
 
 type historyFolder struct{ path string }
 
 func historyFlag(cmd *cobra.Command) *historyFolder {
 	f := &historyFolder{}
-	cmd.Flags().StringVar(&f.path, "history", "", "a state folder, or the history in one (default: the usual one that was written last)")
+	cmd.Flags().StringVar(
+		&f.path, "history", "", "a state folder, or the history in one (default: the usual one that was written last)",
+	)
 	return f
 }
 
@@ -96,7 +101,8 @@ func historyCommand() *cobra.Command {
 		Use:   "history",
 		Short: "List a node's grants, releases, resizes, displacements and refusals",
 		Long: `List what has happened on a node, oldest first. It reads files, and needs no running host.
-With a filter, it starts with the pods that held such things already: "berth history --cpu 14 --at 03:10" says who had it.
+With a filter, it starts with the pods that held such things already:
+"berth history --cpu 14 --at 03:10" says who had it.
 A time is such as 03:10, "2026-01-31 03:10:05", 2026-01-31T03:10:05Z, or 90m for so long ago.`,
 		Args: cobra.NoArgs,
 	}

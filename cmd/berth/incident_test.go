@@ -27,7 +27,8 @@ const hostile = "evil\x1b[2J\u009b\a\n"
 
 func isText(t *testing.T, text string) string {
 	t.Helper()
-	if strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) || strings.Contains(text, "\a\n") {
+	if strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) ||
+		strings.Contains(text, "\a\n") {
 		t.Errorf("there is a control in %q", text)
 	}
 	return text
@@ -108,8 +109,16 @@ func TestExplain(t *testing.T) {
 	ask := func(args ...string) string {
 		return isText(t, expect(t, 0, append([]string{"explain", "--history", dir}, args...)...))
 	}
-	contains(t, ask("late"), "Pod default/late was refused at", "single-numa-node", "In its way: - default/web: CPUs 2,10",
-		"a request for 2 of cpu in container c0", "the topology policy best-effort", "the annotation berth/class: wide")
+	contains(
+		t,
+		ask("late"),
+		"Pod default/late was refused at",
+		"single-numa-node",
+		"In its way: - default/web: CPUs 2,10",
+		"a request for 2 of cpu in container c0",
+		"the topology policy best-effort",
+		"the annotation berth/class: wide",
+	)
 	contains(t, ask("odd"), "it would not have fitted without them either")
 	contains(t, ask("web"), "c0 2,10 0", "NUMA node 1 could have held all of it")
 	contains(t, ask(hostile), "NUMA node 0 alone could not hold it: cpu: 6 requested, 4 free", "Since then:", "release")
@@ -126,7 +135,13 @@ func TestACaptureIsAsGoodAsTheNode(t *testing.T) {
 	pod := write(t, "pod.yaml", podYAML)
 	expect(t, 0, "capture", "--socket", socket, file)
 	for _, args := range [][]string{{"top"}, {"plan", "-f", pod}, {"plan", "--count", "-f", pod}} {
-		if got, want := expect(t, 0, append(args, "--capture", file)...), expect(t, 0, append(args, "--socket", socket)...); got != want {
+		if got, want := expect(
+			t,
+			0,
+			append(args, "--capture", file)...), expect(
+			t,
+			0,
+			append(args, "--socket", socket)...); got != want {
 			t.Errorf("%v: got\n%s\nwant\n%s", args, got, want)
 		}
 	}

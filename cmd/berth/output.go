@@ -77,17 +77,17 @@ func (e encoder) write(compact []byte, err error) error {
 	return err
 }
 
-// terminalSize returns false if out is no terminal.
-func terminalSize(out io.Writer) (width, height int, ok bool) {
+// terminalWidth returns false if out is no terminal.
+func terminalWidth(out io.Writer) (width int, ok bool) {
 	if file, isFile := out.(*os.File); isFile {
 		if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 && height > 0 {
-			return width, height, true
+			return width, true
 		}
 	}
-	return render.DefaultWidth, 0, false
+	return render.DefaultWidth, false
 }
 
 func pictureFor(out io.Writer) *render.Picture {
-	width, _, _ := terminalSize(out)
+	width, _ := terminalWidth(out)
 	return &render.Picture{Width: width}
 }

@@ -27,7 +27,7 @@ func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan -f PATH...",
 		Short: "Place manifests on a machine, and show each container's place or its refusal",
-		Long: `Place pods, in order, on an empty machine, or with --socket or --capture beside a node's pods. Nothing is changed.
+		Long: `Place pods, in order, on an empty machine, or with --socket or --capture beside a node's pods.
 A path is a YAML or JSON file, a folder, or - for standard input. Deployments, StatefulSets, DaemonSets, Jobs and
 CronJobs count with their replicas; other kinds are skipped.
 It exits 1 if any pod is refused, and 2 if a file is malformed.`,

@@ -10,7 +10,9 @@ import (
 const gpuMachine = `{sockets: 2, coresPerCache: 8, threadsPerCore: 2, memoryPerNode: 64Gi, devices: {example.com/gpu: {perNode: 2}}}`
 
 func podWith(name, containers string) string {
-	return fmt.Sprintf("---\n{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {containers: [%s]}}\n", name, containers)
+	return fmt.Sprintf(
+		"---\n{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {containers: [%s]}}\n", name, containers,
+	)
 }
 
 // planOn returns both outputs.

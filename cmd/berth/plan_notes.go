@@ -65,7 +65,9 @@ func unknownDevices(pods []*v1.Pod, node *berthv1.State) (notes []string) {
 		}
 	}
 	for _, name := range sets.List(unknown) {
-		notes = append(notes, name+" is not placed, since no plugin lists its devices here; --machine can describe some")
+		notes = append(
+			notes, name+" is not placed, since no plugin lists its devices here; --machine can describe some",
+		)
 	}
 	return notes
 }

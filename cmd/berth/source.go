@@ -40,11 +40,15 @@ func nodeFlags(cmd *cobra.Command, rivals ...string) *nodeFiles {
 	var f nodeFiles
 	const fallback = "static CPUs and memory, best-effort, 1 CPU and 100Mi reserved"
 	flags := cmd.Flags()
-	flags.StringVar(&f.config, "config", "", "a KubeletConfiguration, or an object with one inside (default: "+fallback+")")
+	flags.StringVar(
+		&f.config, "config", "", "a KubeletConfiguration, or an object with one inside (default: "+fallback+")",
+	)
 	flags.StringVar(&f.dropIns, "config-dir", "", "a folder of .conf files to lay over it, as the kubelet does")
 	flags.StringVar(&f.classes, "berth-config", "", "a BerthConfiguration, which defines classes")
 	flags.StringVar(&f.sysfs, "sysfs", "/", sysfsUsage)
-	flags.StringVar(&f.machine, "machine", "", "a description of a machine and its devices, or a capture to take them from")
+	flags.StringVar(
+		&f.machine, "machine", "", "a description of a machine and its devices, or a capture to take them from",
+	)
 	cmd.MarkFlagsMutuallyExclusive("sysfs", "machine")
 	for _, rival := range rivals {
 		for _, name := range nodeFileFlags {
@@ -91,8 +95,9 @@ func (f *nodeFiles) policies(cmd *cobra.Command, machine *topology.Machine) (ber
 	for _, file := range ignored {
 		warn(cmd, []string{file + " is ignored, as by a kubelet, since its name does not end in .conf"})
 	}
-	if err == nil && config.CPU.Policy != cpumanager.PolicyStatic && config.Memory.Policy != memorymanager.PolicyStatic {
-		warn(cmd, []string{"the configuration pins nothing: it has neither cpuManagerPolicy static nor memoryManagerPolicy Static"})
+	pins := config.CPU.Policy == cpumanager.PolicyStatic || config.Memory.Policy == memorymanager.PolicyStatic
+	if err == nil && !pins {
+		warn(cmd, []string{"the configuration pins nothing: neither its CPU policy nor its memory policy is static"})
 	}
 	return config, err
 }
@@ -139,7 +144,9 @@ func (s *socket) view(ctx context.Context) (*planner.View, error) {
 // explain is for a call that only Berth answers.
 func (s *socket) explain(err error) error {
 	if status.Code(err) == codes.Unimplemented {
-		return fmt.Errorf("%s is a kubelet's socket, and only Berth's own can answer that; berth-agent --observe serves one", s.path)
+		return fmt.Errorf(
+			"%s is a kubelet's socket, and only Berth's own can answer that; berth-agent --observe serves one", s.path,
+		)
 	}
 	return live.Explain("ask the node", s.path, err)
 }

@@ -68,7 +68,7 @@ func showLiveNode(cmd *cobra.Command, socket *socket, sysfs string, output forma
 		return machine
 	})}
 	show := printer(cmd, output, watch)
-	switch _, _, isTerminal := terminalSize(out); {
+	switch _, isTerminal := terminalWidth(out); {
 	case !watch:
 		err = show(node.State(cmd.Context()))
 	case isTerminal && output == formatText:

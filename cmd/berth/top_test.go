@@ -48,25 +48,58 @@ B default/old  (terminating)  CPUs 4-7,12-15  1Gi
 		t.Errorf("got:\n%s", got)
 	}
 	contains(t, expect(t, 0, "top", "--socket", socket, "-o", "yaml"), "phase: PHASE_TERMINATING", "freeCpus: 3,10-11")
-	contains(t, expect(t, 0, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)), "default a app 10 0", "0: -- AA AC ..")
+	contains(
+		t,
+		expect(t, 0, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)),
+		"default a app 10 0",
+		"0: -- AA AC ..",
+	)
 
 	// A kubelet's machine is not this one, which has two CPUs.
 	_, socket = testnode.Serve(t, asKubelet{node})
 	machine := t.TempDir()
 	must(t, os.CopyFS(machine, smallSysfs()))
-	contains(t, expect(t, 0, "top", "--socket", socket, "--sysfs", machine), "23Gi of 31Gi free", "no node 3 of 14 CPUs free", "1: A A . B B B B A . . B B B B")
-	contains(t, expect(t, exitFailure, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)), "only Berth's own can answer")
+	contains(
+		t,
+		expect(t, 0, "top", "--socket", socket, "--sysfs", machine),
+		"23Gi of 31Gi free",
+		"no node 3 of 14 CPUs free",
+		"1: A A . B B B B A . . B B B B",
+	)
+	contains(
+		t,
+		expect(t, exitFailure, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)),
+		"only Berth's own can answer",
+	)
 	contains(t, expect(t, exitFailure, "top", "--watch", "--socket", socket+".absent"), "no such file")
 }
 
 func TestTopOfALargeNodeFitsEightyColumnsAndPrintsNamesAsText(t *testing.T) {
-	node := testnode.Run(t, testnode.Config(t, topology.Synthetic{Sockets: 2, NodesPerSocket: 4, CoresPerCache: 48, ThreadsPerCore: 2, MemoryPerNode: 1 << 40}))
+	node := testnode.Run(
+		t,
+		testnode.Config(
+			t,
+			topology.Synthetic{
+				Sockets:        2,
+				NodesPerSocket: 4,
+				CoresPerCache:  48,
+				ThreadsPerCore: 2,
+				MemoryPerNode:  1 << 40,
+			},
+		),
+	)
 	for i := range 250 {
 		admit(t, node, fmt.Sprint(strings.Repeat("界", 40), "\x1b[2J\u009b\a\n", i), "cpu=3 memory=1Gi")
 	}
 	_, socket := testnode.Serve(t, node)
 	for _, args := range [][]string{{"top"}, {"top", "-o", "json"}, {"top", "-o", "yaml"}, {"pods"}, {"pods", "-o", "json"}} {
-		if text := expect(t, 0, append(args, "--socket", socket)...); strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) {
+		if text := expect(
+			t,
+			0,
+			append(args, "--socket", socket)...); strings.ContainsFunc(
+			text,
+			func(r rune) bool { return unicode.IsControl(r) && r != '\n' },
+		) {
 			t.Errorf("%v prints a control", args)
 		}
 	}
@@ -126,7 +159,12 @@ func TestVersionAndCompletion(t *testing.T) {
 func TestTheREADMEShowsTheRealPicture(t *testing.T) {
 	readme, err := os.ReadFile("../../README.md")
 	must(t, err)
-	if _, picture, _ := strings.Cut(expect(t, 0, "replay", "../../examples/busy-node.yaml"), "\n\n"); !strings.Contains(string(readme), "```\n"+picture+"```") {
+	_, picture, _ := strings.Cut(
+		expect(t, 0, "replay", "../../examples/busy-node.yaml"), "\n\n",
+	)
+	if !strings.Contains(
+		string(readme), "```\n"+picture+"```",
+	) {
 		t.Errorf("the picture is now:\n%s", picture)
 	}
 }

@@ -33,7 +33,9 @@ func (p *Planner) defineClasses() error {
 			p.withheld = p.layout.CPUsOf(topology.IsolatedCPU).Intersect(p.cpu.SharedPool())
 		}
 		if !p.withheld.IsEmpty() && p.withheld.Equal(p.cpu.SharedPool()) {
-			return fmt.Errorf("class %q: cpuKind: the isolated CPUs %v are all that the shared pool has", written.Name, p.withheld)
+			return fmt.Errorf(
+				"class %q: cpuKind: the isolated CPUs %v are all that the shared pool has", written.Name, p.withheld,
+			)
 		}
 	}
 	p.sharedPool = p.cpu.SharedPool().Minus(p.withheld)
@@ -148,7 +150,9 @@ func (p *Planner) refuseClass(request *state.Pod) *state.Refusal {
 	if exists {
 		detail = fmt.Sprintf("class %q is not for this namespace", request.NamedClass)
 	}
-	detail += fmt.Sprintf("; namespace %.100q may use %s", request.Namespace, cmp.Or(listUpTo(maxClassNames, allowed), "none"))
+	detail += fmt.Sprintf(
+		"; namespace %.100q may use %s", request.Namespace, cmp.Or(listUpTo(maxClassNames, allowed), "none"),
+	)
 	if !exists && others != nil {
 		detail += "; other namespaces have " + listNames(others)
 	}

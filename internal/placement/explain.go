@@ -92,7 +92,7 @@ func (a *attempt) explain() *state.Refusal {
 	case devicesApart:
 		refusal = &state.Refusal{
 			Reason: state.TopologyAffinityError,
-			Detail: "devicePairing is required, and too few free devices of its resources are known to share a PCIe root port",
+			Detail: "devicePairing is required, and too few free devices are known to share a PCIe root port",
 		}
 	case tooFewCPUs:
 		refusal = a.explainCPUs(f)

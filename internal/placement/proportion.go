@@ -103,7 +103,11 @@ func (s *solver) followDevices(pod *state.Pod, others neighbours) *state.Pod {
 	if !slices.ContainsFunc(pod.Containers, isWide) {
 		return pod
 	}
-	g := goal{purpose: addition, pod: pod.Stripped((*state.Assignment).DropCPUs), wants: func(int) wanted { return wantCPUs }}
+	g := goal{
+		purpose: addition,
+		pod:     pod.Stripped((*state.Assignment).DropCPUs),
+		wants:   func(int) wanted { return wantCPUs },
+	}
 	result := s.solveInPlace(g, others)
 	sameNodes := func(a, b *state.Assignment) bool { return a.Nodes.Equal(b.Nodes) }
 	if !result.placed || !slices.EqualFunc(result.planned.Assignments(), pod.Assignments(), sameNodes) {

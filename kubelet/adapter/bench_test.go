@@ -23,7 +23,9 @@ func BenchmarkAgainstTheKubelet(b *testing.B) {
 		r.nodeConfig.ReservedSystemCPUs = cpuset.New(0, 32)
 	})
 	policies := measure.StaticPolicies(topology.PolicySingleNUMANode)
-	kubelet, err := upstream.Start(b.Context(), upstream.Config{Machine: machine, Kubelet: policies, StateDir: b.TempDir()})
+	kubelet, err := upstream.Start(
+		b.Context(), upstream.Config{Machine: machine, Kubelet: policies, StateDir: b.TempDir()},
+	)
 	expect.NoError(b, err)
 	kubeletAdmits := func(pod *v1.Pod) { expect.Equal(b, kubelet.Admit(b.Context(), pod).Admit, true) }
 	for _, pod := range measure.Residents() {
@@ -49,5 +51,7 @@ func BenchmarkAgainstTheKubelet(b *testing.B) {
 	expect.NoError(b, err)
 	expect.Equal(b, len(mirrored), 3)
 	expect.Equal(b, r.node.Snapshot().Len(), len(measure.Residents()))
-	measure.Faster("admit + release through the adapter, with the mirror and 110 running containers, on disk", ours, theirs, 25)
+	measure.Faster(
+		"admit + release through the adapter, with the mirror and 110 running containers, on disk", ours, theirs, 25,
+	)
 }

@@ -16,7 +16,9 @@ import (
 func (r *rig) defineMixedClass() {
 	r.restart(func() {
 		r.berthConfig = filepath.Join(r.dir, "classes.yaml")
-		expect.NoError(r.t, os.WriteFile(r.berthConfig, []byte("classes: [{name: mixed, cpus: exclusive-and-shared}]"), 0o600))
+		expect.NoError(
+			r.t, os.WriteFile(r.berthConfig, []byte("classes: [{name: mixed, cpus: exclusive-and-shared}]"), 0o600),
+		)
 	})
 }
 

@@ -79,7 +79,8 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	}
 	if options.HistoryBytes >= 0 {
 		dir := filepath.Join(config.StateDir, history.Folder)
-		if m.recorder, err = history.NewRecorder(m.node, history.Config{Dir: dir, MaxBytes: options.HistoryBytes}); err != nil {
+		m.recorder, err = history.NewRecorder(m.node, history.Config{Dir: dir, MaxBytes: options.HistoryBytes})
+		if err != nil {
 			return nil, errors.Join(err, m.node.Close())
 		}
 	}

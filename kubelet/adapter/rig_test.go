@@ -55,7 +55,10 @@ func sysfsOf(machine *topology.Machine) fstest.MapFS {
 	write("node/online", fmt.Sprint("0-", len(machine.Nodes)-1))
 	for _, node := range machine.Nodes {
 		write(fmt.Sprintf("node/node%d/cpulist", node.ID), node.CPUs.String())
-		write(fmt.Sprintf("node/node%d/meminfo", node.ID), fmt.Sprintf("Node %d MemTotal: %d kB", node.ID, node.Memory>>10))
+		write(
+			fmt.Sprintf("node/node%d/meminfo", node.ID),
+			fmt.Sprintf("Node %d MemTotal: %d kB", node.ID, node.Memory>>10),
+		)
 		for _, cpu := range node.CPUs.List() {
 			write(fmt.Sprintf("cpu/cpu%d/topology/core_siblings_list", cpu), node.CPUs.String())
 		}
@@ -100,14 +103,27 @@ func newRig(t testing.TB, changes ...func(*rig)) *rig {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "adapter") //nolint:usetesting // a socket's path must be short
 	expect.NoError(t, err)
-	r := &rig{t: t, dir: dir, api: fake.NewSimpleClientset(), events: record.NewFakeRecorder(10), statuses: map[types.UID]v1.PodStatus{}, containers: map[string]*container{}}
+	r := &rig{
+		t:          t,
+		dir:        dir,
+		api:        fake.NewSimpleClientset(),
+		events:     record.NewFakeRecorder(10),
+		statuses:   map[types.UID]v1.PodStatus{},
+		containers: map[string]*container{},
+	}
 	r.machine = sysfs()
 	r.cgroups = cm.NewStubContainerManager()
 	r.nodeConfig = cm.NodeConfig{
-		NodeName: "node", KubeletRootDir: r.dir, EnforceCPULimits: true,
-		CPUManagerPolicy: "static", MemoryManagerPolicy: "Static", TopologyManagerPolicy: "single-numa-node",
-		NodeAllocatableConfig:       cm.NodeAllocatableConfig{ReservedSystemCPUs: cpuset.New(0)},
-		MemoryManagerReservedMemory: []kubeletconfig.MemoryReservation{{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")}}},
+		NodeName:              "node",
+		KubeletRootDir:        r.dir,
+		EnforceCPULimits:      true,
+		CPUManagerPolicy:      "static",
+		MemoryManagerPolicy:   "Static",
+		TopologyManagerPolicy: "single-numa-node",
+		NodeAllocatableConfig: cm.NodeAllocatableConfig{ReservedSystemCPUs: cpuset.New(0)},
+		MemoryManagerReservedMemory: []kubeletconfig.MemoryReservation{
+			{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")}},
+		},
 	}
 	for _, change := range changes {
 		change(r)
@@ -119,7 +135,14 @@ func newRig(t testing.TB, changes ...func(*rig)) *rig {
 
 func (r *rig) boot() {
 	r.t.Helper()
-	options := Options{NodeConfig: r.nodeConfig, StateDir: filepath.Join(r.dir, "berth"), Socket: filepath.Join(r.dir, "berth.sock"), Recorder: r.events, Client: func() clientset.Interface { return r.api }, AlignClaims: true}
+	options := Options{
+		NodeConfig:  r.nodeConfig,
+		StateDir:    filepath.Join(r.dir, "berth"),
+		Socket:      filepath.Join(r.dir, "berth.sock"),
+		Recorder:    r.events,
+		Client:      func() clientset.Interface { return r.api },
+		AlignClaims: true,
+	}
 	options.BerthConfig = r.berthConfig
 	m, err := open(r.t.Context(), options, r.machine, filepath.Join(r.dir, "device-plugins"))
 	expect.NoError(r.t, err)
@@ -167,29 +190,53 @@ type fakeRuntime struct {
 	rig *rig
 }
 
-func (f fakeRuntime) ListContainers(context.Context, *runtimeapi.ContainerFilter) (list []*runtimeapi.Container, _ error) {
+func (f fakeRuntime) ListContainers(
+	context.Context,
+	*runtimeapi.ContainerFilter,
+) (list []*runtimeapi.Container, _ error) {
 	f.rig.change(func() {
 		if f.rig.listings++; f.rig.onListing != nil {
 			f.rig.onListing()
 		}
 		for _, c := range f.rig.containers {
-			list = append(list, &runtimeapi.Container{Id: c.Id, Metadata: c.Metadata, Labels: c.Labels, State: c.State, CreatedAt: c.CreatedAt})
+			list = append(
+				list,
+				&runtimeapi.Container{
+					Id:        c.Id,
+					Metadata:  c.Metadata,
+					Labels:    c.Labels,
+					State:     c.State,
+					CreatedAt: c.CreatedAt,
+				},
+			)
 		}
 	})
 	return list, nil
 }
 
-func (f fakeRuntime) ContainerStatus(_ context.Context, id string, _ bool) (reply *runtimeapi.ContainerStatusResponse, _ error) {
+func (f fakeRuntime) ContainerStatus(
+	_ context.Context,
+	id string,
+	_ bool,
+) (reply *runtimeapi.ContainerStatusResponse, _ error) {
 	f.rig.change(func() {
 		c := f.rig.containers[id]
-		resources := &runtimeapi.ContainerResources{Linux: &runtimeapi.LinuxContainerResources{CpuQuota: c.quota, CpusetCpus: c.cpus}}
-		reply = &runtimeapi.ContainerStatusResponse{Status: &runtimeapi.ContainerStatus{State: c.State, Resources: resources}}
+		resources := &runtimeapi.ContainerResources{
+			Linux: &runtimeapi.LinuxContainerResources{CpuQuota: c.quota, CpusetCpus: c.cpus},
+		}
+		reply = &runtimeapi.ContainerStatusResponse{
+			Status: &runtimeapi.ContainerStatus{State: c.State, Resources: resources},
+		}
 	})
 	return reply, nil
 }
 
 // UpdateContainerResources succeeds without effect for a container in mid-start.
-func (f fakeRuntime) UpdateContainerResources(_ context.Context, id string, resources *runtimeapi.ContainerResources) error {
+func (f fakeRuntime) UpdateContainerResources(
+	_ context.Context,
+	id string,
+	resources *runtimeapi.ContainerResources,
+) error {
 	f.rig.change(func() {
 		if c := f.rig.containers[id]; c.State == runtimeapi.ContainerState_CONTAINER_RUNNING {
 			c.cpus = resources.GetLinux().GetCpusetCpus()
@@ -201,7 +248,11 @@ func (f fakeRuntime) UpdateContainerResources(_ context.Context, id string, reso
 
 func (r *rig) ask(operation lifecycle.Operation, pod *v1.Pod) lifecycle.PodAdmitResult {
 	r.remove(pod.UID, pod)
-	return r.GetAllocateResourcesPodAdmitHandler(klog.Background()).Admit(r.t.Context(), &lifecycle.PodAdmitAttributes{Pod: pod, Operation: operation})
+	return r.GetAllocateResourcesPodAdmitHandler(
+		klog.Background(),
+	).Admit(
+		r.t.Context(), &lifecycle.PodAdmitAttributes{Pod: pod, Operation: operation},
+	)
 }
 
 func (r *rig) add(pod *v1.Pod) *v1.Pod {
@@ -220,13 +271,20 @@ func (r *rig) remove(uid types.UID, with ...*v1.Pod) {
 // create takes a container as far as the kubelet's last hook. Its id is the pod's name and its own.
 func (r *rig) create(pod *v1.Pod, spec *v1.Container) (id string) {
 	r.t.Helper()
-	hooks, config := r.InternalContainerLifecycle(klog.Background()), &runtimeapi.ContainerConfig{Linux: &runtimeapi.LinuxContainerConfig{Resources: &runtimeapi.LinuxContainerResources{}}}
+	hooks, config := r.InternalContainerLifecycle(
+		klog.Background(),
+	), &runtimeapi.ContainerConfig{
+		Linux: &runtimeapi.LinuxContainerConfig{Resources: &runtimeapi.LinuxContainerResources{}},
+	}
 	_, err := r.GetResources(r.t.Context(), pod, spec)
 	expect.NoError(r.t, errors.Join(err, hooks.PreCreateContainer(klog.Background(), pod, spec, config)))
 	id = pod.Name + "." + spec.Name
 	r.change(func() {
 		r.containers[id] = &container{cpus: config.Linux.Resources.CpusetCpus, Container: &runtimeapi.Container{
-			Id: id, Metadata: &runtimeapi.ContainerMetadata{Name: spec.Name}, CreatedAt: time.Now().UnixNano(), Labels: map[string]string{kubelettypes.KubernetesPodUIDLabel: string(pod.UID)},
+			Id:        id,
+			Metadata:  &runtimeapi.ContainerMetadata{Name: spec.Name},
+			CreatedAt: time.Now().UnixNano(),
+			Labels:    map[string]string{kubelettypes.KubernetesPodUIDLabel: string(pod.UID)},
 		}}
 	})
 	expect.NoError(r.t, hooks.PreStartContainer(klog.Background(), pod, spec, id))

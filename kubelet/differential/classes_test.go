@@ -46,7 +46,10 @@ func TestWhatAKubeletMakesOfPodsOfClasses(t *testing.T) {
 			must(t, err)
 			p.pods = []*v1.Pod{pod}
 
-			dirs := kubeletfiles.Dirs{Root: filepath.Join(p.berth.StateDir, "exported"), DevicePlugins: upstream.PluginDir}
+			dirs := kubeletfiles.Dirs{
+				Root:          filepath.Join(p.berth.StateDir, "exported"),
+				DevicePlugins: upstream.PluginDir,
+			}
 			must(t, kubeletfiles.Export(p.node.Snapshot(), dirs))
 			p.startKubelet(dirs.Root)
 			got := p.kubelet.Admit(t.Context(), pod).Reason

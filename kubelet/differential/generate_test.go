@@ -38,9 +38,21 @@ func (s setting) cpusPerNode() int {
 
 func (s setting) String() string {
 	c := s.config
-	return fmt.Sprintf("%+v\ncpu %s %v reserved %q %v; memory %s %v; topology %s %s %v; %v\ndevices %v", s.shape,
-		c.CPUManagerPolicy, c.CPUManagerPolicyOptions, c.ReservedSystemCPUs, c.KubeReserved, c.MemoryManagerPolicy, len(c.ReservedMemory),
-		c.TopologyManagerPolicy, c.TopologyManagerScope, c.TopologyManagerPolicyOptions, c.FeatureGates, s.devices)
+	return fmt.Sprintf(
+		"%+v\ncpu %s %v reserved %q %v; memory %s %v; topology %s %s %v; %v\ndevices %v",
+		s.shape,
+		c.CPUManagerPolicy,
+		c.CPUManagerPolicyOptions,
+		c.ReservedSystemCPUs,
+		c.KubeReserved,
+		c.MemoryManagerPolicy,
+		len(c.ReservedMemory),
+		c.TopologyManagerPolicy,
+		c.TopologyManagerScope,
+		c.TopologyManagerPolicyOptions,
+		c.FeatureGates,
+		s.devices,
+	)
 }
 
 type dice struct{ *rand.Rand }
@@ -51,10 +63,26 @@ func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
 
 // setting keeps to few nodes, since the kubelet's time grows with the power of their subsets.
 func (d dice) setting() setting {
-	layout := oneOf(d, [2]int{1, 1}, [2]int{2, 1}, [2]int{2, 1}, [2]int{1, 2}, [2]int{2, 2}, [2]int{2, 2}, [2]int{3, 1}, [2]int{4, 1}, [2]int{1, 4}, [2]int{2, 3})
+	layout := oneOf(
+		d,
+		[2]int{1, 1},
+		[2]int{2, 1},
+		[2]int{2, 1},
+		[2]int{1, 2},
+		[2]int{2, 2},
+		[2]int{2, 2},
+		[2]int{3, 1},
+		[2]int{4, 1},
+		[2]int{1, 4},
+		[2]int{2, 3},
+	)
 	s := setting{shape: topology.Synthetic{
-		Sockets: layout[0], NodesPerSocket: layout[1], CachesPerNode: oneOf(d, 1, 1, 2, 4), CoresPerCache: oneOf(d, 2, 3, 4),
-		ThreadsPerCore: oneOf(d, 1, 2, 2, 2, 4), MemoryPerNode: 32 << 30,
+		Sockets:        layout[0],
+		NodesPerSocket: layout[1],
+		CachesPerNode:  oneOf(d, 1, 1, 2, 4),
+		CoresPerCache:  oneOf(d, 2, 3, 4),
+		ThreadsPerCore: oneOf(d, 1, 2, 2, 2, 4),
+		MemoryPerNode:  32 << 30,
 	}}
 	nodes := layout[0] * layout[1]
 	if nodes <= 4 && d.oneIn(2) {
@@ -78,9 +106,14 @@ func (d dice) setting() setting {
 	}
 	if !d.oneIn(4) {
 		s.config.MemoryManagerPolicy = "Static"
-		s.config.ReservedMemory = []v1beta1.MemoryReservation{{
-			NumaNode: d.Int32N(int32(nodes)), Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse(oneOf(d, "1Gi", "1100Mi", "8Gi"))},
-		}}
+		s.config.ReservedMemory = []v1beta1.MemoryReservation{
+			{
+				NumaNode: d.Int32N(
+					int32(nodes),
+				),
+				Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse(oneOf(d, "1Gi", "1100Mi", "8Gi"))},
+			},
+		}
 	}
 	return s
 }
@@ -88,9 +121,28 @@ func (d dice) setting() setting {
 func (d dice) staticCPUs(s setting) {
 	c := s.config
 	c.CPUManagerPolicy, c.CPUManagerPolicyOptions = "static", map[string]string{}
-	options := oneOf(d, nil, nil, nil, nil, nil, []string{fullPCPUs}, []string{fullPCPUs}, []string{acrossNUMA}, []string{acrossNUMA, fullPCPUs},
-		[]string{acrossCores}, []string{uncoreCache}, []string{uncoreCache, fullPCPUs}, []string{alignBySocket}, []string{alignBySocket, fullPCPUs},
-		[]string{alignBySocket, acrossNUMA}, []string{alignBySocket, acrossCores}, []string{alignBySocket, uncoreCache})
+	options := oneOf(
+		d,
+		nil,
+		nil,
+		nil,
+		nil,
+		nil,
+		[]string{fullPCPUs},
+		[]string{fullPCPUs},
+		[]string{acrossNUMA},
+		[]string{acrossNUMA, fullPCPUs},
+		[]string{
+			acrossCores,
+		},
+		[]string{uncoreCache},
+		[]string{uncoreCache, fullPCPUs},
+		[]string{alignBySocket},
+		[]string{alignBySocket, fullPCPUs},
+		[]string{alignBySocket, acrossNUMA},
+		[]string{alignBySocket, acrossCores},
+		[]string{alignBySocket, uncoreCache},
+	)
 	if d.oneIn(4) {
 		options = append(options, "strict-cpu-reservation")
 	}
@@ -164,7 +216,15 @@ func (d dice) container(s setting) string {
 // podLevel has containers with and without resources of their own, which may use up the pod's.
 func (d dice) podLevel(s setting) (containers []string) {
 	unit, cpus, memory := s.shape.ThreadsPerCore, 0, 0
-	kinds := oneOf(d, []string{""}, []string{"", ""}, []string{"", ""}, []string{"sidecar ", ""}, []string{"init ", ""}, []string{"sidecar ", "init ", ""})
+	kinds := oneOf(
+		d,
+		[]string{""},
+		[]string{"", ""},
+		[]string{"", ""},
+		[]string{"sidecar ", ""},
+		[]string{"init ", ""},
+		[]string{"sidecar ", "init ", ""},
+	)
 	for _, kind := range kinds {
 		switch d.IntN(5) {
 		case 0, 1:
@@ -172,9 +232,16 @@ func (d dice) podLevel(s setting) (containers []string) {
 		case 2:
 			containers, cpus, memory = append(containers, kind+"cpu=500m memory=1Gi"), cpus+unit, memory+1
 		default:
-			containers, cpus, memory = append(containers, fmt.Sprintf("%scpu=%d memory=2Gi", kind, unit)), cpus+unit, memory+2
+			containers, cpus, memory = append(
+				containers, fmt.Sprintf("%scpu=%d memory=2Gi", kind, unit),
+			), cpus+unit, memory+2
 		}
 	}
 	millis := 1000*max(cpus+unit*d.IntN(3), unit) + oneOf(d, 0, 0, 0, 0, 500)
-	return append(containers, fmt.Sprintf("pod %scpu=%dm memory=%dGi", oneOf(d, "", "", "", "", "burstable "), millis, max(memory+d.IntN(4), 1)))
+	return append(
+		containers,
+		fmt.Sprintf(
+			"pod %scpu=%dm memory=%dGi", oneOf(d, "", "", "", "", "burstable "), millis, max(memory+d.IntN(4), 1),
+		),
+	)
 }

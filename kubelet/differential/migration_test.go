@@ -43,12 +43,23 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 				p.remove(p.pods[0])
 			}
 
-			dirs := kubeletfiles.Dirs{Root: filepath.Join(p.berth.StateDir, "exported"), DevicePlugins: upstream.PluginDir}
+			dirs := kubeletfiles.Dirs{
+				Root:          filepath.Join(p.berth.StateDir, "exported"),
+				DevicePlugins: upstream.PluginDir,
+			}
 			must(t, kubeletfiles.Export(p.node.Snapshot(), dirs))
 			p.startKubelet(dirs.Root)
 			for pod, want := range held {
-				if places, _ := p.kubelet.Places(pod); describe(append(places, p.kubelet.PodLevel(pod))...) != describe(want...) {
-					t.Fatalf("the kubelet has %s for %s\n%v", describe(append(places, p.kubelet.PodLevel(pod))...), describe(want...), p.setting)
+				places, _ := p.kubelet.Places(
+					pod,
+				)
+				if describe(
+					append(places, p.kubelet.PodLevel(pod))...) != describe(
+					want...) {
+					t.Fatalf(
+						"the kubelet has %s for %s\n%v",
+						describe(append(places, p.kubelet.PodLevel(pod))...), describe(want...), p.setting,
+					)
 				}
 			}
 			// Removing a pod has the kubelet write the files in its own hand.
@@ -56,12 +67,18 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 				delete(held, p.pods[0])
 				p.remove(p.pods[0])
 			}
-			if got, want := p.kubelet.SharedCPUs(), p.node.SharedCPUs(); p.config.CPUManagerPolicy == "static" && !got.Equals(want) {
+			if got, want := p.kubelet.SharedCPUs(), p.node.SharedCPUs(); p.config.CPUManagerPolicy == "static" &&
+				!got.Equals(want) {
 				t.Fatalf("the kubelet's shared pool is %v, want %v\n%v", got, want, p.setting)
 			}
 
 			p.close()
-			p.berth.StateDir, p.berth.KubeletFiles, p.devices = filepath.Join(p.berth.StateDir, "again"), berth.KubeletFiles{Dirs: dirs, Import: true}, nil
+			p.berth.StateDir, p.berth.KubeletFiles, p.devices = filepath.Join(
+				p.berth.StateDir, "again",
+			), berth.KubeletFiles{
+				Dirs:   dirs,
+				Import: true,
+			}, nil
 			if p.open(); p.node.Report().Damage != nil || p.node.Report().Displaced != nil {
 				t.Fatalf("the import reports %+v\n%v", p.node.Report(), p.setting)
 			}

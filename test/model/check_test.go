@@ -187,11 +187,13 @@ func (h *history) checkStart(p *pod, name string, options berth.ContainerOptions
 	if refused && refusal.Reason == state.ClaimsNotReady && !h.diskFull {
 		h.fail("no start on a prepared claim: " + err.Error())
 	}
-	if refused && refusal.Reason == state.DevicesNotReady && refusal.Retryable && h.plugin != nil && len(h.node.Snapshot().Passing()) == 0 {
+	if refused && refusal.Reason == state.DevicesNotReady && refusal.Retryable && h.plugin != nil &&
+		len(h.node.Snapshot().Passing()) == 0 {
 		h.fail("retry for ever: " + err.Error())
 	}
 	// Only devices that are gone may be replaced.
-	if strings.Contains(p.holds, "gpu") && strings.Count(p.holds, "gpu") != strings.Count(p.holds, fmt.Sprint("gpu", h.gpuSeries, "-")) {
+	if strings.Contains(p.holds, "gpu") &&
+		strings.Count(p.holds, "gpu") != strings.Count(p.holds, fmt.Sprint("gpu", h.gpuSeries, "-")) {
 		p.holds = holdings(h.node.Snapshot().Pod(p.manifest.UID))
 	}
 	if err != nil || !options.Exclusive {
@@ -207,7 +209,12 @@ func (h *history) checkStart(p *pod, name string, options berth.ContainerOptions
 	for _, c := range h.world.running() {
 		reported := slices.ContainsFunc(options.Unmoved, func(u berth.RunningContainer) bool { return u.Pod == c.Pod })
 		if !reported && (c.cpus.IsEmpty() || !c.cpus.Intersection(options.CPUs).IsEmpty()) {
-			h.fail(fmt.Sprintf("not exclusive: %s of %s starts on %v, and %s of %s is on %v", name, p.manifest.Name, options.CPUs, c.Name, c.Pod, c.cpus))
+			h.fail(
+				fmt.Sprintf(
+					"not exclusive: %s of %s starts on %v, and %s of %s is on %v",
+					name, p.manifest.Name, options.CPUs, c.Name, c.Pod, c.cpus,
+				),
+			)
 		}
 	}
 }

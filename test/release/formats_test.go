@@ -60,7 +60,8 @@ func TestStateFoldersGoBetweenReleases(t *testing.T) {
 		check := exec.CommandContext(t.Context(), filepath.Join(old, "bin/berth"), "state", "check", config.StateDir)
 		out, err := check.CombinedOutput()
 		exit, failed := errors.AsType[*exec.ExitError](err)
-		if !failed || exit.ExitCode() != 1 || !strings.Contains(string(out), "it has version 2, and this release reads up to 1") {
+		if !failed || exit.ExitCode() != 1 ||
+			!strings.Contains(string(out), "it has version 2, and this release reads up to 1") {
 			t.Errorf("%v: %s", err, out)
 		}
 	})

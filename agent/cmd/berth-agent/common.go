@@ -25,7 +25,8 @@ const httpTimeout = 10 * time.Second
 // newInformer also returns how it reaches the API server.
 func newInformer(o options) (*specs.Informer, *rest.Config, error) {
 	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: o.kubeconfig}
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).ClientConfig()
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
+	config, err := loader.ClientConfig()
 	if err != nil {
 		return nil, nil, fmt.Errorf("find the API server: %w", err)
 	}
@@ -55,7 +56,9 @@ func recordHistory(ctx context.Context, group *errgroup.Group, o options, source
 func serveHTTP(ctx context.Context, address string, healthy func() error, own ...prometheus.Collector) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(own...)
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {

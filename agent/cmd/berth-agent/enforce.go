@@ -80,7 +80,9 @@ func enforce(ctx context.Context, o options) (err error) {
 	group.Go(func() error { return watchMounts(ctx, o.stateDir, filepath.Dir(o.socket)) })
 	group.Go(func() error { return watchKubelet(ctx, stock) })
 	group.Go(func() error {
-		return podresources.Serve(ctx, o.socket, p.Node(), collector.CountCalls(), podresources.WithReport(p.CompleteReport))
+		return podresources.Serve(
+			ctx, o.socket, p.Node(), collector.CountCalls(), podresources.WithReport(p.CompleteReport),
+		)
 	})
 	group.Go(func() error { return serveHTTP(ctx, o.address, p.Healthy, collector) })
 	return group.Wait()

@@ -31,15 +31,30 @@ func main() {
 	flag.BoolVar(&o.observe, "observe", false, "change nothing, and show how the kubelet has placed its pods")
 	flag.StringVar(&o.config, "config", "", "a KubeletConfiguration with the policies to apply, or to observe")
 	flag.StringVar(&o.configDir, "config-dir", "", "a folder of .conf files to lay over it, as the kubelet does")
-	flag.StringVar(&o.kubeletURL, "kubelet-url", "https://127.0.0.1:10250", "where --observe reads /configz, without --config")
+	flag.StringVar(
+		&o.kubeletURL,
+		"kubelet-url",
+		"https://127.0.0.1:10250",
+		"where --observe reads /configz, without --config",
+	)
 	flag.UintVar(&o.historyMiB, "history-mib", 16, "the size of the history in the state folder; 0 turns it off")
 	flag.StringVar(&o.berthConfig, "berth-config", "", "a BerthConfiguration, with classes; read again when it changes")
 	flag.StringVar(&o.node, "node-name", os.Getenv("NODE_NAME"), "this node's name in the cluster (default $NODE_NAME)")
 	flag.StringVar(&o.kubeconfig, "kubeconfig", "", "how to reach the API server (default: the pod's service account)")
 	flag.StringVar(&o.stateDir, "state-dir", "/var/lib/berth", "the state folder")
 	flag.StringVar(&o.nriSocket, "nri-socket", api.DefaultSocketPath, "the container runtime's NRI socket")
-	flag.StringVar(&o.runtimeSocket, "runtime-socket", "", "the container runtime's CRI socket; needed with CRI-O, and containerd before 2.4")
-	flag.StringVar(&o.kubeletSocket, "kubelet-socket", "/var/lib/kubelet/pod-resources/kubelet.sock", "the kubelet's podresources socket")
+	flag.StringVar(
+		&o.runtimeSocket,
+		"runtime-socket",
+		"",
+		"the container runtime's CRI socket; needed with CRI-O, and containerd before 2.4",
+	)
+	flag.StringVar(
+		&o.kubeletSocket,
+		"kubelet-socket",
+		"/var/lib/kubelet/pod-resources/kubelet.sock",
+		"the kubelet's podresources socket",
+	)
 	flag.StringVar(&o.socket, "socket", "/run/berth/berth.sock", "where to serve podresources")
 	flag.StringVar(&o.address, "address", "127.0.0.1:9476", "where to serve /metrics and /healthz")
 	klog.InitFlags(nil)

@@ -48,14 +48,19 @@ func observe(ctx context.Context, o options) error {
 		group.Go(func() error {
 			return podresources.Serve(ctx, o.socket, node, podresources.WithReport(node.CompleteReport))
 		})
-		group.Go(func() error { return serveHTTP(ctx, o.address, node.Healthy, node, metrics.NewCapacityCollector(node)) })
+		capacity := metrics.NewCapacityCollector(node)
+		group.Go(func() error { return serveHTTP(ctx, o.address, node.Healthy, node, capacity) })
 		node.Run(ctx)
 		return nil
 	})
 	return group.Wait()
 }
 
-func policySource(ctx context.Context, o options, credentials *rest.Config) (func(context.Context) (berth.Config, error), error) {
+func policySource(
+	ctx context.Context,
+	o options,
+	credentials *rest.Config,
+) (func(context.Context) (berth.Config, error), error) {
 	if o.config == "" && o.configDir == "" {
 		configz, err := kubelet.NewConfigz(o.kubeletURL, credentials)
 		if err != nil {

@@ -67,7 +67,8 @@ func (r *round) fitIn(pod *state.Pod, s *state.Snapshot) (*state.Pod, *state.Sna
 		problem: fmt.Sprintf("the kubelet has given it what Berth never would, which the view leaves out: %v", cause),
 		advice:  "recreate the pod; until then it is not sure to have what it was promised",
 	})
-	for _, drop := range []func(*state.Assignment){(*state.Assignment).DropMemory, (*state.Assignment).DropCPUs, dropAll} {
+	drops := []func(*state.Assignment){(*state.Assignment).DropMemory, (*state.Assignment).DropCPUs, dropAll}
+	for _, drop := range drops {
 		less := pod.Stripped(drop)
 		if with, err := s.With(less); err == nil {
 			return less, with

@@ -37,7 +37,9 @@ func misplacements(view *planner.View) (findings []finding) {
 		add := func(kind, container, problem, advice string) {
 			if problem != "" {
 				problem = fmt.Sprintf("container %s %s", container, problem)
-				findings = append(findings, finding{kind: kind, subject: pod.String(), problem: problem, advice: advice})
+				findings = append(
+					findings, finding{kind: kind, subject: pod.String(), problem: problem, advice: advice},
+				)
 			}
 		}
 		for _, a := range planner.GrantOf(s, pod.Stripped(func(a *state.Assignment) { a.Devices = nil })).Alignments() {
@@ -45,13 +47,13 @@ func misplacements(view *planner.View) (findings []finding) {
 			if c == nil {
 				continue
 			}
-			const align = "a stricter topologyManagerPolicy prevents that; with Berth, a class can have one for single pods"
+			const align = "a stricter topologyManagerPolicy prevents that; with Berth, so can a class"
 			if a.NUMA == planner.NUMAMisaligned {
 				add(splitNUMA, c.Name, describeSplit(s.Allocatable().Layout, c), align)
 			}
 			add(farFromDevices, c.Name, describeDistance(s.Allocatable().Layout, c), align)
 			if !view.Config().CPU.Options.DistributeAcrossCores {
-				const advice = "full-pcpus-only prevents that; with Berth, a class can have it for single pods"
+				const advice = "full-pcpus-only prevents that; with Berth, so can a class"
 				add(splitCores, c.Name, describeHalfCores(view.Config().Machine, c.CPUs), advice)
 			}
 		}
@@ -78,7 +80,9 @@ func describeDistance(layout *topology.Layout, c *state.Container) string {
 	for _, grant := range c.Devices {
 		for _, device := range grant.Devices {
 			if !own.IsEmpty() && !device.Nodes.IsEmpty() && !device.Nodes.Intersects(own) {
-				return fmt.Sprintf("is on NUMA node %v, and its %s %s on %v", own, grant.Resource, device.ID, device.Nodes)
+				return fmt.Sprintf(
+					"is on NUMA node %v, and its %s %s on %v", own, grant.Resource, device.ID, device.Nodes,
+				)
 			}
 		}
 	}

@@ -28,7 +28,11 @@ func busyCollector(t *testing.T) *metrics.Collector {
 	config.ReloadClasses = func(context.Context) (class.Config, error) { return config.Classes, nil }
 	node := testnode.Run(t, config)
 	collector := metrics.NewCollector(node)
-	hanging := berthtest.PluginConfig{Resource: gpu, Socket: testnode.Socket(t), Devices: []*deviceapi.Device{berthtest.Device("g0")}}
+	hanging := berthtest.PluginConfig{
+		Resource: gpu,
+		Socket:   testnode.Socket(t),
+		Devices:  []*deviceapi.Device{berthtest.Device("g0")},
+	}
 	hanging.Behavior.Allocate = func(ctx context.Context, _ []string) (*deviceapi.AllocateResponse, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()

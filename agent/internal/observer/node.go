@@ -78,7 +78,9 @@ func agrees(config planner.Config, allocatable *api.AllocatableResourcesResponse
 	pinsCPUs := config.CPU.Policy == cpumanager.PolicyStatic
 	pinsMemory := config.Memory.Policy == memorymanager.PolicyStatic
 	if pinsCPUs != (len(allocatable.GetCpuIds()) > 0) || pinsMemory != (len(allocatable.GetMemory()) > 0) {
-		return errors.New("the kubelet runs with other policies than its configuration says; it may have flags, or await a restart")
+		return errors.New(
+			"the kubelet runs with other policies than its configuration says; it may have flags, or await a restart",
+		)
 	}
 	return nil
 }

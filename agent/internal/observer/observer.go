@@ -159,7 +159,11 @@ func (o *Observer) makeRound(ctx context.Context) error {
 func (o *Observer) publish(ctx context.Context, last, next *round, refusals []state.Event) {
 	logFindings(klog.FromContext(ctx), last, next)
 	if last != nil && last.view != next.view {
-		change := &state.Change{Before: last.view.Snapshot(), After: next.view.Snapshot(), Pods: changedPods(last, next)}
+		change := &state.Change{
+			Before: last.view.Snapshot(),
+			After:  next.view.Snapshot(),
+			Pods:   changedPods(last, next),
+		}
 		o.emit(state.Event{Kind: state.PodsChanged, Change: change})
 	}
 	o.latest.Store(next)

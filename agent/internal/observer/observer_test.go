@@ -91,9 +91,16 @@ func memoryOn(nodes ...int64) []*api.ContainerMemory {
 	return []*api.ContainerMemory{{MemoryType: "memory", Size: 1 << 30, Topology: on(nodes...)}}
 }
 
-func (r *rig) GetAllocatableResources(context.Context, *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
+func (r *rig) GetAllocatableResources(
+	context.Context,
+	*api.AllocatableResourcesRequest,
+) (*api.AllocatableResourcesResponse, error) {
 	cpus := []int64{2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
-	return &api.AllocatableResourcesResponse{CpuIds: cpus, Memory: memoryOn(0), Devices: []*api.ContainerDevices{gpuOn(0), gpuOn(1)}}, nil
+	return &api.AllocatableResourcesResponse{
+		CpuIds:  cpus,
+		Memory:  memoryOn(0),
+		Devices: []*api.ContainerDevices{gpuOn(0), gpuOn(1)},
+	}, nil
 }
 
 func (r *rig) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
@@ -117,8 +124,10 @@ func (s specs) List() (pods []*v1.Pod) {
 
 func (r *rig) policies(context.Context) (config berth.Config, err error) {
 	r.change(func() {
-		config, err = kubeletconfig.Parse([]byte(`{cpuManagerPolicy: static, kubeReserved: {cpu: 2}, memoryManagerPolicy: Static,
-			reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}], topologyManagerPolicy: ` + r.policy + "}"))
+		config, err = kubeletconfig.Parse(
+			[]byte(`{cpuManagerPolicy: static, kubeReserved: {cpu: 2}, memoryManagerPolicy: Static,
+			reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}], topologyManagerPolicy: ` + r.policy + "}"),
+		)
 	})
 	return config, err
 }
@@ -134,7 +143,13 @@ func newRig(t *testing.T, before ...*v1.Pod) *rig {
 	go func() { _ = server.Serve(listener) }()
 	client, err := podresources.Dial(socket)
 	expect.NoError(t, err)
-	config := observer.Config{Kubelet: client, Policies: r.policies, Specs: specs{r}, Sysfs: sysfs(), Interval: time.Millisecond}
+	config := observer.Config{
+		Kubelet:  client,
+		Policies: r.policies,
+		Specs:    specs{r},
+		Sysfs:    sysfs(),
+		Interval: time.Millisecond,
+	}
 	opening, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	r.Observer, err = observer.Open(opening, config)
@@ -190,7 +205,10 @@ func refused(name string, containers ...string) *v1.Pod {
 
 func TestTheViewIsWhatTheKubeletShows(t *testing.T) {
 	r := newRig(t)
-	given := r.place("a", &api.ContainerResources{CpuIds: []int64{8, 9}, Memory: memoryOn(1), Devices: []*api.ContainerDevices{gpuOn(1)}})
+	given := r.place(
+		"a",
+		&api.ContainerResources{CpuIds: []int64{8, 9}, Memory: memoryOn(1), Devices: []*api.ContainerDevices{gpuOn(1)}},
+	)
 	s := r.Snapshot()
 	expect.Equal(t, proto.Equal(podresources.Describe(s, s.Pod("a")), given), true)
 	expect.Equal(t, r.findings(), "")
@@ -219,10 +237,19 @@ func TestBadPlacesAreFound(t *testing.T) {
 	r := newRig(t)
 	r.place("a-odd", &api.ContainerResources{CpuIds: []int64{12, 13, 14}, Memory: memoryOn(1)})
 	r.place("b-halves", &api.ContainerResources{CpuIds: []int64{2, 4}, Memory: memoryOn(0)})
-	r.place("c-far", &api.ContainerResources{CpuIds: []int64{3}, Memory: memoryOn(0), Devices: []*api.ContainerDevices{gpuOn(1)}})
+	r.place(
+		"c-far",
+		&api.ContainerResources{CpuIds: []int64{3}, Memory: memoryOn(0), Devices: []*api.ContainerDevices{gpuOn(1)}},
+	)
 	r.place("d-split", &api.ContainerResources{CpuIds: []int64{6, 7, 8, 9}, Memory: memoryOn(0)})
 	r.place("e-overlap", &api.ContainerResources{CpuIds: []int64{10, 11}, Memory: memoryOn(0, 1)})
-	expect.Equal(t, strings.HasPrefix(r.findings(), "conflict:e-overlap split-cores:b-halves far-from-devices:c-far split-numa:d-split"), true)
+	expect.Equal(
+		t,
+		strings.HasPrefix(
+			r.findings(), "conflict:e-overlap split-cores:b-halves far-from-devices:c-far split-numa:d-split",
+		),
+		true,
+	)
 	expect.Equal(t, r.Snapshot().Pod("e-overlap").CPUs().String(), "10-11")
 }
 
@@ -234,7 +261,12 @@ func TestOnlyANeedlessRefusalIsFound(t *testing.T) {
 	expect.NoError(t, err)
 	r.place("a", &api.ContainerResources{CpuIds: []int64{8, 9, 10, 11, 12, 13}, Memory: memoryOn(1)})
 	r.change(func() {
-		r.manifests = append(r.manifests, refused("needless", two, six), refused("large", six, six), refused("odd", "example.com/fpga=1"))
+		r.manifests = append(
+			r.manifests,
+			refused("needless", two, six),
+			refused("large", six, six),
+			refused("odd", "example.com/fpga=1"),
+		)
 	})
 	r.awaitRounds(1)
 	expect.Equal(t, r.findings(), "needless-refusal:needless")
@@ -260,5 +292,7 @@ func TestOnlyANeedlessRefusalIsFound(t *testing.T) {
 	})
 	expect.NoError(t, err)
 	slices.Sort(story)
-	expect.Equal(t, strings.Join(story, " "), "grant:a refusal:large refusal:late refusal:needless refusal:odd release:a")
+	expect.Equal(
+		t, strings.Join(story, " "), "grant:a refusal:large refusal:late refusal:needless refusal:odd release:a",
+	)
 }

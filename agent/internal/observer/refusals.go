@@ -38,14 +38,15 @@ type refusals struct {
 func isRefused(pod *v1.Pod) bool {
 	reason := state.Reason(pod.Status.Reason)
 	reasons := []state.Reason{state.SMTAlignmentError, state.UnexpectedAdmissionError, state.EmptyPodSharedPoolError}
-	isPlacement := slices.Contains(reasons, reason) || strings.HasSuffix(string(reason), string(state.TopologyAffinityError))
-	return pod.Status.Phase == v1.PodFailed && isPlacement
+	isAffinity := strings.HasSuffix(string(reason), string(state.TopologyAffinityError))
+	return pod.Status.Phase == v1.PodFailed && (isAffinity || slices.Contains(reasons, reason))
 }
 
 // judge returns an event for each new refusal.
 func (r *refusals) judge(ctx context.Context, now *planner.View, manifests []*v1.Pod) (events []state.Event) {
 	r.recent = append(r.recent[max(len(r.recent)-recentRounds+1, 0):], now)
-	r.findings = slices.DeleteFunc(slices.Clone(r.findings), func(f finding) bool { return time.Now().After(f.expires) })
+	hasExpired := func(f finding) bool { return time.Now().After(f.expires) }
+	r.findings = slices.DeleteFunc(r.findings, hasExpired)
 	seen := sets.New[types.UID]()
 	for _, pod := range manifests {
 		if !isRefused(pod) {
@@ -116,7 +117,9 @@ func (r *refusals) count(pod *v1.Pod, place string) {
 	r.findings = append(r.findings[max(len(r.findings)-maxFindings+1, 0):], finding{
 		kind:    needlessRefusal,
 		subject: pod.Namespace + "/" + pod.Name,
-		problem: fmt.Sprintf("the kubelet refused it with %s, and Berth would have admitted it, with %s", pod.Status.Reason, place),
+		problem: fmt.Sprintf(
+			"the kubelet refused it with %s, and Berth would have admitted it, with %s", pod.Status.Reason, place,
+		),
 		advice:  "see berth explain",
 		expires: time.Now().Add(findingLifetime),
 	})

@@ -26,7 +26,9 @@ func checkClasses(classes class.Config) error {
 	for _, c := range classes.Classes {
 		if c.DevicePairing == class.Required {
 			const cause = "the kubelet chooses the devices beside the agent, so that needs berth-kubelet"
-			return fmt.Errorf("%w: class %q: devicePairing: %q: %s", berth.ErrInvalidConfig, c.Name, c.DevicePairing, cause)
+			return fmt.Errorf(
+				"%w: class %q: devicePairing: %q: %s", berth.ErrInvalidConfig, c.Name, c.DevicePairing, cause,
+			)
 		}
 	}
 	return nil

@@ -30,7 +30,9 @@ func TestASharedPodFollowsTheKubeletsDevices(t *testing.T) {
 	r.define("{name: local, cpus: shared-local}")
 	onNode1 := &resourcesapi.TopologyInfo{Nodes: []*resourcesapi.NUMANode{{ID: 1}}}
 	r.change(func() {
-		r.devices = []*resourcesapi.ContainerDevices{{ResourceName: "example.com/gpu", DeviceIds: []string{"g0"}, Topology: onNode1}}
+		r.devices = []*resourcesapi.ContainerDevices{
+			{ResourceName: "example.com/gpu", DeviceIds: []string{"g0"}, Topology: onNode1},
+		}
 	})
 	expect.Equal(t, r.run(testpod.InClass("local", "feeder", burstable+" example.com/gpu=1"), "api"), "4-7//1")
 	expect.Equal(t, r.run(testpod.New("a", two+" example.com/gpu=1"), "api"), "4-5/1/-1")

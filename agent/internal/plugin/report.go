@@ -17,7 +17,7 @@ func (p *Plugin) CompleteReport(_ context.Context, report *berthv1.Report) {
 		finding.Problem = "the agent has no connection to the container runtime, so new containers run on all CPUs"
 		finding.Advice = "turn NRI on in the runtime, which needs containerd 1.7 or CRI-O 1.26, and check --nri-socket"
 	case !runtime.takesUnasked && !p.hasCRI.Load():
-		finding.Problem = runtime.name + " can hang on an update through NRI, and the agent cannot reach it through CRI. " +
+		finding.Problem = runtime.name + " can hang on an update through NRI, and is not reached through CRI. " +
 			"So containers move only when another is created or stops"
 		finding.Advice = "give the agent the runtime's socket as --runtime-socket, or use containerd 2.4"
 	}

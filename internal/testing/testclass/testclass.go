@@ -47,7 +47,8 @@ func drawClass(below Source, name string, node berth.Config) class.Class {
 	if c.CPUs != class.Shared && c.CPUs != class.SharedLocal {
 		c.CPUKind = pick(below, "", "", "", topology.PerformanceCPU, topology.IsolatedCPU)
 	}
-	if c.CPUKind == topology.IsolatedCPU && node.Machine.CPUs.IsSubsetOf(node.Machine.Isolated.Union(node.CPU.Reserved)) {
+	if c.CPUKind == topology.IsolatedCPU &&
+		node.Machine.CPUs.IsSubsetOf(node.Machine.Isolated.Union(node.CPU.Reserved)) {
 		c.CPUKind = "" // the shared pool might have no other CPUs
 	}
 	return c

@@ -90,13 +90,17 @@ func (n hardNode) config(nodes int) placement.Config {
 	config.Alignment.Scope = oneOf(n.Rand, topology.ScopeContainer, topology.ScopeContainer, topology.ScopePod)
 	config.Alignment.PreferClosest = n.IntN(3) == 0
 	config.Alignment.Strategy = oneOf(n.Rand, "", "", topology.LeastAllocated)
-	config.CPU.Options = oneOf(n.Rand,
+	config.CPU.Options = oneOf(
+		n.Rand,
 		cpumanager.Options{},
 		cpumanager.Options{FullPCPUsOnly: true, StrictCPUReservation: true},
 		cpumanager.Options{DistributeAcrossNUMA: true, FullPCPUsOnly: n.IntN(2) == 0},
 		cpumanager.Options{DistributeAcrossCores: true},
 		cpumanager.Options{PreferAlignByUncoreCache: true},
-		cpumanager.Options{AlignBySocket: policy != topology.PolicySingleNUMANode, DistributeAcrossNUMA: n.IntN(2) == 0},
+		cpumanager.Options{
+			AlignBySocket:        policy != topology.PolicySingleNUMANode,
+			DistributeAcrossNUMA: n.IntN(2) == 0,
+		},
 	)
 	return config
 }

@@ -45,7 +45,8 @@ func pairingPlans(policy topology.Policy, withPaths bool) *measure.Series {
 		},
 	})))
 	request := must(state.NewPod(measure.Pod(1, fmt.Sprintf("%s %s=4 %s=4", measure.Container, gpu, nic))))
-	if steps, _ := devicemanager.Closeness(&must(view.Admit(request)).Containers[0]); withPaths && steps < topology.SameRootPort {
+	steps, _ := devicemanager.Closeness(&must(view.Admit(request)).Containers[0])
+	if withPaths && steps < topology.SameRootPort {
 		check(errors.New("the devices are not paired"))
 	}
 	return measure.Whole(100, func() { must(view.Admit(request)) })

@@ -60,16 +60,32 @@ func readSettings(ctx context.Context, args []string) (*settings, error) {
 }
 
 func parseFlags(args []string, config *kubeletconfig.KubeletConfiguration) (*settings, error) {
-	s := &settings{KubeletServer: options.KubeletServer{KubeletFlags: *options.NewKubeletFlags(), KubeletConfiguration: *config}}
+	s := &settings{
+		KubeletServer: options.KubeletServer{KubeletFlags: *options.NewKubeletFlags(), KubeletConfiguration: *config},
+	}
 	flags := pflag.NewFlagSet("berth-kubelet", pflag.ContinueOnError)
 	flags.SetNormalizeFunc(cliflag.WordSepNormalizeFunc)
 	s.AddFlags(flags)
 	options.AddGlobalFlags(flags)
 	flags.StringVar(&s.stateDir, "berth-state-dir", "", "Berth's state folder. (default: berth in --root-dir)")
-	flags.StringVar(&s.socket, "berth-socket", "", "Where Berth serves podresources, Watch and Fit. (default: pod-resources/berth.sock in --root-dir)")
-	flags.StringVar(&s.berthConfig, "berth-config", "", "A BerthConfiguration, with classes. It is read again when it changes.")
-	flags.Uint32Var(&s.historyMiB, "berth-history-mib", 16, "The size of the history in the state folder; 0 turns it off.")
-	flags.BoolVar(&s.alignClaims, "berth-align-claims", false, "Align CPUs and memory with the devices of DRA claims, under the topology manager's policy.")
+	flags.StringVar(
+		&s.socket,
+		"berth-socket",
+		"",
+		"Where Berth serves podresources, Watch and Fit. (default: pod-resources/berth.sock in --root-dir)",
+	)
+	flags.StringVar(
+		&s.berthConfig, "berth-config", "", "A BerthConfiguration, with classes. It is read again when it changes.",
+	)
+	flags.Uint32Var(
+		&s.historyMiB, "berth-history-mib", 16, "The size of the history in the state folder; 0 turns it off.",
+	)
+	flags.BoolVar(
+		&s.alignClaims,
+		"berth-align-claims",
+		false,
+		"Align CPUs and memory with the devices of DRA claims, under the topology manager's policy.",
+	)
 	s.flags = flags
 	if err := flags.Parse(args); err != nil {
 		return nil, err

@@ -56,11 +56,25 @@ func saveAgentLog(t *testing.T) {
 }
 
 func runExample(t *testing.T) {
-	_, err := run(t.Context(), "sh", "-c", "mkdir -p /tmp/rootfs/bin && cd /tmp/rootfs/bin && cp /bin/busybox . && ln -s busybox sleep && ln -s busybox grep")
+	_, err := run(
+		t.Context(),
+		"sh",
+		"-c",
+		"mkdir -p /tmp/rootfs/bin && cd /tmp/rootfs/bin && cp /bin/busybox . && ln -s busybox sleep && ln -s busybox grep",
+	)
 	must(t, err)
 	out, err := run(t.Context(), "containers", "/tmp/rootfs")
-	must(t, errors.Join(err, want("the output", strings.NewReplacer("Cpus_allowed_list: ", "", "Mems_allowed_list: ", "").Replace(string(out)),
-		"shared 0-15 0\nfirst 2-3 0\nsecond 8-9 1\nshared 0-1,4-7,10-15 0\n")))
+	must(
+		t,
+		errors.Join(
+			err,
+			want(
+				"the output",
+				strings.NewReplacer("Cpus_allowed_list: ", "", "Mems_allowed_list: ", "").Replace(string(out)),
+				"shared 0-15 0\nfirst 2-3 0\nsecond 8-9 1\nshared 0-1,4-7,10-15 0\n",
+			),
+		),
+	)
 }
 
 func (c *cluster) deploy(t *testing.T) {
@@ -82,7 +96,15 @@ func loadAgentImage(t *testing.T) {
 // apply creates the objects of a shipped manifest, and returns the pod that the controllers would, which the guest lacks.
 func apply(t *testing.T, file string) (pod *v1.Pod) {
 	t.Helper()
-	send(t, http.MethodPost, "/api/v1/namespaces/kube-system/configmaps", v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "kube-root-ca.crt"}, Data: map[string]string{"ca.crt": read(apiCA)}})
+	send(
+		t,
+		http.MethodPost,
+		"/api/v1/namespaces/kube-system/configmaps",
+		v1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Name: "kube-root-ca.crt"},
+			Data:       map[string]string{"ca.crt": read(apiCA)},
+		},
+	)
 	objects, err := document.Split([]byte(read(file)))
 	must(t, err)
 	for _, object := range objects {
@@ -99,7 +121,11 @@ func apply(t *testing.T, file string) (pod *v1.Pod) {
 	}
 	pod.Spec.NodeName = "node"
 	env := &pod.Spec.Containers[0].Env // nothing routes the cluster's own address here
-	*env = append(*env, v1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: "127.0.0.1"}, v1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "6443"})
+	*env = append(
+		*env,
+		v1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: "127.0.0.1"},
+		v1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "6443"},
+	)
 	eventually(t, func() error { _, err := get[v1.Node](t.Context(), apiServer+"/api/v1/nodes/node"); return err })
 	return pod
 }
@@ -159,14 +185,34 @@ func (c *cluster) pin(t *testing.T) {
 	c.verify(t)
 	agreeWithCgroups(t, c.pinned, "unix:///run/berth/berth.sock")
 	text, err := call(t.Context(), http.MethodGet, "http://127.0.0.1:9476/metrics", nil)
-	must(t, errors.Join(err, want("the metrics count 10 exclusive CPUs", strings.Contains(string(text), "exclusive_cpu_allocation_count 10\n"), true)))
+	must(
+		t,
+		errors.Join(
+			err,
+			want(
+				"the metrics count 10 exclusive CPUs",
+				strings.Contains(string(text), "exclusive_cpu_allocation_count 10\n"), true,
+			),
+		),
+	)
 }
 
 func (c *cluster) refuse(t *testing.T) {
 	createPod(t, probePod("patient", "cpu=3 memory=64Mi"))
 	eventually(t, func() error {
-		events, err := call(t.Context(), http.MethodGet, apiServer+"/api/v1/namespaces/default/events?fieldSelector=reason=FailedCreatePodSandBox", nil)
-		return errors.Join(err, want("an event explains it", strings.Contains(string(events), "pod default/patient, container c0: cannot be aligned"), true))
+		events, err := call(
+			t.Context(),
+			http.MethodGet,
+			apiServer+"/api/v1/namespaces/default/events?fieldSelector=reason=FailedCreatePodSandBox",
+			nil,
+		)
+		return errors.Join(
+			err,
+			want(
+				"an event explains it",
+				strings.Contains(string(events), "pod default/patient, container c0: cannot be aligned"), true,
+			),
+		)
 	})
 	deletePod(t, "large")
 	delete(c.pinned, "large.c0")
@@ -211,7 +257,13 @@ func (c *cluster) killContainerd(t *testing.T) {
 	removeStatic(t, "meanwhile")
 	c.pinned = census{"patient.c0": c.pinned["patient.c0"], "later.c0": c.pinned["later.c0"]}
 	c.verify(t)
-	must(t, want("the ledger", fmt.Sprint(slices.Sorted(slices.Values(ledger(t, agentState)))), "[berth-agent-2 later neighbour patient]"))
+	must(
+		t,
+		want(
+			"the ledger",
+			fmt.Sprint(slices.Sorted(slices.Values(ledger(t, agentState)))), "[berth-agent-2 later neighbour patient]",
+		),
+	)
 }
 
 func (c *cluster) deleteState(t *testing.T) {
@@ -234,7 +286,11 @@ func (c *cluster) terminate(t *testing.T) {
 			return err
 		}
 		status := pod.Status.ContainerStatuses[0]
-		ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated, &v1.ContainerStateTerminated{Reason: "still running"})
+		ended := cmp.Or(
+			status.State.Terminated,
+			status.LastTerminationState.Terminated,
+			&v1.ContainerStateTerminated{Reason: "still running"},
+		)
 		return want("its end", ended.Reason, "Completed")
 	})
 	c.pinned.verify(t)

@@ -68,7 +68,9 @@ func TestClasses(t *testing.T) {
 			return process
 		},
 	}
-	inOrder(t, step{"berth-kubelet", kubelet.run}, step{"to a stock kubelet", kubelet.handOver}, step{"agent", agent.run})
+	inOrder(
+		t, step{"berth-kubelet", kubelet.run}, step{"to a stock kubelet", kubelet.handOver}, step{"agent", agent.run},
+	)
 }
 
 func (h *classHost) run(t *testing.T) {
@@ -237,7 +239,13 @@ func (h *classHost) restart(t *testing.T) {
 func (h *classHost) explain(t *testing.T) {
 	out, err := run(t.Context(), "berth", "explain", h.name+"-large")
 	t.Logf("\n%s", out)
-	must(t, errors.Join(err, shows(out, "was refused at", "TopologyAffinityError", "a request for 6 of cpu", "berth/class: spanning")))
+	must(
+		t,
+		errors.Join(
+			err,
+			shows(out, "was refused at", "TopologyAffinityError", "a request for 6 of cpu", "berth/class: spanning"),
+		),
+	)
 }
 
 func (h *classHost) doctor(t *testing.T) {

@@ -31,5 +31,7 @@ func expectDoctorFinds(t *testing.T, container string) {
 	out, _ := doctor.Output() // the status says more
 	t.Logf("\n%s", out)
 	must(t, want("its exit status", doctor.ProcessState.ExitCode(), 1))
-	must(t, shows(out, "fault: default/"+strings.Replace(container, ".", "/", 1)+": it runs on CPUs 0-1, and should on"))
+	must(
+		t, shows(out, "fault: default/"+strings.Replace(container, ".", "/", 1)+": it runs on CPUs 0-1, and should on"),
+	)
 }

@@ -123,7 +123,12 @@ func (n *node) placeWithAgent(t *testing.T) {
 	}
 	eventually(t, func() error { return want("the pods in the ledger", len(ledger(t, "/var/lib/kubelet/berth")), 0) })
 	n.kubelet.stop(t, syscall.SIGTERM)
-	must(t, errors.Join(os.Remove("/var/lib/kubelet/cpu_manager_state"), os.Remove("/var/lib/kubelet/memory_manager_state")))
+	must(
+		t,
+		errors.Join(
+			os.Remove("/var/lib/kubelet/cpu_manager_state"), os.Remove("/var/lib/kubelet/memory_manager_state"),
+		),
+	)
 
 	startEtcd(t)
 	startAPIServer(t)

@@ -61,7 +61,10 @@ func awaitStaticPods(t *testing.T) {
 		list, err := get[v1.PodList](t.Context(), "http://127.0.0.1:10255/pods")
 		files, _ := os.ReadDir(staticPods)
 		running := slices.DeleteFunc(list.Items, func(pod v1.Pod) bool {
-			return pod.Status.Phase != v1.PodRunning || slices.ContainsFunc(pod.Status.ContainerStatuses, func(c v1.ContainerStatus) bool { return c.State.Running == nil })
+			return pod.Status.Phase != v1.PodRunning ||
+				slices.ContainsFunc(
+					pod.Status.ContainerStatuses, func(c v1.ContainerStatus) bool { return c.State.Running == nil },
+				)
 		})
 		return errors.Join(err, want("running pods", len(running), len(files)))
 	})
@@ -91,7 +94,10 @@ func ledger(t *testing.T, dir string) (names []string) {
 // agreeWithCgroups has grpcurl list the pods, and compares each with what its containers see.
 func agreeWithCgroups(t *testing.T, pinned census, grpcurl ...string) {
 	t.Helper()
-	out, err := run(t.Context(), "grpcurl", append([]string{"-plaintext"}, append(grpcurl, "v1.PodResourcesLister/List")...)...)
+	out, err := run(
+		t.Context(),
+		"grpcurl",
+		append([]string{"-plaintext"}, append(grpcurl, "v1.PodResourcesLister/List")...)...)
 	var reply api.ListPodResourcesResponse
 	must(t, errors.Join(err, protojson.Unmarshal(out, &reply)))
 	listed := 0
@@ -108,7 +114,14 @@ func agreeWithCgroups(t *testing.T, pinned census, grpcurl ...string) {
 			}
 			if name := strings.TrimSuffix(pod.GetName(), "-node") + "." + c.GetName(); len(cpus) > 0 {
 				inside := now(t, name)
-				must(t, want(name, view{cpus: cpuset.New(cpus...), mems: cpuset.New(mems...), pid: inside.pid}.String(), inside.String()))
+				must(
+					t,
+					want(
+						name,
+						view{cpus: cpuset.New(cpus...), mems: cpuset.New(mems...), pid: inside.pid}.String(),
+						inside.String(),
+					),
+				)
 				must(t, want(name+"'s device", len(c.GetDevices()) > 0, inside.device))
 				listed++
 			}
@@ -141,7 +154,10 @@ func (n *node) takeOver(t *testing.T) {
 	n.startKubelet(t, stock)
 	startDevicePlugin(t)
 	eventually(t, func() error {
-		return want("the plugin has registered", strings.Contains(read("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"), device), true)
+		return want(
+			"the plugin has registered",
+			strings.Contains(read("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"), device), true,
+		)
 	})
 	addStatic(t, probePod("early", small+" "+device+"=1"))
 	n.pinned = takeCensus(t, "early.c0")
@@ -156,9 +172,14 @@ func (n *node) pinWholePod(t *testing.T) {
 	eventually(t, func() error {
 		out, err := run(t.Context(), "grpcurl", "-plaintext", "-import-path", "/etc", "-proto", "podresources.proto",
 			"unix:///var/lib/kubelet/pod-resources/kubelet.sock", "v1.PodResourcesLister/GetAllocatableResources")
-		return errors.Join(err, want("the plugin has registered with Berth", strings.Contains(string(out), device), true))
+		return errors.Join(
+			err, want("the plugin has registered with Berth", strings.Contains(string(out), device), true),
+		)
 	})
-	addStatic(t, probePod("whole", "init "+small, "sidecar cpu=1 memory=64Mi", small+" hugepages-2Mi=8Mi "+device+"=1", small))
+	addStatic(
+		t,
+		probePod("whole", "init "+small, "sidecar cpu=1 memory=64Mi", small+" hugepages-2Mi=8Mi "+device+"=1", small),
+	)
 	for container, count := range map[string]int{"whole.c0": 2, "whole.c1": 1, "whole.c2": 2, "whole.c3": 2} {
 		first := atStart(t, container)
 		must(t, errors.Join(first.pinned(count), want(container+"'s device", first.device, container == "whole.c2")))
@@ -206,7 +227,12 @@ func (n *node) refuse(t *testing.T) {
 	})
 	t.Log(status.Message)
 	must(t, errors.Join(
-		want("it is explained", strings.Contains(status.Message, "no set of 1 NUMA node has enough cpu free") && strings.Contains(status.Message, "7 requested, free"), true),
+		want(
+			"it is explained",
+			strings.Contains(status.Message, "no set of 1 NUMA node has enough cpu free") &&
+				strings.Contains(status.Message, "7 requested, free"),
+			true,
+		),
 		want("it is in the ledger", slices.Contains(ledger(t, "/var/lib/kubelet/berth"), "wide"), false),
 	))
 	awaitNeighbour(t, n.pinned.names()...)
@@ -214,17 +240,44 @@ func (n *node) refuse(t *testing.T) {
 }
 
 func (n *node) list(t *testing.T) {
-	agreeWithCgroups(t, n.pinned, "-import-path", "/etc", "-proto", "podresources.proto", "unix:///var/lib/kubelet/pod-resources/kubelet.sock")
+	agreeWithCgroups(
+		t,
+		n.pinned,
+		"-import-path",
+		"/etc",
+		"-proto",
+		"podresources.proto",
+		"unix:///var/lib/kubelet/pod-resources/kubelet.sock",
+	)
 }
 
 // show uses grpcurl without a .proto file.
 func (n *node) show(t *testing.T) {
 	const socket = "unix:///var/lib/kubelet/pod-resources/berth.sock"
 	agreeWithCgroups(t, n.pinned, socket)
-	out, err := run(t.Context(), "grpcurl", "-plaintext", "-d", `{"pods": ["{metadata: {name: p}, spec: {containers: [{name: c, resources: {limits: {cpu: 7, memory: 1Mi}}}]}}"]}`, socket, "berth.v1.Node/Fit")
+	out, err := run(
+		t.Context(),
+		"grpcurl",
+		"-plaintext",
+		"-d",
+		`{"pods": ["{metadata: {name: p}, spec: {containers: [{name: c, resources: {limits: {cpu: 7, memory: 1Mi}}}]}}"]}`,
+		socket,
+		"berth.v1.Node/Fit",
+	)
 	must(t, errors.Join(err, shows(out, "TopologyAffinityError", `"everFits": true`, "PHASE_ACTIVE", "whole-node")))
 	out, err = call(t.Context(), http.MethodGet, "http://127.0.0.1:10255/metrics", nil)
-	must(t, errors.Join(err, shows(out, "kubelet_cpu_manager_exclusive_cpu_allocation_count 7\n", `berth_refusals_total{reason="TopologyAffinityError",retryable="false"} 1`, "dra_resource_claims_in_use")))
+	must(
+		t,
+		errors.Join(
+			err,
+			shows(
+				out,
+				"kubelet_cpu_manager_exclusive_cpu_allocation_count 7\n",
+				`berth_refusals_total{reason="TopologyAffinityError",retryable="false"} 1`,
+				"dra_resource_claims_in_use",
+			),
+		),
+	)
 	out, err = run(t.Context(), "berth", "top")
 	must(t, errors.Join(err, shows(out, "node 1", "default/whole-node", device)))
 	t.Logf("\n%s", out)
@@ -257,7 +310,13 @@ func (n *node) offline(t *testing.T) {
 	lost := was.cpus.List()[0]
 	n.restart(t, syscall.SIGKILL, berthed, func() { setOnline(t, lost, false) })
 	eventually(t, func() error { n.pinned[victim] = now(t, victim); return n.pinned[victim].pinned(2) })
-	must(t, want("what it kept", n.pinned[victim].cpus.Intersection(was.cpus).String(), was.cpus.Difference(cpuset.New(lost)).String()))
+	must(
+		t,
+		want(
+			"what it kept",
+			n.pinned[victim].cpus.Intersection(was.cpus).String(), was.cpus.Difference(cpuset.New(lost)).String(),
+		),
+	)
 	n.verify(t)
 
 	setOnline(t, lost, true)
@@ -281,7 +340,10 @@ func (n *node) outstay(t *testing.T) {
 	addStatic(t, probePod("hasty", heir))
 	eventually(t, func() error {
 		status, err := podStatus(t, "hasty")
-		return errors.Join(err, want(status.Message, strings.Contains(status.Message, "without default/stubborn-node (terminating)"), true))
+		return errors.Join(
+			err,
+			want(status.Message, strings.Contains(status.Message, "without default/stubborn-node (terminating)"), true),
+		)
 	})
 	removeStatic(t, "hasty")
 	awaitNeighbour(t, append(n.pinned.names(), "stubborn.c0")...)
@@ -304,8 +366,24 @@ func (n *node) handBack(t *testing.T) {
 	}
 
 	startEtcd(t)
-	_, err := run(t.Context(), "berth-agent", "--config", "/etc/kubernetes/kubelet.yaml", "--node-name", "node", "--kubeconfig", kubeconfig)
-	must(t, want(fmt.Sprint("the agent refuses to run beside it: ", err), strings.Contains(fmt.Sprint(err), "set its cpuManagerPolicy to none"), true))
+	_, err := run(
+		t.Context(),
+		"berth-agent",
+		"--config",
+		"/etc/kubernetes/kubelet.yaml",
+		"--node-name",
+		"node",
+		"--kubeconfig",
+		kubeconfig,
+	)
+	must(
+		t,
+		want(
+			fmt.Sprint("the agent refuses to run beside it: ", err),
+			strings.Contains(fmt.Sprint(err), "set its cpuManagerPolicy to none"),
+			true,
+		),
+	)
 
 	// Berth's own state is now out of date, and nobody has removed it.
 	n.restart(t, syscall.SIGTERM, berthed, func() { startAPIServer(t) }, "--kubeconfig", kubeconfig)
@@ -327,10 +405,19 @@ func (n *node) resize(t *testing.T) {
 			s, _, err := state.Inspect("/var/lib/kubelet/berth")
 			must(t, err)
 			held := s.Find(func(pod *state.Pod) bool { return pod.Name == "elastic" })
-			return errors.Join(now(t, "elastic.c0").pinned(cpus), want("memory.max", read(cgroup+"/memory.max"), fmt.Sprint(memory)),
-				want("the memory held", held.Memory()[0].Amounts.Of(v1.ResourceMemory), memory))
+			return errors.Join(
+				now(t, "elastic.c0").pinned(cpus),
+				want("memory.max", read(cgroup+"/memory.max"), fmt.Sprint(memory)),
+				want("the memory held", held.Memory()[0].Amounts.Of(v1.ResourceMemory), memory),
+			)
 		})
-		must(t, want("the first CPUs that it still has", now(t, "elastic.c0").cpus.Intersection(first.cpus).String(), first.cpus.String()))
+		must(
+			t,
+			want(
+				"the first CPUs that it still has",
+				now(t, "elastic.c0").cpus.Intersection(first.cpus).String(), first.cpus.String(),
+			),
+		)
 		awaitNeighbour(t, append(n.pinned.names(), "elastic.c0")...)
 		own, pod := quotas(t, "elastic.c0")
 		must(t, want("its quota and its pod's", own+" "+pod, "max max"))
@@ -342,7 +429,15 @@ func (n *node) resize(t *testing.T) {
 	eventually(t, func() error {
 		pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/elastic")
 		conditions, _ := json.Marshal(pod.Status.Conditions)
-		return errors.Join(err, want(string(conditions), strings.Contains(string(conditions), `"Infeasible"`) && strings.Contains(string(conditions), "cannot grow"), true))
+		return errors.Join(
+			err,
+			want(
+				string(conditions),
+				strings.Contains(string(conditions), `"Infeasible"`) &&
+					strings.Contains(string(conditions), "cannot grow"),
+				true,
+			),
+		)
 	})
 	n.pinned["elastic.c0"] = first
 	n.verify(t)

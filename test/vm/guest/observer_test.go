@@ -69,7 +69,10 @@ func (n *watchedNode) deploy(t *testing.T) {
 	root := "/proc/" + strings.TrimSpace(string(pid)) + "/root/var/lib/kubelet/"
 	entries, err := os.ReadDir(root)
 	must(t, errors.Join(err, want("the kubelet's folders that it sees", len(entries), 1)))
-	must(t, want("it cannot write there", errors.Is(os.WriteFile(root+"pod-resources/x", nil, 0o600), syscall.EROFS), true))
+	must(
+		t,
+		want("it cannot write there", errors.Is(os.WriteFile(root+"pod-resources/x", nil, 0o600), syscall.EROFS), true),
+	)
 }
 
 func (n *watchedNode) add(t *testing.T, name, container string) {

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -50,7 +49,8 @@ func Examine(node Node) (findings []*berthv1.Finding, compared int) {
 }
 
 func (e *examination) fault(kind, subject, problem, advice string) {
-	e.findings = append(e.findings, &berthv1.Finding{Kind: kind, Fault: true, Subject: subject, Problem: problem, Advice: advice})
+	e.warning(kind, subject, problem, advice)
+	e.findings[len(e.findings)-1].Fault = true
 }
 
 func (e *examination) warning(kind, subject, problem, advice string) {
@@ -74,8 +74,12 @@ func (e *examination) checkContainers() (compared int) {
 	cgroups := findCgroups(e.Root, ids)
 	_, isVersion2 := cgroup{e.Root, cgroupRoot}.read("cgroup.controllers")
 	if ids.Len() > 0 && (len(cgroups) == 0 || !isVersion2) {
-		e.fault("cgroups", "", fmt.Sprintf("none of the %d running containers has a cgroup v2 below /%s", ids.Len(), cgroupRoot),
-			"run this on the node itself, or give --root a folder that has the node's /sys; cgroup v1 is not read")
+		e.fault(
+			"cgroups",
+			"",
+			fmt.Sprintf("none of the %d running containers has a cgroup v2 below /%s", ids.Len(), cgroupRoot),
+			"run this on the node itself, or give --root a folder that has the node's /sys; cgroup v1 is not read",
+		)
 		return 0
 	}
 	for _, running := range e.Report.GetContainers() {
@@ -98,7 +102,8 @@ func (e *examination) putRight() string {
 	if e.Report.GetHost() == observerHost {
 		return "find what else changes cpusets, such as an NRI plugin or a tuning daemon, and restart the container"
 	}
-	const advice = "stop whatever else changes it, such as another NRI plugin or a tuning daemon. Then restart %s, which sets it again"
+	const advice = "stop whatever else changes it, such as another NRI plugin or a tuning daemon. " +
+		"Then restart %s, which sets it again"
 	return fmt.Sprintf(advice, cmp.Or(e.Report.GetHost(), "the host"))
 }
 
@@ -113,14 +118,22 @@ func (e *examination) checkCpuset(c container) {
 	case limits.CPUs.IsEmpty() && limits.Mems.IsEmpty():
 		return
 	case !known:
-		e.fault("cpuset", c.subject, fmt.Sprintf("%v has no cpuset", c.cgroup), "enable the cpuset controller for the pods' cgroups")
+		e.fault(
+			"cpuset",
+			c.subject, fmt.Sprintf("%v has no cpuset", c.cgroup), "enable the cpuset controller for the pods' cgroups",
+		)
 		return
 	case !foreign.IsEmpty():
 		owner := s.Find(func(pod *state.Pod) bool { return pod.CPUs().Intersects(foreign) })
-		problem := fmt.Sprintf("it runs on CPUs %v, and should on %v; %v belong to %v", cpus, limits.CPUs, foreign.Intersect(owner.CPUs()), owner)
+		problem := fmt.Sprintf(
+			"it runs on CPUs %v, and should on %v; %v belong to %v",
+			cpus, limits.CPUs, foreign.Intersect(owner.CPUs()), owner,
+		)
 		e.fault("cpuset", c.subject, problem, e.putRight())
 	case !limits.CPUs.IsEmpty() && !cpus.Equal(limits.CPUs) && !mayBeFewer:
-		e.fault("cpuset", c.subject, fmt.Sprintf("it runs on CPUs %v, and should on %v", cpus, limits.CPUs), e.putRight())
+		e.fault(
+			"cpuset", c.subject, fmt.Sprintf("it runs on CPUs %v, and should on %v", cpus, limits.CPUs), e.putRight(),
+		)
 	}
 	if mems, _ := c.set("cpuset.mems.effective"); !limits.Mems.IsEmpty() && !mems.Equal(limits.Mems) {
 		problem := fmt.Sprintf("its memory comes from NUMA nodes %v, and should from %v", mems, limits.Mems)
@@ -138,7 +151,9 @@ func (e *examination) checkQuota(c container) {
 	}
 	// A pod with pod-level resources can keep its quota for its other containers.
 	if quota, isSet := c.parent().limit("cpu.max"); isSet && e.Report.GetLiftsPodQuotas() && c.pod.PodLevel == nil {
-		e.fault("quota", c.subject, fmt.Sprintf("it has CPUs of its own, and its pod a CFS quota of %d µs", quota), advice)
+		e.fault(
+			"quota", c.subject, fmt.Sprintf("it has CPUs of its own, and its pod a CFS quota of %d µs", quota), advice,
+		)
 	}
 }
 
@@ -150,14 +165,20 @@ func (e *examination) checkHugePages(c container) {
 	}
 	for _, amount := range declared.Demand.Memory {
 		size, isHuge := strings.CutPrefix(string(amount.Resource), v1.ResourceHugePagesPrefix)
-		file := "hugetlb." + strings.Replace(size, "i", "B", 1) + ".max"
-		for group := c.cgroup; isHuge && !group.isRoot(); group = group.parent() {
-			if limit, isSet := group.limit(file); isSet && limit < amount.Quantity {
-				problem := fmt.Sprintf("it asks for %v of %s, and %v/%s allows %v",
-					resource.NewQuantity(amount.Quantity, resource.BinarySI), amount.Resource, group, file, resource.NewQuantity(limit, resource.BinarySI))
-				e.fault("huge-pages", c.subject, problem, "it cannot map them all. Recreate the pod, or for a cgroup above the pod's, restart the kubelet")
-				break
-			}
+		if isHuge {
+			e.checkHugePageLimit(c, amount, "hugetlb."+strings.Replace(size, "i", "B", 1)+".max")
+		}
+	}
+}
+
+func (e *examination) checkHugePageLimit(c container, asked state.Amount, file string) {
+	const advice = "it cannot map them all. Recreate the pod, or for a cgroup above the pod's, restart the kubelet"
+	format := state.Shortfall{Resource: asked.Resource}.Format
+	for group := c.cgroup; !group.isRoot(); group = group.parent() {
+		if limit, isSet := group.limit(file); isSet && limit < asked.Quantity {
+			wish := fmt.Sprintf("it asks for %s of %s", format(asked.Quantity), asked.Resource)
+			e.fault("huge-pages", c.subject, fmt.Sprintf("%s, and %v/%s allows %s", wish, group, file, format(limit)), advice)
+			return
 		}
 	}
 }

@@ -16,7 +16,7 @@ func KubeletPins() *berthv1.Finding {
 		Kind:    "kubelet-policies",
 		Fault:   true,
 		Problem: "the kubelet pins containers itself, so berth-agent cannot run beside it",
-		Advice:  "set its cpuManagerPolicy to none and its memoryManagerPolicy to None, or run the agent with --observe",
+		Advice:  "set its cpuManagerPolicy to none and its memoryManagerPolicy to None, or use --observe",
 	}
 }
 
@@ -57,8 +57,12 @@ func (e *examination) checkOnline() {
 		}
 	}
 	if !offline.IsEmpty() && !lone.IsEmpty() {
-		e.warning("offline-siblings", "", fmt.Sprintf("CPUs %v are offline, which leaves %v on cores with fewer threads", offline, lone),
-			"bring them online, or take whole cores offline, so that pods of one size get the same")
+		e.warning(
+			"offline-siblings",
+			"",
+			fmt.Sprintf("CPUs %v are offline, which leaves %v on cores with fewer threads", offline, lone),
+			"bring them online, or take whole cores offline, so that pods of one size get the same",
+		)
 	}
 }
 
@@ -78,20 +82,33 @@ func (e *examination) checkReserved() {
 		}
 	}
 	if !siblings.IsEmpty() {
-		problem := fmt.Sprintf("CPUs %v share cores with the reserved ones, so a pod on them competes with the system", siblings)
-		e.warning("reservation", "", problem, fmt.Sprintf("reserve whole cores: reservedSystemCPUs: %q", reserved.Union(siblings)))
+		problem := fmt.Sprintf(
+			"CPUs %v share cores with the reserved ones, so a pod on them competes with the system", siblings,
+		)
+		e.warning(
+			"reservation",
+			"", problem, fmt.Sprintf("reserve whole cores: reservedSystemCPUs: %q", reserved.Union(siblings)),
+		)
 	}
 	if isolated := reserved.Intersect(topology.SetOf(allocatable.Machine.Isolated)); !isolated.IsEmpty() {
-		e.warning("reservation", "", fmt.Sprintf("the reserved CPUs %v are isolated, so the kernel spreads no threads over them", isolated),
-			"reserve CPUs that are not in isolcpus")
+		e.warning(
+			"reservation",
+			"",
+			fmt.Sprintf("the reserved CPUs %v are isolated, so the kernel spreads no threads over them", isolated),
+			"reserve CPUs that are not in isolcpus",
+		)
 	}
 }
 
 func (e *examination) checkLedger() {
 	s := e.View.Snapshot()
 	if s.Incomplete() {
-		e.fault("ledger", "", "the state is new or was damaged, and the running pods have yet to be adopted, so nothing is pinned",
-			"the host's log says what it waits for: the runtime or the API server")
+		e.fault(
+			"ledger",
+			"",
+			"the state is new or was damaged, and the running pods have yet to be adopted, so nothing is pinned",
+			"the host's log says what it waits for: the runtime or the API server",
+		)
 	}
 	for _, pod := range s.Pods() {
 		if pod.Unpinned {

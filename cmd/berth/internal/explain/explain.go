@@ -117,12 +117,16 @@ func Place(before *planner.View, pod *state.Pod) (reasons []string) {
 		case refusal == nil:
 			bitset.Add(&roomy, node)
 		case refused < maxNodes:
-			reasons = append(reasons, fmt.Sprintf("NUMA node %d alone could not hold it: %s", node, shortage(refusal, node)))
+			reasons = append(
+				reasons, fmt.Sprintf("NUMA node %d alone could not hold it: %s", node, shortage(refusal, node)),
+			)
 			refused++
 		}
 	}
 	if !roomy.IsEmpty() {
-		reasons = append(reasons, fmt.Sprintf("NUMA node %v could have held all of it, but %s", roomy, ranking(before, pod)))
+		reasons = append(
+			reasons, fmt.Sprintf("NUMA node %v could have held all of it, but %s", roomy, ranking(before, pod)),
+		)
 	}
 	if reasons == nil {
 		reasons = []string{"the machine has one NUMA node"}
@@ -134,7 +138,8 @@ func Place(before *planner.View, pod *state.Pod) (reasons []string) {
 }
 
 func whyNothing(before *planner.View, pod *state.Pod) string {
-	asks := pod.PodLevel != nil || slices.ContainsFunc(pod.Containers, func(c state.Container) bool { return len(c.Demand.Memory) > 0 })
+	isGuaranteed := func(c state.Container) bool { return len(c.Demand.Memory) > 0 }
+	asks := pod.PodLevel != nil || slices.ContainsFunc(pod.Containers, isGuaranteed)
 	switch {
 	case pod.IsTrackedOnly():
 		return "its manifest was not known, so it ran in the shared pool"
@@ -163,7 +168,9 @@ func shortage(refusal *state.Refusal, node int) string {
 			free = s.Free[at].Quantity
 		}
 		if s.Resource != "" && free < s.Requested {
-			parts = append(parts, fmt.Sprintf("%s: %s requested, %s free", s.Resource, s.Format(s.Requested), s.Format(free)))
+			parts = append(
+				parts, fmt.Sprintf("%s: %s requested, %s free", s.Resource, s.Format(s.Requested), s.Format(free)),
+			)
 		}
 	}
 	return cmp.Or(strings.Join(parts, "; "), refusal.Detail)

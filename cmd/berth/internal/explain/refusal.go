@@ -68,7 +68,8 @@ func (q question) smallerRequests(refusal *state.Refusal) (remedies []string) {
 	for _, s := range append([]state.Shortfall{refusal.Shortfall}, refusal.Alongside...) {
 		if most := q.mostThatFits(at, s); most > 0 {
 			amount := state.Shortfall{Resource: s.Resource}.Format(most)
-			remedies = append(remedies, fmt.Sprintf("a request for %s of %s in container %s", amount, s.Resource, q.request.Containers[at].Name))
+			name := q.request.Containers[at].Name
+			remedies = append(remedies, fmt.Sprintf("a request for %s of %s in container %s", amount, s.Resource, name))
 		}
 	}
 	return remedies
@@ -89,7 +90,8 @@ func (q question) mostThatFits(container int, s state.Shortfall) int64 {
 		}
 	}
 	slices.Sort(amounts)
-	amounts = slices.DeleteFunc(slices.Compact(amounts), func(amount int64) bool { return amount <= 0 || amount >= s.Requested })
+	isNoSmaller := func(amount int64) bool { return amount <= 0 || amount >= s.Requested }
+	amounts = slices.DeleteFunc(slices.Compact(amounts), isNoSmaller)
 	for _, amount := range slices.Backward(amounts[max(len(amounts)-4*maxNodes, 0):]) {
 		smaller := question{q.view, q.request.Clone()}
 		demand := &smaller.request.Containers[container].Demand

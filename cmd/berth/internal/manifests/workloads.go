@@ -92,7 +92,9 @@ func (r *reader) add(where, kind string, decode decoder, data []byte) error {
 		r.notice(where, "ignoring "+strings.ReplaceAll(w.unknown.Error(), "\n", ", "))
 	}
 	if w.hasMisplacedClass() {
-		r.notice(where, "ignoring "+class.Annotation+", which counts only among the annotations of a pod or its template")
+		r.notice(
+			where, "ignoring "+class.Annotation+", which counts only among the annotations of a pod or its template",
+		)
 	}
 	switch {
 	case w.Name == "":
@@ -136,7 +138,8 @@ func (w *workload) owner() string {
 	if ref == nil || w.kind != "Pod" && w.kind != "Job" {
 		return ""
 	}
-	if name, hashed := strings.CutSuffix(ref.Name, "-"+w.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); hashed && ref.Kind == "ReplicaSet" {
+	name, hashed := strings.CutSuffix(ref.Name, "-"+w.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+	if hashed && ref.Kind == "ReplicaSet" {
 		return "Deployment " + w.Namespace + "/" + name
 	}
 	return ref.Kind + " " + w.Namespace + "/" + ref.Name
@@ -156,7 +159,9 @@ func (r *reader) pods() (pods []*v1.Pod, err error) {
 		case owned:
 			r.notice(w.where, "skipping "+w.key()+", which is counted with "+w.owner())
 		case int(w.replicas) > state.MaxPods-len(pods):
-			return nil, fmt.Errorf("%s: its %d pods go beyond the limit of %d on a node", w.where, w.replicas, state.MaxPods)
+			return nil, fmt.Errorf(
+				"%s: its %d pods go beyond the limit of %d on a node", w.where, w.replicas, state.MaxPods,
+			)
 		default:
 			for replica := range w.replicas {
 				pods = append(pods, w.pod(replica))
@@ -178,7 +183,8 @@ func sortByCreation(pods []*v1.Pod) {
 			created = append(created, pod)
 		}
 	}
-	slices.SortStableFunc(created, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	byAge := func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }
+	slices.SortStableFunc(created, byAge)
 	for i, place := range places {
 		pods[place] = created[i]
 	}

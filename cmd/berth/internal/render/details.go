@@ -2,6 +2,7 @@ package render
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	berthv1 "github.com/berth/berth/api/v1"
@@ -26,7 +27,7 @@ func Details(pod *berthv1.Pod) []string {
 				parts = append(parts, alignmentOf(a).String())
 			}
 		}
-		text := strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
+		text := joined(parts...)
 		lines = append(lines, Printable("  "+cmp.Or(container, "(pod)")+": "+cmp.Or(text, "nothing of its own")))
 	}
 	resources := pod.GetResources()
@@ -35,8 +36,8 @@ func Details(pod *berthv1.Pod) []string {
 	}
 	for _, c := range resources.GetContainers() {
 		cpus := labelled("CPUs", idList(c.GetCpuIds()))
-		devices := deviceEntries(c.GetDevices()) + " " + claimed(c.GetDynamicResources())
-		add(c.GetName(), cpus, labelled("memory", memory(c.GetMemory())), devices)
+		devices := deviceEntries(c.GetDevices())
+		add(c.GetName(), cpus, labelled("memory", memory(c.GetMemory())), devices, claimed(c.GetDynamicResources()))
 	}
 	return lines
 }
@@ -45,5 +46,10 @@ func labelled(label, value string) string {
 	if value == "" {
 		return ""
 	}
-	return label + " " + value + ";"
+	return label + " " + value
+}
+
+// joined leaves out the parts that are empty.
+func joined(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
 }

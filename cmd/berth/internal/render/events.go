@@ -85,7 +85,9 @@ func Events(out io.Writer, events []Event) error {
 		if e.Before != nil && e.Before.CPUs != place.CPUs {
 			detail = fmt.Sprintf("it had CPUs {%s}. %s", e.Before.CPUs, detail)
 		}
-		rows = append(rows, []string{Time(e.Time), string(e.Kind), e.pod, place.CPUs, place.Mems, devices(place.Devices), detail})
+		rows = append(
+			rows, []string{Time(e.Time), string(e.Kind), e.pod, place.CPUs, place.Mems, devices(place.Devices), detail},
+		)
 	}
 	return table(out, "", withoutUnused("DETAIL", withoutUnused("DEVICES", rows)))
 }

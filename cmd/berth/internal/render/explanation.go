@@ -69,7 +69,9 @@ func (e Explanation) Write(out io.Writer) error {
 	if e.Places != nil {
 		rows := [][]string{nil, {"CONTAINER", "CPUS", "MEMS", "DEVICES", "ALIGNMENT"}}
 		for _, p := range e.Places {
-			rows = append(rows, []string{cmp.Or(p.Name, "(pod)"), p.CPUs, p.Mems, devices(p.Devices), p.Alignment.String()})
+			rows = append(
+				rows, []string{cmp.Or(p.Name, "(pod)"), p.CPUs, p.Mems, devices(p.Devices), p.Alignment.String()},
+			)
 		}
 		_ = table(&text, "", rows) // a builder takes all
 	}
@@ -77,8 +79,8 @@ func (e Explanation) Write(out io.Writer) error {
 	var holders []string
 	for _, holder := range e.InTheWay {
 		held := holder.Holds
-		parts := []string{labelled("CPUs", held.CPUs), labelled("memory on node", held.Mems), devices(held.Devices)}
-		holders = append(holders, holder.pod+": "+strings.TrimSuffix(strings.Join(strings.Fields(strings.Join(parts, " ")), " "), ";"))
+		parts := joined(labelled("CPUs", held.CPUs), labelled("memory on node", held.Mems), devices(held.Devices))
+		holders = append(holders, holder.pod+": "+parts)
 	}
 	paragraph("In its way:", holders)
 	paragraph("Any one of these would have let it in:", e.Remedies)

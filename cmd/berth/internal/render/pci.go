@@ -8,7 +8,13 @@ import (
 )
 
 // pciClasses are those of the devices that pods ask for.
-var pciClasses = map[uint8]string{0x01: "storage", 0x02: "network", 0x03: "display", 0x0b: "processor", 0x12: "accelerator"}
+var pciClasses = map[uint8]string{
+	0x01: "storage",
+	0x02: "network",
+	0x03: "display",
+	0x0b: "processor",
+	0x12: "accelerator",
+}
 
 // pciRows has one row for the devices of a class on each bus, such as a NIC and its virtual functions.
 func pciRows(devices []topology.PCIDevice) (rows [][]string) {

@@ -131,7 +131,10 @@ func bar(amount *berthv1.Amount, format func(int64) string) string {
 	// It is empty, or full, only if the amount is.
 	cells := int(barCells*float64(all-free)/float64(max(all, 1)) + 0.5)
 	cells = min(max(cells, int(min(all-free, 1))), barCells-int(min(free, 1)))
-	return fmt.Sprintf("[%s%s] %s of %s free", strings.Repeat("#", cells), faint.Render(strings.Repeat(freeMark, barCells-cells)), format(free), format(all))
+	return fmt.Sprintf(
+		"[%s%s] %s of %s free",
+		strings.Repeat("#", cells), faint.Render(strings.Repeat(freeMark, barCells-cells)), format(free), format(all),
+	)
 }
 
 // cpus draws a word for each core, and a phrase for each L3 group, which starts with its lowest CPU.
@@ -200,7 +203,8 @@ func (d *drawing) row(name, picture string) {
 // kinds names the CPUs that are no performance ones, and memory that is not normal.
 func (d *drawing) kinds(node *berthv1.NUMANode) {
 	machine := d.GetMachine()
-	for _, kind := range [][2]string{{"efficient", machine.GetEfficientCpus()}, {"isolated", machine.GetIsolatedCpus()}} {
+	kinds := [][2]string{{"efficient", machine.GetEfficientCpus()}, {"isolated", machine.GetIsolatedCpus()}}
+	for _, kind := range kinds {
 		cpus := setOf(kind[1]).Intersect(setOf(node.GetCpus()))
 		if cpus.IsEmpty() {
 			continue
@@ -234,15 +238,19 @@ func (d *drawing) amounts(node *berthv1.NUMANode) {
 		}
 	}
 	for _, amount := range node.GetDevices() {
+		resource := amount.GetResourceName()
 		var marks []string
 		for _, o := range d.owners {
-			marks = append(marks, slices.Repeat([]string{o.mark}, min(o.devicesOn(node.GetId(), amount.GetResourceName()), maxDeviceMarks+1))...)
+			count := min(o.devicesOn(node.GetId(), resource), maxDeviceMarks+1)
+			marks = append(marks, slices.Repeat([]string{o.mark}, count)...)
 		}
-		if free := max(amount.GetFree(), 0); free <= int64(maxDeviceMarks-len(marks)) {
-			d.row(amount.GetResourceName(), fmt.Sprintf("%s%s  %d of %d free", strings.Join(marks, ""), strings.Repeat(freeMark, int(free)), free, amount.GetAllocatable()))
-		} else {
-			d.row(amount.GetResourceName(), bar(amount, func(count int64) string { return strconv.FormatInt(count, 10) }))
+		free := max(amount.GetFree(), 0)
+		if free > int64(maxDeviceMarks-len(marks)) {
+			d.row(resource, bar(amount, func(count int64) string { return strconv.FormatInt(count, 10) }))
+			continue
 		}
+		picture := strings.Join(marks, "") + strings.Repeat(freeMark, int(free))
+		d.row(resource, fmt.Sprintf("%s  %d of %d free", picture, free, amount.GetAllocatable()))
 	}
 }
 

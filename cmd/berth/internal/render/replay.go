@@ -112,13 +112,13 @@ func Unmet(out io.Writer, path string, result scenario.Result) error {
 		return nil
 	}
 	title := strings.TrimSpace(result.Verb + " " + result.Subject)
-	text := Printable(fmt.Sprintf("FAIL %s: step %d, %s", path, result.Step, title)) + "\n"
-	for _, unmet := range result.Unmet {
-		text += "     " + Printable(unmet) + "\n"
-	}
+	lines := slices.Concat([]string{fmt.Sprintf("FAIL %s: step %d, %s", path, result.Step, title)}, result.Unmet)
 	if result.Failure != nil {
-		text += "     the refusal: " + Printable(result.Message) + "\n"
+		lines = append(lines, "the refusal: "+result.Message)
 	}
-	_, err := io.WriteString(out, text)
+	for i, line := range lines {
+		lines[i] = Printable(line)
+	}
+	_, err := fmt.Fprintln(out, strings.Join(lines, "\n     "))
 	return err
 }

@@ -16,7 +16,13 @@ import (
 )
 
 func TestALargeNodeScrollsInASmallTerminal(t *testing.T) {
-	shape := topology.Synthetic{Sockets: 2, NodesPerSocket: 4, CoresPerCache: 48, ThreadsPerCore: 2, MemoryPerNode: 1 << 40}
+	shape := topology.Synthetic{
+		Sockets:        2,
+		NodesPerSocket: 4,
+		CoresPerCache:  48,
+		ThreadsPerCore: 2,
+		MemoryPerNode:  1 << 40,
+	}
 	node := testnode.Run(t, testnode.Config(t, shape))
 	for i := range 250 {
 		_, err := node.Admit(t.Context(), testpod.New(fmt.Sprint("\x1b]0;x\a-", i), "cpu=3 memory=1Gi"))
@@ -53,5 +59,10 @@ func TestALargeNodeScrollsInASmallTerminal(t *testing.T) {
 	expect.NoError(t, node.Release(t.Context(), "\x1b]0;x\a-240"))
 	shows("The selected pod has gone", news{podresources.DescribeState(node.Snapshot())})
 	shows("The node is away", news{})
-	shows("", tea.WindowSizeMsg{Width: 30, Height: 4}, tea.KeyPressMsg{Code: tea.KeyEscape}, tea.KeyPressMsg{Code: tea.KeyTab})
+	shows(
+		"",
+		tea.WindowSizeMsg{Width: 30, Height: 4},
+		tea.KeyPressMsg{Code: tea.KeyEscape},
+		tea.KeyPressMsg{Code: tea.KeyTab},
+	)
 }

@@ -48,7 +48,9 @@ func must[T any](value T, err error) T {
 func main() {
 	ctx := context.Background()
 	config := must(kubeletconfig.Parse([]byte(policies)))
-	config.Machine = must(topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, MemoryPerNode: 32 << 30}.Build())
+	config.Machine = must(
+		topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, MemoryPerNode: 32 << 30}.Build(),
+	)
 	config.StateDir = os.Args[1]
 	node := must(berth.Open(ctx, config))
 	fmt.Println(node.Snapshot().Len(), "pods,", len(node.Report().Displaced)+len(node.Report().Damage), "faults")
