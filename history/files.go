@@ -8,12 +8,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/berth/berth/internal/flock"
 )
 
 const (
 	filePattern = "%012d.jsonl"
-	// fileCount is how many full files the folder holds.
-	fileCount = 8
+	// The folder holds at least fileCount full files. A reader takes each whole.
+	fileCount    = 8
+	maxFileBytes = 8 << 20
 	// blockSize is the least that a file counts for, so that restarts cannot fill the folder with small ones.
 	blockSize = 4096
 )
@@ -23,12 +26,14 @@ type files struct {
 	dir      string
 	maxBytes int64
 
+	// lock is the folder, while there is a file.
+	lock   *os.File
 	file   *os.File // nil until the next one is needed
 	buffer *bufio.Writer
 	size   int64
 }
 
-func (f *files) fileBytes() int64 { return f.maxBytes / fileCount }
+func (f *files) fileBytes() int64 { return min(f.maxBytes/fileCount, maxFileBytes) }
 
 func (f *files) hasRoom(bytes int) bool { return f.file != nil && f.size+int64(bytes) <= f.fileBytes() }
 
@@ -58,8 +63,16 @@ func (f *files) areGone() bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// close leaves no file that a full disk has kept empty.
 func (f *files) close() {
+	f.closeFile()
+	if f.lock != nil {
+		_ = flock.Release(f.lock) // the lock ends with the descriptor anyway
+		f.lock = nil
+	}
+}
+
+// closeFile leaves none that a full disk has kept empty.
+func (f *files) closeFile() {
 	if f.file == nil {
 		return
 	}
@@ -70,13 +83,32 @@ func (f *files) close() {
 	f.file = nil
 }
 
+// lockFolder keeps a second recorder out, such as an observer that has been left beside the agent.
+func (f *files) lockFolder() error {
+	if f.lock != nil {
+		return nil
+	}
+	if err := os.MkdirAll(f.dir, 0o700); err != nil {
+		return err
+	}
+	folder, err := os.Open(f.dir)
+	if err != nil {
+		return err
+	}
+	if err := flock.TryLock(folder); err != nil {
+		return errors.Join(fmt.Errorf("%s: %w", f.dir, err), folder.Close())
+	}
+	f.lock = folder
+	return nil
+}
+
 // next starts a file, once there is room for all that it may come to hold.
 func (f *files) next() error {
 	if err := f.flush(); err != nil {
 		return err
 	}
-	f.close()
-	if err := os.MkdirAll(f.dir, 0o700); err != nil {
+	f.closeFile()
+	if err := f.lockFolder(); err != nil {
 		return err
 	}
 	numbers, err := listFiles(f.dir)

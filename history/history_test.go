@@ -101,7 +101,7 @@ func TestWhatHappensIsRecordedAcrossRestarts(t *testing.T) {
 	expect.NoError(t, node.RemoveStaleState(ctx, emptyHost{}))
 	stop()
 	expect.Equal(t, story(t, dir), "start grant:a:1,9 refusal:b: resize-refusal:a: resize:a:1-2,9-10 "+
-		"displacement:a:2-3,10-11 start displacement:a:1,3,9,11 release:a:1,3,9,11")
+		"displacement:a:2-3,10-11 start change:a:1,3,9,11 displacement:a:1,3,9,11 release:a:1,3,9,11")
 }
 
 type emptyHost struct{}
@@ -268,4 +268,15 @@ func TestNoReplyOfAPluginIsRecorded(t *testing.T) {
 	expect.NoError(t, err)
 	_, err = end.View()
 	expect.NoError(t, err)
+}
+
+func TestOnlyOneRecorderWritesToAFolder(t *testing.T) {
+	dir := t.TempDir()
+	node := testnode.Run(t, testnode.Config(t, testnode.Small))
+	stop := record(t, node, history.Config{Dir: dir})
+	expect.Eventually(t, "the start", func() bool { return story(t, dir) == "start" })
+	record(t, testnode.Run(t, testnode.Config(t, testnode.Small)), history.Config{Dir: dir})()
+	admit(t, node, "a", twoCPUs)
+	stop()
+	expect.Equal(t, story(t, dir), "start grant:a:1,9")
 }

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -28,14 +29,16 @@ type Moment struct {
 }
 
 // Walk calls visit with each record, oldest first, and with the node just before it, until visit returns false.
-// It returns the node where it has stopped. A line that cannot be read comes as a gap. It is safe beside a Recorder.
+// It returns the node where it has stopped. It is safe beside a Recorder.
+//
+// A line that cannot be read comes as a gap. What a state shows to have changed unrecorded comes as records too,
+// with the state's time. Times are whole milliseconds, and go back if the clock did.
 func Walk(dir string, visit func(Record, *Moment) (goOn bool)) (*Moment, error) {
 	numbers, err := listFiles(dir)
 	if err != nil {
 		return nil, err
 	}
-	m := &Moment{}
-	var last Record
+	w := &walk{moment: &Moment{}, visit: visit}
 	for _, number := range numbers {
 		text, err := document.ReadFile(pathOf(dir, number))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) { // the recorder may have dropped it since
@@ -47,56 +50,118 @@ func Walk(dir string, visit func(Record, *Moment) (goOn bool)) (*Moment, error) 
 			}
 			record, readable := parse(line)
 			if !readable {
-				record = Record{Time: last.Time, Kind: Gap, Message: "a line of " + pathOf(dir, number) + " is damaged"}
+				record = Record{Time: w.last, Kind: Gap, Message: "a line of " + pathOf(dir, number) + " is damaged"}
 			}
-			if !visit(record, m) {
-				return m, nil
+			if !w.take(record) {
+				return w.moment, nil
 			}
-			m.apply(record)
-			last = record
 		}
 	}
-	return m, nil
+	return w.moment, nil
+}
+
+type walk struct {
+	moment *Moment
+	visit  func(Record, *Moment) bool
+	last   time.Time
+	// start waits for the state that follows it, since a gap may have to come first.
+	start *Record
+}
+
+func (w *walk) take(record Record) (goOn bool) {
+	w.last = record.Time
+	if record.Kind == Start {
+		w.start = &record
+		return true
+	}
+	var next *Moment
+	var records []Record
+	if record.Kind == State {
+		next = momentOf(record.View)
+		records = w.moment.differences(next, record.Time)
+	}
+	cameOrWent := func(r Record) bool { return r.Kind == Grant || r.Kind == Release }
+	if w.start != nil {
+		records = slices.Insert(records, 0, *w.start)
+		w.start = nil
+	}
+	if w.moment.Known() && slices.ContainsFunc(records, cameOrWent) {
+		records = slices.Insert(records, 0, Record{Time: record.Time, Kind: Gap, Message: "nothing was recording"})
+	}
+	for _, r := range append(records, record) {
+		if !w.visit(r, w.moment) {
+			return false
+		}
+		w.moment.apply(r)
+	}
+	if next != nil && next.Known() {
+		*w.moment = *next
+	}
+	return true
 }
 
 func parse(line []byte) (record Record, readable bool) {
 	if json.Unmarshal(line, &record) != nil || record.Time.IsZero() {
 		return record, false
 	}
+	record.Time = record.Time.Truncate(time.Millisecond)
 	needsPod := slices.Contains(
 		[]Kind{Grant, Release, Resize, Displacement, Change, Refusal, ResizeRefusal}, record.Kind,
 	)
 	return record, record.Pod != nil || !needsPod
 }
 
+// apply keeps the pods through a gap, so that the next state can be compared with them.
 func (m *Moment) apply(record Record) {
 	switch record.Kind {
-	case Gap:
-		*m = Moment{}
-	case State:
-		m.reset(record.View)
+	case Gap, State:
+		m.base = nil
 	case Release:
 		delete(m.pods, record.Pod.UID)
 	case Grant, Resize, Displacement, Change:
-		if m.base != nil {
+		if m.pods != nil {
 			m.put(record.Pod)
 		}
 	default:
 	}
 }
 
-func (m *Moment) reset(encoded []byte) {
+func momentOf(encoded []byte) *Moment {
 	view, err := planner.Decode(encoded)
 	if err != nil {
-		*m = Moment{}
-		return
+		return &Moment{}
 	}
-	*m = Moment{base: view, pods: map[types.UID]*state.Pod{}}
+	m := &Moment{base: view, pods: map[types.UID]*state.Pod{}}
 	for _, pod := range view.Snapshot().Pods() {
 		if pod.Phase() != state.Admitting {
 			m.put(pod)
 		}
 	}
+	return m
+}
+
+// differences leaves out the pods that hold nothing, which a ledger can lose in a crash.
+func (m *Moment) differences(next *Moment, at time.Time) (records []Record) {
+	if m.pods == nil || !next.Known() {
+		return nil
+	}
+	add := func(before, after *state.Pod) {
+		record, differs := recordOf(before, after)
+		if differs && (!record.Pod.HoldsNothing() || record.Before != nil && !record.Before.HoldsNothing()) {
+			record.Time = at
+			record.Message = "it happened before this time, unrecorded"
+			records = append(records, record)
+		}
+	}
+	for _, pod := range m.inOrder() {
+		if next.pods[pod.UID] == nil {
+			add(pod, nil)
+		}
+	}
+	for _, pod := range next.inOrder() {
+		add(m.pods[pod.UID], pod)
+	}
+	return records
 }
 
 // put numbers the pods afresh, since a view keeps only their order.
@@ -115,6 +180,13 @@ func (m *Moment) Known() bool { return m.base != nil }
 
 // Pods returns the pods in the order of their admission, if they are known.
 func (m *Moment) Pods() []*state.Pod {
+	if !m.Known() {
+		return nil
+	}
+	return m.inOrder()
+}
+
+func (m *Moment) inOrder() []*state.Pod {
 	return slices.SortedFunc(maps.Values(m.pods), func(a, b *state.Pod) int { return cmp.Compare(a.Order, b.Order) })
 }
 

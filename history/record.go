@@ -59,6 +59,9 @@ func recordOf(before, after *state.Pod) (Record, bool) {
 		return Record{Kind: Release, Pod: withoutReplies(before)}, true
 	case before == nil || before.IsTrackedOnly() && !after.IsTrackedOnly():
 		return Record{Kind: Grant, Pod: withoutReplies(after)}, true
+	case before.HoldsNothing() && !before.Unpinned && !after.HoldsNothing() && before.SameDemands(after):
+		// The observer has seen it in mid-admission, or a new policy has pinned it.
+		return Record{Kind: Grant, Pod: withoutReplies(after)}, true
 	}
 	record := Record{Kind: Change, Pod: withoutReplies(after), Before: withoutReplies(before)}
 	if !before.Partial && !before.SameDemands(after) {

@@ -41,10 +41,9 @@ type Source interface {
 
 // Config says where history goes.
 type Config struct {
-	// Dir is created if need be. Only one Recorder may use it at a time, which a folder within the node's
-	// state folder makes sure of.
+	// Dir is created if need be. While one Recorder writes there, another waits.
 	Dir string
-	// MaxBytes bounds all its files together. The oldest eighth goes first.
+	// MaxBytes bounds all its files together. The oldest go first.
 	MaxBytes int64
 	Clock    clock.PassiveClock // default: the real one
 }

@@ -159,6 +159,11 @@ func (w *writer) encode(record Record) []byte {
 
 func (w *writer) recordsOf(e entry) (records []Record) {
 	if e.refusal != nil {
+		known := e.view.Snapshot().Pod(e.refusal.Pod.UID)
+		isPlaced := known != nil && known.Phase() != state.Admitting && known.Standing() == state.StandingAdmitted
+		if isPlaced && e.refusal.Kind == state.AdmissionEnded {
+			return nil // it keeps what it has, whatever that call was told
+		}
 		record := refusalOf(e)
 		earlier, isRepeated := w.refusals[record.Pod.UID]
 		if isRepeated && earlier.Message == record.Message && e.time.Sub(earlier.Time) < repeatInterval {
@@ -180,7 +185,10 @@ func (w *writer) recordsOf(e entry) (records []Record) {
 			delete(w.refusals, record.Pod.UID)
 		}
 	}
-	return records
+	// One transaction can hand a pod's CPUs to another.
+	isRelease := func(r Record) bool { return r.Kind == Release }
+	isOther := func(r Record) bool { return r.Kind != Release }
+	return append(slices.DeleteFunc(slices.Clone(records), isOther), slices.DeleteFunc(records, isRelease)...)
 }
 
 func refusalOf(e entry) Record {

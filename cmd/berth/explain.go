@@ -119,6 +119,9 @@ func (s *story) explain(now *planner.View) (render.Explanation, error) {
 	switch {
 	case s.before == nil:
 		e.Why = []string{"the history does not have the rest of the node at that time"}
+		if s.decision.Kind == history.Grant {
+			e.Places = render.PlacesOf(nil, latest)
+		}
 	case s.decision.Kind == history.Refusal:
 		e.Policy = explain.Policy(s.before, pod)
 		s.addObstacles(&e)
@@ -156,6 +159,8 @@ func (s *story) addObstacles(e *render.Explanation) {
 		)
 	}
 	switch {
+	case obstacles.Unoffered != "":
+		e.Why = []string{fmt.Sprintf("no device plugin offered %s", obstacles.Unoffered)}
 	case obstacles.Place != nil:
 		e.Places = render.PlacesOf(s.before.Snapshot(), obstacles.Place)
 	case obstacles.InTheWay == nil && s.decision.Reason != state.InvalidClass:

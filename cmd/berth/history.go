@@ -72,21 +72,31 @@ func (f *historyFolder) walk(visit func(history.Record, *history.Moment) bool) (
 	return end, err
 }
 
-// viewAt takes the zero time for the end.
-func (f *historyFolder) viewAt(at time.Time) (*planner.View, error) {
-	var next history.Record
-	end, err := f.walk(func(r history.Record, _ *history.Moment) bool {
-		next = r
-		return at.IsZero() || !r.Time.After(at)
+// viewAt takes the zero time for the end. If the clock has passed that time more than once, the last counts.
+func (f *historyFolder) viewAt(at time.Time) (view *planner.View, err error) {
+	isAfter := func(r history.Record) bool { return !at.IsZero() && r.Time.After(at) }
+	unknown := history.ErrUnknown
+	wasAfter := false
+	end, err := f.walk(func(r history.Record, m *history.Moment) bool {
+		if isAfter(r) && !wasAfter {
+			view, unknown = m.View()
+			if unknown != nil || r.Kind == history.Gap { // which is noted at its end
+				unknown = fmt.Errorf("%w; the next record is from %s", history.ErrUnknown, render.Time(r.Time))
+			}
+		}
+		wasAfter = isAfter(r)
+		return true
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case !wasAfter:
+		return end.View()
+	case unknown != nil:
+		return nil, unknown
+	default:
+		return view, nil
 	}
-	// A gap is noted at its end.
-	if isBeforeGap := next.Kind == history.Gap && next.Time.After(at) && !at.IsZero(); isBeforeGap || !end.Known() {
-		return nil, fmt.Errorf("%w; the nearest record is from %s", history.ErrUnknown, render.Time(next.Time))
-	}
-	return end.View()
 }
 
 // A historyFilter selects records. What is not set selects all.
@@ -162,28 +172,41 @@ func (f historyFilter) held(pods []*state.Pod, at time.Time) (events []render.Ev
 func (f historyFilter) events(folder *historyFolder) (events []render.Event, err error) {
 	aboutAll := f.pod == "" && f.device == "" && f.cpu < 0
 	needsHolders := !aboutAll
-	from := f.since
-	end, err := folder.walk(func(r history.Record, m *history.Moment) bool {
-		if r.Time.Before(f.since) {
-			return true
-		}
-		if needsHolders && m.Known() {
-			events = append(events, f.held(m.Pods(), from)...)
+	if view, err := folder.viewAt(f.since); needsHolders && !f.since.IsZero() && err == nil {
+		events = f.held(view.Snapshot().Pods(), f.since)
+		needsHolders = false
+	}
+	var previous time.Time
+	addHolders := func(m *history.Moment) {
+		if needsHolders && m.Known() && f.covers(previous, previous) {
+			events = append(events, f.held(m.Pods(), previous)...)
 			needsHolders = false
 		}
-		from = r.Time
-		if !f.until.IsZero() && r.Time.After(f.until) {
-			return false
+	}
+	end, err := folder.walk(func(r history.Record, m *history.Moment) bool {
+		if previous.IsZero() && !f.since.IsZero() && r.Time.After(f.since) {
+			oldest := history.Record{Time: r.Time, Kind: history.Gap, Message: "the history starts here"}
+			events = append(events, render.EventOf(oldest))
 		}
-		if r.Kind == history.Gap || r.Kind == history.Start && aboutAll || f.matches(r.Pod) || f.matches(r.Before) {
+		addHolders(m)
+		isWanted := r.Kind == history.Start && aboutAll || f.matches(r.Pod) || f.matches(r.Before)
+		if isWanted && f.covers(r.Time, r.Time) || r.Kind == history.Gap && f.covers(previous, r.Time) {
 			events = append(events, render.EventOf(r))
+			needsHolders = needsHolders && r.Kind != history.Grant
 		}
+		previous = r.Time
 		return true
 	})
-	if err == nil && needsHolders && (f.until.IsZero() || !from.After(f.until)) {
-		events = append(events, f.held(end.Pods(), from)...)
+	if err != nil {
+		return nil, err
 	}
-	return events, err
+	addHolders(end)
+	return events, nil
+}
+
+// covers reports whether the filter's span and another have a moment in common.
+func (f historyFilter) covers(from, to time.Time) bool {
+	return !to.Before(f.since) && (f.until.IsZero() || !from.After(f.until))
 }
 
 func (f historyFilter) matches(pod *state.Pod) bool {

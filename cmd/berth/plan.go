@@ -77,20 +77,24 @@ func (t *planTarget) view(cmd *cobra.Command) (*planner.View, error) {
 
 // fit leaves the planning to a live node, which may be of another release, and then returns no view.
 func (t *planTarget) fit(cmd *cobra.Command, pods []*v1.Pod) (*berthv1.FitResponse, *planner.View, error) {
-	request, err := fitRequest(pods)
-	if err != nil {
-		return nil, nil, err
-	}
 	if t.socket.path != "" {
-		reply, err := askLiveNode(cmd.Context(), t.socket, request)
+		reply, err := askLiveNode(cmd.Context(), t.socket, pods)
 		return reply, nil, err
 	}
 	view, err := t.view(cmd)
 	if err != nil {
 		return nil, nil, err
 	}
-	reply, err := podresources.Fit(cmd.Context(), stillNode{view}, request)
+	reply, err := fitOn(cmd.Context(), view, pods)
 	return reply, view, err
+}
+
+func fitOn(ctx context.Context, view *planner.View, pods []*v1.Pod) (*berthv1.FitResponse, error) {
+	request, err := fitRequest(pods)
+	if err != nil {
+		return nil, err
+	}
+	return podresources.Fit(ctx, stillNode{view}, request)
 }
 
 func fitRequest(pods []*v1.Pod) (*berthv1.FitRequest, error) {
@@ -117,7 +121,11 @@ func showPlan(out io.Writer, output format, plan render.Plan) (err error) {
 	return err
 }
 
-func askLiveNode(ctx context.Context, socket *socket, request *berthv1.FitRequest) (*berthv1.FitResponse, error) {
+func askLiveNode(ctx context.Context, socket *socket, pods []*v1.Pod) (*berthv1.FitResponse, error) {
+	request, err := fitRequest(pods)
+	if err != nil {
+		return nil, err
+	}
 	client, err := socket.dial()
 	if err != nil {
 		return nil, err

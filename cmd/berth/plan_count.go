@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/cmd/berth/internal/manifests"
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/state"
 )
 
@@ -23,19 +23,20 @@ func (t *planTarget) count(cmd *cobra.Command, output format, pods []*v1.Pod) er
 	if err != nil {
 		return err
 	}
-	warn(cmd, unknownDevices(pods, podresources.DescribeState(view.Snapshot())))
-	seen := sets.New[types.NamespacedName]()
-	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
-		name := types.NamespacedName{Namespace: pod.Namespace, Name: workloadName(pod)}
-		defer seen.Insert(name)
-		return seen.Has(name)
-	})
+	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !manifests.IsFirstReplica(pod) })
 	counts := render.Counts{Pods: make([]render.Count, len(pods))}
+	notes := sets.New[string]()
 	for i, pod := range pods {
 		if counts.Pods[i], err = countCopies(cmd.Context(), view, pod); err != nil {
 			return err
 		}
+		alone, err := fitOn(cmd.Context(), view, pods[i:i+1])
+		if err != nil {
+			return err
+		}
+		notes.Insert(planNotes(pods[i:i+1], alone, view)...)
 	}
+	warn(cmd, sets.List(notes))
 	if output == formatText {
 		return counts.Write(cmd.OutOrStdout())
 	}

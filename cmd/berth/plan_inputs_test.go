@@ -31,6 +31,11 @@ func TestPlanPlacesDevicesOnADescribedMachine(t *testing.T) {
 	contains(t, planOn(t, 0, trainer), "example.com/gpu=gpu0")
 	contains(t, planOn(t, 0, trainer+podWith("web", "{name: app}"), "--count"),
 		"default trainer 4", "default web any number", "One more is refused", "pod default/trainer-4")
+	const web = "---\n{apiVersion: apps/v1, kind: %s, metadata: {name: web}, spec: {replicas: %d, template: {spec: {%s}}}}\n"
+	const almost = "containers: [{name: app, resources: {limits: {cpu: 2, memory: 1Gi}}}, {name: logger}]"
+	namesakes := fmt.Sprintf(web, "Deployment", 2, oneCPU) + fmt.Sprintf(web, "StatefulSet", 1, almost)
+	contains(t, planOn(t, 0, namesakes, "--count"), "default web 31 default web any number", "logger has no limits")
+	contains(t, planOn(t, 0, fmt.Sprintf(web, "Deployment", 0, oneCPU), "--count"), "has no replicas")
 	for text, want := range map[string]string{
 		"{memoryPerNode: 1Gi, devices: {gpu: {perNode: 1}}}":               `"gpu"`,
 		"{memoryPerNode: 1Gi, devices: {a.com/gpu: 4}}":                    "such as {perNode: 4}",

@@ -37,10 +37,10 @@ func (r *round) assemble(empty *planner.View, allocatable *api.AllocatableResour
 	if err != nil {
 		return err
 	}
-	s := withDevices.Snapshot()
-	for _, p := range r.pods {
-		var pod *state.Pod
-		if pod, s = r.fitIn(p.pod, s); pod == nil {
+	shown := r.shownPods(withDevices.Snapshot())
+	for i, p := range r.pods {
+		pod := shown[i]
+		if pod == nil {
 			continue
 		}
 		presence := state.Presence{Phase: p.phase}
@@ -52,6 +52,25 @@ func (r *round) assemble(empty *planner.View, allocatable *api.AllocatableResour
 	}
 	r.view, err = empty.Assemble(parts)
 	return err
+}
+
+// shownPods has what the view can hold of each pod. One that is unlisted has ended if another has its place.
+func (r *round) shownPods(s *state.Snapshot) []*state.Pod {
+	shown := make([]*state.Pod, len(r.pods))
+	for i, p := range r.pods {
+		if !p.unlisted {
+			shown[i], s = r.fitIn(p.pod, s)
+		}
+	}
+	for i, p := range r.pods {
+		if !p.unlisted {
+			continue
+		}
+		if with, err := s.With(p.pod); err == nil {
+			shown[i], s = p.pod, with
+		}
+	}
+	return shown
 }
 
 // fitIn leaves out what a ledger cannot hold. A kubelet can put memory on sets of nodes that overlap, and does not

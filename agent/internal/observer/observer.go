@@ -159,11 +159,8 @@ func (o *Observer) makeRound(ctx context.Context) error {
 func (o *Observer) publish(ctx context.Context, last, next *round, refusals []state.Event) {
 	logFindings(klog.FromContext(ctx), last, next)
 	if last != nil && last.view != next.view {
-		change := &state.Change{
-			Before: last.view.Snapshot(),
-			After:  next.view.Snapshot(),
-			Pods:   changedPods(last, next),
-		}
+		change := &state.Change{Before: last.view.Snapshot(), After: next.view.Snapshot()}
+		change.Pods = changedPods(change.Before, change.After)
 		o.emit(state.Event{Kind: state.PodsChanged, Change: change})
 	}
 	o.latest.Store(next)
@@ -175,19 +172,17 @@ func (o *Observer) publish(ctx context.Context, last, next *round, refusals []st
 	}
 }
 
-func changedPods(last, next *round) (uids []types.UID) {
-	gone := map[types.UID]placed{}
-	for _, p := range last.pods {
-		gone[p.pod.UID] = p
-	}
-	for _, p := range next.pods {
-		if !reflect.DeepEqual(gone[p.pod.UID].pod, p.pod) {
-			uids = append(uids, p.pod.UID)
+func changedPods(before, after *state.Snapshot) (uids []types.UID) {
+	for _, pod := range before.Pods() {
+		if after.Pod(pod.UID) == nil {
+			uids = append(uids, pod.UID)
 		}
-		delete(gone, p.pod.UID)
 	}
-	for uid := range gone {
-		uids = append(uids, uid)
+	for _, pod := range after.Pods() {
+		was := before.Pod(pod.UID)
+		if was == nil || !reflect.DeepEqual(was.Containers, pod.Containers) || !reflect.DeepEqual(was.PodLevel, pod.PodLevel) {
+			uids = append(uids, pod.UID)
+		}
 	}
 	return uids
 }

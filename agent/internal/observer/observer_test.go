@@ -296,3 +296,27 @@ func TestOnlyANeedlessRefusalIsFound(t *testing.T) {
 		t, strings.Join(story, " "), "grant:a refusal:large refusal:late refusal:needless refusal:odd release:a",
 	)
 }
+
+func TestAPodThatHasEndedGivesWayToTheNextOnItsCPUs(t *testing.T) {
+	r := newRig(t)
+	r.place("a", &api.ContainerResources{CpuIds: []int64{2, 3}})
+	r.change(func() { r.listed = nil }) // and the API server has yet to hear of it
+	r.place("b", &api.ContainerResources{CpuIds: []int64{2, 3}})
+	expect.Equal(t, r.findings(), "")
+	expect.Equal(t, r.Snapshot().Pod("b").CPUs().String(), "2-3")
+}
+
+func TestAPodAndItsPredecessorOfTheSameNameAreBothShown(t *testing.T) {
+	r := newRig(t)
+	r.place("a", &api.ContainerResources{CpuIds: []int64{2, 3}})
+	successor := testpod.New("a", "cpu=2 memory=1Gi")
+	successor.UID = "successor"
+	r.change(func() {
+		containers := []*api.ContainerResources{{Name: "c0", CpuIds: []int64{4, 5}}}
+		r.listed = append(r.listed, &api.PodResources{Namespace: "default", Name: "a", Containers: containers})
+		r.manifests = []*v1.Pod{successor}
+	})
+	r.awaitRounds(3)
+	expect.Equal(t, r.Snapshot().Usage().CPUs.String(), "2-5")
+	expect.Equal(t, r.Snapshot().Pod("successor").CPUs().String(), "4-5")
+}

@@ -2,6 +2,7 @@ package observer
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -23,6 +24,8 @@ type placed struct {
 	pod     *state.Pod
 	phase   state.Phase
 	created time.Time
+	// unlisted is set for one that the kubelet no longer lists, and that the API server has as running.
+	unlisted bool
 }
 
 type container = *berthv1.RunningContainer
@@ -38,32 +41,30 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 		}
 	}
 	last = cmp.Or(last, &round{})
-	known := map[types.NamespacedName]placed{}
-	for _, p := range last.pods {
-		known[types.NamespacedName{Namespace: p.pod.Namespace, Name: p.pod.Name}] = p
+	entries := map[types.NamespacedName]int{}
+	for _, resources := range listed {
+		entries[nameOf(resources)]++
 	}
 	seen := sets.New[types.UID]()
-	for _, resources := range listed {
-		name := types.NamespacedName{Namespace: resources.GetNamespace(), Name: resources.GetName()}
-		manifest := byName[name]
-		if manifest != nil && podspec.IsFinished(manifest) {
+	for i, resources := range listed {
+		manifest := byName[nameOf(resources)]
+		p := placedOf(resources, manifest)
+		if earlier, found := last.predecessor(resources, manifest, entries[nameOf(resources)] > 1); found {
+			p = earlier
+		} else if manifest != nil && podspec.IsFinished(manifest) {
 			continue // such as one that is being refused
 		}
-		p := placedOf(resources, manifest)
-		// The kubelet can list a pod for longer than the API server has it.
-		if earlier, isKnown := known[name]; isKnown && manifest == nil {
-			p = earlier
-			p.pod = earlier.pod.Stripped(dropAll)
+		if seen.Has(p.pod.UID) {
+			p.pod.UID = types.UID(fmt.Sprint(p.pod, " ", i))
 		}
-		if !seen.Has(p.pod.UID) {
-			fill(p.pod, resources, empty.Snapshot().Allocatable())
-			pods = append(pods, p)
-			seen.Insert(p.pod.UID)
-		}
+		fill(p.pod, resources, empty.Snapshot().Allocatable())
+		pods = append(pods, p)
+		seen.Insert(p.pod.UID)
 	}
 	// A kubelet that has just started lists only the pods that it has admitted again so far.
 	for _, p := range last.pods {
 		if !seen.Has(p.pod.UID) && running.Has(p.pod.UID) {
+			p.unlisted = true
 			pods = append(pods, p)
 		}
 	}
@@ -71,6 +72,31 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 		return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.pod.UID, b.pod.UID))
 	})
 	return pods
+}
+
+func nameOf(resources *api.PodResources) types.NamespacedName {
+	return types.NamespacedName{Namespace: resources.GetNamespace(), Name: resources.GetName()}
+}
+
+// predecessor finds a pod that the kubelet lists for longer than the API server has it: alone, or beside a
+// namesake, from which only its CPUs tell it apart. It comes without its places.
+func (r *round) predecessor(resources *api.PodResources, manifest *v1.Pod, hasNamesake bool) (placed, bool) {
+	if manifest != nil && !hasNamesake {
+		return placed{}, false
+	}
+	cpus := setOf(resources.GetCpuIds())
+	for _, c := range resources.GetContainers() {
+		cpus = cpus.Union(setOf(c.GetCpuIds()))
+	}
+	for _, p := range r.pods {
+		isOther := manifest != nil && p.pod.UID == manifest.UID || hasNamesake && !p.pod.CPUs().Equal(cpus)
+		if p.pod.String() == nameOf(resources).String() && !isOther {
+			p.pod = p.pod.Stripped(dropAll)
+			p.unlisted = false
+			return p, true
+		}
+	}
+	return placed{}, false
 }
 
 // placedOf makes up a UID for a pod without a manifest, such as a static one before its mirror.

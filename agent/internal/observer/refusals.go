@@ -57,13 +57,18 @@ func (r *refusals) judge(ctx context.Context, now *planner.View, manifests []*v1
 		if r.seen == nil || r.seen.Has(pod.UID) || err != nil {
 			continue
 		}
+		place := r.placeFor(ctx, pod)
+		r.count(pod, place)
+		verdict := "Berth would have admitted it"
+		if place == "" {
+			verdict = "Berth may have refused it too"
+		}
 		refusal := &state.Refusal{
 			Reason: state.Reason(pod.Status.Reason),
 			Pod:    request.String(),
-			Detail: "the kubelet says: " + pod.Status.Message,
+			Detail: verdict + "; the kubelet says: " + pod.Status.Message,
 		}
 		events = append(events, state.Event{Kind: state.AdmissionEnded, Pod: request, Err: refusal})
-		r.count(pod, r.placeFor(ctx, pod))
 	}
 	r.seen = seen
 	return events

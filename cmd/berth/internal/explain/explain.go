@@ -123,15 +123,18 @@ func Place(before *planner.View, pod *state.Pod) (reasons []string) {
 			refused++
 		}
 	}
+	planned, _ := q.answer()
+	why := ranking(before, pod)
+	if planned == nil || !q.view.Planner().NodesOf(planned).Equal(used) {
+		why = "it was placed beside other pods, or by a kubelet"
+	}
 	if !roomy.IsEmpty() {
-		reasons = append(
-			reasons, fmt.Sprintf("NUMA node %v could have held all of it, but %s", roomy, ranking(before, pod)),
-		)
+		reasons = append(reasons, fmt.Sprintf("NUMA node %v could have held all of it, but %s", roomy, why))
 	}
 	if reasons == nil {
 		reasons = []string{"the machine has one NUMA node"}
 	}
-	if planned, _ := q.answer(); planned != nil && !planned.CPUs().Equal(pod.CPUs()) {
+	if planned != nil && !planned.CPUs().Equal(pod.CPUs()) {
 		reasons = append(reasons, fmt.Sprintf("planned afresh on that state, it would get CPUs %v", planned.CPUs()))
 	}
 	return reasons

@@ -25,6 +25,8 @@ type Obstacles struct {
 	Remedies []string
 	// Place is set if the planner admits it on that state, so that the cause lay elsewhere.
 	Place *state.Pod
+	// Unoffered is then a resource that the planner has passed over, since it knows no such devices.
+	Unoffered v1.ResourceName
 }
 
 // Refusal is given what the pod asked for, and the class that it named.
@@ -33,6 +35,7 @@ func Refusal(before *planner.View, pod *state.Pod, namedClass string) (o Obstacl
 	q.request.NamedClass = namedClass
 	var refusal *state.Refusal
 	if o.Place, refusal = q.answer(); refusal == nil {
+		o.Unoffered = unoffered(o.Place)
 		return o
 	}
 	o.InTheWay = q.inTheWay()
@@ -44,6 +47,17 @@ func Refusal(before *planner.View, pod *state.Pod, namedClass string) (o Obstacl
 	}
 	o.Remedies = append(o.Remedies, q.otherClasses()...)
 	return o
+}
+
+func unoffered(placed *state.Pod) v1.ResourceName {
+	for _, c := range placed.Containers {
+		for _, amount := range c.Demand.Devices {
+			if c.Grant(amount.Resource) == nil && c.Outside == nil {
+				return amount.Resource
+			}
+		}
+	}
+	return ""
 }
 
 func (q question) inTheWay() []*state.Pod {

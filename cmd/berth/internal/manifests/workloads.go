@@ -132,6 +132,9 @@ func (w *workload) pod(replica int32) *v1.Pod {
 	return pod
 }
 
+// IsFirstReplica is true of one pod of each workload that Read has returned.
+func IsFirstReplica(pod *v1.Pod) bool { return strings.HasSuffix(string(pod.UID), " 0") }
+
 // owner returns the key of what made a pod or a Job. A Deployment's ReplicaSet has its name and the template's hash.
 func (w *workload) owner() string {
 	ref := metav1.GetControllerOf(w)
@@ -158,6 +161,8 @@ func (r *reader) pods() (pods []*v1.Pod, err error) {
 			r.notice(w.where, "skipping "+w.key()+", which comes again later")
 		case owned:
 			r.notice(w.where, "skipping "+w.key()+", which is counted with "+w.owner())
+		case w.replicas == 0:
+			r.notice(w.where, "skipping "+w.key()+", which has no replicas now")
 		case int(w.replicas) > state.MaxPods-len(pods):
 			return nil, fmt.Errorf(
 				"%s: its %d pods go beyond the limit of %d on a node", w.where, w.replicas, state.MaxPods,

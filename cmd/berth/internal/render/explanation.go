@@ -64,7 +64,7 @@ func (e Explanation) Write(out io.Writer) error {
 		fmt.Fprintf(&text, "\n%s\n", Printable(e.Message))
 	}
 	if e.Kind == history.Refusal && e.Places != nil {
-		fmt.Fprintln(&text, "\nThere was room. Berth's planner places it so:")
+		fmt.Fprintln(&text, "\nThere was room on the node as the history has it. Berth's planner places it so:")
 	}
 	if e.Places != nil {
 		rows := [][]string{nil, {"CONTAINER", "CPUS", "MEMS", "DEVICES", "ALIGNMENT"}}
