@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	v1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth"
@@ -19,6 +20,17 @@ import (
 func check(err error) {
 	if err != nil {
 		log.Panic(err)
+	}
+}
+
+// awaitDevices looks after each change, since a plugin registers first and lists its devices later.
+func awaitDevices(node *berth.Node, resource v1.ResourceName) {
+	for {
+		changed := node.DevicesChanged()
+		if count := node.DeviceStatus().Allocatable[resource]; !count.IsZero() {
+			return
+		}
+		<-changed
 	}
 }
 
@@ -38,7 +50,6 @@ func Example() {
 	defer node.Close()
 	go func() { check(node.Run(ctx)) }()
 
-	listed := node.DevicesChanged()
 	gpus, err := berthtest.StartPlugin(ctx, berthtest.PluginConfig{
 		Resource: "example.com/gpu",
 		Socket:   filepath.Join(dir, "gpu.sock"),
@@ -46,7 +57,7 @@ func Example() {
 	})
 	check(err)
 	defer gpus.Stop()
-	<-listed
+	awaitDevices(node, "example.com/gpu")
 
 	pod, err := berthtest.Pod("trainer", "cpu=2 memory=1Gi example.com/gpu=1")
 	check(err)

@@ -179,12 +179,15 @@ func changedPods(before, after *state.Snapshot) (uids []types.UID) {
 		}
 	}
 	for _, pod := range after.Pods() {
-		was := before.Pod(pod.UID)
-		if was == nil || !reflect.DeepEqual(was.Containers, pod.Containers) || !reflect.DeepEqual(was.PodLevel, pod.PodLevel) {
+		if was := before.Pod(pod.UID); was == nil || !holdTheSame(was, pod) {
 			uids = append(uids, pod.UID)
 		}
 	}
 	return uids
+}
+
+func holdTheSame(a, b *state.Pod) bool {
+	return reflect.DeepEqual(a.Containers, b.Containers) && reflect.DeepEqual(a.PodLevel, b.PodLevel)
 }
 
 func (o *Observer) emit(event state.Event) {

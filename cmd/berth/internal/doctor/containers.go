@@ -177,7 +177,8 @@ func (e *examination) checkHugePageLimit(c container, asked state.Amount, file s
 	for group := c.cgroup; !group.isRoot(); group = group.parent() {
 		if limit, isSet := group.limit(file); isSet && limit < asked.Quantity {
 			wish := fmt.Sprintf("it asks for %s of %s", format(asked.Quantity), asked.Resource)
-			e.fault("huge-pages", c.subject, fmt.Sprintf("%s, and %v/%s allows %s", wish, group, file, format(limit)), advice)
+			allowed := fmt.Sprintf("%v/%s allows %s", group, file, format(limit))
+			e.fault("huge-pages", c.subject, wish+", and "+allowed, advice)
 			return
 		}
 	}
