@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
@@ -311,12 +312,24 @@ func TestAPodAndItsPredecessorOfTheSameNameAreBothShown(t *testing.T) {
 	r.place("a", &api.ContainerResources{CpuIds: []int64{2, 3}})
 	successor := testpod.New("a", "cpu=2 memory=1Gi")
 	successor.UID = "successor"
+	r.change(func() { r.manifests = []*v1.Pod{successor} }) // before the kubelet has admitted it
+	r.awaitRounds(3)
 	r.change(func() {
 		containers := []*api.ContainerResources{{Name: "c0", CpuIds: []int64{4, 5}}}
 		r.listed = append(r.listed, &api.PodResources{Namespace: "default", Name: "a", Containers: containers})
-		r.manifests = []*v1.Pod{successor}
 	})
 	r.awaitRounds(3)
 	expect.Equal(t, r.Snapshot().Usage().CPUs.String(), "2-5")
 	expect.Equal(t, r.Snapshot().Pod("successor").CPUs().String(), "4-5")
+}
+
+func TestASuccessorOnTheSameCPUsIsShownOnceTheKubeletHasStartedIt(t *testing.T) {
+	r := newRig(t)
+	r.place("a", &api.ContainerResources{CpuIds: []int64{2, 3}})
+	successor := testpod.New("a", "cpu=2 memory=1Gi")
+	successor.UID = "successor"
+	successor.Status.StartTime = &metav1.Time{Time: time.Now()}
+	r.change(func() { r.manifests = []*v1.Pod{successor} })
+	r.awaitRounds(3)
+	expect.Equal(t, r.Snapshot().Pod("successor").CPUs().String(), "2-3")
 }

@@ -78,18 +78,19 @@ func nameOf(resources *api.PodResources) types.NamespacedName {
 	return types.NamespacedName{Namespace: resources.GetNamespace(), Name: resources.GetName()}
 }
 
-// predecessor finds a pod that the kubelet lists for longer than the API server has it: alone, or beside a
-// namesake, from which only its CPUs tell it apart. It comes without its places.
+// predecessor finds a pod that the kubelet lists for longer than the API server has it. Only its CPUs tell it
+// apart from a namesake, which is listed beside it, or has yet to be admitted. It comes without its places.
 func (r *round) predecessor(resources *api.PodResources, manifest *v1.Pod, hasNamesake bool) (placed, bool) {
-	if manifest != nil && !hasNamesake {
+	if manifest != nil && manifest.Status.StartTime != nil && !hasNamesake {
 		return placed{}, false
 	}
+	isAmbiguous := manifest != nil || hasNamesake
 	cpus := setOf(resources.GetCpuIds())
 	for _, c := range resources.GetContainers() {
 		cpus = cpus.Union(setOf(c.GetCpuIds()))
 	}
 	for _, p := range r.pods {
-		isOther := manifest != nil && p.pod.UID == manifest.UID || hasNamesake && !p.pod.CPUs().Equal(cpus)
+		isOther := manifest != nil && p.pod.UID == manifest.UID || isAmbiguous && !p.pod.CPUs().Equal(cpus)
 		if p.pod.String() == nameOf(resources).String() && !isOther {
 			p.pod = p.pod.Stripped(dropAll)
 			p.unlisted = false
