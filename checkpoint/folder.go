@@ -89,6 +89,7 @@ func (f *folder) noteLog(raw []byte) error {
 	if err != nil {
 		return errors.Join(err, reader.Close())
 	}
+	keepAccessTime(reader)
 	_ = f.reader.Close() // nil at first
 	f.log, f.reader = log, reader
 	f.noteRecord(0, raw)
@@ -109,8 +110,7 @@ func (f *folder) hasLastRecord() bool {
 
 // hasLog reports whether the last snapshot's file is in its place. Appends never change its size.
 func (f *folder) hasLog() bool {
-	found, err := os.Stat(filepath.Join(f.dir, logName))
-	return err == nil && os.SameFile(found, f.log) && found.Size() == f.log.Size()
+	return isSameFile(f.reader.Name(), f.log)
 }
 
 func (f *folder) Close() error {
