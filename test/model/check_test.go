@@ -155,6 +155,9 @@ func (h *history) misplaced() string {
 		if c.cpus.IsEmpty() {
 			c.cpus = online
 		}
+		if c.mems.IsEmpty() {
+			c.mems = h.config.Machine.NodeIDs().CPUSet()
+		}
 		local := h.localCPUs(pod, own, own.CPUs.CPUSet())
 		var problem string
 		switch {
