@@ -26,6 +26,27 @@ func (m *Manager) takeWholeCores(free topology.Set, count int) (topology.Set, er
 	return m.choose(whole, count, m.maxThreads), nil
 }
 
+// WantsWholeCores reports whether full-pcpus-only is set.
+func (m *Manager) WantsWholeCores() bool { return m.options.FullPCPUsOnly }
+
+// BrokenCores counts the cores of which the CPUs are only a part. It is 0 if an option asks for that.
+func (m *Manager) BrokenCores(cpus topology.Set) (count int) {
+	if m.options.DistributeAcrossCores {
+		return 0
+	}
+	for _, c := range m.cells {
+		if c.countIn(cpus) == 0 {
+			continue
+		}
+		for _, core := range c.cores {
+			if threads := core.countIn(cpus); threads > 0 && threads < len(core) {
+				count++
+			}
+		}
+	}
+	return count
+}
+
 // idleCores returns the CPUs of the wholly free cores that have at least that many threads, and how
 // many there are of each size.
 func (h *hardware) idleCores(free topology.Set, minThreads int) (cpus topology.Set, bySize []int) {

@@ -162,6 +162,7 @@ func decodePolicies(in *viewpb.Policies) Config {
 			Strategy:      topology.Strategy(in.GetStrategy()),
 		},
 		PodLevelResourceManagers: in.GetPodLevelResourceManagers(),
+		StockKubelet:             in.GetStockKubelet(),
 	}
 	c.Classes.Default = in.GetDefaultClass()
 	for _, defined := range in.GetClasses() {

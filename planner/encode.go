@@ -89,6 +89,7 @@ func encodePolicies(c Config) *viewpb.Policies {
 		Strategy:                 string(c.Alignment.Strategy),
 		PodLevelResourceManagers: c.PodLevelResourceManagers,
 		DefaultClass:             c.Classes.Default,
+		StockKubelet:             c.StockKubelet,
 	}
 	for i := range c.Classes.Classes {
 		out.Classes = append(out.Classes, encodeClass(&c.Classes.Classes[i]))

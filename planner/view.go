@@ -34,6 +34,8 @@ type Config struct {
 	Alignment                topology.Alignment
 	PodLevelResourceManagers bool
 	Classes                  class.Config
+	// StockKubelet is for a node that Berth does not run. An admission then counts on nothing that only Berth does.
+	StockKubelet bool
 }
 
 // View is a node at one moment. The zero value is not usable.

@@ -19,6 +19,9 @@ import (
 // ErrInvalidPod is wrapped by every error about a manifest.
 var ErrInvalidPod = errors.New("invalid pod")
 
+// HintAnnotation has the place that a scheduler has planned for a pod. See planner.View.Hint.
+const HintAnnotation = "berth/place"
+
 // NewPod reads a manifest's demands into an entry that holds nothing yet. As on the API server, a
 // missing request is taken to be the limit.
 func NewPod(manifest *v1.Pod) (*Pod, error) {
@@ -32,6 +35,7 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 	pod := &Pod{
 		UID: manifest.UID, Namespace: manifest.Namespace, Name: manifest.Name,
 		NamedClass: manifest.Annotations[class.Annotation],
+		Hint:       manifest.Annotations[HintAnnotation],
 		Containers: make([]Container, 0, len(spec.InitContainers)+len(spec.Containers)),
 	}
 	if spec.Priority != nil {

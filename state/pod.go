@@ -33,6 +33,8 @@ type Pod struct {
 	Class *class.Class `json:"class,omitempty"`
 	// NamedClass is what its manifest's annotation says. Only an admission reads it.
 	NamedClass string `json:"-"`
+	// Hint is what its manifest's [HintAnnotation] says. An admission keeps it only if the pod has just that place.
+	Hint string `json:"-"`
 
 	life life
 }

@@ -32,6 +32,14 @@ func Add(s *Set, i int) {
 	(*s)[i/64] |= 1 << (i % 64)
 }
 
+// addRange adds the ids [from, to), of which there must be one.
+func addRange(s *Set, from, to int) {
+	Add(s, to-1)
+	for word := from / 64; word <= (to-1)/64; word++ {
+		(*s)[word] |= lowBits(to-64*word) &^ lowBits(from-64*word)
+	}
+}
+
 // Remove deletes i in place.
 func Remove(s *Set, i int) {
 	if s.Has(i) {

@@ -30,9 +30,7 @@ func Parse(text string) (Set, error) {
 		if last >= Limit {
 			return nil, beyondLimit(last)
 		}
-		for i := first; i <= last; i++ {
-			Add(&s, i)
-		}
+		addRange(&s, first, last+1)
 	}
 	return s, nil
 }

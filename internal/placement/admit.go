@@ -53,6 +53,7 @@ func withManifest(known, request *state.Pod) *state.Pod {
 	pod.Within = request.Within
 	pod.Class = request.Class
 	pod.NamedClass = request.NamedClass
+	pod.Hint = request.Hint
 	return pod
 }
 
@@ -61,15 +62,21 @@ func admissionOf(request *state.Pod) goal {
 }
 
 func (s *solver) admitAfresh(v View, request *state.Pod) (*state.Pod, error) {
-	result := s.solve(admissionOf(request), v.othersThan(request))
-	if !result.placed {
-		return nil, s.refuse(v, result)
+	others := v.othersThan(request)
+	planned := v.followHint(request, others)
+	if planned == nil {
+		result := s.solve(admissionOf(request), others)
+		if !result.placed {
+			return nil, s.refuse(v, result)
+		}
+		planned = result.planned
+		planned.Hint = ""
 	}
 	// Only now is it known that an obstacle is the only one, and so whether a retry can help.
-	if refusal := v.obstacle(request, !result.planned.HoldsNothing()); refusal != nil {
+	if refusal := v.obstacle(request, !planned.HoldsNothing()); refusal != nil {
 		return nil, refusal
 	}
-	return result.planned, nil
+	return planned, nil
 }
 
 // obstacle returns a refusal that has nothing to do with room, or nil.

@@ -29,6 +29,9 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (state.A
 	if where.stays && a.keeps {
 		shortage = tryElsewhere
 	}
+	if a.hint != nil && a.hint.hasDevices {
+		free = a.withHintedDevices(r.hinted, *free)
+	}
 	failed := failure{request: r, where: where, free: *free}
 
 	for _, amount := range r.demand.Devices {
@@ -85,6 +88,12 @@ type cpuPick struct {
 func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources, where choice) error {
 	if r.demand.CPUs == to.CPUs.Len() {
 		return nil
+	}
+	if a.lacksWholeCores(r, free) {
+		return cpumanager.ErrWholeCores
+	}
+	if r.hinted != nil {
+		return a.addHintedCPUs(to, r, free, where)
 	}
 	if r.part == wholePod {
 		for i := range a.containers {

@@ -66,6 +66,9 @@ func (a *attempt) prepare() bool {
 	if a.keeps {
 		slices.SortStableFunc(a.order, func(i, j int) int { return a.rank(i) - a.rank(j) })
 	}
+	if a.asKubelet {
+		a.prepareAsKubelet()
+	}
 	return a.search.Charge(freeCost(&a.free))
 }
 
@@ -94,7 +97,7 @@ func (a *attempt) place(step int, free freeResources) (placed bool) {
 		return !a.holdsTooMuch()
 	}
 	r := &a.containers[a.order[step]]
-	if r.kind == state.Init {
+	if r.kind == state.Init && !a.asKubelet {
 		free = a.freeForInit(step, free)
 	}
 	if !a.search.Charge(40 + freeCost(&free)) {
@@ -109,7 +112,7 @@ func (a *attempt) place(step int, free freeResources) (placed bool) {
 		}
 		assignment, verdict := a.assign(r, &usable, where)
 		if verdict != assigned {
-			return verdict == tryElsewhere
+			return verdict == tryElsewhere && !a.asKubelet
 		}
 		a.planned.Containers[r.part].Assignment = assignment
 		if !a.backtracks && a.podChoice == nil {

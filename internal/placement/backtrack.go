@@ -31,6 +31,9 @@ type backtracking struct {
 
 // placeEach finds nodes for each container by itself.
 func (a *attempt) placeEach() bool {
+	if a.singlePass {
+		return a.place(0, a.free)
+	}
 	if !a.place(0, a.free) && !a.placeByBacktracking() {
 		return false
 	}
@@ -140,7 +143,7 @@ func (a *attempt) holdsTooMuch() bool {
 }
 
 func (a *attempt) holdsExcessCPUsOrDevices() bool {
-	return a.planned.CPUs().Len() > a.peak.CPUs || slices.ContainsFunc(a.free.devices, func(d freeDevices) bool {
+	return a.planned.CPUs().Len() > a.total().CPUs || slices.ContainsFunc(a.free.devices, func(d freeDevices) bool {
 		return int64(d.Positions(a.planned.Devices(d.Resource)).Len()) > a.peak.Devices.Of(d.Resource)
 	})
 }
@@ -150,7 +153,7 @@ func (a *attempt) holdsExcessMemory() bool {
 	for _, block := range a.planned.Memory() {
 		memory = memory.Plus(block.Amounts)
 	}
-	return len(memory.Minus(a.peak.Memory)) > 0
+	return len(memory.Minus(a.total().Memory)) > 0
 }
 
 // totalsFit reports whether the machine as a whole has enough free. If not, no choice of nodes can help.

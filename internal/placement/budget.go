@@ -24,6 +24,8 @@ const (
 	lastResortSteps = 750_000
 	// After stopSteps, the pod is refused.
 	stopSteps = 1_100_000
+	// After hintSteps, a hint is ignored. They are extra, so that a hint cannot cost a pod its place.
+	hintSteps = 20_000
 )
 
 // ErrOutOfTime is wrapped by the refusal of a pod that may have a place, which was not found in time.

@@ -54,6 +54,10 @@ var (
 		(*chooser).fewestNodes,
 		(*chooser).anywhere,
 	}
+	// preferredSources are for a part that a stock kubelet may refuse if no set is preferred.
+	preferredSources = []source{
+		(*chooser).preferredSets,
+	}
 	// unalignedSources are for a part for which no set of nodes is chosen.
 	unalignedSources = []source{
 		(*chooser).anywhere,
@@ -85,6 +89,9 @@ func (a *attempt) offer(r *request, free *freeResources, take func(choice) (goOn
 	if !r.ownNodes.IsEmpty() && !take(choice{nodes: r.ownNodes, mems: a.memory.Mems(r.ownNodes), stays: true}) {
 		return
 	}
+	if r.hinted != nil {
+		take = r.hinted.only(take)
+	}
 	c := &chooser{attempt: a, request: r, free: free, take: take}
 	for _, source := range c.sources() {
 		if a.search.Stopped() || !source(c) {
@@ -111,6 +118,9 @@ func (c *chooser) sources() []source {
 		return unalignedSources
 	}
 	c.shapes = c.preferredShapes(c.query)
+	if c.asKubelet && c.mayFailMisaligned() {
+		return preferredSources
+	}
 	if c.free.held == nil {
 		return appSources
 	}
@@ -193,7 +203,7 @@ func (c *chooser) anywhereWithNewMemory() bool {
 		}
 	}
 	goOn := true
-	if c.hasInits() || c.backtracks {
+	if c.hint == nil && (c.hasInits() || c.backtracks) {
 		// A container that needs several nodes can share them only with containers as wide.
 		goOn = c.offerNarrowest(q, takeMems)
 	} else if best := c.search.Narrowest(&q.Query); best != nil {

@@ -23,6 +23,9 @@ func (a *attempt) addDevices(to *state.Assignment, amount state.Amount, free *fr
 	if free.held != nil {
 		held = devicesOf(free.held.devices, amount.Resource).free
 	}
+	if free.reusable != nil {
+		held = devicesOf(free.reusable.devices, amount.Resource).free
+	}
 	if a.keeps {
 		held = held.Union(from.Positions(a.pod.Devices(amount.Resource)))
 	}
@@ -77,6 +80,9 @@ func needingNodes(r *request, free *freeResources, most int64) *request {
 // preferredSetsWithAnyDevices is the source that makes up for local devices with ones that have no node: as few
 // as it can, or among very many, at most twice that.
 func (c *chooser) preferredSetsWithAnyDevices() bool {
+	if c.asKubelet {
+		return true
+	}
 	const exactUpTo = 8
 	last := c.request
 	for most := int64(1); !c.search.Stopped(); most += max(1, most/exactUpTo*exactUpTo) {

@@ -36,16 +36,20 @@ func (v View) Fit(request *state.Pod, candidates []int) (state.Verdict, error) {
 
 // mayFitWhenEmpty takes every device for healthy, and the pod for free to go anywhere.
 func (s *solver) mayFitWhenEmpty(request *state.Pod, usage state.Usage) bool {
-	var empty neighbours
+	anywhere := *request
+	anywhere.Within = nil
+	result := s.solve(admissionOf(&anywhere), emptyMachine(usage))
+	return result.placed || result.mayHavePlace()
+}
+
+// emptyMachine has the same devices, all healthy and free.
+func emptyMachine(usage state.Usage) (empty neighbours) {
 	for _, pool := range usage.Devices {
 		mended := *pool.Inventory
 		mended.Healthy = bitset.Below(len(pool.Devices))
 		empty.usage.Devices = append(empty.usage.Devices, state.DevicePool{Inventory: &mended})
 	}
-	anywhere := *request
-	anywhere.Within = nil
-	result := s.solve(admissionOf(&anywhere), empty)
-	return result.placed || result.mayHavePlace()
+	return empty
 }
 
 // unsuitable always judges and keeps the selected node. A scheduler that is not told that its choice

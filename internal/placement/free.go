@@ -19,6 +19,8 @@ type freeResources struct {
 	devices []freeDevices
 	// held is the part of all this that the pod holds anyway. Only an init container has it.
 	held *heldResources
+	// reusable takes its place on a stock kubelet.
+	reusable *reusableResources
 }
 
 type freeDevices struct {
@@ -110,10 +112,14 @@ func (a *attempt) changeDevices(all []freeDevices, by *state.Assignment, combine
 
 // after returns what is there for the next container, once this one has its place.
 func (a *attempt) after(r *request, free freeResources) freeResources {
-	if r.kind == state.Init {
+	switch {
+	case a.asKubelet:
+		return a.afterAsKubelet(r, free)
+	case r.kind == state.Init:
 		return a.withHeld(r, free, state.Amounts.Max)
+	default:
+		return a.beside(r, free)
 	}
-	return a.beside(r, free)
 }
 
 // beside returns what is left while a container runs.

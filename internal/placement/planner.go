@@ -29,6 +29,7 @@ type Config struct {
 	Alignment                topology.Alignment
 	PodLevelResourceManagers bool
 	Classes                  class.Config
+	StockKubelet             bool
 }
 
 // Planner is a machine and its policies. It is immutable, and safe for concurrent use.
@@ -64,6 +65,9 @@ func New(config Config) (*Planner, error) {
 	}
 	if config.CPU.Options.AlignBySocket && config.Alignment.Policy == topology.PolicySingleNUMANode {
 		return nil, fmt.Errorf("CPU.Options: %w", errSocketsOnOneNode)
+	}
+	if config.StockKubelet && len(config.Classes.Classes) > 0 {
+		return nil, errors.New("Classes: a stock kubelet has none")
 	}
 	cpu, err := cpumanager.New(config.Machine, config.CPU)
 	if err != nil {

@@ -15,6 +15,9 @@ func (a *attempt) podRequest() *request {
 		near:   a.anchorsOf(a.pod.Containers...),
 		keep:   &state.Assignment{CPUs: a.keptCPUs},
 	}
+	if a.hint != nil {
+		pod.hinted = a.hint.total()
+	}
 	if a.keeps {
 		for _, part := range partsOf(a.pod) {
 			r := a.request(part)
@@ -36,7 +39,7 @@ func (a *attempt) placeAsOne() (placed bool) {
 		a.podChoice = nil
 		a.free = free
 		placed = verdict == assigned
-		return verdict == tryElsewhere && a.search.Spend(20)
+		return verdict == tryElsewhere && !a.asKubelet && a.search.Spend(20)
 	})
 	return placed
 }

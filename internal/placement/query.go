@@ -39,7 +39,7 @@ func (a *attempt) newQuery(r *request, free *freeResources) *numaQuery {
 	} else if len(r.demand.Memory) > 0 {
 		a.memory.Constrain(&q.Query, r.demand.Memory, free.memory)
 	}
-	return a.finishQuery(q, r, r.ownNodes)
+	return a.finishQuery(q, r, r.ownNodes.Union(a.nodesOfReusable(r, free)))
 }
 
 // newQueryInsidePod puts an init container's request to what the pod holds anyway.
@@ -88,6 +88,9 @@ func (a *attempt) finishQuery(q *numaQuery, r *request, include topology.Set) *n
 	}
 	if a.confined() {
 		q.Query = *q.Within(a.nodes)
+	}
+	if r.hinted != nil && !r.hinted.Nodes.IsEmpty() {
+		q.Query = *q.Within(r.hinted.Nodes)
 	}
 	q.Avoid = a.layout.NodesWithoutCPUs()
 	q.Closest = a.alignment.PreferClosest && a.alignment.Policy != topology.PolicySingleNUMANode

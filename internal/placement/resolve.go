@@ -48,7 +48,31 @@ func (p *Planner) resolve(g goal, usage state.Usage) *spec {
 	if s.keeps {
 		s.barKeptCPUs()
 	}
+	if g.hint != nil {
+		s.narrowToHint()
+	}
+	if p.config.StockKubelet && g.purpose == admission {
+		s.singlePass = true
+		s.asKubelet = true
+	}
 	return s
+}
+
+// narrowToHint allows only the hinted places, and only if the policy would like them however full the node is.
+func (s *spec) narrowToHint() {
+	s.singlePass = true
+	if s.alignment.Policy == topology.PolicyBestEffort {
+		s.alignment.Policy = topology.PolicyRestricted
+	}
+	var onlyAsLastResort topology.Set
+	if s.cpuKind != topology.IsolatedCPU {
+		onlyAsLastResort = s.layout.CPUsOf(topology.IsolatedCPU)
+	}
+	for _, part := range partsOf(s.pod) {
+		r := s.request(part)
+		r.hinted = s.hint.placeOf(r.name)
+		r.cpus = r.cpus.Minus(onlyAsLastResort)
+	}
 }
 
 // alignmentFor has its defaults filled in.

@@ -9,7 +9,8 @@ package placement
 //	misaligned.go   what best-effort offers if no set is preferred
 //	assign.go       its CPUs and memory within one such set, and devices.go its devices
 //
-// explain.go turns the first failure into a refusal.
+// explain.go turns the first failure into a refusal. hint.go narrows the search to one place, and kubelet.go to
+// what a stock kubelet would find.
 
 import (
 	"github.com/berth/berth/state"
@@ -51,10 +52,11 @@ func (s *solver) solveInPlace(g goal, others neighbours) *attempt {
 		return &attempt{spec: &spec{goal: g}, search: &s.search}
 	}
 	result := s.solveSpec(s.planner.resolve(g, others.usage), others)
-	if result.placed {
-		result.pairDevices()
+	if !result.placed || g.hint != nil && g.hint.hasDevices {
+		return result
 	}
-	if result.placed && g.purpose == admission {
+	result.pairDevices()
+	if g.purpose == admission && g.hint == nil {
 		result.planned = s.followDevices(result.planned, others)
 	}
 	return result
@@ -62,6 +64,9 @@ func (s *solver) solveInPlace(g goal, others neighbours) *attempt {
 
 // solveSpec gives up alignment last.
 func (s *solver) solveSpec(spec *spec, others neighbours) *attempt {
+	if spec.singlePass {
+		return s.attempt(spec, others)
+	}
 	result := s.solveAligned(spec, others)
 	if result.placed || spec.alignment.Policy != topology.PolicyBestEffort {
 		return result

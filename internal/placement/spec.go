@@ -37,6 +37,8 @@ type goal struct {
 	pod *state.Pod
 	// wants says which of the things that a part lacks it is to get. With kept memory, wantMemory means more of it.
 	wants func(part int) wanted
+	// hint, if set, has the only places that will do.
+	hint *hint
 }
 
 // The purpose says what may happen if a part cannot have the rest beside what it keeps.
@@ -94,6 +96,10 @@ type spec struct {
 	redivides bool
 	// mustPair allows only devices that share root ports.
 	mustPair bool
+	// singlePass gives no container a second try, and has no fallback.
+	singlePass bool
+	// asKubelet has the containers placed as in kubelet.go.
+	asKubelet bool
 
 	// whole is the pod-level allocation. Its demand is zero if the pod gets none.
 	whole      request
@@ -117,6 +123,8 @@ type request struct {
 	cpus topology.Set
 	// near are the devices with which it is aligned, apart from those that it is to get.
 	near []anchor
+	// hinted, if set, is the only place that will do.
+	hinted *hintedPlace
 
 	keep *state.Assignment
 	// ownNodes are the NUMA nodes of the CPUs and the memory that it keeps.

@@ -1,0 +1,136 @@
+package berth_test
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"pgregory.net/rapid"
+
+	"github.com/berth/berth/internal/testing/testclass"
+	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
+)
+
+// drawNodeAndPods returns an empty node, with classes and devices, and a source of pods for it.
+func drawNodeAndPods(t *rapid.T) (*planner.View, func(name string) *v1.Pod) {
+	below := func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "choice") }
+	config := drawConfig(t, drawShape(t))
+	config.Classes = testclass.Draw(below, config)
+	nodes := len(config.Machine.Nodes)
+	view, err := viewOf(t, config).Assemble(state.Parts{
+		Inventories: []*state.Inventory{drawInventory(t, gpu, nodes), drawInventory(t, nic, nodes)},
+	})
+	must(t, err)
+	return view, func(name string) *v1.Pod {
+		containers := drawContainers(t)
+		containers[below(len(containers))] += []string{"", "", " " + gpu + "=1", " " + gpu + "=2 " + nic + "=1"}[below(4)]
+		return testpod.InClass(testclass.Name(below), name, containers...)
+	}
+}
+
+func TestHintedPodsGetTheirPlacesInAnyOrderAndAfterAnyReleases(t *testing.T) {
+	ctx := context.Background()
+	var plans, hints int
+	rapid.Check(t, func(t *rapid.T) {
+		node, drawPod := drawNodeAndPods(t)
+		var running []types.UID
+		for i := range rapid.IntRange(0, 6).Draw(t, "running pods") {
+			pod := drawPod(fmt.Sprint("running", i))
+			if with, err := node.With(ctx, pod); err == nil {
+				node = with
+				running = append(running, pod.UID)
+			}
+		}
+
+		assumed := node
+		var bound []*v1.Pod
+		grants := map[types.UID][]planner.Place{}
+		for i := range 6 {
+			pod := drawPod(fmt.Sprint("bound", i))
+			verdict, err := assumed.Fit(ctx, pod, planner.FitQuery{})
+			must(t, err)
+			if verdict.Refusal != nil || verdict.Nodes.IsEmpty() {
+				continue
+			}
+			plans++
+			pod.Annotations[planner.HintAnnotation] = assumed.Hint(pod, verdict.Grant)
+			if pod.Annotations[planner.HintAnnotation] == "" {
+				continue
+			}
+			hints++
+			assumed, err = assumed.With(ctx, pod)
+			must(t, err)
+			bound = append(bound, pod)
+			grants[pod.UID] = append(verdict.Grant.Containers(), verdict.Grant.PodLevel())
+		}
+
+		for _, pod := range rapid.Permutation(bound).Draw(t, "order") {
+			if len(running) > 0 && rapid.Bool().Draw(t, "release") {
+				node = node.Without(rapid.SampledFrom(running).Draw(t, "released"))
+			}
+			var err error
+			node, err = node.With(ctx, pod)
+			must(t, err)
+			grant := planner.GrantOf(node.Snapshot(), node.Snapshot().Pod(pod.UID))
+			places := append(grant.Containers(), grant.PodLevel())
+			if !grant.FollowsHint() || !reflect.DeepEqual(places, grants[pod.UID]) {
+				t.Fatalf("%s has %v, and was planned for %v", pod.Name, places, grants[pod.UID])
+			}
+		}
+	})
+	t.Logf("%d of %d plans have a hint", hints, plans)
+	if 2*hints < plans {
+		t.Error("too few plans have a hint")
+	}
+}
+
+// Each pod here carries the hint of another, that was planned on another node of the same kind.
+func TestAForgedHintIsIgnoredOrAsGoodAsThePolicyWants(t *testing.T) {
+	ctx := context.Background()
+	rapid.Check(t, func(t *rapid.T) {
+		node, drawPod := drawNodeAndPods(t)
+		other := node
+		for i := range 8 {
+			pod := drawPod(fmt.Sprint("p", i))
+			fresh, err := node.Fit(ctx, pod, planner.FitQuery{})
+			must(t, err)
+
+			model := drawPod("model")
+			if rapid.Bool().Draw(t, "same containers") {
+				model.Spec = pod.Spec
+			}
+			planned, err := other.Fit(ctx, model, planner.FitQuery{})
+			must(t, err)
+			pod.Annotations[planner.HintAnnotation] = other.Hint(model, planned.Grant)
+			hinted, err := node.Fit(ctx, pod, planner.FitQuery{})
+			must(t, err)
+
+			isMisaligned := func(a planner.Alignment) bool { return a.NUMA == planner.NUMAMisaligned }
+			switch {
+			case hinted.Refusal != nil && fresh.Refusal == nil:
+				t.Fatalf("the hint has the pod refused: %v", hinted.Refusal)
+			case hinted.Refusal != nil:
+				continue
+			case fresh.Refusal != nil && !fresh.EverFits:
+				t.Fatalf("the hint admits a pod that can never fit: %v", fresh.Refusal)
+			case reflect.DeepEqual(hinted.Grant.Containers(), fresh.Grant.Containers()):
+			case len(pod.Spec.InitContainers) == 0 && !hinted.Grant.Containers()[0].Nodes.IsEmpty() &&
+				slices.ContainsFunc(hinted.Grant.Alignments(), isMisaligned) &&
+				!slices.ContainsFunc(fresh.Grant.Alignments(), isMisaligned):
+				t.Fatalf("the hint misaligns the pod: %v", hinted.Grant.Containers())
+			}
+			node, err = node.With(ctx, pod)
+			must(t, err)
+			must(t, node.Snapshot().Check())
+			if with, err := other.With(ctx, drawPod(fmt.Sprint("other", i))); err == nil {
+				other = with
+			}
+		}
+	})
+}

@@ -1,0 +1,218 @@
+package placement
+
+// A node can admit pods in another order than a scheduler has planned them, and after more releases. With a hint,
+// each pod gets the place that was planned for it all the same, so none takes another's.
+//
+// Anyone can write a hint. So it only narrows the pod's spec, and the usual search must arrive at it. It is never
+// followed to a place that a pod gets only for lack of a better one. What is left depends on the other pods in one
+// way alone: it must be free.
+
+import (
+	"encoding/json"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// MaxHint is the length of the longest hint that is read.
+const MaxHint = 8 << 10
+
+// A hint's text is its places in JSON, in the order in which the containers start. One that has nothing is left out.
+type hint struct {
+	places []hintedPlace
+	// hasDevices is set if the devices are to be the very ones, too.
+	hasDevices bool
+}
+
+type hintedPlace struct {
+	// Container is empty for the pod-level allocation.
+	Container string                       `json:"container,omitempty"`
+	Nodes     topology.Set                 `json:"nodes,omitempty"`
+	CPUs      topology.Set                 `json:"cpus,omitempty"`
+	Mems      topology.Set                 `json:"mems,omitempty"`
+	Devices   map[v1.ResourceName][]string `json:"devices,omitempty"`
+}
+
+// Hint returns the text that gets a request the planned place whenever that is free, or "" if none does.
+func (v View) Hint(request, planned *state.Pod) string {
+	request, refusal := v.prepared(request)
+	places := placesOf(planned)
+	text, err := json.Marshal(places)
+	if refusal != nil || len(places) == 0 || err != nil {
+		return ""
+	}
+	hinted := *request
+	hinted.Hint = string(text)
+	followed := v.followHint(&hinted, emptyMachine(v.snapshot.Usage()))
+	if followed == nil {
+		return ""
+	}
+	return followed.Hint
+}
+
+// followHint returns the pod at its hinted place, or nil if it is to be planned afresh.
+func (v View) followHint(request *state.Pod, others neighbours) *state.Pod {
+	if request.Hint == "" || len(request.Hint) > MaxHint || v.planner.config.StockKubelet {
+		return nil
+	}
+	var places []hintedPlace
+	if json.Unmarshal([]byte(request.Hint), &places) != nil {
+		return nil
+	}
+	s := v.newSolver()
+	s.budget.Settle = hintSteps
+	s.budget.Stop = hintSteps
+	if planned := s.solveHinted(request, &hint{places: places, hasDevices: true}, others); planned != nil {
+		return planned
+	}
+	if !namesHeldDevice(places, others.usage) {
+		return nil
+	}
+	// A plugin may have preferred that device for another pod, which then has left one on the same NUMA node.
+	planned := s.solveHinted(request, &hint{places: places}, others)
+	if planned != nil {
+		planned.Hint = ""
+	}
+	return planned
+}
+
+func (s *solver) solveHinted(request *state.Pod, h *hint, others neighbours) *state.Pod {
+	g := admissionOf(request)
+	g.hint = h
+	result := s.solve(g, others)
+	if !result.placed || !slices.EqualFunc(placesOf(result.planned), h.places, h.matches) || result.isLastResort() {
+		return nil
+	}
+	return result.planned
+}
+
+func placesOf(pod *state.Pod) (places []hintedPlace) {
+	add := func(container string, a *state.Assignment) {
+		place := hintedPlace{Container: container, Nodes: a.Nodes, CPUs: a.CPUs, Mems: a.Mems}
+		for _, grant := range a.Devices {
+			if place.Devices == nil {
+				place.Devices = map[v1.ResourceName][]string{}
+			}
+			place.Devices[grant.Resource] = grant.IDs()
+		}
+		if len(place.CPUs)+len(place.Mems)+len(place.Devices) > 0 {
+			places = append(places, place)
+		}
+	}
+	if pod.PodLevel != nil {
+		add("", &pod.PodLevel.Assignment)
+	}
+	for i := range pod.Containers {
+		add(pod.Containers[i].Name, &pod.Containers[i].Assignment)
+	}
+	return places
+}
+
+func (h *hint) matches(got, want hintedPlace) bool {
+	if got.Container != want.Container || len(got.Devices) != len(want.Devices) {
+		return false
+	}
+	for resource, ids := range got.Devices {
+		wanted := want.Devices[resource]
+		if len(ids) != len(wanted) || h.hasDevices && !slices.Equal(ids, wanted) {
+			return false
+		}
+	}
+	return got.Nodes.Equal(want.Nodes) && got.CPUs.Equal(want.CPUs) && got.Mems.Equal(want.Mems)
+}
+
+func namesHeldDevice(places []hintedPlace, usage state.Usage) bool {
+	for _, place := range places {
+		for _, pool := range usage.Devices {
+			if place.positionsIn(pool.Inventory).Intersects(pool.Held) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// placeOf returns an empty place for a part that the hint leaves out.
+func (h *hint) placeOf(container string) *hintedPlace {
+	for i := range h.places {
+		if h.places[i].Container == container {
+			return &h.places[i]
+		}
+	}
+	return &hintedPlace{}
+}
+
+// total returns the nodes of all the places, for a pod that is aligned as one.
+func (h *hint) total() *hintedPlace {
+	total := &hintedPlace{}
+	for _, place := range h.places {
+		total.Nodes = total.Nodes.Union(place.Nodes)
+		total.Mems = total.Mems.Union(place.Mems)
+	}
+	return total
+}
+
+// only passes on the offers of the place's nodes.
+func (p *hintedPlace) only(take func(choice) bool) func(choice) bool {
+	return func(where choice) (goOn bool) {
+		if !where.nodes.Equal(p.Nodes) || !p.Mems.IsEmpty() && !where.mems.Equal(p.Mems) {
+			return true
+		}
+		return take(where)
+	}
+}
+
+func (p *hintedPlace) positionsIn(inventory *state.Inventory) (positions topology.Set) {
+	for _, id := range p.Devices[inventory.Resource] {
+		if at, listed := inventory.Position(id); listed {
+			bitset.Add(&positions, at)
+		}
+	}
+	return positions
+}
+
+func (a *attempt) withHintedDevices(place *hintedPlace, free freeResources) *freeResources {
+	free.devices = slices.Clone(free.devices)
+	for i, devices := range free.devices {
+		free.devices[i].free = devices.free.Intersect(place.positionsIn(devices.Inventory))
+	}
+	return &free
+}
+
+// addHintedCPUs has the CPU manager take them, so that its options hold.
+func (a *attempt) addHintedCPUs(to *state.Assignment, r *request, free *freeResources, where choice) (err error) {
+	allowed := a.cpu.On(where.nodes, a.cpus)
+	if a.cpu.AlignsBySocket() {
+		allowed = a.cpu.SocketsOf(allowed)
+	}
+	if !r.hinted.CPUs.Within(allowed.Intersect(free.cpus)) {
+		return cpumanager.ErrShortage
+	}
+	to.CPUs, err = a.takeCPUs(cpuPick{from: r.hinted.CPUs}, r.demand.CPUs)
+	return err
+}
+
+// isLastResort reports whether a finished plan costs other pods more than it would on a node with room.
+// Split memory counts too, since its shares depend on what is free.
+func (a *attempt) isLastResort() bool {
+	isSplit := func(part *state.Assignment) bool { return part.Shares != nil }
+	if slices.ContainsFunc(a.planned.Assignments(), isSplit) {
+		return true
+	}
+	return a.holdsExcessCPUsOrDevices() || a.holdsExcessMemory() || a.breaksUpCores()
+}
+
+// breaksUpCores allows a container one core in part on each of its NUMA nodes, as packing does.
+func (a *attempt) breaksUpCores() bool {
+	for _, part := range a.planned.Assignments() {
+		if a.cpu.BrokenCores(part.CPUs) > a.layout.NodesOf(part.CPUs).Len() {
+			return true
+		}
+	}
+	return false
+}
