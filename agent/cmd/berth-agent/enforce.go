@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/plugin"
+	"github.com/berth/berth/agent/publish"
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/kubeletconfig"
@@ -42,7 +43,7 @@ func enforce(ctx context.Context, o options) (err error) {
 	if config.Machine, err = topology.Discover(sysfs); err != nil {
 		return err
 	}
-	pods, _, err := newInformer(o)
+	pods, credentials, err := newInformer(o)
 	if err != nil {
 		return err
 	}
@@ -75,6 +76,11 @@ func enforce(ctx context.Context, o options) (err error) {
 	if err := recordHistory(ctx, group, o, p.Node()); err != nil {
 		return err
 	}
+	published := publish.Config{APIServer: credentials, Source: p.Node(), Pods: pods, SourceHealthy: p.Healthy}
+	publishing, err := publishIfAsked(ctx, group, o, published)
+	if err != nil {
+		return err
+	}
 	group.Go(func() error { return p.Run(ctx) })
 	group.Go(func() error { return pods.Run(ctx, p.Changed) })
 	group.Go(func() error { return watchMounts(ctx, o.stateDir, filepath.Dir(o.socket)) })
@@ -84,7 +90,7 @@ func enforce(ctx context.Context, o options) (err error) {
 			ctx, o.socket, p.Node(), collector.CountCalls(), podresources.WithReport(p.CompleteReport),
 		)
 	})
-	group.Go(func() error { return serveHTTP(ctx, o.address, p.Healthy, collector) })
+	group.Go(func() error { return serveHTTP(ctx, o.address, p.Healthy, append(publishing, collector)...) })
 	return group.Wait()
 }
 

@@ -1,6 +1,6 @@
 // Command berth-agent gives pods exclusive CPUs and NUMA memory beside a stock kubelet, as an NRI plugin
 // of containerd or CRI-O. With --observe it changes nothing, and shows what that kubelet does.
-// docs/agent.md has its set-up and limits.
+// With --publish it tells schedulers of the node, also beside berth-kubelet. docs/agent.md has its set-up and limits.
 package main
 
 import (
@@ -17,7 +17,7 @@ import (
 )
 
 type options struct {
-	observe                                 bool
+	observe, publish                        bool
 	config, configDir, berthConfig          string
 	stateDir                                string
 	historyMiB                              uint
@@ -29,6 +29,7 @@ type options struct {
 func main() {
 	var o options
 	flag.BoolVar(&o.observe, "observe", false, "change nothing, and show how the kubelet has placed its pods")
+	flag.BoolVar(&o.publish, "publish", false, "write the node's NodeResourceTopology; alone, that of berth-kubelet")
 	flag.StringVar(&o.config, "config", "", "a KubeletConfiguration with the policies to apply, or to observe")
 	flag.StringVar(&o.configDir, "config-dir", "", "a folder of .conf files to lay over it, as the kubelet does")
 	flag.StringVar(
@@ -66,6 +67,8 @@ func main() {
 	case err != nil:
 	case o.observe:
 		err = observe(ctx, o)
+	case o.config == "":
+		err = publishAlone(ctx, o)
 	default:
 		err = enforce(ctx, o)
 	}
@@ -80,7 +83,7 @@ func (o options) validate(args []string) error {
 	switch {
 	case len(args) > 0:
 		return fmt.Errorf("unknown argument %q", args[0])
-	case o.config == "" && !o.observe:
+	case o.config == "" && !o.observe && (!o.publish || o.configDir != "" || o.berthConfig != ""):
 		return errors.New("--config is required")
 	case o.berthConfig != "" && o.observe:
 		return errors.New("--berth-config is not for --observe, since a kubelet has no classes")

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/observer"
+	"github.com/berth/berth/agent/publish"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/podresources"
@@ -48,8 +49,14 @@ func observe(ctx context.Context, o options) error {
 		group.Go(func() error {
 			return podresources.Serve(ctx, o.socket, node, podresources.WithReport(node.CompleteReport))
 		})
-		capacity := metrics.NewCapacityCollector(node)
-		group.Go(func() error { return serveHTTP(ctx, o.address, node.Healthy, node, capacity) })
+		collectors, err := publishIfAsked(ctx, group, o, publish.Config{
+			APIServer: credentials, Source: node, Pods: pods, SourceHealthy: node.Healthy, StockKubelet: true,
+		})
+		if err != nil {
+			return err
+		}
+		collectors = append(collectors, node, metrics.NewCapacityCollector(node))
+		group.Go(func() error { return serveHTTP(ctx, o.address, node.Healthy, collectors...) })
 		node.Run(ctx)
 		return nil
 	})

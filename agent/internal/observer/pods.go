@@ -2,6 +2,7 @@ package observer
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -55,7 +56,7 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 			continue // such as one that is being refused
 		}
 		if seen.Has(p.pod.UID) {
-			p.pod.UID = types.UID(fmt.Sprint(p.pod, " ", i))
+			p.pod.UID = madeUpUID(fmt.Sprint(p.pod, " ", i))
 		}
 		fill(p.pod, resources, empty.Snapshot().Allocatable())
 		pods = append(pods, p)
@@ -103,7 +104,7 @@ func (r *round) predecessor(resources *api.PodResources, manifest *v1.Pod, hasNa
 // placedOf makes up a UID for a pod without a manifest, such as a static one before its mirror.
 func placedOf(resources *api.PodResources, manifest *v1.Pod) placed {
 	p := placed{phase: state.Active, pod: &state.Pod{Namespace: resources.GetNamespace(), Name: resources.GetName()}}
-	p.pod.UID = types.UID(p.pod.String())
+	p.pod.UID = madeUpUID(p.pod.String())
 	if manifest == nil {
 		return p
 	}
@@ -115,6 +116,12 @@ func placedOf(resources *api.PodResources, manifest *v1.Pod) placed {
 		p.phase = state.Terminating
 	}
 	return p
+}
+
+// madeUpUID does not show the name, since UIDs are published.
+func madeUpUID(name string) types.UID {
+	sum := sha256.Sum256([]byte(name))
+	return types.UID(fmt.Sprintf("unknown-%x", sum[:8]))
 }
 
 // fill takes the kubelet's word for the demands too, since a manifest can be ahead of it in a resize.

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/berth/berth/internal/broadcast"
 )
 
 const (
@@ -19,12 +21,15 @@ const (
 )
 
 // Informer follows the pods of one node. It works, knowing none, while the API server is away.
-type Informer struct{ informer cache.SharedIndexInformer }
+type Informer struct {
+	informer cache.SharedIndexInformer
+	changed  broadcast.Signal
+}
 
 // New returns an informer that does nothing until it is run.
 func New(client corev1.CoreV1Interface, node string) *Informer {
 	source := cache.NewListWatchFromClient(client.RESTClient(), "pods", v1.NamespaceAll, fields.OneTermEqualSelector("spec.nodeName", node))
-	return &Informer{cache.NewSharedIndexInformer(source, &v1.Pod{}, 0, cache.Indexers{byUID: func(object any) (uids []string, _ error) {
+	return &Informer{informer: cache.NewSharedIndexInformer(source, &v1.Pod{}, 0, cache.Indexers{byUID: func(object any) (uids []string, _ error) {
 		if pod, ok := object.(*v1.Pod); ok {
 			uids = append(uids, string(runtimeUID(pod)))
 		}
@@ -40,8 +45,12 @@ func runtimeUID(pod *v1.Pod) types.UID {
 	return pod.UID
 }
 
-// Run calls changed after each change to a pod, and once it has the whole list, until ctx ends.
-func (i *Informer) Run(ctx context.Context, changed func()) error {
+// Run calls observe after each change to a pod, and once it has the whole list, until ctx ends.
+func (i *Informer) Run(ctx context.Context, observe func()) error {
+	changed := func() {
+		i.changed.Raise()
+		observe()
+	}
 	_, err := i.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(any) { changed() }, UpdateFunc: func(_, _ any) { changed() }, DeleteFunc: func(any) { changed() },
 	})
@@ -56,6 +65,9 @@ func (i *Informer) Run(ctx context.Context, changed func()) error {
 	<-done
 	return nil
 }
+
+// Changed returns a channel that is closed when Run next does so.
+func (i *Informer) Changed() <-chan struct{} { return i.changed.Next() }
 
 // Complete reports whether the API server has listed the node's pods yet.
 func (i *Informer) Complete() bool { return i.informer.HasSynced() }
