@@ -15,6 +15,9 @@ import (
 // and the pod's policy allows it, and otherwise plans afresh.
 const HintAnnotation = state.HintAnnotation
 
+// MaxHint is the length of the longest hint.
+const MaxHint = placement.MaxHint
+
 // Hint returns the annotation's value that gets a pod this grant whenever that is free, whatever else the node
 // holds by then. It is empty for a place that the pod gets only for lack of a better one, such as a misaligned one,
 // and on a stock kubelet.

@@ -1,0 +1,171 @@
+package scheduler
+
+import (
+	"context"
+	"maps"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/berth/berth/planner"
+)
+
+// reservations have the pods' hints until their annotations do. The zero value is ready.
+type reservations struct {
+	mu    sync.RWMutex
+	hints map[types.UID]string
+	// settled were bound or gone at the last review. The scheduler's cache can be a moment behind that.
+	settled sets.Set[types.UID]
+}
+
+func (r *reservations) set(uid types.UID, hint string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.hints == nil {
+		r.hints = map[types.UID]string{}
+	}
+	r.hints[uid] = hint
+}
+
+func (r *reservations) forget(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.hints, uid)
+}
+
+func (r *reservations) hintOf(pod *v1.Pod) string {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if hint, reserved := r.hints[pod.UID]; reserved {
+		return hint
+	}
+	return pod.Annotations[planner.HintAnnotation]
+}
+
+func (r *reservations) keepOnly(unbound sets.Set[types.UID]) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.hints, func(uid types.UID, _ string) bool { return r.settled.Has(uid) && !unbound.Has(uid) })
+	r.settled = sets.KeySet(r.hints).Difference(unbound)
+}
+
+// canBeHinted is false for a pod that the node aligns with its claims' devices, which this plugin does not see.
+// It is false too if the hint could make the pod's annotations too large to be updated.
+func canBeHinted(pod *v1.Pod) bool {
+	size := len(planner.HintAnnotation) + planner.MaxHint
+	for key, value := range pod.Annotations {
+		if key != planner.HintAnnotation {
+			size += len(key) + len(value)
+		}
+	}
+	return len(pod.Spec.ResourceClaims) == 0 && size <= apivalidation.TotalAnnotationSizeLimitB
+}
+
+// Reserve plans the pod afresh, on the latest view. So no plan outlives a failed bind (kubernetes#71212).
+func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
+	c, err := readCycle(state)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	info, err := p.handle.SnapshotSharedLister().NodeInfos().Get(nodeName)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	p.waiting.remove(pod.UID)
+	hint, result := p.plan(c, info)
+	if result.code != fwk.Success {
+		// The view has changed since Filter. Another node may do, so the pod need not wait for an event.
+		p.handle.Activate(klog.FromContext(ctx), map[string]*v1.Pod{pod.Name: pod})
+		return result.status()
+	}
+	if isJudged(pod) {
+		p.reservations.set(pod.UID, hint)
+	}
+	return nil
+}
+
+func (p *plugin) plan(c *cycle, info fwk.NodeInfo) (hint string, result outcome) {
+	n := p.node(info.Node().Name)
+	r := n.report.Load()
+	if r.stateFor(info.Node()) != usable || !needsPlace(c.pod) {
+		return "", p.outcomeOn(c, n, r, info)
+	}
+	f := n.forecast.Load()
+	if !f.isOf(r, info) {
+		pods, _ := c.podsOn(info)
+		f = p.newForecast(r, pods, nil)
+	}
+	var nominated []*v1.Pod
+	for _, podInfo := range p.handle.NominatedPodsForNode(n.name) {
+		if other := podInfo.GetPod(); other.UID != c.pod.UID && priorityOf(other) >= priorityOf(c.pod) {
+			nominated = append(nominated, other)
+		}
+	}
+	planned := f.judge(c.pod, nominated)
+	return f.hintFor(c.pod, planned), planned.outcome
+}
+
+func priorityOf(pod *v1.Pod) int32 {
+	if pod.Spec.Priority == nil {
+		return 0
+	}
+	return *pod.Spec.Priority
+}
+
+func (p *plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *v1.Pod, _ string) {
+	p.reservations.forget(pod.UID)
+}
+
+// Bind gives the pod its hint in the same write as its node. It blanks one that the pod has come with.
+func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
+	if !needsPlace(pod) {
+		return fwk.NewStatus(fwk.Skip)
+	}
+	state.Delete(cycleKey)
+	binding := &v1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		Target:     v1.ObjectReference{Kind: "Node", Name: nodeName},
+	}
+	if hint := p.reservations.hintOf(pod); hint != pod.Annotations[planner.HintAnnotation] {
+		binding.Annotations = map[string]string{planner.HintAnnotation: hint}
+	}
+	err := p.send(ctx, binding)
+	if err != nil && p.isBound(ctx, binding) {
+		return nil // only the reply was lost, and the pod's place must not be given out again
+	}
+	return fwk.AsStatus(err)
+}
+
+func (p *plugin) send(ctx context.Context, binding *v1.Binding) error {
+	queue := p.handle.APICacher()
+	if queue == nil {
+		return p.handle.ClientSet().CoreV1().Pods(binding.Namespace).Bind(ctx, binding, metav1.CreateOptions{})
+	}
+	finished, err := queue.BindPod(binding)
+	if err != nil {
+		return err
+	}
+	return queue.WaitOnFinish(ctx, finished)
+}
+
+func (p *plugin) isBound(ctx context.Context, binding *v1.Binding) bool {
+	pod, err := p.handle.ClientSet().CoreV1().Pods(binding.Namespace).Get(ctx, binding.Name, metav1.GetOptions{})
+	return err == nil && pod.UID == binding.UID && pod.Spec.NodeName == binding.Target.Name
+}
+
+// PostBind tells of a profile in which another binder comes first. Bind would have ended the cycle.
+func (p *plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ string) {
+	if _, err := readCycle(state); err != nil || !needsPlace(pod) {
+		return
+	}
+	p.reservations.forget(pod.UID)
+	p.warnOfBinder.Do(func() {
+		klog.FromContext(ctx).Error(nil, "Pods are bound without their hints: list this plugin first under bind")
+	})
+}

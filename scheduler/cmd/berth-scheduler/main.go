@@ -1,0 +1,40 @@
+// Command berth-scheduler is kube-scheduler with Berth's plugin, which is on in every profile that does not disable it.
+// It has the same flags and configuration. docs/scheduler.md has its set-up.
+package main
+
+import (
+	"os"
+
+	"k8s.io/component-base/cli"
+	_ "k8s.io/component-base/logs/json/register"
+	"k8s.io/component-base/metrics/legacyregistry"
+	_ "k8s.io/component-base/metrics/prometheus/clientgo"
+	_ "k8s.io/component-base/metrics/prometheus/version"
+	configv1 "k8s.io/kube-scheduler/config/v1"
+	"k8s.io/kubernetes/cmd/kube-scheduler/app"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config/scheme"
+	defaults "k8s.io/kubernetes/pkg/scheduler/apis/config/v1"
+
+	"github.com/berth/berth/scheduler"
+)
+
+func main() {
+	factory := &scheduler.Factory{}
+	legacyregistry.RawMustRegister(factory)
+	scheme.Scheme.AddTypeDefaultingFunc(&configv1.KubeSchedulerConfiguration{}, setDefaults)
+	command := app.NewSchedulerCommand(app.WithPlugin(scheduler.Name, factory.New))
+	command.Use = "berth-scheduler"
+	os.Exit(cli.Run(command))
+}
+
+// setDefaults takes the place of the scheduler's own, which come first.
+func setDefaults(object any) {
+	config, ok := object.(*configv1.KubeSchedulerConfiguration)
+	if !ok {
+		return
+	}
+	defaults.SetObjectDefaults_KubeSchedulerConfiguration(config)
+	for i := range config.Profiles {
+		scheduler.Enable(&config.Profiles[i])
+	}
+}

@@ -1,0 +1,161 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/berth/berth/class"
+)
+
+const cycleKey fwk.StateKey = Name
+
+// A cycle is the plugin's state for one try at one pod.
+type cycle struct {
+	*request
+
+	// victims are the pods that a preemption's dry run has taken off their nodes.
+	victims sets.Set[types.UID]
+	// patient asks what will fit once the views have caught up with the scheduler.
+	patient bool
+}
+
+func (c *cycle) Clone() fwk.StateData {
+	clone := *c
+	clone.victims = c.victims.Clone()
+	return &clone
+}
+
+func readCycle(state fwk.CycleState) (*cycle, error) {
+	data, err := state.Read(cycleKey)
+	c, ok := data.(*cycle)
+	if !ok {
+		return nil, fmt.Errorf("the plugin %s is not enabled for preFilter: %w", Name, err)
+	}
+	return c, nil
+}
+
+// PreFilter waits for the first list of views. Without it, a scheduler that has just started would bind blindly.
+func (p *plugin) PreFilter(
+	ctx context.Context,
+	state fwk.CycleState,
+	pod *v1.Pod,
+	_ []fwk.NodeInfo,
+) (*fwk.PreFilterResult, *fwk.Status) {
+	if pod.Spec.NodeName != "" {
+		return nil, fwk.NewStatus(fwk.Skip) // it is here to make room for a resize
+	}
+	select {
+	case <-p.listed:
+	case <-ctx.Done():
+		return nil, fwk.AsStatus(context.Cause(ctx))
+	}
+	p.waiting.remove(pod.UID)
+	state.Write(cycleKey, &cycle{request: newRequest(pod)})
+	return nil, nil
+}
+
+func (p *plugin) PreFilterExtensions() fwk.PreFilterExtensions { return p }
+
+// AddPod spares a victim. A nominated pod comes here too, and Filter finds that in its NodeInfo.
+func (*plugin) AddPod(_ context.Context, state fwk.CycleState, _ *v1.Pod, added fwk.PodInfo, _ fwk.NodeInfo) *fwk.Status {
+	c, err := readCycle(state)
+	if err == nil {
+		c.victims.Delete(runtimeUID(added.GetPod()))
+	}
+	return fwk.AsStatus(err)
+}
+
+func (*plugin) RemovePod(
+	_ context.Context,
+	state fwk.CycleState,
+	_ *v1.Pod,
+	removed fwk.PodInfo,
+	_ fwk.NodeInfo,
+) *fwk.Status {
+	c, err := readCycle(state)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	if c.victims == nil {
+		c.victims = sets.New[types.UID]()
+	}
+	c.victims.Insert(runtimeUID(removed.GetPod()))
+	return nil
+}
+
+func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+	c, err := readCycle(state)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	if ctx.Err() != nil {
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, context.Cause(ctx).Error())
+	}
+	n := p.node(info.Node().Name)
+	r := n.report.Load()
+	result := p.outcomeOn(c, n, r, info)
+	if result.code != fwk.Success {
+		p.waiting.add(c.request, n, r)
+	}
+	return result.status()
+}
+
+func (p *plugin) outcomeOn(c *cycle, n *node, r *report, info fwk.NodeInfo) outcome {
+	if state := r.stateFor(info.Node()); state != usable {
+		return p.withoutView(c.pod, state)
+	}
+	if !isJudged(c.pod) && !sharedPoolCanRunOut(r.view) {
+		return outcome{}
+	}
+	if f := n.forecast.Load(); len(c.victims) == 0 && !c.patient && f.isOf(r, info) {
+		return f.cachedOutcome(c.pod, c.signature)
+	}
+	pods, nominated := c.podsOn(info)
+	victims := c.victims.UnsortedList()
+	if c.patient {
+		return p.newForecast(r, pods, append(victims, r.departed(pods)...)).place(c.pod, nominated).outcome
+	}
+	f := p.newForecast(r, pods, victims)
+	if len(c.victims) > 0 || len(nominated) > 0 {
+		return f.judge(c.pod, nominated).outcome
+	}
+	n.forecast.Store(f)
+	return f.cachedOutcome(c.pod, c.signature)
+}
+
+// isJudged is false for a pod that a node has no reason to refuse.
+func isJudged(pod *v1.Pod) bool { return needsPlace(pod) || pod.Annotations[class.Annotation] != "" }
+
+func (p *plugin) withoutView(pod *v1.Pod, state viewState) outcome {
+	if p.args.RequireView && isJudged(pod) {
+		return outcome{code: fwk.UnschedulableAndUnresolvable, reason: reasonPrefix + "the view is " + string(state)}
+	}
+	return outcome{}
+}
+
+// isOf compares the pods, since a NodeInfo's generation stays the same when a pod of a group is assumed.
+func (f *forecast) isOf(r *report, info fwk.NodeInfo) bool {
+	isSame := func(pod *v1.Pod, other fwk.PodInfo) bool { return pod == other.GetPod() }
+	return f != nil && f.report == r && slices.EqualFunc(f.pods, info.GetPods(), isSame)
+}
+
+// podsOn leaves out the cycle's own pod, and the victims.
+func (c *cycle) podsOn(info fwk.NodeInfo) (pods, nominated []*v1.Pod) {
+	pods = make([]*v1.Pod, 0, len(info.GetPods()))
+	for _, podInfo := range info.GetPods() {
+		switch pod := podInfo.GetPod(); {
+		case pod.UID == c.pod.UID || c.victims.Has(runtimeUID(pod)):
+		case pod.Spec.NodeName == "":
+			nominated = append(nominated, pod)
+		default:
+			pods = append(pods, pod)
+		}
+	}
+	return pods, nominated
+}

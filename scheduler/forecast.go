@@ -1,0 +1,146 @@
+package scheduler
+
+// A view shows a node as it was a moment ago. A forecast adds the pods that are on their way there.
+//
+// The node may admit those in any order, and after any releases. If each has a hint to a free place, that changes
+// nothing, and the forecast is certain. Otherwise a further pod is safe only if one NUMA node has room for them
+// all, since that is then left for whichever comes last. Failing that, the pod waits for the next view.
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/berth/berth/planner"
+)
+
+// A forecast is safe for concurrent use. Only its cache changes.
+type forecast struct {
+	report *report
+	// pods are the node's, as the scheduler has them.
+	pods []*v1.Pod
+
+	// published is the report's view less the pods that are taken for gone, and view has the assumed ones too.
+	published, view *planner.View
+	assumed         []*v1.Pod
+	certain         bool
+	hasDeparted     func() bool
+
+	mu       sync.Mutex
+	outcomes []signedOutcome
+}
+
+// planning needs no end: the planner has a budget, and a result that is cut short could not be cached.
+var planning = context.Background()
+
+func (c *cluster) newForecast(r *report, pods []*v1.Pod, gone []types.UID) *forecast {
+	f := &forecast{report: r, pods: pods, published: r.view.Without(gone...), certain: true}
+	f.view = f.published
+	f.hasDeparted = sync.OnceValue(func() bool { return len(r.departed(pods)) > 0 })
+	var unhinted []*v1.Pod
+	for _, pod := range pods {
+		if !needsPlace(pod) || f.published.Snapshot().Pod(runtimeUID(pod)) != nil {
+			continue
+		}
+		pod = withHint(pod, c.reservations.hintOf(pod))
+		if !f.assumeAtHint(pod) {
+			unhinted = append(unhinted, pod)
+		}
+	}
+	for _, pod := range unhinted {
+		f.assumeAnywhere(pod)
+	}
+	return f
+}
+
+func (f *forecast) assumeAtHint(pod *v1.Pod) bool {
+	if pod.Annotations[planner.HintAnnotation] == "" {
+		return false
+	}
+	with, err := f.view.With(planning, pod)
+	if err != nil || !grantIn(with, pod).FollowsHint() {
+		return false
+	}
+	f.view = with
+	f.assumed = append(f.assumed, pod)
+	return true
+}
+
+// assumeAnywhere counts a pod that finds no room too, since it may come before the others, or after a release.
+func (f *forecast) assumeAnywhere(pod *v1.Pod) {
+	with, err := f.view.With(planning, pod)
+	if err == nil && holdsNothing(with, pod) {
+		return
+	}
+	if err == nil {
+		f.view = with
+	}
+	if !f.report.lingering.Has(pod.UID) {
+		f.assumed = append(f.assumed, pod)
+		f.certain = false
+	}
+}
+
+func grantIn(view *planner.View, pod *v1.Pod) planner.Grant {
+	return planner.GrantOf(view.Snapshot(), view.Snapshot().Pod(pod.UID))
+}
+
+func holdsNothing(view *planner.View, pod *v1.Pod) bool {
+	entry := view.Snapshot().Pod(pod.UID)
+	return entry == nil || entry.HoldsNothing()
+}
+
+// hasRoomInAnyOrder reports whether one NUMA node can hold the pod and all the assumed ones.
+func (f *forecast) hasRoomInAnyOrder(pod *v1.Pod) bool {
+	pods := append([]*v1.Pod{pod}, f.assumed...)
+	holdsAll := func(id int) bool {
+		view := f.published
+		for _, pod := range pods {
+			var err error
+			if view, err = view.With(planning, pod, planner.OnNode(id)); err != nil {
+				return false
+			}
+		}
+		return true
+	}
+	return slices.ContainsFunc(f.published.Snapshot().Allocatable().Nodes.List(), holdsAll)
+}
+
+// departed returns the pods that the scheduler no longer has, and that the next views are likely to lack too.
+func (r *report) departed(pods []*v1.Pod) []types.UID {
+	return slices.DeleteFunc(departedFrom(r.view, pods), r.lingering.Has)
+}
+
+func departedFrom(view *planner.View, pods []*v1.Pod) (uids []types.UID) {
+	present := make(sets.Set[types.UID], len(pods))
+	for _, pod := range pods {
+		present.Insert(runtimeUID(pod))
+	}
+	for _, entry := range view.Snapshot().Pods() {
+		if !present.Has(entry.UID) {
+			uids = append(uids, entry.UID)
+		}
+	}
+	return uids
+}
+
+// withNominated returns the node once the pods that are leaving have made way for the nominated ones.
+func (f *forecast) withNominated(nominated []*v1.Pod) *planner.View {
+	leaving := f.report.departed(f.pods)
+	for _, pod := range f.pods {
+		if pod.DeletionTimestamp != nil {
+			leaving = append(leaving, runtimeUID(pod))
+		}
+	}
+	view := f.view.Without(leaving...)
+	for _, pod := range nominated {
+		if with, err := view.With(planning, withHint(pod, "")); err == nil {
+			view = with
+		}
+	}
+	return view
+}

@@ -1,0 +1,88 @@
+// Package scheduler is a kube-scheduler plugin that sends a pod only to a node that will admit it. It runs the
+// node's own planner on the view that berth-agent publishes. docs/scheduler.md has its set-up and limits.
+//
+// The plugin keeps no list of pods. The scheduler's own has those that are reserved or bound, and loses one when
+// its bind fails, or it ends or is deleted. Whichever of those a view lacks are assumed on it; see forecast.go.
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	fwk "k8s.io/kube-scheduler/framework"
+	"sigs.k8s.io/yaml"
+)
+
+// Name is the plugin's, in a KubeSchedulerConfiguration.
+const Name = "Berth"
+
+// Args are the plugin's arguments in a profile's pluginConfig.
+type Args struct {
+	metav1.TypeMeta `json:",inline"`
+
+	// RequireView keeps pods that need a place off the nodes without a usable view. Otherwise those only score low.
+	RequireView bool `json:"requireView,omitempty"`
+}
+
+// Factory makes the plugin for each profile of one scheduler. They share what they know of the nodes.
+// It is a prometheus.Collector. The zero value is ready.
+type Factory struct {
+	mu      sync.Mutex
+	cluster atomic.Pointer[cluster]
+}
+
+type plugin struct {
+	*cluster
+
+	args   Args
+	handle fwk.Handle
+}
+
+var _ interface {
+	fwk.PreFilterPlugin
+	fwk.FilterPlugin
+	fwk.PostFilterPlugin
+	fwk.PreScorePlugin
+	fwk.ScorePlugin
+	fwk.ReservePlugin
+	fwk.BindPlugin
+	fwk.PostBindPlugin
+	fwk.SignPlugin
+	fwk.EnqueueExtensions
+} = (*plugin)(nil)
+
+// New is for app.WithPlugin. The first call starts goroutines, which end with ctx.
+func (f *Factory) New(ctx context.Context, rawArgs runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
+	args, err := decodeArgs(rawArgs)
+	if err != nil {
+		return nil, fmt.Errorf("the arguments of the plugin %s: %w", Name, err)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.cluster.Load() == nil {
+		c := newCluster(handle.SharedInformerFactory(), handle)
+		if err := c.start(ctx, handle.KubeConfig()); err != nil {
+			return nil, fmt.Errorf("the plugin %s: %w", Name, err)
+		}
+		f.cluster.Store(c)
+	}
+	return &plugin{cluster: f.cluster.Load(), args: args, handle: handle}, nil
+}
+
+func decodeArgs(raw runtime.Object) (args Args, err error) {
+	switch raw := raw.(type) {
+	case nil:
+	case *runtime.Unknown:
+		err = yaml.UnmarshalStrict(raw.Raw, &args)
+	default:
+		err = errors.New("they are not plain JSON or YAML")
+	}
+	return args, err
+}
+
+func (*plugin) Name() string { return Name }

@@ -1,0 +1,89 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/berth/berth/class"
+	"github.com/berth/berth/planner"
+)
+
+// runtimeUID returns the UID under which a node knows a pod. That of a static pod is not its mirror's.
+func runtimeUID(pod *v1.Pod) types.UID {
+	if uid := pod.Annotations[v1.MirrorPodAnnotationKey]; uid != "" {
+		return types.UID(uid)
+	}
+	return pod.UID
+}
+
+// needsPlace is false for a pod to which no node gives anything of its own.
+func needsPlace(pod *v1.Pod) bool {
+	if qos := pod.Status.QOSClass; qos != v1.PodQOSBurstable && qos != v1.PodQOSBestEffort {
+		return true
+	}
+	return slices.ContainsFunc(pod.Spec.Containers, mayAskForDevices) ||
+		slices.ContainsFunc(pod.Spec.InitContainers, mayAskForDevices)
+}
+
+func mayAskForDevices(c v1.Container) bool {
+	for name := range c.Resources.Limits {
+		if strings.Contains(string(name), "/") {
+			return true
+		}
+	}
+	return false
+}
+
+// withHint returns the pod as its node would see it. It shares all else with the original.
+func withHint(pod *v1.Pod, hint string) *v1.Pod {
+	if pod.Annotations[planner.HintAnnotation] == hint && pod.UID == runtimeUID(pod) {
+		return pod
+	}
+	hinted := *pod
+	hinted.UID = runtimeUID(pod)
+	hinted.Annotations = map[string]string{}
+	maps.Copy(hinted.Annotations, pod.Annotations)
+	hinted.Annotations[planner.HintAnnotation] = hint
+	return &hinted
+}
+
+// signatureOf is the same for pods that every node judges alike.
+func signatureOf(pod *v1.Pod) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s %q %s %t", pod.Namespace, pod.Annotations[class.Annotation], pod.Status.QOSClass, canBeHinted(pod))
+	sign := func(kind, name string, resources *v1.ResourceRequirements) {
+		fmt.Fprintf(&text, "; %s %s", kind, name)
+		for _, list := range []v1.ResourceList{resources.Requests, resources.Limits} {
+			text.WriteString(" |")
+			for _, resource := range slices.Sorted(maps.Keys(list)) {
+				fmt.Fprintf(&text, " %s=%s", resource, new(list[resource]))
+			}
+		}
+	}
+	if pod.Spec.Resources != nil {
+		sign("pod", "", pod.Spec.Resources)
+	}
+	for _, c := range pod.Spec.InitContainers {
+		kind := "init"
+		if c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways {
+			kind = "sidecar"
+		}
+		sign(kind, c.Name, &c.Resources)
+	}
+	for _, c := range pod.Spec.Containers {
+		sign("app", c.Name, &c.Resources)
+	}
+	return text.String()
+}
+
+// SignPod lets the scheduler batch pods. It still filters the node that it takes from a batch.
+func (*plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+	return []fwk.SignFragment{{Key: "berth/request", Value: signatureOf(pod)}}, nil
+}

@@ -1,0 +1,93 @@
+package scheduler
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/topology"
+)
+
+// A score is the sum of these. A node without a usable view gets none, nor does one that lacks the pod's class.
+const (
+	pointsForView    = 10
+	pointsForNUMA    = 40
+	pointsForPCIe    = 10
+	pointsForPacking = 40
+)
+
+func (*plugin) PreScore(_ context.Context, _ fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
+	if !isJudged(pod) {
+		return fwk.NewStatus(fwk.Skip)
+	}
+	return nil
+}
+
+func (p *plugin) Score(_ context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+	c, err := readCycle(state)
+	if err != nil {
+		return 0, fwk.AsStatus(err)
+	}
+	n := p.node(info.Node().Name)
+	return p.outcomeOn(c, n, n.report.Load(), info).score, nil
+}
+
+func (*plugin) ScoreExtensions() fwk.ScoreExtensions { return nil }
+
+func scoreOf(view *planner.View, pod *v1.Pod, verdict planner.Verdict) int64 {
+	if named := pod.Annotations[class.Annotation]; named != "" && named != verdict.Grant.Class() {
+		return 0
+	}
+	if verdict.Nodes.IsEmpty() {
+		return pointsForView
+	}
+	var numa, pcie int64 = pointsForNUMA, pointsForPCIe
+	for _, alignment := range verdict.Grant.Alignments() {
+		if alignment.NUMA == planner.NUMAMisaligned {
+			numa = 0
+		}
+		if alignment.PCIe == planner.PCIeApart {
+			pcie = 0
+		}
+	}
+	return pointsForView + numa + pcie + int64(pointsForPacking*fullness(view, pod, bitset.FromCPUSet(verdict.Nodes)))
+}
+
+// fullness is the share in use of the resource of which the NUMA nodes have most left, once the pod is there.
+// So a pod scores low where it leaves devices without the CPUs or the memory to use them.
+func fullness(view *planner.View, pod *v1.Pod, nodes topology.Set) float64 {
+	with, err := view.With(planning, pod)
+	if err != nil {
+		return 0
+	}
+	allocatable, usage := with.Snapshot().Allocatable(), with.Snapshot().Usage()
+	var mostLeft float64
+	add := func(free, all int64) {
+		if all > 0 {
+			mostLeft = max(mostLeft, float64(free)/float64(all))
+		}
+	}
+	if allocatable.StaticCPUs {
+		cpus := allocatable.Layout.CPUsOn(nodes).Intersect(allocatable.CPUs)
+		add(int64(cpus.Minus(usage.CPUs).Len()), int64(cpus.Len()))
+	}
+	if all := allocatable.Memory.PerNode(v1.ResourceMemory); all != nil {
+		free := usage.Memory.Free(v1.ResourceMemory, all)
+		add(topology.Need{PerNode: free}.Supply(nodes), topology.Need{PerNode: all}.Supply(nodes))
+	}
+	for _, pool := range usage.Devices {
+		var free, all int
+		for _, devices := range pool.Classes {
+			if devices.Nodes.Intersects(nodes) {
+				free += bitset.CountRange(pool.Free(), devices.From, devices.To)
+				all += bitset.CountRange(pool.Healthy, devices.From, devices.To)
+			}
+		}
+		add(int64(free), int64(all))
+	}
+	return 1 - mostLeft
+}

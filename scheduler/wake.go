@@ -1,0 +1,203 @@
+package scheduler
+
+// The plugin wakes the pods that it has refused by itself when a view changes. The scheduler could watch the objects
+// too, but it would keep a second copy of each, would not start without their CustomResourceDefinition, and could try
+// a pod again before the plugin has the view.
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/state"
+)
+
+// A request is a pod in one scheduling cycle.
+type request struct {
+	// pod has no hint, whatever its author has written.
+	pod       *v1.Pod
+	signature string
+	// refusedOn has the ids of nodes. waitingPods.mu guards it.
+	refusedOn bitset.Set
+}
+
+func newRequest(pod *v1.Pod) *request {
+	return &request{pod: withHint(pod, ""), signature: signatureOf(pod)}
+}
+
+// waitingPods are those that the plugin has kept off some node in their last cycle. The zero value is ready.
+type waitingPods struct {
+	mu       sync.Mutex
+	requests map[types.UID]*request
+	// changed has each node's report before the changes that have yet to be looked at.
+	changed map[*node]*report
+	signal  broadcast.Signal
+}
+
+// add takes the report on which the pod was refused, since that may be out of date already.
+func (w *waitingPods) add(r *request, n *node, judged *report) {
+	w.mu.Lock()
+	if w.requests == nil {
+		w.requests = map[types.UID]*request{}
+	}
+	w.requests[r.pod.UID] = r
+	bitset.Add(&r.refusedOn, n.id)
+	w.mu.Unlock()
+	if n.report.Load() != judged {
+		w.nodeChanged(n, judged)
+	}
+}
+
+func (w *waitingPods) remove(uid types.UID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.requests, uid)
+}
+
+func (w *waitingPods) keepOnly(isPending func(*v1.Pod) bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	maps.DeleteFunc(w.requests, func(_ types.UID, r *request) bool { return !isPending(r.pod) })
+}
+
+func (w *waitingPods) nodeChanged(n *node, before *report) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.changed == nil {
+		w.changed = map[*node]*report{}
+	}
+	w.changed[n] = cmp.Or(w.changed[n], before)
+	w.signal.Raise()
+}
+
+func (w *waitingPods) takeChanges() map[*node]*report {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	changed := w.changed
+	w.changed = nil
+	return changed
+}
+
+func (w *waitingPods) refusedOn(n *node) (requests []*request) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, r := range w.requests {
+		if r.refusedOn.Has(n.id) {
+			requests = append(requests, r)
+		}
+	}
+	return requests
+}
+
+// mayWaitFor is false if the pod is known not to have been refused on the node.
+func (w *waitingPods) mayWaitFor(uid types.UID, n *node) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return n == nil || w.requests[uid] == nil || w.requests[uid].refusedOn.Has(n.id)
+}
+
+func (c *cluster) wakeOnChanges(ctx context.Context) {
+	for {
+		next := c.waiting.signal.Next()
+		c.wake(klog.FromContext(ctx))
+		select {
+		case <-ctx.Done():
+			return
+		case <-next:
+		}
+	}
+}
+
+func (c *cluster) wake(logger klog.Logger) {
+	for n, before := range c.waiting.takeChanges() {
+		pods := map[string]*v1.Pod{}
+		isWorthTrying := c.judgeChange(n, before)
+		for _, r := range c.waiting.refusedOn(n) {
+			if isWorthTrying(r) {
+				pods[string(r.pod.UID)] = r.pod
+			}
+		}
+		if len(pods) > 0 {
+			c.activator.Activate(logger, pods)
+		}
+	}
+}
+
+// judgeChange also brings the node's forecast up to date, so that the earlier view can be freed.
+func (c *cluster) judgeChange(n *node, before *report) (isWorthTrying func(*request) bool) {
+	now := n.report.Load()
+	last := n.forecast.Load()
+	if now.state != usable || last == nil {
+		n.forecast.CompareAndSwap(last, nil)
+		return func(*request) bool { return now.state == usable || now.state != before.state }
+	}
+	f := last
+	if last.report != now {
+		f = c.newForecast(now, slices.DeleteFunc(slices.Clone(last.pods), c.isGone), nil)
+		n.forecast.CompareAndSwap(last, f)
+	}
+	isOtherNode := sync.OnceValue(func() bool { return !isSameButForPods(before, now) })
+	return func(r *request) bool {
+		return isOtherNode() || c.isNominatedFor(r.pod, n) || f.cachedOutcome(r.pod, r.signature).code == fwk.Success
+	}
+}
+
+// isSameButForPods is false after any other change, which may have made a preemption worthwhile.
+func isSameButForPods(before, now *report) bool {
+	if before.state != usable || before.nodeUID != now.nodeUID || !before.lingering.Equal(now.lingering) {
+		return false
+	}
+	if before.view == now.view {
+		return true
+	}
+	sameDevices := func(a, b state.DevicePool) bool { return a.Resource == b.Resource && a.Healthy.Equal(b.Healthy) }
+	a, b := before.view.Snapshot(), now.view.Snapshot()
+	return a.Incomplete() == b.Incomplete() &&
+		slices.EqualFunc(a.Usage().Devices, b.Usage().Devices, sameDevices) &&
+		reflect.DeepEqual(before.view.Config(), now.view.Config())
+}
+
+func (c *cluster) isNominatedFor(pod *v1.Pod, n *node) bool {
+	now := c.latest(pod)
+	return now != nil && now.Status.NominatedNodeName == n.name
+}
+
+// EventsToRegister has the changes that the scheduler sees before the plugin does.
+func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
+	return []fwk.ClusterEventWithHint{
+		{Event: fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete}, QueueingHintFn: p.afterPodLeft},
+		{Event: fwk.ClusterEvent{Resource: fwk.TargetPod, ActionType: fwk.Update}, QueueingHintFn: afterPodChanged},
+		{Event: fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add}},
+	}, nil
+}
+
+// afterPodLeft is also called for a failed bind, and for a nomination that has ended.
+func (p *plugin) afterPodLeft(_ klog.Logger, pod *v1.Pod, oldObject, _ any) (fwk.QueueingHint, error) {
+	left, ok := oldObject.(*v1.Pod)
+	if !ok || left == nil {
+		return fwk.Queue, nil
+	}
+	if p.waiting.mayWaitFor(pod.UID, p.lookUp(cmp.Or(left.Spec.NodeName, left.Status.NominatedNodeName))) {
+		return fwk.Queue, nil
+	}
+	return fwk.QueueSkip, nil
+}
+
+func afterPodChanged(_ klog.Logger, _ *v1.Pod, oldObject, newObject any) (fwk.QueueingHint, error) {
+	before, _ := oldObject.(*v1.Pod)
+	after, _ := newObject.(*v1.Pod)
+	if before != nil && after != nil && signatureOf(before) == signatureOf(after) {
+		return fwk.QueueSkip, nil
+	}
+	return fwk.Queue, nil
+}

@@ -1,0 +1,130 @@
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"k8s.io/client-go/rest"
+)
+
+// Profiles, as lines of a KubeSchedulerConfiguration.
+const (
+	withBerth    = ""
+	withoutBerth = "  plugins: {multiPoint: {disabled: [{name: Berth}]}}"
+	needingViews = "  pluginConfig: [{name: Berth, args: {requireView: true}}]"
+)
+
+// A schedulerConfig says how to start one.
+type schedulerConfig struct {
+	// program is berth-scheduler, under the rights of its manifest, unless it is set.
+	program string
+	profile string
+	flags   []string
+	// bind, if set, handles the scheduler's bindings. It can pass them on to the API server.
+	bind func(w http.ResponseWriter, r *http.Request, apiServer http.Handler)
+}
+
+type scheduler struct {
+	*process
+
+	port string
+}
+
+// The API server is older, and lacks some of what the scheduler of v1.37 would watch.
+const gatesForAnOlderAPIServer = "DRADeviceTaintRules=false"
+
+func (c *controlPlane) startScheduler(config schedulerConfig) *scheduler {
+	c.t.Helper()
+	credentials := c.admin
+	if config.program == "" {
+		config.program = *schedulerPath
+		config.flags = append(config.flags, "--feature-gates", gatesForAnOlderAPIServer)
+		credentials = c.as("berth-scheduler", nil)
+	}
+	if config.bind != nil {
+		credentials = c.proxy(credentials, config.bind)
+	}
+	kubeconfig := write(c.t, "kubeconfig", fmt.Sprintf(`
+apiVersion: v1
+kind: Config
+current-context: test
+contexts: [{name: test, context: {cluster: test, user: test}}]
+users: [{name: test, user: {token: %q}}]
+clusters: [{name: test, cluster: {server: %q, certificate-authority-data: %q}}]
+`, credentials.BearerToken, credentials.Host, base64.StdEncoding.EncodeToString(credentials.CAData)))
+	file := write(c.t, "config.yaml", fmt.Sprintf(`
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection: {leaderElect: false}
+clientConnection: {kubeconfig: %q, qps: 5000, burst: 5000}
+profiles:
+- schedulerName: default-scheduler
+%s
+`, kubeconfig, config.profile))
+	port := freePort(c.t)
+	flags := append(config.flags, "--config", file, "--bind-address", "127.0.0.1", "--secure-port", port,
+		"--authorization-always-allow-paths", "/metrics")
+	return &scheduler{process: start(c.t, config.program, flags...), port: port}
+}
+
+func (c *controlPlane) proxy(to *rest.Config, bind func(http.ResponseWriter, *http.Request, http.Handler)) *rest.Config {
+	target, err := url.Parse(to.Host)
+	must(c.t, err)
+	apiServer := httputil.NewSingleHostReverseProxy(target)
+	apiServer.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(to))
+	must(c.t, err)
+	apiServer.FlushInterval = -1
+	apiServer.ErrorLog = log.New(io.Discard, "", 0)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/binding") {
+			bind(w, r, apiServer)
+		} else {
+			apiServer.ServeHTTP(w, r)
+		}
+	}))
+	server.EnableHTTP2 = true
+	server.Config.ErrorLog = apiServer.ErrorLog
+	server.StartTLS()
+	c.t.Cleanup(server.Close)
+	config := rest.CopyConfig(to)
+	config.Host = server.URL
+	config.CAData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	return config
+}
+
+// The scheduler makes its certificate up, and keeps it in memory.
+var metricsClient = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+
+// metric returns the value of one series, such as name{label="value"}.
+func (s *scheduler) metric(ctx context.Context, series string) (float64, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://127.0.0.1:"+s.port+"/metrics", nil)
+	if err != nil {
+		return 0, err
+	}
+	response, err := metricsClient.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	if err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(string(text)) {
+		if value, found := strings.CutPrefix(line, series+" "); found {
+			return strconv.ParseFloat(strings.TrimSpace(value), 64)
+		}
+	}
+	return 0, fmt.Errorf("there is no series %s", series)
+}
