@@ -2,6 +2,8 @@ GOLANGCI_LINT := golangci-lint=2.12.2
 DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2cc50b05d4d2
 PROTOC_GEN_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 APIDIFF       := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
+CONTROL_PLANE := etcd kubernetes-server=1.34
+PEER          := sigs.k8s.io/scheduler-plugins@v0.34.7
 CONTAINERD    := github.com/containerd/containerd/v2/cmd/%@v2.4.2
 
 # A kubelet learns its version only from the linker.
@@ -9,7 +11,7 @@ KUBE_VERSION := k8s.io/component-base/version
 KUBE_LDFLAGS := -X $(KUBE_VERSION).gitVersion=v1.37.2 -X $(KUBE_VERSION).gitMajor=1 -X $(KUBE_VERSION).gitMinor=37
 
 MODULE    := github.com/berth/berth
-MODULES   := . kubelet agent
+MODULES   := . kubelet agent scheduler test/cluster
 # The released commits. Add to the list, and never take from it.
 RELEASES  := f661d3b
 TOOLS     ?= $(CURDIR)/bin
@@ -26,7 +28,7 @@ RUNTIME   := $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr)
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent dist portable test-release apidiff demo test test-long fuzz test-plugin test-claims test-kubelet test-agent guest test-vm test-crowd e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare
+.PHONY: build build-kubelet build-agent build-scheduler dist portable test-release apidiff demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-crowd e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -36,6 +38,9 @@ build-kubelet:
 
 build-agent:
 	cd agent && CGO_ENABLED=0 go build -o ../bin/berth-agent ./cmd/berth-agent
+
+build-scheduler:
+	cd scheduler && CGO_ENABLED=0 go build -ldflags '$(KUBE_LDFLAGS)' -o ../bin/berth-scheduler ./cmd/berth-scheduler
 
 dist:
 	set -e; for arch in amd64 arm64; do CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -buildvcs=auto -ldflags '-s -w' -o dist/berth-linux-$$arch ./cmd/berth; done
@@ -72,6 +77,15 @@ test-kubelet:
 test-agent:
 	cd agent && go test -race -count=1 ./...
 
+# The plugin, and then berth-scheduler and the publisher against a real API server. It needs micromamba.
+# With SHORT=-short, there is one burst for all topology policies, and none for each.
+CLUSTER_TEST = cd test/cluster && go test -v -count=1 -timeout 60m . -control-plane $(TOOLS)/control-plane/bin
+
+test-scheduler: $(TOOLS)/control-plane
+	cd scheduler && go test $(RACE) -count=1 ./...
+	cd scheduler && go build $(RACE) -ldflags '-s -w $(KUBE_LDFLAGS)' -o $(TOOLS)/tested/ ./cmd/berth-scheduler
+	$(CLUSTER_TEST) $(RACE) $(SHORT) -scheduler $(TOOLS)/tested/berth-scheduler
+
 # Real kubelets and containers, in a virtual machine. It needs Debian's apt, and micromamba.
 test-vm: guest
 	go test -v -count=1 -timeout 40m -tags vm ./test/vm -run '$(RUN)' -parts $(GUEST) -cuts $(CUTS)
@@ -88,6 +102,7 @@ test-crowd: guest
 guest: $(RUNTIME) $(TOOLS)/generic-device-plugin
 	cp $(TOOLS)/generic-device-plugin $(GUEST)/bin/
 	cd kubelet && go build -ldflags '-s -w $(KUBE_LDFLAGS)' -o $(GUEST)/bin/ ./cmd/berth-kubelet k8s.io/kubernetes/cmd/kubelet
+	cd scheduler && go build -ldflags '-s -w $(KUBE_LDFLAGS)' -o $(GUEST)/bin/ ./cmd/berth-scheduler
 	cd agent && go build -ldflags '-s -w -linkmode external -extldflags "-static -Wl,--no-warnings"' -o $(GUEST)/bin/ ./cmd/berth-agent ./examples/containers
 	go build -o $(GUEST)/bin/ ./cmd/berth
 	go test -c -tags vm -o $(GUEST)/bin/guest.test ./test/vm/guest
@@ -156,8 +171,14 @@ bench-compare:
 	cd kubelet && go run ./cmd/bench-compare
 	@cd kubelet && go test ./adapter -run '^$$' -bench AgainstTheKubelet -benchtime 1x | grep '^|'
 
+# TRACE is the folder with the CSV files of the openb trace. Without it, that table is left out.
+bench-scheduler: build-scheduler $(TOOLS)/control-plane $(if $(TRACE),$(TOOLS)/peer/scheduler)
+	cd scheduler && go test -run '^$$' -bench . -benchtime 1x
+	$(CLUSTER_TEST) -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -scheduler $(CURDIR)/bin/berth-scheduler \
+		-trace '$(abspath $(TRACE))' -peer $(TOOLS)/peer/scheduler
+
 # The large programs that other targets would build when they first need them.
-tools: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(RUNTIME)
+tools: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(TOOLS)/control-plane $(RUNTIME)
 
 $(GUEST)/bin/%:
 	GOBIN=$(GUEST)/bin go install -tags no_btrfs,no_devmapper,no_zfs $(subst %,$*,$(CONTAINERD))
@@ -165,6 +186,15 @@ $(GUEST)/bin/%:
 $(TOOLS)/golangci-lint:
 	micromamba create -q -y -p $(TOOLS)/lint -c conda-forge $(GOLANGCI_LINT)
 	ln -s lint/bin/golangci-lint $@
+
+$(TOOLS)/control-plane:
+	micromamba create -q -y -p $@ -c conda-forge $(CONTROL_PLANE)
+
+# Not every module proxy has all of Kubernetes' staging modules at v0.34.7, so it gets a later patch of them.
+$(TOOLS)/peer/scheduler:
+	mkdir -p $(@D) && cd "$$(go mod download -json $(PEER) | sed -n 's/.*"Dir": "\(.*\)",/\1/p')" && \
+		sed '/=>/s/v0.34.7/v0.34.11/' go.mod >$(@D)/go.mod && cat go.sum >$(@D)/go.sum && \
+		go build -modfile $(@D)/go.mod -mod=mod -o $@ ./cmd/scheduler
 
 $(TOOLS)/apidiff:
 	GOBIN=$(TOOLS) go install $(APIDIFF)

@@ -134,3 +134,32 @@ func TestAForgedHintIsIgnoredOrAsGoodAsThePolicyWants(t *testing.T) {
 		}
 	})
 }
+
+func TestAViewForSchedulingPlansAsTheNodesOwn(t *testing.T) {
+	ctx := context.Background()
+	var decoder planner.Decoder
+	rapid.Check(t, func(t *rapid.T) {
+		node, drawPod := drawNodeAndPods(t)
+		for i := range 8 {
+			published, err := node.ForScheduling()
+			must(t, err)
+			encoded, err := published.Encode()
+			must(t, err)
+			published, err = decoder.Decode(encoded)
+			must(t, err)
+
+			pod := drawPod(fmt.Sprint("p", i))
+			query := planner.FitQuery{Without: []types.UID{types.UID(fmt.Sprint("p", rapid.IntRange(0, 8).Draw(t, "victim")))}}
+			want, err := node.Fit(ctx, pod, query)
+			must(t, err)
+			got, err := published.Fit(ctx, pod, query)
+			must(t, err)
+			if !reflect.DeepEqual(got.Grant.Containers(), want.Grant.Containers()) || got.EverFits != want.EverFits {
+				t.Fatalf("%v %v, and on the node %v %v", got.Grant.Containers(), got.Refusal, want.Grant.Containers(), want.Refusal)
+			}
+			if with, err := node.With(ctx, pod); err == nil {
+				node = with
+			}
+		}
+	})
+}

@@ -53,7 +53,7 @@ func (v *View) Anonymized() (*View, error) {
 		containers.replaceAll(pod.GetRunning())
 	}
 	anonymizeDevices(message)
-	return decodeView(message)
+	return new(decoder).view(message)
 }
 
 // anonymizeDevices keeps the order of the ids, by which the planner chooses.

@@ -17,6 +17,7 @@ import (
 	"io"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/viewpb"
 )
@@ -65,7 +66,44 @@ func (v *View) Encode() ([]byte, error) {
 
 // Decode reads what [View.Encode] wrote. It does not trust the bytes. Its errors wrap [ErrDamaged],
 // [ErrNewerVersion] or [ErrTooLarge].
-func Decode(data []byte) (*View, error) {
+func Decode(data []byte) (*View, error) { return decode(data, &decoder{}) }
+
+// Decoder is [Decode] for a program that keeps the views of many nodes. They share the sets of CPUs that they have
+// in common, which are a good part of each. The zero value is ready. It is not safe for concurrent use.
+type Decoder struct {
+	sets map[string]cpuset.CPUSet
+	// size is the number of CPUs in all the sets.
+	size int
+}
+
+// maxSharedCPUs bounds what a Decoder keeps.
+const maxSharedCPUs = 1 << 18
+
+// Decode is as the function.
+func (d *Decoder) Decode(data []byte) (*View, error) { return decode(data, &decoder{shared: d}) }
+
+func (d *Decoder) setOf(cpus []int) cpuset.CPUSet {
+	if d == nil || len(cpus) == 0 {
+		return cpuset.New(cpus...)
+	}
+	var key []byte
+	for _, cpu := range cpus {
+		key = binary.AppendUvarint(key, uint64(cpu))
+	}
+	set, known := d.sets[string(key)]
+	if known {
+		return set
+	}
+	if d.sets == nil || d.size > maxSharedCPUs {
+		*d = Decoder{sets: map[string]cpuset.CPUSet{}}
+	}
+	set = cpuset.New(cpus...)
+	d.sets[string(key)] = set
+	d.size += len(cpus)
+	return set
+}
+
+func decode(data []byte, d *decoder) (*View, error) {
 	body, err := unpack(data)
 	if err != nil {
 		return nil, err
@@ -80,7 +118,7 @@ func Decode(data []byte) (*View, error) {
 	if err := checkCounts(message); err != nil {
 		return nil, err
 	}
-	view, err := decodeView(message)
+	view, err := d.view(message)
 	if err != nil {
 		return nil, damaged(err)
 	}

@@ -22,7 +22,11 @@ const maxPinnedBytes = 1 << 51
 
 // A decoder checks the form of each value, and keeps the first fault. Whether the values make sense
 // together is for the planner and the ledger to say, as they do for a node's own.
-type decoder struct{ err error }
+type decoder struct {
+	// shared may be nil.
+	shared *Decoder
+	err    error
+}
 
 func (d *decoder) fail(err error) {
 	if d.err == nil {
@@ -30,8 +34,7 @@ func (d *decoder) fail(err error) {
 	}
 }
 
-func decodeView(in *viewpb.View) (*View, error) {
-	d := &decoder{}
+func (d *decoder) view(in *viewpb.View) (*View, error) {
 	config := decodePolicies(in.GetPolicies())
 	config.Machine = d.machine(in.GetMachine())
 	parts := state.Parts{Incomplete: in.GetIncomplete()}
@@ -86,7 +89,7 @@ func (d *decoder) machine(in *viewpb.Machine) *topology.Machine {
 			online = append(online, cpu)
 		}
 	}
-	m.CPUs = cpuset.New(online...)
+	m.CPUs = d.shared.setOf(online)
 	m.Efficient = d.cpus(in.GetEfficient()).CPUSet()
 	m.Isolated = d.cpus(in.GetIsolated()).CPUSet()
 	m.MissingMeminfo = in.GetMissingMeminfo()
@@ -101,7 +104,7 @@ func (d *decoder) machine(in *viewpb.Machine) *topology.Machine {
 			break
 		}
 		placed = placed.Union(cpus)
-		decoded := topology.Node{ID: int(node.GetId()), CPUs: cpus.CPUSet(), Memory: node.GetMemory()}
+		decoded := topology.Node{ID: int(node.GetId()), CPUs: d.shared.setOf(cpus.List()), Memory: node.GetMemory()}
 		decoded.MovableOnly = node.GetMovableOnly()
 		for _, pages := range node.GetHugePages() {
 			decoded.HugePages = append(
@@ -130,7 +133,7 @@ func (d *decoder) groups(numbers []uint32) (groups []cpuset.CPUSet) {
 		members[number] = append(members[number], cpu)
 	}
 	for _, cpus := range members[1:] {
-		groups = append(groups, cpuset.New(cpus...))
+		groups = append(groups, d.shared.setOf(cpus))
 	}
 	return groups
 }

@@ -1,13 +1,13 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/internal/viewpb"
 	"github.com/berth/berth/state"
 )
 
@@ -33,35 +33,59 @@ func (v *View) Hint(pod *v1.Pod, grant Grant) string {
 func (g Grant) FollowsHint() bool { return g.pod != nil && g.pod.Hint != "" }
 
 // ForScheduling returns what a scheduler needs of the view, which changes only when the room on the node does.
-// It has the pods' UIDs, but not their names, their containers' names or their phases, nor the pods that ask for
-// nothing.
+// Of each pod it has the UID and the sum of what it holds. It lacks the pods that ask for nothing.
 func (v *View) ForScheduling() (*View, error) {
-	message := encodeView(v)
-	message.Pods = slices.DeleteFunc(message.Pods, func(pod *viewpb.Pod) bool {
-		return !pod.GetPartial() && pod.GetPodLevel() == nil && !slices.ContainsFunc(pod.GetContainers(), isInUse)
-	})
-	for _, pod := range message.GetPods() {
-		pod.Namespace = ""
-		pod.Name = ""
-		pod.Priority = 0
-		pod.Phase = int32(state.Active)
-		pod.Running = nil
-		pod.Unverified = false
-		containers := newAliases("c%d")
-		outside := newAliases("claim-%d")
-		for _, c := range pod.GetContainers() {
-			containers.replace(&c.Name)
-			for _, device := range c.GetOutside() {
-				outside.replace(&device.Name)
-			}
+	s := v.Snapshot()
+	parts := state.Parts{Incomplete: s.Incomplete()}
+	for _, pool := range s.Usage().Devices {
+		parts.Inventories = append(parts.Inventories, pool.Inventory)
+	}
+	asks := func(c state.Container) bool { return !c.Demand.IsZero() }
+	for _, pod := range s.Pods() {
+		if pod.Partial || pod.PodLevel != nil || !pod.HoldsNothing() || slices.ContainsFunc(pod.Containers, asks) {
+			parts.Pods = append(parts.Pods, &state.Pod{UID: pod.UID, Containers: sumOf(pod, s.Allocatable())})
+			parts.Presences = append(parts.Presences, state.Presence{Phase: state.Active})
 		}
 	}
-	return decodeView(message)
+	return v.Assemble(parts)
 }
 
-func isInUse(c *viewpb.Part) bool {
-	asks := c.GetDemandedCpus() > 0 || len(c.GetDemandedMemory())+len(c.GetDemandedDevices()) > 0
-	return asks || len(c.GetLeavingCpus())+len(c.GetLeavingMemory()) > 0
+// sumOf has one container with all but the memory on sets of several nodes, which have one each.
+// Another, with nothing, stands for those in a shared pool that can run out.
+func sumOf(pod *state.Pod, allocatable state.Allocatable) []state.Container {
+	whole := wholeOf(pod)
+	first := state.Container{Name: "all", Kind: state.App}
+	first.CPUs = whole.CPUs
+	first.Demand.CPUs = whole.CPUs.Len()
+	first.Devices = slices.SortedFunc(slices.Values(whole.Devices), func(a, b state.DeviceGrant) int {
+		return cmp.Compare(a.Resource, b.Resource)
+	})
+	for _, grant := range first.Devices {
+		amount := state.Amount{Resource: grant.Resource, Quantity: int64(len(grant.Devices))}
+		first.Demand.Devices = append(first.Demand.Devices, amount)
+	}
+	containers := []state.Container{first}
+	blocks := pod.Memory()
+	slices.SortFunc(blocks, func(a, b state.Block) int { return a.Nodes.Compare(b.Nodes) })
+	for _, block := range blocks {
+		if all := &containers[0]; block.Nodes.Len() == 1 {
+			all.Mems = all.Mems.Union(block.Nodes)
+			all.Shares = append(all.Shares, state.Share{Node: block.Nodes.Max(), Memory: block.Amounts})
+			all.Demand.Memory = all.Demand.Memory.Plus(block.Amounts)
+			continue
+		}
+		wide := state.Container{Name: "on " + block.Nodes.String(), Kind: state.App}
+		wide.Mems = block.Nodes
+		wide.Demand.Memory = block.Amounts
+		containers = append(containers, wide)
+	}
+	if len(containers[0].Shares) == 1 {
+		containers[0].Shares = nil
+	}
+	if allocatable.SharedPool.Within(allocatable.CPUs) && pod.UsesSharedPool() {
+		containers = append(containers, state.Container{Name: "shared", Kind: state.App})
+	}
+	return containers
 }
 
 // OnStockKubelet is for a view that has been assembled from a stock kubelet's podresources. It sets

@@ -18,6 +18,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/planner"
 )
 
 // longestFirstList is how long scheduling waits for the views at the start.
@@ -37,6 +38,8 @@ type cluster struct {
 	mu      sync.RWMutex
 	nodes   map[string]*node
 	usedIDs bitset.Set
+
+	decoder planner.Decoder // only the reflector uses it
 
 	reservations reservations
 	waiting      waitingPods

@@ -3,11 +3,11 @@ package scheduler
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/berth/berth/class"
@@ -20,14 +20,14 @@ type cycle struct {
 	*request
 
 	// victims are the pods that a preemption's dry run has taken off their nodes.
-	victims sets.Set[types.UID]
+	victims map[types.UID]*v1.Pod
 	// patient asks what will fit once the views have caught up with the scheduler.
 	patient bool
 }
 
 func (c *cycle) Clone() fwk.StateData {
 	clone := *c
-	clone.victims = c.victims.Clone()
+	clone.victims = maps.Clone(c.victims)
 	return &clone
 }
 
@@ -60,35 +60,6 @@ func (p *plugin) PreFilter(
 	return nil, nil
 }
 
-func (p *plugin) PreFilterExtensions() fwk.PreFilterExtensions { return p }
-
-// AddPod spares a victim. A nominated pod comes here too, and Filter finds that in its NodeInfo.
-func (*plugin) AddPod(_ context.Context, state fwk.CycleState, _ *v1.Pod, added fwk.PodInfo, _ fwk.NodeInfo) *fwk.Status {
-	c, err := readCycle(state)
-	if err == nil {
-		c.victims.Delete(runtimeUID(added.GetPod()))
-	}
-	return fwk.AsStatus(err)
-}
-
-func (*plugin) RemovePod(
-	_ context.Context,
-	state fwk.CycleState,
-	_ *v1.Pod,
-	removed fwk.PodInfo,
-	_ fwk.NodeInfo,
-) *fwk.Status {
-	c, err := readCycle(state)
-	if err != nil {
-		return fwk.AsStatus(err)
-	}
-	if c.victims == nil {
-		c.victims = sets.New[types.UID]()
-	}
-	c.victims.Insert(runtimeUID(removed.GetPod()))
-	return nil
-}
-
 func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
 	c, err := readCycle(state)
 	if err != nil {
@@ -113,19 +84,18 @@ func (p *plugin) outcomeOn(c *cycle, n *node, r *report, info fwk.NodeInfo) outc
 	if !isJudged(c.pod) && !sharedPoolCanRunOut(r.view) {
 		return outcome{}
 	}
-	if f := n.forecast.Load(); len(c.victims) == 0 && !c.patient && f.isOf(r, info) {
-		return f.cachedOutcome(c.pod, c.signature)
+	if c.patient || len(c.victims) > 0 {
+		return p.dryRun(c, r, info)
 	}
-	pods, nominated := c.podsOn(info)
-	victims := c.victims.UnsortedList()
-	if c.patient {
-		return p.newForecast(r, pods, append(victims, r.departed(pods)...)).place(c.pod, nominated).outcome
+	f := n.forecast.Load()
+	if !f.isOf(r, info) {
+		pods, nominated := c.podsOn(info)
+		f = p.newForecast(r, pods, nil)
+		if len(nominated) > 0 {
+			return f.judge(c.pod, nominated).outcome
+		}
+		n.forecast.Store(f)
 	}
-	f := p.newForecast(r, pods, victims)
-	if len(c.victims) > 0 || len(nominated) > 0 {
-		return f.judge(c.pod, nominated).outcome
-	}
-	n.forecast.Store(f)
 	return f.cachedOutcome(c.pod, c.signature)
 }
 
@@ -150,7 +120,7 @@ func (c *cycle) podsOn(info fwk.NodeInfo) (pods, nominated []*v1.Pod) {
 	pods = make([]*v1.Pod, 0, len(info.GetPods()))
 	for _, podInfo := range info.GetPods() {
 		switch pod := podInfo.GetPod(); {
-		case pod.UID == c.pod.UID || c.victims.Has(runtimeUID(pod)):
+		case pod.UID == c.pod.UID || c.victims[runtimeUID(pod)] != nil:
 		case pod.Spec.NodeName == "":
 			nominated = append(nominated, pod)
 		default:

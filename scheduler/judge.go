@@ -155,12 +155,7 @@ func (f *forecast) emptiesSharedPool(view *planner.View, pod *v1.Pod) bool {
 	}
 	usesPool := func(pod *v1.Pod) bool {
 		entry := with.Snapshot().Pod(runtimeUID(pod))
-		if entry == nil {
-			return true
-		}
-		hasOwnPool := entry.PodLevel != nil && !entry.PodLevel.CPUs.IsEmpty()
-		isShared := func(c state.Container) bool { return c.CPUs.IsEmpty() }
-		return !hasOwnPool && slices.ContainsFunc(entry.Containers, isShared)
+		return entry == nil || entry.UsesSharedPool()
 	}
 	return usesPool(pod) || slices.ContainsFunc(f.pods, usesPool)
 }

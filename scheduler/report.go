@@ -47,7 +47,7 @@ type report struct {
 var noReport = &report{state: missing}
 
 // newReport decodes the view unless the last report has the same. With an error, the report's state says as much.
-func newReport(object *v1alpha2.NodeResourceTopology, last *report) (*report, error) {
+func newReport(object *v1alpha2.NodeResourceTopology, last *report, decoder *planner.Decoder) (*report, error) {
 	r := &report{state: missing, lingering: last.lingering}
 	for _, owner := range object.OwnerReferences {
 		if owner.Kind == "Node" {
@@ -73,7 +73,7 @@ func newReport(object *v1alpha2.NodeResourceTopology, last *report) (*report, er
 	if r.sum == last.sum && last.view != nil {
 		r.view = last.view
 	} else {
-		r.view, err = decodeView(text)
+		r.view, err = decodeView(text, decoder)
 	}
 	switch {
 	case err == nil:
@@ -86,12 +86,12 @@ func newReport(object *v1alpha2.NodeResourceTopology, last *report) (*report, er
 	return r, err
 }
 
-func decodeView(text string) (*planner.View, error) {
+func decodeView(text string, decoder *planner.Decoder) (*planner.View, error) {
 	encoded, err := base64.StdEncoding.DecodeString(text)
 	if err != nil {
 		return nil, err
 	}
-	return planner.Decode(encoded)
+	return decoder.Decode(encoded)
 }
 
 // saysTheSame leaves out the review's findings.

@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -29,6 +30,8 @@ type request struct {
 	signature string
 	// refusedOn has the ids of nodes. waitingPods.mu guards it.
 	refusedOn bitset.Set
+	// awaitsCertainty is set if a later view may let it preempt.
+	awaitsCertainty atomic.Bool
 }
 
 func newRequest(pod *v1.Pod) *request {
@@ -148,7 +151,10 @@ func (c *cluster) judgeChange(n *node, before *report) (isWorthTrying func(*requ
 	}
 	isOtherNode := sync.OnceValue(func() bool { return !isSameButForPods(before, now) })
 	return func(r *request) bool {
-		return isOtherNode() || c.isNominatedFor(r.pod, n) || f.cachedOutcome(r.pod, r.signature).code == fwk.Success
+		if r.awaitsCertainty.Load() || c.isNominatedFor(r.pod, n) || isOtherNode() {
+			return true
+		}
+		return f.cachedOutcome(r.pod, r.signature).code == fwk.Success
 	}
 }
 

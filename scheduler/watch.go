@@ -92,7 +92,7 @@ func (reportStore) Resync() error { return nil }
 
 func (c *cluster) read(object *v1alpha2.NodeResourceTopology) {
 	last := c.node(object.Name).report.Load()
-	next, err := newReport(object, last)
+	next, err := newReport(object, last, &c.decoder)
 	if next.saysTheSame(last) {
 		return
 	}

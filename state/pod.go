@@ -219,6 +219,12 @@ func (p *Pod) Pool(i int) (cpus topology.Set) {
 	return cpus
 }
 
+// UsesSharedPool reports whether any of the pod's containers has no CPUs of its own, or of its pod's.
+func (p *Pod) UsesSharedPool() bool {
+	hasOwnPool := p.PodLevel != nil && !p.PodLevel.CPUs.IsEmpty()
+	return !hasOwnPool && slices.ContainsFunc(p.Containers, func(c Container) bool { return c.CPUs.IsEmpty() })
+}
+
 // HoldsNothing reports whether the pod has no CPUs, memory or devices of its own.
 func (p *Pod) HoldsNothing() bool {
 	return p.CPUs().IsEmpty() && len(p.Memory()) == 0 && !p.HasDevices()

@@ -13,6 +13,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
@@ -86,10 +87,10 @@ func (m *Manager) admit(ctx context.Context, pod *v1.Pod) error {
 	defer func() { end(waited) }()
 
 	near := m.locateClaims(ctx, pod)
-	if m.lacksRoom(pod, near) {
+	if m.shortageFor(pod, near) != noShortage {
 		// Nobody says when a pod is rejected or gone, so the room may be there already.
 		start := time.Now()
-		for m.sweep(ctx); m.lacksRoom(pod, near) && m.awaitsTermination(pod, near) && time.Now().Before(deadline); m.sweep(ctx) {
+		for m.sweep(ctx); m.awaitsTermination(pod, near) && time.Now().Before(deadline); m.sweep(ctx) {
 			select {
 			case <-ctx.Done():
 				return context.Cause(ctx)
@@ -101,12 +102,30 @@ func (m *Manager) admit(ctx context.Context, pod *v1.Pod) error {
 	return m.admitOnce(ctx, pod, near)
 }
 
-func (m *Manager) lacksRoom(pod *v1.Pod, near berth.PlaceOption, without ...types.UID) bool {
+// A shortage is worse than those before it.
+type shortage int
+
+const (
+	noShortage shortage = iota
+	// Any other place may be one that the scheduler has planned for another pod.
+	lacksHintedPlace
+	lacksRoom
+)
+
+func (m *Manager) shortageFor(pod *v1.Pod, near berth.PlaceOption, without ...types.UID) shortage {
 	verdict, err := m.node.Fit(pod, berth.FitQuery{Without: without}, near)
-	return verdict.Refusal != nil || errors.As(err, new(*berth.ResizeRequiredError))
+	isHinted := pod.Annotations[planner.HintAnnotation] != "" && m.node.Snapshot().Pod(pod.UID) == nil
+	switch {
+	case verdict.Refusal != nil || errors.As(err, new(*berth.ResizeRequiredError)):
+		return lacksRoom
+	case isHinted && !planner.Grant(verdict.Grant).FollowsHint():
+		return lacksHintedPlace
+	default:
+		return noShortage
+	}
 }
 
-// awaitsTermination reports whether only terminating pods are in the way, and so no plugin.
+// awaitsTermination reports whether terminating pods are in the way, and no plugin.
 func (m *Manager) awaitsTermination(pod *v1.Pod, near berth.PlaceOption) bool {
 	var going []types.UID
 	for _, other := range m.node.Snapshot().Passing() {
@@ -114,7 +133,7 @@ func (m *Manager) awaitsTermination(pod *v1.Pod, near berth.PlaceOption) bool {
 			going = append(going, other.UID)
 		}
 	}
-	return !m.lacksRoom(pod, near, going...)
+	return m.shortageFor(pod, near, going...) < m.shortageFor(pod, near)
 }
 
 func (m *Manager) admitOnce(ctx context.Context, pod *v1.Pod, near berth.PlaceOption) error {

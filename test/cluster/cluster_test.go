@@ -27,7 +27,9 @@ type cluster struct {
 	pods typedv1.PodInterface
 	// These are set before the first pod. longestDelay is that of an admission, or of a pod's stopping.
 	longestDelay time.Duration
-	started      func(*node, *v1.Pod)
+	// runDelay is the time from an admission to the phase Running.
+	runDelay time.Duration
+	started  func(*node, *v1.Pod)
 
 	background sync.WaitGroup
 	mu         sync.Mutex

@@ -187,6 +187,7 @@ func (n *node) admit(ctx context.Context, pod *v1.Pod) {
 	}
 	if n.cluster.check(err) {
 		n.cluster.count(func(t *tally) { t.admitted++ })
+		sleep(ctx, n.cluster.runDelay)
 		n.cluster.setPhase(pod, v1.PodRunning)
 		n.cluster.started(n, pod)
 	}

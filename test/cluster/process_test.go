@@ -124,4 +124,4 @@ func start(t testing.TB, program string, args ...string) *process {
 	return &process{Cmd: cmd, kill: kill}
 }
 
-func tail(log []byte) []byte { return log[max(len(log)-4000, 0):] }
+func tail(log []byte) []byte { return log[max(len(log)-2000, 0):] }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/base64"
@@ -18,6 +19,14 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+const oneProfile = `
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection: {leaderElect: false}
+profiles:
+- schedulerName: default-scheduler
+`
+
 // Profiles, as lines of a KubeSchedulerConfiguration.
 const (
 	withBerth    = ""
@@ -29,8 +38,9 @@ const (
 type schedulerConfig struct {
 	// program is berth-scheduler, under the rights of its manifest, unless it is set.
 	program string
-	profile string
-	flags   []string
+	// file is a whole configuration, but for the connection. Without it there is one profile, with this line.
+	file, profile string
+	flags         []string
 	// bind, if set, handles the scheduler's bindings. It can pass them on to the API server.
 	bind func(w http.ResponseWriter, r *http.Request, apiServer http.Handler)
 }
@@ -63,15 +73,8 @@ contexts: [{name: test, context: {cluster: test, user: test}}]
 users: [{name: test, user: {token: %q}}]
 clusters: [{name: test, cluster: {server: %q, certificate-authority-data: %q}}]
 `, credentials.BearerToken, credentials.Host, base64.StdEncoding.EncodeToString(credentials.CAData)))
-	file := write(c.t, "config.yaml", fmt.Sprintf(`
-apiVersion: kubescheduler.config.k8s.io/v1
-kind: KubeSchedulerConfiguration
-leaderElection: {leaderElect: false}
-clientConnection: {kubeconfig: %q, qps: 5000, burst: 5000}
-profiles:
-- schedulerName: default-scheduler
-%s
-`, kubeconfig, config.profile))
+	connection := fmt.Sprintf("\nclientConnection: {kubeconfig: %q, qps: 5000, burst: 5000}\n", kubeconfig)
+	file := write(c.t, "config.yaml", cmp.Or(config.file, oneProfile+config.profile)+connection)
 	port := freePort(c.t)
 	flags := append(config.flags, "--config", file, "--bind-address", "127.0.0.1", "--secure-port", port,
 		"--authorization-always-allow-paths", "/metrics")

@@ -67,6 +67,19 @@ func TestFromAGitURL(t *testing.T) {
 		u.run(t, dir, "go", "mod", "vendor")
 		u.run(t, dir, "go", "build", "-mod=vendor", module+"/kubelet/adapter")
 	})
+
+	t.Run("another scheduler takes the plugin", func(t *testing.T) {
+		dir := t.TempDir()
+		_, staging, _ := strings.Cut(read(t, checkout, "scheduler/go.mod"), "\nreplace (")
+		staging, _, _ = strings.Cut(staging, ")")
+		write(t, dir, "go.mod", "module example.com/own\ngo 1.26.0\nreplace ("+staging+")\n")
+		write(t, dir, "own.go", "package own\nimport \""+module+"/scheduler\"\nvar New = new(scheduler.Factory).New\n")
+		u.run(t, dir, "go", "get", module+"@main", module+"/scheduler@main")
+		u.run(t, dir, "go", "build", "-mod=mod", ".")
+		if packages := u.run(t, dir, "go", "list", "-deps", "."); strings.Contains(packages, "k8s.io/kubernetes/") {
+			t.Errorf("the plugin needs k8s.io/kubernetes:\n%s", packages)
+		}
+	})
 }
 
 func TestTheDistributedBinariesAreStatic(t *testing.T) {

@@ -88,6 +88,8 @@ func TestAgent(t *testing.T) { runInGuest(t) }
 
 func TestObserver(t *testing.T) { runInGuest(t) }
 
+func TestScheduler(t *testing.T) { runInGuest(t) }
+
 func TestClasses(t *testing.T) {
 	t.Parallel()
 	out := outDir(t)

@@ -42,6 +42,7 @@ func TestAgent(t *testing.T) {
 	defer saveAgentLog(t)
 	inOrder(t, step{"the runc example", runExample},
 		step{"the agent starts under its RBAC", c.deploy},
+		step{"it follows a hint, and publishes", c.followHint},
 		step{"pods are pinned, and the neighbour moved", c.pin},
 		step{"a refused pod starts once there is room", c.refuse},
 		step{"a CPU goes offline, and comes back", c.hotplug},
@@ -83,6 +84,8 @@ func (c *cluster) deploy(t *testing.T) {
 	startAPIServer(t)
 	startKubelet(t, stock, "--kubeconfig", kubeconfig)
 	c.agent = apply(t, "/etc/berth-agent.yaml")
+	c.agent.Spec.Containers[0].Args = append(c.agent.Spec.Containers[0].Args, "--publish")
+	allowPublishing(t)
 	createPod(t, probePod("neighbour", "burstable cpu=100m"))
 	c.startAgent(t)
 	atStart(t, "neighbour.c0")
@@ -174,6 +177,16 @@ func (c *cluster) verify(t *testing.T) {
 	t.Helper()
 	awaitNeighbour(t, c.pinned.names()...)
 	c.pinned.verify(t)
+}
+
+func (c *cluster) followHint(t *testing.T) {
+	pod := probePod("hinted", small)
+	pod.Annotations = map[string]string{state.HintAnnotation: `[{"container":"c0","nodes":"1","cpus":"12-13","mems":"1"}]`}
+	createPod(t, pod)
+	must(t, want("its CPUs", atStart(t, "hinted.c0").cpus.String(), "12-13"))
+	awaitPublished(t, "single-numa-node", 6, 6)
+	deletePod(t, "hinted")
+	awaitPublished(t, "single-numa-node", 6, 8)
 }
 
 func (c *cluster) pin(t *testing.T) {

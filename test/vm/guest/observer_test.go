@@ -59,6 +59,8 @@ func (n *watchedNode) deploy(t *testing.T) {
 	n.add(t, "first", small)
 	before := kubeletsFiles(t)
 	observer.Name = "berth-observer"
+	observer.Spec.Containers[0].Args = append(observer.Spec.Containers[0].Args, "--publish")
+	allowPublishing(t)
 	send(t, http.MethodPost, agentPods, observer)
 	n.agree(t)
 	expectHealthy(t, 2)
@@ -101,6 +103,7 @@ func (n *watchedNode) agree(t *testing.T) {
 func (n *watchedNode) churn(t *testing.T) {
 	n.add(t, "second", "cpu=6 memory=64Mi")
 	n.agree(t)
+	awaitPublished(t, "single-numa-node", 4, 2)
 }
 
 func awaitFinding(t *testing.T, finding, metric string) {
@@ -135,6 +138,7 @@ func (n *watchedNode) restart(t *testing.T) {
 	n.startKubelet(t, "best-effort")
 	n.add(t, "third", small)
 	n.agree(t)
+	awaitPublished(t, "best-effort", 4, 2)
 	out, err := run(t.Context(), "berth", "history", "--pod", "second")
 	must(t, errors.Join(err, want("releases of a pod that has stayed", strings.Count(string(out), "release"), 0)))
 }

@@ -1,12 +1,61 @@
 package scheduler
 
+// Preemption is the scheduler's own. The plugin answers its dry runs, and keeps it from evicting for nothing.
+
 import (
 	"context"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 )
+
+func (p *plugin) PreFilterExtensions() fwk.PreFilterExtensions { return p }
+
+// AddPod spares a victim. A nominated pod comes here too, and Filter finds that in its NodeInfo.
+func (*plugin) AddPod(_ context.Context, state fwk.CycleState, _ *v1.Pod, added fwk.PodInfo, _ fwk.NodeInfo) *fwk.Status {
+	c, err := readCycle(state)
+	if err == nil {
+		delete(c.victims, runtimeUID(added.GetPod()))
+	}
+	return fwk.AsStatus(err)
+}
+
+func (*plugin) RemovePod(
+	_ context.Context,
+	state fwk.CycleState,
+	_ *v1.Pod,
+	removed fwk.PodInfo,
+	_ fwk.NodeInfo,
+) *fwk.Status {
+	c, err := readCycle(state)
+	if err != nil {
+		return fwk.AsStatus(err)
+	}
+	if c.victims == nil {
+		c.victims = map[types.UID]*v1.Pod{}
+	}
+	c.victims[runtimeUID(removed.GetPod())] = removed.GetPod()
+	return nil
+}
+
+// dryRun judges the node without the victims. It has none chosen while it is not known where they all are.
+func (p *plugin) dryRun(c *cycle, r *report, info fwk.NodeInfo) outcome {
+	pods, nominated := c.podsOn(info)
+	all := slices.AppendSeq(slices.Clip(pods), maps.Values(c.victims))
+	var gone []types.UID
+	if c.patient {
+		gone = r.departed(all)
+	}
+	if len(c.victims) > 0 && needsPlace(c.pod) && !p.newForecast(r, all, gone).certain {
+		c.awaitsCertainty.Store(true)
+		return outcome{code: fwk.Unschedulable, reason: reasonUncertain}
+	}
+	gone = slices.AppendSeq(gone, maps.Keys(c.victims))
+	return p.newForecast(r, pods, gone).place(c.pod, nominated).outcome
+}
 
 // PostFilter nominates a node that will have room once its view has caught up. A victim is gone from the API server
 // before it is gone from the view, and DefaultPreemption would meanwhile evict others for the same pod.

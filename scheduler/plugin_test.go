@@ -1,0 +1,291 @@
+package scheduler
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/topology"
+)
+
+func noRoomFor(cpus string) string {
+	return reasonPrefix + "TopologyAffinityError: no aligned NUMA nodes have cpu=" + cpus + " for container c0"
+}
+
+func onNUMANode(hint, id string) bool { return strings.Contains(hint, `"nodes":"`+id+`"`) }
+
+func TestAReservedPodIsAssumedUntilItsBindFails(t *testing.T) {
+	r := newRig(t)
+	first := pinned("first", "7")
+	expect.Equal(t, onNUMANode(r.reserve(first), "1"), true)
+	expect.Equal(t, r.filter(pinned("second", "7")), noRoomFor("7"))
+
+	r.plugin.Unreserve(t.Context(), nil, first, r.node.Name)
+	r.remove(first)
+	r.reserve(pinned("second", "7"))
+	expect.Equal(t, r.filter(first), noRoomFor("7"))
+}
+
+func TestAfterARestartABoundPodIsAssumedAtItsHint(t *testing.T) {
+	r := newRig(t)
+	pod := pinned("bound", "2")
+	pod.Annotations = map[string]string{planner.HintAnnotation: `[{"container":"c0","nodes":"1","cpus":"4,12","mems":"1"}]`}
+	r.bind(pod)
+	expect.Equal(t, r.filter(pinned("seven", "7")), noRoomFor("7"))
+	expect.Equal(t, r.filter(pinned("six", "6")), "")
+}
+
+func TestAPendingPodsOwnHintCountsForNothing(t *testing.T) {
+	pod := pinned("forged", "2")
+	pod.Annotations = map[string]string{planner.HintAnnotation: `[{"container":"c0","nodes":"1","cpus":"4,12","mems":"1"}]`}
+	expect.Equal(t, onNUMANode(newRig(t).reserve(pod), "0"), true)
+}
+
+func TestBesideAPodWithoutAHintAPodNeedsRoomInAnyOrder(t *testing.T) {
+	r := newRig(t)
+	other := r.bind(pinned("other", "4"))
+	expect.Equal(t, r.filter(pinned("small", "4")), "")
+	expect.Equal(t, r.filter(pinned("large", "8")), reasonUncertain)
+	expect.Equal(t, r.woken(), "")
+
+	r.remove(other)
+	r.run(other, 0)
+	expect.Equal(t, r.woken(), "large")
+	expect.Equal(t, r.filter(pinned("large", "8")), "")
+}
+
+func TestOnAStockKubeletThereIsNoHintNoClassAndNoSecondTry(t *testing.T) {
+	r := newRig(t, func(c *berth.Config) {
+		c.Classes.Classes = []class.Class{{Name: "wide", TopologyPolicy: class.FewestNUMANodes}}
+	})
+	wide := pinned("wide", "10")
+	wide.Annotations = map[string]string{class.Annotation: "wide"}
+	three := pinned("three", "2", "6", "6")
+	expect.Equal(t, r.filter(wide)+r.filter(three), "")
+
+	var err error
+	r.view, err = r.view.OnStockKubelet(nil)
+	expect.NoError(t, err)
+	r.publish()
+	expect.Equal(t, r.filter(wide), noRoomFor("10")+", even if empty")
+	expect.Equal(t, r.filter(three) != "", true)
+	expect.Equal(t, r.reserve(pinned("first", "4")), "")
+	expect.Equal(t, r.filter(pinned("second", "8")), reasonUncertain)
+}
+
+func TestOnlyAPodThatCanNeverFitIsUnresolvable(t *testing.T) {
+	r := newRig(t)
+	r.run(pinned("running", "2"), 1)
+	for cpus, want := range map[string]fwk.Code{"8": fwk.Unschedulable, "9": fwk.UnschedulableAndUnresolvable} {
+		pod := pinned("pod", cpus)
+		expect.Equal(t, r.plugin.Filter(t.Context(), r.begin(pod), pod, r.info()).Code(), want)
+	}
+}
+
+func TestTheSharedPoolKeepsACPUForThoseInIt(t *testing.T) {
+	shared := testpod.New("shared", "")
+	shared.Status.QOSClass = v1.PodQOSBestEffort
+	r := newRig(t, func(c *berth.Config) { c.CPU.Options.StrictCPUReservation = true })
+	r.run(pinned("first", "6"), 0)
+	r.reserve(shared)
+	expect.Equal(t, r.filter(pinned("last", "8")), reasonSharedPool)
+	r.remove(shared)
+	r.reserve(pinned("last", "8"))
+	expect.Equal(t, r.filter(shared), reasonSharedPool)
+}
+
+func TestTheRoomOfANominatedPodIsKept(t *testing.T) {
+	r := newRig(t)
+	victim := r.run(pinned("victim", "4"), 1)
+	victim.DeletionTimestamp = &metav1.Time{}
+	r.run(pinned("neighbour", "4"), 0)
+	r.nominated = []*v1.Pod{pinned("nominated", "8")}
+	expect.Equal(t, r.filter(pinned("four", "4")), reasonNominated)
+	expect.Equal(t, onNUMANode(r.reserve(pinned("two", "2")), "0"), true)
+}
+
+func TestAPodIsNominatedForRoomThatTheViewHasYetToShow(t *testing.T) {
+	r := newRig(t)
+	victim := r.run(pinned("victim", "8"), 1)
+	pod := pinned("pod", "8")
+	nominates := func() bool {
+		state := r.begin(pod)
+		statuses := framework.NewDefaultNodeToStatus()
+		statuses.Set(r.node.Name, r.plugin.Filter(t.Context(), state, pod, r.info()).WithPlugin(Name))
+		result, status := r.plugin.PostFilter(t.Context(), state, pod, statuses)
+		return status.IsSuccess() && result.NominatedNodeName == r.node.Name
+	}
+	expect.Equal(t, nominates(), false)
+	r.remove(victim)
+	r.publish()
+	expect.Equal(t, r.filter(pod), noRoomFor("8"))
+	expect.Equal(t, nominates(), true)
+
+	// The victim does not stop, so other pods must make the room.
+	expect.NoError(t, r.apiPods.Add(pod))
+	for range maxReviews {
+		r.plugin.review()
+	}
+	expect.Equal(t, r.woken(), "pod")
+	expect.Equal(t, nominates(), false)
+}
+
+// withoutAll is the first step of a preemption's dry run.
+func (r *rig) withoutAll(pod *v1.Pod) string {
+	state := r.begin(pod).Clone()
+	info := r.info()
+	for _, victim := range r.info().GetPods() {
+		expect.NoError(r.t, info.RemovePod(klog.Logger{}, victim.GetPod()))
+		expect.NoError(r.t, r.plugin.RemovePod(r.t.Context(), state, pod, victim, info).AsError())
+	}
+	return r.plugin.Filter(r.t.Context(), state, pod, info).Message()
+}
+
+func TestNoVictimIsChosenWhileAPodsPlaceIsUnknown(t *testing.T) {
+	r := newRig(t)
+	r.run(pinned("known", "2"), 1)
+	unknown := r.bind(pinned("unknown", "2"))
+	expect.Equal(t, r.withoutAll(pinned("pod", "8")), reasonUncertain)
+	r.remove(unknown)
+	r.run(unknown, 1)
+	expect.Equal(t, r.woken(), "pod")
+	expect.Equal(t, r.withoutAll(pinned("pod", "8")), "")
+}
+
+func TestAViewThatChangesInMidCycleIsJudgedAgain(t *testing.T) {
+	r := newRig(t)
+	pod := pinned("pod", "8")
+	state := r.begin(pod)
+	expect.NoError(t, r.plugin.Filter(t.Context(), state, pod, r.info()).AsError())
+	r.run(pinned("static", "2"), 1)
+	expect.Equal(t, r.plugin.Reserve(t.Context(), state, pod, r.node.Name).Message(), noRoomFor("8"))
+	expect.Equal(t, r.woken(), "pod")
+}
+
+func TestCyclesRunBesideChangesAndReviews(t *testing.T) {
+	r := newRig(t)
+	empty := objectOf(t, r.node.Name, r.view, nil)
+	r.run(pinned("running", "8"), 1)
+	full := objectOf(t, r.node.Name, r.view, nil)
+	var group sync.WaitGroup
+	for _, step := range []func(){
+		func() { r.plugin.read(empty); r.plugin.read(full) },
+		func() { expect.NoError(t, reportStore{r.plugin.cluster}.Delete(full)) },
+		func() { r.plugin.review(); r.plugin.countViews() },
+		func() { r.woken() },
+		func() { r.filter(pinned("filtered", "8")) },
+		func() { r.withoutAll(pinned("preemptor", "8")) },
+	} {
+		group.Go(func() {
+			for range 500 {
+				step()
+			}
+		})
+	}
+	group.Wait()
+	r.publish()
+	expect.Equal(t, r.filter(pinned("pod", "8")), noRoomFor("8"))
+}
+
+func TestAChangeWakesOnlyThePodsThatNowFit(t *testing.T) {
+	r := newRig(t)
+	r.run(pinned("left", "6"), 0)
+	r.run(pinned("stays", "4"), 1)
+	goes := r.run(pinned("goes", "4"), 1)
+	r.woken()
+	for _, cpus := range []string{"4", "8"} {
+		expect.Equal(t, r.filter(pinned("needs-"+cpus, cpus)) != "", true)
+	}
+	r.remove(goes)
+	r.view = r.view.Without(goes.UID)
+	r.publish()
+	expect.Equal(t, r.woken(), "needs-4")
+}
+
+func TestAViewThatStopsFollowingThePodsIsStale(t *testing.T) {
+	r := newRig(t)
+	ended := r.run(pinned("ended", "8"), 1)
+	for range 2 * maxReviews {
+		r.plugin.review()
+	}
+	r.remove(ended)
+	pod := pinned("pod", "8")
+	expect.NoError(t, r.apiPods.Add(pod))
+	for range maxReviews {
+		expect.Equal(t, r.filter(pod), noRoomFor("8"))
+		r.plugin.review()
+	}
+	expect.Equal(t, r.plugin.countViews()[stale], 1)
+	expect.Equal(t, r.woken(), "pod")
+	expect.Equal(t, r.filter(pod), "")
+
+	r.publish()
+	expect.Equal(t, r.plugin.countViews()[usable], 1)
+}
+
+func TestTheReviewForgetsWhatIsGone(t *testing.T) {
+	r := newRig(t)
+	r.reserve(pinned("bound", "8"))
+	r.filter(pinned("deleted", "8"))
+	r.plugin.node("gone")
+	r.plugin.review()
+	r.plugin.review()
+	expect.Equal(t, len(r.plugin.reservations.hints), 0)
+	expect.Equal(t, len(r.plugin.waiting.requests), 0)
+	expect.Equal(t, len(r.plugin.nodes), 1)
+}
+
+func TestScoresPreferAlignedThenFull(t *testing.T) {
+	score := func(cpusOn0, cpusOn1 string) int64 {
+		r := newRig(t, func(c *berth.Config) {
+			c.Alignment.Policy = topology.PolicyBestEffort
+			c.Memory = memorymanager.Config{}
+		})
+		r.run(pinned("a", cpusOn0), 0)
+		r.run(pinned("b", cpusOn1), 1)
+		pod := pinned("pod", "4")
+		score, status := r.plugin.Score(t.Context(), r.begin(pod), pod, r.info())
+		expect.NoError(t, status.AsError())
+		return score
+	}
+	full, roomy, split := score("2", "1"), score("1", "1"), score("4", "6")
+	if full != fwk.MaxScore || roomy >= full || split >= roomy || split <= 0 {
+		t.Errorf("a full NUMA node scores %d, one with room left %d, and two together %d", full, roomy, split)
+	}
+}
+
+func TestPodsThatNodesTellApartHaveOtherSignatures(t *testing.T) {
+	plain := signatureOf(pinned("plain", "2"))
+	expect.Equal(t, signatureOf(pinned("other", "2")), plain)
+	for _, change := range []func(*v1.Pod){
+		func(p *v1.Pod) { p.Namespace = "other" },
+		func(p *v1.Pod) { p.Annotations = map[string]string{class.Annotation: "dpdk"} },
+		func(p *v1.Pod) { p.Spec.Containers = pinned("", "4").Spec.Containers },
+		func(p *v1.Pod) { p.Spec.InitContainers = p.Spec.Containers },
+		func(p *v1.Pod) { p.Spec.Resources = &p.Spec.Containers[0].Resources },
+		func(p *v1.Pod) { p.Spec.ResourceClaims = []v1.PodResourceClaim{{}} },
+	} {
+		pod := pinned("changed", "2")
+		change(pod)
+		expect.Equal(t, signatureOf(pod) != plain, true)
+	}
+}
+
+func TestAMisspeltArgumentIsRefused(t *testing.T) {
+	_, err := new(Factory).New(t.Context(), &runtime.Unknown{Raw: []byte(`{"requireViews": true}`)}, nil)
+	expect.Equal(t, strings.Contains(fmt.Sprint(err), `unknown field "requireViews"`), true)
+}

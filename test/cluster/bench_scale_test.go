@@ -1,0 +1,113 @@
+package cluster
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/agent/publish"
+	"github.com/berth/berth/internal/testing/testnode"
+	"github.com/berth/berth/topology"
+)
+
+const (
+	scaleNodes = 1000
+	scalePods  = 10_000
+)
+
+// largeShape has 128 CPUs, and room for 110 pods with one each.
+var largeShape = topology.Synthetic{
+	Sockets: 2, CachesPerNode: 4, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 256 << 30,
+}
+
+// BenchmarkThroughput has the pods waiting when the scheduler starts. They are of 64 sizes, in a random order.
+// Nodes that admit and publish take most of this machine's time, which hides the scheduler's own. Frozen ones do
+// neither, so every pod stays assumed.
+func BenchmarkThroughput(b *testing.B) {
+	table := "\n| nodes | scheduler | pods a second | its processor time for a pod | of the default's rate |\n" +
+		"|---|---|---|---|---|\n"
+	for _, nodes := range []string{"live", "frozen"} {
+		var defaultRate float64
+		for _, name := range []string{"default", "berth-scheduler"} {
+			b.Run(nodes+"/"+name, func(b *testing.B) {
+				profile := map[string]string{"default": withoutBerth, "berth-scheduler": withBerth}[name]
+				rate, cost := measureThroughput(b, profile, nodes == "frozen")
+				defaultRate = cmp.Or(defaultRate, rate)
+				table += fmt.Sprintf("| %s | %s | %.0f | %v | %.0f%% |\n",
+					nodes, name, rate, cost.Round(10*time.Microsecond), 100*rate/defaultRate)
+			})
+		}
+	}
+	fmt.Println(table)
+}
+
+func measureThroughput(b *testing.B, profile string, frozen bool) (podsPerSecond float64, cost time.Duration) {
+	b.Helper()
+	c := startCluster(b)
+	if frozen {
+		c.longestDelay = math.MaxInt64
+	}
+	for i := range scaleNodes {
+		c.addNode(fmt.Sprint("node-", i), nodeConfig{Config: testnode.Config(b, largeShape)})
+	}
+	c.awaitPublished()
+	random := rand.New(rand.NewPCG(*seed, 0))
+	for i := range scalePods {
+		c.create(newPod(fmt.Sprint("pod-", i), fmt.Sprintf("cpu=%d memory=%dGi", 1+random.IntN(8), 1+random.IntN(8))))
+	}
+	s := c.startScheduler(schedulerConfig{profile: profile})
+	for bound := scalePods / 10; bound <= scalePods; bound += scalePods / 10 {
+		c.awaitBound(bound)
+	}
+	seconds, err := s.metric(b.Context(), "process_cpu_seconds_total")
+	must(b, err)
+	c.count(func(t *tally) { podsPerSecond = scalePods / t.lastBind.Sub(t.firstBind).Seconds() })
+	return podsPerSecond, time.Duration(seconds * float64(time.Second) / scalePods)
+}
+
+// BenchmarkLoad measures what one node costs the API server. Its pods come and go too slowly for writes to merge.
+func BenchmarkLoad(b *testing.B) {
+	const podsPerNode, slowPods = 110, 5
+	c := startCluster(b)
+	c.runDelay = 2 * publish.DefaultInterval
+	var calls calls
+	c.addNode("node", nodeConfig{Config: testnode.Config(b, largeShape), gpus: 8, beforeCall: calls.before})
+	objectSize := func(part string) int {
+		text, err := json.Marshal(c.awaitObject("node", part))
+		must(b, err)
+		return len(text)
+	}
+	pinned := func(name string) *v1.Pod { return newPod(name, "cpu=1 memory=1Gi") }
+	fmt.Printf("\n| the object of an empty node | %d bytes |\n", objectSize("cpu=64/64/64"))
+
+	settle := func() int {
+		time.Sleep(3 * publish.DefaultInterval)
+		calls.mu.Lock()
+		defer calls.mu.Unlock()
+		return calls.writes
+	}
+	before := settle()
+	for i := range slowPods {
+		name := fmt.Sprint("slow-", i)
+		c.run("node", pinned(name))
+		settle()
+		c.deletePod(name, 30)
+		settle()
+	}
+	fmt.Printf("| writes for a pinned pod's life | %.1f |\n", float64(settle()-before)/slowPods)
+
+	before = settle()
+	for i := range podsPerNode {
+		pod := pinned(fmt.Sprint("pod-", i))
+		pod.Spec.NodeName = "node"
+		c.create(pod)
+	}
+	fmt.Printf("| the object with %d pinned pods | %d bytes |\n", podsPerNode, objectSize("cpu=16/64/64"))
+	fmt.Printf("| writes for starting those at once | %d |\n", settle()-before)
+}
