@@ -91,6 +91,31 @@ func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {
 	expect.Equal(t, time.Until(deadline) <= 0, true) // the rest of the batch does not wait
 }
 
+func TestAPodGetsItsHintedPlaceFromAPodThatHasGone(t *testing.T) {
+	r := newRig(t)
+	hinted := func(name string) *v1.Pod {
+		pod := testpod.New(name, "cpu=2 memory=1Gi")
+		pod.Annotations = map[string]string{state.HintAnnotation: `[{"container":"c0","nodes":"1","cpus":"6-7","mems":"1"}]`}
+		return pod
+	}
+	id := r.run(r.add(hinted("old")))
+	r.awaitCPUs(id, "6-7")
+	r.remove("old")
+	r.change(func() {
+		exitsAt := r.listings + 4
+		r.onListing = func() {
+			if r.listings >= exitsAt {
+				r.containers[id].State = runtimeapi.ContainerState_CONTAINER_EXITED
+			}
+		}
+	})
+	r.add(hinted("heir"))
+	expect.Equal(t, r.node.Snapshot().Pod("heir").CPUs().String(), "6-7")
+
+	r.add(hinted("rival"))
+	expect.Equal(t, r.node.Snapshot().Pod("rival").CPUs().String(), "1-2")
+}
+
 func TestNothingIsFreedUntilTheKubeletHasAllItsPods(t *testing.T) {
 	r := newRig(t)
 	neighbour := r.run(r.add(testpod.New("neighbour", "burstable cpu=1")))
