@@ -34,6 +34,8 @@ func TestANodeFollowsAHintOnlyToWhatThePodCouldHaveHad(t *testing.T) {
 	const (
 		initApart = `[{"container":"c0","nodes":"1","cpus":"5,13","mems":"1"},` +
 			`{"container":"c1","nodes":"1","cpus":"6,14","mems":"1"}]`
+		halves = `[{"container":"c0","nodes":"1","cpus":"6","mems":"1"},` +
+			`{"container":"c1","nodes":"1","cpus":"7","mems":"1"}]`
 		gpuFormat = `[{"container":"c0","nodes":"1","cpus":"6,14","mems":"1","devices":{"` + gpu + `":[%q]}}]`
 	)
 	bestEffort := func(c *berth.Config) { c.Alignment.Policy = topology.PolicyBestEffort }
@@ -63,6 +65,7 @@ func TestANodeFollowsAHintOnlyToWhatThePodCouldHaveHad(t *testing.T) {
 		{"two nodes", nil, hinted(on("0-1", "3,6", "0-1"), twoCPUs), ""},
 		{"memory elsewhere", bestEffort, hinted(on("1", "6,14", "0"), twoCPUs), ""},
 		{"halves of cores", nil, hinted(on("1", "6-7", "1"), twoCPUs), ""},
+		{"halves of cores for two containers", nil, hinted(halves, "cpu=1 memory=1Gi", "cpu=1 memory=1Gi"), ""},
 		{"half a core under full-pcpus-only", wholeCores, hinted(on("1", "6-7", "1"), twoCPUs), ""},
 		{"more CPUs through an init container", nil, hinted(initApart, "init "+twoCPUs, twoCPUs), ""},
 		{"no such node", nil, hinted(on("8000", "6,14", "8000"), twoCPUs), ""},

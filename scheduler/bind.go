@@ -2,61 +2,18 @@ package scheduler
 
 import (
 	"context"
-	"maps"
-	"sync"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/berth/berth/planner"
 )
 
-// reservations have the pods' hints until their annotations do. The zero value is ready.
-type reservations struct {
-	mu    sync.RWMutex
-	hints map[types.UID]string
-	// settled were bound or gone at the last review. The scheduler's cache can be a moment behind that.
-	settled sets.Set[types.UID]
-}
-
-func (r *reservations) set(uid types.UID, hint string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.hints == nil {
-		r.hints = map[types.UID]string{}
-	}
-	r.hints[uid] = hint
-}
-
-func (r *reservations) forget(uid types.UID) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.hints, uid)
-}
-
-func (r *reservations) hintOf(pod *v1.Pod) string {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	if hint, reserved := r.hints[pod.UID]; reserved {
-		return hint
-	}
-	return pod.Annotations[planner.HintAnnotation]
-}
-
-func (r *reservations) keepOnly(unbound sets.Set[types.UID]) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	maps.DeleteFunc(r.hints, func(uid types.UID, _ string) bool { return r.settled.Has(uid) && !unbound.Has(uid) })
-	r.settled = sets.KeySet(r.hints).Difference(unbound)
-}
-
-// canBeHinted is false for a pod that the node aligns with its claims' devices, which this plugin does not see.
-// It is false too if the hint could make the pod's annotations too large to be updated.
+// canBeHinted is false too if the hint could make the pod's annotations too large to be updated.
 func canBeHinted(pod *v1.Pod) bool {
 	size := len(planner.HintAnnotation) + planner.MaxHint
 	for key, value := range pod.Annotations {
@@ -64,7 +21,7 @@ func canBeHinted(pod *v1.Pod) bool {
 			size += len(key) + len(value)
 		}
 	}
-	return len(pod.Spec.ResourceClaims) == 0 && size <= apivalidation.TotalAnnotationSizeLimitB
+	return !hasClaims(pod) && size <= apivalidation.TotalAnnotationSizeLimitB
 }
 
 // Reserve plans the pod afresh, on the latest view. So no plan outlives a failed bind (kubernetes#71212).
@@ -72,6 +29,9 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 	c, err := readCycle(state)
 	if err != nil {
 		return fwk.AsStatus(err)
+	}
+	if c.isResize() {
+		return nil
 	}
 	info, err := p.handle.SnapshotSharedLister().NodeInfos().Get(nodeName)
 	if err != nil {
@@ -84,8 +44,8 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 		p.handle.Activate(klog.FromContext(ctx), map[string]*v1.Pod{pod.Name: pod})
 		return result.status()
 	}
-	if isJudged(pod) {
-		p.reservations.set(pod.UID, hint)
+	if needsPlace(pod) {
+		p.reservations.add(pod, hint)
 	}
 	return nil
 }
@@ -96,9 +56,16 @@ func (p *plugin) plan(c *cycle, info fwk.NodeInfo) (hint string, result outcome)
 	if r.stateFor(info.Node()) != usable || !needsPlace(c.pod) {
 		return "", p.outcomeOn(c, n, r, info)
 	}
+	// The pods of a group are reserved one after the other on one snapshot, which has none of them.
+	pods, _ := c.podsOn(info)
+	for _, reserved := range p.reservations.podsOn(n.name) {
+		isListed := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.UID == reserved.UID })
+		if !isListed && !p.isGone(reserved) {
+			pods = append(pods, reserved)
+		}
+	}
 	f := n.forecast.Load()
-	if !f.isOf(r, info) {
-		pods, _ := c.podsOn(info)
+	if f == nil || f.report != r || !slices.Equal(f.pods, pods) {
 		f = p.newForecast(r, pods, nil)
 	}
 	var nominated []*v1.Pod
@@ -119,7 +86,7 @@ func priorityOf(pod *v1.Pod) int32 {
 }
 
 func (p *plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *v1.Pod, _ string) {
-	p.reservations.forget(pod.UID)
+	p.reservations.forget(pod)
 }
 
 // Bind gives the pod its hint in the same write as its node. It blanks one that the pod has come with.
@@ -164,7 +131,7 @@ func (p *plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod
 	if _, err := readCycle(state); err != nil || !needsPlace(pod) {
 		return
 	}
-	p.reservations.forget(pod.UID)
+	p.reservations.forget(pod)
 	p.warnOfBinder.Do(func() {
 		klog.FromContext(ctx).Error(nil, "Pods are bound without their hints: list this plugin first under bind")
 	})

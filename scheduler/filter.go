@@ -31,6 +31,9 @@ func (c *cycle) Clone() fwk.StateData {
 	return &clone
 }
 
+// isResize is true of a pod that has its node, and is queued to make room for its resize.
+func (c *cycle) isResize() bool { return c.pod.Spec.NodeName != "" }
+
 func readCycle(state fwk.CycleState) (*cycle, error) {
 	data, err := state.Read(cycleKey)
 	c, ok := data.(*cycle)
@@ -47,8 +50,10 @@ func (p *plugin) PreFilter(
 	pod *v1.Pod,
 	_ []fwk.NodeInfo,
 ) (*fwk.PreFilterResult, *fwk.Status) {
-	if pod.Spec.NodeName != "" {
-		return nil, fwk.NewStatus(fwk.Skip) // it is here to make room for a resize
+	c := &cycle{request: newRequest(pod)}
+	state.Write(cycleKey, c)
+	if c.isResize() {
+		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	select {
 	case <-p.listed:
@@ -56,17 +61,14 @@ func (p *plugin) PreFilter(
 		return nil, fwk.AsStatus(context.Cause(ctx))
 	}
 	p.waiting.remove(pod.UID)
-	state.Write(cycleKey, &cycle{request: newRequest(pod)})
 	return nil, nil
 }
 
-func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+// Filter does not end with its context: a preemption would take a pod that it has not judged for a victim.
+func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
 	c, err := readCycle(state)
 	if err != nil {
 		return fwk.AsStatus(err)
-	}
-	if ctx.Err() != nil {
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, context.Cause(ctx).Error())
 	}
 	n := p.node(info.Node().Name)
 	r := n.report.Load()
@@ -91,10 +93,10 @@ func (p *plugin) outcomeOn(c *cycle, n *node, r *report, info fwk.NodeInfo) outc
 	if !f.isOf(r, info) {
 		pods, nominated := c.podsOn(info)
 		f = p.newForecast(r, pods, nil)
+		n.forecast.Store(f)
 		if len(nominated) > 0 {
 			return f.judge(c.pod, nominated).outcome
 		}
-		n.forecast.Store(f)
 	}
 	return f.cachedOutcome(c.pod, c.signature)
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
 )
 
 // A forecast is safe for concurrent use. Only its cache changes.
@@ -24,11 +25,12 @@ type forecast struct {
 	// pods are the node's, as the scheduler has them.
 	pods []*v1.Pod
 
-	// published is the report's view less the pods that are taken for gone, and view has the assumed ones too.
-	published, view *planner.View
-	assumed         []*v1.Pod
-	certain         bool
-	hasDeparted     func() bool
+	// view is the report's, less the pods that are taken for gone, and with the assumed ones.
+	view        *planner.View
+	assumed     []*v1.Pod
+	certain     bool
+	hasGrowing  bool
+	hasDeparted func() bool
 
 	mu       sync.Mutex
 	outcomes []signedOutcome
@@ -38,12 +40,18 @@ type forecast struct {
 var planning = context.Background()
 
 func (c *cluster) newForecast(r *report, pods []*v1.Pod, gone []types.UID) *forecast {
-	f := &forecast{report: r, pods: pods, published: r.view.Without(gone...), certain: true}
-	f.view = f.published
+	f := &forecast{report: r, pods: pods, view: r.view.Without(gone...), certain: true}
 	f.hasDeparted = sync.OnceValue(func() bool { return len(r.departed(pods)) > 0 })
 	var unhinted []*v1.Pod
 	for _, pod := range pods {
-		if !needsPlace(pod) || f.published.Snapshot().Pod(runtimeUID(pod)) != nil {
+		if !needsPlace(pod) {
+			continue
+		}
+		if r.view.Snapshot().Pod(runtimeUID(pod)) != nil {
+			if !r.lingering.Has(runtimeUID(pod)) && isGrowing(r.view, pod) {
+				f.certain = false
+				f.hasGrowing = true
+			}
 			continue
 		}
 		pod = withHint(pod, c.reservations.hintOf(pod))
@@ -66,7 +74,9 @@ func (f *forecast) assumeAtHint(pod *v1.Pod) bool {
 		return false
 	}
 	f.view = with
-	f.assumed = append(f.assumed, pod)
+	if !f.report.lingering.Has(pod.UID) {
+		f.assumed = append(f.assumed, pod)
+	}
 	return true
 }
 
@@ -85,6 +95,29 @@ func (f *forecast) assumeAnywhere(pod *v1.Pod) {
 	}
 }
 
+// isGrowing reports whether a pod of the view asks for more than it holds, and its kubelet has not put that off.
+func isGrowing(view *planner.View, pod *v1.Pod) bool {
+	isPutOff := func(c v1.PodCondition) bool { return c.Type == v1.PodResizePending }
+	if pod.Generation <= 1 || pod.DeletionTimestamp != nil || slices.ContainsFunc(pod.Status.Conditions, isPutOff) {
+		return false
+	}
+	resized, err := view.Without(pod.UID).With(planning, pod)
+	if err != nil || holdsNothing(resized, pod) {
+		return err != nil
+	}
+	wanted := resized.Snapshot().Pod(pod.UID).Clone()
+	wanted.Containers = slices.DeleteFunc(wanted.Containers, func(c state.Container) bool { return c.Kind == state.Init })
+	held := view.Snapshot().Pod(runtimeUID(pod))
+	return wanted.CPUs().Len() > held.CPUs().Len() || len(memoryOf(wanted).Minus(memoryOf(held))) > 0
+}
+
+func memoryOf(pod *state.Pod) (sum state.Amounts) {
+	for _, block := range pod.Memory() {
+		sum = sum.Plus(block.Amounts)
+	}
+	return sum
+}
+
 func grantIn(view *planner.View, pod *v1.Pod) planner.Grant {
 	return planner.GrantOf(view.Snapshot(), view.Snapshot().Pod(pod.UID))
 }
@@ -97,8 +130,16 @@ func holdsNothing(view *planner.View, pod *v1.Pod) bool {
 // hasRoomInAnyOrder reports whether one NUMA node can hold the pod and all the assumed ones.
 func (f *forecast) hasRoomInAnyOrder(pod *v1.Pod) bool {
 	pods := append([]*v1.Pod{pod}, f.assumed...)
+	if f.hasGrowing || slices.ContainsFunc(pods, hasClaims) {
+		return false // such a pod is bound to a NUMA node, and so can take what was left for another
+	}
+	var uids []types.UID
+	for _, assumed := range f.assumed {
+		uids = append(uids, assumed.UID)
+	}
+	before := f.view.Without(uids...)
 	holdsAll := func(id int) bool {
-		view := f.published
+		view := before
 		for _, pod := range pods {
 			var err error
 			if view, err = view.With(planning, pod, planner.OnNode(id)); err != nil {
@@ -107,7 +148,7 @@ func (f *forecast) hasRoomInAnyOrder(pod *v1.Pod) bool {
 		}
 		return true
 	}
-	return slices.ContainsFunc(f.published.Snapshot().Allocatable().Nodes.List(), holdsAll)
+	return slices.ContainsFunc(before.Snapshot().Allocatable().Nodes.List(), holdsAll)
 }
 
 // departed returns the pods that the scheduler no longer has, and that the next views are likely to lack too.
@@ -126,21 +167,4 @@ func departedFrom(view *planner.View, pods []*v1.Pod) (uids []types.UID) {
 		}
 	}
 	return uids
-}
-
-// withNominated returns the node once the pods that are leaving have made way for the nominated ones.
-func (f *forecast) withNominated(nominated []*v1.Pod) *planner.View {
-	leaving := f.report.departed(f.pods)
-	for _, pod := range f.pods {
-		if pod.DeletionTimestamp != nil {
-			leaving = append(leaving, runtimeUID(pod))
-		}
-	}
-	view := f.view.Without(leaving...)
-	for _, pod := range nominated {
-		if with, err := view.With(planning, withHint(pod, "")); err == nil {
-			view = with
-		}
-	}
-	return view
 }

@@ -74,7 +74,7 @@ func (f *forecast) cachedOutcome(pod *v1.Pod, signature string) outcome {
 func (f *forecast) judge(pod *v1.Pod, nominated []*v1.Pod) placement {
 	p := f.place(pod, nominated)
 	switch {
-	case p.code != fwk.Success || len(f.assumed) == 0 || takesNothing(p.verdict):
+	case p.code != fwk.Success || f.certain && len(f.assumed) == 0 || takesNothing(p.verdict):
 		return p
 	case f.certain && f.hintFor(pod, p) != "":
 		return p
@@ -92,30 +92,13 @@ func (f *forecast) hintFor(pod *v1.Pod, p placement) string {
 	return f.view.Hint(pod, p.verdict.Grant)
 }
 
-// place takes the forecast for true. With nominated pods, the place must be free both now and once those are there.
+// place takes the forecast for true.
 func (f *forecast) place(pod *v1.Pod, nominated []*v1.Pod) placement {
-	now := f.placeOn(f.view, pod)
-	if now.code != fwk.Success || takesNothing(now.verdict) || !slices.ContainsFunc(nominated, needsPlace) {
-		return now
+	p := f.placeOn(f.view, pod)
+	if p.code != fwk.Success || takesNothing(p.verdict) || !slices.ContainsFunc(nominated, needsPlace) {
+		return p
 	}
-	ahead := f.withNominated(nominated)
-	later := f.placeOn(ahead, pod)
-	hint := f.hintFor(pod, now)
-	switch {
-	case later.code != fwk.Success:
-		return refused(fwk.Unschedulable, reasonNominated)
-	case hint == "" || isFree(ahead, pod, hint):
-		return now
-	case isFree(f.view, pod, f.hintFor(pod, later)):
-		return later
-	default:
-		return refused(fwk.Unschedulable, reasonNominated)
-	}
-}
-
-func isFree(view *planner.View, pod *v1.Pod, hint string) bool {
-	verdict, err := view.Fit(planning, withHint(pod, hint), planner.FitQuery{})
-	return err == nil && verdict.Grant.FollowsHint()
+	return f.placeBesideNominated(pod, p, nominated)
 }
 
 func (f *forecast) placeOn(view *planner.View, pod *v1.Pod) placement {

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -34,7 +35,7 @@ func TestAReservedPodIsAssumedUntilItsBindFails(t *testing.T) {
 	expect.Equal(t, onNUMANode(r.reserve(first), "1"), true)
 	expect.Equal(t, r.filter(pinned("second", "7")), noRoomFor("7"))
 
-	r.plugin.Unreserve(t.Context(), nil, first, r.node.Name)
+	r.plugin.Unreserve(t.Context(), nil, r.pods[0], r.node.Name)
 	r.remove(first)
 	r.reserve(pinned("second", "7"))
 	expect.Equal(t, r.filter(first), noRoomFor("7"))
@@ -244,7 +245,7 @@ func TestTheReviewForgetsWhatIsGone(t *testing.T) {
 	r.plugin.node("gone")
 	r.plugin.review()
 	r.plugin.review()
-	expect.Equal(t, len(r.plugin.reservations.hints), 0)
+	expect.Equal(t, len(r.plugin.reservations.byNode), 0)
 	expect.Equal(t, len(r.plugin.waiting.requests), 0)
 	expect.Equal(t, len(r.plugin.nodes), 1)
 }
@@ -288,4 +289,116 @@ func TestPodsThatNodesTellApartHaveOtherSignatures(t *testing.T) {
 func TestAMisspeltArgumentIsRefused(t *testing.T) {
 	_, err := new(Factory).New(t.Context(), &runtime.Unknown{Raw: []byte(`{"requireViews": true}`)}, nil)
 	expect.Equal(t, strings.Contains(fmt.Sprint(err), `unknown field "requireViews"`), true)
+}
+
+// The scheduler reserves a group's pods one after the other, on one snapshot.
+func TestPodsOfAGroupAreReservedBesideEachOther(t *testing.T) {
+	r := newRig(t)
+	r.run(pinned("running", "4"), 1)
+	for numaNode, cpus := range []string{"6", "4"} {
+		pod := pinned("member-"+cpus, cpus)
+		expect.NoError(t, r.apiPods.Add(pod))
+		state := r.begin(pod)
+		pod = onNode(pod, r.node.Name)
+		expect.NoError(t, r.plugin.Reserve(t.Context(), state, pod, r.node.Name).AsError())
+		expect.Equal(t, onNUMANode(r.plugin.reservations.hintOf(pod), fmt.Sprint(numaNode)), true)
+	}
+}
+
+func TestANodeOnWhichAPodGrowsWaitsForItsNextView(t *testing.T) {
+	r := newRig(t)
+	r.remove(r.run(pinned("growing", "2"), 1))
+	edited := pinned("growing", "2")
+	edited.Generation = 2
+	r.bind(edited)
+	expect.Equal(t, r.filter(pinned("pod", "6")), "")
+
+	r.remove(edited)
+	edited.Spec = pinned("", "6").Spec
+	r.bind(edited)
+	expect.Equal(t, r.filter(pinned("pod", "6")), reasonUncertain)
+	r.publish()
+	for range maxReviews {
+		r.plugin.review()
+	}
+	expect.Equal(t, r.filter(pinned("pod", "6")), "")
+}
+
+func TestAPodWithClaimsMayGoToAnyNUMANode(t *testing.T) {
+	r := newRig(t)
+	pod := pinned("claims", "4")
+	pod.Spec.ResourceClaims = []v1.PodResourceClaim{{}}
+	expect.Equal(t, r.reserve(pod), "")
+	expect.Equal(t, r.filter(pinned("other", "4")), reasonUncertain)
+}
+
+func TestAPodPassesOnlyWhereItLeavesTheNominatedOnesRoom(t *testing.T) {
+	r := newRig(t)
+	r.run(pinned("running", "4"), 1)
+	r.nominated = []*v1.Pod{pinned("four", "4")}
+	expect.Equal(t, r.filter(pinned("six", "6")), "")
+	r.nominated = []*v1.Pod{pinned("six", "6")}
+	expect.Equal(t, r.filter(pinned("four", "4")), "")
+
+	var err error
+	r.view, err = r.view.OnStockKubelet(nil)
+	expect.NoError(t, err)
+	r.publish()
+	expect.Equal(t, r.filter(pinned("four", "4")), reasonNominated) // the kubelet would take NUMA node 0
+}
+
+func TestAFailedBindBesideANominatedPodHoldsNothingUp(t *testing.T) {
+	r := newRig(t)
+	goes := r.run(pinned("goes", "4"), 1)
+	failed := pinned("failed", "4")
+	r.run(pinned("stays", "6"), 0)
+	r.reserve(failed)
+	r.filter(pinned("other", "1"))
+	r.plugin.Unreserve(t.Context(), nil, r.pods[2], r.node.Name)
+	r.remove(failed)
+	expect.NoError(t, r.apiPods.Add(failed))
+	r.nominated = []*v1.Pod{pinned("nominated", "1")}
+	expect.Equal(t, r.filter(pinned("pod", "7")), noRoomFor("7"))
+	r.woken()
+
+	r.remove(goes)
+	r.view = r.view.Without(goes.UID)
+	r.publish()
+	expect.Equal(t, r.woken(), "other pod")
+}
+
+func TestAPodThatItsNodeNeverAdmitsHoldsOnlyItsOwnPlace(t *testing.T) {
+	r := newRig(t, func(c *berth.Config) {
+		c.Alignment.Policy = topology.PolicyBestEffort
+		c.Memory = memorymanager.Config{}
+	})
+	r.run(pinned("running", "2"), 1)
+	hint := r.reserve(pinned("stuck", "4"))
+	r.pods[1].Annotations = map[string]string{planner.HintAnnotation: hint}
+	misaligned := pinned("misaligned", "8")
+	expect.Equal(t, r.filter(misaligned), reasonUncertain)
+	for range maxReviews {
+		r.plugin.review()
+	}
+	expect.Equal(t, r.filter(misaligned), "")
+}
+
+func TestADryRunIgnoresOtherNodesVictimsAndItsCancellation(t *testing.T) {
+	r := newRig(t)
+	pod := pinned("pod", "8")
+	state := r.begin(pod)
+	elsewhere := framework.NewNodeInfo(onNode(pinned("victim", "2"), "other"))
+	expect.NoError(t, r.plugin.RemovePod(t.Context(), state, pod, elsewhere.GetPods()[0], elsewhere).AsError())
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	expect.Equal(t, r.plugin.Filter(cancelled, state, pod, r.info()).Message(), "")
+}
+
+func TestAPodThatIsQueuedForItsResizeIsLeftAlone(t *testing.T) {
+	r := newRig(t)
+	pod := r.run(pinned("pod", "2"), 0)
+	state := framework.NewCycleState()
+	_, status := r.plugin.PreFilter(t.Context(), state, pod, nil)
+	expect.Equal(t, status.Code(), fwk.Skip)
+	expect.NoError(t, r.plugin.Reserve(t.Context(), state, pod, r.node.Name).AsError())
 }

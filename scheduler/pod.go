@@ -41,6 +41,9 @@ func mayAskForDevices(c v1.Container) bool {
 	return false
 }
 
+// hasClaims is true of a pod that the node aligns with devices that this plugin does not see.
+func hasClaims(pod *v1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 }
+
 // withHint returns the pod as its node would see it. It shares all else with the original.
 func withHint(pod *v1.Pod, hint string) *v1.Pod {
 	if pod.Annotations[planner.HintAnnotation] == hint && pod.UID == runtimeUID(pod) {

@@ -44,7 +44,12 @@ func (*plugin) RemovePod(
 // dryRun judges the node without the victims. It has none chosen while it is not known where they all are.
 func (p *plugin) dryRun(c *cycle, r *report, info fwk.NodeInfo) outcome {
 	pods, nominated := c.podsOn(info)
-	all := slices.AppendSeq(slices.Clip(pods), maps.Values(c.victims))
+	all := slices.Clip(pods)
+	for _, victim := range c.victims {
+		if victim.Spec.NodeName == info.Node().Name { // a group's other pods are victims with it
+			all = append(all, victim)
+		}
+	}
 	var gone []types.UID
 	if c.patient {
 		gone = r.departed(all)
@@ -95,5 +100,5 @@ func (p *plugin) PostFilter(
 func (c *cluster) isBehind(info fwk.NodeInfo) bool {
 	n := c.node(info.Node().Name)
 	f := n.forecast.Load()
-	return !f.isOf(n.report.Load(), info) || len(f.assumed) > 0 || f.hasDeparted()
+	return !f.isOf(n.report.Load(), info) || !f.certain || len(f.assumed) > 0 || f.hasDeparted()
 }

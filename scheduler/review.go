@@ -23,15 +23,10 @@ const (
 func (c *cluster) review() {
 	pods, _ := c.apiPods.List(labels.Everything()) // a lister's never fails
 	byNode := map[string][]*v1.Pod{}
-	unbound := sets.New[types.UID]()
 	for _, pod := range pods {
-		if pod.Spec.NodeName == "" {
-			unbound.Insert(pod.UID)
-		} else {
-			byNode[pod.Spec.NodeName] = append(byNode[pod.Spec.NodeName], pod)
-		}
+		byNode[pod.Spec.NodeName] = append(byNode[pod.Spec.NodeName], pod)
 	}
-	c.reservations.keepOnly(unbound)
+	c.reservations.review(c.isPending)
 	c.waiting.keepOnly(c.isPending)
 	for _, n := range c.allNodes() {
 		if last := n.report.Load(); last.view != nil {
@@ -76,12 +71,12 @@ func (n *node) reviewReport(r *report, pods []*v1.Pod) *report {
 	return &next
 }
 
-// countDisagreements returns the lingering pods: a static one without a mirror, one that does not stop, or one that
-// the agent refuses again and again.
+// countDisagreements returns the lingering pods: a static one without a mirror, one that does not stop, one that
+// the agent refuses again and again, or one that does not grow.
 func (n *node) countDisagreements(r *report, pods []*v1.Pod) sets.Set[types.UID] {
 	uids := departedFrom(r.view, pods)
 	for _, pod := range pods {
-		if needsPlace(pod) && r.view.Snapshot().Pod(runtimeUID(pod)) == nil {
+		if needsPlace(pod) && (r.view.Snapshot().Pod(runtimeUID(pod)) == nil || isGrowing(r.view, pod)) {
 			uids = append(uids, runtimeUID(pod))
 		}
 	}

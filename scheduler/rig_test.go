@@ -74,6 +74,12 @@ func pinned(name string, cpus ...string) *v1.Pod {
 	return pod
 }
 
+func onNode(pod *v1.Pod, name string) *v1.Pod {
+	pod = pod.DeepCopy()
+	pod.Spec.NodeName = name
+	return pod
+}
+
 func objectOf(t testing.TB, name string, view *planner.View, pods []*v1.Pod) *v1alpha2.NodeResourceTopology {
 	t.Helper()
 	view, err := view.ForScheduling()
@@ -91,8 +97,7 @@ func (r *rig) publish() { r.plugin.read(objectOf(r.t, r.node.Name, r.view, r.pod
 
 // bind is another scheduler's.
 func (r *rig) bind(pod *v1.Pod) *v1.Pod {
-	pod = pod.DeepCopy()
-	pod.Spec.NodeName = r.node.Name
+	pod = onNode(pod, r.node.Name)
 	r.pods = append(r.pods, pod)
 	expect.NoError(r.t, r.apiPods.Add(pod))
 	return pod
@@ -140,7 +145,7 @@ func (r *rig) reserve(pod *v1.Pod) string {
 	r.t.Helper()
 	state := r.begin(pod)
 	expect.NoError(r.t, r.plugin.Filter(r.t.Context(), state, pod, r.info()).AsError())
-	expect.NoError(r.t, r.plugin.Reserve(r.t.Context(), state, pod, r.node.Name).AsError())
+	expect.NoError(r.t, r.plugin.Reserve(r.t.Context(), state, onNode(pod, r.node.Name), r.node.Name).AsError())
 	return r.plugin.reservations.hintOf(r.bind(pod))
 }
 

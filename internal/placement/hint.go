@@ -207,12 +207,8 @@ func (a *attempt) isLastResort() bool {
 	return a.holdsExcessCPUsOrDevices() || a.holdsExcessMemory() || a.breaksUpCores()
 }
 
-// breaksUpCores allows a container one core in part on each of its NUMA nodes, as packing does.
+// breaksUpCores allows the pod one core in part on each of its NUMA nodes, as packing does.
 func (a *attempt) breaksUpCores() bool {
-	for _, part := range a.planned.Assignments() {
-		if a.cpu.BrokenCores(part.CPUs) > a.layout.NodesOf(part.CPUs).Len() {
-			return true
-		}
-	}
-	return false
+	cpus := a.planned.CPUs()
+	return a.cpu.BrokenCores(cpus) > a.layout.NodesOf(cpus).Len()
 }

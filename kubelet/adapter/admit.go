@@ -80,60 +80,59 @@ func (h admitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttrib
 	return result
 }
 
-// admit makes room first, since the kubelet's refusals are final.
+// admit makes room first, since the kubelet's refusals are final. Then it makes room for the pod's hint, since any
+// other place may be planned for another pod. That has a budget of its own, which no pod needs to get in.
 func (m *Manager) admit(ctx context.Context, pod *v1.Pod) error {
-	var waited time.Duration
-	deadline, end := m.admissionWait.begin()
-	defer func() { end(waited) }()
-
 	near := m.locateClaims(ctx, pod)
-	if m.shortageFor(pod, near) != noShortage {
-		// Nobody says when a pod is rejected or gone, so the room may be there already.
-		start := time.Now()
-		for m.sweep(ctx); m.awaitsTermination(pod, near) && time.Now().Before(deadline); m.sweep(ctx) {
-			select {
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			case <-time.After(waitStep):
-			}
-		}
-		waited = time.Since(start)
+	fit := func(without ...types.UID) (berth.Verdict, error) {
+		return m.node.Fit(pod, berth.FitQuery{Without: without}, near)
+	}
+	lacksRoom := func(without ...types.UID) bool {
+		verdict, err := fit(without...)
+		return verdict.Refusal != nil || errors.As(err, new(*berth.ResizeRequiredError))
+	}
+	lacksHintedPlace := func(without ...types.UID) bool {
+		verdict, err := fit(without...)
+		return err == nil && verdict.Refusal == nil && !planner.Grant(verdict.Grant).FollowsHint()
+	}
+	err := m.makeRoom(ctx, &m.admissionWait, lacksRoom)
+	if err == nil && pod.Annotations[planner.HintAnnotation] != "" && m.node.Snapshot().Pod(pod.UID) == nil {
+		err = m.makeRoom(ctx, &m.hintWait, lacksHintedPlace)
+	}
+	if err != nil {
+		return err
 	}
 	return m.admitOnce(ctx, pod, near)
 }
 
-// A shortage is worse than those before it.
-type shortage int
-
-const (
-	noShortage shortage = iota
-	// Any other place may be one that the scheduler has planned for another pod.
-	lacksHintedPlace
-	lacksRoom
-)
-
-func (m *Manager) shortageFor(pod *v1.Pod, near berth.PlaceOption, without ...types.UID) shortage {
-	verdict, err := m.node.Fit(pod, berth.FitQuery{Without: without}, near)
-	isHinted := pod.Annotations[planner.HintAnnotation] != "" && m.node.Snapshot().Pod(pod.UID) == nil
-	switch {
-	case verdict.Refusal != nil || errors.As(err, new(*berth.ResizeRequiredError)):
-		return lacksRoom
-	case isHinted && !planner.Grant(verdict.Grant).FollowsHint():
-		return lacksHintedPlace
-	default:
-		return noShortage
+// makeRoom waits while only terminating pods are in the way, and so for no plugin.
+func (m *Manager) makeRoom(ctx context.Context, budget *admissionWait, lacks func(without ...types.UID) bool) error {
+	var waited time.Duration
+	deadline, end := budget.begin()
+	defer func() { end(waited) }()
+	if !lacks() {
+		return nil
 	}
-}
-
-// awaitsTermination reports whether terminating pods are in the way, and no plugin.
-func (m *Manager) awaitsTermination(pod *v1.Pod, near berth.PlaceOption) bool {
-	var going []types.UID
-	for _, other := range m.node.Snapshot().Passing() {
-		if other.Phase() == state.Terminating {
-			going = append(going, other.UID)
+	// Nobody says when a pod is rejected or gone, so the room may be there already.
+	start := time.Now()
+	for m.sweep(ctx); lacks() && !lacks(m.terminating()...) && time.Now().Before(deadline); m.sweep(ctx) {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(waitStep):
 		}
 	}
-	return m.shortageFor(pod, near, going...) < m.shortageFor(pod, near)
+	waited = time.Since(start)
+	return nil
+}
+
+func (m *Manager) terminating() (uids []types.UID) {
+	for _, pod := range m.node.Snapshot().Passing() {
+		if pod.Phase() == state.Terminating {
+			uids = append(uids, pod.UID)
+		}
+	}
+	return uids
 }
 
 func (m *Manager) admitOnce(ctx context.Context, pod *v1.Pod, near berth.PlaceOption) error {

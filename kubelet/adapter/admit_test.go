@@ -112,7 +112,11 @@ func TestAPodGetsItsHintedPlaceFromAPodThatHasGone(t *testing.T) {
 	r.add(hinted("heir"))
 	expect.Equal(t, r.node.Snapshot().Pod("heir").CPUs().String(), "6-7")
 
+	r.run(r.active[len(r.active)-1])
+	r.change(func() { r.onListing = nil })
+	r.remove("heir")
 	r.add(hinted("rival"))
+	expect.Equal(t, r.admissionWait.waited < waitBudget/2, true) // that is left for pods that lack room
 	expect.Equal(t, r.node.Snapshot().Pod("rival").CPUs().String(), "1-2")
 }
 

@@ -74,13 +74,13 @@ type Manager struct {
 	sysfs     fs.FS
 	isNew     bool // neither Berth nor a kubelet has left state here
 
-	kubelet       atomic.Pointer[kubeletView] // nil until Start
-	failure       atomic.Pointer[error]
-	tasks         sync.WaitGroup
-	nudge         chan struct{}
-	updates       chan resourceupdates.Update
-	admissionWait admissionWait
-	resizes       resizes
+	kubelet                 atomic.Pointer[kubeletView] // nil until Start
+	failure                 atomic.Pointer[error]
+	tasks                   sync.WaitGroup
+	nudge                   chan struct{}
+	updates                 chan resourceupdates.Update
+	admissionWait, hintWait admissionWait
+	resizes                 resizes
 
 	mu       sync.Mutex
 	prepared map[containerKey]berth.ContainerOptions // between two hooks of one creation
