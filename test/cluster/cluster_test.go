@@ -174,9 +174,9 @@ func (c *cluster) awaitRunning(name string) *v1.Pod {
 	})
 }
 
-func (c *cluster) awaitUnschedulable(name, reason string) *v1.Pod {
+func (c *cluster) awaitUnschedulable(name, reason string) {
 	c.t.Helper()
-	return c.awaitPod(name, func(pod *v1.Pod) error {
+	c.awaitPod(name, func(pod *v1.Pod) error {
 		must(c.t, want(name+"'s node", pod.Spec.NodeName, ""))
 		conditions := fmt.Sprint(pod.Status.Conditions)
 		return want(conditions+" has "+reason, strings.Contains(conditions, reason), true)

@@ -26,17 +26,13 @@ func (c *cluster) definePriorities() {
 	}
 }
 
-func (c *cluster) createWithPriority(priority int, pod *v1.Pod) *v1.Pod {
+func (c *cluster) createWithPriority(priority int, pod *v1.Pod) {
 	c.t.Helper()
 	pod.Spec.PriorityClassName = fmt.Sprint("p", priority)
 	eventually(c.t, func() error { // the API server learns of a class a moment after its creation
-		created, err := c.pods.Create(c.t.Context(), pod, metav1.CreateOptions{})
-		if err == nil {
-			pod = created
-		}
+		_, err := c.pods.Create(c.t.Context(), pod, metav1.CreateOptions{})
 		return err
 	})
-	return pod
 }
 
 // The least important pods are on both NUMA nodes, and the views show an eviction only after seconds.

@@ -76,9 +76,9 @@ clusters: [{name: test, cluster: {server: %q, certificate-authority-data: %q}}]
 	connection := fmt.Sprintf("\nclientConnection: {kubeconfig: %q, qps: 5000, burst: 5000}\n", kubeconfig)
 	file := write(c.t, "config.yaml", cmp.Or(config.file, oneProfile+config.profile)+connection)
 	port := freePort(c.t)
-	flags := append(config.flags, "--config", file, "--bind-address", "127.0.0.1", "--secure-port", port,
+	config.flags = append(config.flags, "--config", file, "--bind-address", "127.0.0.1", "--secure-port", port,
 		"--authorization-always-allow-paths", "/metrics")
-	return &scheduler{process: start(c.t, config.program, flags...), port: port}
+	return &scheduler{process: start(c.t, config.program, config.flags...), port: port}
 }
 
 func (c *controlPlane) proxy(to *rest.Config, bind func(http.ResponseWriter, *http.Request, http.Handler)) *rest.Config {

@@ -23,7 +23,7 @@ type options struct {
 	historyMiB                              uint
 	node, kubeconfig, kubeletURL            string
 	nriSocket, runtimeSocket, kubeletSocket string
-	socket, address                         string
+	socket, berthSocket, address            string
 }
 
 func main() {
@@ -55,6 +55,12 @@ func main() {
 		"kubelet-socket",
 		"/var/lib/kubelet/pod-resources/kubelet.sock",
 		"the kubelet's podresources socket",
+	)
+	flag.StringVar(
+		&o.berthSocket,
+		"berth-socket",
+		"/var/lib/kubelet/pod-resources/berth.sock",
+		"berth-kubelet's own socket, for --publish alone",
 	)
 	flag.StringVar(&o.socket, "socket", "/run/berth/berth.sock", "where to serve podresources")
 	flag.StringVar(&o.address, "address", "127.0.0.1:9476", "where to serve /metrics and /healthz")

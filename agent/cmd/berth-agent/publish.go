@@ -18,7 +18,7 @@ func publishAlone(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	connection, err := podresources.Dial(o.kubeletSocket)
+	connection, err := podresources.Dial(o.berthSocket)
 	if err != nil {
 		return err
 	}

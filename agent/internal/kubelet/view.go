@@ -22,8 +22,7 @@ const (
 	viewTimeout  = 10 * time.Second
 )
 
-// ErrStock is wrapped by the error for a kubelet that serves no view.
-var ErrStock = errors.New("the kubelet is no berth-kubelet")
+var errNoView = errors.New("the socket serves no view: name berth-kubelet's own, or for a stock kubelet add --observe")
 
 // ViewFollower has the view that berth-kubelet serves. It is safe for concurrent use.
 type ViewFollower struct {
@@ -42,11 +41,11 @@ func NewViewFollower(client berthv1.PlannerClient) *ViewFollower {
 	return f
 }
 
-// Run returns nil when ctx ends. It waits for a kubelet that is away, and fails for a stock one.
+// Run returns nil when ctx ends. It waits for a kubelet that is away, and fails for a socket without views.
 func (f *ViewFollower) Run(ctx context.Context) error {
 	for {
 		err := f.ask(ctx)
-		if errors.Is(err, ErrStock) {
+		if errors.Is(err, errNoView) {
 			return err
 		}
 		f.failure.Store(&err)
@@ -64,9 +63,9 @@ func (f *ViewFollower) ask(ctx context.Context) error {
 	reply, err := f.client.GetView(ctx, &berthv1.GetViewRequest{})
 	switch {
 	case status.Code(err) == codes.Unimplemented:
-		return fmt.Errorf("%w: add --observe, or --config to place its pods", ErrStock)
+		return errNoView
 	case err != nil:
-		return fmt.Errorf("ask the kubelet for its view: %w", err)
+		return fmt.Errorf("ask berth-kubelet for its view: %w", err)
 	case f.encoded != nil && bytes.Equal(reply.GetView(), f.encoded):
 		return nil
 	}

@@ -53,5 +53,5 @@ func TestAStockKubeletEndsAFollower(t *testing.T) {
 	api.RegisterPodResourcesListerServer(server, api.UnimplementedPodResourcesListerServer{})
 	go func() { _ = server.Serve(listener) }() // its client notices if it ends early
 	defer server.Stop()
-	expect.Equal(t, errors.Is(follow(t, socket).Run(t.Context()), ErrStock), true)
+	expect.Equal(t, errors.Is(follow(t, socket).Run(t.Context()), errNoView), true)
 }

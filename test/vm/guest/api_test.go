@@ -62,7 +62,7 @@ func startAPIServer(t *testing.T) {
 		// Every further API adds seconds to the start.
 		"--runtime-config", "api/all=false,api/v1=true,apps/v1=true,rbac.authorization.k8s.io/v1=true,scheduling.k8s.io/v1=true,coordination.k8s.io/v1=true," +
 			"storage.k8s.io/v1=true,node.k8s.io/v1=true,authentication.k8s.io/v1=true,authorization.k8s.io/v1=true," +
-			"networking.k8s.io/v1=true,resource.k8s.io/v1=true,discovery.k8s.io/v1=true," +
+			"policy/v1=true,networking.k8s.io/v1=true,resource.k8s.io/v1=true,discovery.k8s.io/v1=true," +
 			"apiregistration.k8s.io/v1=true,apiextensions.k8s.io/v1=true",
 		"--disable-admission-plugins", "MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ValidatingAdmissionPolicy,MutatingAdmissionPolicy,ResourceQuota",
 		"--service-account-issuer", apiServer, "--service-account-key-file", "/tmp/accounts.key", "--service-account-signing-key-file", "/tmp/accounts.key",

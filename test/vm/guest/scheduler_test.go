@@ -3,7 +3,6 @@
 package guest
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -35,11 +34,11 @@ func allowPublishing(t *testing.T) {
 	t.Helper()
 	crd, err := document.Split([]byte(read("/etc/noderesourcetopologies.yaml")))
 	must(t, err)
-	send(t, http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json.RawMessage(crd[0]))
+	send(t, http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd[0])
 	rights, err := document.Split([]byte(read("/etc/publishing.yaml")))
 	must(t, err)
-	send(t, http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterroles", json.RawMessage(rights[0]))
-	send(t, http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", json.RawMessage(rights[1]))
+	send(t, http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterroles", rights[0])
+	send(t, http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", rights[1])
 }
 
 // awaitPublished waits until the object has the node's policy, and so many CPUs available on each NUMA node.
