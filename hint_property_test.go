@@ -29,7 +29,8 @@ func drawNodeAndPods(t *rapid.T) (*planner.View, func(name string) *v1.Pod) {
 	must(t, err)
 	return view, func(name string) *v1.Pod {
 		containers := drawContainers(t)
-		containers[below(len(containers))] += []string{"", "", " " + gpu + "=1", " " + gpu + "=2 " + nic + "=1"}[below(4)]
+		devices := []string{"", "", " " + gpu + "=1", " " + gpu + "=2 " + nic + "=1"}
+		containers[below(len(containers))] += devices[below(len(devices))]
 		return testpod.InClass(testclass.Name(below), name, containers...)
 	}
 }
@@ -59,7 +60,7 @@ func TestHintedPodsGetTheirPlacesInAnyOrderAndAfterAnyReleases(t *testing.T) {
 				continue
 			}
 			plans++
-			pod.Annotations[planner.HintAnnotation] = assumed.Hint(pod, verdict.Grant)
+			pod.Annotations[planner.HintAnnotation] = assumed.Hint(verdict.Grant)
 			if pod.Annotations[planner.HintAnnotation] == "" {
 				continue
 			}
@@ -107,7 +108,7 @@ func TestAForgedHintIsIgnoredOrAsGoodAsThePolicyWants(t *testing.T) {
 			}
 			planned, err := other.Fit(ctx, model, planner.FitQuery{})
 			must(t, err)
-			pod.Annotations[planner.HintAnnotation] = other.Hint(model, planned.Grant)
+			pod.Annotations[planner.HintAnnotation] = other.Hint(planned.Grant)
 			hinted, err := node.Fit(ctx, pod, planner.FitQuery{})
 			must(t, err)
 
@@ -149,13 +150,14 @@ func TestAViewForSchedulingPlansAsTheNodesOwn(t *testing.T) {
 			must(t, err)
 
 			pod := drawPod(fmt.Sprint("p", i))
-			query := planner.FitQuery{Without: []types.UID{types.UID(fmt.Sprint("p", rapid.IntRange(0, 8).Draw(t, "victim")))}}
+			victim := types.UID(fmt.Sprint("p", rapid.IntRange(0, 8).Draw(t, "victim")))
+			query := planner.FitQuery{Without: []types.UID{victim}}
 			want, err := node.Fit(ctx, pod, query)
 			must(t, err)
 			got, err := published.Fit(ctx, pod, query)
 			must(t, err)
 			if !reflect.DeepEqual(got.Grant.Containers(), want.Grant.Containers()) || got.EverFits != want.EverFits {
-				t.Fatalf("%v %v, and on the node %v %v", got.Grant.Containers(), got.Refusal, want.Grant.Containers(), want.Refusal)
+				t.Fatalf("%v, and on the node %v", got.Grant.Containers(), want.Grant.Containers())
 			}
 			if with, err := node.With(ctx, pod); err == nil {
 				node = with

@@ -58,6 +58,11 @@ func (v *View) Fit(ctx context.Context, pod *v1.Pod, query FitQuery, options ...
 	}, nil
 }
 
+// FitRequest is Fit for a manifest that [NewRequest] has read once, as for judging it on many nodes.
+func (v *View) FitRequest(ctx context.Context, request *state.Pod) (state.Verdict, error) {
+	return v.fit(ctx, request, nil)
+}
+
 // FitAll is Fit for several requests: each is judged as if those before it had been admitted. It also returns
 // the state that they would leave.
 func (v *View) FitAll(

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
@@ -21,12 +19,11 @@ const MaxHint = placement.MaxHint
 // Hint returns the annotation's value that gets a pod this grant whenever that is free, whatever else the node
 // holds by then. It is empty for a place that the pod gets only for lack of a better one, such as a misaligned one,
 // and on a stock kubelet.
-func (v *View) Hint(pod *v1.Pod, grant Grant) string {
-	request, err := state.NewPod(pod)
-	if err != nil || grant.pod == nil {
+func (v *View) Hint(grant Grant) string {
+	if grant.pod == nil {
 		return ""
 	}
-	return placement.View(*v).Hint(request, grant.pod)
+	return placement.View(*v).Hint(grant.pod)
 }
 
 // FollowsHint reports whether the grant is just what the pod's [HintAnnotation] says.

@@ -159,7 +159,7 @@ func TestAStockKubeletGetsNoHintAndNoSecondTry(t *testing.T) {
 
 	pod := hinted(on("1", "6,14", "1"), twoCPUs)
 	expect.Equal(t, fit(stock, pod).Nodes.String(), "0")
-	expect.Equal(t, stock.Hint(pod, fit(stock, pod).Grant), "")
+	expect.Equal(t, stock.Hint(fit(stock, pod).Grant), "")
 	for _, containers := range [][]string{
 		{twoCPUs, "cpu=6 memory=1Gi", "cpu=6 memory=1Gi"},
 		{"init " + twoCPUs, "cpu=8 memory=1Gi"},

@@ -13,15 +13,17 @@ import (
 	"github.com/berth/berth/topology"
 )
 
+func large(b *testing.B) func(*berth.Config) {
+	shape := topology.Synthetic{Sockets: 2, CachesPerNode: 4, CoresPerCache: 8, ThreadsPerCore: 2}
+	shape.MemoryPerNode = 256 << 30
+	return func(c *berth.Config) { *c = testnode.Config(b, shape) }
+}
+
 // BenchmarkMemory has nodes of 128 CPUs, each with 110 pinned pods of two containers, a forecast,
 // and all the outcomes that it keeps.
 func BenchmarkMemory(b *testing.B) {
 	const nodes, podsPerNode = 1000, 110
-	r := newRig(b, func(c *berth.Config) {
-		*c = testnode.Config(b, topology.Synthetic{
-			Sockets: 2, CachesPerNode: 4, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 256 << 30,
-		})
-	})
+	r := newRig(b, large(b))
 	for i := range podsPerNode {
 		pod := pinned(fmt.Sprint("pod-", i), "1", "100m")
 		pod.UID = uuid.NewUUID()
@@ -50,4 +52,23 @@ func heapInUse() int64 {
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
+}
+
+// BenchmarkJudge is the cost of one node for a pod of a new kind.
+func BenchmarkJudge(b *testing.B) {
+	for _, assumed := range []int{0, 10} {
+		b.Run(fmt.Sprint(assumed, " assumed"), func(b *testing.B) {
+			r := newRig(b, large(b))
+			r.run(pinned("running", "8"), 0)
+			for i := range assumed {
+				r.reserve(pinned(fmt.Sprint("assumed-", i), "2"))
+			}
+			f := r.plugin.newForecast(r.plugin.node(r.node.Name).report.Load(), r.pods, nil)
+			request := newRequest(pinned("pod", "5"))
+			b.ReportAllocs()
+			for b.Loop() {
+				f.judge(request, nil)
+			}
+		})
+	}
 }

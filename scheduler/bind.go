@@ -5,24 +5,12 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/berth/berth/planner"
 )
-
-// canBeHinted is false too if the hint could make the pod's annotations too large to be updated.
-func canBeHinted(pod *v1.Pod) bool {
-	size := len(planner.HintAnnotation) + planner.MaxHint
-	for key, value := range pod.Annotations {
-		if key != planner.HintAnnotation {
-			size += len(key) + len(value)
-		}
-	}
-	return !hasClaims(pod) && size <= apivalidation.TotalAnnotationSizeLimitB
-}
 
 // Reserve plans the pod afresh, on the latest view. So no plan outlives a failed bind (kubernetes#71212).
 func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
@@ -74,8 +62,8 @@ func (p *plugin) plan(c *cycle, info fwk.NodeInfo) (hint string, result outcome)
 			nominated = append(nominated, other)
 		}
 	}
-	planned := f.judge(c.pod, nominated)
-	return f.hintFor(c.pod, planned), planned.outcome
+	planned := f.judge(c.request, nominated)
+	return f.hintFor(c.request, planned), planned.outcome
 }
 
 func priorityOf(pod *v1.Pod) int32 {

@@ -9,8 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
-
-	"github.com/berth/berth/class"
 )
 
 const cycleKey fwk.StateKey = Name
@@ -81,9 +79,9 @@ func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, info
 
 func (p *plugin) outcomeOn(c *cycle, n *node, r *report, info fwk.NodeInfo) outcome {
 	if state := r.stateFor(info.Node()); state != usable {
-		return p.withoutView(c.pod, state)
+		return p.withoutView(c, state)
 	}
-	if !isJudged(c.pod) && !sharedPoolCanRunOut(r.view) {
+	if !c.isJudged && !sharedPoolCanRunOut(r.view) {
 		return outcome{}
 	}
 	if c.patient || len(c.victims) > 0 {
@@ -95,17 +93,14 @@ func (p *plugin) outcomeOn(c *cycle, n *node, r *report, info fwk.NodeInfo) outc
 		f = p.newForecast(r, pods, nil)
 		n.forecast.Store(f)
 		if len(nominated) > 0 {
-			return f.judge(c.pod, nominated).outcome
+			return f.judge(c.request, nominated).outcome
 		}
 	}
-	return f.cachedOutcome(c.pod, c.signature)
+	return f.cachedOutcome(c.request)
 }
 
-// isJudged is false for a pod that a node has no reason to refuse.
-func isJudged(pod *v1.Pod) bool { return needsPlace(pod) || pod.Annotations[class.Annotation] != "" }
-
-func (p *plugin) withoutView(pod *v1.Pod, state viewState) outcome {
-	if p.args.RequireView && isJudged(pod) {
+func (p *plugin) withoutView(c *cycle, state viewState) outcome {
+	if p.args.RequireView && c.isJudged {
 		return outcome{code: fwk.UnschedulableAndUnresolvable, reason: reasonPrefix + "the view is " + string(state)}
 	}
 	return outcome{}

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // A forecast is safe for concurrent use. Only its cache changes.
@@ -95,29 +94,6 @@ func (f *forecast) assumeAnywhere(pod *v1.Pod) {
 	}
 }
 
-// isGrowing reports whether a pod of the view asks for more than it holds, and its kubelet has not put that off.
-func isGrowing(view *planner.View, pod *v1.Pod) bool {
-	isPutOff := func(c v1.PodCondition) bool { return c.Type == v1.PodResizePending }
-	if pod.Generation <= 1 || pod.DeletionTimestamp != nil || slices.ContainsFunc(pod.Status.Conditions, isPutOff) {
-		return false
-	}
-	resized, err := view.Without(pod.UID).With(planning, pod)
-	if err != nil || holdsNothing(resized, pod) {
-		return err != nil
-	}
-	wanted := resized.Snapshot().Pod(pod.UID).Clone()
-	wanted.Containers = slices.DeleteFunc(wanted.Containers, func(c state.Container) bool { return c.Kind == state.Init })
-	held := view.Snapshot().Pod(runtimeUID(pod))
-	return wanted.CPUs().Len() > held.CPUs().Len() || len(memoryOf(wanted).Minus(memoryOf(held))) > 0
-}
-
-func memoryOf(pod *state.Pod) (sum state.Amounts) {
-	for _, block := range pod.Memory() {
-		sum = sum.Plus(block.Amounts)
-	}
-	return sum
-}
-
 func grantIn(view *planner.View, pod *v1.Pod) planner.Grant {
 	return planner.GrantOf(view.Snapshot(), view.Snapshot().Pod(pod.UID))
 }
@@ -127,7 +103,8 @@ func holdsNothing(view *planner.View, pod *v1.Pod) bool {
 	return entry == nil || entry.HoldsNothing()
 }
 
-// hasRoomInAnyOrder reports whether one NUMA node can hold the pod and all the assumed ones.
+// hasRoomInAnyOrder reports whether one NUMA node can hold the pod and all the assumed ones. The pod goes first here,
+// and has gone last in the forecast: which of them comes first can decide who gets a whole core.
 func (f *forecast) hasRoomInAnyOrder(pod *v1.Pod) bool {
 	pods := append([]*v1.Pod{pod}, f.assumed...)
 	if f.hasGrowing || slices.ContainsFunc(pods, hasClaims) {

@@ -2,8 +2,10 @@ package scheduler
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
+	"unique"
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -21,7 +23,7 @@ const (
 )
 
 // maxOutcomes is how many kinds of pod a forecast remembers.
-const maxOutcomes = 16
+const maxOutcomes = 128
 
 // An outcome is a forecast's answer for one pod.
 type outcome struct {
@@ -32,7 +34,7 @@ type outcome struct {
 }
 
 type signedOutcome struct {
-	signature string
+	signature unique.Handle[string]
 	outcome
 }
 
@@ -46,63 +48,69 @@ func (o outcome) status() *fwk.Status {
 // A placement is where a pod would go.
 type placement struct {
 	outcome
-	verdict planner.Verdict
+	// planned is nil if the pod is refused.
+	planned *state.Pod
 }
 
 func refused(code fwk.Code, reason string) placement {
-	return placement{outcome: outcome{code: code, reason: reason}}
+	// Many nodes give the same reason, and so share its text.
+	return placement{outcome: outcome{code: code, reason: unique.Make(reason).Value()}}
 }
 
 // cachedOutcome is that of judge, for a node without nominated pods.
-func (f *forecast) cachedOutcome(pod *v1.Pod, signature string) outcome {
+func (f *forecast) cachedOutcome(r *request) outcome {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, known := range f.outcomes {
-		if known.signature == signature {
-			return known.outcome
+	for i := range f.outcomes {
+		if f.outcomes[i].signature == r.signature {
+			return f.outcomes[i].outcome
 		}
 	}
-	if len(f.outcomes) == maxOutcomes {
-		f.outcomes = slices.Delete(f.outcomes, 0, 1)
+	result := signedOutcome{r.signature, f.judge(r, nil).outcome}
+	if len(f.outcomes) < maxOutcomes {
+		f.outcomes = append(f.outcomes, result)
+	} else {
+		f.outcomes[rand.IntN(maxOutcomes)] = result
 	}
-	result := f.judge(pod, nil).outcome
-	f.outcomes = append(f.outcomes, signedOutcome{signature, result})
-	return result
+	return result.outcome
 }
 
 // judge passes a pod only if neither it nor an assumed one can be refused for it.
-func (f *forecast) judge(pod *v1.Pod, nominated []*v1.Pod) placement {
-	p := f.place(pod, nominated)
+func (f *forecast) judge(r *request, nominated []*v1.Pod) placement {
+	p := f.place(r, nominated)
 	switch {
-	case p.code != fwk.Success || f.certain && len(f.assumed) == 0 || takesNothing(p.verdict):
+	case p.code != fwk.Success || f.certain && len(f.assumed) == 0 || p.planned.HoldsNothing():
 		return p
-	case f.certain && f.hintFor(pod, p) != "":
+	case f.certain && f.hintFor(r, p) != "":
 		return p
-	case f.hasRoomInAnyOrder(pod):
+	case f.hasRoomInAnyOrder(r.pod):
 		return p
 	default:
 		return refused(fwk.Unschedulable, reasonUncertain)
 	}
 }
 
-func (f *forecast) hintFor(pod *v1.Pod, p placement) string {
-	if !canBeHinted(pod) {
+func (f *forecast) hintFor(r *request, p placement) string {
+	if !r.canBeHinted {
 		return ""
 	}
-	return f.view.Hint(pod, p.verdict.Grant)
+	return f.view.Hint(planner.GrantOf(f.view.Snapshot(), p.planned))
 }
 
 // place takes the forecast for true.
-func (f *forecast) place(pod *v1.Pod, nominated []*v1.Pod) placement {
-	p := f.placeOn(f.view, pod)
-	if p.code != fwk.Success || takesNothing(p.verdict) || !slices.ContainsFunc(nominated, needsPlace) {
+func (f *forecast) place(r *request, nominated []*v1.Pod) placement {
+	p := f.placeOn(f.view, r)
+	if p.code != fwk.Success || !slices.ContainsFunc(nominated, needsPlace) || p.planned.HoldsNothing() {
 		return p
 	}
-	return f.placeBesideNominated(pod, p, nominated)
+	return f.placeBesideNominated(r, p, nominated)
 }
 
-func (f *forecast) placeOn(view *planner.View, pod *v1.Pod) placement {
-	verdict, err := view.Fit(planning, pod, planner.FitQuery{})
+func (f *forecast) placeOn(view *planner.View, r *request) placement {
+	if r.invalid != nil {
+		return refused(fwk.UnschedulableAndUnresolvable, reasonPrefix+r.invalid.Error())
+	}
+	verdict, err := view.FitRequest(planning, r.entry)
 	switch {
 	case err != nil:
 		return refused(fwk.UnschedulableAndUnresolvable, reasonPrefix+err.Error())
@@ -110,16 +118,11 @@ func (f *forecast) placeOn(view *planner.View, pod *v1.Pod) placement {
 		return refused(fwk.UnschedulableAndUnresolvable, describe(verdict.Refusal)+", even if empty")
 	case verdict.Refusal != nil:
 		return refused(fwk.Unschedulable, describe(verdict.Refusal))
-	case f.emptiesSharedPool(view, pod):
+	case f.emptiesSharedPool(view, verdict.Pod):
 		return refused(fwk.Unschedulable, reasonSharedPool)
 	default:
-		return placement{outcome: outcome{score: scoreOf(view, pod, verdict)}, verdict: verdict}
+		return placement{outcome: outcome{score: scoreOf(view.Snapshot(), verdict)}, planned: verdict.Pod}
 	}
-}
-
-func takesNothing(verdict planner.Verdict) bool {
-	hasDevices := func(place planner.Place) bool { return len(place.Devices) > 0 }
-	return verdict.Nodes.IsEmpty() && !slices.ContainsFunc(verdict.Grant.Containers(), hasDevices)
 }
 
 func sharedPoolCanRunOut(view *planner.View) bool {
@@ -128,19 +131,14 @@ func sharedPoolCanRunOut(view *planner.View) bool {
 }
 
 // emptiesSharedPool is stricter than a node, which counts only the containers that have started.
-func (f *forecast) emptiesSharedPool(view *planner.View, pod *v1.Pod) bool {
-	if !sharedPoolCanRunOut(view) {
+func (f *forecast) emptiesSharedPool(view *planner.View, planned *state.Pod) bool {
+	if !sharedPoolCanRunOut(view) || !view.Snapshot().SharedCPUs().Within(planned.CPUs()) {
 		return false
 	}
-	with, err := view.With(planning, pod)
-	if err != nil || !with.Snapshot().SharedCPUs().IsEmpty() {
-		return false
-	}
-	usesPool := func(pod *v1.Pod) bool {
-		entry := with.Snapshot().Pod(runtimeUID(pod))
+	return planned.UsesSharedPool() || slices.ContainsFunc(f.pods, func(pod *v1.Pod) bool {
+		entry := view.Snapshot().Pod(runtimeUID(pod))
 		return entry == nil || entry.UsesSharedPool()
-	}
-	return usesPool(pod) || slices.ContainsFunc(f.pods, usesPool)
+	})
 }
 
 func describe(refusal *state.Refusal) string {

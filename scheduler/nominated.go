@@ -13,16 +13,16 @@ import (
 
 // placeBesideNominated takes the place that the pod would get by itself. If that is in their way, a hint may
 // send it to another.
-func (f *forecast) placeBesideNominated(pod *v1.Pod, alone placement, nominated []*v1.Pod) placement {
+func (f *forecast) placeBesideNominated(r *request, alone placement, nominated []*v1.Pod) placement {
 	leaving := f.leaving()
 	ahead, fitting := withAll(f.view.Without(leaving...), nominated)
-	if with, err := f.view.With(planning, pod); err == nil {
+	if with, err := f.view.With(planning, r.pod); err == nil {
 		if _, still := withAll(with.Without(leaving...), nominated); still >= fitting {
 			return alone
 		}
 	}
-	beside := f.placeOn(ahead, pod)
-	now, err := f.view.Fit(planning, withHint(pod, f.hintFor(pod, beside)), planner.FitQuery{})
+	beside := f.placeOn(ahead, r)
+	now, err := f.view.Fit(planning, withHint(r.pod, f.hintFor(r, beside)), planner.FitQuery{})
 	if err == nil && now.Grant.FollowsHint() {
 		return beside
 	}

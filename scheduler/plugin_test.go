@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
@@ -22,6 +23,8 @@ import (
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
+
+const hintToNode1 = `[{"container":"c0","nodes":"1","cpus":"4,12","mems":"1"}]`
 
 func noRoomFor(cpus string) string {
 	return reasonPrefix + "TopologyAffinityError: no aligned NUMA nodes have cpu=" + cpus + " for container c0"
@@ -44,7 +47,7 @@ func TestAReservedPodIsAssumedUntilItsBindFails(t *testing.T) {
 func TestAfterARestartABoundPodIsAssumedAtItsHint(t *testing.T) {
 	r := newRig(t)
 	pod := pinned("bound", "2")
-	pod.Annotations = map[string]string{planner.HintAnnotation: `[{"container":"c0","nodes":"1","cpus":"4,12","mems":"1"}]`}
+	pod.Annotations = map[string]string{planner.HintAnnotation: hintToNode1}
 	r.bind(pod)
 	expect.Equal(t, r.filter(pinned("seven", "7")), noRoomFor("7"))
 	expect.Equal(t, r.filter(pinned("six", "6")), "")
@@ -52,7 +55,7 @@ func TestAfterARestartABoundPodIsAssumedAtItsHint(t *testing.T) {
 
 func TestAPendingPodsOwnHintCountsForNothing(t *testing.T) {
 	pod := pinned("forged", "2")
-	pod.Annotations = map[string]string{planner.HintAnnotation: `[{"container":"c0","nodes":"1","cpus":"4,12","mems":"1"}]`}
+	pod.Annotations = map[string]string{planner.HintAnnotation: hintToNode1}
 	expect.Equal(t, onNUMANode(newRig(t).reserve(pod), "0"), true)
 }
 
@@ -401,4 +404,24 @@ func TestAPodThatIsQueuedForItsResizeIsLeftAlone(t *testing.T) {
 	_, status := r.plugin.PreFilter(t.Context(), state, pod, nil)
 	expect.Equal(t, status.Code(), fwk.Skip)
 	expect.NoError(t, r.plugin.Reserve(t.Context(), state, pod, r.node.Name).AsError())
+}
+
+// NUMA node 0 has one whole core left, and two halves.
+func TestAPodThatCouldTakeAnothersWholeCoreWaits(t *testing.T) {
+	r := newRig(t, func(c *berth.Config) {
+		c.Classes.Classes = []class.Class{{Name: "whole", CPUOptions: &class.CPUOptions{FullPCPUsOnly: true}}}
+	})
+	r.run(pinned("full", "8"), 1)
+	for cpu := 1; cpu <= 2; cpu++ {
+		pod := pinned(fmt.Sprint("half-", cpu), "1")
+		var err error
+		r.view, err = r.view.WithAt(pod, planner.Place{Container: "c0", CPUs: cpuset.New(cpu), Mems: cpuset.New(0)})
+		expect.NoError(t, err)
+		r.bind(pod)
+	}
+	r.publish()
+	whole := pinned("whole", "2")
+	whole.Annotations = map[string]string{class.Annotation: "whole"}
+	r.reserve(whole)
+	expect.Equal(t, r.filter(pinned("two", "2")), reasonUncertain)
 }

@@ -6,14 +6,48 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"unique"
 
 	v1 "k8s.io/api/core/v1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
 )
+
+// A request is a pod in one scheduling cycle, with what is the same for every node.
+type request struct {
+	// pod has no hint, whatever its author has written.
+	pod *v1.Pod
+	// entry is the pod as the planner takes it. It is nil if the manifest is invalid, and then there is an error.
+	entry   *state.Pod
+	invalid error
+
+	signature unique.Handle[string]
+	// isJudged is false for a pod that a node has no reason to refuse.
+	isJudged, canBeHinted bool
+
+	// refusedOn has the ids of nodes. waitingPods.mu guards it.
+	refusedOn bitset.Set
+	// awaitsCertainty is set if a later view may let it preempt.
+	awaitsCertainty atomic.Bool
+}
+
+func newRequest(pod *v1.Pod) *request {
+	r := &request{
+		pod:         withHint(pod, ""),
+		signature:   unique.Make(signatureOf(pod)),
+		isJudged:    needsPlace(pod) || pod.Annotations[class.Annotation] != "",
+		canBeHinted: canBeHinted(pod),
+	}
+	r.entry, r.invalid = planner.NewRequest(r.pod)
+	return r
+}
 
 // runtimeUID returns the UID under which a node knows a pod. That of a static pod is not its mirror's.
 func runtimeUID(pod *v1.Pod) types.UID {
@@ -44,6 +78,17 @@ func mayAskForDevices(c v1.Container) bool {
 // hasClaims is true of a pod that the node aligns with devices that this plugin does not see.
 func hasClaims(pod *v1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 }
 
+// canBeHinted is false for such a pod, and if the hint could make the pod's annotations too large to be updated.
+func canBeHinted(pod *v1.Pod) bool {
+	size := len(planner.HintAnnotation) + planner.MaxHint
+	for key, value := range pod.Annotations {
+		if key != planner.HintAnnotation {
+			size += len(key) + len(value)
+		}
+	}
+	return !hasClaims(pod) && size <= apivalidation.TotalAnnotationSizeLimitB
+}
+
 // withHint returns the pod as its node would see it. It shares all else with the original.
 func withHint(pod *v1.Pod, hint string) *v1.Pod {
 	if pod.Annotations[planner.HintAnnotation] == hint && pod.UID == runtimeUID(pod) {
@@ -60,7 +105,8 @@ func withHint(pod *v1.Pod, hint string) *v1.Pod {
 // signatureOf is the same for pods that every node judges alike.
 func signatureOf(pod *v1.Pod) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s %q %s %t", pod.Namespace, pod.Annotations[class.Annotation], pod.Status.QOSClass, canBeHinted(pod))
+	fmt.Fprintf(&text, "%s %q %s", pod.Namespace, pod.Annotations[class.Annotation], pod.Status.QOSClass)
+	fmt.Fprintf(&text, " %t %t", hasClaims(pod), canBeHinted(pod))
 	sign := func(kind, name string, resources *v1.ResourceRequirements) {
 		fmt.Fprintf(&text, "; %s %s", kind, name)
 		for _, list := range []v1.ResourceList{resources.Requests, resources.Limits} {

@@ -15,7 +15,13 @@ import (
 func (p *plugin) PreFilterExtensions() fwk.PreFilterExtensions { return p }
 
 // AddPod spares a victim. A nominated pod comes here too, and Filter finds that in its NodeInfo.
-func (*plugin) AddPod(_ context.Context, state fwk.CycleState, _ *v1.Pod, added fwk.PodInfo, _ fwk.NodeInfo) *fwk.Status {
+func (*plugin) AddPod(
+	_ context.Context,
+	state fwk.CycleState,
+	_ *v1.Pod,
+	added fwk.PodInfo,
+	_ fwk.NodeInfo,
+) *fwk.Status {
 	c, err := readCycle(state)
 	if err == nil {
 		delete(c.victims, runtimeUID(added.GetPod()))
@@ -59,7 +65,7 @@ func (p *plugin) dryRun(c *cycle, r *report, info fwk.NodeInfo) outcome {
 		return outcome{code: fwk.Unschedulable, reason: reasonUncertain}
 	}
 	gone = slices.AppendSeq(gone, maps.Keys(c.victims))
-	return p.newForecast(r, pods, gone).place(c.pod, nominated).outcome
+	return p.newForecast(r, pods, gone).place(c.request, nominated).outcome
 }
 
 // PostFilter nominates a node that will have room once its view has caught up. A victim is gone from the API server

@@ -6,9 +6,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -20,8 +20,8 @@ const (
 	pointsForPacking = 40
 )
 
-func (*plugin) PreScore(_ context.Context, _ fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
-	if !isJudged(pod) {
+func (*plugin) PreScore(_ context.Context, state fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
+	if c, err := readCycle(state); err != nil || !c.isJudged {
 		return fwk.NewStatus(fwk.Skip)
 	}
 	return nil
@@ -38,33 +38,36 @@ func (p *plugin) Score(_ context.Context, state fwk.CycleState, _ *v1.Pod, info 
 
 func (*plugin) ScoreExtensions() fwk.ScoreExtensions { return nil }
 
-func scoreOf(view *planner.View, pod *v1.Pod, verdict planner.Verdict) int64 {
-	if named := pod.Annotations[class.Annotation]; named != "" && named != verdict.Grant.Class() {
+func scoreOf(s *state.Snapshot, verdict state.Verdict) int64 {
+	planned := verdict.Pod
+	if planned.NamedClass != "" && planned.NamedClass != planned.Policy().Name {
 		return 0
 	}
 	if verdict.Nodes.IsEmpty() {
 		return pointsForView
 	}
 	var numa, pcie int64 = pointsForNUMA, pointsForPCIe
-	for _, alignment := range verdict.Grant.Alignments() {
-		if alignment.NUMA == planner.NUMAMisaligned {
-			numa = 0
-		}
-		if alignment.PCIe == planner.PCIeApart {
-			pcie = 0
+	if verdict.Nodes.Len() > 1 || planned.HasDevices() {
+		for _, alignment := range planner.GrantOf(s, planned).Alignments() {
+			if alignment.NUMA == planner.NUMAMisaligned {
+				numa = 0
+			}
+			if alignment.PCIe == planner.PCIeApart {
+				pcie = 0
+			}
 		}
 	}
-	return pointsForView + numa + pcie + int64(pointsForPacking*fullness(view, pod, bitset.FromCPUSet(verdict.Nodes)))
+	return pointsForView + numa + pcie + int64(pointsForPacking*fullness(s, planned, verdict.Nodes))
 }
 
 // fullness is the share in use of the resource of which the NUMA nodes have most left, once the pod is there.
 // So a pod scores low where it leaves devices without the CPUs or the memory to use them.
-func fullness(view *planner.View, pod *v1.Pod, nodes topology.Set) float64 {
-	with, err := view.With(planning, pod)
+func fullness(s *state.Snapshot, planned *state.Pod, nodes topology.Set) float64 {
+	allocatable := s.Allocatable()
+	usage, err := s.Usage().With(planned)
 	if err != nil {
-		return 0
+		return 0 // the node has the pod already
 	}
-	allocatable, usage := with.Snapshot().Allocatable(), with.Snapshot().Usage()
 	var mostLeft float64
 	add := func(free, all int64) {
 		if all > 0 {

@@ -11,7 +11,6 @@ import (
 	"reflect"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,21 +21,6 @@ import (
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/state"
 )
-
-// A request is a pod in one scheduling cycle.
-type request struct {
-	// pod has no hint, whatever its author has written.
-	pod       *v1.Pod
-	signature string
-	// refusedOn has the ids of nodes. waitingPods.mu guards it.
-	refusedOn bitset.Set
-	// awaitsCertainty is set if a later view may let it preempt.
-	awaitsCertainty atomic.Bool
-}
-
-func newRequest(pod *v1.Pod) *request {
-	return &request{pod: withHint(pod, ""), signature: signatureOf(pod)}
-}
 
 // waitingPods are those that the plugin has kept off some node in their last cycle. The zero value is ready.
 type waitingPods struct {
@@ -154,7 +138,7 @@ func (c *cluster) judgeChange(n *node, before *report) (isWorthTrying func(*requ
 		if r.awaitsCertainty.Load() || c.isNominatedFor(r.pod, n) || isOtherNode() {
 			return true
 		}
-		return f.cachedOutcome(r.pod, r.signature).code == fwk.Success
+		return f.cachedOutcome(r).code == fwk.Success
 	}
 }
 

@@ -81,7 +81,7 @@ func (w *writer) write(
 		next, err = w.objects.Update(ctx, next, metav1.UpdateOptions{})
 	}
 	if apierrors.IsNotFound(err) {
-		return false, fmt.Errorf("write the NodeResourceTopology: it or its CustomResourceDefinition is missing: %w", err)
+		return false, fmt.Errorf("write the NodeResourceTopology: it or its CRD is missing: %w", err)
 	}
 	if err != nil {
 		return false, fmt.Errorf("write the NodeResourceTopology: %w", err)

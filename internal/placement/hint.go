@@ -38,21 +38,21 @@ type hintedPlace struct {
 	Devices   map[v1.ResourceName][]string `json:"devices,omitempty"`
 }
 
-// Hint returns the text that gets a request the planned place whenever that is free, or "" if none does.
-func (v View) Hint(request, planned *state.Pod) string {
-	request, refusal := v.prepared(request)
-	places := placesOf(planned)
-	text, err := json.Marshal(places)
-	if refusal != nil || len(places) == 0 || err != nil {
+// Hint returns the text that gets a pod its planned place whenever that is free, or "" if none does.
+func (v View) Hint(planned *state.Pod) string {
+	h := &hint{places: placesOf(planned), hasDevices: true}
+	if len(h.places) == 0 || v.planner.config.StockKubelet {
 		return ""
 	}
-	hinted := *request
-	hinted.Hint = string(text)
-	followed := v.followHint(&hinted, emptyMachine(v.snapshot.Usage()))
-	if followed == nil {
+	request := planned.Stripped(func(a *state.Assignment) { *a = state.Assignment{} })
+	if v.newHintSolver().solveHinted(request, h, emptyMachine(v.snapshot.Usage())) == nil {
 		return ""
 	}
-	return followed.Hint
+	text, err := json.Marshal(h.places)
+	if err != nil || len(text) > MaxHint {
+		return ""
+	}
+	return string(text)
 }
 
 // followHint returns the pod at its hinted place, or nil if it is to be planned afresh.
@@ -64,9 +64,7 @@ func (v View) followHint(request *state.Pod, others neighbours) *state.Pod {
 	if json.Unmarshal([]byte(request.Hint), &places) != nil {
 		return nil
 	}
-	s := v.newSolver()
-	s.budget.Settle = hintSteps
-	s.budget.Stop = hintSteps
+	s := v.newHintSolver()
 	if planned := s.solveHinted(request, &hint{places: places, hasDevices: true}, others); planned != nil {
 		return planned
 	}
@@ -79,6 +77,13 @@ func (v View) followHint(request *state.Pod, others neighbours) *state.Pod {
 		planned.Hint = ""
 	}
 	return planned
+}
+
+func (v View) newHintSolver() *solver {
+	s := v.newSolver()
+	s.budget.Settle = hintSteps
+	s.budget.Stop = hintSteps
+	return s
 }
 
 func (s *solver) solveHinted(request *state.Pod, h *hint, others neighbours) *state.Pod {

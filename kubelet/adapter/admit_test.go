@@ -95,7 +95,8 @@ func TestAPodGetsItsHintedPlaceFromAPodThatHasGone(t *testing.T) {
 	r := newRig(t)
 	hinted := func(name string) *v1.Pod {
 		pod := testpod.New(name, "cpu=2 memory=1Gi")
-		pod.Annotations = map[string]string{state.HintAnnotation: `[{"container":"c0","nodes":"1","cpus":"6-7","mems":"1"}]`}
+		const hint = `[{"container":"c0","nodes":"1","cpus":"6-7","mems":"1"}]`
+		pod.Annotations = map[string]string{state.HintAnnotation: hint}
 		return pod
 	}
 	id := r.run(r.add(hinted("old")))

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -26,31 +25,38 @@ var largeShape = topology.Synthetic{
 	Sockets: 2, CachesPerNode: 4, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 256 << 30,
 }
 
-// BenchmarkThroughput has the pods waiting when the scheduler starts. They are of 64 sizes, in a random order.
-// Nodes that admit and publish take most of this machine's time, which hides the scheduler's own. Frozen ones do
-// neither, so every pod stays assumed.
+// A workload is what a scheduler finds when it starts. The pods' sizes are in a random order.
+type workload struct {
+	name string
+	// frozen nodes neither admit nor publish. So every pod stays assumed, and the scheduler's own time shows.
+	frozen bool
+	// distinct gives each pod a size of its own, so that no outcome can be reused. Otherwise there are 64.
+	distinct bool
+}
+
 func BenchmarkThroughput(b *testing.B) {
-	table := "\n| nodes | scheduler | pods a second | its processor time for a pod | of the default's rate |\n" +
-		"|---|---|---|---|---|\n"
-	for _, nodes := range []string{"live", "frozen"} {
-		var defaultRate float64
-		for _, name := range []string{"default", "berth-scheduler"} {
-			b.Run(nodes+"/"+name, func(b *testing.B) {
-				profile := map[string]string{"default": withoutBerth, "berth-scheduler": withBerth}[name]
-				rate, cost := measureThroughput(b, profile, nodes == "frozen")
-				defaultRate = cmp.Or(defaultRate, rate)
-				table += fmt.Sprintf("| %s | %s | %.0f | %v | %.0f%% |\n",
-					nodes, name, rate, cost.Round(10*time.Microsecond), 100*rate/defaultRate)
-			})
+	table := "\n| case | default | berth-scheduler | ratio | processor time for a pod |\n|---|---|---|---|---|\n"
+	for _, w := range []workload{
+		{name: "64 sizes"},
+		{name: "all differ", distinct: true},
+		{name: "64 sizes, frozen", frozen: true},
+		{name: "all differ, frozen", frozen: true, distinct: true},
+	} {
+		var rates [2]float64
+		var costs [2]time.Duration
+		for i, profile := range []string{withoutBerth, withBerth} {
+			b.Run(w.name, func(b *testing.B) { rates[i], costs[i] = measureThroughput(b, profile, w) })
 		}
+		table += fmt.Sprintf("| %s | %.0f pods/s | %.0f pods/s | %.0f%% | %.1f ms, against %.1f |\n",
+			w.name, rates[0], rates[1], 100*rates[1]/rates[0], 1000*costs[1].Seconds(), 1000*costs[0].Seconds())
 	}
 	fmt.Println(table)
 }
 
-func measureThroughput(b *testing.B, profile string, frozen bool) (podsPerSecond float64, cost time.Duration) {
+func measureThroughput(b *testing.B, profile string, w workload) (podsPerSecond float64, cost time.Duration) {
 	b.Helper()
 	c := startCluster(b)
-	if frozen {
+	if w.frozen {
 		c.longestDelay = math.MaxInt64
 	}
 	for i := range scaleNodes {
@@ -59,7 +65,11 @@ func measureThroughput(b *testing.B, profile string, frozen bool) (podsPerSecond
 	c.awaitPublished()
 	random := rand.New(rand.NewPCG(*seed, 0))
 	for i := range scalePods {
-		c.create(newPod(fmt.Sprint("pod-", i), fmt.Sprintf("cpu=%d memory=%dGi", 1+random.IntN(8), 1+random.IntN(8))))
+		kibibytes := (1 + random.IntN(8)) << 20
+		if w.distinct {
+			kibibytes += i
+		}
+		c.create(newPod(fmt.Sprint("pod-", i), fmt.Sprintf("cpu=%d memory=%dKi", 1+random.IntN(8), kibibytes)))
 	}
 	s := c.startScheduler(schedulerConfig{profile: profile})
 	for bound := scalePods / 10; bound <= scalePods; bound += scalePods / 10 {

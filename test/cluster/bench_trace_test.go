@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -86,29 +85,27 @@ func sampleTrace(t testing.TB) (nodes, pods []size, gpus int) {
 
 // BenchmarkTrace gives each scheduler the same pods in the same order. None ends, and a refused one is not replaced.
 func BenchmarkTrace(b *testing.B) {
-	if *traceDir == "" {
-		b.Skip("it needs -trace")
+	if *traceDir == "" || *peerPath == "" {
+		b.Skip("it needs -trace and -peer")
 	}
 	nodes, pods, gpus := sampleTrace(b)
 	table := fmt.Sprintf("\n%d nodes, %d GPUs, %d pods\n\n", len(nodes), gpus, len(pods)) +
 		"| scheduler | GPUs given out | pods running | bound and refused | left pending |\n|---|---|---|---|---|\n"
-	const withCache = "cacheResyncPeriodSeconds: 5, cache: {informerMode: Shared}"
+	withCache := peerProfile("cacheResyncPeriodSeconds: 5, cache: {informerMode: Shared}")
 	for _, contender := range []struct {
 		name   string
 		config schedulerConfig
 	}{
 		{"default", schedulerConfig{profile: withoutBerth}},
 		{"NodeResourceTopologyMatch", schedulerConfig{program: *peerPath, profile: peerProfile("")}},
-		{"NodeResourceTopologyMatch with its cache", schedulerConfig{program: *peerPath, profile: peerProfile(withCache)}},
+		{"NodeResourceTopologyMatch with its cache", schedulerConfig{program: *peerPath, profile: withCache}},
 		{"berth-scheduler", schedulerConfig{}},
 	} {
 		b.Run(contender.name, func(b *testing.B) {
-			if contender.config.program == "" && strings.HasPrefix(contender.name, "NodeResource") {
-				b.Skip("it needs -peer")
-			}
 			given, phases := replay(b, contender.config, nodes, pods)
-			table += fmt.Sprintf("| %s | %d (%.1f%%) | %d | %d | %d |\n", contender.name,
-				given, 100*float64(given)/float64(gpus), phases[v1.PodRunning], phases[v1.PodFailed], phases[v1.PodPending])
+			percent := 100 * float64(given) / float64(gpus)
+			table += fmt.Sprintf("| %s | %d (%.1f%%) | %d | %d | %d |\n",
+				contender.name, given, percent, phases[v1.PodRunning], phases[v1.PodFailed], phases[v1.PodPending])
 		})
 	}
 	fmt.Println(table)
@@ -120,7 +117,10 @@ func replay(b *testing.B, config schedulerConfig, nodes, pods []size) (gpus int,
 	c := startCluster(b)
 	for i, node := range nodes {
 		shape := topology.Synthetic{
-			Sockets: 2, CoresPerCache: node.milliCPUs / 4000, ThreadsPerCore: 2, MemoryPerNode: int64(node.mebibytes) << 19,
+			Sockets:        2,
+			CoresPerCache:  node.milliCPUs / 1000 / 4,
+			ThreadsPerCore: 2,
+			MemoryPerNode:  int64(node.mebibytes) << 20 / 2,
 		}
 		c.addNode(fmt.Sprint("node-", i), nodeConfig{Config: testnode.Config(b, shape), gpus: node.gpus})
 	}

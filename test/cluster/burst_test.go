@@ -99,6 +99,7 @@ func runBurst(t *testing.T, profile string, policies []topology.Policy, classes 
 	})
 	c.awaitBound(burstPods / 3)
 	first.kill()
+	time.Sleep(time.Second) // a successor waits for the lease, and so for the last binds
 	c.startScheduler(config)
 	for bound := burstPods / 2; bound <= burstPods; bound += burstPods / 10 {
 		c.awaitBound(bound)

@@ -181,7 +181,8 @@ func (n *node) admit(ctx context.Context, pod *v1.Pod) {
 	_, err := n.Admit(ctx, pod)
 	n.mu.Unlock()
 	if refusal, refused := errors.AsType[*berth.Refusal](err); refused {
-		n.cluster.count(func(t *tally) { t.refusals = append(t.refusals, fmt.Errorf("%s: %w", n.object.Name, refusal)) })
+		err = fmt.Errorf("%s: %w", n.object.Name, refusal)
+		n.cluster.count(func(t *tally) { t.refusals = append(t.refusals, err) })
 		n.cluster.setPhase(pod, v1.PodFailed)
 		return
 	}

@@ -20,7 +20,8 @@ const highestPriority = 9
 
 func (c *cluster) definePriorities() {
 	for value := range int32(highestPriority + 1) {
-		priority := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("p", value)}, Value: value}
+		priority := &schedulingv1.PriorityClass{Value: value}
+		priority.Name = fmt.Sprint("p", value)
 		_, err := c.client.SchedulingV1().PriorityClasses().Create(c.t.Context(), priority, metav1.CreateOptions{})
 		must(c.t, err)
 	}

@@ -215,7 +215,8 @@ func TestANodeMayWriteOnlyItsOwnObject(t *testing.T) {
 		})
 		_, err := objects.Update(t.Context(), c.awaitObject("own"), metav1.UpdateOptions{DryRun: dryRun})
 		must(t, err)
-		third := &v1alpha2.NodeResourceTopology{ObjectMeta: metav1.ObjectMeta{Name: "third"}, Zones: v1alpha2.ZoneList{}}
+		third := &v1alpha2.NodeResourceTopology{Zones: v1alpha2.ZoneList{}}
+		third.Name = "third"
 		_, err = objects.Create(t.Context(), third, metav1.CreateOptions{})
 		must(t, isForbidden(err))
 		must(t, isForbidden(objects.Delete(t.Context(), "other", metav1.DeleteOptions{})))

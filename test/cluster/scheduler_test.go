@@ -41,9 +41,11 @@ type schedulerConfig struct {
 	// file is a whole configuration, but for the connection. Without it there is one profile, with this line.
 	file, profile string
 	flags         []string
-	// bind, if set, handles the scheduler's bindings. It can pass them on to the API server.
-	bind func(w http.ResponseWriter, r *http.Request, apiServer http.Handler)
+	// bind, if set, gets the scheduler's bindings.
+	bind bindHandler
 }
+
+type bindHandler func(w http.ResponseWriter, r *http.Request, apiServer http.Handler)
 
 type scheduler struct {
 	*process
@@ -81,7 +83,7 @@ clusters: [{name: test, cluster: {server: %q, certificate-authority-data: %q}}]
 	return &scheduler{process: start(c.t, config.program, config.flags...), port: port}
 }
 
-func (c *controlPlane) proxy(to *rest.Config, bind func(http.ResponseWriter, *http.Request, http.Handler)) *rest.Config {
+func (c *controlPlane) proxy(to *rest.Config, bind bindHandler) *rest.Config {
 	target, err := url.Parse(to.Host)
 	must(c.t, err)
 	apiServer := httputil.NewSingleHostReverseProxy(target)

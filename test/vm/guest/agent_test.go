@@ -181,7 +181,8 @@ func (c *cluster) verify(t *testing.T) {
 
 func (c *cluster) followHint(t *testing.T) {
 	pod := probePod("hinted", small)
-	pod.Annotations = map[string]string{state.HintAnnotation: `[{"container":"c0","nodes":"1","cpus":"12-13","mems":"1"}]`}
+	const hint = `[{"container":"c0","nodes":"1","cpus":"12-13","mems":"1"}]`
+	pod.Annotations = map[string]string{state.HintAnnotation: hint}
 	createPod(t, pod)
 	must(t, want("its CPUs", atStart(t, "hinted.c0").cpus.String(), "12-13"))
 	awaitPublished(t, "single-numa-node", 6, 6)
