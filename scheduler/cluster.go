@@ -41,6 +41,7 @@ type cluster struct {
 
 	decoder planner.Decoder // only the reflector uses it
 
+	cycles       atomic.Uint64
 	reservations reservations
 	waiting      waitingPods
 	warnOfBinder sync.Once
@@ -55,6 +56,9 @@ type node struct {
 	report atomic.Pointer[report]
 	// forecast is the latest for the scheduler's own list of pods. It may be nil, or of an earlier report.
 	forecast atomic.Pointer[forecast]
+
+	// filtered has the last score that Filter has found, which saves Score from finding it again.
+	filtered lastScore
 
 	// Only the review uses these.
 	reviewedSum         [sha256.Size]byte

@@ -17,6 +17,8 @@ const cycleKey fwk.StateKey = Name
 type cycle struct {
 	*request
 
+	// number counts from 1.
+	number uint64
 	// victims are the pods that a preemption's dry run has taken off their nodes.
 	victims map[types.UID]*v1.Pod
 	// patient asks what will fit once the views have caught up with the scheduler.
@@ -48,7 +50,7 @@ func (p *plugin) PreFilter(
 	pod *v1.Pod,
 	_ []fwk.NodeInfo,
 ) (*fwk.PreFilterResult, *fwk.Status) {
-	c := &cycle{request: newRequest(pod)}
+	c := &cycle{request: newRequest(pod), number: p.cycles.Add(1)}
 	state.Write(cycleKey, c)
 	if c.isResize() {
 		return nil, fwk.NewStatus(fwk.Skip)
@@ -74,6 +76,7 @@ func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, info
 	if result.code != fwk.Success {
 		p.waiting.add(c.request, n, r)
 	}
+	n.filtered.set(c, result.score)
 	return result.status()
 }
 

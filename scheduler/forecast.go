@@ -10,6 +10,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"unique"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -31,8 +32,10 @@ type forecast struct {
 	hasGrowing  bool
 	hasDeparted func() bool
 
-	mu       sync.Mutex
-	outcomes []signedOutcome
+	mu sync.Mutex
+	// Each signature has its outcome at the same index. Apart, they are quicker to search.
+	signatures []unique.Handle[string]
+	outcomes   []outcome
 }
 
 // planning needs no end: the planner has a budget, and a result that is cut short could not be cached.

@@ -33,11 +33,6 @@ type outcome struct {
 	score  int64
 }
 
-type signedOutcome struct {
-	signature unique.Handle[string]
-	outcome
-}
-
 func (o outcome) status() *fwk.Status {
 	if o.code == fwk.Success {
 		return nil
@@ -61,18 +56,19 @@ func refused(code fwk.Code, reason string) placement {
 func (f *forecast) cachedOutcome(r *request) outcome {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for i := range f.outcomes {
-		if f.outcomes[i].signature == r.signature {
-			return f.outcomes[i].outcome
-		}
+	if at := slices.Index(f.signatures, r.signature); at >= 0 {
+		return f.outcomes[at]
 	}
-	result := signedOutcome{r.signature, f.judge(r, nil).outcome}
+	result := f.judge(r, nil).outcome
 	if len(f.outcomes) < maxOutcomes {
+		f.signatures = append(f.signatures, r.signature)
 		f.outcomes = append(f.outcomes, result)
 	} else {
-		f.outcomes[rand.IntN(maxOutcomes)] = result
+		at := rand.IntN(maxOutcomes)
+		f.signatures[at] = r.signature
+		f.outcomes[at] = result
 	}
-	return result.outcome
+	return result
 }
 
 // judge passes a pod only if neither it nor an assumed one can be refused for it.

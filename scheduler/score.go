@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -20,6 +21,26 @@ const (
 	pointsForPacking = 40
 )
 
+// A lastScore is one node's, in one cycle. The zero value is ready.
+type lastScore struct {
+	mu    sync.Mutex
+	cycle uint64
+	score int64
+}
+
+func (l *lastScore) set(c *cycle, score int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.cycle = c.number
+	l.score = score
+}
+
+func (l *lastScore) get(c *cycle) (score int64, found bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.score, l.cycle == c.number
+}
+
 func (*plugin) PreScore(_ context.Context, state fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
 	if c, err := readCycle(state); err != nil || !c.isJudged {
 		return fwk.NewStatus(fwk.Skip)
@@ -33,6 +54,9 @@ func (p *plugin) Score(_ context.Context, state fwk.CycleState, _ *v1.Pod, info 
 		return 0, fwk.AsStatus(err)
 	}
 	n := p.node(info.Node().Name)
+	if score, found := n.filtered.get(c); found {
+		return score, nil
+	}
 	return p.outcomeOn(c, n, n.report.Load(), info).score, nil
 }
 

@@ -16,6 +16,7 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/berth/berth/internal/testing/testpod"
 )
@@ -128,8 +129,11 @@ func (c *cluster) check(err error) bool {
 
 func (c *cluster) setPhase(pod *v1.Pod, phase v1.PodPhase) {
 	patch := fmt.Appendf(nil, `{"status": {"phase": %q}}`, phase)
-	_, err := c.pods.Patch(c.t.Context(), pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
-	c.check(err)
+	// A scheduler at full speed can keep the API server too busy for this.
+	c.check(retry.OnError(retry.DefaultRetry, apierrors.IsTimeout, func() error {
+		_, err := c.pods.Patch(c.t.Context(), pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+		return err
+	}))
 }
 
 func (c *cluster) deletePod(name string, graceSeconds int64) {
