@@ -173,9 +173,9 @@ bench-compare:
 
 # TRACE is the folder with the CSV files of the openb trace. Without it, that table is left out.
 bench-scheduler: build-scheduler $(TOOLS)/control-plane $(if $(TRACE),$(TOOLS)/peer/scheduler)
-	cd scheduler && go test -run '^$$' -bench . -benchtime 1x
+	cd scheduler && go test -run '^$$' -bench Memory -benchtime 1x
 	$(CLUSTER_TEST) -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -scheduler $(CURDIR)/bin/berth-scheduler \
-		-trace '$(abspath $(TRACE))' -peer $(TOOLS)/peer/scheduler
+		-openb '$(abspath $(TRACE))' -peer $(TOOLS)/peer/scheduler
 
 # The large programs that other targets would build when they first need them.
 tools: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(TOOLS)/control-plane $(RUNTIME)

@@ -20,8 +20,8 @@ import (
 )
 
 var (
-	traceDir   = flag.String("trace", "", "the folder with the openb trace's CSV files")
-	traceNodes = flag.Int("trace-nodes", 200, "how many of its nodes to take")
+	traceDir   = flag.String("openb", "", "the folder with the openb trace's CSV files")
+	traceNodes = flag.Int("openb-nodes", 200, "how many of its nodes to take")
 	peerPath   = flag.String("peer", "", "the scheduler of scheduler-plugins")
 )
 
@@ -86,7 +86,7 @@ func sampleTrace(t testing.TB) (nodes, pods []size, gpus int) {
 // BenchmarkTrace gives each scheduler the same pods in the same order. None ends, and a refused one is not replaced.
 func BenchmarkTrace(b *testing.B) {
 	if *traceDir == "" || *peerPath == "" {
-		b.Skip("it needs -trace and -peer")
+		b.Skip("it needs -openb and -peer")
 	}
 	nodes, pods, gpus := sampleTrace(b)
 	table := fmt.Sprintf("\n%d nodes, %d GPUs, %d pods\n\n", len(nodes), gpus, len(pods)) +
