@@ -84,8 +84,10 @@ func waitForANUMANode(t *testing.T) {
 	// The API server is older than the scheduler, and lacks DeviceTaintRules.
 	start(t, "berth-scheduler", "--kubeconfig", kubeconfig, "--leader-elect=false", "--secure-port=0",
 		"--feature-gates=DRADeviceTaintRules=false")
-	schedule(t, "left", "cpu=4 memory=64Mi")
-	schedule(t, "right", "cpu=4 memory=64Mi")
+	for _, name := range []string{"left", "right"} {
+		schedule(t, name, "cpu=4 memory=64Mi")
+		atStart(t, name+".c0") // a scheduler that is still starting would take the pods in any order
+	}
 	schedule(t, "large", "cpu=5 memory=64Mi")
 	const reason = "refused by Berth: TopologyAffinityError: no aligned NUMA nodes have cpu=5 for container c0"
 	eventually(t, func() error {
