@@ -26,9 +26,6 @@ func (m *Manager) takeWholeCores(free topology.Set, count int) (topology.Set, er
 	return m.choose(whole, count, m.maxThreads), nil
 }
 
-// WantsWholeCores reports whether full-pcpus-only is set.
-func (m *Manager) WantsWholeCores() bool { return m.options.FullPCPUsOnly }
-
 // BrokenCores counts the cores of which the CPUs are only a part. It is 0 if an option asks for that.
 func (m *Manager) BrokenCores(cpus topology.Set) (count int) {
 	if m.options.DistributeAcrossCores {

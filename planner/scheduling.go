@@ -6,15 +6,13 @@ import (
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 )
 
 // HintAnnotation is where an admission looks for the result of [View.Hint]. It follows that if the place is free
 // and the pod's policy allows it, and otherwise plans afresh.
-const HintAnnotation = state.HintAnnotation
-
-// MaxHint is the length of the longest hint.
-const MaxHint = placement.MaxHint
+const HintAnnotation = podspec.HintAnnotation
 
 // Hint returns the annotation's value that gets a pod this grant whenever that is free, whatever else the node
 // holds by then. It is empty for a place that the pod gets only for lack of a better one, such as a misaligned one,
@@ -79,7 +77,7 @@ func sumOf(pod *state.Pod, allocatable state.Allocatable) []state.Container {
 	if len(containers[0].Shares) == 1 {
 		containers[0].Shares = nil
 	}
-	if allocatable.SharedPool.Within(allocatable.CPUs) && pod.UsesSharedPool() {
+	if allocatable.SharedPool.Within(allocatable.CPUs) && placement.UsesSharedPool(pod) {
 		containers = append(containers, state.Container{Name: "shared", Kind: state.App})
 	}
 	return containers

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -58,19 +59,13 @@ func (p *plugin) plan(c *cycle, info fwk.NodeInfo) (hint string, result outcome)
 	}
 	var nominated []*v1.Pod
 	for _, podInfo := range p.handle.NominatedPodsForNode(n.name) {
-		if other := podInfo.GetPod(); other.UID != c.pod.UID && priorityOf(other) >= priorityOf(c.pod) {
+		other := podInfo.GetPod()
+		if other.UID != c.pod.UID && corev1helpers.PodPriority(other) >= corev1helpers.PodPriority(c.pod) {
 			nominated = append(nominated, other)
 		}
 	}
 	planned := f.judge(c.request, nominated)
 	return f.hintFor(c.request, planned), planned.outcome
-}
-
-func priorityOf(pod *v1.Pod) int32 {
-	if pod.Spec.Priority == nil {
-		return 0
-	}
-	return *pod.Spec.Priority
 }
 
 func (p *plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *v1.Pod, _ string) {

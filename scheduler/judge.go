@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
@@ -40,16 +41,16 @@ func (o outcome) status() *fwk.Status {
 	return fwk.NewStatus(o.code, o.reason)
 }
 
-// A placement is where a pod would go.
-type placement struct {
+// A proposal is where a pod would go.
+type proposal struct {
 	outcome
 	// planned is nil if the pod is refused.
 	planned *state.Pod
 }
 
-func refused(code fwk.Code, reason string) placement {
+func refused(code fwk.Code, reason string) proposal {
 	// Many nodes give the same reason, and so share its text.
-	return placement{outcome: outcome{code: code, reason: unique.Make(reason).Value()}}
+	return proposal{outcome: outcome{code: code, reason: unique.Make(reason).Value()}}
 }
 
 // cachedOutcome is that of judge, for a node without nominated pods.
@@ -72,7 +73,7 @@ func (f *forecast) cachedOutcome(r *request) outcome {
 }
 
 // judge passes a pod only if neither it nor an assumed one can be refused for it.
-func (f *forecast) judge(r *request, nominated []*v1.Pod) placement {
+func (f *forecast) judge(r *request, nominated []*v1.Pod) proposal {
 	p := f.place(r, nominated)
 	switch {
 	case p.code != fwk.Success || f.certain && len(f.assumed) == 0 || p.planned.HoldsNothing():
@@ -86,7 +87,7 @@ func (f *forecast) judge(r *request, nominated []*v1.Pod) placement {
 	}
 }
 
-func (f *forecast) hintFor(r *request, p placement) string {
+func (f *forecast) hintFor(r *request, p proposal) string {
 	if !r.canBeHinted {
 		return ""
 	}
@@ -94,7 +95,7 @@ func (f *forecast) hintFor(r *request, p placement) string {
 }
 
 // place takes the forecast for true.
-func (f *forecast) place(r *request, nominated []*v1.Pod) placement {
+func (f *forecast) place(r *request, nominated []*v1.Pod) proposal {
 	p := f.placeOn(f.view, r)
 	if p.code != fwk.Success || !slices.ContainsFunc(nominated, needsPlace) || p.planned.HoldsNothing() {
 		return p
@@ -102,7 +103,7 @@ func (f *forecast) place(r *request, nominated []*v1.Pod) placement {
 	return f.placeBesideNominated(r, p, nominated)
 }
 
-func (f *forecast) placeOn(view *planner.View, r *request) placement {
+func (f *forecast) placeOn(view *planner.View, r *request) proposal {
 	if r.invalid != nil {
 		return refused(fwk.UnschedulableAndUnresolvable, reasonPrefix+r.invalid.Error())
 	}
@@ -117,7 +118,7 @@ func (f *forecast) placeOn(view *planner.View, r *request) placement {
 	case f.emptiesSharedPool(view, verdict.Pod):
 		return refused(fwk.Unschedulable, reasonSharedPool)
 	default:
-		return placement{outcome: outcome{score: scoreOf(view.Snapshot(), verdict)}, planned: verdict.Pod}
+		return proposal{outcome: outcome{score: scoreOf(view.Snapshot(), verdict)}, planned: verdict.Pod}
 	}
 }
 
@@ -131,9 +132,9 @@ func (f *forecast) emptiesSharedPool(view *planner.View, planned *state.Pod) boo
 	if !sharedPoolCanRunOut(view) || !view.Snapshot().SharedCPUs().Within(planned.CPUs()) {
 		return false
 	}
-	return planned.UsesSharedPool() || slices.ContainsFunc(f.pods, func(pod *v1.Pod) bool {
+	return placement.UsesSharedPool(planned) || slices.ContainsFunc(f.pods, func(pod *v1.Pod) bool {
 		entry := view.Snapshot().Pod(runtimeUID(pod))
-		return entry == nil || entry.UsesSharedPool()
+		return entry == nil || placement.UsesSharedPool(entry)
 	})
 }
 

@@ -13,7 +13,7 @@ import (
 
 // placeBesideNominated takes the place that the pod would get by itself. If that is in their way, a hint may
 // send it to another.
-func (f *forecast) placeBesideNominated(r *request, alone placement, nominated []*v1.Pod) placement {
+func (f *forecast) placeBesideNominated(r *request, alone proposal, nominated []*v1.Pod) proposal {
 	leaving := f.leaving()
 	ahead, fitting := withAll(f.view.Without(leaving...), nominated)
 	if with, err := f.view.With(planning, r.pod); err == nil {

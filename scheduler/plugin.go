@@ -21,8 +21,8 @@ import (
 // Name is the plugin's, in a KubeSchedulerConfiguration.
 const Name = "Berth"
 
-// Args are the plugin's arguments in a profile's pluginConfig.
-type Args struct {
+// arguments are the plugin's, in a profile's pluginConfig.
+type arguments struct {
 	metav1.TypeMeta `json:",inline"`
 
 	// RequireView keeps pods that need a place off the nodes without a usable view. Otherwise those only score low.
@@ -39,7 +39,7 @@ type Factory struct {
 type plugin struct {
 	*cluster
 
-	args   Args
+	args   arguments
 	handle fwk.Handle
 }
 
@@ -74,7 +74,7 @@ func (f *Factory) New(ctx context.Context, rawArgs runtime.Object, handle fwk.Ha
 	return &plugin{cluster: f.cluster.Load(), args: args, handle: handle}, nil
 }
 
-func decodeArgs(raw runtime.Object) (args Args, err error) {
+func decodeArgs(raw runtime.Object) (args arguments, err error) {
 	switch raw := raw.(type) {
 	case nil:
 	case *runtime.Unknown:

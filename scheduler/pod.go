@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
@@ -80,7 +81,7 @@ func hasClaims(pod *v1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 }
 
 // canBeHinted is false for such a pod, and if the hint could make the pod's annotations too large to be updated.
 func canBeHinted(pod *v1.Pod) bool {
-	size := len(planner.HintAnnotation) + planner.MaxHint
+	size := len(planner.HintAnnotation) + podspec.MaxHint
 	for key, value := range pod.Annotations {
 		if key != planner.HintAnnotation {
 			size += len(key) + len(value)

@@ -19,9 +19,6 @@ import (
 // ErrInvalidPod is wrapped by every error about a manifest.
 var ErrInvalidPod = errors.New("invalid pod")
 
-// HintAnnotation has the place that a scheduler has planned for a pod. See planner.View.Hint.
-const HintAnnotation = "berth/place"
-
 // NewPod reads a manifest's demands into an entry that holds nothing yet. As on the API server, a
 // missing request is taken to be the limit.
 func NewPod(manifest *v1.Pod) (*Pod, error) {
@@ -35,7 +32,7 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 	pod := &Pod{
 		UID: manifest.UID, Namespace: manifest.Namespace, Name: manifest.Name,
 		NamedClass: manifest.Annotations[class.Annotation],
-		Hint:       manifest.Annotations[HintAnnotation],
+		Hint:       manifest.Annotations[podspec.HintAnnotation],
 		Containers: make([]Container, 0, len(spec.InitContainers)+len(spec.Containers)),
 	}
 	if spec.Priority != nil {
@@ -104,7 +101,7 @@ func demandOf(r *v1.ResourceRequirements, pinned bool) (d Demand) {
 	add := func(name v1.ResourceName, q resource.Quantity) {
 		switch {
 		case q.IsZero():
-		case isExtended(name):
+		case podspec.IsExtended(name):
 			d.Devices = append(d.Devices, Amount{name, q.Value()})
 		case pinned && name == v1.ResourceCPU && q.MilliValue()%1000 == 0:
 			d.CPUs = int(q.MilliValue() / 1000)
@@ -131,10 +128,6 @@ func wholeCPUs(r *v1.ResourceRequirements, d Demand) int {
 		return 0
 	}
 	return int(r.Limits.Cpu().MilliValue() / 1000)
-}
-
-func isExtended(name v1.ResourceName) bool {
-	return strings.Contains(string(name), "/") && !strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix)
 }
 
 func validateManifest(manifest *v1.Pod) error {
@@ -187,7 +180,7 @@ func validateQuantities(r *v1.ResourceRequirements) error {
 				return fmt.Errorf("%s is negative", name)
 			case size >= most || math.IsNaN(size):
 				return fmt.Errorf("%s overflows 64 bits", name)
-			case isExtended(name) && q.CmpInt64(q.Value()) != 0:
+			case podspec.IsExtended(name) && q.CmpInt64(q.Value()) != 0:
 				return fmt.Errorf("%s is not a whole number", name)
 			}
 		}

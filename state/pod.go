@@ -33,7 +33,7 @@ type Pod struct {
 	Class *class.Class `json:"class,omitempty"`
 	// NamedClass is what its manifest's annotation says. Only an admission reads it.
 	NamedClass string `json:"-"`
-	// Hint is what its manifest's [HintAnnotation] says. An admission keeps it only if the pod has just that place.
+	// Hint is what its manifest's berth/place says. An admission keeps it only if the pod has just that place.
 	Hint string `json:"-"`
 
 	life life
@@ -217,12 +217,6 @@ func (p *Pod) Pool(i int) (cpus topology.Set) {
 		}
 	}
 	return cpus
-}
-
-// UsesSharedPool reports whether any of the pod's containers has no CPUs of its own, or of its pod's.
-func (p *Pod) UsesSharedPool() bool {
-	hasOwnPool := p.PodLevel != nil && !p.PodLevel.CPUs.IsEmpty()
-	return !hasOwnPool && slices.ContainsFunc(p.Containers, func(c Container) bool { return c.CPUs.IsEmpty() })
 }
 
 // HoldsNothing reports whether the pod has no CPUs, memory or devices of its own.

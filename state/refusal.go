@@ -7,6 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth/berth/internal/podspec"
 )
 
 // Reason is the short cause of a refusal.
@@ -112,7 +114,7 @@ func (s Shortfall) describe(text *strings.Builder) {
 
 // Format returns a quantity of the resource as a manifest would have it.
 func (s Shortfall) Format(quantity int64) string {
-	if s.Resource == v1.ResourceCPU || isExtended(s.Resource) {
+	if s.Resource == v1.ResourceCPU || podspec.IsExtended(s.Resource) {
 		return strconv.FormatInt(quantity, 10)
 	}
 	return resource.NewQuantity(quantity, resource.BinarySI).String()

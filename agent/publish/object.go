@@ -42,16 +42,13 @@ func policyAttributes(config planner.Config) v1alpha2.AttributeList {
 
 // fingerprintAttributes leave out a pod that the node does not show yet. A reader that finds its own fingerprint
 // here takes the zones to count all its pods.
-func fingerprintAttributes(s *state.Snapshot, pods []*v1.Pod, zones v1alpha2.ZoneList) v1alpha2.AttributeList {
+func fingerprintAttributes(s *state.Snapshot, pods []*v1.Pod) v1alpha2.AttributeList {
 	listed := sets.New[v1.ResourceName]()
-	for _, zone := range zones {
-		for _, info := range zone.Resources {
-			listed.Insert(v1.ResourceName(info.Name))
+	isInAZone := func(class state.DeviceClass) bool { return class.Nodes.Intersects(s.Allocatable().Nodes) }
+	for _, pool := range s.Usage().Devices {
+		if slices.ContainsFunc(pool.Classes, isInAZone) {
+			listed.Insert(pool.Resource)
 		}
-	}
-	listed.Delete(v1.ResourceCPU, v1.ResourceMemory)
-	for _, memory := range memoryOf(s.Allocatable()) {
-		listed.Delete(memory.Resource)
 	}
 	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return s.Pod(pod.UID) == nil })
 	method := nrt.MethodFor(pods, listed)

@@ -23,13 +23,9 @@ import (
 	"github.com/berth/berth/planner"
 )
 
-// The defaults of Config's durations.
 const (
-	DefaultInterval = time.Second
-	DefaultRecheck  = time.Minute
-)
-
-const (
+	defaultInterval = time.Second
+	defaultRecheck  = time.Minute
 	// maxBackoff is in intervals.
 	maxBackoff  = 30
 	callTimeout = 15 * time.Second
@@ -63,9 +59,10 @@ type Config struct {
 	SourceHealthy func() error
 	// StockKubelet is set if the source only observes one.
 	StockKubelet bool
-	// Interval is the least time between two writes. The changes within it are merged.
+	// Interval is the least time between two writes. The changes within it are merged. The default is 1 s.
 	Interval time.Duration
 	// Recheck is the time after which the object is read again, in case somebody has changed or deleted it.
+	// The default is a minute.
 	Recheck time.Duration
 }
 
@@ -88,8 +85,8 @@ func New(config Config) (*Publisher, error) {
 	if config.Interval < 0 || config.Recheck < 0 {
 		return nil, errors.New("a publisher's Interval or Recheck is negative")
 	}
-	config.Interval = cmp.Or(config.Interval, DefaultInterval)
-	config.Recheck = cmp.Or(config.Recheck, DefaultRecheck)
+	config.Interval = cmp.Or(config.Interval, defaultInterval)
+	config.Recheck = cmp.Or(config.Recheck, defaultRecheck)
 	w, err := newWriter(config)
 	if err != nil {
 		return nil, err
@@ -147,7 +144,7 @@ func (p *Publisher) describe(ctx context.Context) (v1alpha2.ZoneList, v1alpha2.A
 		return nil, nil, err
 	}
 	zones := zonesOf(view.Snapshot())
-	attributes := slices.Concat(policyAttributes(view.Config()), fingerprintAttributes(view.Snapshot(), pods, zones))
+	attributes := slices.Concat(policyAttributes(view.Config()), fingerprintAttributes(view.Snapshot(), pods))
 	encoded, err := viewAttribute(view)
 	if err == nil {
 		p.lacksView = false

@@ -3,11 +3,12 @@ package nrt
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/k8stopologyawareschedwg/podfingerprint"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/berth/berth/internal/podspec"
 )
 
 // The names of attributes.
@@ -52,9 +53,7 @@ func counts(pod *v1.Pod, method string) bool {
 		return true
 	}
 	isExclusive := func(name v1.ResourceName) bool {
-		isExtended := strings.Contains(string(name), "/") &&
-			!strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix)
-		return isExtended || name == v1.ResourceMemory && pod.Status.QOSClass == v1.PodQOSGuaranteed
+		return podspec.IsExtended(name) || name == v1.ResourceMemory && pod.Status.QOSClass == v1.PodQOSGuaranteed
 	}
 	return requestsAny(pod.Spec.InitContainers, isExclusive) || requestsAny(pod.Spec.Containers, isExclusive)
 }

@@ -31,7 +31,7 @@ type backtracking struct {
 
 // placeEach finds nodes for each container by itself.
 func (a *attempt) placeEach() bool {
-	if a.singlePass {
+	if a.singlePass() {
 		return a.place(0, a.free)
 	}
 	if !a.place(0, a.free) && !a.placeByBacktracking() {

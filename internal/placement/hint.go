@@ -15,12 +15,10 @@ import (
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
-
-// MaxHint is the length of the longest hint that is read.
-const MaxHint = 8 << 10
 
 // A hint's text is its places in JSON, in the order in which the containers start. One that has nothing is left out.
 type hint struct {
@@ -49,7 +47,7 @@ func (v View) Hint(planned *state.Pod) string {
 		return ""
 	}
 	text, err := json.Marshal(h.places)
-	if err != nil || len(text) > MaxHint {
+	if err != nil || len(text) > podspec.MaxHint {
 		return ""
 	}
 	return string(text)
@@ -57,7 +55,7 @@ func (v View) Hint(planned *state.Pod) string {
 
 // followHint returns the pod at its hinted place, or nil if it is to be planned afresh.
 func (v View) followHint(request *state.Pod, others neighbours) *state.Pod {
-	if request.Hint == "" || len(request.Hint) > MaxHint || v.planner.config.StockKubelet {
+	if request.Hint == "" || len(request.Hint) > podspec.MaxHint || v.planner.config.StockKubelet {
 		return nil
 	}
 	var places []hintedPlace

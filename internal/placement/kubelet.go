@@ -72,7 +72,7 @@ func (a *attempt) nodesOfReusable(r *request, free *freeResources) (nodes topolo
 
 // lacksWholeCores is the kubelet's check for full-pcpus-only, which does not count the reusable CPUs.
 func (a *attempt) lacksWholeCores(r *request, free *freeResources) bool {
-	if free.reusable == nil || !a.cpu.WantsWholeCores() || !a.whole.demand.IsZero() {
+	if free.reusable == nil || !a.checksIdleCores || !a.whole.demand.IsZero() {
 		return false
 	}
 	return a.cpu.WholeCores(free.cpus.Minus(free.reusable.cpus)).Len() < r.demand.CPUs

@@ -52,15 +52,14 @@ func (p *Planner) resolve(g goal, usage state.Usage) *spec {
 		s.narrowToHint()
 	}
 	if p.config.StockKubelet && g.purpose == admission {
-		s.singlePass = true
 		s.asKubelet = true
+		s.checksIdleCores = p.config.CPU.Options.FullPCPUsOnly
 	}
 	return s
 }
 
 // narrowToHint allows only the hinted places, and only if the policy would like them however full the node is.
 func (s *spec) narrowToHint() {
-	s.singlePass = true
 	if s.alignment.Policy == topology.PolicyBestEffort {
 		s.alignment.Policy = topology.PolicyRestricted
 	}

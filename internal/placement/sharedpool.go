@@ -44,11 +44,15 @@ func (n neighbours) strandedBy(pool topology.Set, planned *state.Pod) *state.Pod
 }
 
 func runsInSharedPool(pod *state.Pod) bool {
-	isShared := func(c state.Container) bool { return isInSharedPool(pod, c.Name) }
 	if pod.IsUnverified() {
-		return pod.Standing() == state.StandingTracked || slices.ContainsFunc(pod.Containers, isShared)
+		return pod.Standing() == state.StandingTracked || UsesSharedPool(pod)
 	}
 	return slices.ContainsFunc(pod.Presence().Running, func(name string) bool { return isInSharedPool(pod, name) })
+}
+
+// UsesSharedPool reports whether any of a pod's containers would run in the shared pool.
+func UsesSharedPool(pod *state.Pod) bool {
+	return slices.ContainsFunc(pod.Containers, func(c state.Container) bool { return isInSharedPool(pod, c.Name) })
 }
 
 // isInSharedPool is true of any container that the manifest lacks, such as an ephemeral one.

@@ -64,7 +64,7 @@ func (s *solver) solveInPlace(g goal, others neighbours) *attempt {
 
 // solveSpec gives up alignment last.
 func (s *solver) solveSpec(spec *spec, others neighbours) *attempt {
-	if spec.singlePass {
+	if spec.singlePass() {
 		return s.attempt(spec, others)
 	}
 	result := s.solveAligned(spec, others)

@@ -96,10 +96,10 @@ type spec struct {
 	redivides bool
 	// mustPair allows only devices that share root ports.
 	mustPair bool
-	// singlePass gives no container a second try, and has no fallback.
-	singlePass bool
 	// asKubelet has the containers placed as in kubelet.go.
 	asKubelet bool
+	// checksIdleCores is set for such a kubelet under full-pcpus-only.
+	checksIdleCores bool
 
 	// whole is the pod-level allocation. Its demand is zero if the pod gets none.
 	whole      request
@@ -157,6 +157,9 @@ func (s *spec) total() state.Demand {
 	}
 	return total
 }
+
+// singlePass reports whether no container gets a second try, and there is no fallback.
+func (s *spec) singlePass() bool { return s.hint != nil || s.asKubelet }
 
 // confined reports whether there are NUMA nodes that the pod may not use.
 func (s *spec) confined() bool { return !s.nodes.Equal(s.layout.Nodes()) }

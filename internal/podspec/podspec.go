@@ -3,6 +3,7 @@ package podspec
 
 import (
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
@@ -10,6 +11,17 @@ import (
 
 // MaxContainers is the most containers that one pod may have.
 const MaxContainers = 1000
+
+// HintAnnotation has the place that a scheduler has planned for a pod. MaxHint is the longest that is read.
+const (
+	HintAnnotation = "berth/place"
+	MaxHint        = 8 << 10
+)
+
+// IsExtended reports whether a resource is not one of Kubernetes' own, and so may be a device.
+func IsExtended(name v1.ResourceName) bool {
+	return strings.Contains(string(name), "/") && !strings.Contains(string(name), v1.ResourceDefaultNamespacePrefix)
+}
 
 // IsFinished reports whether a pod has ended for good, and so needs nothing.
 func IsFinished(manifest *v1.Pod) bool {

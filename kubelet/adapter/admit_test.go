@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
@@ -65,14 +66,8 @@ func TestASweepKeepsAContainerThatIsBeingCreated(t *testing.T) {
 	expect.Equal(t, r.node.Snapshot().Pod("n"), nil)
 }
 
-func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {
-	r := newRig(t)
-	id := r.run(r.add(testpod.New("old", wholeNode)))
-	refused := r.ask(lifecycle.AddOperation, testpod.New("rival", wholeNode))
-	expect.Equal(t, refused.Reason, "TopologyAffinityError")
-	expect.Equal(t, r.admissionWait.waited < waitBudget, true) // the pod in its way is not going
-
-	r.remove("old")
+// exitSoon has a container exit after a few more listings.
+func (r *rig) exitSoon(id string) {
 	r.change(func() {
 		exitsAt := r.listings + 4
 		r.onListing = func() {
@@ -81,6 +76,17 @@ func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAdmissionWaitsForATerminationWithinOneBudget(t *testing.T) {
+	r := newRig(t)
+	id := r.run(r.add(testpod.New("old", wholeNode)))
+	refused := r.ask(lifecycle.AddOperation, testpod.New("rival", wholeNode))
+	expect.Equal(t, refused.Reason, "TopologyAffinityError")
+	expect.Equal(t, r.admissionWait.waited < waitBudget, true) // the pod in its way is not going
+
+	r.remove("old")
+	r.exitSoon(id)
 	r.run(r.add(testpod.New("heir", wholeNode)))
 
 	r.remove("heir")
@@ -96,20 +102,13 @@ func TestAPodGetsItsHintedPlaceFromAPodThatHasGone(t *testing.T) {
 	hinted := func(name string) *v1.Pod {
 		pod := testpod.New(name, "cpu=2 memory=1Gi")
 		const hint = `[{"container":"c0","nodes":"1","cpus":"6-7","mems":"1"}]`
-		pod.Annotations = map[string]string{state.HintAnnotation: hint}
+		pod.Annotations = map[string]string{planner.HintAnnotation: hint}
 		return pod
 	}
 	id := r.run(r.add(hinted("old")))
 	r.awaitCPUs(id, "6-7")
 	r.remove("old")
-	r.change(func() {
-		exitsAt := r.listings + 4
-		r.onListing = func() {
-			if r.listings >= exitsAt {
-				r.containers[id].State = runtimeapi.ContainerState_CONTAINER_EXITED
-			}
-		}
-	})
+	r.exitSoon(id)
 	r.add(hinted("heir"))
 	expect.Equal(t, r.node.Snapshot().Pod("heir").CPUs().String(), "6-7")
 

@@ -10,7 +10,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/agent/publish"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
@@ -18,6 +17,8 @@ import (
 const (
 	scaleNodes = 1000
 	scalePods  = 10_000
+	// publishInterval is the publisher's default.
+	publishInterval = time.Second
 )
 
 // largeShape has 128 CPUs, and room for 110 pods with one each.
@@ -85,7 +86,7 @@ func measureThroughput(b *testing.B, profile string, w workload) (podsPerSecond 
 func BenchmarkLoad(b *testing.B) {
 	const podsPerNode, slowPods = 110, 5
 	c := startCluster(b)
-	c.runDelay = 2 * publish.DefaultInterval
+	c.runDelay = 2 * publishInterval
 	var calls calls
 	c.addNode("node", nodeConfig{Config: testnode.Config(b, largeShape), gpus: 8, beforeCall: calls.before})
 	objectSize := func(part string) int {
@@ -97,7 +98,7 @@ func BenchmarkLoad(b *testing.B) {
 	fmt.Printf("\n| the object of an empty node | %d bytes |\n", objectSize("cpu=64/64/64"))
 
 	settle := func() int {
-		time.Sleep(3 * publish.DefaultInterval)
+		time.Sleep(3 * publishInterval)
 		calls.mu.Lock()
 		defer calls.mu.Unlock()
 		return calls.writes

@@ -20,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
@@ -52,8 +53,12 @@ func TestAgent(t *testing.T) {
 		step{"SIGTERM", c.terminate})
 }
 
-func saveAgentLog(t *testing.T) {
-	_, _ = run(t.Context(), "sh", "-c", "cat /var/log/pods/kube-system_*/agent/*.log >/out/agent.log")
+func saveAgentLog(t *testing.T) { saveLog(t, "agent") }
+
+// saveLog keeps the log of a container in kube-system.
+func saveLog(t *testing.T, container string) {
+	command := fmt.Sprintf("cat /var/log/pods/kube-system_*/%s/*.log >/out/%[1]s.log", container)
+	_, _ = run(t.Context(), "sh", "-c", command)
 }
 
 func runExample(t *testing.T) {
@@ -182,7 +187,7 @@ func (c *cluster) verify(t *testing.T) {
 func (c *cluster) followHint(t *testing.T) {
 	pod := probePod("hinted", small)
 	const hint = `[{"container":"c0","nodes":"1","cpus":"12-13","mems":"1"}]`
-	pod.Annotations = map[string]string{state.HintAnnotation: hint}
+	pod.Annotations = map[string]string{planner.HintAnnotation: hint}
 	createPod(t, pod)
 	must(t, want("its CPUs", atStart(t, "hinted.c0").cpus.String(), "12-13"))
 	awaitPublished(t, "single-numa-node", 6, 6)

@@ -24,9 +24,7 @@ func TestObserver(t *testing.T) {
 	loadAgentImage(t)
 	startEtcd(t)
 	startAPIServer(t)
-	defer func() {
-		_, _ = run(t.Context(), "sh", "-c", "cat /var/log/pods/kube-system_*/observer/*.log >/out/observer.log")
-	}()
+	defer saveLog(t, "observer")
 	n := &watchedNode{pinned: census{}}
 	inOrder(t, step{"it starts under its RBAC, and touches nothing", n.deploy},
 		step{"it shows the containers' places", n.churn},

@@ -22,9 +22,7 @@ func TestScheduler(t *testing.T) {
 	loadAgentImage(t)
 	startEtcd(t)
 	startAPIServer(t)
-	defer func() {
-		_, _ = run(t.Context(), "sh", "-c", "cat /var/log/pods/kube-system_*/publisher/*.log >/out/publisher.log")
-	}()
+	defer saveLog(t, "publisher")
 	inOrder(t, step{"the agent publishes from berth-kubelet's socket", deployPublisher},
 		step{"a pod that fits no NUMA node waits for a neighbour to go", waitForANUMANode})
 }
