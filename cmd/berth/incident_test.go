@@ -225,6 +225,9 @@ func TestDoctor(t *testing.T) {
 		{pinnedCgroup + "cpuset.cpus.effective", "1", "it runs on CPUs 1, and should on 1,9"},
 		{pinnedCgroup + "cpuset.mems.effective", "0-1", "its memory comes from NUMA nodes 0-1"},
 		{pinnedCgroup + "cpu.max", "200000 100000", "and a CFS quota of 200000"},
+		// Under systemd, crun runs a container in a child of its scope.
+		{pinnedCgroup + "container/cpuset.cpus.effective", "1", "it runs on CPUs 1, and should on 1,9"},
+		{pinnedCgroup + "container/cpu.max", "200000 100000", "and a CFS quota of 200000"},
 		{pinnedPod + "cpu.max", "200000 100000", "and its pod a CFS quota"},
 		{"sys/fs/cgroup/kubepods.slice/hugetlb.2MB.max", "0", "kubepods.slice/hugetlb.2MB.max allows 0"},
 		{"sys/devices/system/cpu/online", "0-14", "CPUs 15 are offline"},

@@ -59,6 +59,15 @@ func (c cgroup) limit(file string) (int64, bool) {
 	return limit, err == nil
 }
 
+// inner returns the cgroup in which a container's processes are. Under systemd, crun puts them in a child of the scope.
+func (c cgroup) inner() cgroup {
+	child := cgroup{c.root, path.Join(c.dir, "container")}
+	if _, err := fs.Stat(c.root, child.dir); err != nil {
+		return c
+	}
+	return child
+}
+
 func (c cgroup) parent() cgroup { return cgroup{c.root, path.Dir(c.dir)} }
 
 func (c cgroup) isRoot() bool { return c.dir == cgroupRoot }

@@ -59,7 +59,9 @@ func (e *examination) warning(kind, subject, problem, advice string) {
 
 // A container is one that runs.
 type container struct {
+	// cgroup has its processes, and outer is the one that the runtime has named. They differ under crun.
 	cgroup
+	outer cgroup
 
 	pod     *state.Pod
 	name    string
@@ -89,7 +91,7 @@ func (e *examination) checkContainers() (compared int) {
 		if pod == nil || !found || pod.IsResizing() {
 			continue
 		}
-		c := container{group, pod, running.GetName(), pod.String() + "/" + running.GetName()}
+		c := container{group.inner(), group, pod, running.GetName(), pod.String() + "/" + running.GetName()}
 		e.checkCpuset(c)
 		e.checkQuota(c)
 		e.checkHugePages(c)
@@ -146,11 +148,15 @@ func (e *examination) checkQuota(c container) {
 		return
 	}
 	const advice = "it can be throttled on its own CPUs. Find what has set the quota, and restart the pod"
-	if quota, isSet := c.limit("cpu.max"); isSet && e.Report.GetLiftsContainerQuotas() {
+	quota, isSet := c.limit("cpu.max")
+	if !isSet {
+		quota, isSet = c.outer.limit("cpu.max")
+	}
+	if isSet && e.Report.GetLiftsContainerQuotas() {
 		e.fault("quota", c.subject, fmt.Sprintf("it has CPUs of its own, and a CFS quota of %d µs", quota), advice)
 	}
 	// A pod with pod-level resources can keep its quota for its other containers.
-	if quota, isSet := c.parent().limit("cpu.max"); isSet && e.Report.GetLiftsPodQuotas() && c.pod.PodLevel == nil {
+	if quota, isSet := c.outer.parent().limit("cpu.max"); isSet && e.Report.GetLiftsPodQuotas() && c.pod.PodLevel == nil {
 		e.fault(
 			"quota", c.subject, fmt.Sprintf("it has CPUs of its own, and its pod a CFS quota of %d µs", quota), advice,
 		)
