@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"sync"
 
 	_ "github.com/opencontainers/cgroups/devices" // without it, a change fails on cgroup v2
 	"github.com/opencontainers/runc/libcontainer"
@@ -25,8 +27,31 @@ type Runtime struct {
 	Root string
 }
 
-// Move implements berth.Runtime.
-func (r Runtime) Move(_ context.Context, move berth.Move) error {
+// underWay has the state folders of the containers that are being moved.
+var underWay sync.Map
+
+// Move implements berth.Runtime. libcontainer cannot be interrupted, so if ctx ends first, the move goes on
+// in the background. Until it has ended, further moves of that container fail, and so none is overtaken.
+func (r Runtime) Move(ctx context.Context, move berth.Move) error {
+	folder := filepath.Join(r.Root, move.ID)
+	if _, busy := underWay.LoadOrStore(folder, true); busy {
+		return fmt.Errorf("move container %s: an earlier move has not ended", move.ID)
+	}
+	result := make(chan error, 1)
+	go func() {
+		err := r.move(move)
+		underWay.Delete(folder)
+		result <- err
+	}()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("move container %s: %w", move.ID, context.Cause(ctx))
+	}
+}
+
+func (r Runtime) move(move berth.Move) error {
 	container, err := libcontainer.Load(r.Root, move.ID)
 	if err == nil {
 		err = set(container, move)

@@ -9,11 +9,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/opencontainers/runc/libcontainer/specconv"
 	v1 "k8s.io/api/core/v1"
@@ -25,6 +28,8 @@ import (
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/topology"
 )
+
+const runcTimeout = 2 * time.Minute
 
 const policies = `
 cpuManagerPolicy: static
@@ -75,7 +80,7 @@ func run(ctx context.Context, rootfs string) (err error) {
 		name, cpu string
 		node      int
 	}{{"shared", "500m", nodes[0].ID}, {"first", "2", nodes[0].ID}, {"second", "2", nodes[len(nodes)-1].ID}} {
-		defer func() { _ = a.runc(ctx, "delete", "--force", c.name).Run() }()
+		defer func() { err = errors.Join(err, a.remove(ctx, c.name)) }()
 		if err := errors.Join(a.start(ctx, c.name, c.cpu, c.node), a.show(ctx, c.name)); err != nil {
 			return err
 		}
@@ -112,18 +117,41 @@ func (a agent) launch(ctx context.Context, name string, options berth.ContainerO
 	if err = errors.Join(err, os.WriteFile(filepath.Join(a.dir, "config.json"), text, 0o600)); err != nil {
 		return err
 	}
-	return a.runc(ctx, "run", "--detach", "--bundle", a.dir, name).Run()
+	// A detached container inherits runc's output. If that were ours, a reader of it would wait for the container.
+	output, err := os.Create(filepath.Join(a.dir, name+".log"))
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	if err := a.runc(ctx, output, output, "run", "--detach", "--bundle", a.dir, name); err != nil {
+		text, _ := os.ReadFile(output.Name())
+		return fmt.Errorf("%w: %s", err, text)
+	}
+	return nil
+}
+
+func (a agent) remove(ctx context.Context, name string) error {
+	return a.runc(ctx, nil, os.Stderr, "delete", "--force", name)
 }
 
 // show prints where a container is, as it sees that.
 func (a agent) show(ctx context.Context, name string) error {
-	out, err := a.runc(ctx, "exec", name, "grep", "_allowed_list", "/proc/1/status").Output()
-	fmt.Println(name, strings.Join(strings.Fields(string(out)), " "))
+	var out strings.Builder
+	err := a.runc(ctx, &out, os.Stderr, "exec", name, "grep", "_allowed_list", "/proc/1/status")
+	fmt.Println(name, strings.Join(strings.Fields(out.String()), " "))
 	return err
 }
 
-func (a agent) runc(ctx context.Context, args ...string) *exec.Cmd {
+// runc gives up on a runc that hangs, and on output that a process left by runc keeps open.
+func (a agent) runc(ctx context.Context, stdout, stderr io.Writer, args ...string) error {
+	ctx, cancel := context.WithTimeout(ctx, runcTimeout)
+	defer cancel()
 	cmd := exec.CommandContext(ctx, "runc", append([]string{"--root", a.dir}, args...)...)
-	cmd.Stderr = os.Stderr
-	return cmd
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // it then prints its stacks
+	cmd.WaitDelay = 10 * time.Second
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("runc %s: %w", strings.Join(args, " "), err)
+	}
+	return nil
 }
