@@ -146,7 +146,7 @@ func (m *model) open(t *rapid.T) {
 	}
 	// The sweep may have found a container in the empty shared pool, for which a pod gives way.
 	for _, pod := range m.node.Snapshot().Pods() {
-		if pod.Unpinned && pod.CPUs().IsEmpty() {
+		if was := opened.Pod(pod.UID); pod.Unpinned && was != nil && pod.CPUs().Len() < was.CPUs().Len() {
 			m.follow(berth.Report{Displaced: []berth.Displaced{{UID: pod.UID}}})
 		}
 	}
@@ -356,7 +356,7 @@ func checkRandomOperations(t *testing.T, hasClasses bool) {
 		steps := map[string]func(*rapid.T){
 			"": m.check, "readmit": m.readmit, "release": m.release, "start or stop": m.startOrStop, "sweep": m.sweep,
 			"force-delete": m.forceDelete, "restart": m.restart, "reconfigure": m.reconfigure, "power cut": m.powerCut,
-			"resize": m.resize, "resize again": m.resize, "confirm": m.confirm,
+			"resize": m.resize, "resize again": m.resize, "force a resize": m.forceResize, "confirm": m.confirm,
 		}
 		for weight := range 6 {
 			steps["admit"+strings.Repeat(" ", weight)] = m.admit

@@ -27,6 +27,40 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 	return n.grantOf(resized), err
 }
 
+// ForceResize is Resize for a host that cannot hold a resize back, because the pod already runs with the new resources.
+// If they do not fit, the pod is displaced: it loses its CPUs or its pinned memory, whichever has changed,
+// and gets back what there is room for. Pin may give it the rest later.
+func (n *Node) ForceResize(ctx context.Context, pod *v1.Pod) (Grant, error) {
+	request, err := state.NewPod(pod)
+	if err != nil {
+		return Grant{}, err
+	}
+	var (
+		resized *state.Pod
+		cause   *Refusal
+	)
+	plan := func(v placement.View) (_ *state.Pod, err error) {
+		resized, cause, err = v.ForceResize(request)
+		return resized, err
+	}
+	err = n.planAndCommit(ctx, request, plan, func(tx *state.Tx, planned *state.Pod) error {
+		if planned == tx.Pod(planned.UID) {
+			return nil
+		}
+		if cause != nil && n.enforcer != nil {
+			tx.SetUnpinning(true)
+		}
+		return tx.Grant(planned)
+	})
+	if err != nil {
+		return Grant{}, err
+	}
+	if cause != nil {
+		n.store.Emit(state.Event{Kind: state.PodDisplaced, Pod: resized, Err: cause})
+	}
+	return n.grantOf(resized), nil
+}
+
 // CheckResize returns the error that Resize would now. It changes nothing, and never waits.
 func (n *Node) CheckResize(pod *v1.Pod) error {
 	return n.View().CheckResize(context.Background(), pod)

@@ -52,7 +52,7 @@ func (m *model) resize(t *rapid.T) {
 		return
 	}
 	was, now := before.Pod(uid), m.node.Snapshot().Pod(uid)
-	pod.manifest, pod.holds = manifest, holdings(now)
+	m.followResize(pod, manifest, before)
 	for i, a := range now.Assignments() {
 		old := was.Assignments()[i]
 		if !old.CPUs.Within(a.CPUs) && !a.CPUs.Within(old.CPUs) || !old.Mems.Within(a.Mems) || old.Mems.IsEmpty() != a.Mems.IsEmpty() {
@@ -65,6 +65,38 @@ func (m *model) resize(t *rapid.T) {
 		if node := m.config.Machine.Nodes[old.Nodes.Max()]; !a.Mems.Equal(old.Mems) || !a.CPUs.Minus(old.CPUs).CPUSet().IsSubsetOf(node.CPUs) {
 			t.Fatalf("the pod left its node: from %s to %s", holdings(was), holdings(now))
 		}
+	}
+}
+
+func (m *model) followResize(pod *modelPod, manifest *v1.Pod, before *state.Snapshot) {
+	pod.manifest = manifest
+	pod.holds = holdings(m.node.Snapshot().Pod(manifest.UID))
+	if before.SharedCPUs().IsEmpty() { // a container that joins an empty pool brings its CPUs along
+		pod.runsOn = pod.runsOn.Difference(m.node.SharedCPUs())
+	}
+}
+
+// forceResize checks that the ledger ends with the manifest's demands, whether or not they fit.
+func (m *model) forceResize(t *rapid.T) {
+	_, pod := m.pick(t)
+	manifest := drawResized(t, pod.manifest)
+	before := m.node.Snapshot()
+	fits := m.node.CheckResize(manifest) == nil
+	if _, err := m.node.ForceResize(context.Background(), manifest); err != nil {
+		if fits || m.node.Snapshot() != before {
+			t.Fatalf("it fits (%t), or a failure left a trace: %v", fits, err)
+		}
+		if refusal, refused := errors.AsType[*berth.Refusal](err); refused && refusal.Reason == state.TopologyAffinityError {
+			t.Fatalf("it was refused for lack of room: %v", err)
+		}
+		return
+	}
+	m.followResize(pod, manifest, before)
+	if !fits {
+		pod.runsOn = cpuset.New()
+	}
+	if _, err := m.node.Admit(context.Background(), manifest); err != nil && !pod.released {
+		t.Fatalf("the ledger does not have the new size: %v", err)
 	}
 }
 
@@ -103,6 +135,23 @@ func same[T comparable](t *testing.T, got, want T) {
 }
 
 func cpus(count string) string { return "cpu=" + count + " memory=1Gi" }
+
+func TestAForcedResizeGivesUpOnlyWhatNoLongerFits(t *testing.T) {
+	r := open(t, smallConfig(t))
+	r.admit("a", "cpu=2 memory=20Gi")
+	force := func(container string) string {
+		_, err := r.ForceResize(t.Context(), testpod.New("a", container))
+		must(t, err)
+		grant, err := r.Pin(t.Context(), "a")
+		must(t, errors.Join(err, r.Snapshot().Check()))
+		place := grant.Containers()[0]
+		return fmt.Sprintf("CPUs {%v}, nodes {%v}", place.CPUs, place.Mems)
+	}
+	same(t, force("cpu=4 memory=20Gi"), "CPUs {1-2,9-10}, nodes {0}")
+	same(t, force("cpu=4 memory=50Gi"), "CPUs {1-2,9-10}, nodes {}")
+	same(t, force("cpu=4 memory=20Gi"), "CPUs {1-2,9-10}, nodes {0}")
+	same(t, force("cpu=10 memory=20Gi"), "CPUs {}, nodes {0}")
+}
 
 func TestShrinkingGivesUpTheLatestAdditionsAlsoAfterAPowerCut(t *testing.T) {
 	r := open(t, smallConfig(t))

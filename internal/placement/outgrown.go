@@ -1,0 +1,44 @@
+package placement
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/berth/berth/state"
+)
+
+// ForceResize is Resize for a pod that already runs with the request's resources. If they do not fit, the pod gives up
+// its CPUs if their number has changed, and its memory if the amount has. It is then pinned again as far as there
+// is room. The cause is the refusal that Resize has given, or nil if the pod has kept its place.
+func (v View) ForceResize(request *state.Pod) (pod *state.Pod, cause *state.Refusal, err error) {
+	pod, err = v.Resize(request)
+	cause, refused := errors.AsType[*state.Refusal](err)
+	if !refused || cause.Reason == state.Infeasible || cause.Reason == state.PodTerminating || v.snapshot.Incomplete() {
+		return pod, nil, err
+	}
+	old := v.snapshot.Pod(request.UID)
+	request = request.WithClass(old.Class)
+	pod = old.Clone()
+	var otherCPUs, otherMemory bool
+	for _, part := range partsOf(pod) {
+		demand, _ := partOf(pod, part)
+		asked, _ := partOf(request, part)
+		otherCPUs = otherCPUs || asked.CPUs != demand.CPUs
+		otherMemory = otherMemory || !slices.Equal(asked.Memory, demand.Memory)
+		*demand = *asked
+	}
+	// The containers of a pod share CPUs and memory in several ways, so all give up the same kind.
+	for _, held := range pod.Assignments() {
+		if otherCPUs {
+			held.DropCPUs()
+		}
+		if otherMemory {
+			held.DropMemory()
+		}
+		if held.CPUs.IsEmpty() && held.Mems.IsEmpty() && len(held.Devices) == 0 {
+			held.Nodes = nil
+		}
+	}
+	pod.Unpinned = true
+	return v.Pin(pod), cause, nil
+}
