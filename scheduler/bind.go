@@ -5,7 +5,10 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/util/retry"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -95,13 +98,21 @@ func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, no
 func (p *plugin) send(ctx context.Context, binding *v1.Binding) error {
 	queue := p.handle.APICacher()
 	if queue == nil {
-		return p.handle.ClientSet().CoreV1().Pods(binding.Namespace).Bind(ctx, binding, metav1.CreateOptions{})
+		pods := p.handle.ClientSet().CoreV1().Pods(binding.Namespace)
+		return retry.OnError(retry.DefaultBackoff, isTransient, func() error {
+			return pods.Bind(ctx, binding, metav1.CreateOptions{})
+		})
 	}
 	finished, err := queue.BindPod(binding)
 	if err != nil {
 		return err
 	}
 	return queue.WaitOnFinish(ctx, finished)
+}
+
+// isTransient is true of the errors after which the default binder tries again.
+func isTransient(err error) bool {
+	return apierrors.IsInternalError(err) || apierrors.IsServiceUnavailable(err) || utilnet.IsConnectionRefused(err)
 }
 
 func (p *plugin) isBound(ctx context.Context, binding *v1.Binding) bool {

@@ -57,6 +57,9 @@ type node struct {
 	// forecast is the latest for the scheduler's own list of pods. It may be nil, or of an earlier report.
 	forecast atomic.Pointer[forecast]
 
+	// awaitsView is set while pods may be kept off the node only because it is expected to publish a view.
+	awaitsView atomic.Bool
+
 	// filtered has the last score that Filter has found, which saves Score from finding it again.
 	filtered lastScore
 

@@ -82,7 +82,7 @@ func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, info
 
 func (p *plugin) outcomeOn(c *cycle, n *node, r *report, info fwk.NodeInfo) outcome {
 	if state := r.stateFor(info.Node()); state != usable {
-		return p.withoutView(c, state)
+		return p.withoutView(c, n, state, info)
 	}
 	if !c.isJudged && !sharedPoolCanRunOut(r.view) {
 		return outcome{}
@@ -100,13 +100,6 @@ func (p *plugin) outcomeOn(c *cycle, n *node, r *report, info fwk.NodeInfo) outc
 		}
 	}
 	return f.cachedOutcome(c.request)
-}
-
-func (p *plugin) withoutView(c *cycle, state viewState) outcome {
-	if p.args.RequireView && c.isJudged {
-		return outcome{code: fwk.UnschedulableAndUnresolvable, reason: reasonPrefix + "the view is " + string(state)}
-	}
-	return outcome{}
 }
 
 // isOf compares the pods, since a NodeInfo's generation stays the same when a pod of a group is assumed.

@@ -25,7 +25,7 @@ const Name = "Berth"
 type arguments struct {
 	metav1.TypeMeta `json:",inline"`
 
-	// RequireView keeps pods that need a place off the nodes without a usable view. Otherwise those only score low.
+	// RequireView keeps pods that need a place off every node without a view, even one that has no Berth.
 	RequireView bool `json:"requireView,omitempty"`
 }
 

@@ -148,6 +148,71 @@ func TestAPodIsNominatedForRoomThatTheViewHasYetToShow(t *testing.T) {
 	expect.Equal(t, nominates(), false)
 }
 
+func TestANominationIsNotLeftBehind(t *testing.T) {
+	r := newRig(t)
+	leaving := r.run(pinned("leaving", "8"), 1)
+	// nomination returns "kept" if the plugin leaves it as it is.
+	nomination := func(pod *v1.Pod) string {
+		state := r.begin(pod)
+		statuses := framework.NewDefaultNodeToStatus()
+		statuses.Set(r.node.Name, r.plugin.Filter(t.Context(), state, pod, r.info()).WithPlugin(Name))
+		result, _ := r.plugin.PostFilter(t.Context(), state, pod, statuses)
+		if result == nil || result.Mode() == fwk.ModeNoop {
+			return "kept"
+		}
+		return result.NominatedNodeName
+	}
+	preempting := pinned("preempting", "8")
+	preempting.Spec.Priority = new(int32(1))
+	preempting.Status.NominatedNodeName = r.node.Name
+	never := preempting.DeepCopy()
+	never.Spec.PreemptionPolicy = new(v1.PreemptNever)
+
+	// In a profile without DefaultPreemption, nothing else would clear it.
+	expect.Equal(t, nomination(preempting), "")
+	leaving.DeletionTimestamp = new(metav1.Now())
+	expect.Equal(t, nomination(preempting), "kept")
+	expect.Equal(t, nomination(never), "")
+	r.remove(leaving)
+	expect.Equal(t, nomination(preempting), r.node.Name)
+	expect.Equal(t, nomination(never), "")
+}
+
+func TestANodeWithoutAViewIsHeldBackOnlyWhileOneIsExpected(t *testing.T) {
+	const held = reasonPrefix + "the view is missing"
+	r := newRig(t)
+	r.plugin.setReport(r.node.Name, noReport)
+	pod := pinned("pod", "2")
+	expect.NoError(t, r.apiPods.Add(pod))
+	r.woken()
+	publisher := testpod.New("publisher", "burstable cpu=10m")
+	publisher.Labels = map[string]string{"app.kubernetes.io/name": "berth-observer"}
+	publisher.Spec.Containers[0].Args = []string{"--observe", "--publish"}
+	r.bind(publisher) // any tenant could make such a pod
+	expect.Equal(t, r.filter(pod), "")
+	r.remove(publisher)
+	publisher.Spec.HostNetwork = true
+
+	ready := v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue, LastTransitionTime: metav1.Now()}
+	for _, install := range []func(){
+		func() { r.node.CreationTimestamp = metav1.Now() },
+		func() { r.node.Status.Conditions = []v1.NodeCondition{ready} },
+		func() { r.node.Labels = map[string]string{"berth/pool": "gpu"} },
+		func() { r.bind(publisher) },
+	} {
+		install()
+		expect.Equal(t, r.filter(pod), held)
+		r.plugin.review()
+		expect.Equal(t, r.woken(), "")
+
+		*r.node = v1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.node.Name}}
+		r.remove(publisher)
+		r.plugin.review()
+		expect.Equal(t, r.woken(), "pod")
+		expect.Equal(t, r.filter(pod), "")
+	}
+}
+
 // withoutAll is the first step of a preemption's dry run.
 func (r *rig) withoutAll(pod *v1.Pod) string {
 	state := r.begin(pod).Clone()
@@ -235,7 +300,7 @@ func TestAViewThatStopsFollowingThePodsIsStale(t *testing.T) {
 	}
 	expect.Equal(t, r.plugin.countViews()[stale], 1)
 	expect.Equal(t, r.woken(), "pod")
-	expect.Equal(t, r.filter(pod), "")
+	expect.Equal(t, r.filter(pod), reasonPrefix+"the view is stale")
 
 	r.publish()
 	expect.Equal(t, r.plugin.countViews()[usable], 1)

@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
 )
 
@@ -71,6 +72,9 @@ func (p *plugin) dryRun(c *cycle, r *report, info fwk.NodeInfo) outcome {
 // PostFilter nominates a node that will have room once its view has caught up. A victim is gone from the API server
 // before it is gone from the view, and DefaultPreemption would meanwhile evict others for the same pod.
 // Failing that, it has the dry runs that follow count on such room too.
+//
+// It also ends the nominations that have lost their ground. DefaultPreemption does not for a pod that never preempts,
+// and a profile need not have it.
 func (p *plugin) PostFilter(
 	ctx context.Context,
 	state fwk.CycleState,
@@ -79,7 +83,10 @@ func (p *plugin) PostFilter(
 ) (*fwk.PostFilterResult, *fwk.Status) {
 	c, err := readCycle(state)
 	if err != nil { // another plugin has refused the pod before this one's PreFilter
-		return nil, fwk.NewStatus(fwk.Unschedulable)
+		return p.endNomination(pod), fwk.NewStatus(fwk.Unschedulable)
+	}
+	if neverPreempts(pod) { // it evicts nobody while it waits for the view, so it needs no nomination
+		return p.endNomination(pod), fwk.NewStatus(fwk.Unschedulable)
 	}
 	c.patient = true
 	candidates, err := statuses.NodesForStatusCode(p.handle.SnapshotSharedLister().NodeInfos(), fwk.Unschedulable)
@@ -95,11 +102,40 @@ func (p *plugin) PostFilter(
 	}
 	for _, info := range candidates {
 		if p.handle.RunFilterPluginsWithNominatedPods(ctx, state, pod, info).IsSuccess() {
-			nomination := &fwk.NominatingInfo{NominatedNodeName: info.Node().Name, NominatingMode: fwk.ModeOverride}
-			return &fwk.PostFilterResult{NominatingInfo: nomination}, nil
+			return nominate(info.Node().Name), nil
 		}
 	}
-	return nil, fwk.NewStatus(fwk.Unschedulable)
+	return p.endNomination(pod), fwk.NewStatus(fwk.Unschedulable)
+}
+
+// nominate clears the nomination if the name is empty.
+func nominate(nodeName string) *fwk.PostFilterResult {
+	nomination := &fwk.NominatingInfo{NominatedNodeName: nodeName, NominatingMode: fwk.ModeOverride}
+	return &fwk.PostFilterResult{NominatingInfo: nomination}
+}
+
+// endNomination returns nil, which changes nothing, for a pod that has none or whose victims are still terminating.
+// A later plugin's result overrides it.
+func (p *plugin) endNomination(pod *v1.Pod) *fwk.PostFilterResult {
+	if pod.Status.NominatedNodeName == "" || p.awaitsVictims(pod) {
+		return nil
+	}
+	return nominate("")
+}
+
+func (p *plugin) awaitsVictims(pod *v1.Pod) bool {
+	info, err := p.handle.SnapshotSharedLister().NodeInfos().Get(pod.Status.NominatedNodeName)
+	if err != nil || neverPreempts(pod) {
+		return false
+	}
+	return slices.ContainsFunc(info.GetPods(), func(other fwk.PodInfo) bool {
+		victim := other.GetPod()
+		return victim.DeletionTimestamp != nil && corev1helpers.PodPriority(victim) < corev1helpers.PodPriority(pod)
+	})
+}
+
+func neverPreempts(pod *v1.Pod) bool {
+	return pod.Spec.PreemptionPolicy != nil && *pod.Spec.PreemptionPolicy == v1.PreemptNever
 }
 
 // isBehind is false if the node's view and the scheduler are known to have the same pods.

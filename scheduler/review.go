@@ -31,7 +31,9 @@ func (c *cluster) review() {
 	for _, n := range c.allNodes() {
 		if last := n.report.Load(); last.view != nil {
 			c.replaceReport(n, last, n.reviewReport(last, byNode[n.name]))
-		} else if _, err := c.apiNodes.Get(n.name); err != nil {
+		} else if object, err := c.apiNodes.Get(n.name); err == nil {
+			c.reviewExpectation(n, object, byNode[n.name])
+		} else {
 			c.dropIfUnreported(n)
 		}
 	}

@@ -107,16 +107,19 @@ func (c *cluster) wakeOnChanges(ctx context.Context) {
 
 func (c *cluster) wake(logger klog.Logger) {
 	for n, before := range c.waiting.takeChanges() {
-		pods := map[string]*v1.Pod{}
 		isWorthTrying := c.judgeChange(n, before)
-		for _, r := range c.waiting.refusedOn(n) {
-			if isWorthTrying(r) {
-				pods[string(r.pod.UID)] = r.pod
-			}
-		}
-		if len(pods) > 0 {
-			c.activator.Activate(logger, pods)
-		}
+		requests := slices.DeleteFunc(c.waiting.refusedOn(n), func(r *request) bool { return !isWorthTrying(r) })
+		c.activate(logger, requests)
+	}
+}
+
+func (c *cluster) activate(logger klog.Logger, requests []*request) {
+	pods := map[string]*v1.Pod{}
+	for _, r := range requests {
+		pods[string(r.pod.UID)] = r.pod
+	}
+	if len(pods) > 0 {
+		c.activator.Activate(logger, pods)
 	}
 }
 

@@ -5,7 +5,9 @@ metadata: {name: berth-publishing}
 rules:
 - apiGroups: [topology.node.k8s.io]
   resources: [noderesourcetopologies]
-  verbs: [get, create, update]
+  # The publisher deletes nothing. But where OwnerReferencesPermissionEnforcement is on, it needs that verb
+  # to become the owner of an object that another program has left.
+  verbs: [get, create, update, delete]
 - apiGroups: [""]
   resources: [nodes] # for the object's owner
   verbs: [get]
@@ -30,7 +32,7 @@ spec:
     - apiGroups: [topology.node.k8s.io]
       apiVersions: ["*"]
       resources: [noderesourcetopologies]
-      operations: [CREATE, UPDATE]
+      operations: [CREATE, UPDATE, DELETE]
   matchConditions:
   - name: is-berth
     expression: >-
@@ -40,7 +42,8 @@ spec:
         "system:serviceaccount:kube-system:berth-publisher"]
   validations:
   - expression: >-
-      request.userInfo.?extra["authentication.kubernetes.io/node-name"].orValue([]) == [object.metadata.name]
+      request.userInfo.?extra["authentication.kubernetes.io/node-name"].orValue([]) ==
+        [(object == null ? oldObject : object).metadata.name]
     message: a node may write only the NodeResourceTopology of its own name
     reason: Forbidden
 ---

@@ -62,9 +62,6 @@ data:
     leaderElection: {resourceNamespace: kube-system, resourceName: berth-scheduler}
     profiles:
     - schedulerName: berth-scheduler
-      pluginConfig:
-      - name: Berth
-        args: {requireView: false}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -60,6 +60,8 @@ func startControlPlane(t testing.TB) *controlPlane {
 		"--token-auth-file", write(t, "tokens.csv", token+",admin,admin,system:masters\n"),
 		"--service-account-issuer", "https://127.0.0.1", "--service-account-key-file", keyFile,
 		"--service-account-signing-key-file", keyFile,
+		// OpenShift and hardened clusters have this one.
+		"--enable-admission-plugins", "OwnerReferencesPermissionEnforcement",
 		// No controller runs, and one machine stands in for many.
 		"--disable-admission-plugins", "ServiceAccount,TaintNodesByCondition",
 		"--enable-priority-and-fairness=false", "--max-requests-inflight=0", "--max-mutating-requests-inflight=0")

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -35,6 +36,8 @@ type nodeConfig struct {
 	// publishing has the publisher's durations. With unpublished, there is none.
 	publishing  publish.Config
 	unpublished bool
+	// publishesAfter is the time from the Node's creation to the publisher's start.
+	publishesAfter time.Duration
 	// beforeCall, if set, can delay or fail each of the publisher's calls.
 	beforeCall func(*http.Request) error
 }
@@ -82,7 +85,11 @@ func (c *cluster) addNode(name string, config nodeConfig) *node {
 	}
 	n.publisher, err = publish.New(publishing)
 	must(t, err)
-	c.background.Go(func() { n.publisher.Run(t.Context()) })
+	c.background.Go(func() {
+		if sleep(t.Context(), config.publishesAfter) {
+			n.publisher.Run(t.Context())
+		}
+	})
 	return n
 }
 

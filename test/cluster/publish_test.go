@@ -194,6 +194,16 @@ func TestThePublisherWritesNoMoreThanItMust(t *testing.T) {
 	})
 }
 
+func TestAnEarlierWritersObjectIsTakenOver(t *testing.T) {
+	c := startCluster(t)
+	left := &v1alpha2.NodeResourceTopology{ObjectMeta: metav1.ObjectMeta{Name: "node"}, Zones: v1alpha2.ZoneList{}}
+	_, err := c.objects.Create(t.Context(), left, metav1.CreateOptions{})
+	must(t, err)
+	n := c.addNode("node", smallNode(t))
+	c.awaitPublished()
+	must(t, want("its owner", c.awaitObject("node").OwnerReferences[0].UID, n.object.UID))
+}
+
 func TestANodeMayWriteOnlyItsOwnObject(t *testing.T) {
 	c := startCluster(t)
 	own := c.addNode("own", smallNode(t))

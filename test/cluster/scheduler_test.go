@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/base64"
@@ -38,9 +37,9 @@ const (
 type schedulerConfig struct {
 	// program is berth-scheduler, under the rights of its manifest, unless it is set.
 	program string
-	// file is a whole configuration, but for the connection. Without it there is one profile, with this line.
-	file, profile string
-	flags         []string
+	// profile is a further line of the one profile.
+	profile string
+	flags   []string
 	// bind, if set, gets the scheduler's bindings.
 	bind bindHandler
 }
@@ -53,15 +52,11 @@ type scheduler struct {
 	port string
 }
 
-// The API server is older, and lacks some of what the scheduler of v1.37 would watch.
-const gatesForAnOlderAPIServer = "DRADeviceTaintRules=false"
-
 func (c *controlPlane) startScheduler(config schedulerConfig) *scheduler {
 	c.t.Helper()
 	credentials := c.admin
 	if config.program == "" {
 		config.program = *schedulerPath
-		config.flags = append(config.flags, "--feature-gates", gatesForAnOlderAPIServer)
 		credentials = c.as("berth-scheduler", nil)
 	}
 	if config.bind != nil {
@@ -76,7 +71,7 @@ users: [{name: test, user: {token: %q}}]
 clusters: [{name: test, cluster: {server: %q, certificate-authority-data: %q}}]
 `, credentials.BearerToken, credentials.Host, base64.StdEncoding.EncodeToString(credentials.CAData)))
 	connection := fmt.Sprintf("\nclientConnection: {kubeconfig: %q, qps: 5000, burst: 5000}\n", kubeconfig)
-	file := write(c.t, "config.yaml", cmp.Or(config.file, oneProfile+config.profile)+connection)
+	file := write(c.t, "config.yaml", oneProfile+config.profile+connection)
 	port := freePort(c.t)
 	config.flags = append(config.flags, "--config", file, "--bind-address", "127.0.0.1", "--secure-port", port,
 		"--authorization-always-allow-paths", "/metrics")

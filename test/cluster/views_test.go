@@ -92,7 +92,7 @@ func (c *cluster) writeView(name string, owner types.UID, view []byte) {
 	must(c.t, err)
 }
 
-func TestNoBadViewStopsScheduling(t *testing.T) {
+func TestABadViewHoldsBackOnlyThePodsThatNeedAPlace(t *testing.T) {
 	c := startClusterWithoutCRD(t)
 	states := []string{"missing", "damaged", "too-new", "orphaned"}
 	for _, name := range states {
@@ -101,7 +101,9 @@ func TestNoBadViewStopsScheduling(t *testing.T) {
 		c.addNode(name, config)
 	}
 	s := c.startScheduler(schedulerConfig{})
+	// The nodes are new, so this waits until their time to publish is over.
 	c.create(newPod("before-the-crd", twoCPUs))
+	c.awaitUnschedulable("before-the-crd", "the view is missing")
 	c.awaitRunning("before-the-crd")
 	must(t, s.hasViews(t.Context(), "missing", 4))
 
@@ -121,35 +123,21 @@ func TestNoBadViewStopsScheduling(t *testing.T) {
 	})
 	c.create(newPod("anywhere", twoCPUs))
 	must(t, want("its node", c.awaitRunning("anywhere").Spec.NodeName, "usable"))
-	for _, name := range states {
+	c.create(onlyFor("missing", newPod("without-berth", twoCPUs)))
+	c.awaitRunning("without-berth")
+	for _, name := range states[1:] {
 		c.create(onlyFor(name, newPod(name, twoCPUs)))
-		c.awaitRunning(name)
+		c.awaitUnschedulable(name, "the view is "+name)
+		c.create(onlyFor(name, newPod("shared-"+name, "burstable cpu=1")))
+		c.awaitRunning("shared-" + name)
 	}
 
 	s.kill()
 	c.startScheduler(schedulerConfig{profile: needingViews})
-	for _, name := range states {
-		c.create(onlyFor(name, newPod("pinned-"+name, twoCPUs)))
-		c.awaitUnschedulable("pinned-"+name, "the view is "+name)
-	}
-	c.create(onlyFor("missing", newPod("shared", "burstable cpu=1")))
-	c.awaitRunning("shared")
+	c.create(onlyFor("missing", newPod("pinned-missing", twoCPUs)))
+	c.awaitUnschedulable("pinned-missing", "the view is missing")
 	view, err = c.nodes["missing"].View().Encode()
 	must(t, err)
 	c.writeView("missing", c.nodes["missing"].object.UID, view)
 	c.awaitRunning("pinned-missing")
-}
-
-func TestTheManifestsConfigurationElectsALeaderAndSchedules(t *testing.T) {
-	c := startCluster(t)
-	c.addNode("node", smallNode(t))
-	c.awaitPublished()
-	configs := c.client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
-	config, err := configs.Get(t.Context(), "berth-scheduler", metav1.GetOptions{})
-	must(t, err)
-	c.startScheduler(schedulerConfig{file: config.Data["config.yaml"]})
-	pod := newPod("pod", twoCPUs)
-	pod.Spec.SchedulerName = "berth-scheduler"
-	c.create(pod)
-	must(t, want("it has a hint", c.awaitRunning("pod").Annotations[planner.HintAnnotation] != "", true))
 }

@@ -5,6 +5,7 @@ package main
 import (
 	"os"
 
+	"github.com/spf13/cobra"
 	"k8s.io/component-base/cli"
 	_ "k8s.io/component-base/logs/json/register"
 	"k8s.io/component-base/metrics/legacyregistry"
@@ -24,6 +25,13 @@ func main() {
 	scheme.Scheme.AddTypeDefaultingFunc(&configv1.KubeSchedulerConfiguration{}, setDefaults)
 	command := app.NewSchedulerCommand(app.WithPlugin(scheduler.Name, factory.New))
 	command.Use = "berth-scheduler"
+	applyGates := command.PersistentPreRunE
+	command.PersistentPreRunE = func(command *cobra.Command, args []string) error {
+		if err := emulateAPIServer(command.Context(), command.Flags()); err != nil {
+			return err
+		}
+		return applyGates(command, args)
+	}
 	os.Exit(cli.Run(command))
 }
 
