@@ -1,4 +1,4 @@
-# For the nodes that berth-kubelet runs. It needs publishing.yaml.
+# For the nodes that berth-kubelet runs, with the label berth/pool=berth-kubelet. It needs publishing.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: berth-publisher, namespace: kube-system}
@@ -32,7 +32,7 @@ spec:
       serviceAccountName: berth-publisher
       priorityClassName: system-node-critical
       hostNetwork: true # so that it starts before the pod network does
-      nodeSelector: {kubernetes.io/os: linux}
+      nodeSelector: {kubernetes.io/os: linux, berth/pool: berth-kubelet}
       tolerations:
       - operator: Exists
       containers:
@@ -54,6 +54,7 @@ spec:
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
           seccompProfile: {type: RuntimeDefault}
+          seLinuxOptions: {type: spc_t} # container_t may not use the host's sockets and folders
         volumeMounts:
         - {name: kubelet, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
       # A folder, and not the socket in it, which is made anew when the kubelet restarts.

@@ -12,18 +12,24 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/specs"
 	"github.com/berth/berth/history"
 )
 
 const httpTimeout = 10 * time.Second
 
+var oldestKubelet = version.MajorMinor(1, 33)
+
 // newInformer also returns how it reaches the API server.
-func newInformer(o options) (*specs.Informer, *rest.Config, error) {
+func newInformer(ctx context.Context, o options) (*specs.Informer, *rest.Config, error) {
 	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: o.kubeconfig}
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
 	config, err := loader.ClientConfig()
@@ -34,7 +40,32 @@ func newInformer(o options) (*specs.Informer, *rest.Config, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	go checkKubeletVersion(ctx, client, o.node)
 	return specs.New(client, o.node), config, nil
+}
+
+// checkKubeletVersion only warns, since an older kubelet may well do. It says nothing while the API server is away.
+func checkKubeletVersion(ctx context.Context, client corev1.CoreV1Interface, name string) {
+	ctx, cancel := context.WithTimeout(ctx, httpTimeout)
+	defer cancel()
+	node, err := client.Nodes().Get(ctx, name, metav1.GetOptions{ResourceVersion: "0"})
+	if err != nil {
+		return
+	}
+	found := node.Status.NodeInfo.KubeletVersion
+	if parsed, err := version.ParseGeneric(found); err == nil && parsed.LessThan(oldestKubelet) {
+		klog.FromContext(ctx).Error(nil, "This kubelet is not supported", "version", found, "oldestSupported", oldestKubelet)
+	}
+}
+
+func newConfigz(o options, credentials *rest.Config) (*kubelet.Configz, error) {
+	configz, err := kubelet.NewConfigz(kubelet.ConfigzOptions{
+		APIServer: credentials, Node: o.node, URL: o.kubeletURL, Certificate: o.kubeletCertificate,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("--kubelet-url: %w", err)
+	}
+	return configz, nil
 }
 
 func recordHistory(ctx context.Context, group *errgroup.Group, o options, source history.Source) error {

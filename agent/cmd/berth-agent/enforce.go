@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +14,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth"
+	"github.com/berth/berth/agent/internal/cgroups"
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/plugin"
 	"github.com/berth/berth/agent/publish"
@@ -31,19 +34,12 @@ const (
 
 // enforce returns nil once ctx has ended and the state is synced. Containers stay where they are.
 func enforce(ctx context.Context, o options) (err error) {
-	config, _, err := kubeletconfig.LoadWithDropIns(o.config, o.configDir)
+	sysfs := os.DirFS("/")
+	config, err := nodeConfig(o, sysfs)
 	if err != nil {
 		return err
 	}
-	if err := berthconfig.Follow(&config, o.berthConfig); err != nil {
-		return err
-	}
-	config.StateDir = o.stateDir
-	sysfs := os.DirFS("/")
-	if config.Machine, err = topology.Discover(sysfs); err != nil {
-		return err
-	}
-	pods, credentials, err := newInformer(o)
+	pods, credentials, err := newInformer(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -57,7 +53,22 @@ func enforce(ctx context.Context, o options) (err error) {
 		return err
 	}
 
-	setup := plugin.Config{Node: config, Socket: o.nriSocket, Specs: pods, Kubelet: stock, Sysfs: sysfs}
+	configz, err := newConfigz(o, credentials)
+	if err != nil {
+		return err
+	}
+	settings := kubelet.FollowSettings(ctx, configz, o.stateDir)
+
+	setup := plugin.Config{
+		Node:            config,
+		HasOwnPolicies:  o.hasPolicies(),
+		KubeletSettings: settings.Settings,
+		Socket:          o.nriSocket,
+		Specs:           pods,
+		Kubelet:         stock,
+		Cgroups:         cgroups.Tree{Root: "/sys/fs/cgroup", SetUnitQuota: cgroups.SetUnitQuota},
+		Sysfs:           sysfs,
+	}
 	if o.runtimeSocket != "" {
 		cri, err := unixsock.Dial(strings.TrimPrefix(o.runtimeSocket, "unix://"))
 		if err != nil {
@@ -83,6 +94,7 @@ func enforce(ctx context.Context, o options) (err error) {
 	}
 	group.Go(func() error { return p.Run(ctx) })
 	group.Go(func() error { return pods.Run(ctx, p.Changed) })
+	group.Go(func() error { settings.Run(ctx, p.Changed); return nil })
 	group.Go(func() error { return watchMounts(ctx, o.stateDir, filepath.Dir(o.socket)) })
 	group.Go(func() error { return watchKubelet(ctx, stock) })
 	group.Go(func() error {
@@ -92,6 +104,21 @@ func enforce(ctx context.Context, o options) (err error) {
 	})
 	group.Go(func() error { return serveHTTP(ctx, o.address, p.Healthy, append(publishing, collector)...) })
 	return group.Wait()
+}
+
+// nodeConfig has no policies unless the agent has its own.
+func nodeConfig(o options, sysfs fs.FS) (config berth.Config, err error) {
+	if o.hasPolicies() {
+		if config, _, err = kubeletconfig.LoadWithDropIns(o.config, o.configDir); err != nil {
+			return config, err
+		}
+	}
+	if err := berthconfig.Follow(&config, o.berthConfig); err != nil {
+		return config, err
+	}
+	config.StateDir = o.stateDir
+	config.Machine, err = topology.Discover(sysfs)
+	return config, err
 }
 
 func checkKubelet(ctx context.Context, stock kubelet.Client) error {

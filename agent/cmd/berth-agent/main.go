@@ -14,6 +14,8 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 	"k8s.io/klog/v2"
+
+	"github.com/berth/berth/agent/internal/kubelet"
 )
 
 type options struct {
@@ -21,7 +23,8 @@ type options struct {
 	config, configDir, berthConfig          string
 	stateDir                                string
 	historyMiB                              uint
-	node, kubeconfig, kubeletURL            string
+	node, kubeconfig                        string
+	kubeletURL, kubeletCertificate, copyTo  string
 	nriSocket, runtimeSocket, kubeletSocket string
 	socket, berthSocket, address            string
 }
@@ -30,14 +33,14 @@ func main() {
 	var o options
 	flag.BoolVar(&o.observe, "observe", false, "change nothing, and show how the kubelet has placed its pods")
 	flag.BoolVar(&o.publish, "publish", false, "write the node's NodeResourceTopology; alone, that of berth-kubelet")
-	flag.StringVar(&o.config, "config", "", "a KubeletConfiguration with the policies to apply, or to observe")
+	flag.StringVar(&o.config, "config", "",
+		"a KubeletConfiguration with the policies to apply, or to observe (default: by the kubelet's /configz)")
 	flag.StringVar(&o.configDir, "config-dir", "", "a folder of .conf files to lay over it, as the kubelet does")
-	flag.StringVar(
-		&o.kubeletURL,
-		"kubelet-url",
-		"https://127.0.0.1:10250",
-		"where --observe reads /configz, without --config",
-	)
+	flag.StringVar(&o.kubeletURL, "kubelet-url", "",
+		"where to read /configz (default: the Node's internal addresses and the loopback, at the kubelet's port)")
+	flag.StringVar(&o.kubeletCertificate, "kubelet-certificate", "/var/lib/kubelet/pki/kubelet.crt",
+		"the kubelet's serving certificate or its CA, unless the cluster's CA has signed it")
+	flag.StringVar(&o.copyTo, "copy-certificate-to", "", "only copy --kubelet-certificate to this file, without any key")
 	flag.UintVar(&o.historyMiB, "history-mib", 16, "the size of the history in the state folder; 0 turns it off")
 	flag.StringVar(&o.berthConfig, "berth-config", "", "a BerthConfiguration, with classes; read again when it changes")
 	flag.StringVar(&o.node, "node-name", os.Getenv("NODE_NAME"), "this node's name in the cluster (default $NODE_NAME)")
@@ -71,9 +74,11 @@ func main() {
 	err := o.validate(flag.Args())
 	switch {
 	case err != nil:
+	case o.copyTo != "":
+		err = kubelet.CopyCertificate(o.kubeletCertificate, o.copyTo)
 	case o.observe:
 		err = observe(ctx, o)
-	case o.config == "":
+	case o.onlyPublishes():
 		err = publishAlone(ctx, o)
 	default:
 		err = enforce(ctx, o)
@@ -85,15 +90,20 @@ func main() {
 	}
 }
 
+func (o options) hasPolicies() bool { return o.config != "" || o.configDir != "" }
+
+// onlyPublishes is true for --publish without any flag that only an agent that places pods has a use for.
+func (o options) onlyPublishes() bool {
+	return o.publish && !o.hasPolicies() && o.berthConfig == "" && o.runtimeSocket == ""
+}
+
 func (o options) validate(args []string) error {
 	switch {
 	case len(args) > 0:
 		return fmt.Errorf("unknown argument %q", args[0])
-	case o.config == "" && !o.observe && (!o.publish || o.configDir != "" || o.berthConfig != ""):
-		return errors.New("--config is required")
 	case o.berthConfig != "" && o.observe:
 		return errors.New("--berth-config is not for --observe, since a kubelet has no classes")
-	case o.node == "":
+	case o.node == "" && o.copyTo == "":
 		return errors.New("--node-name or $NODE_NAME is required")
 	}
 	return nil

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -10,7 +9,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/observer"
 	"github.com/berth/berth/agent/publish"
 	"github.com/berth/berth/kubeletconfig"
@@ -20,7 +18,7 @@ import (
 
 // observe returns nil once ctx has ended. It serves nothing until it has seen the kubelet.
 func observe(ctx context.Context, o options) error {
-	pods, credentials, err := newInformer(o)
+	pods, credentials, err := newInformer(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -49,14 +47,18 @@ func observe(ctx context.Context, o options) error {
 		group.Go(func() error {
 			return podresources.Serve(ctx, o.socket, node, podresources.WithReport(node.CompleteReport))
 		})
+		healthy := node.Healthy
+		if o.publish {
+			healthy = node.CanForecast
+		}
 		collectors, err := publishIfAsked(ctx, group, o, publish.Config{
-			APIServer: credentials, Source: node, Pods: pods, SourceHealthy: node.Healthy, StockKubelet: true,
+			APIServer: credentials, Source: node, Pods: pods, SourceHealthy: healthy, StockKubelet: true,
 		})
 		if err != nil {
 			return err
 		}
 		collectors = append(collectors, node, metrics.NewCapacityCollector(node))
-		group.Go(func() error { return serveHTTP(ctx, o.address, node.Healthy, collectors...) })
+		group.Go(func() error { return serveHTTP(ctx, o.address, healthy, collectors...) })
 		node.Run(ctx)
 		return nil
 	})
@@ -68,10 +70,10 @@ func policySource(
 	o options,
 	credentials *rest.Config,
 ) (func(context.Context) (berth.Config, error), error) {
-	if o.config == "" && o.configDir == "" {
-		configz, err := kubelet.NewConfigz(o.kubeletURL, credentials)
+	if !o.hasPolicies() {
+		configz, err := newConfigz(o, credentials)
 		if err != nil {
-			return nil, fmt.Errorf("--kubelet-url: %w", err)
+			return nil, err
 		}
 		return configz.Policies, nil
 	}

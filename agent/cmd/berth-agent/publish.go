@@ -14,7 +14,7 @@ import (
 
 // publishAlone is for berth-kubelet, which places the pods itself. It returns nil once ctx has ended.
 func publishAlone(ctx context.Context, o options) error {
-	pods, credentials, err := newInformer(o)
+	pods, credentials, err := newInformer(ctx, o)
 	if err != nil {
 		return err
 	}

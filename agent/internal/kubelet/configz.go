@@ -2,12 +2,19 @@ package kubelet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
+	"strings"
+	"time"
 
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth"
@@ -15,54 +22,166 @@ import (
 	"github.com/berth/berth/kubeletconfig"
 )
 
-// Configz reads the configuration that a kubelet runs with, its flags and drop-ins included.
-type Configz struct {
-	url    string
-	client *http.Client
+const (
+	// connectTimeout keeps one address, or a listener that says nothing, from using up the time for the others.
+	connectTimeout = 3 * time.Second
+	// nodeInterval keeps a kubelet that never answers from costing the API server much.
+	nodeInterval = time.Minute
+)
+
+// ErrNoConfigz is wrapped by every error of [Configz.Policies].
+var ErrNoConfigz = errors.New("cannot read the kubelet's /configz")
+
+// ConfigzOptions say how to find a kubelet, and how to know that it is one.
+type ConfigzOptions struct {
+	// APIServer has the credentials, which need get on nodes and nodes/configz. It also has the cluster's CA.
+	APIServer *rest.Config
+	Node      string
+	// URL is where the kubelet listens. Without it, the Node's internal addresses and the loopback are tried.
+	URL string
+	// Certificate names a PEM file with the kubelet's serving certificate, or its CA. The file may be missing.
+	Certificate string
 }
 
-// NewConfigz has the API server's credentials, which need the right to get nodes/configz. A kubelet's certificate
-// is usually signed by itself, so on the loopback it is not verified.
-func NewConfigz(base string, credentials *rest.Config) (*Configz, error) {
-	parsed, err := url.Parse(base)
-	if err != nil || parsed.Scheme != "https" || parsed.Host == "" {
-		return nil, fmt.Errorf("%q is no URL such as https://127.0.0.1:10250", base)
-	}
-	config := rest.CopyConfig(credentials)
-	config.ServerName = ""
-	config.Proxy = http.ProxyURL(nil)
-	if net.ParseIP(parsed.Hostname()).IsLoopback() {
-		config.Insecure = true
-		config.CAFile = ""
-		config.CAData = nil
-	}
-	client, err := rest.HTTPClientFor(config)
+// Configz reads the configuration that a kubelet runs with, its flags and drop-ins included.
+// It sends credentials only to a listener that it has verified. It is not safe for concurrent use.
+type Configz struct {
+	options ConfigzOptions
+	url     *url.URL // nil without options.URL
+	nodes   corev1.NodeInterface
+
+	node       *v1.Node // nil until it has been read
+	nodeReadAt time.Time
+	failing    bool
+}
+
+// NewConfigz asks nobody yet.
+func NewConfigz(options ConfigzOptions) (*Configz, error) {
+	client, err := corev1.NewForConfig(options.APIServer)
 	if err != nil {
 		return nil, err
 	}
-	// The credentials would go with a redirected request.
-	own := *client
-	own.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Configz{url: parsed.JoinPath("configz").String(), client: &own}, nil
+	c := &Configz{options: options, nodes: client.Nodes()}
+	if options.URL == "" {
+		return c, nil
+	}
+	c.url, err = url.Parse(options.URL)
+	if err != nil || c.url.Scheme != "https" || c.url.Host == "" {
+		return nil, fmt.Errorf("%q is no URL such as https://127.0.0.1:10250", options.URL)
+	}
+	return c, nil
 }
 
 // Policies asks the kubelet.
 func (c *Configz) Policies(ctx context.Context) (berth.Config, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url, nil)
+	config, err := c.ask(ctx)
+	c.failing = err != nil
+	if err != nil {
+		return berth.Config{}, fmt.Errorf("%w: %w", ErrNoConfigz, err)
+	}
+	return config, nil
+}
+
+func (c *Configz) ask(ctx context.Context) (berth.Config, error) {
+	if err := c.readNode(ctx); c.node == nil && c.url == nil {
+		return berth.Config{}, fmt.Errorf("read its port from the Node: %w", err)
+	}
+	client, err := c.newClient()
 	if err != nil {
 		return berth.Config{}, err
 	}
-	reply, err := c.client.Do(request)
+	var failures []string
+	for _, base := range c.candidates() {
+		body, err := get(ctx, client, base.JoinPath("configz").String())
+		if err == nil {
+			return kubeletconfig.Parse(body)
+		}
+		failures = append(failures, err.Error())
+	}
+	return berth.Config{}, errors.New(strings.Join(failures, "; "))
+}
+
+// readNode keeps the Node that it has for as long as the kubelet answers.
+func (c *Configz) readNode(ctx context.Context) error {
+	if c.node != nil && (!c.failing || time.Since(c.nodeReadAt) < nodeInterval) {
+		return nil
+	}
+	node, err := c.nodes.Get(ctx, c.options.Node, metav1.GetOptions{ResourceVersion: "0"})
 	if err != nil {
-		return berth.Config{}, err
+		return err
+	}
+	if node.Status.DaemonEndpoints.KubeletEndpoint.Port == 0 {
+		return errors.New("the kubelet has not reported one")
+	}
+	c.node = node
+	c.nodeReadAt = time.Now()
+	return nil
+}
+
+// candidates returns where the kubelet may listen. The Node has its port, but not which address it has bound.
+func (c *Configz) candidates() (urls []*url.URL) {
+	if c.url != nil {
+		return []*url.URL{c.url}
+	}
+	port := strconv.Itoa(int(c.node.Status.DaemonEndpoints.KubeletEndpoint.Port))
+	for _, host := range append(c.internalAddresses(), "127.0.0.1") {
+		urls = append(urls, &url.URL{Scheme: "https", Host: net.JoinHostPort(host, port)})
+	}
+	return urls
+}
+
+func (c *Configz) internalAddresses() (addresses []string) {
+	if c.node == nil {
+		return nil
+	}
+	for _, address := range c.node.Status.Addresses {
+		if address.Type == v1.NodeInternalIP {
+			addresses = append(addresses, address.Address)
+		}
+	}
+	return addresses
+}
+
+// names returns those for which a CA may have signed this node's certificate. Every node has a loopback address,
+// so that proves nothing.
+func (c *Configz) names() []string {
+	names := append(c.internalAddresses(), c.options.Node)
+	if c.url != nil && c.url.Hostname() != "localhost" && !net.ParseIP(c.url.Hostname()).IsLoopback() {
+		names = append(names, c.url.Hostname())
+	}
+	return names
+}
+
+// newClient reads the certificates afresh, since they can be replaced. The client uses no proxy.
+func (c *Configz) newClient() (*http.Client, error) {
+	tlsConfig, err := verifyingConfig(c.options.APIServer, c.options.Certificate, c.names())
+	if err != nil {
+		return nil, err
+	}
+	transport, err := rest.HTTPWrappersForConfig(c.options.APIServer, &http.Transport{
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: connectTimeout,
+		DisableKeepAlives:   true,
+	})
+	// The credentials would go with a redirected request.
+	refuseRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &http.Client{Transport: transport, CheckRedirect: refuseRedirect}, err
+}
+
+func get(ctx context.Context, client *http.Client, url string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := client.Do(request)
+	if err != nil {
+		return nil, err
 	}
 	defer reply.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(reply.Body, document.MaxSize+1))
-	if err != nil {
-		return berth.Config{}, err
+	if err == nil && reply.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s: %s: %.200q", url, reply.Status, body)
 	}
-	if reply.StatusCode != http.StatusOK {
-		return berth.Config{}, fmt.Errorf("%s: %s: %.200q; --config can name a file instead", c.url, reply.Status, body)
-	}
-	return kubeletconfig.Parse(body)
+	return body, err
 }

@@ -1,11 +1,15 @@
-// Package kubelet asks the stock kubelet beside the agent, over its podresources socket.
+// Package kubelet asks the stock kubelet beside the agent for its pods, their devices, and its configuration.
 package kubelet
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
@@ -13,6 +17,8 @@ import (
 
 	"github.com/berth/berth/topology"
 )
+
+const rateLimitPause = 20 * time.Millisecond
 
 // ErrPins is wrapped by the error for a kubelet that gives out CPUs or memory itself.
 var ErrPins = errors.New("the kubelet pins containers itself, and the two would fight")
@@ -33,37 +39,69 @@ func (c Client) CheckPoliciesOff(ctx context.Context) error {
 	}
 }
 
+// list waits out the kubelet's rate limit, which all its clients share, and which a burst of new pods can reach.
+func (c Client) list(ctx context.Context) ([]*api.PodResources, error) {
+	for {
+		reply, err := c.API.List(ctx, &api.ListPodResourcesRequest{})
+		if status.Code(err) != codes.ResourceExhausted {
+			return reply.GetPodResources(), err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(rateLimitPause):
+		}
+	}
+}
+
+func nameOf(pod *api.PodResources) types.NamespacedName {
+	return types.NamespacedName{Namespace: pod.GetNamespace(), Name: pod.GetName()}
+}
+
 // Pods returns the names of the kubelet's active pods.
 func (c Client) Pods(ctx context.Context) (sets.Set[types.NamespacedName], error) {
-	reply, err := c.API.List(ctx, &api.ListPodResourcesRequest{})
+	pods, err := c.list(ctx)
 	names := sets.New[types.NamespacedName]()
-	for _, pod := range reply.GetPodResources() {
-		names.Insert(types.NamespacedName{Namespace: pod.GetNamespace(), Name: pod.GetName()})
+	for _, pod := range pods {
+		names.Insert(nameOf(pod))
 	}
 	return names, err
 }
 
-// Devices returns where the devices lie that the kubelet has given a pod.
-func (c Client) Devices(ctx context.Context, pod types.NamespacedName) (devices []topology.OutsideDevice, _ error) {
-	reply, err := c.API.Get(ctx, &api.GetPodResourcesRequest{PodNamespace: pod.Namespace, PodName: pod.Name})
+// Devices returns where the devices lie that the kubelet has given a pod. It lists all pods, because the method Get
+// is off by default before Kubernetes 1.34.
+func (c Client) Devices(ctx context.Context, name types.NamespacedName) ([]topology.OutsideDevice, error) {
+	pods, err := c.list(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("ask the kubelet for the devices of pod %v: %w", pod, err)
+		return nil, fmt.Errorf("ask the kubelet for the devices of pod %v: %w", name, err)
 	}
-	// A device on several nodes has an entry for each.
-	type key struct{ container, resource, id string }
+	at := slices.IndexFunc(pods, func(pod *api.PodResources) bool { return nameOf(pod) == name })
+	if at < 0 {
+		return nil, fmt.Errorf("the kubelet does not list pod %v, so its devices are unknown", name)
+	}
+	var devices []topology.OutsideDevice
+	for _, container := range pods[at].GetContainers() {
+		devices = append(devices, devicesOf(container)...)
+	}
+	return devices, nil
+}
+
+// devicesOf merges the entries of a device on several NUMA nodes, which has one for each.
+func devicesOf(container *api.ContainerResources) (devices []topology.OutsideDevice) {
+	type key struct{ resource, id string }
 	index := map[key]int{}
-	for _, container := range reply.GetPodResources().GetContainers() {
-		for _, entry := range container.GetDevices() {
-			for _, id := range entry.GetDeviceIds() {
-				k := key{container.GetName(), entry.GetResourceName(), id}
-				if _, known := index[k]; !known {
-					index[k], devices = len(devices), append(devices, topology.OutsideDevice{Container: k.container, Name: k.resource})
-				}
-				for _, node := range entry.GetTopology().GetNodes() {
-					devices[index[k]].Nodes = devices[index[k]].Nodes.Union(cpuset.New(int(node.GetID())))
-				}
+	for _, entry := range container.GetDevices() {
+		for _, id := range entry.GetDeviceIds() {
+			k := key{entry.GetResourceName(), id}
+			if _, known := index[k]; !known {
+				index[k] = len(devices)
+				devices = append(devices, topology.OutsideDevice{Container: container.GetName(), Name: k.resource})
+			}
+			device := &devices[index[k]]
+			for _, node := range entry.GetTopology().GetNodes() {
+				device.Nodes = device.Nodes.Union(cpuset.New(int(node.GetID())))
 			}
 		}
 	}
-	return devices, nil
+	return devices
 }

@@ -113,6 +113,9 @@ func logFindings(logger klog.Logger, last, next *round) {
 	if last != nil {
 		known.Insert(last.findings...)
 	}
+	if next.unread != nil && (last == nil || last.unread == nil) {
+		logger.Error(next.unread, "Inferring the kubelet's policies from its podresources socket")
+	}
 	for _, f := range next.findings {
 		if !known.Has(f) {
 			logger.Info("Finding", "kind", f.kind, "pod", f.subject, "problem", f.problem)
@@ -132,6 +135,13 @@ func (o *Observer) CompleteReport(_ context.Context, report *berthv1.Report) {
 			Fault:   true,
 			Problem: "the view is out of date: " + err.Error(),
 			Advice:  "see whether the kubelet runs, and whether the observer may read its socket and its configuration",
+		})
+	}
+	if err := latest.policyError(); err != nil {
+		report.Findings = append(report.Findings, &berthv1.Finding{
+			Kind:    "kubelet-config",
+			Problem: "refusals are not judged, and nothing is published, because " + err.Error(),
+			Advice:  "give the observer the kubelet's configuration file as --config, or its certificate as --kubelet-certificate",
 		})
 	}
 	for _, f := range latest.findings {

@@ -10,6 +10,8 @@ import (
 
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/berth/berth"
+	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/memorymanager"
@@ -27,9 +29,19 @@ type emptyNode struct {
 	online string
 	// due is when the policies are read again.
 	due time.Time
+	// policies are the last that were read.
+	policies berth.Config
+	// unread is why the policies are only inferred, or nil if they were read.
+	unread error
 }
 
 func (n *emptyNode) doubt() { n.due = time.Time{} }
+
+// isStillRight reports whether the policies were read, and the kubelet has answered on its socket ever since.
+// /configz can fail meanwhile, because the kubelet asks the API server who may read it.
+func (n *emptyNode) isStillRight(allocatable *api.AllocatableResourcesResponse) bool {
+	return n.unread == nil && !n.due.IsZero() && agrees(n.empty.Config(), allocatable) == nil
+}
 
 // view returns the same one for as long as nothing has changed.
 func (n *emptyNode) view(
@@ -44,16 +56,22 @@ func (n *emptyNode) view(
 	if time.Now().Before(n.due) && string(online) == n.online && agrees(n.empty.Config(), allocatable) == nil {
 		return n.empty, nil
 	}
-	policies, err := config.Policies(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("read the kubelet's configuration: %w", err)
+	policies, unread := config.Policies(ctx)
+	if unread != nil && !errors.Is(unread, kubelet.ErrNoConfigz) {
+		return nil, fmt.Errorf("read the kubelet's configuration: %w", unread)
 	}
-	now := policies.ForPlanner()
-	if err := agrees(now, allocatable); err != nil {
-		return nil, err
+	if unread != nil && n.isStillRight(allocatable) {
+		policies, unread = n.policies, nil
 	}
 	// Huge pages can be set aside at any time.
-	if now.Machine, err = topology.Discover(config.Sysfs); err != nil {
+	if policies.Machine, err = topology.Discover(config.Sysfs); err != nil {
+		return nil, err
+	}
+	now := policies.ForPlanner()
+	if unread != nil {
+		now = inferPolicies(policies.Machine, allocatable)
+	}
+	if err := agrees(now, allocatable); err != nil {
 		return nil, err
 	}
 	// The kubelet knows best which CPUs it has reserved.
@@ -68,6 +86,8 @@ func (n *emptyNode) view(
 		}
 		n.empty = empty
 	}
+	n.policies = policies
+	n.unread = unread
 	n.online = string(online)
 	n.due = time.Now().Add(policiesInterval)
 	return n.empty, nil

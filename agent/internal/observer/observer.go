@@ -3,6 +3,7 @@
 package observer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,7 @@ type Specs interface {
 type Config struct {
 	Kubelet api.PodResourcesListerClient
 	// Policies returns the kubelet's. It is asked again from time to time, and when the kubelet has been away.
+	// After a kubelet.ErrNoConfigz, the observer makes do with what the podresources socket shows.
 	Policies func(context.Context) (berth.Config, error)
 	Specs    Specs
 	// Sysfs holds sys.
@@ -75,6 +77,8 @@ type round struct {
 	findings, conflicts []finding
 	// needless and justified count the kubelet's refusals so far.
 	needless, justified int
+	// unread is why the kubelet's topology policy and options are unknown, or nil.
+	unread error
 }
 
 // Open returns once there is a first view, or ctx has ended.
@@ -143,12 +147,12 @@ func (o *Observer) makeRound(ctx context.Context) error {
 	manifests := o.config.Specs.List()
 
 	last := o.latest.Load()
-	next := &round{containers: runningContainers(manifests)}
+	next := &round{containers: runningContainers(manifests), unread: o.node.unread}
 	next.pods = placedPods(empty, list.GetPodResources(), manifests, last)
 	if err := next.assemble(empty, allocatable, last); err != nil {
 		return err
 	}
-	events := o.refusals.judge(ctx, next.view, manifests)
+	events := o.refusals.judge(ctx, next, manifests)
 	next.findings = slices.Concat(next.conflicts, misplacements(next.view), o.refusals.findings)
 	next.needless = o.refusals.needless
 	next.justified = o.refusals.justified
@@ -214,6 +218,16 @@ func (o *Observer) Healthy() error {
 	return nil
 }
 
+// CanForecast returns why the view does not tell which pods the kubelet will admit, or nil.
+func (o *Observer) CanForecast() error { return cmp.Or(o.Healthy(), o.latest.Load().policyError()) }
+
+func (r *round) policyError() error {
+	if r.unread == nil {
+		return nil
+	}
+	return fmt.Errorf("the kubelet's topology policy and options are unknown: %w", r.unread)
+}
+
 // View returns the node as it was last seen.
 func (o *Observer) View() *planner.View { return o.latest.Load().view }
 
@@ -229,5 +243,9 @@ func (o *Observer) FitAll(
 	requests []*state.Pod,
 	query state.FitQuery,
 ) ([]state.Verdict, *state.Snapshot, error) {
-	return o.View().FitAll(ctx, requests, query)
+	latest := o.latest.Load()
+	if err := latest.policyError(); err != nil {
+		return nil, nil, err
+	}
+	return latest.view.FitAll(ctx, requests, query)
 }

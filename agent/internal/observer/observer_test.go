@@ -20,6 +20,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/observer"
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/history"
@@ -31,7 +32,11 @@ import (
 	"github.com/berth/berth/podresources"
 )
 
-const gpu = "example.com/gpu"
+const (
+	gpu = "example.com/gpu"
+	// unreadable is the policy of a kubelet without /configz.
+	unreadable = "unreadable"
+)
 
 func TestMain(m *testing.M) {
 	klog.SetLogger(klog.Logger{})
@@ -125,6 +130,10 @@ func (s specs) List() (pods []*v1.Pod) {
 
 func (r *rig) policies(context.Context) (config berth.Config, err error) {
 	r.change(func() {
+		if r.policy == unreadable {
+			err = fmt.Errorf("%w: 404 Not Found", kubelet.ErrNoConfigz)
+			return
+		}
 		config, err = kubeletconfig.Parse(
 			[]byte(`{cpuManagerPolicy: static, kubeReserved: {cpu: 2}, memoryManagerPolicy: Static,
 			reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}], topologyManagerPolicy: ` + r.policy + "}"),
@@ -332,4 +341,23 @@ func TestASuccessorOnTheSameCPUsIsShownOnceTheKubeletHasStartedIt(t *testing.T) 
 	r.change(func() { r.manifests = []*v1.Pod{successor} })
 	r.awaitRounds(3)
 	expect.Equal(t, r.Snapshot().Pod("successor").CPUs().String(), "2-3")
+}
+
+func TestWithoutConfigzPodsAreShownAndNothingIsJudged(t *testing.T) {
+	r := newRig(t)
+	r.change(func() { r.away, r.policy = true, unreadable })
+	r.awaitRounds(1)
+	r.change(func() { r.away = false })
+	given := r.place("a", &api.ContainerResources{CpuIds: []int64{2, 3}, Memory: memoryOn(0)})
+	expect.NoError(t, r.Healthy())
+	s := r.Snapshot()
+	expect.Equal(t, proto.Equal(podresources.Describe(s, s.Pod("a")), given), true)
+	expect.Equal(t, r.View().Config().Memory.Reserved[0].Limits.Memory().String(), "31Gi")
+
+	r.change(func() { r.manifests = append(r.manifests, refused("small", "cpu=2 memory=1Mi")) })
+	r.awaitRounds(1)
+	expect.Equal(t, r.findings(), "kubelet-config:")
+	_, _, err := r.FitAll(t.Context(), nil, planner.FitQuery{})
+	expect.Equal(t, errors.Is(err, kubelet.ErrNoConfigz), true)
+	expect.Equal(t, errors.Is(r.CanForecast(), kubelet.ErrNoConfigz), true)
 }

@@ -42,9 +42,9 @@ func isRefused(pod *v1.Pod) bool {
 	return pod.Status.Phase == v1.PodFailed && (isAffinity || slices.Contains(reasons, reason))
 }
 
-// judge returns an event for each new refusal.
-func (r *refusals) judge(ctx context.Context, now *planner.View, manifests []*v1.Pod) (events []state.Event) {
-	r.recent = append(r.recent[max(len(r.recent)-recentRounds+1, 0):], now)
+// judge returns an event for each new refusal. It judges none under policies that are only inferred.
+func (r *refusals) judge(ctx context.Context, now *round, manifests []*v1.Pod) (events []state.Event) {
+	r.recent = append(r.recent[max(len(r.recent)-recentRounds+1, 0):], now.view)
 	hasExpired := func(f finding) bool { return time.Now().After(f.expires) }
 	r.findings = slices.DeleteFunc(r.findings, hasExpired)
 	seen := sets.New[types.UID]()
@@ -57,11 +57,9 @@ func (r *refusals) judge(ctx context.Context, now *planner.View, manifests []*v1
 		if r.seen == nil || r.seen.Has(pod.UID) || err != nil {
 			continue
 		}
-		place := r.placeFor(ctx, pod)
-		r.count(pod, place)
-		verdict := "Berth would have admitted it"
-		if place == "" {
-			verdict = "Berth may have refused it too"
+		verdict := "not judged, since the kubelet's policies are unknown"
+		if now.unread == nil {
+			verdict = r.count(pod, r.placeFor(ctx, pod))
 		}
 		refusal := &state.Refusal{
 			Reason: state.Reason(pod.Status.Reason),
@@ -113,10 +111,11 @@ func lacksPlugin(view *planner.View, pod *v1.Pod) bool {
 	})
 }
 
-func (r *refusals) count(pod *v1.Pod, place string) {
+// count returns the verdict in words.
+func (r *refusals) count(pod *v1.Pod, place string) string {
 	if place == "" {
 		r.justified++
-		return
+		return "Berth may have refused it too"
 	}
 	r.needless++
 	r.findings = append(r.findings[max(len(r.findings)-maxFindings+1, 0):], finding{
@@ -128,4 +127,5 @@ func (r *refusals) count(pod *v1.Pod, place string) {
 		advice:  "see berth explain",
 		expires: time.Now().Add(findingLifetime),
 	})
+	return "Berth would have admitted it"
 }

@@ -3,8 +3,8 @@ package plugin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
@@ -17,74 +17,101 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// sourceAnnotation is how the kubelet says where a pod came from: "api", or for a static pod, "file" or "http".
-const sourceAnnotation = "kubernetes.io/config.source"
-
-// longestSpecWait is how long the API server may be behind the kubelet before a pod starts unpinned.
+// longestSpecWait is how long a request waits for the API server to catch up with the kubelet.
 const longestSpecWait = 5 * time.Second
 
 func nameOf(pod *api.PodSandbox) types.NamespacedName {
 	return types.NamespacedName{Namespace: pod.GetNamespace(), Name: pod.GetName()}
 }
 
-func isStatic(pod *api.PodSandbox) bool {
-	source := pod.GetAnnotations()[sourceAnnotation]
-	return source != "" && source != "api"
+func uidOf(pod *api.PodSandbox) types.UID { return types.UID(pod.GetUid()) }
+
+func isRefusal(err error) bool {
+	_, refused := errors.AsType[*berth.Refusal](err)
+	return refused
 }
 
-// isGuaranteed goes by the cgroup, and so needs no manifest.
-func isGuaranteed(pod *api.PodSandbox) bool {
-	parent := pod.GetLinux().GetCgroupParent()
-	return !strings.Contains(parent, "burstable") && !strings.Contains(parent, "besteffort")
-}
-
-// mayRunUnpinned is true where a refusal would be pointless, or could keep the node from coming up.
-func mayRunUnpinned(pod *api.PodSandbox, err error) bool {
-	refusal, refused := errors.AsType[*berth.Refusal](err)
-	hasWrongClass := refused && refusal.Reason == state.InvalidClass
-	return isStatic(pod) || !isGuaranteed(pod) && !hasWrongClass
+// specWait leaves half of a request's time for what follows the wait.
+func specWait(ctx context.Context) (context.Context, context.CancelFunc) {
+	budget := longestSpecWait
+	if deadline, has := ctx.Deadline(); has {
+		budget = min(budget, time.Until(deadline)/2)
+	}
+	return context.WithTimeout(ctx, budget)
 }
 
 func (p *Plugin) hasClasses() bool { return len(p.node.Config().Classes.Classes) > 0 }
 
+// admitInTime lists the sandbox for as long as its admission takes, which can be longer than the request.
+func (p *Plugin) admitInTime(ctx context.Context, pod *api.PodSandbox) error {
+	uid := uidOf(pod)
+	p.mu.Lock()
+	p.sandboxes[pod.GetId()] = pod
+	p.admitting[uid]++
+	p.mu.Unlock()
+	return inTime(ctx, func() error {
+		err := p.admit(ctx, pod)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.admitting[uid]--
+		if p.admitting[uid] == 0 {
+			delete(p.admitting, uid)
+		}
+		p.Changed()
+		return err
+	})
+}
+
 // admit lets a pod go ahead whose manifest is not to be had: the way to the API server may lead through it.
 func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
-	uid := types.UID(pod.GetUid())
+	uid := uidOf(pod)
 	if known := p.node.Snapshot().Pod(uid); known != nil && !known.IsTrackedOnly() {
 		return p.node.Track(ctx, uid, nameOf(pod)) // a further sandbox, as after a reboot
 	}
 	manifest := p.config.Specs.Get(uid)
 	namesClass := p.hasClasses() && pod.GetAnnotations()[class.Annotation] != ""
 	if manifest == nil && (isGuaranteed(pod) || namesClass) {
-		waitBudget := longestSpecWait
-		if deadline, has := ctx.Deadline(); has {
-			waitBudget = min(waitBudget, time.Until(deadline)/2)
-		}
-		wait, cancel := context.WithTimeout(ctx, waitBudget)
+		wait, cancel := specWait(ctx)
 		defer cancel()
 		manifest = p.config.Specs.Await(wait, uid)
 	}
 	if manifest == nil {
 		return p.node.Track(ctx, uid, nameOf(pod))
 	}
-	return p.place(ctx, manifest)
+	// The kubelet may have given this pod the share of one that has only just ended.
+	before := p.node.Snapshot()
+	err := p.place(ctx, manifest)
+	if isRefusal(err) && p.sweep(ctx) == nil && p.node.Snapshot() != before {
+		return p.place(ctx, manifest)
+	}
+	return err
 }
 
 // place aligns the pod with the devices that the kubelet has given it.
 func (p *Plugin) place(ctx context.Context, manifest *v1.Pod) error {
-	request, err := state.NewPod(manifest)
+	devices, err := p.devicesToFollow(ctx, manifest)
 	if err != nil {
 		return err
 	}
-	var devices []topology.OutsideDevice
-	hasDevices := slices.ContainsFunc(request.Containers, func(c state.Container) bool { return len(c.Demand.Devices) > 0 })
-	pinned := request.PodLevel != nil || slices.ContainsFunc(request.Containers, func(c state.Container) bool { return len(c.Demand.Memory) > 0 })
-	// Under a class, a container in the shared pool can follow its devices too.
-	if hasDevices && (pinned || p.hasClasses()) {
-		if devices, err = p.config.Kubelet.Devices(ctx, types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name}); err != nil {
-			return err
-		}
-	}
 	_, err = p.node.Admit(ctx, manifest, berth.Near(devices...))
+	if refusal, refused := errors.AsType[*berth.Refusal](err); refused && p.isDueToKubelet(refusal, manifest, devices) {
+		return fmt.Errorf("%w. %s", err, p.adviceOnDevices(refusal))
+	}
 	return err
+}
+
+// devicesToFollow asks the kubelet only about a pod whose place can depend on its devices.
+func (p *Plugin) devicesToFollow(ctx context.Context, manifest *v1.Pod) ([]topology.OutsideDevice, error) {
+	request, err := state.NewPod(manifest)
+	if err != nil {
+		return nil, err
+	}
+	hasDevices := func(c state.Container) bool { return len(c.Demand.Devices) > 0 }
+	canBePinned := func(c state.Container) bool { return len(c.Demand.Memory) > 0 }
+	// Under a class, a container in the shared pool can follow its devices too.
+	follows := request.PodLevel != nil || slices.ContainsFunc(request.Containers, canBePinned) || p.hasClasses()
+	if !follows || !slices.ContainsFunc(request.Containers, hasDevices) {
+		return nil, nil
+	}
+	return p.config.Kubelet.Devices(ctx, types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name})
 }

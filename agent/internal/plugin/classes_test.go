@@ -40,8 +40,7 @@ func TestASharedPodFollowsTheKubeletsDevices(t *testing.T) {
 	r.end("a")
 	r.await("feeder", "4-7//1")
 
-	_, err := r.sandbox(testpod.InClass("lokal", "b", burstable), "api")
-	expect.Equal(t, strings.Contains(fmt.Sprint(err), "may use local"), true)
+	expectIn(t, r.run(testpod.InClass("lokal", "b", burstable), "api"), "may use local")
 	expect.Equal(t, r.run(testpod.InClass("lokal", "static", two), "file"), "0-7//1")
 }
 
@@ -49,7 +48,7 @@ func TestTheKubeletsUpdateLeavesAMixedContainerWithoutAQuota(t *testing.T) {
 	r := newRig(t)
 	r.define("{name: mixed, cpus: exclusive-and-shared}")
 	expect.Equal(t, r.run(testpod.InClass("mixed", "a", "cpu=1500m memory=1Gi"), "api"), "0-3/0/-1")
-	for asked, want := range map[int64]int64{250_000: -1, 50_000: 50_000} {
+	for asked, want := range map[int64]int64{175_000: -1, 50_000: 50_000} {
 		cpu := &api.LinuxCPU{Quota: api.Int64(asked), Period: api.UInt64(100_000)}
 		request := &api.UpdateContainerRequest{LinuxResources: &api.LinuxResources{Cpu: cpu}}
 		r.change(func() { request.Pod, request.Container = r.sandboxes["a"], r.containers["a"] })

@@ -2,9 +2,11 @@ package plugin_test
 
 import (
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -66,8 +68,7 @@ func forward(from, to net.Conn, cut *atomic.Bool) {
 func TestAContainerWhoseReplyWasLostIsPinnedAtTheNextConnection(t *testing.T) {
 	r := newRig(t)
 	between := r.throughRelay()
-	pod, err := r.sandbox(testpod.New("a", two), "api")
-	expect.NoError(t, err)
+	pod := r.sandbox(testpod.New("a", two), "api")
 	between.cutAtReply.Store(true)
 	expect.Equal(t, r.create(pod), "//1")
 	r.await("a", "1-2/0/-1")
@@ -77,7 +78,23 @@ func TestARuntimeThatDiesBeforeItsFirstRequestIsDialledAgain(t *testing.T) {
 	r := newRig(t)
 	between := r.throughRelay()
 	between.cutAtReply.Store(true)
-	_, _ = r.sandbox(testpod.New("n", burstable), "api")
+	r.sandbox(testpod.New("n", burstable), "api")
 	between.cutAtRequest.Store(true)
 	expect.Eventually(t, "the third connection", func() bool { return between.dials.Load() >= 3 && r.Healthy() == nil })
+}
+
+// containerd holds the block for the whole of a graceful stop, and takes it for each creation too.
+func TestTheAgentDoesNotConnectDuringALongStop(t *testing.T) {
+	r := newRig(t)
+	r.stop()
+	r.change(func() { r.slowToStop = testpod.New("slow") })
+	stop := r.nri.BlockPluginSync()
+	defer stop.Unblock()
+	r.launch()
+	expect.Eventually(t, "the reason", func() bool { return strings.Contains(fmt.Sprint(r.Healthy()), "pod default/slow") })
+	r.nri.BlockPluginSync().Unblock() // behind a plugin that has connected, this would never return
+
+	stop.Unblock()
+	r.change(func() { r.slowToStop = nil })
+	r.awaitConnection()
 }

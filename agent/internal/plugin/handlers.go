@@ -10,16 +10,13 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
 	"golang.org/x/sync/semaphore"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/agent/internal/cgroups"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/state"
 )
-
-// noQuota lifts a CFS quota.
-const noQuota = -1
 
 // handlers answers the requests of one connection.
 type handlers struct {
@@ -63,7 +60,9 @@ func (h *handlers) Synchronize(ctx context.Context, pods []*api.PodSandbox, cont
 			running[c.GetId()] = &container{
 				RunningContainer: runningContainer(pod, c),
 				started:          c.GetState() != api.ContainerState_CONTAINER_CREATED,
+				size:             sizeOf(c.GetLinux().GetResources()),
 				found:            c.GetLinux().GetResources().GetCpu(),
+				untouchedCgroup:  c.GetLinux().GetCgroupsPath(),
 			}
 		}
 	}
@@ -81,85 +80,77 @@ func (h *handlers) Synchronize(ctx context.Context, pods []*api.PodSandbox, cont
 	return h.pendingUpdates(""), nil
 }
 
-// RunPodSandbox admits the whole pod. An error fails the sandbox, which the kubelet shows, and tries again.
+// RunPodSandbox admits the whole pod, so that its neighbours can move early.
+//
+// It never fails. Several releases of containerd leave a sandbox running that a plugin has failed, and then cannot
+// start again (containerd#13355). CreateContainer tries the admission again, and can refuse.
 func (h *handlers) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error {
 	ctx, cancel := h.limit(ctx)
 	defer cancel()
-	err := h.admitInTime(ctx, pod)
-	if err != nil && mayRunUnpinned(pod, err) {
-		h.logger.Error(err, "Letting a pod run in the shared pool", "pod", nameOf(pod))
-		return nil
+	if err := h.admitInTime(ctx, pod); err != nil {
+		h.logger.Info("Cannot admit a pod at its sandbox", "pod", nameOf(pod), "cause", err)
 	}
-	if err != nil {
-		_ = h.StopPodSandbox(ctx, pod) // it never fails
-	}
-	return err
-}
-
-func (h *handlers) admitInTime(ctx context.Context, pod *api.PodSandbox) error {
-	h.mu.Lock()
-	uid := types.UID(pod.GetUid())
-	h.sandboxes[pod.GetId()] = pod
-	h.admitting[uid]++
-	h.mu.Unlock()
-	return inTime(ctx, func() error {
-		err := h.admit(ctx, pod)
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.admitting[uid]--; h.admitting[uid] == 0 {
-			delete(h.admitting, uid)
-		}
-		h.Changed()
-		return err
-	})
+	return nil
 }
 
 // CreateContainer sets the container's cpuset, and has its neighbours moved off that first.
-func (h *handlers) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
+// An error fails the creation, which the kubelet shows, and tries again.
+func (h *handlers) CreateContainer(
+	ctx context.Context,
+	pod *api.PodSandbox,
+	c *api.Container,
+) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	ctx, cancel := h.limit(ctx)
 	defer cancel()
-	if h.missedSandbox(pod) {
-		if err := h.admitInTime(ctx, pod); err != nil && !mayRunUnpinned(pod, err) {
+	mustRun := h.mustRun(pod, c)
+	if h.awaitsAdmission(pod) {
+		if err := h.admitInTime(ctx, pod); err != nil && !mustRun && needsAdmission(pod, err) {
 			return nil, nil, err
 		}
 	}
-	if err := h.awaitNeighbours(types.UID(pod.GetUid())); err != nil {
+	created := container{RunningContainer: runningContainer(pod, c), size: sizeOf(c.GetLinux().GetResources())}
+	h.followRestart(ctx, created)
+	if err := h.awaitNeighbours(uidOf(pod)); err != nil {
 		return nil, nil, err
 	}
-	options, err := h.prepare(ctx, pod, runningContainer(pod, c))
+	options, err := h.prepare(ctx, pod, created)
+	if err != nil && !mustRun && (isRefusal(err) || h.holdsAnything(pod)) {
+		_ = h.RemoveContainer(ctx, pod, c) // it never fails
+		return nil, nil, err
+	}
 	if err != nil {
-		// A pod with nothing of its own does not wait for the ledger. The reconciliation finds its container.
-		known := h.node.Snapshot().Pod(types.UID(pod.GetUid()))
-		if _, refused := errors.AsType[*berth.Refusal](err); refused || known != nil && (!known.CPUs().IsEmpty() || len(known.Memory()) > 0) {
-			_ = h.RemoveContainer(ctx, pod, c) // it never fails
-			return nil, nil, err
-		}
-		h.logger.Error(err, "Starting a container in the shared pool", "pod", nameOf(pod), "container", c.GetName())
-		options.CPUs = h.node.SharedCPUs()
-		h.Changed()
+		h.logger.Error(err, "Starting a container that the ledger has yet to record", "pod", nameOf(pod), "container", c.GetName())
+		options = h.optionsFromSnapshot(created.RunningContainer)
+		h.Changed() // the reconciliation finds the container
 	}
 	if h.movesInRepliesOnly() && options.Exclusive {
 		h.doubtReplies()
 	}
+	h.liftPodQuotaInTime(ctx, pod)
 	adjustment := &api.ContainerAdjustment{}
-	confine(adjustment, berth.Move{CPUs: options.CPUs, Mems: options.Mems, Exclusive: options.Exclusive})
+	h.confine(adjustment, berth.Move{CPUs: options.CPUs, Mems: options.Mems, Exclusive: options.Exclusive})
 	for _, variable := range options.Env {
 		adjustment.AddEnv(variable.Key, variable.Value)
 	}
 	return adjustment, h.pendingUpdates(c.GetId()), nil
 }
 
-// missedSandbox reports whether a pod of which nothing runs yet can be admitted, and has not been.
-func (h *handlers) missedSandbox(pod *api.PodSandbox) bool {
-	uid := types.UID(pod.GetUid())
-	known := h.node.Snapshot().Pod(uid)
-	return (known == nil || known.IsTrackedOnly() && len(known.Runs()) == 0) && h.config.Specs.Get(uid) != nil
+// awaitsAdmission reports whether a pod can be admitted, and has not been.
+func (h *handlers) awaitsAdmission(pod *api.PodSandbox) bool {
+	known := h.node.Snapshot().Pod(uidOf(pod))
+	return (known == nil || known.IsTrackedOnly()) && h.config.Specs.Get(uidOf(pod)) != nil
+}
+
+func (h *handlers) holdsAnything(pod *api.PodSandbox) bool {
+	known := h.node.Snapshot().Pod(uidOf(pod))
+	return known != nil && !known.HoldsNothing()
 }
 
 // prepare lists the container first, so that no sweep sees it in the ledger and not in the list.
-func (h *handlers) prepare(ctx context.Context, pod *api.PodSandbox, c berth.RunningContainer) (options berth.ContainerOptions, err error) {
+func (h *handlers) prepare(ctx context.Context, pod *api.PodSandbox, c container) (options berth.ContainerOptions, err error) {
 	h.mu.Lock()
-	h.sandboxes[pod.GetId()], h.containers[c.ID] = pod, &container{RunningContainer: c}
+	h.sandboxes[pod.GetId()] = pod
+	h.containers[c.ID] = &c
 	h.mu.Unlock()
 	if err = inTime(ctx, func() error { return h.node.Track(ctx, c.Pod, nameOf(pod)) }); err == nil {
 		options, err = h.node.PrepareUndeclared(ctx, c.Pod, c.Name)
@@ -180,17 +171,32 @@ func (h *handlers) PostStartContainer(_ context.Context, _ *api.PodSandbox, c *a
 	return nil
 }
 
-// UpdateContainer keeps the kubelet's own updates from bringing a pinned container's quota back.
-func (h *handlers) UpdateContainer(_ context.Context, pod *api.PodSandbox, c *api.Container, resources *api.LinuxResources) ([]*api.ContainerUpdate, error) {
-	known, cpu := h.node.Snapshot().Pod(types.UID(pod.GetUid())), resources.GetCpu()
-	if update := h.correctLateMove(runningContainer(pod, c), cpu.GetCpus()); update != nil {
+// UpdateContainer fails a resize for which the pod's place has no room. The kubelet shows that, and tries again.
+// It also keeps the kubelet's own updates from bringing a pinned container's quotas back.
+func (h *handlers) UpdateContainer(
+	ctx context.Context,
+	pod *api.PodSandbox,
+	c *api.Container,
+	resources *api.LinuxResources,
+) ([]*api.ContainerUpdate, error) {
+	ctx, cancel := h.limit(ctx)
+	defer cancel()
+	defer h.liftPodQuotaInTime(ctx, pod) // the kubelet has just set it, if this is a resize
+	updated := container{RunningContainer: runningContainer(pod, c), size: sizeOf(resources)}
+	if err := h.makeRoomFor(ctx, updated); err != nil {
+		return nil, err
+	}
+	h.noteUpdate(updated)
+	cpu := resources.GetCpu()
+	if update := h.correctLateMove(updated.RunningContainer, cpu.GetCpus()); update != nil {
 		return []*api.ContainerUpdate{update}, nil
 	}
+	known := h.node.Snapshot().Pod(uidOf(pod))
 	if known == nil || !keepsOwnCPUs(known, c.GetName(), cpu) {
 		return nil, nil
 	}
 	update := &api.ContainerUpdate{ContainerId: c.GetId()}
-	update.SetLinuxCPUQuota(noQuota)
+	update.SetLinuxCPUQuota(cgroups.NoQuota)
 	return []*api.ContainerUpdate{update}, nil
 }
 
@@ -212,7 +218,7 @@ func (h *handlers) correctLateMove(c berth.RunningContainer, cpus string) *api.C
 		return nil
 	}
 	h.node.MoveAgain(c.ID)
-	return updateFor(move)
+	return h.updateFor(move)
 }
 
 // StopContainer leaves the ledger to the reconciliation if it can, as do the other events of an end.
@@ -252,5 +258,5 @@ func (h *handlers) RemovePodSandbox(ctx context.Context, pod *api.PodSandbox) er
 }
 
 func runningContainer(pod *api.PodSandbox, c *api.Container) berth.RunningContainer {
-	return berth.RunningContainer{Pod: types.UID(pod.GetUid()), Name: c.GetName(), ID: c.GetId()}
+	return berth.RunningContainer{Pod: uidOf(pod), Name: c.GetName(), ID: c.GetId()}
 }

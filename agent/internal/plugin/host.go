@@ -29,7 +29,7 @@ func (p *Plugin) liveSandboxes() map[types.UID]*api.PodSandbox {
 	defer p.mu.Unlock()
 	byPod := map[types.UID]*api.PodSandbox{}
 	for _, pod := range p.sandboxes {
-		byPod[types.UID(pod.GetUid())] = pod
+		byPod[uidOf(pod)] = pod
 	}
 	return byPod
 }
@@ -111,4 +111,16 @@ func (p *Plugin) pinnedPods(context.Context) ([]berth.RunningPod, error) {
 		}
 	}
 	return slices.Collect(maps.Values(pods)), nil
+}
+
+// containersOf returns copies of a pod's containers that have not stopped.
+func (p *Plugin) containersOf(uid types.UID) (containers []container) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.containers {
+		if c.Pod == uid {
+			containers = append(containers, *c)
+		}
+	}
+	return containers
 }

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -20,21 +21,21 @@ type confinable interface {
 	SetLinuxCPUQuota(int64)
 }
 
-func confine(target confinable, to berth.Move) {
+func (p *Plugin) confine(target confinable, to berth.Move) {
 	if !to.CPUs.IsEmpty() {
 		target.SetLinuxCPUSetCPUs(to.CPUs.String())
 	}
 	if !to.Mems.IsEmpty() {
 		target.SetLinuxCPUSetMems(to.Mems.String())
 	}
-	if to.Exclusive {
-		target.SetLinuxCPUQuota(noQuota)
+	if quota := p.quotaAfter(to); quota != 0 {
+		target.SetLinuxCPUQuota(quota)
 	}
 }
 
-func updateFor(move berth.Move) *api.ContainerUpdate {
+func (p *Plugin) updateFor(move berth.Move) *api.ContainerUpdate {
 	update := &api.ContainerUpdate{ContainerId: move.ID}
-	confine(update, move)
+	p.confine(update, move)
 	return update
 }
 
@@ -46,10 +47,11 @@ func (h *handlers) pendingUpdates(except string) (updates []*api.ContainerUpdate
 	}
 	var ids []string
 	for _, move := range h.node.PendingMoves() {
-		if move.ID == except || !h.traits.takesReplies && h.mayBeStopping(move.Pod) || !h.noteReplied(move) {
+		mayHang := !h.traits.takesReplies && h.mayBeStopping(move.Pod)
+		if move.ID == except || mayHang || h.isInPlace(move) || !h.noteReplied(move) {
 			continue
 		}
-		update := updateFor(move)
+		update := h.updateFor(move)
 		update.SetIgnoreFailure()
 		updates = append(updates, update)
 		ids = append(ids, move.ID)
@@ -58,9 +60,9 @@ func (h *handlers) pendingUpdates(except string) (updates []*api.ContainerUpdate
 	return updates
 }
 
-func (h *handlers) movesOverCRIOnly() bool { return !h.traits.takesReplies && h.hasCRI.Load() }
+func (h *handlers) movesOverCRIOnly() bool { return !h.traits.takesReplies && h.hasCRI() }
 
-func (h *handlers) movesInRepliesOnly() bool { return !h.traits.takesUnasked && !h.hasCRI.Load() }
+func (h *handlers) movesInRepliesOnly() bool { return !h.traits.takesUnasked && !h.hasCRI() }
 
 // mayBeStopping is true unless a pod is known not to be deleted. It cannot know of an eviction or a failed probe.
 func (p *Plugin) mayBeStopping(uid types.UID) bool {
@@ -76,10 +78,45 @@ func (p *Plugin) noteReplied(move berth.Move) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c := p.containers[move.ID]
-	if c != nil && c.started {
+	if c == nil {
+		return false
+	}
+	c.untouchedCgroup = ""
+	if c.started {
 		c.replied = &move
 	}
-	return c != nil
+	return true
+}
+
+// noteUpdate records that a container is being updated, and any size that the update has.
+func (p *Plugin) noteUpdate(update container) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c := p.containers[update.ID]; c != nil {
+		c.untouchedCgroup = ""
+		c.size.cpus = cmp.Or(update.size.cpus, c.size.cpus)
+		c.size.memory = cmp.Or(update.size.memory, c.size.memory)
+	}
+}
+
+// isInPlace reports whether the runtime and the kernel agree that a container has been at the move's place since the
+// plugin connected. Such a container is not updated: with crun, any update takes away the devices that a hook has added.
+func (p *Plugin) isInPlace(move berth.Move) bool {
+	c, _ := p.containerState(move.ID)
+	isPlace := func(cpus, mems string) bool {
+		return cpus == move.CPUs.String() && (move.Mems.IsEmpty() || mems == move.Mems.String())
+	}
+	if c.untouchedCgroup == "" || !isPlace(c.found.GetCpus(), c.found.GetMems()) {
+		return false
+	}
+	cgroup, err := p.config.Cgroups.Container(c.untouchedCgroup)
+	cpus, mems, cpusetErr := cgroup.Cpuset()
+	hasQuota, quotaErr := cgroup.HasQuota()
+	if cmp.Or(err, cpusetErr, quotaErr) != nil || !isPlace(cpus.String(), mems.String()) {
+		return false
+	}
+	quota := p.quotaAfter(move)
+	return quota == 0 || hasQuota == (quota > 0) && hasQuota == (c.found.GetQuota().GetValue() > 0)
 }
 
 // doubtReplies forgets what replies have moved. The runtime drops one if a later plugin fails the creation,
@@ -157,17 +194,18 @@ type mover struct{ *Plugin }
 func (m mover) Move(ctx context.Context, move berth.Move) error {
 	// The state comes first: an update to a container in mid-start can succeed without effect.
 	c, alive := m.containerState(move.ID)
-	if !alive {
+	if !alive || c.started && m.isInPlace(move) {
 		return nil
 	}
+	m.noteUpdate(container{RunningContainer: move.RunningContainer})
 	var err error
 	switch runtime := m.connection.Load(); {
 	case runtime == nil:
 		err = errDisconnected
 	case runtime.takesUnasked:
 		err = m.updateUnasked(ctx, runtime, move)
-	case m.hasCRI.Load():
-		err = updateOverCRI(ctx, m.config.CRI, move)
+	case m.hasCRI():
+		err = m.updateOverCRI(ctx, move)
 	case c.replied == nil || !isSameMove(*c.replied, move):
 		err = errors.New("without CRI, it waits for the runtime's next event")
 	}

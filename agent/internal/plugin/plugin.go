@@ -8,6 +8,7 @@ package plugin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/agent/internal/cgroups"
 	"github.com/berth/berth/agent/internal/kubelet"
 )
 
@@ -28,8 +30,7 @@ const (
 	// Name is what a runtime's required_plugins knows the agent by.
 	Name = "berth"
 	// index puts it late among the plugins.
-	index          = "90"
-	reconnectPause = time.Second
+	index = "90"
 )
 
 var errDisconnected = errors.New("not connected to the container runtime")
@@ -39,15 +40,22 @@ type Specs interface {
 	Complete() bool
 	Get(types.UID) *v1.Pod
 	Await(context.Context, types.UID) *v1.Pod
+	SlowToStop(context.Context) *v1.Pod
 }
 
 // Config is what the plugin works with.
 type Config struct {
 	// Node lacks only what the plugin itself supplies.
-	Node    berth.Config
+	Node berth.Config
+	// HasOwnPolicies is false if the node's policies are to follow KubeletSettings.
+	HasOwnPolicies bool
+	// KubeletSettings must not wait; see kubelet.SettingsFollower.
+	KubeletSettings func() (kubelet.Settings, error)
+
 	Socket  string
 	Specs   Specs
 	Kubelet kubelet.Client
+	Cgroups cgroups.Tree
 	// Sysfs, if set, is the root that Node.Machine was read from. It is watched for CPU hotplug.
 	Sysfs fs.FS
 	// CRI, if set, moves containers on a runtime that takes no updates outside a reply.
@@ -60,11 +68,15 @@ type Plugin struct {
 	node   *berth.Node
 	logger klog.Logger
 	nudge  chan struct{}
-	// onlineCPUs is the kernel's list as it was last followed. Only the reconciliation touches it.
+	quotas podQuotas
+
+	// Only the reconciliation touches these: the kernel's list and the kubelet's settings, as they were last followed.
 	onlineCPUs string
+	followed   kubelet.Settings
 
 	connection atomic.Pointer[connection] // nil while there is none
-	hasCRI     atomic.Bool                // Config.CRI is set, and was reached at the last try
+	awaitedPod atomic.Pointer[v1.Pod]     // the one for whose stop the connection is put off
+	criFault   atomic.Pointer[error]      // nil while Config.CRI is taken for the connected runtime's
 
 	mu         sync.Mutex
 	synced     bool                       // the maps have been filled from the runtime's own lists
@@ -73,13 +85,19 @@ type Plugin struct {
 	admitting  map[types.UID]int          // sandboxes whose admission is under way
 	// waitingSince is when a pod first had a container held back for its neighbours.
 	waitingSince map[types.UID]time.Time
+	// shortfalls say why pods did not get what they ask for in the last reconciliation.
+	shortfalls map[types.UID]string
 }
 
 type container struct {
 	berth.RunningContainer
 	started bool
+	// size is what the runtime has been asked to give it.
+	size size
 	// found is its cpuset at the last synchronisation.
 	found *api.LinuxCPU
+	// untouchedCgroup is the path of its cgroup, from the synchronisation until its first update.
+	untouchedCgroup string
 	// replied is the last move that a reply has carried since it started.
 	replied *berth.Move
 }
@@ -90,7 +108,12 @@ func Open(ctx context.Context, config Config) (*Plugin, error) {
 		config: config, logger: klog.FromContext(ctx), nudge: make(chan struct{}, 1),
 		admitting: map[types.UID]int{}, waitingSince: map[types.UID]time.Time{},
 	}
+	p.quotas.init()
 	node := config.Node
+	if !config.HasOwnPolicies {
+		p.followed, _ = config.KubeletSettings() // the report has the error
+		p.followed.Apply(&node)
+	}
 	if err := guardClasses(&node); err != nil {
 		return nil, err
 	}
@@ -110,13 +133,18 @@ func (p *Plugin) Node() *berth.Node { return p.node }
 // Healthy returns why the plugin cannot do its work, or nil.
 func (p *Plugin) Healthy() error {
 	runtime := p.connection.Load()
-	if runtime == nil {
+	awaited := p.awaitedPod.Load()
+	switch {
+	case runtime == nil && awaited != nil:
+		const reason = "until then a new NRI plugin would keep all containers from starting"
+		return fmt.Errorf("%w: waiting for pod %v to stop, because %s", errDisconnected, klog.KObj(awaited), reason)
+	case runtime == nil:
 		return errDisconnected
+	case runtime.takesUnasked:
+		return nil
+	default:
+		return p.criError()
 	}
-	if !runtime.takesUnasked && p.config.CRI != nil && !p.hasCRI.Load() {
-		return errors.New("nothing answers on --runtime-socket")
-	}
-	return nil
 }
 
 // Run keeps the plugin connected and the node right until ctx ends.
@@ -124,17 +152,6 @@ func (p *Plugin) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.node.Run(ctx) })
 	group.Go(func() error { p.reconcileRegularly(ctx); return nil })
-	group.Go(func() error {
-		for {
-			if err := p.serve(ctx); ctx.Err() == nil {
-				p.logger.Info("No connection to the container runtime; trying again", "socket", p.config.Socket, "cause", err)
-			}
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-time.After(reconnectPause):
-			}
-		}
-	})
+	group.Go(func() error { p.stayConnected(ctx); return nil })
 	return group.Wait()
 }

@@ -33,8 +33,7 @@ func TestAPodIsPinnedNearItsDevices(t *testing.T) {
 	expect.Equal(t, r.run(testpod.New("a", two+" example.com/gpu=1"), "api"), "4-5/1/-1")
 	expect.Equal(t, r.where("neighbour"), "0-3,6-7//1")
 
-	_, err := r.sandbox(testpod.New("b", "cpu=3 memory=1Gi example.com/gpu=1"), "api")
-	expect.Equal(t, strings.Contains(fmt.Sprint(err), "near example.com/gpu on node 1"), true)
+	expectIn(t, r.run(testpod.New("b", "cpu=3 memory=1Gi example.com/gpu=1"), "api"), "near example.com/gpu on node 1")
 	r.end("a")
 	r.await("neighbour", "0-7//1")
 }
@@ -61,8 +60,7 @@ func TestADiskThatHangsDoesNotCostTheConnection(t *testing.T) {
 	r, unstuck := newRig(t), make(chan struct{})
 	r.run(testpod.New("first", burstable), "api")
 	r.disk.SetHook(func(faultfs.Op) error { <-unstuck; return nil })
-	_, err := r.sandbox(testpod.New("a", two), "api")
-	expect.Equal(t, strings.Contains(fmt.Sprint(err), "taking too long"), true)
+	expectIn(t, r.run(testpod.New("a", two), "api"), "taking too long")
 	expect.Equal(t, r.run(testpod.New("neighbour", burstable), "api"), "0-7//1")
 	close(unstuck)
 	expect.Equal(t, r.run(testpod.New("a", two), "api"), "1-2/0/-1")
@@ -74,8 +72,7 @@ func TestADiskThatHangsAtAContainersCreation(t *testing.T) {
 	defer close(unstuck)
 	r.run(testpod.New("first", burstable), "api")
 	r.stop()
-	pod, err := r.sandbox(testpod.New("n", burstable), "api")
-	expect.NoError(t, err)
+	pod := r.sandbox(testpod.New("n", burstable), "api")
 	r.start()
 	r.disk.SetHook(func(faultfs.Op) error { <-unstuck; return nil })
 	expect.Equal(t, r.create(pod), "0-7//1")
@@ -85,9 +82,9 @@ func TestASandboxThatWasMissedIsAdmittedAtItsFirstContainer(t *testing.T) {
 	r := newRig(t)
 	r.run(testpod.New("first", wholeNode), "api")
 	r.stop()
-	fits, _ := r.sandbox(testpod.New("fits", two), "api")
-	large, _ := r.sandbox(testpod.New("large", wholeNode), "api")
-	static, _ := r.sandbox(testpod.New("static", wholeNode), "file")
+	fits := r.sandbox(testpod.New("fits", two), "api")
+	large := r.sandbox(testpod.New("large", wholeNode), "api")
+	static := r.sandbox(testpod.New("static", wholeNode), "file")
 	r.start()
 	expect.Equal(t, r.create(fits), "1-2/0/-1")
 	expect.Equal(t, strings.Contains(r.create(large), "TopologyAffinityError"), true)
@@ -105,8 +102,7 @@ func TestAStaticPodKeepsItsCPUsBetweenTwoSandboxes(t *testing.T) {
 	expect.NoError(t, errors.Join(err, r.nri.StopPodSandbox(t.Context(), &api.StopPodSandboxRequest{Pod: stop.Pod})))
 	r.end("marker")
 	expect.Eventually(t, "a sweep", func() bool { return r.Node().Snapshot().Pod("marker") == nil })
-	_, err = r.sandbox(testpod.New("rival", wholeNode), "api")
-	expect.Equal(t, strings.Contains(fmt.Sprint(err), "TopologyAffinityError"), true)
+	expectIn(t, r.run(testpod.New("rival", wholeNode), "api"), "TopologyAffinityError")
 	expect.Equal(t, r.run(etcd, "file"), "4-7/1/-1")
 }
 
@@ -122,9 +118,8 @@ func TestNeighboursThatAReplyHasMovedAreMovedBack(t *testing.T) {
 	r.end("a")
 	expect.Eventually(t, "a call", func() bool { return r.unaskedForAllCPUs() > 0 })
 	expect.Equal(t, r.run(testpod.New("other", burstable), "api"), "0-7//1")
-	b, err := r.sandbox(testpod.New("b", wholeNode), "api")
+	b := r.sandbox(testpod.New("b", wholeNode), "api")
 	r.gate.Unlock()
-	expect.NoError(t, err)
 	expect.Equal(t, r.create(b), "4-7/1/-1")
 	expect.Eventually(t, "the moves", func() bool { return len(r.Node().PendingMoves()) == 0 })
 	for i := range neighbours {
@@ -150,23 +145,4 @@ func TestWhatRunsIsAdoptedOrPinnedAtTheNextConnection(t *testing.T) {
 			expect.Equal(t, r.where("a"), "4-5/1/-1")
 		})
 	}
-}
-
-func TestAResizeByTheKubeletIsFollowed(t *testing.T) {
-	r := newRig(t)
-	r.run(testpod.New("a", two), "api")
-	request := &api.UpdateContainerRequest{
-		Container: &api.Container{Id: "a", Name: "c0"}, Pod: &api.PodSandbox{Uid: "a"},
-		LinuxResources: &api.LinuxResources{Cpu: &api.LinuxCPU{Shares: api.UInt64(3072), Quota: api.Int64(300000), Period: api.UInt64(100000)}},
-	}
-	reply, err := r.nri.UpdateContainer(t.Context(), request)
-	expect.NoError(t, err)
-	cpu := reply.GetUpdate()[0].GetLinux().GetResources().GetCpu()
-	expect.Equal(t, fmt.Sprint(cpu.GetShares().GetValue(), cpu.GetQuota().GetValue()), "3072 -1")
-
-	for _, step := range [][2]string{{"cpu=3 memory=2Gi", "1-3/0/-1"}, {"cpu=1 memory=1Gi", "1/0/-1"}} {
-		r.change(func() { r.manifests["a"].Spec = testpod.New("a", step[0]).Spec })
-		r.await("a", step[1])
-	}
-	expect.Eventually(t, "the confirmation", func() bool { r.Changed(); return !r.Node().Snapshot().Pod("a").IsResizing() })
 }

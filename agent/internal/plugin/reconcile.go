@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -33,7 +31,6 @@ func (p *Plugin) Changed() {
 }
 
 func (p *Plugin) reconcileRegularly(ctx context.Context) {
-	var failures map[types.UID]string
 	for {
 		select {
 		case <-ctx.Done():
@@ -47,9 +44,13 @@ func (p *Plugin) reconcileRegularly(ctx context.Context) {
 		if err := p.followHotplug(ctx); err != nil && ctx.Err() == nil {
 			p.logger.Error(err, "Cannot follow a change of the online CPUs")
 		}
+		if err := p.followKubelet(ctx); err != nil && ctx.Err() == nil {
+			p.logger.Error(err, "Cannot follow the kubelet's settings")
+		}
 		p.probeCRI(ctx)
 		p.forgetEndedPods()
-		failures = p.catchUp(ctx, failures)
+		p.catchUp(ctx)
+		p.matchPodQuotas(ctx)
 		select {
 		case <-ctx.Done():
 		case <-time.After(reconcilePause):
@@ -81,21 +82,34 @@ func (p *Plugin) forgetEndedPods() {
 		inUse.Insert(c.Pod)
 	}
 	hasEnded := func(uid types.UID) bool { return !inUse.Has(uid) && s.Pod(uid) == nil }
-	maps.DeleteFunc(p.sandboxes, func(_ string, pod *api.PodSandbox) bool { return hasEnded(types.UID(pod.GetUid())) })
+	maps.DeleteFunc(p.sandboxes, func(_ string, pod *api.PodSandbox) bool { return hasEnded(uidOf(pod)) })
 	maps.DeleteFunc(p.waitingSince, func(uid types.UID, _ time.Time) bool { return hasEnded(uid) })
 }
 
 // catchUp places the pods that run without having been admitted, and follows resizes. It logs each failure once.
-func (p *Plugin) catchUp(ctx context.Context, before map[types.UID]string) (failures map[types.UID]string) {
-	failures = map[types.UID]string{}
+func (p *Plugin) catchUp(ctx context.Context) {
+	before := p.currentShortfalls()
+	shortfalls := map[types.UID]string{}
 	for _, pod := range p.node.Snapshot().Pods() {
-		if err := p.follow(ctx, pod); err != nil && ctx.Err() == nil {
-			if failures[pod.UID] = err.Error(); failures[pod.UID] != before[pod.UID] {
-				p.logger.Error(err, "A running pod does not have what it asks for", "pod", pod.String())
-			}
+		err := p.follow(ctx, pod)
+		if err == nil || ctx.Err() != nil {
+			continue
+		}
+		shortfalls[pod.UID] = err.Error()
+		if shortfalls[pod.UID] != before[pod.UID] {
+			p.logger.Error(err, "A pod does not have what it asks for", "pod", pod.String())
 		}
 	}
-	return failures
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.shortfalls = shortfalls
+}
+
+// currentShortfalls returns a map that is never changed.
+func (p *Plugin) currentShortfalls() map[types.UID]string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.shortfalls
 }
 
 func (p *Plugin) follow(ctx context.Context, pod *state.Pod) error {
@@ -108,18 +122,9 @@ func (p *Plugin) follow(ctx context.Context, pod *state.Pod) error {
 	if pod.IsTrackedOnly() {
 		return p.place(ctx, manifest)
 	}
-	// The node frees CPUs as it moves their container. The kubelet has lowered the memory limit by the time it reports so.
-	if _, err := p.node.Resize(ctx, manifest); err != nil {
+	if err := p.followResize(ctx, pod, manifest); err != nil || !pod.Unpinned {
 		return err
 	}
-	if pod.IsResizing() && !resizeInProgress(manifest) && !slices.ContainsFunc(pod.Containers, func(c state.Container) bool { return !c.Leaving.CPUs.IsEmpty() }) {
-		if request, err := state.NewPod(manifest); err == nil && pod.SameDemands(request) {
-			return p.node.ConfirmResize(ctx, manifest)
-		}
-	}
-	return nil
-}
-
-func resizeInProgress(manifest *v1.Pod) bool {
-	return slices.ContainsFunc(manifest.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodResizeInProgress })
+	_, err := p.node.Pin(ctx, pod.UID)
+	return err
 }

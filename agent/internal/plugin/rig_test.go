@@ -1,6 +1,7 @@
 package plugin_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,12 +21,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
 	resourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/berth/berth/agent/internal/cgroups"
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/plugin"
+	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/unixsock"
@@ -65,25 +69,63 @@ type rig struct {
 	sandboxes  map[string]*api.PodSandbox // the runtime's, and the kubelet's pods too
 	containers map[string]*api.Container
 	stopping   map[string]bool
-	devices    []*resourcesapi.ContainerDevices
+	// devices are those that the kubelet gives the next pods, and given those that each pod has, by its name.
+	devices []*resourcesapi.ContainerDevices
+	given   map[string][]*resourcesapi.ContainerDevices
+	// policies are the agent's own, if it has any.
+	policies string
+	machine  topology.Synthetic
+	kubelet  kubelet.Settings
+	// slowToStop is what the API server shows in a long graceful stop.
+	slowToStop *v1.Pod
+	// restarts counts the runs of each container, by id.
+	restarts map[string]int
+	// unitQuotas are what systemd has been told, and systemdError is what it answers.
+	unitQuotas   map[string]int64
+	systemdError error
+	// updates counts those that each container has had.
+	updates map[string]int
 	// classes are the items of a YAML list.
 	classes string
 	// unasked has the CPUs of each update that has come outside a reply.
 	unasked []string
 }
 
-func newRig(t *testing.T) *rig {
+const strictPolicies = `{cpuManagerPolicy: static, reservedSystemCPUs: "0", topologyManagerPolicy: single-numa-node,
+memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}]}`
+
+// newRig has strict policies, in the agent and in the kubelet, unless an option changes them.
+func newRig(t *testing.T, options ...func(*rig)) *rig {
 	t.Helper()
-	return newRigOn(t, newContainerd)
+	return newRigOn(t, newContainerd, options...)
 }
 
-func newRigOn(t *testing.T, played runtime) *rig {
+func newRigOn(t *testing.T, played runtime, options ...func(*rig)) *rig {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "nri") //nolint:usetesting // a socket's path must be short
 	expect.NoError(t, err)
-	r := &rig{t: t, dir: dir, disk: &faultfs.FS{}, manifests: map[types.UID]*v1.Pod{}, sandboxes: map[string]*api.PodSandbox{}, containers: map[string]*api.Container{}}
-	r.played, r.stopping = played, map[string]bool{}
-	r.socket = filepath.Join(dir, "nri.sock")
+	r := &rig{
+		t:          t,
+		dir:        dir,
+		disk:       &faultfs.FS{},
+		socket:     filepath.Join(dir, "nri.sock"),
+		played:     played,
+		policies:   strictPolicies,
+		machine:    topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30},
+		kubelet:    kubelet.Settings{TopologyPolicy: topology.PolicySingleNUMANode},
+		manifests:  map[types.UID]*v1.Pod{},
+		sandboxes:  map[string]*api.PodSandbox{},
+		containers: map[string]*api.Container{},
+		stopping:   map[string]bool{},
+		given:      map[string][]*resourcesapi.ContainerDevices{},
+		restarts:   map[string]int{},
+		unitQuotas: map[string]int64{},
+		updates:    map[string]int{},
+	}
+	for _, option := range options {
+		option(r)
+	}
+	r.writeCgroup("cgroup.controllers", "cpu cpuset")
 	listener, err := podresources.Listen(t.Context(), filepath.Join(dir, "kubelet.sock"))
 	expect.NoError(t, err)
 	server := grpc.NewServer()
@@ -93,19 +135,36 @@ func newRigOn(t *testing.T, played runtime) *rig {
 	r.nri, err = adaptation.New(played.name, played.version, r.synchronize, r.updateUnasked,
 		adaptation.WithSocketPath(r.socket), adaptation.WithPluginPath(dir+"/none"), adaptation.WithPluginConfigPath(dir+"/none"))
 	expect.NoError(t, errors.Join(err, r.nri.Start()))
-	t.Cleanup(func() { r.stop(); r.nri.Stop(); server.Stop(); expect.NoError(t, os.RemoveAll(dir)) })
+	t.Cleanup(func() {
+		r.stop()
+		r.nri.Stop()
+		server.Stop()
+		r.change(func() { clear(r.containers) }) // so that a late update writes no cgroup
+		expect.NoError(t, os.RemoveAll(dir))
+	})
 	r.start()
 	return r
 }
 
 func (r *rig) start() {
 	r.t.Helper()
-	config, err := kubeletconfig.Parse([]byte(`{cpuManagerPolicy: static, reservedSystemCPUs: "0", topologyManagerPolicy: single-numa-node,
-memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}]}`))
+	r.launch()
+	r.awaitConnection()
+}
+
+func (r *rig) awaitConnection() {
+	r.t.Helper()
+	expect.Eventually(r.t, "the connection", func() bool { return !strings.Contains(fmt.Sprint(r.Healthy()), "not connected") })
+	r.nri.BlockPluginSync().Unblock() // waits for the runtime to take the plugin on
+}
+
+func (r *rig) launch() {
+	r.t.Helper()
+	config, err := kubeletconfig.Parse([]byte(cmp.Or(r.policies, "{}")))
 	expect.NoError(r.t, err)
 	config.StateDir, config.FS = "state", r.disk
 	config.ReloadClasses = r.reloadClasses
-	config.Machine, err = topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30}.Build()
+	config.Machine, err = r.machine.Build()
 	expect.NoError(r.t, err)
 	client, err := podresources.Dial(filepath.Join(r.dir, "kubelet.sock"))
 	expect.NoError(r.t, err)
@@ -116,7 +175,15 @@ memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi
 	}
 	cri, err := unixsock.Dial(criSocket)
 	expect.NoError(r.t, err)
-	setup := plugin.Config{Node: config, Socket: r.socket, Specs: specs{r}, Kubelet: kubelet.Client{API: client}}
+	setup := plugin.Config{
+		Node:            config,
+		HasOwnPolicies:  r.policies != "",
+		KubeletSettings: r.kubeletSettings,
+		Socket:          r.socket,
+		Specs:           specs{r},
+		Kubelet:         kubelet.Client{API: client},
+		Cgroups:         cgroups.Tree{Root: filepath.Join(r.dir, "cgroup"), SetUnitQuota: r.setUnitQuota},
+	}
 	if !r.played.noCRI {
 		setup.CRI = runtimeapi.NewRuntimeServiceClient(cri)
 	}
@@ -128,8 +195,11 @@ memoryManagerPolicy: Static, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi
 		cancel()
 		expect.NoError(r.t, errors.Join(<-ran, p.Node().Close(), p.Node().Snapshot().Check(), client.Close(), cri.Close()))
 	}
-	expect.Eventually(r.t, "the connection", func() bool { return !strings.Contains(fmt.Sprint(p.Healthy()), "not connected") })
-	r.nri.BlockPluginSync().Unblock() // waits for the runtime to take the plugin on
+}
+
+func (r *rig) kubeletSettings() (settings kubelet.Settings, _ error) {
+	r.change(func() { settings = r.kubelet })
+	return settings, nil
 }
 
 func (r *rig) change(do func()) {
@@ -154,6 +224,11 @@ func (s specs) Get(uid types.UID) (pod *v1.Pod) {
 	return pod
 }
 
+func (s specs) SlowToStop(context.Context) (pod *v1.Pod) {
+	s.change(func() { pod = s.slowToStop })
+	return pod
+}
+
 // Await is an API server that is as late as it can be.
 func (s specs) Await(ctx context.Context, _ types.UID) *v1.Pod {
 	<-ctx.Done()
@@ -164,17 +239,19 @@ func (r *rig) List(context.Context, *resourcesapi.ListPodResourcesRequest) (*res
 	reply := &resourcesapi.ListPodResourcesResponse{}
 	r.change(func() {
 		for _, pod := range r.sandboxes {
-			reply.PodResources = append(reply.PodResources, &resourcesapi.PodResources{Namespace: pod.GetNamespace(), Name: pod.GetName()})
+			reply.PodResources = append(reply.PodResources, &resourcesapi.PodResources{
+				Namespace:  pod.GetNamespace(),
+				Name:       pod.GetName(),
+				Containers: []*resourcesapi.ContainerResources{{Name: "c0", Devices: r.given[pod.GetName()]}},
+			})
 		}
 	})
 	return reply, nil
 }
 
-func (r *rig) Get(context.Context, *resourcesapi.GetPodResourcesRequest) (reply *resourcesapi.GetPodResourcesResponse, _ error) {
-	r.change(func() {
-		reply = &resourcesapi.GetPodResourcesResponse{PodResources: &resourcesapi.PodResources{Containers: []*resourcesapi.ContainerResources{{Name: "c0", Devices: r.devices}}}}
-	})
-	return reply, nil
+// Get answers as a kubelet of Kubernetes 1.33 does.
+func (*rig) Get(context.Context, *resourcesapi.GetPodResourcesRequest) (*resourcesapi.GetPodResourcesResponse, error) {
+	return nil, errors.New("PodResources API Get method disabled")
 }
 
 func (r *rig) synchronize(ctx context.Context, plugin adaptation.SyncCB) error {
@@ -234,40 +311,57 @@ func (r *rig) update(updates []*api.ContainerUpdate) {
 		for _, update := range updates {
 			if c := r.containers[update.GetContainerId()]; c != nil {
 				proto.Merge(c.Linux.Resources, update.GetLinux().GetResources())
+				r.updates[c.Id]++
+				r.applyToCgroup(c)
 			}
 		}
 	})
 }
 
-// sandbox makes a pod's sandbox, as the kubelet and the runtime would. Its id is the pod's name.
-func (r *rig) sandbox(manifest *v1.Pod, source string) (*api.PodSandbox, error) {
+// sandbox makes a pod's cgroup and sandbox, as the kubelet and the runtime would. Its id is the pod's name.
+// The plugin must never fail it.
+func (r *rig) sandbox(manifest *v1.Pod, source string) *api.PodSandbox {
+	r.t.Helper()
+	milliCPU := resourcehelper.PodLimits(manifest, resourcehelper.PodResourcesOptions{})[v1.ResourceCPU]
+	quota := &api.LinuxCPU{Quota: api.Int64(100 * milliCPU.MilliValue()), Period: api.UInt64(100_000)}
 	pod := &api.PodSandbox{
 		Id: manifest.Name, Uid: string(manifest.UID), Namespace: manifest.Namespace, Name: manifest.Name,
-		Annotations: map[string]string{"kubernetes.io/config.source": source}, Linux: &api.LinuxPodSandbox{CgroupParent: "/kubepods/pod"},
+		Annotations: map[string]string{"kubernetes.io/config.source": source},
+		Linux:       &api.LinuxPodSandbox{CgroupParent: sliceOf(manifest.Name), PodResources: &api.LinuxResources{Cpu: quota}},
 	}
-	if manifest.Status.QOSClass = v1.PodQOSGuaranteed; manifest.Spec.Containers[0].Resources.Limits.Cpu().IsZero() {
+	manifest.Status.QOSClass = v1.PodQOSGuaranteed
+	if milliCPU.IsZero() {
 		manifest.Status.QOSClass, pod.Linux.CgroupParent = v1.PodQOSBurstable, "/kubepods/burstable/pod"
 	}
 	if source != "api" {
 		metav1.SetMetaDataAnnotation(&manifest.ObjectMeta, v1.MirrorPodAnnotationKey, string(manifest.UID))
 	}
-	r.change(func() { r.manifests[manifest.UID], r.sandboxes[pod.Id] = manifest, pod })
-	return pod, r.nri.RunPodSandbox(r.t.Context(), &api.RunPodSandboxRequest{Pod: pod})
+	r.writeCgroup(pod.Linux.CgroupParent+"/cpu.max", fmt.Sprint(quota.Quota.Value))
+	r.change(func() {
+		r.manifests[manifest.UID] = manifest
+		r.sandboxes[pod.Id] = pod
+		r.given[pod.Id] = r.devices
+	})
+	expect.NoError(r.t, r.nri.RunPodSandbox(r.t.Context(), &api.RunPodSandboxRequest{Pod: pod}))
+	return pod
 }
 
-// run starts a pod with its container c0, whose id is the pod's name too. It returns where that started.
+// run starts a pod with its container c0, whose id is the pod's name too. It returns where that started,
+// or the error's text if the creation fails.
 func (r *rig) run(manifest *v1.Pod, source string) string {
 	r.t.Helper()
-	pod, err := r.sandbox(manifest, source)
-	expect.NoError(r.t, err)
-	return r.create(pod)
+	return r.create(r.sandbox(manifest, source))
 }
 
-// create is the second half of run. It returns the error's text if the creation fails.
+// create is the second half of run. The container has the quota 1, which shows that the plugin has left it alone.
 func (r *rig) create(pod *api.PodSandbox) string {
 	r.t.Helper()
-	c := &api.Container{Id: pod.Id, PodSandboxId: pod.Id, Name: "c0", State: api.ContainerState_CONTAINER_RUNNING,
-		Linux: &api.LinuxContainer{Resources: &api.LinuxResources{Cpu: &api.LinuxCPU{Quota: api.Int64(1)}}}}
+	c := &api.Container{Id: pod.Id, PodSandboxId: pod.Id, Name: "c0", State: api.ContainerState_CONTAINER_RUNNING}
+	r.change(func() {
+		c.Annotations = map[string]string{"io.kubernetes.container.restartCount": fmt.Sprint(r.restarts[c.Id])}
+		c.Linux = &api.LinuxContainer{Resources: resourcesOf(r.manifests[types.UID(pod.Uid)]), CgroupsPath: "/containers/" + c.Id}
+	})
+	c.Linux.Resources.Cpu.Quota, c.Linux.Resources.Cpu.Period = api.Int64(1), nil
 	r.events.Lock()
 	defer r.events.Unlock()
 	reply, err := r.nri.CreateContainer(r.t.Context(), &api.CreateContainerRequest{Pod: pod, Container: proto.CloneOf(c)})
@@ -277,9 +371,39 @@ func (r *rig) create(pod *api.PodSandbox) string {
 	proto.Merge(c.Linux.Resources, reply.GetAdjust().GetLinux().GetResources())
 	r.update(reply.GetUpdate())
 	started, place := proto.CloneOf(c), placeOf(c)
-	r.change(func() { r.containers[c.Id] = c })
+	r.change(func() {
+		r.containers[c.Id] = c
+		r.restarts[c.Id]++
+		r.applyToCgroup(c)
+	})
 	expect.NoError(r.t, r.nri.PostStartContainer(r.t.Context(), &api.PostStartContainerRequest{Pod: pod, Container: started}))
 	return place
+}
+
+// resourcesOf returns what a kubelet asks of the runtime for a pod's first container.
+func resourcesOf(manifest *v1.Pod) *api.LinuxResources {
+	resources := manifest.Spec.Containers[0].Resources
+	return &api.LinuxResources{
+		Cpu: &api.LinuxCPU{
+			Shares: api.UInt64(uint64(resources.Requests.Cpu().MilliValue() * 1024 / 1000)),
+			Quota:  api.Int64(100 * resources.Limits.Cpu().MilliValue()),
+			Period: api.UInt64(100_000),
+		},
+		Memory: &api.LinuxMemory{Limit: api.Int64(resources.Limits.Memory().Value())},
+	}
+}
+
+// exit ends a pod's container, and returns the sandbox in which the kubelet will create the next.
+func (r *rig) exit(name string) *api.PodSandbox {
+	r.t.Helper()
+	var request api.StopContainerRequest
+	r.change(func() {
+		request.Pod, request.Container = r.sandboxes[name], r.containers[name]
+		delete(r.containers, name)
+	})
+	_, err := r.nri.StopContainer(r.t.Context(), &request)
+	expect.NoError(r.t, err)
+	return request.Pod
 }
 
 // end has the container exit, and the kubelet and the API server forget the pod. The sandbox goes without an event.
@@ -291,6 +415,7 @@ func (r *rig) end(name string) {
 		delete(r.sandboxes, name)
 		delete(r.containers, name)
 		delete(r.manifests, types.UID(name))
+		delete(r.restarts, name)
 	})
 	r.events.Lock()
 	defer r.events.Unlock()
@@ -314,4 +439,27 @@ func (r *rig) await(id, place string) {
 	r.t.Helper()
 	r.Changed()
 	expect.Eventually(r.t, id+" at "+place, func() bool { return r.where(id) == place })
+}
+
+func (r *rig) findings() string {
+	report := &berthv1.Report{}
+	r.CompleteReport(r.t.Context(), report)
+	var text strings.Builder
+	for _, f := range report.GetFindings() {
+		fmt.Fprintf(&text, "%s fault=%v %s: %s\n", f.GetKind(), f.GetFault(), f.GetSubject(), f.GetProblem())
+	}
+	return text.String()
+}
+
+func (r *rig) awaitFinding(part string) {
+	r.t.Helper()
+	r.Changed()
+	expect.Eventually(r.t, "the finding "+part, func() bool { return strings.Contains(r.findings(), part) })
+}
+
+func expectIn(t *testing.T, text, part string) {
+	t.Helper()
+	if !strings.Contains(text, part) {
+		t.Fatalf("%q is not in %q", part, text)
+	}
 }

@@ -1,12 +1,17 @@
 package plugin_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/containerd/nri/pkg/api"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -22,6 +27,8 @@ type runtime struct {
 	noCRI     bool
 	// wrongCRI has the agent dial a socket that is not there.
 	wrongCRI bool
+	// foreignCRI, if set, is the version of another runtime, which has the socket and none of the containers.
+	foreignCRI string
 }
 
 var (
@@ -35,7 +42,29 @@ type criService struct {
 	*rig
 }
 
+// withoutCRI is the version of a containerd whose CRI plugin is off, as Docker's is.
+const withoutCRI = "without CRI"
+
+var errNoContainer = status.Error(codes.NotFound, "no such container")
+
+func (s criService) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
+	if s.played.foreignCRI == withoutCRI {
+		return nil, status.Error(codes.Unimplemented, "unknown service")
+	}
+	return &runtimeapi.VersionResponse{RuntimeName: s.played.name, RuntimeVersion: cmp.Or(s.played.foreignCRI, s.played.version)}, nil
+}
+
+func (s criService) ContainerStatus(context.Context, *runtimeapi.ContainerStatusRequest) (*runtimeapi.ContainerStatusResponse, error) {
+	if s.played.foreignCRI != "" {
+		return nil, errNoContainer
+	}
+	return &runtimeapi.ContainerStatusResponse{}, nil
+}
+
 func (s criService) UpdateContainerResources(ctx context.Context, request *runtimeapi.UpdateContainerResourcesRequest) (*runtimeapi.UpdateContainerResourcesResponse, error) {
+	if s.played.foreignCRI != "" {
+		return nil, errNoContainer
+	}
 	id, linux := request.GetContainerId(), request.GetLinux()
 	s.awaitStop(id)
 	s.gate.RLock()
@@ -73,8 +102,7 @@ func (r *rig) awaitStop(id string) {
 // runAsKubelet tries the creation again while the agent holds it back.
 func (r *rig) runAsKubelet(name, description string) (place string) {
 	r.t.Helper()
-	pod, err := r.sandbox(testpod.New(name, description), "api")
-	expect.NoError(r.t, err)
+	pod := r.sandbox(testpod.New(name, description), "api")
 	expect.Eventually(r.t, "the creation", func() bool {
 		place = r.create(pod)
 		return !strings.Contains(place, "still leaving")
@@ -139,10 +167,9 @@ func TestAContainerInItsGracefulStopHoldsNobodyUp(t *testing.T) {
 func TestAReplyThatTheRuntimeDropsIsSentAgain(t *testing.T) {
 	r := newRigOn(t, runtime{name: "containerd", version: "v2.2.10", deadlocks: true, noCRI: true})
 	r.runAsKubelet("neighbour", burstable)
-	pod, err := r.sandbox(testpod.New("a", wholeNode), "api")
-	expect.NoError(t, err)
+	pod := r.sandbox(testpod.New("a", wholeNode), "api")
 	rejected := &api.Container{Id: "rejected", PodSandboxId: pod.GetId(), Name: "c0"}
-	_, err = r.nri.CreateContainer(t.Context(), &api.CreateContainerRequest{Pod: pod, Container: rejected})
+	_, err := r.nri.CreateContainer(t.Context(), &api.CreateContainerRequest{Pod: pod, Container: rejected})
 	expect.NoError(t, err)
 	expect.NoError(t, r.nri.RemoveContainer(t.Context(), &api.RemoveContainerRequest{Pod: pod, Container: rejected}))
 	expect.Eventually(t, "the agent's trust in its reply", func() bool { return len(r.Node().PendingMoves()) == 0 })
@@ -196,4 +223,45 @@ func TestTheAgentStopsWhileTheRuntimeSitsOnAnUpdate(t *testing.T) {
 	r.gate.Unlock()
 	r.start()
 	r.await("neighbour", "0-7//1")
+}
+
+func TestAnotherRuntimesSocketIsNotTakenForTheRightOne(t *testing.T) {
+	for version, fault := range map[string]string{
+		withoutCRI: "no CRI service answers",
+		"v1.7.32":  "belongs to containerd v1.7.32",
+		"v2.2.10":  "does not show the container",
+	} {
+		t.Run(version, func(t *testing.T) {
+			r := newRigOn(t, runtime{name: "containerd", version: "v2.2.10", deadlocks: true, foreignCRI: version})
+			r.runAsKubelet("neighbour", burstable)
+			r.awaitFinding(fault)
+			expectIn(t, fmt.Sprint(r.Healthy()), fault)
+			r.runAsKubelet("a", wholeNode)
+			r.end("a")
+			r.await("neighbour", "0-7//1")
+		})
+	}
+}
+
+func TestDoctorHearsOfARuntimeThatCannotRequireThePlugin(t *testing.T) {
+	for version, lacksValidator := range map[string]bool{"1.7.32+unknown": true, "v2.1.9": true, "v2.2.0": false} {
+		r := newRigOn(t, runtime{name: "containerd", version: version, deadlocks: true})
+		expect.Equal(t, strings.Contains(r.findings(), "ignores default_validator"), lacksValidator)
+	}
+}
+
+// With crun, an update takes away the devices that a hook has added.
+func TestARestartOfTheAgentUpdatesOnlyTheContainersThatAreOutOfPlace(t *testing.T) {
+	for _, played := range []runtime{newContainerd, crio} {
+		r := newRigOn(t, played)
+		r.runAsKubelet("pinned", two)
+		r.runAsKubelet("tampered", "cpu=1 memory=1Gi")
+		r.runAsKubelet("shared", burstable)
+		r.stop()
+		r.change(func() { clear(r.updates) })
+		r.writeCgroup("containers/tampered/cpuset.cpus", "0-7")
+		r.start()
+		expect.Eventually(t, "the moves", func() bool { return len(r.Node().PendingMoves()) == 0 })
+		r.change(func() { expect.Equal(t, fmt.Sprint(slices.Collect(maps.Keys(r.updates))), "[tampered]") })
+	}
 }

@@ -22,6 +22,7 @@ const (
 
 // Informer follows the pods of one node. It works, knowing none, while the API server is away.
 type Informer struct {
+	client   corev1.CoreV1Interface
 	informer cache.SharedIndexInformer
 	changed  broadcast.Signal
 }
@@ -29,7 +30,7 @@ type Informer struct {
 // New returns an informer that does nothing until it is run.
 func New(client corev1.CoreV1Interface, node string) *Informer {
 	source := cache.NewListWatchFromClient(client.RESTClient(), "pods", v1.NamespaceAll, fields.OneTermEqualSelector("spec.nodeName", node))
-	return &Informer{informer: cache.NewSharedIndexInformer(source, &v1.Pod{}, 0, cache.Indexers{byUID: func(object any) (uids []string, _ error) {
+	return &Informer{client: client, informer: cache.NewSharedIndexInformer(source, &v1.Pod{}, 0, cache.Indexers{byUID: func(object any) (uids []string, _ error) {
 		if pod, ok := object.(*v1.Pod); ok {
 			uids = append(uids, string(runtimeUID(pod)))
 		}

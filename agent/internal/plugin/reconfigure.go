@@ -3,6 +3,7 @@ package plugin
 import (
 	"context"
 	"io/fs"
+	"reflect"
 
 	"github.com/berth/berth/topology"
 )
@@ -26,4 +27,20 @@ func (p *Plugin) followHotplug(ctx context.Context) error {
 		p.onlineCPUs = string(online)
 	}
 	return err
+}
+
+// followKubelet reconfigures a node without policies of its own once the kubelet's settings have changed.
+func (p *Plugin) followKubelet(ctx context.Context) error {
+	settings, _ := p.config.KubeletSettings() // the report has the error
+	if p.config.HasOwnPolicies || reflect.DeepEqual(settings, p.followed) {
+		return nil
+	}
+	config := p.node.Config()
+	settings.Apply(&config)
+	if _, err := p.node.Reconfigure(ctx, config); err != nil {
+		return err
+	}
+	p.followed = settings
+	p.logger.Info("Following the kubelet's new settings", "settings", settings)
+	return nil
 }

@@ -1,0 +1,110 @@
+package plugin
+
+// A node can have two runtimes, such as Docker's containerd beside that of k3s. The other one answers on its socket too,
+// and would take every move for one of a container that has ended. So the CRI socket is compared with NRI.
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/berth/berth"
+)
+
+const probeTimeout = time.Second
+
+// hasCRI reports whether moves can go through Config.CRI.
+func (p *Plugin) hasCRI() bool { return p.config.CRI != nil && p.criError() == nil }
+
+func (p *Plugin) criError() error {
+	if err := p.criFault.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// noteCRI records the result of a check. A runtime that is only slow stays what it was taken for.
+func (p *Plugin) noteCRI(err error) {
+	if status.Code(err) != codes.DeadlineExceeded {
+		p.criFault.Store(&err)
+	}
+}
+
+// probeCRI is for the reconciliation.
+func (p *Plugin) probeCRI(ctx context.Context) {
+	runtime := p.connection.Load()
+	if runtime == nil || p.config.CRI == nil {
+		return
+	}
+	err := p.checkCRIVersion(ctx, runtime.runtimeTraits)
+	if err == nil && !runtime.sharesContainers.Load() {
+		err = p.checkCRIContainer(ctx, runtime)
+	}
+	p.noteCRI(err)
+}
+
+// checkCRIVersion can be called from a handler, since the runtime takes no lock to answer.
+func (p *Plugin) checkCRIVersion(ctx context.Context, nri runtimeTraits) error {
+	if p.config.CRI == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	reply, err := p.config.CRI.Version(ctx, &runtimeapi.VersionRequest{})
+	if err != nil {
+		return fmt.Errorf("no CRI service answers on --runtime-socket: %w", err)
+	}
+	if reply.GetRuntimeName() != nri.name || reply.GetRuntimeVersion() != nri.release {
+		return fmt.Errorf("--runtime-socket belongs to %s %s, and the NRI socket to %v",
+			reply.GetRuntimeName(), reply.GetRuntimeVersion(), nri)
+	}
+	return nil
+}
+
+// checkCRIContainer tells two runtimes of one version apart, as soon as a container runs.
+func (p *Plugin) checkCRIContainer(ctx context.Context, runtime *connection) error {
+	id := p.anyStartedContainer()
+	if id == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	_, err := p.config.CRI.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id})
+	if err == nil {
+		runtime.sharesContainers.Store(true)
+		return nil
+	}
+	if _, runs := p.containerState(id); !runs {
+		return nil
+	}
+	return fmt.Errorf("the runtime on --runtime-socket does not show the container %s, which NRI does: %w", id, err)
+}
+
+func (p *Plugin) anyStartedContainer() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for id, c := range p.containers {
+		if c.started {
+			return id
+		}
+	}
+	return ""
+}
+
+// updateOverCRI must not be called from a handler, since the runtime turns the call into an NRI event.
+// A container that is not found is an error too. If it has ended, NRI says so, and the next try succeeds.
+func (p *Plugin) updateOverCRI(ctx context.Context, move berth.Move) error {
+	_, err := p.config.CRI.UpdateContainerResources(ctx, &runtimeapi.UpdateContainerResourcesRequest{
+		ContainerId: move.ID,
+		Linux: &runtimeapi.LinuxContainerResources{
+			CpusetCpus: move.CPUs.String(),
+			CpusetMems: move.Mems.String(),
+			CpuQuota:   p.quotaAfter(move),
+		},
+	})
+	return err
+}

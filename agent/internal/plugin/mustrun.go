@@ -1,0 +1,76 @@
+package plugin
+
+// A container whose creation fails is tried again for ever, and its pod never fails. So no controller replaces the pod.
+// That is acceptable for a new pod, and not for one that has been serving, or that the node needs.
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/containerd/nri/pkg/api"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/class"
+	"github.com/berth/berth/state"
+)
+
+// The kubelet sets these annotations, whatever a manifest says.
+const (
+	// sourceAnnotation is a sandbox's. It is "api", or for a static pod, "file" or "http".
+	sourceAnnotation = "kubernetes.io/config.source"
+	// restartsAnnotation is a container's. A creation that has failed does not count as a run.
+	restartsAnnotation = "io.kubernetes.container.restartCount"
+)
+
+const nodeCritical = "system-node-critical"
+
+// mustRun reports whether a container is to start even if its pod cannot be placed.
+func (p *Plugin) mustRun(pod *api.PodSandbox, c *api.Container) bool {
+	isStatic := cmp.Or(pod.GetAnnotations()[sourceAnnotation], "api") != "api"
+	isRestart := cmp.Or(c.GetAnnotations()[restartsAnnotation], "0") != "0"
+	if isStatic || isRestart || len(p.containersOf(uidOf(pod))) > 0 {
+		return true
+	}
+	manifest := p.config.Specs.Get(uidOf(pod))
+	return manifest != nil && (manifest.Spec.PriorityClassName == nodeCritical || hasRun(manifest))
+}
+
+func hasRun(manifest *v1.Pod) bool {
+	statuses := slices.Concat(manifest.Status.InitContainerStatuses, manifest.Status.ContainerStatuses)
+	return slices.ContainsFunc(statuses, func(c v1.ContainerStatus) bool {
+		return c.ContainerID != "" || c.RestartCount > 0 || c.LastTerminationState.Terminated != nil
+	})
+}
+
+// isGuaranteed goes by the cgroup, and so needs no manifest.
+func isGuaranteed(pod *api.PodSandbox) bool {
+	parent := pod.GetLinux().GetCgroupParent()
+	return !strings.Contains(parent, "burstable") && !strings.Contains(parent, "besteffort")
+}
+
+// needsAdmission reports whether a pod has lost anything by an admission that has failed with the given error.
+func needsAdmission(pod *api.PodSandbox, err error) bool {
+	refusal, refused := errors.AsType[*berth.Refusal](err)
+	return isGuaranteed(pod) || refused && refusal.Reason == state.InvalidClass
+}
+
+// optionsFromSnapshot places a container without the ledger's write lock, which a disk that hangs can hold.
+func (p *Plugin) optionsFromSnapshot(c berth.RunningContainer) berth.ContainerOptions {
+	s := p.node.Snapshot()
+	pod := &state.Pod{}
+	if s.Accepts(c.Pod) == nil {
+		pod = s.Pod(c.Pod)
+	}
+	limits, hasCPUs := s.Limits(pod, c.Name)
+	if !hasCPUs {
+		limits.CPUs = s.Allocatable().Online.Minus(s.Usage().CPUs) // only the reserved ones are left
+	}
+	options := berth.ContainerOptions{CPUs: limits.CPUs.CPUSet(), Mems: limits.Mems.CPUSet(), Exclusive: pod.IsExclusive(c.Name)}
+	if limits.Mixed {
+		options.Env = []state.KeyValue{{Key: class.ExclusiveCPUsVariable, Value: pod.Container(c.Name).CPUs.String()}}
+	}
+	return options
+}

@@ -1,0 +1,78 @@
+package plugin
+
+// The kubelet chooses a pod's devices before the agent hears of the pod, and never chooses again. It aligns them only
+// under a topology policy of its own. So the agent's policy must be no stricter than the kubelet's.
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
+)
+
+// byStrictness has the policies that refuse pods last.
+var byStrictness = []topology.Policy{topology.PolicyRestricted, topology.PolicySingleNUMANode}
+
+// isStrict reports whether a policy refuses pods that it cannot align.
+func isStrict(policy topology.Policy) bool { return slices.Contains(byStrictness, policy) }
+
+// asksMore reports whether an alignment can refuse devices that a kubelet has chosen under another.
+func asksMore(own, kubelet topology.Alignment) bool {
+	stricter := slices.Index(byStrictness, own.Policy) > slices.Index(byStrictness, kubelet.Policy)
+	wider := own.Scope == topology.ScopePod && kubelet.Scope != topology.ScopePod
+	return stricter || wider && isStrict(own.Policy)
+}
+
+// kubeletAlignment has no policy if the kubelet's is unknown.
+func (p *Plugin) kubeletAlignment() topology.Alignment {
+	settings, _ := p.config.KubeletSettings() // the report has the error
+	return topology.Alignment{Policy: settings.TopologyPolicy, Scope: settings.TopologyScope}
+}
+
+// alignmentOf returns that of the named class, which may be none.
+func (p *Plugin) alignmentOf(className string) topology.Alignment {
+	config := p.node.Config()
+	alignment := config.Alignment
+	for _, c := range config.Classes.Classes {
+		if c.Name == className {
+			alignment.Policy = cmp.Or(c.TopologyPolicy, alignment.Policy)
+			alignment.Scope = cmp.Or(c.TopologyScope, alignment.Scope)
+		}
+	}
+	return alignment
+}
+
+// isDueToKubelet reports whether a pod is refused only for where a more lenient kubelet has put its devices.
+func (p *Plugin) isDueToKubelet(refusal *berth.Refusal, manifest *v1.Pod, devices []topology.OutsideDevice) bool {
+	if refusal.Reason != state.TopologyAffinityError || len(devices) == 0 {
+		return false
+	}
+	if !asksMore(p.alignmentOf(refusal.Class), p.kubeletAlignment()) {
+		return false
+	}
+	verdict, err := p.node.Fit(manifest, berth.FitQuery{}, berth.Near(devices...))
+	if err != nil || verdict.EverFits {
+		return false
+	}
+	verdict, err = p.node.Fit(manifest, berth.FitQuery{})
+	return err == nil && verdict.EverFits
+}
+
+func (p *Plugin) adviceOnDevices(refusal *berth.Refusal) string {
+	const text = "No free room can help: the kubelet has chosen the devices under its %s. " +
+		"Give the kubelet %s, and recreate the pod"
+	return fmt.Sprintf(text, describe(p.kubeletAlignment()), describe(p.alignmentOf(refusal.Class)))
+}
+
+func describe(alignment topology.Alignment) string {
+	if alignment.Policy == "" {
+		return "topologyManagerPolicy, which the agent cannot read"
+	}
+	return fmt.Sprintf("topologyManagerPolicy %s and topologyManagerScope %s",
+		alignment.Policy, cmp.Or(alignment.Scope, topology.ScopeContainer))
+}
