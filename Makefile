@@ -3,6 +3,7 @@ DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2c
 PROTOC_GEN_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 APIDIFF       := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 CONTROL_PLANE := etcd kubernetes-server=1.34
+OLDEST_KUBELET := kubernetes-node=1.33
 PEER          := sigs.k8s.io/scheduler-plugins@v0.34.7
 CONTAINERD    := github.com/containerd/containerd/v2/cmd/%@v2.4.2
 
@@ -13,7 +14,7 @@ KUBE_LDFLAGS := -X $(KUBE_VERSION).gitVersion=v1.37.2 -X $(KUBE_VERSION).gitMajo
 MODULE    := github.com/berth/berth
 MODULES   := . kubelet agent scheduler test/cluster
 # The released commits. Add to the list, and never take from it.
-RELEASES  := f661d3b
+RELEASES  := f661d3b 9609ca3
 TOOLS     ?= $(CURDIR)/bin
 SEQUENCES ?= 2000
 FUZZTIME  ?= 2m
@@ -28,7 +29,7 @@ RUNTIME   := $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr)
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent build-scheduler dist portable test-release apidiff demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-crowd e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
+.PHONY: build build-kubelet build-agent build-scheduler dist portable test-release apidiff demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-runtimes test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -87,17 +88,28 @@ test-scheduler: $(TOOLS)/control-plane
 	$(CLUSTER_TEST) $(RACE) $(SHORT) -scheduler $(TOOLS)/tested/berth-scheduler
 
 # Real kubelets and containers, in a virtual machine. It needs Debian's apt, and micromamba.
-test-vm: guest
-	go test -v -count=1 -timeout 40m -tags vm ./test/vm -run '$(RUN)' -parts $(GUEST) -cuts $(CUTS)
+VM_TEST = go test -v -count=1 -timeout 0 -parallel $(GUESTS) -tags vm ./test/vm -parts $(GUEST)
 
-# The agent among 30 shared pods, on any containerd: make test-crowd CROWD_ON=2.2.10.
-CROWD_ON     ?= 2.4.2
-CROWD_MODULE  = github.com/containerd/containerd$(if $(filter 1.%,$(CROWD_ON)),,/v2)
+# These are versions of containerd. The guest's own, which its other tests use, is the newest.
+AGENT_ON ?= 2.1.9
+CROWD_ON ?= 2.4.2
+RUNTIMES ?= 1.7.32 2.0.14 2.1.9 2.2.3 2.4.2
+containerds = $(addprefix $(TOOLS)/containerd-,$(1))
 
-test-crowd: guest
-	cd "$$(go mod download -json $(CROWD_MODULE)@v$(CROWD_ON) | sed -n 's/.*"Dir": "\(.*\)",/\1/p')" && \
-		go build -mod=readonly -tags no_aufs,no_btrfs,no_devmapper,no_zfs -o $(TOOLS)/containerd-$(CROWD_ON)/ ./cmd/containerd ./cmd/containerd-shim-runc-v2
-	go test -v -count=1 -timeout 40m -tags vm ./test/vm -run Crowd -parts $(GUEST) -containerd $(TOOLS)/containerd-$(CROWD_ON)
+test-vm: guest $(call containerds,$(AGENT_ON))
+	$(VM_TEST) -run '$(RUN)' -skip 'Crowd|Defaults' -cuts $(CUTS) -runtimes '$(call containerds,$(AGENT_ON))'
+
+# The agent's manifest as it ships, on each containerd. The first of them also runs beside the oldest kubelet.
+test-runtimes: guest $(call containerds,$(RUNTIMES)) $(TOOLS)/oldest-kubelet
+	$(VM_TEST) -run Runtime -runtimes '$(call containerds,$(RUNTIMES))' -oldest-kubelet $(TOOLS)/oldest-kubelet/bin/kubelet
+
+# The agent among 30 shared pods.
+test-crowd: guest $(call containerds,$(CROWD_ON))
+	$(VM_TEST) -run Crowd -runtimes '$(call containerds,$(CROWD_ON))'
+
+# The agent and the kubelet with their default settings, and 200 random pods.
+test-defaults: guest
+	$(VM_TEST) -run Defaults
 
 guest: $(RUNTIME) $(TOOLS)/generic-device-plugin
 	cp $(TOOLS)/generic-device-plugin $(GUEST)/bin/
@@ -112,7 +124,7 @@ guest: $(RUNTIME) $(TOOLS)/generic-device-plugin
 E2E_TEST = go test -v -count=1 -timeout 0 -parallel $(GUESTS) -tags vm ./test/e2e -tools $(TOOLS)
 
 test-e2e: e2e-guest
-	$(E2E_TEST) -run 'TestSelected|TestJudging'
+	$(E2E_TEST) -run 'TestSelected|TestJudging|TestQuotas'
 
 test-e2e-all: $(E2E)/agnhost e2e-guest
 	$(E2E_TEST) -run TestAll -results $(CURDIR)/test/e2e/results.csv -only '$(ONLY)'
@@ -178,10 +190,19 @@ bench-scheduler: build-scheduler $(TOOLS)/control-plane $(if $(TRACE),$(TOOLS)/p
 		-openb '$(abspath $(TRACE))' -peer $(TOOLS)/peer/scheduler
 
 # The large programs that other targets would build when they first need them.
-tools: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(TOOLS)/control-plane $(RUNTIME)
+tools: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(TOOLS)/control-plane $(RUNTIME) $(call containerds,$(AGENT_ON))
 
 $(GUEST)/bin/%:
 	GOBIN=$(GUEST)/bin go install -tags no_btrfs,no_devmapper,no_zfs $(subst %,$*,$(CONTAINERD))
+
+# Before version 2, the module's path has no suffix.
+$(TOOLS)/containerd-%:
+	cd "$$(go mod download -json github.com/containerd/containerd$(if $(filter 1.%,$*),,/v2)@v$* | sed -n 's/.*"Dir": "\(.*\)",/\1/p')" && \
+		go build -mod=readonly -tags no_aufs,no_btrfs,no_devmapper,no_zfs -o $@.new/ ./cmd/containerd ./cmd/containerd-shim-runc-v2
+	mv $@.new $@
+
+$(TOOLS)/oldest-kubelet:
+	micromamba create -q -y -p $@ -c conda-forge $(OLDEST_KUBELET)
 
 $(TOOLS)/golangci-lint:
 	micromamba create -q -y -p $(TOOLS)/lint -c conda-forge $(GOLANGCI_LINT)

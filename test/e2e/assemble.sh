@@ -42,6 +42,9 @@ rm -rf root/usr/lib/modules/*/{modules.dep,kernel/{sound,drivers/{gpu,media,scsi
 chroot root depmod "$(ls "$guest/debian/lib/modules")"
 
 cp -l "$guest"/bin/{containerd,containerd-shim-runc-v2,ctr,berth,berth-kubelet,kubelet,guest.test,hugepages} root/usr/local/bin/
+cp -l "$guest/bin/berth-agent" root/usr/bin/
+cp -L "$guest"/conda/bin/{etcd,kube-apiserver} root/usr/local/bin/
+cp "$here/../../agent/deploy/berth-agent.yaml" root/etc/
 cp -l e2e_node.test janitor root/usr/local/bin/
 cp -L "$guest/conda/bin/runc" root/usr/local/bin/
 cp -L "$guest/conda/lib/libseccomp.so.2" root/usr/local/lib/ # Debian's is too old for this runc

@@ -41,6 +41,8 @@ type machine struct {
 	noSMT     bool
 	// small has few CPUs, which are twice as fast.
 	small bool
+	// realTime is for a test that keeps CPUs busy. Counting their instructions would take long.
+	realTime bool
 }
 
 func (m machine) cpus() int {
@@ -57,6 +59,9 @@ func (m machine) cpus() int {
 // virtualTime has the guest's clock count instructions, at 2 ns each or 1, and skip what the guest sleeps through.
 // So the specs' timeouts do not depend on how fast or busy the host is.
 func (m machine) virtualTime() []string {
+	if m.realTime {
+		return nil
+	}
 	if m.small {
 		return []string{"-icount", "shift=0,sleep=off"}
 	}

@@ -20,9 +20,8 @@ import (
 )
 
 var (
-	parts   = flag.String("parts", "", "the folder that assemble.sh has filled")
-	cuts    = flag.Int("cuts", 10, "how often to kill QEMU during churn")
-	runtime = flag.String("containerd", "", "for TestCrowd: a folder with containerd and its shim")
+	parts = flag.String("parts", "", "the folder that assemble.sh has filled")
+	cuts  = flag.Int("cuts", 10, "how often to kill QEMU during churn")
 )
 
 func must(t *testing.T, err error) {
@@ -41,6 +40,9 @@ func outDir(t *testing.T) string {
 	return dir
 }
 
+// guestDeadline is for a guest whose kernel hangs. Each step in a guest has a shorter deadline of its own.
+const guestDeadline = 2 * time.Hour
+
 // boot starts a guest that runs one test. Ending ctx cuts its power.
 func boot(ctx context.Context, t *testing.T, test, out string, flags ...string) *exec.Cmd {
 	t.Helper()
@@ -58,6 +60,8 @@ func guestFor(test, out string) qemu.Guest {
 
 func start(ctx context.Context, t *testing.T, guest qemu.Guest) *exec.Cmd {
 	t.Helper()
+	ctx, cutPower := context.WithTimeout(ctx, guestDeadline)
+	t.Cleanup(cutPower)
 	cmd := guest.Command(ctx)
 	must(t, cmd.Start())
 	return cmd
@@ -84,8 +88,6 @@ func TestKubelet(t *testing.T) { runInGuest(t) }
 
 func TestStart(t *testing.T) { runInGuest(t) }
 
-func TestAgent(t *testing.T) { runInGuest(t) }
-
 func TestObserver(t *testing.T) { runInGuest(t) }
 
 func TestScheduler(t *testing.T) { runInGuest(t) }
@@ -98,15 +100,18 @@ func TestClasses(t *testing.T) {
 	finish(t, start(t.Context(), t, guest), out)
 }
 
-func TestCrowd(t *testing.T) {
-	if *runtime == "" {
-		t.Skip("it needs -containerd; see make test-crowd")
+func TestAStepThatHangsLeavesItsStacks(t *testing.T) {
+	t.Parallel()
+	out := outDir(t)
+	must(t, boot(t.Context(), t, "TestHang", out).Wait())
+	stacks, err := os.ReadFile(filepath.Join(out, "stacks.txt"))
+	must(t, err)
+	// These are the step's goroutine, the process that it waits for, and where that is in the kernel.
+	for _, part := range []string{"guest.hang(", "sleep 1d", "nanosleep"} {
+		if !bytes.Contains(stacks, []byte(part)) {
+			t.Errorf("%q is not in the stacks in %s", part, out)
+		}
 	}
-	t.Run(filepath.Base(*runtime), func(t *testing.T) {
-		out := outDir(t)
-		must(t, os.CopyFS(filepath.Join(out, "runtime"), os.DirFS(*runtime)))
-		finish(t, boot(t.Context(), t, "TestCrowd", out), out)
-	})
 }
 
 // Each boot first checks the ledger on the second disk against what the last boot had acknowledged.

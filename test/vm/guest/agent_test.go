@@ -4,43 +4,34 @@ package guest
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
-const (
-	agentPods  = "/api/v1/namespaces/kube-system/pods"
-	agentState = "/var/lib/berth"
-)
-
-// A cluster is the guest with a stock kubelet whose policies are off, and the agent.
-type cluster struct {
-	containerd daemon
-	agent      *v1.Pod
-	agents     int
-	pinned     census
-}
+// ownPolicies are stricter than the agent's defaults, and pin memory too.
+const ownPolicies = `
+cpuManagerPolicy: static
+reservedSystemCPUs: "0,1"
+memoryManagerPolicy: Static
+reservedMemory: [{numaNode: 0, limits: {memory: 500Mi}}]
+topologyManagerPolicy: single-numa-node`
 
 func TestAgent(t *testing.T) {
+	installPrograms(t)
 	c := &cluster{containerd: startContainerd(t), pinned: census{}}
 	loadProbeImage(t)
-	defer saveAgentLog(t)
+	defer savePodLogs()
 	inOrder(t, step{"the runc example", runExample},
 		step{"the agent starts under its RBAC", c.deploy},
 		step{"it follows a hint, and publishes", c.followHint},
@@ -50,15 +41,9 @@ func TestAgent(t *testing.T) {
 		step{"the agent is killed", c.killAgent},
 		step{"containerd is killed", c.killContainerd},
 		step{"its state folder is deleted", c.deleteState},
+		step{"a pod outgrows its NUMA node", c.outgrow},
+		step{"the agent is replaced during a long graceful stop", c.replaceDuringStop},
 		step{"SIGTERM", c.terminate})
-}
-
-func saveAgentLog(t *testing.T) { saveLog(t, "agent") }
-
-// saveLog keeps the log of a container in kube-system.
-func saveLog(t *testing.T, container string) {
-	command := fmt.Sprintf("cat /var/log/pods/kube-system_*/%s/*.log >/out/%[1]s.log", container)
-	_, _ = run(t.Context(), "sh", "-c", command)
 }
 
 func runExample(t *testing.T) {
@@ -83,80 +68,17 @@ func runExample(t *testing.T) {
 	)
 }
 
+// deploy gives the agent policies of its own, and has it publish.
 func (c *cluster) deploy(t *testing.T) {
-	loadAgentImage(t)
-	startEtcd(t)
-	startAPIServer(t)
-	startKubelet(t, stock, "--kubeconfig", kubeconfig)
-	c.agent = apply(t, "/etc/berth-agent.yaml")
-	c.agent.Spec.Containers[0].Args = append(c.agent.Spec.Containers[0].Args, "--publish")
+	startNode(t, "--topology-manager-policy", "single-numa-node")
+	c.applyManifest(t)
+	configureAgent(t, "config.yaml", ownPolicies)
+	container := &c.agent.Spec.Containers[0]
+	container.Args = append(container.Args, "--config=/etc/berth/config.yaml", "--publish")
 	allowPublishing(t)
 	createPod(t, probePod("neighbour", "burstable cpu=100m"))
 	c.startAgent(t)
 	atStart(t, "neighbour.c0")
-}
-
-func loadAgentImage(t *testing.T) {
-	t.Helper()
-	loadImage(t, "localhost/berth-agent:dev", `["/berth-agent"]`, fileOf(t, "berth-agent", "/usr/bin/berth-agent"))
-}
-
-// apply creates the objects of a shipped manifest, and returns the pod that the controllers would, which the guest lacks.
-func apply(t *testing.T, file string) (pod *v1.Pod) {
-	t.Helper()
-	send(
-		t,
-		http.MethodPost,
-		"/api/v1/namespaces/kube-system/configmaps",
-		v1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Name: "kube-root-ca.crt"},
-			Data:       map[string]string{"ca.crt": read(apiCA)},
-		},
-	)
-	objects, err := document.Split([]byte(read(file)))
-	must(t, err)
-	for _, object := range objects {
-		var set appsv1.DaemonSet
-		must(t, json.Unmarshal(object, &set))
-		send(t, http.MethodPost, map[string]string{
-			"ServiceAccount": "/api/v1/namespaces/kube-system/serviceaccounts", "ConfigMap": "/api/v1/namespaces/kube-system/configmaps",
-			"ClusterRole": "/apis/rbac.authorization.k8s.io/v1/clusterroles", "ClusterRoleBinding": "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
-			"DaemonSet": "/apis/apps/v1/namespaces/kube-system/daemonsets",
-		}[set.Kind], object)
-		if set.Kind == "DaemonSet" {
-			pod = &v1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
-		}
-	}
-	pod.Spec.NodeName = "node"
-	env := &pod.Spec.Containers[0].Env // nothing routes the cluster's own address here
-	*env = append(
-		*env,
-		v1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: "127.0.0.1"},
-		v1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: "6443"},
-	)
-	eventually(t, func() error { _, err := get[v1.Node](t.Context(), apiServer+"/api/v1/nodes/node"); return err })
-	return pod
-}
-
-func (c *cluster) startAgent(t *testing.T) {
-	t.Helper()
-	c.agents++
-	c.agent.Name = fmt.Sprint("berth-agent-", c.agents)
-	send(t, http.MethodPost, agentPods, c.agent)
-	eventually(t, func() error { return agentHealth(t) })
-}
-
-func agentHealth(t *testing.T) error {
-	_, err := call(t.Context(), http.MethodGet, "http://127.0.0.1:9476/healthz", nil)
-	return err
-}
-
-func signalAgent(t *testing.T, signal syscall.Signal) {
-	t.Helper()
-	out, err := run(t.Context(), "pidof", "berth-agent")
-	must(t, err)
-	pid, err := strconv.Atoi(strings.TrimSpace(string(out)))
-	must(t, errors.Join(err, syscall.Kill(pid, signal)))
 }
 
 func (c *cluster) expectPinned(t *testing.T, container string, count int) {
@@ -218,21 +140,7 @@ func (c *cluster) pin(t *testing.T) {
 
 func (c *cluster) refuse(t *testing.T) {
 	createPod(t, probePod("patient", "cpu=3 memory=64Mi"))
-	eventually(t, func() error {
-		events, err := call(
-			t.Context(),
-			http.MethodGet,
-			apiServer+"/api/v1/namespaces/default/events?fieldSelector=reason=FailedCreatePodSandBox",
-			nil,
-		)
-		return errors.Join(
-			err,
-			want(
-				"an event explains it",
-				strings.Contains(string(events), "pod default/patient, container c0: cannot be aligned"), true,
-			),
-		)
-	})
+	awaitRefusals(t, "patient", 1)
 	deletePod(t, "large")
 	delete(c.pinned, "large.c0")
 	c.expectPinned(t, "patient.c0", 3)
@@ -250,12 +158,7 @@ func (c *cluster) hotplug(t *testing.T) {
 
 func (c *cluster) killAgent(t *testing.T) {
 	signalAgent(t, syscall.SIGKILL)
-	_, err := call(t.Context(), http.MethodDelete, apiServer+agentPods+"/"+c.agent.Name, nil)
-	must(t, err)
-	eventually(t, func() error {
-		_, err := call(t.Context(), http.MethodGet, apiServer+agentPods+"/"+c.agent.Name, nil)
-		return want("the agent's pod is gone", err != nil && agentHealth(t) != nil, true)
-	})
+	c.deleteAgent(t)
 	addStatic(t, probePod("meanwhile", small))
 	must(t, want("where it starts", atStart(t, "meanwhile.c0").cpus.String(), allCPUs.String()))
 	c.pinned.verify(t)
@@ -295,6 +198,47 @@ func (c *cluster) deleteState(t *testing.T) {
 		return errors.Join(agentHealth(t), want("the pinned CPUs in the new ledger", s.Usage().CPUs.Len(), 4))
 	})
 	c.verify(t)
+}
+
+// outgrow asks for more memory than a NUMA node has, and less than the machine has.
+func (c *cluster) outgrow(t *testing.T) {
+	memoryLimit := func(pid int) string { return read(cgroupOfProcess(pid) + "/memory.max") }
+	resizePod(t, "later", "cpu=1 memory=2500Mi")
+	eventually(t, func() error {
+		pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/later")
+		return errors.Join(err, shows(fmt.Append(nil, pod.Status.Conditions), "even without other pods"))
+	})
+	must(t, want("its limit", memoryLimit(c.pinned["later.c0"].pid), fmt.Sprint(64<<20)))
+
+	// The kubelet creates the next container with the new limit.
+	restarted := restart(t, "later.c0")
+	must(t, want("its limit after a restart", memoryLimit(restarted.pid), fmt.Sprint(2500<<20)))
+	must(t, want("its memory nodes after a restart", restarted.mems.String(), "0-1"))
+	expectFinding(t, "warning: default/later")
+	deletePod(t, "later")
+	delete(c.pinned, "later.c0")
+	c.verify(t)
+}
+
+func (c *cluster) replaceDuringStop(t *testing.T) {
+	slow := probePod("slow", "")
+	slow.Spec.Containers[0].Args = []string{"stubborn"}
+	slow.Spec.TerminationGracePeriodSeconds = new(int64(3600))
+	createPod(t, slow)
+	pid := atStart(t, "slow.c0").pid
+	deletePod(t, "slow")
+	eventually(t, func() error {
+		_, err := os.Stat(probeDir + "/slow.c0.terminated")
+		return err
+	})
+	c.deleteAgent(t)
+	c.createAgent(t)
+	eventually(t, func() error { return shows(fmt.Append(nil, agentHealth(t)), "default/slow") })
+	createPod(t, probePod("unhindered", "cpu=1 memory=64Mi"))
+	atStart(t, "unhindered.c0")
+
+	must(t, syscall.Kill(pid, syscall.SIGUSR2))
+	c.expectPutRight(t, "unhindered.c0", 1)
 }
 
 func (c *cluster) terminate(t *testing.T) {

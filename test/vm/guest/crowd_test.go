@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 	"testing"
 
 	"k8s.io/utils/cpuset"
@@ -20,16 +19,10 @@ const (
 
 // TestCrowd has the agent move many containers at once, on the containerd that the host has put in /out.
 func TestCrowd(t *testing.T) {
-	mustRun(t, "sh", "-c", "rm /usr/bin/containerd* && cp /out/runtime/* /usr/bin/")
-	version, err := run(t.Context(), "containerd", "--version")
-	must(t, err)
-	t.Logf("%s", version)
-	if strings.Contains(string(version), " 1.7.") {
-		write(t, "/etc/containerd/config.toml", read("/etc/containerd/config-1.7.toml"))
-	}
+	installPrograms(t)
 	c := &cluster{containerd: startContainerd(t), pinned: census{}}
 	loadProbeImage(t)
-	defer saveAgentLog(t)
+	defer savePodLogs()
 	inOrder(t, step{"the agent starts", c.deploy}, step{"a crowd comes", c.gather}, step{"pinned pods come and go", c.churn})
 }
 

@@ -21,6 +21,21 @@ func expectHealthy(t *testing.T, containers int) {
 	must(t, errors.Join(err, want("what doctor says", string(out), "")))
 }
 
+// doctor returns what it prints, with or without a fault.
+func doctor(t *testing.T, flags ...string) []byte {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), "berth", append([]string{"doctor"}, flags...)...).Output()
+	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+		must(t, err)
+	}
+	return out
+}
+
+func expectFinding(t *testing.T, parts ...string) {
+	t.Helper()
+	eventually(t, func() error { return shows(doctor(t), parts...) })
+}
+
 // expectDoctorFinds changes a pinned container's cpuset for a moment.
 func expectDoctorFinds(t *testing.T, container string) {
 	t.Helper()

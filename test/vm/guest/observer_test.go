@@ -5,9 +5,14 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"io"
+	"log"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 )
@@ -16,6 +21,27 @@ import (
 type watchedNode struct {
 	kubelet daemon
 	pinned  census
+	// stranger has the kubelet's port on the loopback.
+	stranger stranger
+}
+
+// A stranger is a TLS server with a certificate of its own.
+type stranger struct{ connections, requests atomic.Int32 }
+
+func (s *stranger) listen(t *testing.T) {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:10250")
+	must(t, err)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { s.requests.Add(1) }))
+	server.Listener = listener
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateClosed {
+			s.connections.Add(1)
+		}
+	}
+	server.StartTLS()
+	t.Cleanup(server.Close)
 }
 
 func TestObserver(t *testing.T) {
@@ -24,21 +50,23 @@ func TestObserver(t *testing.T) {
 	loadAgentImage(t)
 	startEtcd(t)
 	startAPIServer(t)
-	defer saveLog(t, "observer")
+	defer savePodLogs()
 	n := &watchedNode{pinned: census{}}
+	n.stranger.listen(t)
 	inOrder(t, step{"it starts under its RBAC, and touches nothing", n.deploy},
 		step{"it shows the containers' places", n.churn},
 		step{"it reports a needless refusal", n.refuse},
 		step{"it outlives a restart with another policy", n.restart},
-		step{"it reports a pod that is split", n.split})
+		step{"it reports a pod that is split", n.split},
+		step{"it works without /configz, and a stranger gets no credential", n.hideConfigz})
 }
 
-// startKubelet has the API server judge who may read /configz.
-func (n *watchedNode) startKubelet(t *testing.T, policy string) {
+// startKubelet has it listen only on the node's own address, as Kubespray does.
+func (n *watchedNode) startKubelet(t *testing.T, policy string, flags ...string) {
 	t.Helper()
-	n.kubelet = startKubelet(t, stock, "--kubeconfig", kubeconfig, "--config-dir", "/etc/kubernetes/static",
-		"--topology-manager-policy", policy,
-		"--anonymous-auth=false", "--authentication-token-webhook", "--authorization-mode", "Webhook")
+	flags = append(flags, "--kubeconfig", kubeconfig, "--config-dir", "/etc/kubernetes/static",
+		"--topology-manager-policy", policy, "--address", "192.0.2.1")
+	n.kubelet = startKubelet(t, stock, append(flags, kubeletAuthorization...)...)
 }
 
 func kubeletsFiles(t *testing.T) (text string) {
@@ -150,4 +178,15 @@ func (n *watchedNode) split(t *testing.T) {
 		must(t, err)
 		t.Logf("\n%s", out)
 	}
+}
+
+func (n *watchedNode) hideConfigz(t *testing.T) {
+	n.kubelet.stop(t, syscall.SIGTERM)
+	n.startKubelet(t, "best-effort", "--enable-debugging-handlers=false")
+	n.remove(t, "wide")
+	n.add(t, "fourth", small)
+	n.agree(t)
+	expectFinding(t, "topology policy and options are unknown", "404 Not Found", "the listener's certificate is not in")
+	must(t, want("the observer has tried the stranger", n.stranger.connections.Load() > 0, true))
+	must(t, want("the stranger's requests", n.stranger.requests.Load(), 0))
 }

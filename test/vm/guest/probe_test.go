@@ -115,6 +115,18 @@ func now(t *testing.T, container string) (v view) {
 	return v
 }
 
+// restart has a container exit, and returns what its successor sees first.
+func restart(t *testing.T, container string) (next view) {
+	t.Helper()
+	pid := atStart(t, container).pid
+	must(t, syscall.Kill(pid, syscall.SIGUSR2))
+	eventually(t, func() error {
+		next = atStart(t, container)
+		return want(container+" has restarted", next.pid != pid, true)
+	})
+	return next
+}
+
 // writesHugePages has a container map huge pages, and write to them.
 func writesHugePages(t *testing.T, container string) {
 	t.Helper()
@@ -156,7 +168,11 @@ func awaitNeighbour(t *testing.T, beside ...string) {
 
 func cgroupOf(t *testing.T, container string) string {
 	t.Helper()
-	return "/sys/fs/cgroup" + strings.TrimPrefix(read(fmt.Sprintf("/proc/%d/cgroup", atStart(t, container).pid)), "0::")
+	return cgroupOfProcess(atStart(t, container).pid)
+}
+
+func cgroupOfProcess(pid int) string {
+	return "/sys/fs/cgroup" + strings.TrimPrefix(read(fmt.Sprintf("/proc/%d/cgroup", pid)), "0::")
 }
 
 // quotas returns the cpu.max quota of a container's cgroup, and of its pod's.

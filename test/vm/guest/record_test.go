@@ -21,7 +21,7 @@ import (
 
 var (
 	recordedKubelet = flag.String("kubelet", stock, "the program that TestRecord runs")
-	cgroupDriver    = flag.String("cgroup-driver", "systemd", "the driver that TestRecord uses")
+	cgroupDriver    = flag.String("cgroup-driver", "systemd", "the driver for TestRecord and TestQuotas")
 )
 
 // settlingTime is longer than the periods of the kubelet's and Berth's reconciliations.
@@ -67,16 +67,21 @@ func startServices(t *testing.T) {
 	writeKubeconfig(t)
 	t.Chdir("/tmp")
 	start(t, "e2e_node.test", "--run-services-mode", "--bearer-token", adminToken)
+	startContainerdUnit(t)
+	eventually(t, func() error {
+		_, err := call(t.Context(), http.MethodGet, apiServer+"/api/v1/namespaces/default", nil)
+		return err
+	})
+}
 
+// startContainerdUnit gives it the cgroup driver, and the images.
+func startContainerdUnit(t *testing.T) {
+	t.Helper()
 	const settings = "/etc/containerd/config.toml"
 	write(t, settings, strings.Replace(read(settings), "SystemdCgroup = true", fmt.Sprint("SystemdCgroup = ", *cgroupDriver == "systemd"), 1))
 	mustRun(t, "systemctl", "start", "containerd")
 	mustRun(t, "ctr", "-n", "k8s.io", "images", "import", "--local", "/etc/e2e/images/pause.tar")
 	loadProbeImage(t)
-	eventually(t, func() error {
-		_, err := call(t.Context(), http.MethodGet, apiServer+"/api/v1/namespaces/default", nil)
-		return err
-	})
 }
 
 // startRecordedKubelet leaves it to the kubelet to learn the cgroup driver from the runtime.
@@ -188,6 +193,7 @@ func resizeAndWait(t *testing.T, name, container string) {
 // record waits until all pods run and the node has come to rest, and writes it to a file in /out.
 func record(t *testing.T, stage string) {
 	t.Helper()
+	setDeadline(stage, stepBudget)
 	eventually(t, func() error {
 		pods, err := get[v1.PodList](t.Context(), kubeletURL+"/pods")
 		for _, pod := range pods.Items {

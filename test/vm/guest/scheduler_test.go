@@ -22,7 +22,7 @@ func TestScheduler(t *testing.T) {
 	loadAgentImage(t)
 	startEtcd(t)
 	startAPIServer(t)
-	defer saveLog(t, "publisher")
+	defer savePodLogs()
 	inOrder(t, step{"the agent publishes from berth-kubelet's socket", deployPublisher},
 		step{"a pod that fits no NUMA node waits for a neighbour to go", waitForANUMANode})
 }
@@ -64,6 +64,7 @@ func deployPublisher(t *testing.T) {
 	startKubelet(t, berthed, "--kubeconfig", kubeconfig, "--config-dir", "/etc/kubernetes/static")
 	allowPublishing(t)
 	publisher := apply(t, "/etc/berth-publisher.yaml")
+	joinPool(t, "berth-kubelet")
 	publisher.Name = "berth-publisher"
 	send(t, http.MethodPost, agentPods, publisher)
 	awaitPublished(t, "single-numa-node", 6, 8)
@@ -79,9 +80,7 @@ func schedule(t *testing.T, name, container string) {
 }
 
 func waitForANUMANode(t *testing.T) {
-	// The API server is older than the scheduler, and lacks DeviceTaintRules.
-	start(t, "berth-scheduler", "--kubeconfig", kubeconfig, "--leader-elect=false", "--secure-port=0",
-		"--feature-gates=DRADeviceTaintRules=false")
+	start(t, "berth-scheduler", "--kubeconfig", kubeconfig, "--leader-elect=false", "--secure-port=0")
 	for _, name := range []string{"left", "right"} {
 		schedule(t, name, "cpu=4 memory=64Mi")
 		atStart(t, name+".c0") // a scheduler that is still starting would take the pods in any order

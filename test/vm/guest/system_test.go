@@ -31,6 +31,7 @@ func TestMain(m *testing.M) {
 		fmt.Println("these tests run only in the guests of make test-vm and make test-side-by-side")
 		os.Exit(1)
 	}
+	setDeadline("the test's start", stepBudget)
 	os.Exit(m.Run())
 }
 
@@ -50,6 +51,7 @@ type step struct {
 func inOrder(t *testing.T, steps ...step) {
 	t.Helper()
 	for _, s := range steps {
+		setDeadline(s.name, stepBudget)
 		if !t.Run(s.name, s.run) {
 			return
 		}
@@ -65,6 +67,7 @@ func eventually(t *testing.T, check func() error) {
 			t.Logf("still waiting: %.120q", err)
 		}
 		if time.Now().After(deadline) {
+			saveStacks()
 			t.Fatalf("gave up: %v", err)
 		}
 		time.Sleep(min(time.Duration(tries)*100*time.Millisecond, time.Second))
@@ -93,6 +96,7 @@ func run(ctx context.Context, name string, args ...string) ([]byte, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Minute // a process that it has left behind may keep the pipes open
 	out, err := cmd.Output()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w: %s", name, err, &stderr)
@@ -130,6 +134,11 @@ func (d daemon) whenEnded() <-chan struct{} {
 	return ended
 }
 
+// hasExited looks for the zombie, which stays until somebody waits for the daemon.
+func (d daemon) hasExited() bool {
+	return strings.Contains(read(fmt.Sprintf("/proc/%d/stat", d.Process.Pid)), ") Z ")
+}
+
 // stop returns the daemon's exit status.
 func (d daemon) stop(t *testing.T, signal syscall.Signal) int {
 	t.Helper()
@@ -138,10 +147,30 @@ func (d daemon) stop(t *testing.T, signal syscall.Signal) int {
 	return d.ProcessState.ExitCode()
 }
 
+// installPrograms replaces the guest's containerd or kubelet with the ones that the host has put in /out.
+func installPrograms(t *testing.T) {
+	t.Helper()
+	mustRun(t, "cp", "-r", "--remove-destination", "/out/programs/.", "/usr/bin/")
+	if strings.Contains(versionOf(t, "containerd"), " 1.7.") {
+		write(t, "/etc/containerd/config.toml", read("/etc/containerd/config-1.7.toml"))
+	}
+	t.Log(versionOf(t, "containerd"), versionOf(t, stock))
+}
+
+func versionOf(t *testing.T, program string) string {
+	t.Helper()
+	out, err := run(t.Context(), program, "--version")
+	must(t, err)
+	return strings.TrimSpace(string(out))
+}
+
 func startContainerd(t *testing.T) daemon {
 	t.Helper()
 	d := start(t, "containerd")
 	eventually(t, func() error {
+		if d.hasExited() {
+			t.Fatal("containerd has exited; see its log")
+		}
 		_, err := run(t.Context(), "ctr", "version")
 		return err
 	})
