@@ -8,6 +8,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 )
@@ -50,9 +51,17 @@ func isPublisher(pod *v1.Pod) bool {
 	})
 }
 
+// bringsUpNode is true of a pod that a publisher may need, such as kube-proxy's, or that may be the publisher.
+// It must not wait for the view.
+func bringsUpNode(pod *v1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	isDaemon := owner != nil && owner.Kind == "DaemonSet"
+	return isDaemon && pod.Spec.HostNetwork || pod.Spec.PriorityClassName == "system-node-critical"
+}
+
 // withoutView judges a pod on a node whose view is in any state but usable.
 func (p *plugin) withoutView(c *cycle, n *node, state viewState, info fwk.NodeInfo) outcome {
-	if !c.isJudged {
+	if !c.isJudged || bringsUpNode(c.pod) {
 		return outcome{}
 	}
 	if state == missing && !p.args.RequireView {

@@ -213,6 +213,23 @@ func TestANodeWithoutAViewIsHeldBackOnlyWhileOneIsExpected(t *testing.T) {
 	}
 }
 
+func TestThePodsThatAPublisherNeedsDoNotWaitForItsView(t *testing.T) {
+	r := newRig(t)
+	r.plugin.setReport(r.node.Name, noReport)
+	r.node.Labels = map[string]string{"berth/pool": "gpu"}
+	critical := pinned("critical", "1")
+	critical.Spec.PriorityClassName = "system-node-critical"
+	expect.Equal(t, r.filter(critical), "")
+
+	daemon := pinned("daemon", "1")
+	daemon.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet", Controller: new(true)}}
+	expect.Equal(t, r.filter(daemon), reasonPrefix+"the view is missing")
+	proxy := daemon.DeepCopy()
+	proxy.Spec.HostNetwork = true
+	expect.Equal(t, r.filter(proxy), "")
+	expect.Equal(t, signatureOf(proxy) != signatureOf(daemon), true)
+}
+
 // withoutAll is the first step of a preemption's dry run.
 func (r *rig) withoutAll(pod *v1.Pod) string {
 	state := r.begin(pod).Clone()

@@ -107,7 +107,7 @@ func withHint(pod *v1.Pod, hint string) *v1.Pod {
 func signatureOf(pod *v1.Pod) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s %q %s", pod.Namespace, pod.Annotations[class.Annotation], pod.Status.QOSClass)
-	fmt.Fprintf(&text, " %t %t", hasClaims(pod), canBeHinted(pod))
+	fmt.Fprintf(&text, " %t %t %t", hasClaims(pod), canBeHinted(pod), bringsUpNode(pod))
 	sign := func(kind, name string, resources *v1.ResourceRequirements) {
 		fmt.Fprintf(&text, "; %s %s", kind, name)
 		for _, list := range []v1.ResourceList{resources.Requests, resources.Limits} {
