@@ -50,7 +50,7 @@ func settingsOf(config berth.Config) Settings {
 	}
 }
 
-// Apply sets the policies of an agent that has none of its own. They refuse no pod that the kubelet's would not.
+// Apply sets the policies of an agent that has none of its own. They are strict only if the kubelet's are.
 //
 // The static policy needs a reserved CPU, also where the kubelet reserves none. That costs no pod its place,
 // because the agent's own request already takes a part of one CPU from the node's total.

@@ -140,7 +140,7 @@ func (o *Observer) CompleteReport(_ context.Context, report *berthv1.Report) {
 	if err := latest.policyError(); err != nil {
 		report.Findings = append(report.Findings, &berthv1.Finding{
 			Kind:    "kubelet-config",
-			Problem: "refusals are not judged, and nothing is published, because " + err.Error(),
+			Problem: "refusals are not judged, and berth-scheduler gets no view of the node, because " + err.Error(),
 			Advice:  "give the observer the kubelet's configuration file as --config, or its certificate as --kubelet-certificate",
 		})
 	}

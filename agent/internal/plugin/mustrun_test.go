@@ -34,6 +34,19 @@ func TestAPodThatRanWithoutTheAgentRestartsInTheSharedPool(t *testing.T) {
 	r.awaitFinding("unpinned fault=false default/wide: it runs in the shared pool: TopologyAffinityError")
 }
 
+// The scheduler takes a view for stale that lacks a Running pod.
+func TestAPodBetweenTwoRunsIsPlacedWhenTheAgentComes(t *testing.T) {
+	r := newRig(t)
+	r.stop()
+	pod := testpod.New("crashing", two)
+	pod.Status.Phase = v1.PodRunning
+	r.run(pod, "api")
+	sandbox := r.exit("crashing")
+	r.start()
+	expect.Eventually(t, "its place", func() bool { return r.Node().Snapshot().Usage().CPUs.Len() == 2 })
+	expect.Equal(t, r.create(sandbox), "1-2/0/-1")
+}
+
 // After its init container has ended, only the pod's status shows that it has run.
 func TestAPodThatHasBegunGoesOnInTheSharedPool(t *testing.T) {
 	r := newRig(t)

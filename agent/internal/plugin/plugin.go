@@ -39,6 +39,7 @@ var errDisconnected = errors.New("not connected to the container runtime")
 type Specs interface {
 	Complete() bool
 	Get(types.UID) *v1.Pod
+	List() []*v1.Pod
 	Await(context.Context, types.UID) *v1.Pod
 	SlowToStop(context.Context) *v1.Pod
 }

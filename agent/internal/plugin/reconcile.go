@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -58,19 +59,43 @@ func (p *Plugin) reconcileRegularly(ctx context.Context) {
 	}
 }
 
-// sweep tracks each pod that has a container, and frees those that are gone.
+// sweep tracks each pod that has begun to run, and frees those that are gone.
 func (p *Plugin) sweep(ctx context.Context) error {
-	sandboxes := p.liveSandboxes()
-	running, _ := host{p}.RunningContainers(ctx)
-	for _, c := range running {
-		if p.node.Snapshot().Pod(c.Pod) != nil {
+	for _, pod := range p.begunPods(ctx) {
+		if p.node.Snapshot().Pod(pod.uid) != nil {
 			continue
 		}
-		if err := p.node.Track(ctx, c.Pod, nameOf(sandboxes[c.Pod])); err != nil && !errors.Is(err, berth.ErrInvalidPod) {
+		if err := p.node.Track(ctx, pod.uid, pod.name); err != nil && !errors.Is(err, berth.ErrInvalidPod) {
 			return err
 		}
 	}
 	return p.node.Sweep(ctx)
+}
+
+type begunPod struct {
+	uid  types.UID
+	name types.NamespacedName
+}
+
+// begunPods returns the pods that have a container, and then those that are Running between two runs of one.
+// The scheduler counts both kinds, and takes a view that lacks one for stale.
+func (p *Plugin) begunPods(ctx context.Context) (pods []begunPod) {
+	sandboxes := p.liveSandboxes()
+	running, _ := host{p}.RunningContainers(ctx)
+	for _, c := range running {
+		pods = append(pods, begunPod{c.Pod, nameOf(sandboxes[c.Pod])})
+	}
+	if p.connection.Load() == nil {
+		return pods
+	}
+	for _, manifest := range p.config.Specs.List() {
+		isLeftOver := isMirror(manifest) && sandboxes[manifest.UID] == nil
+		if manifest.Status.Phase == v1.PodRunning && manifest.DeletionTimestamp == nil && !isLeftOver {
+			name := types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name}
+			pods = append(pods, begunPod{manifest.UID, name})
+		}
+	}
+	return pods
 }
 
 // forgetEndedPods drops the sandboxes that have ended without a word. A container brings its sandbox back.

@@ -96,13 +96,30 @@ func (p *Plugin) followRestart(ctx context.Context, c container) {
 // as after a resize while the agent was away.
 func (p *Plugin) followResize(ctx context.Context, pod *state.Pod, manifest *v1.Pod) error {
 	resize := p.node.Resize
-	if slices.ContainsFunc(p.containersOf(pod.UID), p.isBeyondGrant) {
-		resize = p.node.ForceResize
+	for _, c := range p.containersOf(pod.UID) {
+		if p.isBeyondGrant(c) || hasReachedWholeCPUs(c, pod, manifest) {
+			resize = p.node.ForceResize
+		}
 	}
 	if _, err := resize(ctx, manifest); err != nil || !hasFinishedResize(pod, manifest) {
 		return err
 	}
 	return p.node.ConfirmResize(ctx, manifest)
+}
+
+// hasReachedWholeCPUs is true of a container in the shared pool that has been resized from a fraction to whole CPUs.
+// It takes nothing from a pinned pod, so its update has been let through.
+func hasReachedWholeCPUs(c container, pod *state.Pod, manifest *v1.Pod) bool {
+	own := pod.Container(c.Name)
+	if own == nil || own.Demand.CPUs > 0 || c.size.cpus == 0 {
+		return false
+	}
+	request, err := state.NewPod(manifest)
+	if err != nil {
+		return false
+	}
+	asked := request.WithClass(pod.Class).Container(c.Name)
+	return asked != nil && int64(asked.Demand.CPUs) == c.size.cpus
 }
 
 // hasFinishedResize reports whether the memory that a pod has given up is free. The kubelet has lowered the limit by

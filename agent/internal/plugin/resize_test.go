@@ -72,6 +72,19 @@ func TestAResizeBeyondThePodsPlaceFails(t *testing.T) {
 	}
 }
 
+func TestAResizeToWholeCPUsWithoutRoomIsPinnedLater(t *testing.T) {
+	r := newRig(t)
+	r.run(testpod.New("a", "cpu=1500m memory=1Gi"), "api")
+	r.run(testpod.New("neighbour", two), "api")
+	expect.NoError(t, r.resize("a", "cpu=3 memory=1Gi"))
+	expect.Eventually(t, "the new size in the ledger", func() bool {
+		r.Changed()
+		return r.Node().Snapshot().Pod("a").Unpinned
+	})
+	r.end("neighbour")
+	r.await("a", "1-3/0/-1")
+}
+
 func TestAResizeFailsUntilTheLedgerCanCountIt(t *testing.T) {
 	const grown = "cpu=2 memory=20Gi"
 	r := newRig(t)

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -222,6 +224,17 @@ func (s specs) Get(uid types.UID) (pod *v1.Pod) {
 		}
 	})
 	return pod
+}
+
+func (s specs) List() (pods []*v1.Pod) {
+	var uids []types.UID
+	s.change(func() { uids = slices.Collect(maps.Keys(s.manifests)) })
+	for _, uid := range uids {
+		if pod := s.Get(uid); pod != nil {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
 }
 
 func (s specs) SlowToStop(context.Context) (pod *v1.Pod) {
