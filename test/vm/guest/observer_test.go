@@ -183,9 +183,7 @@ func (n *watchedNode) split(t *testing.T) {
 func (n *watchedNode) hideConfigz(t *testing.T) {
 	n.kubelet.stop(t, syscall.SIGTERM)
 	n.startKubelet(t, "best-effort", "--enable-debugging-handlers=false")
-	n.remove(t, "wide")
-	n.agree(t)
-	n.add(t, "fourth", small)
+	n.remove(t, "third")
 	n.agree(t)
 	expectFinding(t, "topology policy and options are unknown", "404 Not Found", "the listener's certificate is not in")
 	must(t, want("the observer has tried the stranger", n.stranger.connections.Load() > 0, true))
