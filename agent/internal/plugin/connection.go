@@ -36,7 +36,9 @@ type connection struct {
 func (p *Plugin) stayConnected(ctx context.Context) {
 	listed := func(context.Context) (bool, error) { return p.config.Specs.Complete(), nil }
 	_ = wait.PollUntilContextTimeout(ctx, reconcilePause, firstListWait, true, listed) // the API server may be away
-	mayConnect := func(ctx context.Context) (bool, error) { return !p.isPutOff(ctx), nil }
+	var mayConnect wait.ConditionWithContextFunc = func(ctx context.Context) (bool, error) {
+		return !p.isPutOff(ctx), nil
+	}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		err := p.serve(ctx)
 		switch {
