@@ -132,6 +132,10 @@ func (o *Observer) makeRound(ctx context.Context) error {
 	if !o.config.Specs.Complete() {
 		return errors.New("the API server has not listed the node's pods yet")
 	}
+	list, err := o.config.Kubelet.List(ctx, &api.ListPodResourcesRequest{})
+	if err != nil {
+		return fmt.Errorf("list the kubelet's pods: %w", err)
+	}
 	allocatable, err := o.config.Kubelet.GetAllocatableResources(ctx, &api.AllocatableResourcesRequest{})
 	if err != nil {
 		return fmt.Errorf("ask the kubelet what is allocatable: %w", err)
@@ -140,11 +144,11 @@ func (o *Observer) makeRound(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	list, err := o.config.Kubelet.List(ctx, &api.ListPodResourcesRequest{})
-	if err != nil {
-		return fmt.Errorf("list the kubelet's pods: %w", err)
-	}
 	manifests := o.config.Specs.List()
+	// A kubelet's socket shows its policies only some seconds after its start, but before it lists any pod.
+	if o.node.unread != nil && len(list.GetPodResources()) == 0 && slices.ContainsFunc(manifests, isRunning) {
+		return errors.New("the kubelet is still starting")
+	}
 
 	last := o.latest.Load()
 	next := &round{containers: runningContainers(manifests), unread: o.node.unread}

@@ -69,6 +69,7 @@ type rig struct {
 
 	mu        sync.Mutex
 	away      bool
+	starting  bool // it answers, and has neither pods nor anything allocatable yet
 	lists     int
 	policy    string
 	listed    []*api.PodResources
@@ -101,6 +102,11 @@ func (r *rig) GetAllocatableResources(
 	context.Context,
 	*api.AllocatableResourcesRequest,
 ) (*api.AllocatableResourcesResponse, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.starting {
+		return &api.AllocatableResourcesResponse{}, nil
+	}
 	cpus := []int64{2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
 	return &api.AllocatableResourcesResponse{
 		CpuIds:  cpus,
@@ -115,6 +121,9 @@ func (r *rig) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPodR
 	r.lists++
 	if r.away {
 		return nil, errors.New("away")
+	}
+	if r.starting {
+		return &api.ListPodResourcesResponse{}, nil
 	}
 	return &api.ListPodResourcesResponse{PodResources: slices.Clone(r.listed)}, nil
 }
@@ -360,4 +369,18 @@ func TestWithoutConfigzPodsAreShownAndNothingIsJudged(t *testing.T) {
 	_, _, err := r.FitAll(t.Context(), nil, planner.FitQuery{})
 	expect.Equal(t, errors.Is(err, kubelet.ErrNoConfigz), true)
 	expect.Equal(t, errors.Is(r.CanForecast(), kubelet.ErrNoConfigz), true)
+}
+
+func TestWithoutConfigzAStartingKubeletIsNotTakenForOneThatPinsNothing(t *testing.T) {
+	r := newRig(t)
+	r.place("a", &api.ContainerResources{CpuIds: []int64{2, 3}})
+	r.change(func() { r.away = true })
+	r.awaitRounds(1)
+	r.change(func() { r.away, r.starting, r.policy = false, true, unreadable })
+	r.awaitRounds(2)
+	expect.Equal(t, r.Snapshot().Allocatable().StaticCPUs, true)
+	expect.Equal(t, r.Healthy() != nil, true)
+	r.change(func() { r.starting = false })
+	r.awaitRounds(2)
+	expect.NoError(t, r.Healthy())
 }

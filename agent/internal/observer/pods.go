@@ -37,7 +37,7 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 	running := sets.New[types.UID]()
 	for _, manifest := range manifests {
 		byName[types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name}] = manifest
-		if manifest.Status.Phase == v1.PodRunning && manifest.DeletionTimestamp == nil {
+		if isRunning(manifest) {
 			running.Insert(manifest.UID)
 		}
 	}
@@ -73,6 +73,10 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 		return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.pod.UID, b.pod.UID))
 	})
 	return pods
+}
+
+func isRunning(manifest *v1.Pod) bool {
+	return manifest.Status.Phase == v1.PodRunning && manifest.DeletionTimestamp == nil
 }
 
 func nameOf(resources *api.PodResources) types.NamespacedName {

@@ -165,7 +165,12 @@ func (n *watchedNode) restart(t *testing.T) {
 	n.add(t, "third", small)
 	n.agree(t)
 	awaitPublished(t, "best-effort", 4, 2)
-	out, err := run(t.Context(), "berth", "history", "--pod", "second")
+	expectNoRelease(t, "second")
+}
+
+func expectNoRelease(t *testing.T, pod string) {
+	t.Helper()
+	out, err := run(t.Context(), "berth", "history", "--pod", pod)
 	must(t, errors.Join(err, want("releases of a pod that has stayed", strings.Count(string(out), "release"), 0)))
 }
 
@@ -181,10 +186,13 @@ func (n *watchedNode) split(t *testing.T) {
 }
 
 func (n *watchedNode) hideConfigz(t *testing.T) {
+	n.remove(t, "wide")
+	awaitGone(t, apiServer+podsPath+"/wide")
 	n.kubelet.stop(t, syscall.SIGTERM)
 	n.startKubelet(t, "best-effort", "--enable-debugging-handlers=false")
-	n.remove(t, "third")
+	n.add(t, "fourth", "cpu=1 memory=64Mi") // one CPU is free even if the kubelet has yet to free the wide pod's
 	n.agree(t)
+	expectNoRelease(t, "second")
 	expectFinding(t, "topology policy and options are unknown", "404 Not Found", "the listener's certificate is not in")
 	must(t, want("the observer has tried the stranger", n.stranger.connections.Load() > 0, true))
 	must(t, want("the stranger's requests", n.stranger.requests.Load(), 0))
