@@ -253,7 +253,7 @@ func (h *classHost) doctor(t *testing.T) {
 	expectDoctorFinds(t, h.container("strict"))
 }
 
-// handOver has a stock kubelet take the running pods, and then leaves an empty node without policies.
+// handOver has a stock kubelet take the running pods, and then leaves an empty node that is set up for the agent.
 func (h *classHost) handOver(t *testing.T) {
 	pinned := takeCensus(t, h.container("strict"), h.container("spanning"))
 	h.process.stop(t, syscall.SIGTERM)
@@ -279,5 +279,5 @@ func (h *classHost) handOver(t *testing.T) {
 	kubelet.stop(t, syscall.SIGTERM)
 	must(t, os.Remove("/var/lib/kubelet/cpu_manager_state"))
 	must(t, os.Remove("/var/lib/kubelet/memory_manager_state"))
-	startKubelet(t, stock, "--kubeconfig", kubeconfig)
+	startKubelet(t, stock, "--kubeconfig", kubeconfig, "--topology-manager-policy", "single-numa-node")
 }
