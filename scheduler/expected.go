@@ -61,7 +61,7 @@ func bringsUpNode(pod *v1.Pod) bool {
 
 // withoutView judges a pod on a node whose view is in any state but usable.
 func (p *plugin) withoutView(c *cycle, n *node, state viewState, info fwk.NodeInfo) outcome {
-	if !c.isJudged || bringsUpNode(c.pod) {
+	if !c.waitsForView {
 		return outcome{}
 	}
 	if state == missing && !p.args.RequireView {

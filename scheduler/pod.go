@@ -32,6 +32,8 @@ type request struct {
 	signature unique.Handle[string]
 	// isJudged is false for a pod that a node has no reason to refuse.
 	isJudged, canBeHinted bool
+	// waitsForView keeps it off a node that has Berth and no usable view.
+	waitsForView bool
 
 	// refusedOn has the ids of nodes. waitingPods.mu guards it.
 	refusedOn bitset.Set
@@ -46,6 +48,7 @@ func newRequest(pod *v1.Pod) *request {
 		isJudged:    needsPlace(pod) || pod.Annotations[class.Annotation] != "",
 		canBeHinted: canBeHinted(pod),
 	}
+	r.waitsForView = r.isJudged && !bringsUpNode(pod)
 	r.entry, r.invalid = planner.NewRequest(r.pod)
 	return r
 }

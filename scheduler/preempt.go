@@ -82,10 +82,9 @@ func (p *plugin) PostFilter(
 	statuses fwk.NodeToStatusReader,
 ) (*fwk.PostFilterResult, *fwk.Status) {
 	c, err := readCycle(state)
-	if err != nil { // another plugin has refused the pod before this one's PreFilter
-		return p.endNomination(pod), fwk.NewStatus(fwk.Unschedulable)
-	}
-	if neverPreempts(pod) { // it evicts nobody while it waits for the view, so it needs no nomination
+	// The state is missing if another plugin has refused the pod before this one's PreFilter.
+	// A pod that never preempts evicts nobody while it waits for the view, so it needs no nomination.
+	if err != nil || neverPreempts(pod) {
 		return p.endNomination(pod), fwk.NewStatus(fwk.Unschedulable)
 	}
 	c.patient = true

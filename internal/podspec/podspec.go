@@ -28,6 +28,11 @@ func IsFinished(manifest *v1.Pod) bool {
 	return manifest.Status.Phase == v1.PodSucceeded || manifest.Status.Phase == v1.PodFailed
 }
 
+// IsRunning reports whether a pod has started, and is not being deleted. It may be between two runs of a container.
+func IsRunning(manifest *v1.Pod) bool {
+	return manifest.Status.Phase == v1.PodRunning && manifest.DeletionTimestamp == nil
+}
+
 // Claim is a ResourceClaim that a manifest needs.
 type Claim struct {
 	// Name is what the pod calls it, and Claim its own name, which is empty until it has been made from its template.

@@ -54,7 +54,8 @@ func (c Client) list(ctx context.Context) ([]*api.PodResources, error) {
 	}
 }
 
-func nameOf(pod *api.PodResources) types.NamespacedName {
+// NameOf returns the name of a pod in the kubelet's list.
+func NameOf(pod *api.PodResources) types.NamespacedName {
 	return types.NamespacedName{Namespace: pod.GetNamespace(), Name: pod.GetName()}
 }
 
@@ -63,7 +64,7 @@ func (c Client) Pods(ctx context.Context) (sets.Set[types.NamespacedName], error
 	pods, err := c.list(ctx)
 	names := sets.New[types.NamespacedName]()
 	for _, pod := range pods {
-		names.Insert(nameOf(pod))
+		names.Insert(NameOf(pod))
 	}
 	return names, err
 }
@@ -75,7 +76,7 @@ func (c Client) Devices(ctx context.Context, name types.NamespacedName) ([]topol
 	if err != nil {
 		return nil, fmt.Errorf("ask the kubelet for the devices of pod %v: %w", name, err)
 	}
-	at := slices.IndexFunc(pods, func(pod *api.PodResources) bool { return nameOf(pod) == name })
+	at := slices.IndexFunc(pods, func(pod *api.PodResources) bool { return NameOf(pod) == name })
 	if at < 0 {
 		return nil, fmt.Errorf("the kubelet does not list pod %v, so its devices are unknown", name)
 	}

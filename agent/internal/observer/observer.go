@@ -21,6 +21,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
@@ -146,7 +147,7 @@ func (o *Observer) makeRound(ctx context.Context) error {
 	}
 	manifests := o.config.Specs.List()
 	// A kubelet's socket shows its policies only some seconds after its start, but before it lists any pod.
-	if o.node.unread != nil && len(list.GetPodResources()) == 0 && slices.ContainsFunc(manifests, isRunning) {
+	if o.node.unread != nil && len(list.GetPodResources()) == 0 && slices.ContainsFunc(manifests, podspec.IsRunning) {
 		return errors.New("the kubelet is still starting")
 	}
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/berth/berth/agent/internal/kubelet"
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
@@ -37,20 +38,20 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 	running := sets.New[types.UID]()
 	for _, manifest := range manifests {
 		byName[types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name}] = manifest
-		if isRunning(manifest) {
+		if podspec.IsRunning(manifest) {
 			running.Insert(manifest.UID)
 		}
 	}
 	last = cmp.Or(last, &round{})
 	entries := map[types.NamespacedName]int{}
 	for _, resources := range listed {
-		entries[nameOf(resources)]++
+		entries[kubelet.NameOf(resources)]++
 	}
 	seen := sets.New[types.UID]()
 	for i, resources := range listed {
-		manifest := byName[nameOf(resources)]
+		manifest := byName[kubelet.NameOf(resources)]
 		p := placedOf(resources, manifest)
-		if earlier, found := last.predecessor(resources, manifest, entries[nameOf(resources)] > 1); found {
+		if earlier, found := last.predecessor(resources, manifest, entries[kubelet.NameOf(resources)] > 1); found {
 			p = earlier
 		} else if manifest != nil && podspec.IsFinished(manifest) {
 			continue // such as one that is being refused
@@ -75,14 +76,6 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 	return pods
 }
 
-func isRunning(manifest *v1.Pod) bool {
-	return manifest.Status.Phase == v1.PodRunning && manifest.DeletionTimestamp == nil
-}
-
-func nameOf(resources *api.PodResources) types.NamespacedName {
-	return types.NamespacedName{Namespace: resources.GetNamespace(), Name: resources.GetName()}
-}
-
 // predecessor finds a pod that the kubelet lists for longer than the API server has it. Only its CPUs tell it
 // apart from a namesake, which is listed beside it, or has yet to be admitted. It comes without its places.
 func (r *round) predecessor(resources *api.PodResources, manifest *v1.Pod, hasNamesake bool) (placed, bool) {
@@ -96,7 +89,7 @@ func (r *round) predecessor(resources *api.PodResources, manifest *v1.Pod, hasNa
 	}
 	for _, p := range r.pods {
 		isOther := manifest != nil && p.pod.UID == manifest.UID || isAmbiguous && !p.pod.CPUs().Equal(cpus)
-		if p.pod.String() == nameOf(resources).String() && !isOther {
+		if p.pod.String() == kubelet.NameOf(resources).String() && !isOther {
 			p.pod = p.pod.Stripped(dropAll)
 			p.unlisted = false
 			return p, true

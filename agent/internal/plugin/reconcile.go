@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
 )
 
@@ -90,7 +90,7 @@ func (p *Plugin) begunPods(ctx context.Context) (pods []begunPod) {
 	}
 	for _, manifest := range p.config.Specs.List() {
 		isLeftOver := isMirror(manifest) && sandboxes[manifest.UID] == nil
-		if manifest.Status.Phase == v1.PodRunning && manifest.DeletionTimestamp == nil && !isLeftOver {
+		if podspec.IsRunning(manifest) && !isLeftOver {
 			name := types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name}
 			pods = append(pods, begunPod{manifest.UID, name})
 		}

@@ -114,7 +114,7 @@ func (h *classHost) create(t *testing.T, className, container string) {
 func (h *classHost) container(className string) string { return h.name + "-" + className + ".c0" }
 
 func (h *classHost) startPods(t *testing.T) {
-	eventually(t, func() error { _, err := get[v1.Node](t.Context(), apiServer+"/api/v1/nodes/node"); return err })
+	awaitNode(t)
 	for _, pod := range [][2]string{
 		{"strict", small},
 		{"local", "cpu=500m memory=64Mi"},
