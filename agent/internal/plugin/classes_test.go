@@ -51,7 +51,7 @@ func TestTheKubeletsUpdateLeavesAMixedContainerWithoutAQuota(t *testing.T) {
 	for asked, want := range map[int64]int64{175_000: -1, 50_000: 50_000} {
 		cpu := &api.LinuxCPU{Quota: api.Int64(asked), Period: api.UInt64(100_000)}
 		request := &api.UpdateContainerRequest{LinuxResources: &api.LinuxResources{Cpu: cpu}}
-		r.change(func() { request.Pod, request.Container = r.sandboxes["a"], r.containers["a"] })
+		request.Pod, request.Container = r.describe("a")
 		reply, err := r.nri.UpdateContainer(t.Context(), request)
 		expect.NoError(t, err)
 		got := asked

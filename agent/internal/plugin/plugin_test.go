@@ -97,7 +97,7 @@ func TestAStaticPodKeepsItsCPUsBetweenTwoSandboxes(t *testing.T) {
 	etcd := testpod.New("etcd", wholeNode)
 	expect.Equal(t, r.run(etcd, "file"), "4-7/1/-1")
 	var stop api.StopContainerRequest
-	r.change(func() { stop.Pod, stop.Container = r.sandboxes["etcd"], r.containers["etcd"] })
+	stop.Pod, stop.Container = r.describe("etcd")
 	_, err := r.nri.StopContainer(t.Context(), &stop)
 	expect.NoError(t, errors.Join(err, r.nri.StopPodSandbox(t.Context(), &api.StopPodSandboxRequest{Pod: stop.Pod})))
 	r.end("marker")

@@ -20,8 +20,7 @@ func (r *rig) allocate(name, description string) {
 // actuate sets the pod's quota and updates its container, as the kubelet does next.
 func (r *rig) actuate(name, description string) error {
 	request := &api.UpdateContainerRequest{LinuxResources: resourcesOf(testpod.New(name, description))}
-	r.change(func() { request.Pod = r.sandboxes[name] })
-	request.Container = &api.Container{Id: name, Name: "c0"}
+	request.Pod, request.Container = r.describe(name)
 	r.writeCgroup(sliceOf(name)+"/cpu.max", fmt.Sprint(request.LinuxResources.Cpu.Quota.Value))
 	r.events.Lock()
 	defer r.events.Unlock()

@@ -406,14 +406,18 @@ func resourcesOf(manifest *v1.Pod) *api.LinuxResources {
 	}
 }
 
+// describe returns a pod and its container for a request. The container is a copy, since an update can come at any time.
+func (r *rig) describe(name string) (pod *api.PodSandbox, c *api.Container) {
+	r.change(func() { pod, c = r.sandboxes[name], proto.CloneOf(r.containers[name]) })
+	return pod, c
+}
+
 // exit ends a pod's container, and returns the sandbox in which the kubelet will create the next.
 func (r *rig) exit(name string) *api.PodSandbox {
 	r.t.Helper()
 	var request api.StopContainerRequest
-	r.change(func() {
-		request.Pod, request.Container = r.sandboxes[name], r.containers[name]
-		delete(r.containers, name)
-	})
+	request.Pod, request.Container = r.describe(name)
+	r.change(func() { delete(r.containers, name) })
 	_, err := r.nri.StopContainer(r.t.Context(), &request)
 	expect.NoError(r.t, err)
 	return request.Pod
@@ -423,8 +427,8 @@ func (r *rig) exit(name string) *api.PodSandbox {
 func (r *rig) end(name string) {
 	r.t.Helper()
 	var request api.StopContainerRequest
+	request.Pod, request.Container = r.describe(name)
 	r.change(func() {
-		request.Pod, request.Container = r.sandboxes[name], r.containers[name]
 		delete(r.sandboxes, name)
 		delete(r.containers, name)
 		delete(r.manifests, types.UID(name))
