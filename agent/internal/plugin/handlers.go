@@ -146,12 +146,18 @@ func (h *handlers) holdsAnything(pod *api.PodSandbox) bool {
 	return known != nil && !known.HoldsNothing()
 }
 
-// prepare lists the container first, so that no sweep sees it in the ledger and not in the list.
+// prepare records a new container in the plugin, and then in the ledger. If that fails, a sweep finds the container.
 func (h *handlers) prepare(ctx context.Context, pod *api.PodSandbox, c container) (options berth.ContainerOptions, err error) {
+	c.preparing = true
 	h.mu.Lock()
 	h.sandboxes[pod.GetId()] = pod
 	h.containers[c.ID] = &c
 	h.mu.Unlock()
+	defer func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		c.preparing = false
+	}()
 	if err = inTime(ctx, func() error { return h.node.Track(ctx, c.Pod, nameOf(pod)) }); err == nil {
 		options, err = h.node.PrepareUndeclared(ctx, c.Pod, c.Name)
 	}

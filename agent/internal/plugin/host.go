@@ -76,13 +76,22 @@ func (host) hasSuccessor(pod *state.Pod, all []*state.Pod) bool {
 	})
 }
 
+// RunningContainers lists a container that is being prepared only once the ledger has its id. Any earlier,
+// a sweep would record it as a second container, with an unknown cpuset. Any later, a sweep would end it.
 func (h host) RunningContainers(context.Context) (running []berth.RunningContainer, _ error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, c := range h.containers {
-		running = append(running, c.RunningContainer)
+		if !c.preparing || h.isInLedger(c.RunningContainer) {
+			running = append(running, c.RunningContainer)
+		}
 	}
 	return running, nil
+}
+
+func (h host) isInLedger(c berth.RunningContainer) bool {
+	pod := h.node.Snapshot().Pod(c.Pod)
+	return pod != nil && slices.ContainsFunc(pod.Runs(), func(run state.Run) bool { return run.ID == c.ID })
 }
 
 // pinnedPods returns the pods that run as if pinned, for a ledger that is new or damaged to adopt.

@@ -92,7 +92,9 @@ type Plugin struct {
 
 type container struct {
 	berth.RunningContainer
-	started bool
+	// preparing is set while the handler of its creation tells the ledger about it.
+	preparing bool
+	started   bool
 	// size is what the runtime has been asked to give it.
 	size size
 	// found is its cpuset at the last synchronisation.

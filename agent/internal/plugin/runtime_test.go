@@ -7,12 +7,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/containerd/nri/pkg/api"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/berth/berth/internal/testing/expect"
@@ -264,4 +266,24 @@ func TestARestartOfTheAgentUpdatesOnlyTheContainersThatAreOutOfPlace(t *testing.
 		expect.Eventually(t, "the moves", func() bool { return len(r.Node().PendingMoves()) == 0 })
 		r.change(func() { expect.Equal(t, fmt.Sprint(slices.Collect(maps.Keys(r.updates))), "[tampered]") })
 	}
+}
+
+func TestASweepDuringACreationLeavesNoTrace(t *testing.T) {
+	r := newRig(t)
+	ctx, stopSweeping := context.WithCancel(t.Context())
+	var sweeper sync.WaitGroup
+	defer sweeper.Wait()
+	defer stopSweeping()
+	sweeper.Go(func() {
+		for ctx.Err() == nil {
+			_ = r.Node().Sweep(ctx) // it fails only at the end
+		}
+	})
+	for i := range 50 {
+		name := fmt.Sprint("n", i)
+		r.run(testpod.New(name, burstable), "api")
+		expect.Equal(t, len(r.Node().Snapshot().Pod(types.UID(name)).Runs()), 1)
+	}
+	expect.Eventually(t, "the moves", func() bool { return len(r.Node().PendingMoves()) == 0 })
+	r.change(func() { expect.Equal(t, len(r.updates), 0) })
 }
