@@ -335,6 +335,7 @@ func (r *rig) update(updates []*api.ContainerUpdate) {
 // The plugin must never fail it.
 func (r *rig) sandbox(manifest *v1.Pod, source string) *api.PodSandbox {
 	r.t.Helper()
+	manifest = manifest.DeepCopy() // the plugin reads it, and the test may use its own again
 	milliCPU := resourcehelper.PodLimits(manifest, resourcehelper.PodResourcesOptions{})[v1.ResourceCPU]
 	quota := &api.LinuxCPU{Quota: api.Int64(100 * milliCPU.MilliValue()), Period: api.UInt64(100_000)}
 	pod := &api.PodSandbox{
