@@ -34,10 +34,15 @@ func (p *Plugin) noteCRI(err error) {
 	}
 }
 
+// usesCRI is false for a runtime that takes all moves through NRI, and without --runtime-socket.
+func (p *Plugin) usesCRI(runtime runtimeTraits) bool {
+	return p.config.CRI != nil && !runtime.takesUnasked
+}
+
 // probeCRI is for the reconciliation.
 func (p *Plugin) probeCRI(ctx context.Context) {
 	runtime := p.connection.Load()
-	if runtime == nil || p.config.CRI == nil {
+	if runtime == nil || !p.usesCRI(runtime.runtimeTraits) {
 		return
 	}
 	err := p.checkCRIVersion(ctx, runtime.runtimeTraits)
@@ -49,9 +54,6 @@ func (p *Plugin) probeCRI(ctx context.Context) {
 
 // checkCRIVersion can be called from a handler, since the runtime takes no lock to answer.
 func (p *Plugin) checkCRIVersion(ctx context.Context, nri runtimeTraits) error {
-	if p.config.CRI == nil {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	reply, err := p.config.CRI.Version(ctx, &runtimeapi.VersionRequest{})

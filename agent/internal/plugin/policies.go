@@ -15,7 +15,7 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// byStrictness has the policies that refuse pods last.
+// byStrictness lists the policies that can refuse a pod, from the less strict to the more strict.
 var byStrictness = []topology.Policy{topology.PolicyRestricted, topology.PolicySingleNUMANode}
 
 // isStrict reports whether a policy refuses pods that it cannot align.

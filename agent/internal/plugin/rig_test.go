@@ -85,6 +85,8 @@ type rig struct {
 	// unitQuotas are what systemd has been told, and systemdError is what it answers.
 	unitQuotas   map[string]int64
 	systemdError error
+	// criProbes counts the requests for the runtime's version.
+	criProbes int
 	// updates counts those that each container has had.
 	updates map[string]int
 	// classes are the items of a YAML list.

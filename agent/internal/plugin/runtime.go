@@ -43,7 +43,9 @@ func (h *handlers) Configure(ctx context.Context, _, name, release string) (api.
 		h.logger.Error(nil, "Without --runtime-socket, containers on this runtime move only when another is created or stops",
 			"runtime", name, "version", release)
 	}
-	h.noteCRI(h.checkCRIVersion(ctx, h.traits))
+	if h.usesCRI(h.traits) {
+		h.noteCRI(h.checkCRIVersion(ctx, h.traits))
+	}
 	return 0, nil
 }
 

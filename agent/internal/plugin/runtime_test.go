@@ -50,6 +50,7 @@ const withoutCRI = "without CRI"
 var errNoContainer = status.Error(codes.NotFound, "no such container")
 
 func (s criService) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
+	s.change(func() { s.criProbes++ })
 	if s.played.foreignCRI == withoutCRI {
 		return nil, status.Error(codes.Unimplemented, "unknown service")
 	}
@@ -242,6 +243,16 @@ func TestAnotherRuntimesSocketIsNotTakenForTheRightOne(t *testing.T) {
 			r.end("a")
 			r.await("neighbour", "0-7//1")
 		})
+	}
+}
+
+func TestTheCRISocketIsProbedOnlyIfMovesNeedIt(t *testing.T) {
+	for played, isNeeded := range map[runtime]bool{newContainerd: false, crio: true} {
+		r := newRigOn(t, played)
+		r.runAsKubelet("a", two)
+		r.writeCgroup(sliceOf("a")+"/cpu.max", "200000")
+		r.awaitPodQuota("a", lifted) // the last step of a reconciliation
+		r.change(func() { expect.Equal(t, r.criProbes > 0, isNeeded) })
 	}
 }
 
