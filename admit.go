@@ -8,10 +8,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // Admit gives a pod everything that it needs, durably, or nothing. A pod that does not fit gets a
@@ -27,18 +27,18 @@ func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (
 	}
 	began := time.Now()
 	granted, err := n.flights.share(ctx, request, n.admit)
-	n.store.Emit(state.Event{Kind: state.AdmissionEnded, Pod: cmp.Or(granted, request), Duration: time.Since(began), Err: err})
+	n.store.Emit(ledger.Event{Kind: ledger.AdmissionEnded, Pod: cmp.Or(granted, request), Duration: time.Since(began), Err: err})
 	return n.grantOf(granted), ownError(err)
 }
 
 // admit is plan, assume, bind, commit. Whatever fails, the plan is forgotten, and never used again.
-func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error) {
+func (n *Node) admit(ctx context.Context, request *ledger.Pod) (*ledger.Pod, error) {
 	if n.awaitsAdoption(request) {
 		_ = n.tryAdoption(ctx) // if this fails, the refusal says so
 	}
 	for plans := 1; ; plans++ {
 		pod, basis, err := n.assume(ctx, request)
-		if err != nil || pod.Phase() != state.Admitting {
+		if err != nil || pod.Phase() != ledger.Admitting {
 			return pod, err
 		}
 		bound, err := n.bind(ctx, pod, basis)
@@ -48,7 +48,7 @@ func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error
 		if err == nil {
 			return bound, nil
 		}
-		n.store.CleanUp(ctx, func(tx *state.Tx) { tx.Forget(pod) })
+		n.store.CleanUp(ctx, func(tx *ledger.Tx) { tx.Forget(pod) })
 		if !errors.Is(err, errOutdated) || plans == maxPlans {
 			return nil, err
 		}
@@ -56,7 +56,7 @@ func (n *Node) admit(ctx context.Context, request *state.Pod) (*state.Pod, error
 }
 
 // awaitsAdoption reports whether the pod's admission depends on holdings that damage may have lost.
-func (n *Node) awaitsAdoption(request *state.Pod) bool {
+func (n *Node) awaitsAdoption(request *ledger.Pod) bool {
 	view := n.view()
 	if !view.Snapshot().Incomplete() {
 		return false
@@ -67,31 +67,31 @@ func (n *Node) awaitsAdoption(request *state.Pod) bool {
 
 // assume plans the pod and reserves the plan. A pod that needs no plugin is granted in the same
 // step. The basis is the state for which the plan holds.
-func (n *Node) assume(ctx context.Context, request *state.Pod) (pod *state.Pod, basis state.Usage, err error) {
-	plan := func(v placement.View) (*state.Pod, error) { return v.Admit(request) }
-	err = n.planAndCommit(ctx, request, plan, func(tx *state.Tx, planned *state.Pod) error {
+func (n *Node) assume(ctx context.Context, request *ledger.Pod) (pod *ledger.Pod, basis ledger.Usage, err error) {
+	plan := func(v placement.View) (*ledger.Pod, error) { return v.Admit(request) }
+	err = n.planAndCommit(ctx, request, plan, func(tx *ledger.Tx, planned *ledger.Pod) error {
 		err := hold(tx, planned)
 		pod = tx.Pod(request.UID)
 		basis = tx.Usage()
 		return err
 	})
 	if err != nil {
-		return nil, state.Usage{}, err
+		return nil, ledger.Usage{}, err
 	}
 	return pod, basis, nil
 }
 
 // hold enters the plan of an admission in the ledger.
-func hold(tx *state.Tx, planned *state.Pod) (err error) {
+func hold(tx *ledger.Tx, planned *ledger.Pod) (err error) {
 	known := tx.Pod(planned.UID)
 	switch {
-	case known == nil || known.Phase() == state.Admitting:
+	case known == nil || known.Phase() == ledger.Admitting:
 		tx.Free(planned.UID) // what a cancelled admission has yet to forget
 		if planned.HasDevices() {
 			return tx.Reserve(planned)
 		}
 		return tx.Grant(planned)
-	case known.Standing() == state.StandingTracked:
+	case known.Standing() == ledger.StandingTracked:
 		err = tx.Grant(planned)
 	case known != planned: // an imported or a damaged pod gains nothing, so a full disk need not refuse it
 		err = tx.Amend(planned)
@@ -104,8 +104,8 @@ func hold(tx *state.Tx, planned *state.Pod) (err error) {
 }
 
 // commit grants a bound pod, if all that its plan relied on still holds.
-func (n *Node) commit(ctx context.Context, bound *state.Pod, basis state.Usage) error {
-	return n.store.Update(ctx, func(tx *state.Tx) error {
+func (n *Node) commit(ctx context.Context, bound *ledger.Pod, basis ledger.Usage) error {
+	return n.store.Update(ctx, func(tx *ledger.Tx) error {
 		if tx.Reservation(bound) == nil {
 			return lostReservation(bound)
 		}

@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -39,7 +39,7 @@ func BenchmarkPreempt(b *testing.B) {
 			}
 			planner, err := placement.New(placement.Config{Machine: config.Machine, CPU: config.CPU, Memory: config.Memory, Alignment: config.Alignment})
 			must(b, err)
-			small, err := state.NewPod(ranked("small", 0, twoCPUs))
+			small, err := ledger.NewPod(ranked("small", 0, twoCPUs))
 			must(b, err)
 
 			plans, preemptions := newTimings(), newTimings()

@@ -15,8 +15,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
-	"github.com/berth/berth/state"
 )
 
 func devicesOf(grant berth.Grant) string {
@@ -151,7 +151,7 @@ func TestCommitPlansAgainWhenTheWorldHasMoved(t *testing.T) {
 			test.meanwhile(r, p)
 			g.open()
 			must(t, <-admitted)
-			if got := r.start("a", "1").Env; !slices.Equal(got, []state.KeyValue{{Key: "DEVICES", Value: test.want}}) {
+			if got := r.start("a", "1").Env; !slices.Equal(got, []ledger.KeyValue{{Key: "DEVICES", Value: test.want}}) {
 				t.Errorf("got %v, want %s", got, test.want)
 			}
 		})
@@ -272,11 +272,11 @@ func TestRepliesAreMergedAndSurviveARestart(t *testing.T) {
 	}})
 	r.admit("a", withGPU+" example.com/nic=1 example.com/not-berths=5")
 	r.close()
-	want := state.DeviceAccess{
-		Env:         []state.KeyValue{{Key: "DEVICES", Value: "gpu0"}, {Key: "NIC", Value: "a\nb"}},
-		Mounts:      []state.Mount{{ContainerPath: "/lib", HostPath: "/opt/lib", ReadOnly: true}},
-		DeviceNodes: []state.DeviceNode{{ContainerPath: "/dev/n", HostPath: "/dev/nic0", Permissions: "rw"}},
-		Annotations: []state.KeyValue{{Key: "k", Value: "v"}},
+	want := ledger.DeviceAccess{
+		Env:         []ledger.KeyValue{{Key: "DEVICES", Value: "gpu0"}, {Key: "NIC", Value: "a\nb"}},
+		Mounts:      []ledger.Mount{{ContainerPath: "/lib", HostPath: "/opt/lib", ReadOnly: true}},
+		DeviceNodes: []ledger.DeviceNode{{ContainerPath: "/dev/n", HostPath: "/dev/nic0", Permissions: "rw"}},
+		Annotations: []ledger.KeyValue{{Key: "k", Value: "v"}},
 		CDIDevices:  []string{"example.com/nic=0"},
 	}
 	if got := open(t, r.config).start("a", "1").DeviceAccess; !reflect.DeepEqual(got, want) {

@@ -8,15 +8,15 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // bruteForce applies the placement rules to one container by trying every set of nodes, as a bit mask.
 type bruteForce struct {
 	machine *topology.Machine
-	before  *state.Snapshot
-	demand  state.Demand
+	before  *ledger.Snapshot
+	demand  ledger.Demand
 }
 
 func (b bruteForce) cpusFit(mask uint64, empty bool) bool {
@@ -70,7 +70,7 @@ func (b bruteForce) emptiesSharedPoolInUse() bool {
 	return false
 }
 
-func hasOwnPool(pod *state.Pod) bool { return pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() }
+func hasOwnPool(pod *ledger.Pod) bool { return pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() }
 
 func (b bruteForce) maskOf(matches func(topology.Node) bool) (mask uint64) {
 	for _, node := range b.machine.Nodes {
@@ -82,7 +82,7 @@ func (b bruteForce) maskOf(matches func(topology.Node) bool) (mask uint64) {
 }
 
 // devicesOn counts no more than are asked for.
-func (b bruteForce) devicesOn(mask uint64, request state.Amount, empty bool) (count int64) {
+func (b bruteForce) devicesOn(mask uint64, request ledger.Amount, empty bool) (count int64) {
 	pool, _ := b.before.Usage().Pool(request.Resource)
 	for at, device := range pool.Devices {
 		if device.Nodes[0]&mask != 0 && (empty || pool.Free().Has(at)) {
@@ -205,8 +205,8 @@ func (b bruteForce) memoryNear(nodes uint64) uint64 {
 }
 
 // compareWithBruteForce judges the admission of a one-container pod, which is nil if it was refused.
-func compareWithBruteForce(t *rapid.T, config berth.Config, before *state.Snapshot, manifest *v1.Pod, pod *state.Pod) {
-	request, err := state.NewPod(manifest)
+func compareWithBruteForce(t *rapid.T, config berth.Config, before *ledger.Snapshot, manifest *v1.Pod, pod *ledger.Pod) {
+	request, err := ledger.NewPod(manifest)
 	must(t, err)
 	demand := request.Containers[0].Demand
 	if config.CPU.Policy == "" {

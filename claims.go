@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/devicemanager/dra"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // PrepareClaims has the drivers prepare an admitted pod's ResourceClaims: all, or none that the pod
@@ -85,9 +85,9 @@ func (n *Node) claimFailure(ctx context.Context, uid types.UID, pod, container s
 	}
 	final := slices.ContainsFunc([]error{dra.ErrUnallocated, dra.ErrNotReserved}, func(err error) bool { return errors.Is(cause, err) })
 	return cmp.Or[error](n.interruption(ctx), &Refusal{
-		Reason:    state.ClaimsNotReady,
+		Reason:    ledger.ClaimsNotReady,
 		Pod:       pod,
-		Class:     n.classOf(&state.Pod{UID: uid}),
+		Class:     n.classOf(&ledger.Pod{UID: uid}),
 		Container: container,
 		Detail:    "dynamic resources",
 		Err:       cause,

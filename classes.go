@@ -10,7 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/class"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 const (
@@ -34,7 +34,7 @@ func (n *Node) ReloadError() error {
 }
 
 // classOf names the class that a pod has, or else the one that it asks for.
-func (n *Node) classOf(request *state.Pod) string {
+func (n *Node) classOf(request *ledger.Pod) string {
 	if known := n.Snapshot().Pod(request.UID); known != nil {
 		return known.Policy().Name
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 func viewOf(t failer, config berth.Config) *planner.View {
@@ -51,7 +51,7 @@ func asClass(config berth.Config) class.Config {
 
 // An outcome is all of an admission but the class.
 type outcome struct {
-	places  []state.Assignment
+	places  []ledger.Assignment
 	refusal string
 }
 

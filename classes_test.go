@@ -16,10 +16,10 @@ import (
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -186,7 +186,7 @@ func TestPreemptionGoesByTheClass(t *testing.T) {
 
 	pod.Annotations[class.Annotation] = "faster"
 	_, err = r.View().Preempt(t.Context(), pod, nil)
-	equal(t, "the reason", refusalIn(t, err).Reason, state.InvalidClass)
+	equal(t, "the reason", refusalIn(t, err).Reason, ledger.InvalidClass)
 }
 
 func TestAPreferenceNeverBreaksARequiredPair(t *testing.T) {

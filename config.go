@@ -46,6 +46,10 @@ type Config struct {
 	// pod-level resources gets no CPUs or memory pinned.
 	PodLevelResourceManagers bool
 
+	// FollowHints has a pod get the place that its annotation berth/place names. Whoever writes that annotation can
+	// then cost other pods their places, so set it only where an admission policy leaves that to the scheduler.
+	FollowHints bool
+
 	// Classes are policies that single pods can ask for. Package berthconfig reads them from a file.
 	Classes class.Config
 	// ReloadClasses, if set, is asked by Run twice a second. An answer that it gives twice in a row goes to
@@ -92,6 +96,7 @@ func (c *Config) ForPlanner() planner.Config {
 		Alignment:                c.Alignment,
 		PodLevelResourceManagers: c.PodLevelResourceManagers,
 		Classes:                  c.Classes,
+		FollowHints:              c.FollowHints,
 	}
 }
 
@@ -100,7 +105,7 @@ func (c *Config) planner() (*placement.Planner, error) {
 	if c.Machine == nil {
 		return nil, fmt.Errorf("%w: Machine: required; see topology.Discover", ErrInvalidConfig)
 	}
-	p, err := placement.New(placement.Config(c.ForPlanner()))
+	p, err := placement.New(c.ForPlanner())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
 	}

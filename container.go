@@ -11,12 +11,13 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
 // RunningContainer is one instance of a pod's container.
-type RunningContainer = state.RunningContainer
+type RunningContainer = ledger.RunningContainer
 
 // ContainerOptions is what to give the runtime when a container is created.
 type ContainerOptions struct {
@@ -50,7 +51,7 @@ func (n *Node) PrepareContainer(ctx context.Context, pod types.UID, container st
 	return n.PrepareUndeclared(ctx, pod, container)
 }
 
-func undeclared(pod *state.Pod, container string) error {
+func undeclared(pod *ledger.Pod, container string) error {
 	return fmt.Errorf("container %q of pod %v: %w", container, pod, ErrNotFound)
 }
 
@@ -74,7 +75,7 @@ func (n *Node) PrepareUndeclared(ctx context.Context, pod types.UID, container s
 	}
 	if err == nil {
 		unmoved := n.clearCPUs(ctx, pod, container)
-		err = n.tracker.ConfirmStart(ctx, start, func(s *state.Snapshot) (err error) {
+		err = n.tracker.ConfirmStart(ctx, start, func(s *ledger.Snapshot) (err error) {
 			options, err = optionsOf(s, s.Pod(pod), container)
 			options.Unmoved = unmoved
 			return cmp.Or(err, late.stillReady(s, n.bootID))
@@ -100,7 +101,7 @@ func (n *Node) addInitMemory(ctx context.Context, uid types.UID, container strin
 	if !placement.LacksInitMemory(pod, container) {
 		return nil
 	}
-	pod, err := n.changePod(ctx, pod, func(v placement.View) (*state.Pod, error) {
+	pod, err := n.changePod(ctx, pod, func(v placement.View) (*ledger.Pod, error) {
 		return v.AddInitMemory(v.Snapshot().Pod(uid), container), nil
 	})
 	if err != nil || placement.LacksInitMemory(pod, container) {
@@ -133,7 +134,7 @@ func (n *Node) clearCPUs(ctx context.Context, pod types.UID, container string) [
 	}
 	ctx, cancel := n.untilClosed(ctx)
 	defer cancel()
-	if n.Snapshot().Find((*state.Pod).IsUnverified) != nil {
+	if n.Snapshot().Find((*ledger.Pod).IsUnverified) != nil {
 		n.SweepSoon()
 	}
 	unmoved := n.enforcer.Clear(ctx, pod, container, n.config.MoveTimeout)
@@ -143,22 +144,22 @@ func (n *Node) clearCPUs(ctx context.Context, pod types.UID, container string) [
 	return unmoved
 }
 
-func optionsOf(s *state.Snapshot, pod *state.Pod, container string) (ContainerOptions, error) {
+func optionsOf(s *ledger.Snapshot, pod *ledger.Pod, container string) (ContainerOptions, error) {
 	limits, ok := s.Limits(pod, container)
 	if !ok {
 		// To a runtime, an empty cpuset means all CPUs, and so other pods' too.
 		return ContainerOptions{}, &Refusal{
-			Reason: state.EmptySharedPool, Pod: pod.String(), Container: container, Class: pod.Policy().Name,
+			Reason: ledger.EmptySharedPool, Pod: pod.String(), Container: container, Class: pod.Policy().Name,
 			Detail:    "every CPU is reserved or has an owner",
-			Retryable: slices.ContainsFunc(s.Passing(), func(p *state.Pod) bool { return !p.CPUs().IsEmpty() }),
+			Retryable: slices.ContainsFunc(s.Passing(), func(p *ledger.Pod) bool { return !p.CPUs().IsEmpty() }),
 		}
 	}
-	c := cmp.Or(pod.Container(container), &state.Container{})
+	c := cmp.Or(pod.Container(container), &ledger.Container{})
 	access := c.Access()
 	if pod.Policy().CPUs == class.ExclusiveAndShared {
-		isOurs := func(v state.KeyValue) bool { return v.Key == class.ExclusiveCPUsVariable }
+		isOurs := func(v ledger.KeyValue) bool { return v.Key == class.ExclusiveCPUsVariable }
 		access.Env = slices.DeleteFunc(access.Env, isOurs)
-		access.Env = append(access.Env, state.KeyValue{Key: class.ExclusiveCPUsVariable, Value: c.CPUs.String()})
+		access.Env = append(access.Env, ledger.KeyValue{Key: class.ExclusiveCPUsVariable, Value: c.CPUs.String()})
 	}
 	return ContainerOptions{
 		CPUs:         limits.CPUs.CPUSet(),

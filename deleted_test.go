@@ -11,8 +11,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/checkpoint"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
-	"github.com/berth/berth/state"
 )
 
 func TestNoDeletionLosesAGrantOrLetsASecondNodeIn(t *testing.T) {
@@ -34,7 +34,7 @@ func TestNoDeletionLosesAGrantOrLetsASecondNodeIn(t *testing.T) {
 			config := smallConfig(t)
 			config.FS, config.StateDir = nil, filepath.Join(t.TempDir(), "kubelet", "berth")
 			stored := func() int {
-				s, _, err := state.Inspect(config.StateDir)
+				s, _, err := ledger.Inspect(config.StateDir)
 				if err != nil {
 					return 0
 				}

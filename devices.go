@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/devicemanager/plugin"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // RegisterDevicePlugin connects to a plugin that the host's own watcher has found. It needs Run.
@@ -37,7 +37,7 @@ func (n *Node) DeviceStatus() devicemanager.NodeStatus {
 func (n *Node) DeviceHealth(pod types.UID, container string) []v1.ResourceStatus {
 	s := n.Snapshot()
 	p := s.Pod(pod)
-	if p == nil || p.Phase() == state.Admitting || p.Container(container) == nil {
+	if p == nil || p.Phase() == ledger.Admitting || p.Container(container) == nil {
 		return nil
 	}
 	return append(devicemanager.Health(p.Container(container), s.Usage()), n.claims.Health(s, p, p.Container(container))...)

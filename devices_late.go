@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/state"
 )
 
 // lateDevices is what one start knows of the devices that its container did not get at admission.
@@ -20,7 +20,7 @@ type lateDevices struct {
 	added []v1.ResourceName
 	// grants is how many the container has with those, and runs are its pod's containers at that time.
 	grants int
-	runs   []state.Run
+	runs   []ledger.Run
 }
 
 // addLateDevices gives a container its devices of the resources whose plugins have come since its pod's admission.
@@ -50,15 +50,15 @@ func (n *Node) addLateDevices(ctx context.Context, uid types.UID, container stri
 }
 
 // stillReady refuses a start whose devices another has taken back or exchanged meanwhile.
-func (l lateDevices) stillReady(s *state.Snapshot, bootID string) error {
+func (l lateDevices) stillReady(s *ledger.Snapshot, bootID string) error {
 	pod := s.Pod(l.pod)
 	c := pod.Container(l.container)
-	lacksReply := func(grant state.DeviceGrant) bool { return grant.BootID != bootID }
+	lacksReply := func(grant ledger.DeviceGrant) bool { return grant.BootID != bootID }
 	if c == nil || len(c.Devices) >= l.grants && !slices.ContainsFunc(c.Devices, lacksReply) {
 		return nil
 	}
 	return &Refusal{
-		Reason:    state.DevicesNotReady,
+		Reason:    ledger.DevicesNotReady,
 		Pod:       pod.String(),
 		Class:     pod.Policy().Name,
 		Container: l.container,
@@ -70,13 +70,13 @@ func (l lateDevices) stillReady(s *state.Snapshot, bootID string) error {
 // addDevices grants a container the devices that it lacks. If the key has a resource, that includes
 // replacements for those of its devices that are not healthy.
 // It returns the pod's entry before and after that very change.
-func (n *Node) addDevices(ctx context.Context, key grantKey) (before, after *state.Pod, err error) {
-	after, err = n.changePod(ctx, n.Snapshot().Pod(key.pod), func(v placement.View) (*state.Pod, error) {
+func (n *Node) addDevices(ctx context.Context, key grantKey) (before, after *ledger.Pod, err error) {
+	after, err = n.changePod(ctx, n.Snapshot().Pod(key.pod), func(v placement.View) (*ledger.Pod, error) {
 		before = v.Snapshot().Pod(key.pod)
 		return v.AddDevices(before, key.container, key.resource)
 	})
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
-		refusal.Reason = state.DevicesNotReady
+		refusal.Reason = ledger.DevicesNotReady
 	}
 	return before, after, err
 }
@@ -86,10 +86,10 @@ func (n *Node) takeBack(ctx context.Context, late lateDevices) {
 	if len(late.added) == 0 {
 		return
 	}
-	isAdded := func(grant state.DeviceGrant) bool { return slices.Contains(late.added, grant.Resource) }
+	isAdded := func(grant ledger.DeviceGrant) bool { return slices.Contains(late.added, grant.Resource) }
 	// Another call may have prepared the container with these devices meanwhile.
-	isAnotherStart := func(run state.Run) bool { return run.Name == late.container && !slices.Contains(late.runs, run) }
-	n.store.CleanUp(ctx, func(tx *state.Tx) {
+	isAnotherStart := func(run ledger.Run) bool { return run.Name == late.container && !slices.Contains(late.runs, run) }
+	n.store.CleanUp(ctx, func(tx *ledger.Tx) {
 		pod := tx.Pod(late.pod)
 		if pod == nil || pod.Container(late.container) == nil || slices.ContainsFunc(pod.Runs(), isAnotherStart) {
 			return

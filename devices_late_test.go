@@ -9,8 +9,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // early returns a node with the pod "a" on NUMA node 1, which was admitted before any plugin.
@@ -46,7 +46,7 @@ func TestLateDevicesAreNotMisalignedUnderAStrictPolicy(t *testing.T) {
 	r := early(t)
 	r.plug(berthtest.PluginConfig{Devices: gpus(4, 2, 3)})
 	_, err := r.PrepareContainer(t.Context(), "a", "c0")
-	same(t, refusalIn(t, err).Reason, state.DevicesNotReady)
+	same(t, refusalIn(t, err).Reason, ledger.DevicesNotReady)
 	mentions(t, err, gpu, "2 of 4 are unhealthy")
 }
 

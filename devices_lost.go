@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // deviceGrace is how long a start waits for a device that may yet come back.
@@ -24,7 +24,7 @@ type grantKey struct {
 }
 
 // grant returns nil if the pod no longer has it.
-func (k grantKey) grant(s *state.Snapshot) *state.DeviceGrant {
+func (k grantKey) grant(s *ledger.Snapshot) *ledger.DeviceGrant {
 	if pod := s.Pod(k.pod); pod != nil && pod.Container(k.container) != nil {
 		return pod.Container(k.container).Grant(k.resource)
 	}
@@ -37,7 +37,7 @@ type failedStarts struct {
 	since map[grantKey]time.Time
 }
 
-func (f *failedStarts) note(s *state.Snapshot, key grantKey, now time.Time) (failingFor time.Duration) {
+func (f *failedStarts) note(s *ledger.Snapshot, key grantKey, now time.Time) (failingFor time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.since == nil {
@@ -74,7 +74,7 @@ func (n *Node) hasLostDevice(key grantKey) bool {
 }
 
 // unhealthyDevice returns an id, or "".
-func unhealthyDevice(grant *state.DeviceGrant, pool state.DevicePool) string {
+func unhealthyDevice(grant *ledger.DeviceGrant, pool ledger.DevicePool) string {
 	for _, device := range grant.Devices {
 		if !pool.IsHealthy(device.ID) {
 			return device.ID

@@ -8,14 +8,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // readyDevices makes the calls that are due before a container starts: Allocate again if the machine
 // has rebooted since the last, and PreStartContainer if the plugin wants it.
 func (n *Node) readyDevices(ctx context.Context, uid types.UID, container string) error {
 	pod := n.Snapshot().Pod(uid) // held by the start
-	for _, grant := range cmp.Or(pod.Container(container), &state.Container{}).Devices {
+	for _, grant := range cmp.Or(pod.Container(container), &ledger.Container{}).Devices {
 		key := grantKey{uid, container, grant.Resource}
 		err := n.readyGrant(ctx, uid, container, grant.Resource)
 		if err != nil && n.hasLostDevice(key) {
@@ -67,14 +67,14 @@ func (n *Node) readyGrant(ctx context.Context, uid types.UID, container string, 
 	return nil
 }
 
-func (n *Node) startFailure(ctx context.Context, pod *state.Pod, key grantKey, detail string, cause error) error {
+func (n *Node) startFailure(ctx context.Context, pod *ledger.Pod, key grantKey, detail string, cause error) error {
 	c := pod.Container(key.container)
-	return cmp.Or[error](n.interruption(ctx), pluginRefusal(state.DevicesNotReady, pod, c, c.Grant(key.resource), detail, cause))
+	return cmp.Or[error](n.interruption(ctx), pluginRefusal(ledger.DevicesNotReady, pod, c, c.Grant(key.resource), detail, cause))
 }
 
 // renewGrant stores this boot's reply. If a crash loses it, the plugin is simply asked again.
-func (n *Node) renewGrant(ctx context.Context, uid types.UID, container string, grant state.DeviceGrant) error {
-	return n.store.Update(ctx, func(tx *state.Tx) error {
+func (n *Node) renewGrant(ctx context.Context, uid types.UID, container string, grant ledger.DeviceGrant) error {
+	return n.store.Update(ctx, func(tx *ledger.Tx) error {
 		pod := tx.Pod(uid).Clone()
 		if held := pod.Container(container).Grant(grant.Resource); held != nil && slices.Equal(held.IDs(), grant.IDs()) {
 			*held = grant

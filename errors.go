@@ -3,39 +3,39 @@ package berth
 import (
 	"errors"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // Refusal is the error for a pod that cannot be admitted, or a container that cannot start.
 // It explains itself, and says whether a retry can help.
-type Refusal = state.Refusal
+type Refusal = ledger.Refusal
 
 // Errors to test for with errors.Is.
 var (
 	// ErrInvalidPod: the manifest is malformed, or beyond a limit.
-	ErrInvalidPod = state.ErrInvalidPod
+	ErrInvalidPod = ledger.ErrInvalidPod
 	// ErrNotFound: the pod is not admitted, or has no such container.
-	ErrNotFound = state.ErrNotFound
+	ErrNotFound = ledger.ErrNotFound
 	// ErrClosed: the node has been closed.
-	ErrClosed = state.ErrClosed
+	ErrClosed = ledger.ErrClosed
 	// ErrReleased: the pod was released while it was being admitted.
 	ErrReleased = errors.New("the pod was released during its admission")
 	// ErrHostNotReady is for a Host to return while its lists are incomplete. Nothing is swept.
-	ErrHostNotReady = state.ErrHostNotReady
+	ErrHostNotReady = ledger.ErrHostNotReady
 	// ErrPodsNotReady is for ActivePods to return while only that list is incomplete. No pod is released,
 	// and the sweep still learns which containers run.
-	ErrPodsNotReady = state.ErrPodsNotReady
+	ErrPodsNotReady = ledger.ErrPodsNotReady
 )
 
 // ResizeRequiredError is Admit's error for a known pod that now asks for other exclusive CPUs,
 // pinned memory or devices. The pod keeps what it holds.
-type ResizeRequiredError state.ResizeRequiredError
+type ResizeRequiredError ledger.ResizeRequiredError
 
-func (e *ResizeRequiredError) Error() string { return (*state.ResizeRequiredError)(e).Error() }
+func (e *ResizeRequiredError) Error() string { return (*ledger.ResizeRequiredError)(e).Error() }
 
 // ownError returns an error of the planner's as this package's callers know it.
 func ownError(err error) error {
-	if required, ok := errors.AsType[*state.ResizeRequiredError](err); ok {
+	if required, ok := errors.AsType[*ledger.ResizeRequiredError](err); ok {
 		return (*ResizeRequiredError)(required)
 	}
 	return err

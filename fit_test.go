@@ -16,9 +16,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -143,11 +143,11 @@ func TestFitIsAdmitForATrackedPod(t *testing.T) {
 
 func TestFitIsAdmitAtTheLimitOfPods(t *testing.T) {
 	r := open(t, smallConfig(t))
-	for i := range state.MaxPods {
+	for i := range ledger.MaxPods {
 		must(t, r.Track(t.Context(), types.UID(fmt.Sprint(i)), types.NamespacedName{}))
 	}
 	r.expectFitAsAdmit(testpod.New("one more", twoCPUs))
-	same(t, r.Snapshot().Len(), state.MaxPods)
+	same(t, r.Snapshot().Len(), ledger.MaxPods)
 }
 
 func TestASmallContainerTakesWiderMemoryThanItNeedsForALargeOnesSake(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // flights are the calls to Admit that are under way. The zero value is ready.
@@ -24,20 +24,20 @@ type flight struct {
 }
 
 type call struct {
-	request *state.Pod
+	request *ledger.Pod
 	cancel  context.CancelCauseFunc
 	done    chan struct{} // made for the first call that waits for this one
 
 	// Once done: the result, and whether it holds for others, or is only that this call was cancelled.
-	granted *state.Pod
+	granted *ledger.Pod
 	err     error
 	settled bool
 }
 
-type admitFunc func(context.Context, *state.Pod) (*state.Pod, error)
+type admitFunc func(context.Context, *ledger.Pod) (*ledger.Pod, error)
 
 // share runs admit, or takes the result of a call that is already doing so for the same request.
-func (fs *flights) share(ctx context.Context, request *state.Pod, admit admitFunc) (*state.Pod, error) {
+func (fs *flights) share(ctx context.Context, request *ledger.Pod, admit admitFunc) (*ledger.Pod, error) {
 	c := &call{request: request}
 	ctx, f := fs.join(ctx, c)
 	defer fs.leave(f, c)
@@ -130,9 +130,9 @@ func (f *flight) cancel(cause error) {
 }
 
 // sameWishes reports whether q asks for the same as p, and to be in the same place.
-func sameWishes(p, q *state.Pod) bool {
-	sameDevice := func(a, b state.OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) }
-	sameOutside := func(a, b state.Container) bool { return slices.EqualFunc(a.Outside, b.Outside, sameDevice) }
+func sameWishes(p, q *ledger.Pod) bool {
+	sameDevice := func(a, b ledger.OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) }
+	sameOutside := func(a, b ledger.Container) bool { return slices.EqualFunc(a.Outside, b.Outside, sameDevice) }
 	samePlace := p.Within.Equal(q.Within) && slices.EqualFunc(p.Containers, q.Containers, sameOutside)
 	return samePlace && p.NamedClass == q.NamedClass && p.SameDemands(q)
 }

@@ -17,11 +17,11 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -62,21 +62,21 @@ func drawUnevenMachine(t *rapid.T) *topology.Machine {
 }
 
 // drawInventory hangs devices on a tree with two branches at each bridge. Some have no path.
-func drawInventory(t *rapid.T, resource v1.ResourceName, nodes int) *state.Inventory {
-	var offers []state.Offer
+func drawInventory(t *rapid.T, resource v1.ResourceName, nodes int) *ledger.Inventory {
+	var offers []ledger.Offer
 	for i := range 6 {
 		node := rapid.IntRange(0, min(nodes-1, 1)).Draw(t, "device's node")
 		path := fmt.Sprintf("pci0000:%d0", node)
 		for _, branch := range rapid.SliceOfN(rapid.IntRange(0, 1), 0, 3).Draw(t, "bridges") {
 			path += fmt.Sprintf("/0000:00:0%d.0", branch)
 		}
-		device := state.Device{ID: fmt.Sprint(i), Nodes: bitset.Of(node)}
+		device := ledger.Device{ID: fmt.Sprint(i), Nodes: bitset.Of(node)}
 		if rapid.IntRange(0, 7).Draw(t, "lost") != 7 {
 			device.PCI = topology.PCIPath(fmt.Sprintf("%s/0000:ff:0%d.0", path, i))
 		}
-		offers = append(offers, state.Offer{Device: device, Healthy: true})
+		offers = append(offers, ledger.Offer{Device: device, Healthy: true})
 	}
-	inventory, err := state.NewInventory(resource, state.Plugin{Instance: 1}, offers)
+	inventory, err := ledger.NewInventory(resource, ledger.Plugin{Instance: 1}, offers)
 	must(t, err)
 	return inventory
 }
@@ -98,9 +98,9 @@ func drawUnevenView(t *rapid.T) (berth.Config, *planner.View) {
 	})
 	must(t, err)
 	nodes := len(config.Machine.Nodes)
-	snapshot, err := state.Assemble(state.Parts{
+	snapshot, err := ledger.Assemble(ledger.Parts{
 		Allocatable: p.Allocatable(),
-		Inventories: []*state.Inventory{drawInventory(t, gpu, nodes), drawInventory(t, nic, nodes)},
+		Inventories: []*ledger.Inventory{drawInventory(t, gpu, nodes), drawInventory(t, nic, nodes)},
 	})
 	must(t, err)
 	return config, new(planner.View(p.At(snapshot)))
@@ -154,7 +154,7 @@ func rankOfKinds(m *topology.Machine, cpus topology.Set) []int {
 	return rank
 }
 
-func compareKinds(t *rapid.T, config berth.Config, before *state.Snapshot, c *state.Container) {
+func compareKinds(t *rapid.T, config berth.Config, before *ledger.Snapshot, c *ledger.Container) {
 	if c.CPUs.IsEmpty() {
 		return
 	}
@@ -177,7 +177,7 @@ func compareKinds(t *rapid.T, config berth.Config, before *state.Snapshot, c *st
 	}
 }
 
-func commonBridges(a, b state.Device) (count int) {
+func commonBridges(a, b ledger.Device) (count int) {
 	ours := strings.Split(string(a.PCI), "/")
 	theirs := strings.Split(string(b.PCI), "/")
 	for count < min(len(ours), len(theirs))-1 && ours[count] == theirs[count] {
@@ -187,7 +187,7 @@ func commonBridges(a, b state.Device) (count int) {
 }
 
 // bestMatching returns the most common bridges that pairs can have in all.
-func bestMatching(a, b []state.Device) (most int) {
+func bestMatching(a, b []ledger.Device) (most int) {
 	if len(a) > len(b) {
 		return bestMatching(b, a)
 	}
@@ -198,8 +198,8 @@ func bestMatching(a, b []state.Device) (most int) {
 }
 
 // alternatives returns every choice of free devices that has as many on the container's nodes as its own.
-func alternatives(before *state.Snapshot, c *state.Container, resource v1.ResourceName) (all [][]state.Device) {
-	local := func(devices []state.Device) (count int) {
+func alternatives(before *ledger.Snapshot, c *ledger.Container, resource v1.ResourceName) (all [][]ledger.Device) {
+	local := func(devices []ledger.Device) (count int) {
 		for _, device := range devices {
 			count += costIf(device.Nodes.Intersects(c.Nodes))
 		}
@@ -209,7 +209,7 @@ func alternatives(before *state.Snapshot, c *state.Container, resource v1.Resour
 	pool, _ := before.Usage().Pool(resource)
 	free := pool.Free()[0]
 	for word := free; word > 0; word = (word - 1) & free {
-		var devices []state.Device
+		var devices []ledger.Device
 		for at := range (topology.Set{word}).All() {
 			devices = append(devices, pool.Devices[at])
 		}
@@ -220,7 +220,7 @@ func alternatives(before *state.Snapshot, c *state.Container, resource v1.Resour
 	return all
 }
 
-func comparePairs(t *rapid.T, before *state.Snapshot, c *state.Container) {
+func comparePairs(t *rapid.T, before *ledger.Snapshot, c *ledger.Container) {
 	if len(c.Devices) == 0 {
 		return
 	}
@@ -235,7 +235,7 @@ func comparePairs(t *rapid.T, before *state.Snapshot, c *state.Container) {
 }
 
 // compareAlignment checks that a grant calls itself aligned just if a topology policy found it a preferred set.
-func compareAlignment(t *rapid.T, config berth.Config, before *state.Snapshot, pod *state.Pod) {
+func compareAlignment(t *rapid.T, config berth.Config, before *ledger.Snapshot, pod *ledger.Pod) {
 	c := &pod.Containers[0]
 	if config.Alignment.Policy == topology.PolicyNone || config.CPU.Options.FullPCPUsOnly {
 		return

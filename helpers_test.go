@@ -22,10 +22,10 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -200,10 +200,10 @@ func (r *rig) awaitList(resource v1.ResourceName, cause func()) {
 	r.t.Helper()
 	before := r.pool(resource).Inventory
 	cause()
-	r.awaitPool(resource, func(p state.DevicePool) bool { return p.Connected() && p.Inventory != before })
+	r.awaitPool(resource, func(p ledger.DevicePool) bool { return p.Connected() && p.Inventory != before })
 }
 
-func (r *rig) awaitPool(resource v1.ResourceName, ready func(state.DevicePool) bool) {
+func (r *rig) awaitPool(resource v1.ResourceName, ready func(ledger.DevicePool) bool) {
 	r.t.Helper()
 	for {
 		changed := r.DevicesChanged()
@@ -218,12 +218,12 @@ func (r *rig) awaitPool(resource v1.ResourceName, ready func(state.DevicePool) b
 	}
 }
 
-func (r *rig) pool(resource v1.ResourceName) state.DevicePool {
+func (r *rig) pool(resource v1.ResourceName) ledger.DevicePool {
 	pool, _ := r.Snapshot().Usage().Pool(resource)
 	return pool
 }
 
-func disconnected(p state.DevicePool) bool { return !p.Connected() }
+func disconnected(p ledger.DevicePool) bool { return !p.Connected() }
 
 // gpus returns gpu0, gpu1 and so on: the first half on node 0, the rest on node 1.
 func gpus(count int, unhealthy ...int) (devices []*api.Device) {

@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // drawNodeAndPods returns an empty node, with classes and devices, and a source of pods for it.
@@ -22,9 +22,10 @@ func drawNodeAndPods(t *rapid.T) (*planner.View, func(name string) *v1.Pod) {
 	below := func(n int) int { return rapid.IntRange(0, n-1).Draw(t, "choice") }
 	config := drawConfig(t, drawShape(t))
 	config.Classes = testclass.Draw(below, config)
+	config.FollowHints = true
 	nodes := len(config.Machine.Nodes)
-	view, err := viewOf(t, config).Assemble(state.Parts{
-		Inventories: []*state.Inventory{drawInventory(t, gpu, nodes), drawInventory(t, nic, nodes)},
+	view, err := viewOf(t, config).Assemble(ledger.Parts{
+		Inventories: []*ledger.Inventory{drawInventory(t, gpu, nodes), drawInventory(t, nic, nodes)},
 	})
 	must(t, err)
 	return view, func(name string) *v1.Pod {

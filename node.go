@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/enforce"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 )
@@ -23,8 +24,8 @@ type Node struct {
 	config         Config
 	bootID         string
 	active         atomic.Pointer[activeConfig]
-	store          *state.Store
-	tracker        *state.Tracker
+	store          *ledger.Store
+	tracker        *ledger.Tracker
 	plugins        *plugin.Registry
 	claims         *dra.Manager
 	enforcer       *enforce.Enforcer // nil without a Runtime
@@ -53,7 +54,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	if err := config.complete(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
 	}
-	store, err := state.Open(ctx, state.Config{
+	store, err := ledger.Open(ctx, ledger.Config{
 		Dir: config.StateDir, Allocatable: planner.Allocatable(), FS: config.FS, Clock: config.Clock, Seed: config.seed,
 	})
 	if err != nil {
@@ -61,7 +62,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 	}
 	n := &Node{
 		config: config, bootID: config.Machine.BootID, store: store,
-		tracker:    state.NewTracker(store, state.Grace{Admission: config.AdmissionGrace, Start: config.StartGrace}),
+		tracker:    ledger.NewTracker(store, ledger.Grace{Admission: config.AdmissionGrace, Start: config.StartGrace}),
 		configTurn: make(chan struct{}, 1),
 		sweepTurn:  make(chan struct{}, 1),
 		sweepDue:   make(chan struct{}, 1),
@@ -89,7 +90,7 @@ func (n *Node) Config() Config { return n.active.Load().config }
 
 // Observe has each later event passed to observe, as package metrics does. That must be quick, safe for
 // concurrent use, and call only methods that never wait.
-func (n *Node) Observe(observe func(state.Event)) { n.store.Observe(observe) }
+func (n *Node) Observe(observe func(ledger.Event)) { n.store.Observe(observe) }
 
 // Snapshot returns the present state, which is immutable. It never waits.
 func (n *Node) Snapshot() *state.Snapshot { return n.store.Snapshot() }

@@ -16,9 +16,9 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/checkpoint"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -248,7 +248,7 @@ func TestNoContainerStartsInAnEmptySharedPool(t *testing.T) {
 	r := open(t, config)
 	r.admit("a", "cpu=6 memory=1Gi", "cpu=8 memory=1Gi")
 	r.admit("b", "burstable cpu=1")
-	if _, err := r.PrepareContainer(t.Context(), "b", "c0"); refusalIn(t, err).Reason != state.EmptySharedPool {
+	if _, err := r.PrepareContainer(t.Context(), "b", "c0"); refusalIn(t, err).Reason != ledger.EmptySharedPool {
 		t.Errorf("got %v", err)
 	}
 	must(t, r.Release(t.Context(), "b"))

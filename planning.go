@@ -9,9 +9,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // maxPlans bounds how often one change is planned again because the world has moved on.
@@ -20,14 +20,14 @@ const maxPlans = 3
 var errSlowPlan = errors.New("the plan takes too long for the ledger's turn")
 
 // A planFunc returns a pod's next entry. It changes nothing, and may be called several times.
-type planFunc func(placement.View) (*state.Pod, error)
+type planFunc func(placement.View) (*ledger.Pod, error)
 
 // A commitFunc enters a plan in the ledger.
-type commitFunc func(*state.Tx, *state.Pod) error
+type commitFunc func(*ledger.Tx, *ledger.Pod) error
 
 // planAndCommit calls commit with a plan that holds in that transaction. The subject names the pod in a refusal.
-func (n *Node) planAndCommit(ctx context.Context, subject *state.Pod, plan planFunc, commit commitFunc) error {
-	err := n.store.Update(ctx, func(tx *state.Tx) error {
+func (n *Node) planAndCommit(ctx context.Context, subject *ledger.Pod, plan planFunc, commit commitFunc) error {
+	err := n.store.Update(ctx, func(tx *ledger.Tx) error {
 		slow := false
 		planned, err := plan(n.viewIn(tx).Until(func(spent int) bool {
 			slow = spent > placement.QuickSteps
@@ -51,7 +51,7 @@ func (n *Node) planAndCommit(ctx context.Context, subject *state.Pod, plan planF
 }
 
 // planOutsideTurn returns errSlowPlan if the plan no longer holds once it is made.
-func (n *Node) planOutsideTurn(ctx context.Context, subject *state.Pod, plan planFunc, commit commitFunc) error {
+func (n *Node) planOutsideTurn(ctx context.Context, subject *ledger.Pod, plan planFunc, commit commitFunc) error {
 	view := n.view()
 	planned, err := plan(view.Until(func(int) bool { return ctx.Err() != nil }))
 	switch {
@@ -64,7 +64,7 @@ func (n *Node) planOutsideTurn(ctx context.Context, subject *state.Pod, plan pla
 		return err
 	}
 	holdsIn := view.StillHolds(planned)
-	return n.store.Update(ctx, func(tx *state.Tx) error {
+	return n.store.Update(ctx, func(tx *ledger.Tx) error {
 		if !holdsIn(n.viewIn(tx)) {
 			return errSlowPlan
 		}
@@ -72,9 +72,9 @@ func (n *Node) planOutsideTurn(ctx context.Context, subject *state.Pod, plan pla
 	})
 }
 
-func (n *Node) outOfTime(subject *state.Pod, detail string, cause error) *Refusal {
+func (n *Node) outOfTime(subject *ledger.Pod, detail string, cause error) *Refusal {
 	return &Refusal{
-		Reason:    state.UnexpectedAdmissionError,
+		Reason:    ledger.UnexpectedAdmissionError,
 		Pod:       subject.String(),
 		Class:     n.classOf(subject),
 		Detail:    detail,
@@ -84,8 +84,8 @@ func (n *Node) outOfTime(subject *state.Pod, detail string, cause error) *Refusa
 }
 
 // changePod replaces an admitted pod's entry, durably, with what plan makes of it. It returns the entry in force.
-func (n *Node) changePod(ctx context.Context, subject *state.Pod, plan planFunc) (pod *state.Pod, err error) {
-	err = n.planAndCommit(ctx, subject, plan, func(tx *state.Tx, planned *state.Pod) error {
+func (n *Node) changePod(ctx context.Context, subject *ledger.Pod, plan planFunc) (pod *ledger.Pod, err error) {
+	err = n.planAndCommit(ctx, subject, plan, func(tx *ledger.Tx, planned *ledger.Pod) error {
 		pod = planned
 		if planned == tx.Pod(planned.UID) {
 			return nil

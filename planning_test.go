@@ -11,10 +11,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -27,11 +27,11 @@ func wideConfig(t failer) berth.Config {
 func slowPod() *v1.Pod { return testpod.New("slow", slices.Repeat([]string{twoCPUs}, 300)...) }
 
 // admitSlowPod calls meanwhile after each plan that is made outside the turn.
-func (r *rig) admitSlowPod(ctx context.Context, meanwhile func(plans int)) (*state.Pod, error) {
-	request, err := state.NewPod(slowPod())
+func (r *rig) admitSlowPod(ctx context.Context, meanwhile func(plans int)) (*ledger.Pod, error) {
+	request, err := ledger.NewPod(slowPod())
 	must(r.t, err)
 	plans := -1 // the first is given up within the turn
-	return berth.ChangePod(r.Node, ctx, request, func(v placement.View) (*state.Pod, error) {
+	return berth.ChangePod(r.Node, ctx, request, func(v placement.View) (*ledger.Pod, error) {
 		planned, err := v.Admit(request)
 		plans++
 		if plans > 0 {

@@ -18,8 +18,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/unixsock"
-	"github.com/berth/berth/state"
 )
 
 func (r *rig) expectGPUs(want string) {
@@ -159,7 +159,7 @@ func TestThePluginWatcher(t *testing.T) {
 	if verdict := <-early.Verdicts; !verdict.GetPluginRegistered() {
 		t.Fatal(verdict.GetError())
 	}
-	r.awaitPool(gpu, state.DevicePool.Connected)
+	r.awaitPool(gpu, ledger.DevicePool.Connected)
 	r.admit("a", withGPU)
 
 	must(t, os.Remove(at("early.sock")))

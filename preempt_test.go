@@ -19,8 +19,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -36,7 +36,7 @@ type crowd struct {
 	pod      *v1.Pod
 	budgets  []berth.DisruptionBudget
 	going    []types.UID
-	eligible []*state.Pod
+	eligible []*ledger.Pod
 }
 
 func drawCrowd(t *rapid.T, most int, containers func(*rapid.T) []string) (c crowd) {
@@ -261,7 +261,7 @@ func TestAPodThatIsHardToPlanStillGetsItsAnswer(t *testing.T) {
 	}
 	pod := ranked("new", 5, slices.Repeat([]string{cpus("9")}, 9)...)
 	_, err := r.Preempt(t.Context(), pod, berth.PreemptQuery{})
-	same(t, refusalIn(t, err).Reason, state.TopologyAffinityError)
+	same(t, refusalIn(t, err).Reason, ledger.TopologyAffinityError)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()

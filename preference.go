@@ -12,19 +12,19 @@ import (
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/state"
 )
 
 // preferences are the ids that plugins have preferred for one container.
 type preferences map[v1.ResourceName]sets.Set[string]
 
-func (p preferences) has(resource v1.ResourceName, device state.Device) bool {
+func (p preferences) has(resource v1.ResourceName, device ledger.Device) bool {
 	return p[resource].Has(device.ID)
 }
 
 // followPreferences changes a pod's reservation, and returns the new one.
-func (n *Node) followPreferences(ctx context.Context, pod *state.Pod, basis state.Usage) (*state.Pod, error) {
+func (n *Node) followPreferences(ctx context.Context, pod *ledger.Pod, basis ledger.Usage) (*ledger.Pod, error) {
 	if pod.Policy().DevicePairing == class.Required {
 		return n.followPairedPreferences(ctx, pod, basis)
 	}
@@ -41,7 +41,7 @@ func (n *Node) followPreferences(ctx context.Context, pod *state.Pod, basis stat
 			}
 			anyPreferred = true
 			preferred[grant.Resource] = sets.New(ids...)
-			pod, err = n.changeReservation(ctx, pod, func(usage state.Usage) *state.Pod {
+			pod, err = n.changeReservation(ctx, pod, func(usage ledger.Usage) *ledger.Pod {
 				pool, _ := usage.Pool(grant.Resource)
 				return devicemanager.Prefer(pod, i, pool, ids)
 			})
@@ -54,7 +54,7 @@ func (n *Node) followPreferences(ctx context.Context, pod *state.Pod, basis stat
 			continue
 		}
 		var err error
-		pod, err = n.changeReservation(ctx, pod, func(usage state.Usage) *state.Pod {
+		pod, err = n.changeReservation(ctx, pod, func(usage ledger.Usage) *ledger.Pod {
 			paired := pod.Clone()
 			devicemanager.Pair(paired, i, usage, preferred.has)
 			return paired
@@ -68,7 +68,7 @@ func (n *Node) followPreferences(ctx context.Context, pod *state.Pod, basis stat
 
 // followPairedPreferences is for a pod whose devices must share root ports. It takes a preference only together
 // with the partners that follow it, so that the pod never gives up a pair that it may not get back.
-func (n *Node) followPairedPreferences(ctx context.Context, pod *state.Pod, basis state.Usage) (*state.Pod, error) {
+func (n *Node) followPairedPreferences(ctx context.Context, pod *ledger.Pod, basis ledger.Usage) (*ledger.Pod, error) {
 	for i := range pod.InitsLast() {
 		preferred := preferences{}
 		for k, grant := range pod.Containers[i].Devices {
@@ -79,7 +79,7 @@ func (n *Node) followPairedPreferences(ctx context.Context, pod *state.Pod, basi
 			if len(ids) == 0 {
 				continue
 			}
-			pod, err = n.changeReservation(ctx, pod, func(usage state.Usage) *state.Pod {
+			pod, err = n.changeReservation(ctx, pod, func(usage ledger.Usage) *ledger.Pod {
 				preferred[grant.Resource] = sets.New(ids...)
 				if paired := preferInPairs(pod, i, usage, grant.Resource, ids, preferred.has); paired != nil {
 					return paired
@@ -97,13 +97,13 @@ func (n *Node) followPairedPreferences(ctx context.Context, pod *state.Pod, basi
 
 // preferInPairs returns nil if any container's devices would no longer share root ports.
 func preferInPairs(
-	pod *state.Pod,
+	pod *ledger.Pod,
 	i int,
-	usage state.Usage,
+	usage ledger.Usage,
 	resource v1.ResourceName,
 	ids []string,
 	stays devicemanager.Stays,
-) *state.Pod {
+) *ledger.Pod {
 	pool, _ := usage.Pool(resource)
 	paired := devicemanager.Prefer(pod, i, pool, ids)
 	usage, err := usage.Without(pod).With(paired)
@@ -120,11 +120,11 @@ func preferInPairs(
 }
 
 // followDevices lets a reservation's CPUs follow the devices that plugins have preferred, if that is quick.
-func (n *Node) followDevices(ctx context.Context, pod *state.Pod) (changed *state.Pod, err error) {
+func (n *Node) followDevices(ctx context.Context, pod *ledger.Pod) (changed *ledger.Pod, err error) {
 	if pod.Policy().TopologyPolicy != class.FewestNUMANodes {
 		return pod, nil
 	}
-	err = n.store.Update(ctx, func(tx *state.Tx) error {
+	err = n.store.Update(ctx, func(tx *ledger.Tx) error {
 		if tx.Reservation(pod) == nil {
 			return lostReservation(pod)
 		}
@@ -138,7 +138,7 @@ func (n *Node) followDevices(ctx context.Context, pod *state.Pod) (changed *stat
 }
 
 // askPreference is about the k-th resource of the container at index i. It returns nothing if there is no choice.
-func (n *Node) askPreference(ctx context.Context, pod *state.Pod, i, k int, basis state.Usage) ([]string, error) {
+func (n *Node) askPreference(ctx context.Context, pod *ledger.Pod, i, k int, basis ledger.Usage) ([]string, error) {
 	c := &pod.Containers[i]
 	grant := &c.Devices[k]
 	planned, _ := basis.Pool(grant.Resource)
@@ -159,10 +159,10 @@ func (n *Node) askPreference(ctx context.Context, pod *state.Pod, i, k int, basi
 
 func (n *Node) changeReservation(
 	ctx context.Context,
-	pod *state.Pod,
-	change func(state.Usage) *state.Pod,
-) (changed *state.Pod, err error) {
-	err = n.store.Update(ctx, func(tx *state.Tx) error {
+	pod *ledger.Pod,
+	change func(ledger.Usage) *ledger.Pod,
+) (changed *ledger.Pod, err error) {
+	err = n.store.Update(ctx, func(tx *ledger.Tx) error {
 		if tx.Reservation(pod) == nil {
 			return lostReservation(pod)
 		}
@@ -185,7 +185,7 @@ func (n *Node) followLatePreferences(ctx context.Context, late lateDevices) erro
 			continue
 		}
 		preferred[resource] = sets.New(ids...)
-		err = n.store.Update(ctx, func(tx *state.Tx) error {
+		err = n.store.Update(ctx, func(tx *ledger.Tx) error {
 			if !key.maySwap(tx.Snapshot) {
 				return nil
 			}
@@ -198,7 +198,7 @@ func (n *Node) followLatePreferences(ctx context.Context, late lateDevices) erro
 					settled = append(settled, grant.Resource)
 				}
 			}
-			devicemanager.Pair(alone, 0, tx.Usage(), func(resource v1.ResourceName, device state.Device) bool {
+			devicemanager.Pair(alone, 0, tx.Usage(), func(resource v1.ResourceName, device ledger.Device) bool {
 				return slices.Contains(settled, resource) || preferred.has(resource, device)
 			})
 			pod := tx.Pod(late.pod).Clone()
@@ -234,14 +234,14 @@ func (n *Node) askLatePreference(ctx context.Context, key grantKey) ([]string, e
 }
 
 // alone returns the container as a pod of its own, so that no other container's devices are swapped.
-func (k grantKey) alone(s *state.Snapshot) *state.Pod {
-	return &state.Pod{Containers: []state.Container{*s.Pod(k.pod).Container(k.container)}}
+func (k grantKey) alone(s *ledger.Snapshot) *ledger.Pod {
+	return &ledger.Pod{Containers: []ledger.Container{*s.Pod(k.pod).Container(k.container)}}
 }
 
 // maySwap is false once the devices have been allocated, or if the container takes turns on them with another.
-func (k grantKey) maySwap(s *state.Snapshot) bool {
+func (k grantKey) maySwap(s *ledger.Snapshot) bool {
 	grant := k.grant(s)
-	if grant == nil || grant.BootID != state.UnknownBoot {
+	if grant == nil || grant.BootID != ledger.UnknownBoot {
 		return false
 	}
 	pod := s.Pod(k.pod)

@@ -20,12 +20,12 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
 	_ "github.com/berth/berth/internal/testing/seeded"
 	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -115,14 +115,14 @@ type modelPod struct {
 	released bool
 }
 
-func holdings(pod *state.Pod) string {
-	pod = pod.Stripped(func(a *state.Assignment) { a.Leaving = state.Leaving{} })
+func holdings(pod *ledger.Pod) string {
+	pod = pod.Stripped(func(a *ledger.Assignment) { a.Leaving = ledger.Leaving{} })
 	for i := range pod.Containers {
-		if c := &pod.Containers[i]; c.Kind == state.Init {
+		if c := &pod.Containers[i]; c.Kind == ledger.Init {
 			c.DropMemory() // it comes and goes
 		}
 	}
-	pod = pod.Stripped(func(a *state.Assignment) { a.Shares = nil }) // a repair can divide them again
+	pod = pod.Stripped(func(a *ledger.Assignment) { a.Shares = nil }) // a repair can divide them again
 	text := fmt.Sprint(pod.CPUs(), pod.Memory())
 	for _, c := range pod.Containers {
 		text += fmt.Sprintf(" %v/%v", c.CPUs, c.Mems)
@@ -189,7 +189,7 @@ func (m *model) admit(t *rapid.T) {
 }
 
 // verifyGrant checks that a new pod got all that it is entitled to, and where the policy says.
-func (m *model) verifyGrant(t *rapid.T, pod *state.Pod) {
+func (m *model) verifyGrant(t *rapid.T, pod *ledger.Pod) {
 	if pod.PodLevel != nil {
 		return
 	}
@@ -209,7 +209,7 @@ func (m *model) verifyGrant(t *rapid.T, pod *state.Pod) {
 			}
 		}
 	}
-	var peak state.Peak
+	var peak ledger.Peak
 	for _, c := range pod.Containers {
 		peak.Add(c.Kind, c.Demand)
 	}
@@ -242,7 +242,7 @@ func (m *model) startOrStop(t *rapid.T) {
 		return
 	}
 	options, err := m.node.PrepareContainer(ctx, uid, "c0")
-	if err != nil && refusalIn(t, err).Reason == state.EmptySharedPool {
+	if err != nil && refusalIn(t, err).Reason == ledger.EmptySharedPool {
 		return
 	}
 	must(t, errors.Join(err, m.node.ContainerStarted(ctx, uid, "c0", string(uid))))

@@ -6,8 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/state"
 )
 
 // Report is what Open or Reconfigure had to overlook or change. All of it is logged too.
@@ -19,7 +19,7 @@ type Report struct {
 	// Ignored describes reservations of CPUs and memory that the machine lacks.
 	Ignored []string
 	// Recovery is what was wrong with the stored state. Only Open sets it.
-	state.Recovery
+	ledger.Recovery
 }
 
 // Displaced is a pod whose holdings had to change.
@@ -57,7 +57,7 @@ func (n *Node) reconfigure(ctx context.Context, change func(*Config)) (report Re
 	if err != nil {
 		return Report{}, err
 	}
-	err = n.store.Update(ctx, func(tx *state.Tx) error {
+	err = n.store.Update(ctx, func(tx *ledger.Tx) error {
 		for _, pod := range tx.Passing() {
 			tx.Forget(pod)
 		}
@@ -75,7 +75,7 @@ func (n *Node) reconfigure(ctx context.Context, change func(*Config)) (report Re
 	return report, err
 }
 
-func (n *Node) repair(ctx context.Context, tx *state.Tx, planner *placement.Planner) (Report, error) {
+func (n *Node) repair(ctx context.Context, tx *ledger.Tx, planner *placement.Planner) (Report, error) {
 	displaced, err := planner.Repair(tx)
 	if err != nil {
 		return Report{}, err
@@ -86,7 +86,7 @@ func (n *Node) repair(ctx context.Context, tx *state.Tx, planner *placement.Plan
 		cause := "there is room to pin it again"
 		if d.Cause != nil {
 			cause = d.Cause.Error()
-			n.store.Emit(state.Event{Kind: state.PodDisplaced, Pod: d.Pod, Err: d.Cause})
+			n.store.Emit(ledger.Event{Kind: ledger.PodDisplaced, Pod: d.Pod, Err: d.Cause})
 		}
 		if d.Cause != nil && n.enforcer != nil {
 			tx.SetUnpinning(true)

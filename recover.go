@@ -10,7 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state/kubeletfiles"
 )
 
@@ -41,7 +41,7 @@ type KubeletFiles struct {
 }
 
 // seed gives a new folder its first state.
-func (c *Config) seed(tx *state.Tx) (damage []string) {
+func (c *Config) seed(tx *ledger.Tx) (damage []string) {
 	if c.AdoptAtFirstStart {
 		tx.MarkIncomplete()
 	}
@@ -52,7 +52,7 @@ func (c *Config) seed(tx *state.Tx) (damage []string) {
 }
 
 // salvage takes the mirror for a second copy of what damage may have lost.
-func (k KubeletFiles) salvage(tx *state.Tx) (damage []string) {
+func (k KubeletFiles) salvage(tx *ledger.Tx) (damage []string) {
 	if !k.Mirror {
 		return nil
 	}
@@ -105,7 +105,7 @@ func logNoAdoption(ctx context.Context, err error) {
 
 // adoptAndRepair adds what it has done to the report.
 func (n *Node) adoptAndRepair(ctx context.Context, running []RunningPod, answered bool) error {
-	return n.store.Update(ctx, func(tx *state.Tx) error {
+	return n.store.Update(ctx, func(tx *ledger.Tx) error {
 		report := n.Report()
 		if answered && tx.Incomplete() {
 			losses := append(n.config.KubeletFiles.salvage(tx), n.adopt(tx, running)...)
@@ -135,10 +135,10 @@ func (n *Node) askRunningPods(ctx context.Context) ([]RunningPod, error) {
 }
 
 // adopt adds the running pods that the ledger has lost, or knows only in part. They win over others' claims.
-func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
-	var pods, corrected []*state.Pod
+func (n *Node) adopt(tx *ledger.Tx, running []RunningPod) (losses []string) {
+	var pods, corrected []*ledger.Pod
 	for _, r := range running {
-		request, err := state.NewPod(r.Pod)
+		request, err := ledger.NewPod(r.Pod)
 		if err != nil {
 			losses = append(losses, "left out: "+err.Error())
 			continue
@@ -152,13 +152,13 @@ func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
 		}
 	}
 	// All nodes may mean no limit, so such a claim goes first, and gives way to any other.
-	widest := func(pod *state.Pod) (nodes int) {
+	widest := func(pod *ledger.Pod) (nodes int) {
 		for _, block := range pod.Memory() {
 			nodes = max(nodes, block.Nodes.Len())
 		}
 		return nodes
 	}
-	slices.SortStableFunc(pods, func(a, b *state.Pod) int { return widest(b) - widest(a) })
+	slices.SortStableFunc(pods, func(a, b *ledger.Pod) int { return widest(b) - widest(a) })
 	losses = append(losses, tx.Restore(pods)...)
 	tx.MarkComplete()
 	for _, stale := range corrected {
@@ -174,21 +174,21 @@ func (n *Node) adopt(tx *state.Tx, running []RunningPod) (losses []string) {
 }
 
 // holdings returns the places as a pod that has nothing else.
-func (r RunningPod) holdings() *state.Pod {
-	pod := &state.Pod{}
+func (r RunningPod) holdings() *ledger.Pod {
+	pod := &ledger.Pod{}
 	for _, place := range r.Containers {
-		a := state.Assignment{CPUs: bitset.FromCPUSet(place.CPUs), Mems: bitset.FromCPUSet(place.Mems)}
+		a := ledger.Assignment{CPUs: bitset.FromCPUSet(place.CPUs), Mems: bitset.FromCPUSet(place.Mems)}
 		for _, resource := range slices.Sorted(maps.Keys(place.Devices)) {
-			grant := state.DeviceGrant{Resource: resource, BootID: state.UnknownBoot}
+			grant := ledger.DeviceGrant{Resource: resource, BootID: ledger.UnknownBoot}
 			for _, id := range place.Devices[resource] {
-				grant.Devices = append(grant.Devices, state.Device{ID: id})
+				grant.Devices = append(grant.Devices, ledger.Device{ID: id})
 			}
 			a.Devices = append(a.Devices, grant)
 		}
 		if place.Container == "" {
-			pod.PodLevel = &state.PodLevel{Assignment: a}
+			pod.PodLevel = &ledger.PodLevel{Assignment: a}
 		} else {
-			pod.Containers = append(pod.Containers, state.Container{Name: place.Container, Assignment: a})
+			pod.Containers = append(pod.Containers, ledger.Container{Name: place.Container, Assignment: a})
 		}
 	}
 	return pod

@@ -17,9 +17,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -107,7 +107,7 @@ func (r refusedPod) fail(why string) {
 	r.t.Fatalf("%s: %v (retryable: %v)\non the empty machine: %v", why, r.Refusal, r.Retryable, whenEmpty)
 }
 
-func (r refusedPod) fitWithout(pods []*state.Pod) planner.Verdict {
+func (r refusedPod) fitWithout(pods []*ledger.Pod) planner.Verdict {
 	var uids []types.UID
 	for _, pod := range pods {
 		uids = append(uids, pod.UID)
@@ -150,10 +150,10 @@ func (r refusedPod) verify() {
 }
 
 // verifyFree compares the listed amounts with the ledger's. They may be less only for a cause that is named.
-func (r refusedPod) verifyFree(shortfall state.Shortfall) {
+func (r refusedPod) verifyFree(shortfall ledger.Shortfall) {
 	explained := regexp.MustCompile("own containers|whole cores|shared pool").MatchString(r.Detail)
 	for _, listed := range shortfall.Free {
-		if listed.Node == state.NoNode {
+		if listed.Node == ledger.NoNode {
 			continue
 		}
 		free, known := r.freeOn(listed.Node, shortfall.Resource)

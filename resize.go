@@ -6,8 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/state"
 )
 
 // Resize changes an admitted pod's CPUs and memory to the manifest's, durably, all or nothing.
@@ -16,13 +16,13 @@ import (
 // a container that may be running gives up stays with the pod until ConfirmResize, or until it stops.
 // A [*Refusal] is retryable for "not now": the pod would fit without its neighbours. Otherwise it means "never".
 func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
-	request, err := state.NewPod(pod)
+	request, err := ledger.NewPod(pod)
 	if err != nil {
 		return Grant{}, err
 	}
-	resized, err := n.changePod(ctx, request, func(v placement.View) (*state.Pod, error) { return v.Resize(request) })
+	resized, err := n.changePod(ctx, request, func(v placement.View) (*ledger.Pod, error) { return v.Resize(request) })
 	if _, refused := errors.AsType[*Refusal](err); refused {
-		n.store.Emit(state.Event{Kind: state.ResizeRefused, Pod: request, Err: err})
+		n.store.Emit(ledger.Event{Kind: ledger.ResizeRefused, Pod: request, Err: err})
 	}
 	return n.grantOf(resized), err
 }
@@ -31,19 +31,19 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 // If they do not fit, the pod is displaced: it loses its CPUs or its pinned memory, whichever has changed,
 // and gets back what there is room for. Pin may give it the rest later.
 func (n *Node) ForceResize(ctx context.Context, pod *v1.Pod) (Grant, error) {
-	request, err := state.NewPod(pod)
+	request, err := ledger.NewPod(pod)
 	if err != nil {
 		return Grant{}, err
 	}
 	var (
-		resized *state.Pod
+		resized *ledger.Pod
 		cause   *Refusal
 	)
-	plan := func(v placement.View) (_ *state.Pod, err error) {
+	plan := func(v placement.View) (_ *ledger.Pod, err error) {
 		resized, cause, err = v.ForceResize(request)
 		return resized, err
 	}
-	err = n.planAndCommit(ctx, request, plan, func(tx *state.Tx, planned *state.Pod) error {
+	err = n.planAndCommit(ctx, request, plan, func(tx *ledger.Tx, planned *ledger.Pod) error {
 		if planned == tx.Pod(planned.UID) {
 			return nil
 		}
@@ -56,7 +56,7 @@ func (n *Node) ForceResize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 		return Grant{}, err
 	}
 	if cause != nil {
-		n.store.Emit(state.Event{Kind: state.PodDisplaced, Pod: resized, Err: cause})
+		n.store.Emit(ledger.Event{Kind: ledger.PodDisplaced, Pod: resized, Err: cause})
 	}
 	return n.grantOf(resized), nil
 }
@@ -70,7 +70,7 @@ func (n *Node) CheckResize(pod *v1.Pod) error {
 // manifest was granted. What they gave up is then free. It does nothing if the pod has been resized
 // to something else since.
 func (n *Node) ConfirmResize(ctx context.Context, pod *v1.Pod, containers ...string) error {
-	request, err := state.NewPod(pod)
+	request, err := ledger.NewPod(pod)
 	if err != nil {
 		return err
 	}

@@ -17,10 +17,10 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -68,7 +68,7 @@ func (m *model) resize(t *rapid.T) {
 	}
 }
 
-func (m *model) followResize(pod *modelPod, manifest *v1.Pod, before *state.Snapshot) {
+func (m *model) followResize(pod *modelPod, manifest *v1.Pod, before *ledger.Snapshot) {
 	pod.manifest = manifest
 	pod.holds = holdings(m.node.Snapshot().Pod(manifest.UID))
 	if before.SharedCPUs().IsEmpty() { // a container that joins an empty pool brings its CPUs along
@@ -86,7 +86,7 @@ func (m *model) forceResize(t *rapid.T) {
 		if fits || m.node.Snapshot() != before {
 			t.Fatalf("it fits (%t), or a failure left a trace: %v", fits, err)
 		}
-		if refusal, refused := errors.AsType[*berth.Refusal](err); refused && refusal.Reason == state.TopologyAffinityError {
+		if refusal, refused := errors.AsType[*berth.Refusal](err); refused && refusal.Reason == ledger.TopologyAffinityError {
 			t.Fatalf("it was refused for lack of room: %v", err)
 		}
 		return
@@ -233,7 +233,7 @@ func TestNotNowIsNotNever(t *testing.T) {
 			t.Errorf("%s: got %v (retryable: %v), want %s", container, refusal, refusal.Retryable, want)
 		}
 	}
-	same(t, r.refuseResize(withGPU, twoCPUs).Reason, state.Infeasible)
+	same(t, r.refuseResize(withGPU, twoCPUs).Reason, ledger.Infeasible)
 	_, err := r.Resize(t.Context(), testpod.New("unknown", twoCPUs))
 	same(t, errors.Is(err, berth.ErrNotFound), true)
 
@@ -279,7 +279,7 @@ func TestAPodLevelAllocationIsResizedWithItsSlices(t *testing.T) {
 	r.admit("a", "pod cpu=4 memory=4Gi", "", twoCPUs)
 	r.start("a", "1")
 	same(t, r.resize("pod cpu=6 memory=4Gi", "", cpus("4")), "/ 1-2,9-10/0")
-	same(t, r.refuseResize("pod cpu=4 memory=4Gi", "", cpus("4")).Reason, state.EmptyPodSharedPoolError)
+	same(t, r.refuseResize("pod cpu=4 memory=4Gi", "", cpus("4")).Reason, ledger.EmptyPodSharedPoolError)
 	r.resize("pod cpu=3 memory=2Gi", "", twoCPUs)
 	same(t, whole("a").String(), "1-3,9,11")
 	must(t, r.ContainerStopped(t.Context(), "1"))

@@ -20,9 +20,9 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -143,7 +143,7 @@ func (h *busyHost) live(random *rand.Rand, name string, containers []string) {
 	h.set(h.running, uid, true)
 	h.report(h.ContainerStarted(ctx, uid, "c0", string(uid)))
 	// A pod that vanishes before any sweep has seen it would be held for the whole grace.
-	for h.Snapshot().Pod(uid).Phase() != state.Active && !h.t.Failed() {
+	for h.Snapshot().Pod(uid).Phase() != ledger.Active && !h.t.Failed() {
 		pause()
 	}
 	forced := random.IntN(2) == 0

@@ -6,8 +6,8 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/state"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 )
 
 // Host is the program that runs the pods. A sweep asks it which pods and containers it has.
-type Host = state.Host
+type Host = ledger.Host
 
 // RemoveStaleState asks the host for its pods and containers, and releases the pods that it no
 // longer has. It spares a pod that is being admitted, one that was admitted within the grace and

@@ -13,8 +13,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/state"
 )
 
 // askedHost has no pods, and tells of each question whether it had a deadline.
@@ -101,9 +101,9 @@ func TestTheHostBeatsAStaleRecord(t *testing.T) {
 // markIncomplete leaves a closed node's ledger as damage would.
 func (r *rig) markIncomplete() {
 	r.t.Helper()
-	store, err := state.Open(r.t.Context(), state.Config{Dir: r.config.StateDir, FS: r.config.FS})
+	store, err := ledger.Open(r.t.Context(), ledger.Config{Dir: r.config.StateDir, FS: r.config.FS})
 	must(r.t, err)
-	must(r.t, store.Update(r.t.Context(), func(tx *state.Tx) error {
+	must(r.t, store.Update(r.t.Context(), func(tx *ledger.Tx) error {
 		tx.MarkIncomplete()
 		tx.Flush()
 		return nil

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // Track is for a pod that must run although it cannot be admitted now, because its manifest is not known
@@ -23,9 +23,9 @@ func (n *Node) Track(ctx context.Context, uid types.UID, name types.NamespacedNa
 	for {
 		changed := n.Changed()
 		admitting := false
-		err := n.store.Update(ctx, func(tx *state.Tx) error {
+		err := n.store.Update(ctx, func(tx *ledger.Tx) error {
 			known := tx.Pod(uid)
-			admitting = known != nil && known.Phase() == state.Admitting
+			admitting = known != nil && known.Phase() == ledger.Admitting
 			return tx.Track(uid, name)
 		})
 		if err != nil || !admitting {

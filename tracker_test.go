@@ -9,7 +9,7 @@ import (
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 func timedConfig(t *testing.T) (berth.Config, *testingclock.FakeClock) {
@@ -54,7 +54,7 @@ func TestAForceDeletedPodHoldsUntilItsContainerStops(t *testing.T) {
 	if r.refuse("too-large", "cpu=9 memory=1Gi").Retryable {
 		t.Error("a pod that can never fit is told to retry")
 	}
-	if _, err := r.PrepareContainer(t.Context(), "old", "c0"); refusalIn(t, err).Reason != state.PodTerminating {
+	if _, err := r.PrepareContainer(t.Context(), "old", "c0"); refusalIn(t, err).Reason != ledger.PodTerminating {
 		t.Errorf("got %v", err)
 	}
 	must(t, r.ContainerStopped(t.Context(), "1"))

@@ -6,8 +6,8 @@ package berth
 import (
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -41,7 +41,7 @@ type Verdict struct {
 // MaxUnsuitable is the most NUMA nodes that a Verdict lists as unsuitable.
 const MaxUnsuitable = planner.MaxUnsuitable
 
-func (n *Node) grantOf(pod *state.Pod) Grant { return Grant(planner.GrantOf(n.Snapshot(), pod)) }
+func (n *Node) grantOf(pod *ledger.Pod) Grant { return Grant(planner.GrantOf(n.Snapshot(), pod)) }
 
 // Class returns the name of the pod's class, or "" if it has the node's own policy.
 func (g Grant) Class() string { return planner.Grant(g).Class() }

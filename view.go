@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
@@ -31,7 +32,7 @@ func (n *Node) FitAll(
 	ctx context.Context,
 	requests []*state.Pod,
 	query FitQuery,
-) (verdicts []state.Verdict, after *state.Snapshot, err error) {
+) (verdicts []ledger.Verdict, after *state.Snapshot, err error) {
 	verdicts, after, err = n.View().FitAll(ctx, requests, query)
 	return verdicts, after, ownError(err)
 }
@@ -62,4 +63,4 @@ func (n *Node) view() placement.View {
 }
 
 // viewIn is valid only within the transaction, and shows its changes.
-func (n *Node) viewIn(tx *state.Tx) placement.View { return n.active.Load().planner.At(tx.Snapshot) }
+func (n *Node) viewIn(tx *ledger.Tx) placement.View { return n.active.Load().planner.At(tx.Snapshot) }

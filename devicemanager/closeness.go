@@ -3,6 +3,7 @@ package devicemanager
 import (
 	"slices"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -24,14 +25,14 @@ func Closeness(c *state.Container) (steps int, known bool) {
 }
 
 // bridgesOf returns each device's bridge, for the resources of which any is known.
-func bridgesOf(c *state.Container) [][]topology.PCIPath {
+func bridgesOf(c *ledger.Container) [][]topology.PCIPath {
 	resources := make([][]topology.PCIPath, 1+len(c.Devices))
 	for _, device := range c.Outside {
 		if device.PCI != "" {
 			resources[0] = append(resources[0], device.PCI.Bridge())
 		}
 	}
-	hasPath := func(d state.Device) bool { return d.PCI != "" }
+	hasPath := func(d ledger.Device) bool { return d.PCI != "" }
 	for i, grant := range c.Devices {
 		if !slices.ContainsFunc(grant.Devices, hasPath) {
 			continue

@@ -4,20 +4,20 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // holders knows which of a pod's containers have each device of one resource.
 type holders struct {
-	pool state.DevicePool
+	pool ledger.DevicePool
 	// own are the pod's devices, and free those of no pod.
 	own, free topology.Set
-	byID      map[string][]*state.Container
+	byID      map[string][]*ledger.Container
 }
 
-func holdersOf(pod *state.Pod, pool state.DevicePool) holders {
-	h := holders{pool: pool, byID: map[string][]*state.Container{}}
+func holdersOf(pod *ledger.Pod, pool ledger.DevicePool) holders {
+	h := holders{pool: pool, byID: map[string][]*ledger.Container{}}
 	for i := range pod.Containers {
 		if grant := pod.Containers[i].Grant(pool.Resource); grant != nil {
 			for _, device := range grant.Devices {
@@ -30,17 +30,17 @@ func holdersOf(pod *state.Pod, pool state.DevicePool) holders {
 	return h
 }
 
-func (h holders) distance(device state.Device, from *state.Container) distance {
+func (h holders) distance(device ledger.Device, from *ledger.Container) distance {
 	return distanceOf(h.pool.Inventory, device.Nodes, from.Nodes)
 }
 
 // canReplace reports whether a device is no further than the old one from every container that has that.
-func (h holders) canReplace(old, with state.Device) bool {
-	isFurther := func(c *state.Container) bool { return h.distance(with, c) > h.distance(old, c) }
+func (h holders) canReplace(old, with ledger.Device) bool {
+	isFurther := func(c *ledger.Container) bool { return h.distance(with, c) > h.distance(old, c) }
 	return !slices.ContainsFunc(h.byID[old.ID], isFurther)
 }
 
-func exchange(pod *state.Pod, pool state.DevicePool, exchanges map[string]state.Device) {
+func exchange(pod *ledger.Pod, pool ledger.DevicePool, exchanges map[string]ledger.Device) {
 	for j := range pod.Containers {
 		grant := pod.Containers[j].Grant(pool.Resource)
 		if grant == nil {
@@ -52,6 +52,6 @@ func exchange(pod *state.Pod, pool state.DevicePool, exchanges map[string]state.
 				grant.Devices[k] = device
 			}
 		}
-		slices.SortFunc(grant.Devices, func(a, b state.Device) int { return cmp.Compare(a.ID, b.ID) })
+		slices.SortFunc(grant.Devices, func(a, b ledger.Device) int { return cmp.Compare(a.ID, b.ID) })
 	}
 }

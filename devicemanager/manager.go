@@ -1,13 +1,14 @@
 // Package devicemanager decides which devices a container gets. It is pure policy: it has no state,
 // and is safe for concurrent use. Package plugin talks to the device plugins.
 //
-// Sets of devices are sets of positions in a [state.Inventory].
+// Sets of devices are sets of positions in a [ledger.Inventory].
 package devicemanager
 
 import (
 	"slices"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -29,15 +30,15 @@ func Aligned(inventory *state.Inventory) bool {
 
 // Need describes a request against the free devices. Those without topology do not count.
 func (m *Manager) Need(inventory *state.Inventory, count int64, free topology.Set) topology.Need {
-	return m.need(inventory, count, func(c state.DeviceClass) int { return bitset.CountRange(free, c.From, c.To) })
+	return m.need(inventory, count, func(c ledger.DeviceClass) int { return bitset.CountRange(free, c.From, c.To) })
 }
 
 // Capacity describes a request against the empty machine, on which unhealthy devices count.
 func (m *Manager) Capacity(inventory *state.Inventory, count int64) topology.Need {
-	return m.need(inventory, count, func(c state.DeviceClass) int { return c.To - c.From })
+	return m.need(inventory, count, func(c ledger.DeviceClass) int { return c.To - c.From })
 }
 
-func (m *Manager) need(inventory *state.Inventory, count int64, supply func(state.DeviceClass) int) topology.Need {
+func (m *Manager) need(inventory *ledger.Inventory, count int64, supply func(ledger.DeviceClass) int) topology.Need {
 	need := topology.Need{Amount: count, PerNode: make([]int64, m.nodeSlots)}
 	for _, class := range inventory.Classes {
 		switch amount := int64(supply(class)); {
@@ -68,7 +69,7 @@ const (
 )
 
 // distanceOf takes every device for local if no nodes are chosen, or if none of the resource has topology.
-func distanceOf(inventory *state.Inventory, device, chosen topology.Set) distance {
+func distanceOf(inventory *ledger.Inventory, device, chosen topology.Set) distance {
 	switch {
 	case chosen.IsEmpty() || device.Intersects(chosen) || !Aligned(inventory):
 		return local
@@ -91,11 +92,11 @@ func Take(list []state.Device, inventory *state.Inventory, free, nodes topology.
 
 func takeAt(
 	wanted distance,
-	list []state.Device,
-	inventory *state.Inventory,
+	list []ledger.Device,
+	inventory *ledger.Inventory,
 	free, nodes topology.Set,
 	count int64,
-) []state.Device {
+) []ledger.Device {
 	// Each class is sorted by id, so this merges them.
 	type cursor struct{ at, end int }
 	var cursors []cursor

@@ -4,13 +4,13 @@ package devicemanager
 // the best matching: a pair that is made low down takes from each bridge above it what any pair there would.
 
 import (
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // A side is one resource of a matching. Matching uses it up.
 type side struct {
-	inventory *state.Inventory
+	inventory *ledger.Inventory
 	// open are the devices among which it may choose, and choices is how many of them it may still take.
 	open    topology.Set
 	choices int

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -18,16 +19,16 @@ import (
 const MaxPairingSteps = 30_000
 
 // Stays reports whether a container's device must not be exchanged, such as one that its plugin has preferred.
-type Stays func(v1.ResourceName, state.Device) bool
+type Stays func(v1.ResourceName, ledger.Device) bool
 
 // outside stands for the resource of a container's outside devices.
 const outside v1.ResourceName = ""
 
 // A pairing is of one container's devices.
 type pairing struct {
-	pod   *state.Pod
+	pod   *ledger.Pod
 	index int
-	usage state.Usage
+	usage ledger.Usage
 	stays Stays
 	spent int
 	// settled resources keep their devices, and those that are open have yet to follow.
@@ -35,7 +36,7 @@ type pairing struct {
 }
 
 // CanPair reports whether a container has several resources whose devices have PCI paths.
-func CanPair(c *state.Container, usage state.Usage) bool {
+func CanPair(c *state.Container, usage ledger.Usage) bool {
 	resources := 0
 	if hasOutsidePaths(c) {
 		resources++
@@ -48,19 +49,19 @@ func CanPair(c *state.Container, usage state.Usage) bool {
 	return resources > 1
 }
 
-func hasOutsidePaths(c *state.Container) bool {
-	return slices.ContainsFunc(c.Outside, func(d state.OutsideDevice) bool { return d.PCI != "" })
+func hasOutsidePaths(c *ledger.Container) bool {
+	return slices.ContainsFunc(c.Outside, func(d ledger.OutsideDevice) bool { return d.PCI != "" })
 }
 
 // Pair moves the container at index i to the devices of its resources that share the longest PCI paths, as
 // [Prefer] would. It changes the pod, and returns the steps that it has taken. stays may be nil.
-func Pair(pod *state.Pod, i int, usage state.Usage, stays Stays) (steps int) {
+func Pair(pod *state.Pod, i int, usage ledger.Usage, stays Stays) (steps int) {
 	if !CanPair(&pod.Containers[i], usage) {
 		return 0
 	}
 	p := &pairing{pod: pod, index: i, usage: usage, stays: stays}
 	p.pair()
-	if pod.Containers[i].Kind == state.Init && len(pod.Containers) > 1 {
+	if pod.Containers[i].Kind == ledger.Init && len(pod.Containers) > 1 {
 		p.pairWithinPod()
 	}
 	return p.spent
@@ -81,7 +82,7 @@ func (p *pairing) pair() {
 	}
 	for _, grant := range c.Devices {
 		pool, offered := p.usage.Pool(grant.Resource)
-		mayMove := func(device state.Device) bool { return p.stays == nil || !p.stays(grant.Resource, device) }
+		mayMove := func(device ledger.Device) bool { return p.stays == nil || !p.stays(grant.Resource, device) }
 		switch {
 		case !offered || len(pool.Buses) == 0:
 		case slices.ContainsFunc(grant.Devices, mayMove):
@@ -167,7 +168,7 @@ func (p *pairing) partner(name v1.ResourceName) *partner {
 	return r
 }
 
-func (p *pairing) resourceCost(pool state.DevicePool) int {
+func (p *pairing) resourceCost(pool ledger.DevicePool) int {
 	steps := 50 + len(pool.Devices)/8 + len(pool.Classes) + 2*len(p.pod.Containers)
 	for i := range p.pod.Containers {
 		if grant := p.pod.Containers[i].Grant(pool.Resource); grant != nil {
@@ -189,7 +190,7 @@ func (p *pairing) settle(r *partner) {
 // Nobody else's change by that.
 func (p *pairing) pairWithinPod() {
 	c := &p.pod.Containers[p.index]
-	var lent state.Usage
+	var lent ledger.Usage
 	for _, grant := range c.Devices {
 		pool, offered := p.usage.Pool(grant.Resource)
 		if offered && p.spend(p.resourceCost(pool)) {
@@ -197,18 +198,18 @@ func (p *pairing) pairWithinPod() {
 			lent.Devices = append(lent.Devices, pool)
 		}
 	}
-	alone := &pairing{pod: &state.Pod{Containers: []state.Container{*c}}, usage: lent, stays: p.stays, spent: p.spent}
+	alone := &pairing{pod: &ledger.Pod{Containers: []ledger.Container{*c}}, usage: lent, stays: p.stays, spent: p.spent}
 	alone.pair()
 	*c = alone.pod.Containers[0]
 	p.spent = alone.spent
 }
 
 // lendable returns the devices of the sidecars and apps that do not run beside the container.
-func (p *pairing) lendable(pool state.DevicePool) (devices topology.Set) {
+func (p *pairing) lendable(pool ledger.DevicePool) (devices topology.Set) {
 	for j := range p.pod.Containers {
 		other := &p.pod.Containers[j]
 		grant := other.Grant(pool.Resource)
-		if grant != nil && other.Kind != state.Init && !p.pod.RunTogether(p.index, j) {
+		if grant != nil && other.Kind != ledger.Init && !p.pod.RunTogether(p.index, j) {
 			devices = devices.Union(pool.Positions(grant.Devices))
 		}
 	}

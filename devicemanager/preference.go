@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -17,18 +18,18 @@ type Choice struct {
 	Size        int
 }
 
-// A chooser is one container of a reserved pod. Containers choose in the order of [state.Pod.InitsLast].
+// A chooser is one container of a reserved pod. Containers choose in the order of [ledger.Pod.InitsLast].
 type chooser struct {
 	holders
-	container *state.Container
-	grant     *state.DeviceGrant
+	container *ledger.Container
+	grant     *ledger.DeviceGrant
 	// settled are the ids of the containers that have chosen before.
 	settled sets.Set[string]
 	// furthest is how far its planned devices are at most.
 	furthest distance
 }
 
-func newChooser(pod *state.Pod, i int, pool state.DevicePool) chooser {
+func newChooser(pod *ledger.Pod, i int, pool ledger.DevicePool) chooser {
 	c := chooser{holders: holdersOf(pod, pool), container: &pod.Containers[i], settled: sets.New[string]()}
 	c.grant = c.container.Grant(pool.Resource)
 	for _, device := range c.grant.Devices {
@@ -47,7 +48,7 @@ func newChooser(pod *state.Pod, i int, pool state.DevicePool) chooser {
 
 // mustKeep reports whether a planned device is not the container's to give up. An init container takes turns
 // on it with one that has chosen before, or it is nearer than some that the container has had to take.
-func (c chooser) mustKeep(device state.Device) bool {
+func (c chooser) mustKeep(device ledger.Device) bool {
 	return c.settled.Has(device.ID) || c.distance(device, c.container) < c.furthest
 }
 
@@ -90,7 +91,7 @@ func ChoiceFor(pod *state.Pod, i int, pool state.DevicePool) (Choice, bool) {
 	available := sets.New(c.grant.IDs()...)
 	for at := range c.takeable().All() {
 		device := pool.Devices[at]
-		inReturn := func(own state.Device) bool { return !fixed.Has(own.ID) && c.canReplace(device, own) }
+		inReturn := func(own ledger.Device) bool { return !fixed.Has(own.ID) && c.canReplace(device, own) }
 		if slices.ContainsFunc(c.grant.Devices, inReturn) {
 			available.Insert(device.ID)
 		}
@@ -110,11 +111,11 @@ func Prefer(pod *state.Pod, i int, pool state.DevicePool, preferred []string) *s
 }
 
 // prefer changes the pod, after which the chooser is out of date.
-func (c chooser) prefer(pod *state.Pod, preferred []string) {
+func (c chooser) prefer(pod *ledger.Pod, preferred []string) {
 	pool := c.pool
 	own, keep := sets.New(c.grant.IDs()...), c.fixed()
 	takeable := c.takeable()
-	var wanted []state.Device
+	var wanted []ledger.Device
 	for _, id := range preferred {
 		at, listed := pool.Position(id)
 		switch {
@@ -127,11 +128,11 @@ func (c chooser) prefer(pod *state.Pod, preferred []string) {
 		}
 	}
 
-	spare := slices.DeleteFunc(slices.Clone(c.grant.Devices), func(d state.Device) bool { return keep.Has(d.ID) })
+	spare := slices.DeleteFunc(slices.Clone(c.grant.Devices), func(d ledger.Device) bool { return keep.Has(d.ID) })
 	slices.Reverse(spare)
-	exchanges := map[string]state.Device{}
+	exchanges := map[string]ledger.Device{}
 	for _, device := range wanted {
-		swappable := func(old state.Device) bool { return c.canReplace(old, device) && c.canReplace(device, old) }
+		swappable := func(old ledger.Device) bool { return c.canReplace(old, device) && c.canReplace(device, old) }
 		if at := slices.IndexFunc(spare, swappable); at >= 0 {
 			exchanges[spare[at].ID] = device
 			exchanges[device.ID] = spare[at]

@@ -21,10 +21,10 @@ import (
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/state"
 )
 
 var changes = flag.Int("changes", 20_000, "how many changes the history is to outlast")
@@ -112,7 +112,7 @@ func (emptyHost) RunningContainers(context.Context) ([]berth.RunningContainer, e
 	return nil, nil
 }
 
-func places(s *state.Snapshot) (text string) {
+func places(s *ledger.Snapshot) (text string) {
 	for _, pod := range s.Pods() {
 		text += fmt.Sprintln(pod, pod.CPUs(), pod.Memory())
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
@@ -24,7 +25,7 @@ var ErrUnknown = errors.New("the history does not reach that time, or has a gap 
 // Moment is the node between two records.
 type Moment struct {
 	base      *planner.View // nil if it is not known
-	pods      map[types.UID]*state.Pod
+	pods      map[types.UID]*ledger.Pod
 	lastOrder uint64
 }
 
@@ -131,9 +132,9 @@ func momentOf(encoded []byte) *Moment {
 	if err != nil {
 		return &Moment{}
 	}
-	m := &Moment{base: view, pods: map[types.UID]*state.Pod{}}
+	m := &Moment{base: view, pods: map[types.UID]*ledger.Pod{}}
 	for _, pod := range view.Snapshot().Pods() {
-		if pod.Phase() != state.Admitting {
+		if pod.Phase() != ledger.Admitting {
 			m.put(pod)
 		}
 	}
@@ -145,7 +146,7 @@ func (m *Moment) differences(next *Moment, at time.Time) (records []Record) {
 	if m.pods == nil || !next.Known() {
 		return nil
 	}
-	add := func(before, after *state.Pod) {
+	add := func(before, after *ledger.Pod) {
 		record, differs := recordOf(before, after)
 		if differs && (!record.Pod.HoldsNothing() || record.Before != nil && !record.Before.HoldsNothing()) {
 			record.Time = at
@@ -165,7 +166,7 @@ func (m *Moment) differences(next *Moment, at time.Time) (records []Record) {
 }
 
 // put numbers the pods afresh, since a view keeps only their order.
-func (m *Moment) put(pod *state.Pod) {
+func (m *Moment) put(pod *ledger.Pod) {
 	pod = pod.Clone()
 	m.lastOrder++
 	pod.Order = m.lastOrder
@@ -186,8 +187,8 @@ func (m *Moment) Pods() []*state.Pod {
 	return m.inOrder()
 }
 
-func (m *Moment) inOrder() []*state.Pod {
-	return slices.SortedFunc(maps.Values(m.pods), func(a, b *state.Pod) int { return cmp.Compare(a.Order, b.Order) })
+func (m *Moment) inOrder() []*ledger.Pod {
+	return slices.SortedFunc(maps.Values(m.pods), func(a, b *ledger.Pod) int { return cmp.Compare(a.Order, b.Order) })
 }
 
 // View returns the node, with every pod as active, or [ErrUnknown].
@@ -195,13 +196,13 @@ func (m *Moment) View() (*planner.View, error) {
 	if m.base == nil {
 		return nil, ErrUnknown
 	}
-	var parts state.Parts
+	var parts ledger.Parts
 	for _, pool := range m.base.Snapshot().Usage().Devices {
 		parts.Inventories = append(parts.Inventories, pool.Inventory)
 	}
 	for _, pod := range m.Pods() {
 		parts.Pods = append(parts.Pods, pod.Clone())
-		parts.Presences = append(parts.Presences, state.Presence{Phase: state.Active})
+		parts.Presences = append(parts.Presences, ledger.Presence{Phase: ledger.Active})
 	}
 	view, err := m.base.Assemble(parts)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 )
 
@@ -53,7 +54,7 @@ type Record struct {
 
 // recordOf describes a change to a pod that is there before it, or after it, or both. It returns false if no
 // place and no demand has changed.
-func recordOf(before, after *state.Pod) (Record, bool) {
+func recordOf(before, after *ledger.Pod) (Record, bool) {
 	switch {
 	case after == nil:
 		return Record{Kind: Release, Pod: withoutReplies(before)}, true
@@ -72,25 +73,25 @@ func recordOf(before, after *state.Pod) (Record, bool) {
 	return record, hasMoved || before.String() != after.String()
 }
 
-func samePlace(a, b *state.Assignment) bool {
-	sameDevices := func(x, y state.DeviceGrant) bool {
+func samePlace(a, b *ledger.Assignment) bool {
+	sameDevices := func(x, y ledger.DeviceGrant) bool {
 		return x.Resource == y.Resource && slices.Equal(x.IDs(), y.IDs())
 	}
-	sameShare := func(x, y state.Share) bool { return slices.Equal(x.Memory, y.Memory) }
+	sameShare := func(x, y ledger.Share) bool { return slices.Equal(x.Memory, y.Memory) }
 	sameLeaving := a.Leaving.CPUs.Equal(b.Leaving.CPUs) && slices.Equal(a.Leaving.Memory, b.Leaving.Memory)
 	sameMemory := a.Mems.Equal(b.Mems) && slices.EqualFunc(a.Shares, b.Shares, sameShare)
 	return a.CPUs.Equal(b.CPUs) && sameMemory && sameLeaving && slices.EqualFunc(a.Devices, b.Devices, sameDevices)
 }
 
 // withoutReplies drops what plugins have replied, which can hold secrets.
-func withoutReplies(pod *state.Pod) *state.Pod {
+func withoutReplies(pod *ledger.Pod) *ledger.Pod {
 	if !pod.HasDevices() {
 		return pod
 	}
-	return pod.Stripped(func(a *state.Assignment) {
-		grants := make([]state.DeviceGrant, len(a.Devices))
+	return pod.Stripped(func(a *ledger.Assignment) {
+		grants := make([]ledger.DeviceGrant, len(a.Devices))
 		for i, grant := range a.Devices {
-			grants[i] = state.DeviceGrant{Resource: grant.Resource, Devices: grant.Devices}
+			grants[i] = ledger.DeviceGrant{Resource: grant.Resource, Devices: grant.Devices}
 		}
 		a.Devices = grants
 	})

@@ -14,8 +14,8 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // The bounds of Config.MaxBytes.
@@ -36,7 +36,7 @@ const (
 // Source is what a Recorder follows. A berth.Node is one.
 type Source interface {
 	View() *planner.View
-	Observe(func(state.Event))
+	Observe(func(ledger.Event))
 }
 
 // Config says where history goes.
@@ -68,11 +68,11 @@ type entry struct {
 	// view is the node just before.
 	view    *planner.View
 	changes []change
-	refusal *state.Event
+	refusal *ledger.Event
 }
 
 type change struct {
-	before, after *state.Pod
+	before, after *ledger.Pod
 	cause         error
 }
 
@@ -108,13 +108,13 @@ func (r *Recorder) first() entry {
 	return e
 }
 
-func (r *Recorder) observe(e state.Event) {
+func (r *Recorder) observe(e ledger.Event) {
 	switch e.Kind {
-	case state.PodDisplaced:
+	case ledger.PodDisplaced:
 		r.noteCause(e.Pod.UID, e.Err)
-	case state.PodsChanged:
+	case ledger.PodsChanged:
 		r.noteChange(e.Change)
-	case state.AdmissionEnded, state.ResizeRefused:
+	case ledger.AdmissionEnded, ledger.ResizeRefused:
 		if e.Err != nil {
 			r.add(entry{refusal: new(e)})
 		}
@@ -131,7 +131,7 @@ func (r *Recorder) noteCause(uid types.UID, cause error) {
 	r.causes[uid] = cause
 }
 
-func (r *Recorder) noteChange(c *state.Change) {
+func (r *Recorder) noteChange(c *ledger.Change) {
 	r.mu.Lock()
 	causes := r.causes
 	r.causes = nil
@@ -150,8 +150,8 @@ func (r *Recorder) noteChange(c *state.Change) {
 	r.add(entry{changes: changes})
 }
 
-func granted(s *state.Snapshot, uid types.UID) *state.Pod {
-	if pod := s.Pod(uid); pod != nil && pod.Phase() != state.Admitting {
+func granted(s *ledger.Snapshot, uid types.UID) *ledger.Pod {
+	if pod := s.Pod(uid); pod != nil && pod.Phase() != ledger.Admitting {
 		return pod
 	}
 	return nil

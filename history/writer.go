@@ -10,9 +10,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 const (
@@ -160,8 +160,8 @@ func (w *writer) encode(record Record) []byte {
 func (w *writer) recordsOf(e entry) (records []Record) {
 	if e.refusal != nil {
 		known := e.view.Snapshot().Pod(e.refusal.Pod.UID)
-		isPlaced := known != nil && known.Phase() != state.Admitting && known.Standing() == state.StandingAdmitted
-		if isPlaced && e.refusal.Kind == state.AdmissionEnded {
+		isPlaced := known != nil && known.Phase() != ledger.Admitting && known.Standing() == ledger.StandingAdmitted
+		if isPlaced && e.refusal.Kind == ledger.AdmissionEnded {
 			return nil // it keeps what it has, whatever that call was told
 		}
 		record := refusalOf(e)
@@ -198,10 +198,10 @@ func refusalOf(e entry) Record {
 		NamedClass: fmt.Sprintf("%.100s", request.NamedClass),
 		Message:    e.refusal.Err.Error(),
 	}
-	if e.refusal.Kind == state.ResizeRefused {
+	if e.refusal.Kind == ledger.ResizeRefused {
 		record.Kind = ResizeRefusal
 	}
-	if refusal, ok := errors.AsType[*state.Refusal](e.refusal.Err); ok {
+	if refusal, ok := errors.AsType[*ledger.Refusal](e.refusal.Err); ok {
 		record.Reason = refusal.Reason
 		record.Retryable = refusal.Retryable
 	}
@@ -218,6 +218,6 @@ func samePolicies(a, b *planner.View) bool {
 }
 
 func sameDevices(a, b *planner.View) bool {
-	same := func(x, y state.DevicePool) bool { return x.Inventory == y.Inventory }
+	same := func(x, y ledger.DevicePool) bool { return x.Inventory == y.Inventory }
 	return slices.EqualFunc(a.Snapshot().Usage().Devices, b.Snapshot().Usage().Devices, same)
 }

@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -22,7 +23,7 @@ type Manager struct {
 	static      bool
 	nodes       topology.Set
 	withMemory  topology.Set
-	allocatable state.NodeMemory
+	allocatable ledger.NodeMemory
 	nothing     []int64
 	ignored     []string
 }
@@ -59,12 +60,12 @@ func New(machine *topology.Machine, config Config) (*Manager, error) {
 }
 
 // typeOf returns a type of memory, which it adds if need be.
-func (m *Manager) typeOf(resource v1.ResourceName) *state.MemoryType {
-	if at := slices.IndexFunc(m.allocatable, func(t state.MemoryType) bool { return t.Resource == resource }); at >= 0 {
+func (m *Manager) typeOf(resource v1.ResourceName) *ledger.MemoryType {
+	if at := slices.IndexFunc(m.allocatable, func(t ledger.MemoryType) bool { return t.Resource == resource }); at >= 0 {
 		return &m.allocatable[at]
 	}
 	zeros := func() []int64 { return slices.Clone(m.nothing) }
-	m.allocatable = append(m.allocatable, state.MemoryType{Resource: resource, PerNode: zeros(), Total: zeros(), Reserved: zeros()})
+	m.allocatable = append(m.allocatable, ledger.MemoryType{Resource: resource, PerNode: zeros(), Total: zeros(), Reserved: zeros()})
 	return &m.allocatable[len(m.allocatable)-1]
 }
 
@@ -101,7 +102,7 @@ func (m *Manager) reserve(r Reservation) error {
 func (m *Manager) Static() bool { return m.static }
 
 // Allocatable returns the memory that can be given out.
-func (m *Manager) Allocatable() state.NodeMemory { return m.allocatable }
+func (m *Manager) Allocatable() ledger.NodeMemory { return m.allocatable }
 
 // Ignored describes the reservations of what the machine lacks.
 func (m *Manager) Ignored() []string { return m.ignored }
@@ -114,12 +115,12 @@ func (m *Manager) capacity(resource v1.ResourceName) []int64 {
 }
 
 // Capacity describes a request against the empty machine, on which reserved memory does not count.
-func (m *Manager) Capacity(request state.Amount) topology.Need {
+func (m *Manager) Capacity(request ledger.Amount) topology.Need {
 	return topology.Need{Amount: request.Quantity, PerNode: m.capacity(request.Resource)}
 }
 
 // Need describes a request against what the groups leave free.
-func (m *Manager) Need(request state.Amount, groups state.MemoryGroups) topology.Need {
+func (m *Manager) Need(request ledger.Amount, groups state.MemoryGroups) topology.Need {
 	return topology.Need{Amount: request.Quantity, PerNode: groups.Free(request.Resource, m.capacity(request.Resource))}
 }
 
@@ -161,7 +162,7 @@ func (m *Manager) ConstrainSplit(q *topology.Query, demand state.Amounts, groups
 }
 
 // ConstrainTo is Constrain for a demand that must fit in one of the blocks.
-func (m *Manager) ConstrainTo(q *topology.Query, demand state.Amounts, blocks []state.Block) {
+func (m *Manager) ConstrainTo(q *topology.Query, demand state.Amounts, blocks []ledger.Block) {
 	for _, request := range demand {
 		perNode := slices.Clone(m.nothing)
 		for _, block := range blocks {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -106,7 +106,7 @@ func alignsOnNUMANodes(config berth.Config) bool {
 	return cmp.Or(config.Alignment.Policy, topology.PolicyNone) != topology.PolicyNone
 }
 
-func (a admissions) count(config berth.Config, e state.Event) {
+func (a admissions) count(config berth.Config, e ledger.Event) {
 	a.requests.WithLabelValues().Inc()
 	a.duration.WithLabelValues().Observe(e.Duration.Seconds() * 1000)
 	for _, c := range e.Pod.Containers {
@@ -131,13 +131,13 @@ func scopeOf(config berth.Config) string {
 	return string(cmp.Or(config.Alignment.Scope, topology.ScopeContainer))
 }
 
-func (a admissions) countRefusal(config berth.Config, pod *state.Pod, refusal *berth.Refusal) {
+func (a admissions) countRefusal(config berth.Config, pod *ledger.Pod, refusal *berth.Refusal) {
 	a.rejections.WithLabelValues(string(refusal.Reason)).Inc()
 	a.refusals.WithLabelValues(string(refusal.Reason), strconv.FormatBool(refusal.Retryable)).Inc()
 	switch refusal.Reason {
-	case state.TopologyAffinityError:
+	case ledger.TopologyAffinityError:
 		a.misaligned.WithLabelValues(scopeOf(config), numaNode).Inc()
-	case state.SMTAlignmentError:
+	case ledger.SMTAlignmentError:
 		a.misaligned.WithLabelValues(string(topology.ScopeContainer), physicalCPU).Inc()
 	default:
 	}
@@ -155,8 +155,8 @@ func (a admissions) countRefusal(config berth.Config, pod *state.Pod, refusal *b
 	}
 }
 
-func (a admissions) countGrant(config berth.Config, pod *state.Pod) {
-	var whole state.Assignment
+func (a admissions) countGrant(config berth.Config, pod *ledger.Pod) {
+	var whole ledger.Assignment
 	if pod.PodLevel != nil {
 		whole = pod.PodLevel.Assignment
 	}
@@ -184,7 +184,7 @@ func (a admissions) countGrant(config berth.Config, pod *state.Pod) {
 }
 
 // onOneNode counts the containers whose exclusive CPUs lie on one NUMA node. In the scope pod, they count as one.
-func onOneNode(config berth.Config, pod *state.Pod) (count int) {
+func onOneNode(config berth.Config, pod *ledger.Pod) (count int) {
 	for _, a := range pod.Assignments() {
 		if !a.CPUs.IsEmpty() && a.Nodes.Len() == 1 {
 			count++

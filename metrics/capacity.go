@@ -7,8 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/podresources"
-	"github.com/berth/berth/state"
 )
 
 // capacity has the gauges of Berth's own that need only a snapshot.
@@ -57,7 +57,7 @@ func (c capacity) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 
-	phases := map[state.Phase]int{state.Admitting: 0, state.Admitted: 0, state.Active: 0, state.Terminating: 0}
+	phases := map[ledger.Phase]int{ledger.Admitting: 0, ledger.Admitted: 0, ledger.Active: 0, ledger.Terminating: 0}
 	unpinned := 0
 	for _, pod := range s.Pods() {
 		phases[pod.Phase()]++

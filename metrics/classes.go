@@ -10,8 +10,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/memorymanager"
-	"github.com/berth/berth/state"
 )
 
 // classes has only names that an administrator has defined as labels, so a pod cannot add a series.
@@ -68,7 +68,7 @@ func (c classes) count(policy *class.Class, err error) {
 }
 
 // policyOf returns the class of an admission's pod. A refused one has none of its own, but its refusal names it.
-func policyOf(config berth.Config, e state.Event) *class.Class {
+func policyOf(config berth.Config, e ledger.Event) *class.Class {
 	if refusal, ok := errors.AsType[*berth.Refusal](e.Err); ok {
 		isNamed := func(c class.Class) bool { return c.Name == refusal.Class }
 		if at := slices.IndexFunc(config.Classes.Classes, isNamed); at >= 0 {

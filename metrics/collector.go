@@ -14,8 +14,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // Collector is a prometheus.Collector. Collecting waits for no admission, disk or plugin.
@@ -93,13 +93,13 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	c.classes.collect(c.node, out)
 }
 
-func (c *Collector) observe(e state.Event) {
+func (c *Collector) observe(e ledger.Event) {
 	seconds := e.Duration.Seconds()
-	if errors.Is(e.Err, plugin.ErrTimeout) && e.Kind == state.PluginCalled || errors.Is(e.Err, dra.ErrTimeout) && e.Kind == state.DriverCalled {
+	if errors.Is(e.Err, plugin.ErrTimeout) && e.Kind == ledger.PluginCalled || errors.Is(e.Err, dra.ErrTimeout) && e.Kind == ledger.DriverCalled {
 		c.timeouts.WithLabelValues(e.Peer, path.Base(e.Method)).Inc()
 	}
 	switch e.Kind {
-	case state.AdmissionEnded:
+	case ledger.AdmissionEnded:
 		config := c.node.Config()
 		policy := policyOf(config, e)
 		c.classes.count(policy, e.Err)
@@ -107,25 +107,25 @@ func (c *Collector) observe(e state.Event) {
 		if e.Err == nil {
 			c.admissions.countAlignments(planner.GrantOf(c.node.Snapshot(), e.Pod))
 		}
-	case state.PodDisplaced:
+	case ledger.PodDisplaced:
 		c.displaced.WithLabelValues().Inc()
-	case state.CommitEnded:
+	case ledger.CommitEnded:
 		c.commits.WithLabelValues().Observe(seconds)
-	case state.PluginRegistered:
+	case ledger.PluginRegistered:
 		c.registrations.WithLabelValues(e.Peer).Inc()
-	case state.PluginCalled:
+	case ledger.PluginCalled:
 		if e.Method == "Allocate" {
 			c.allocations.WithLabelValues(e.Peer).Observe(seconds)
 		}
-	case state.DriverCalled:
+	case ledger.DriverCalled:
 		c.driverCalls.WithLabelValues(e.Peer, e.Method, codeOf(e.Err).String()).Observe(seconds)
-	case state.DriverSkipped:
+	case ledger.DriverSkipped:
 		if e.Method == "NodePrepareResources" {
 			c.prepareSkips.WithLabelValues(e.Peer).Inc()
 		} else {
 			c.unprepareSkips.WithLabelValues(e.Peer).Inc()
 		}
-	case state.ClaimsHandled:
+	case ledger.ClaimsHandled:
 		c.claimOperations.WithLabelValues(e.Method, strconv.FormatBool(e.Err != nil)).Observe(seconds)
 	default:
 	}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -33,7 +33,7 @@ func (h holdings) describe(out chan<- *prometheus.Desc) {
 	}
 }
 
-func (h holdings) collect(s *state.Snapshot, machine *topology.Machine, out chan<- prometheus.Metric) {
+func (h holdings) collect(s *ledger.Snapshot, machine *topology.Machine, out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value int, labels ...string) { out <- gaugeOf(desc, value, labels...) }
 	held := s.Usage().CPUs.CPUSet()
 	// As in the kubelet, the reserved CPUs do not count, though the shared pool runs on them too.

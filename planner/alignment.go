@@ -11,7 +11,7 @@ import (
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -79,8 +79,8 @@ func (g Grant) kindOf(cpus topology.Set) topology.CPUKind {
 }
 
 // wholeOf returns all that a pod holds, as one container.
-func wholeOf(pod *state.Pod) *state.Container {
-	whole := &state.Container{}
+func wholeOf(pod *ledger.Pod) *ledger.Container {
+	whole := &ledger.Container{}
 	whole.CPUs = pod.CPUs()
 	for _, block := range pod.Memory() {
 		whole.Mems = whole.Mems.Union(block.Nodes)
@@ -92,16 +92,16 @@ func wholeOf(pod *state.Pod) *state.Container {
 		for _, grant := range c.Devices {
 			if whole.Grant(grant.Resource) == nil {
 				devices := pod.Devices(grant.Resource)
-				slices.SortFunc(devices, func(a, b state.Device) int { return strings.Compare(a.ID, b.ID) })
-				devices = slices.CompactFunc(devices, func(a, b state.Device) bool { return a.ID == b.ID })
-				whole.Devices = append(whole.Devices, state.DeviceGrant{Resource: grant.Resource, Devices: devices})
+				slices.SortFunc(devices, func(a, b ledger.Device) int { return strings.Compare(a.ID, b.ID) })
+				devices = slices.CompactFunc(devices, func(a, b ledger.Device) bool { return a.ID == b.ID })
+				whole.Devices = append(whole.Devices, ledger.DeviceGrant{Resource: grant.Resource, Devices: devices})
 			}
 		}
 	}
 	return whole
 }
 
-func (g Grant) judgeNUMA(c *state.Container) NUMAAlignment {
+func (g Grant) judgeNUMA(c *ledger.Container) NUMAAlignment {
 	nodes := g.nodesOf(c)
 	if nodes.IsEmpty() {
 		return ""
@@ -128,7 +128,7 @@ func (g Grant) judgeNUMA(c *state.Container) NUMAAlignment {
 const judgingSteps = 20_000
 
 // nodesOf counts a device with several nodes for one that the container is on anyway, if it can.
-func (g Grant) nodesOf(c *state.Container) topology.Set {
+func (g Grant) nodesOf(c *ledger.Container) topology.Set {
 	var devices []topology.Set
 	for _, grant := range c.Devices {
 		for _, device := range grant.Devices {
@@ -156,7 +156,7 @@ func (g Grant) nodesOf(c *state.Container) topology.Set {
 }
 
 // capacitiesFor returns what each of a container's resources needs of the empty machine.
-func (g Grant) capacitiesFor(c *state.Container) (all [][]topology.Need) {
+func (g Grant) capacitiesFor(c *ledger.Container) (all [][]topology.Need) {
 	machine := g.around.allocatable.Machine
 	if !c.CPUs.IsEmpty() {
 		cpus := topology.Need{Amount: int64(c.CPUs.Len()), PerNode: make([]int64, g.around.allocatable.Nodes.Max()+1)}
@@ -186,7 +186,7 @@ func (g Grant) capacitiesFor(c *state.Container) (all [][]topology.Need) {
 	return all
 }
 
-func judgePCIe(c *state.Container) PCIeAlignment {
+func judgePCIe(c *ledger.Container) PCIeAlignment {
 	switch steps, known := devicemanager.Closeness(c); {
 	case !known:
 		return ""

@@ -18,11 +18,11 @@ import (
 
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/internal/viewpb"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -128,7 +128,7 @@ func TestEveryCPUOptionIsEncoded(t *testing.T) {
 	}
 }
 
-func idsAndNodes(devices []state.Device) (all []string) {
+func idsAndNodes(devices []ledger.Device) (all []string) {
 	for _, device := range devices {
 		all = append(all, fmt.Sprintf("{%s %v}", device.ID, device.Nodes))
 	}

@@ -11,9 +11,9 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/viewpb"
 	"github.com/berth/berth/memorymanager"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -37,13 +37,13 @@ func (d *decoder) fail(err error) {
 func (d *decoder) view(in *viewpb.View) (*View, error) {
 	config := decodePolicies(in.GetPolicies())
 	config.Machine = d.machine(in.GetMachine())
-	parts := state.Parts{Incomplete: in.GetIncomplete()}
+	parts := ledger.Parts{Incomplete: in.GetIncomplete()}
 	for _, offered := range in.GetResources() {
 		parts.Inventories = append(parts.Inventories, d.inventory(offered))
 	}
 	for _, pod := range in.GetPods() {
-		presence := state.Presence{
-			Phase:      state.Phase(pod.GetPhase()),
+		presence := ledger.Presence{
+			Phase:      ledger.Phase(pod.GetPhase()),
 			Running:    pod.GetRunning(),
 			Unverified: pod.GetUnverified(),
 		}
@@ -166,6 +166,7 @@ func decodePolicies(in *viewpb.Policies) Config {
 		},
 		PodLevelResourceManagers: in.GetPodLevelResourceManagers(),
 		StockKubelet:             in.GetStockKubelet(),
+		FollowHints:              in.GetFollowHints(),
 	}
 	c.Classes.Default = in.GetDefaultClass()
 	for _, defined := range in.GetClasses() {
@@ -184,18 +185,18 @@ func decodePolicies(in *viewpb.Policies) Config {
 	return c
 }
 
-func (d *decoder) inventory(in *viewpb.Resource) *state.Inventory {
+func (d *decoder) inventory(in *viewpb.Resource) *ledger.Inventory {
 	devices := d.devices(in.GetDevices())
 	healthy := d.set(in.GetHealthy(), len(devices))
-	offers := make([]state.Offer, len(devices))
+	offers := make([]ledger.Offer, len(devices))
 	for i, device := range devices {
-		offers[i] = state.Offer{Device: device, Healthy: healthy.Has(i)}
+		offers[i] = ledger.Offer{Device: device, Healthy: healthy.Has(i)}
 	}
-	var plugin state.Plugin
+	var plugin ledger.Plugin
 	if in.GetConnected() {
 		plugin.Instance = 1
 	}
-	inventory, err := state.NewInventory(v1.ResourceName(in.GetName()), plugin, offers)
+	inventory, err := ledger.NewInventory(v1.ResourceName(in.GetName()), plugin, offers)
 	if err != nil {
 		d.fail(err)
 		return nil
@@ -204,11 +205,11 @@ func (d *decoder) inventory(in *viewpb.Resource) *state.Inventory {
 	return inventory
 }
 
-func (d *decoder) devices(in []*viewpb.Devices) (devices []state.Device) {
+func (d *decoder) devices(in []*viewpb.Devices) (devices []ledger.Device) {
 	for _, group := range in {
 		nodes := d.nodes(group.GetNodes())
 		for i, id := range group.GetIds() {
-			device := state.Device{ID: id, Nodes: nodes}
+			device := ledger.Device{ID: id, Nodes: nodes}
 			if i < len(group.GetPaths()) {
 				device.PCI = d.path(group.GetPaths()[i])
 			}
@@ -218,38 +219,39 @@ func (d *decoder) devices(in []*viewpb.Devices) (devices []state.Device) {
 	return devices
 }
 
-func (d *decoder) pod(in *viewpb.Pod) *state.Pod {
-	pod := &state.Pod{
-		UID:       types.UID(in.GetUid()),
-		Namespace: in.GetNamespace(),
-		Name:      in.GetName(),
-		Priority:  in.GetPriority(),
-		Within:    d.nodes(in.GetWithin()),
-		Partial:   in.GetPartial(),
-		Unpinned:  in.GetUnpinned(),
-		Class:     decodeClass(in.GetClass()),
+func (d *decoder) pod(in *viewpb.Pod) *ledger.Pod {
+	pod := &ledger.Pod{
+		UID:         types.UID(in.GetUid()),
+		Namespace:   in.GetNamespace(),
+		Name:        in.GetName(),
+		Priority:    in.GetPriority(),
+		Within:      d.nodes(in.GetWithin()),
+		Partial:     in.GetPartial(),
+		Unpinned:    in.GetUnpinned(),
+		Class:       decodeClass(in.GetClass()),
+		HintOutcome: ledger.HintOutcome(in.GetHintOutcome()),
 	}
 	if whole := in.GetPodLevel(); whole != nil {
-		pod.PodLevel = &state.PodLevel{Demand: d.demand(whole), Assignment: d.assignment(whole)}
+		pod.PodLevel = &ledger.PodLevel{Demand: d.demand(whole), Assignment: d.assignment(whole)}
 		if len(whole.GetGrants()) > 0 {
 			d.fail(fmt.Errorf("pod %.100q has devices of no container", pod))
 		}
 	}
 	names := sets.New[string]()
 	for _, part := range in.GetContainers() {
-		c := state.Container{
+		c := ledger.Container{
 			Name:       part.GetName(),
-			Kind:       state.Kind(part.GetKind()),
+			Kind:       ledger.Kind(part.GetKind()),
 			Demand:     d.demand(part),
 			Assignment: d.assignment(part),
 		}
-		isKind := slices.Contains([]state.Kind{state.App, state.Sidecar, state.Init, state.Unknown}, c.Kind)
+		isKind := slices.Contains([]ledger.Kind{ledger.App, ledger.Sidecar, ledger.Init, ledger.Unknown}, c.Kind)
 		if names.Has(c.Name) || !isKind {
 			d.fail(fmt.Errorf("container %.100q of pod %.100q is repeated, or of no known kind", c.Name, pod))
 		}
 		names.Insert(c.Name)
 		for _, device := range part.GetOutside() {
-			outside := state.OutsideDevice{Name: device.GetName(), Nodes: d.nodes(device.GetNodes())}
+			outside := ledger.OutsideDevice{Name: device.GetName(), Nodes: d.nodes(device.GetNodes())}
 			outside.PCI = d.path(device.GetPath())
 			c.Outside = append(c.Outside, outside)
 		}
@@ -258,11 +260,11 @@ func (d *decoder) pod(in *viewpb.Pod) *state.Pod {
 	return pod
 }
 
-func (d *decoder) demand(in *viewpb.Part) state.Demand {
+func (d *decoder) demand(in *viewpb.Part) ledger.Demand {
 	if in.GetDemandedCpus() < 0 {
 		d.fail(fmt.Errorf("%d CPUs are asked for", in.GetDemandedCpus()))
 	}
-	demand := state.Demand{
+	demand := ledger.Demand{
 		CPUs:    int(in.GetDemandedCpus()),
 		Memory:  d.amounts(in.GetDemandedMemory()),
 		Devices: d.amounts(in.GetDemandedDevices()),
@@ -273,24 +275,24 @@ func (d *decoder) demand(in *viewpb.Part) state.Demand {
 	return demand
 }
 
-func (d *decoder) assignment(in *viewpb.Part) state.Assignment {
-	a := state.Assignment{
+func (d *decoder) assignment(in *viewpb.Part) ledger.Assignment {
+	a := ledger.Assignment{
 		Nodes:   d.nodes(in.GetNodes()),
 		CPUs:    d.cpus(in.GetCpus()),
 		Mems:    d.nodes(in.GetMems()),
-		Leaving: state.Leaving{CPUs: d.cpus(in.GetLeavingCpus()), Memory: d.amounts(in.GetLeavingMemory())},
+		Leaving: ledger.Leaving{CPUs: d.cpus(in.GetLeavingCpus()), Memory: d.amounts(in.GetLeavingMemory())},
 	}
 	d.checkPinned(a.Leaving.Memory)
 	for _, grant := range in.GetGrants() {
 		a.Devices = append(
 			a.Devices,
-			state.DeviceGrant{Resource: v1.ResourceName(grant.GetResource()), Devices: d.devices(grant.GetDevices())},
+			ledger.DeviceGrant{Resource: v1.ResourceName(grant.GetResource()), Devices: d.devices(grant.GetDevices())},
 		)
 	}
 	for _, share := range in.GetShares() {
 		memory := d.amounts(share.GetMemory())
 		d.checkPinned(memory)
-		a.Shares = append(a.Shares, state.Share{Node: int(share.GetNode()), Memory: memory})
+		a.Shares = append(a.Shares, ledger.Share{Node: int(share.GetNode()), Memory: memory})
 	}
 	for _, added := range in.GetGrowth() {
 		a.Growth = append(a.Growth, d.cpus(added.GetWords()))
@@ -298,20 +300,20 @@ func (d *decoder) assignment(in *viewpb.Part) state.Assignment {
 	return a
 }
 
-func (d *decoder) amounts(in []*viewpb.Amount) (amounts state.Amounts) {
+func (d *decoder) amounts(in []*viewpb.Amount) (amounts ledger.Amounts) {
 	for i, amount := range in {
 		if amount.GetQuantity() <= 0 || i > 0 && amount.GetResource() <= in[i-1].GetResource() {
 			d.fail(fmt.Errorf("the amount of %.100q is not above zero, or is out of order", amount.GetResource()))
 		}
 		amounts = append(
 			amounts,
-			state.Amount{Resource: v1.ResourceName(amount.GetResource()), Quantity: amount.GetQuantity()},
+			ledger.Amount{Resource: v1.ResourceName(amount.GetResource()), Quantity: amount.GetQuantity()},
 		)
 	}
 	return amounts
 }
 
-func (d *decoder) checkPinned(memory state.Amounts) {
+func (d *decoder) checkPinned(memory ledger.Amounts) {
 	for _, amount := range memory {
 		if amount.Quantity > maxPinnedBytes {
 			d.fail(fmt.Errorf("%d bytes of %.100q are pinned, which no machine has", amount.Quantity, amount.Resource))

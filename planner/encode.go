@@ -6,8 +6,8 @@ import (
 
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/viewpb"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -90,6 +90,7 @@ func encodePolicies(c Config) *viewpb.Policies {
 		PodLevelResourceManagers: c.PodLevelResourceManagers,
 		DefaultClass:             c.Classes.Default,
 		StockKubelet:             c.StockKubelet,
+		FollowHints:              c.FollowHints,
 	}
 	for i := range c.Classes.Classes {
 		out.Classes = append(out.Classes, encodeClass(&c.Classes.Classes[i]))
@@ -112,7 +113,7 @@ func encodePolicies(c Config) *viewpb.Policies {
 }
 
 // encodeDevices keeps their order.
-func encodeDevices(devices []state.Device) (out []*viewpb.Devices) {
+func encodeDevices(devices []ledger.Device) (out []*viewpb.Devices) {
 	for i, device := range devices {
 		if i == 0 || !device.Nodes.Equal(devices[i-1].Nodes) || device.PCI != "" && devices[i-1].PCI == "" {
 			out = append(out, &viewpb.Devices{Nodes: device.Nodes})
@@ -126,20 +127,21 @@ func encodeDevices(devices []state.Device) (out []*viewpb.Devices) {
 	return out
 }
 
-func encodePod(pod *state.Pod) *viewpb.Pod {
+func encodePod(pod *ledger.Pod) *viewpb.Pod {
 	presence := pod.Presence()
 	out := &viewpb.Pod{
-		Uid:        string(pod.UID),
-		Namespace:  pod.Namespace,
-		Name:       pod.Name,
-		Priority:   pod.Priority,
-		Within:     pod.Within,
-		Partial:    pod.Partial,
-		Unpinned:   pod.Unpinned,
-		Phase:      int32(presence.Phase),
-		Running:    presence.Running,
-		Unverified: presence.Unverified,
-		Class:      encodeClass(pod.Class),
+		Uid:         string(pod.UID),
+		Namespace:   pod.Namespace,
+		Name:        pod.Name,
+		Priority:    pod.Priority,
+		Within:      pod.Within,
+		Partial:     pod.Partial,
+		Unpinned:    pod.Unpinned,
+		Phase:       int32(presence.Phase),
+		Running:     presence.Running,
+		Unverified:  presence.Unverified,
+		Class:       encodeClass(pod.Class),
+		HintOutcome: string(pod.HintOutcome),
 	}
 	if pod.PodLevel != nil {
 		out.PodLevel = encodePart(pod.PodLevel.Demand, pod.PodLevel.Assignment)
@@ -157,7 +159,7 @@ func encodePod(pod *state.Pod) *viewpb.Pod {
 	return out
 }
 
-func encodePart(d state.Demand, a state.Assignment) *viewpb.Part {
+func encodePart(d ledger.Demand, a ledger.Assignment) *viewpb.Part {
 	out := &viewpb.Part{
 		DemandedCpus:    int64(d.CPUs),
 		DemandedMemory:  encodeAmounts(d.Memory),
@@ -183,7 +185,7 @@ func encodePart(d state.Demand, a state.Assignment) *viewpb.Part {
 	return out
 }
 
-func encodeAmounts(amounts state.Amounts) (out []*viewpb.Amount) {
+func encodeAmounts(amounts ledger.Amounts) (out []*viewpb.Amount) {
 	for _, amount := range amounts {
 		out = append(out, &viewpb.Amount{Resource: string(amount.Resource), Quantity: amount.Quantity})
 	}

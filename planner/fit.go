@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/state"
@@ -19,12 +20,12 @@ const MaxUnsuitable = placement.MaxUnsuitable
 var ErrOutOfTime = placement.ErrOutOfTime
 
 // FitQuery says more about a dry run: pods to take for gone, and NUMA nodes to judge.
-type FitQuery = state.FitQuery
+type FitQuery = ledger.FitQuery
 
 // Verdict is the answer of a dry run.
 type Verdict struct {
 	// Refusal is nil if the pod fits.
-	Refusal *state.Refusal
+	Refusal *ledger.Refusal
 	// Grant is what the pod would hold, and Nodes are the NUMA nodes of that. A plugin may prefer
 	// other devices on the same nodes.
 	Grant Grant
@@ -59,7 +60,7 @@ func (v *View) Fit(ctx context.Context, pod *v1.Pod, query FitQuery, options ...
 }
 
 // FitRequest is Fit for a manifest that [NewRequest] has read once, as for judging it on many nodes.
-func (v *View) FitRequest(ctx context.Context, request *state.Pod) (state.Verdict, error) {
+func (v *View) FitRequest(ctx context.Context, request *state.Pod) (ledger.Verdict, error) {
 	return v.fit(ctx, request, nil)
 }
 
@@ -69,9 +70,9 @@ func (v *View) FitAll(
 	ctx context.Context,
 	requests []*state.Pod,
 	query FitQuery,
-) ([]state.Verdict, *state.Snapshot, error) {
+) ([]ledger.Verdict, *state.Snapshot, error) {
 	v = v.Without(query.Without...)
-	var verdicts []state.Verdict
+	var verdicts []ledger.Verdict
 	for _, request := range requests {
 		verdict, err := v.fit(ctx, request, query.Candidates)
 		if err == nil && verdict.Pod != nil {
@@ -85,10 +86,10 @@ func (v *View) FitAll(
 	return verdicts, v.Snapshot(), nil
 }
 
-func (v *View) fit(ctx context.Context, request *state.Pod, candidates []int) (state.Verdict, error) {
+func (v *View) fit(ctx context.Context, request *ledger.Pod, candidates []int) (ledger.Verdict, error) {
 	verdict, err := v.until(ctx).Fit(request, candidates)
 	if ctx.Err() != nil {
-		return state.Verdict{}, context.Cause(ctx)
+		return ledger.Verdict{}, context.Cause(ctx)
 	}
 	return verdict, err
 }

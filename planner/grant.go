@@ -4,19 +4,20 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 )
 
 // Grant is what a pod holds. The zero value holds nothing.
 type Grant struct {
-	pod    *state.Pod
+	pod    *ledger.Pod
 	around *surroundings
 }
 
 // surroundings are what a grant's alignment is judged by.
 type surroundings struct {
-	allocatable state.Allocatable
-	usage       state.Usage
+	allocatable ledger.Allocatable
+	usage       ledger.Usage
 }
 
 // GrantOf returns what a pod holds on a snapshot's machine. The pod may be nil.
@@ -71,19 +72,19 @@ func (g Grant) Container(name string) Place {
 			return placeOf(name, c.Assignment)
 		}
 	}
-	return placeOf("", state.Assignment{})
+	return placeOf("", ledger.Assignment{})
 }
 
 // PodLevel returns the allocation of a pod with pod-level resources, of which its containers'
 // places are parts. It is empty if the pod has none.
 func (g Grant) PodLevel() Place {
 	if g.pod == nil || g.pod.PodLevel == nil {
-		return placeOf("", state.Assignment{})
+		return placeOf("", ledger.Assignment{})
 	}
 	return placeOf("", g.pod.PodLevel.Assignment)
 }
 
-func placeOf(container string, a state.Assignment) Place {
+func placeOf(container string, a ledger.Assignment) Place {
 	place := Place{
 		Container: container,
 		Nodes:     a.Nodes.CPUSet(),

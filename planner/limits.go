@@ -7,9 +7,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/internal/viewpb"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -47,7 +47,7 @@ func checkCounts(view *viewpb.View) error {
 		atMost("sizes of huge page", pageSizes.Len(), maxPageSizes),
 		atMost("device resources", len(view.GetResources()), maxResources),
 		atMost("classes", len(view.GetPolicies().GetClasses()), class.MaxClasses),
-		atMost("pods", len(view.GetPods()), state.MaxPods),
+		atMost("pods", len(view.GetPods()), ledger.MaxPods),
 		atMost("containers in a pod", containers, podspec.MaxContainers),
 		atMost("running containers in a pod", running, 10*podspec.MaxContainers),
 		atMost("resources in a container", max(resources, memoryTypes), maxResources),

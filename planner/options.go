@@ -6,18 +6,19 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
 // PlaceOption says more about where a pod may go than its manifest does. It is kept with the pod,
 // and is ignored for one that is already admitted.
-type PlaceOption struct{ apply func(*state.Pod) error }
+type PlaceOption struct{ apply func(*ledger.Pod) error }
 
 // Near aligns containers with devices that Berth does not give out, as if it did: under the topology
 // policy. dra.Locate finds those of a pod's claims.
 func Near(devices ...topology.OutsideDevice) PlaceOption {
-	return PlaceOption{func(pod *state.Pod) error {
+	return PlaceOption{func(pod *ledger.Pod) error {
 		for _, device := range devices {
 			c := pod.Container(device.Container)
 			if c == nil {
@@ -35,7 +36,7 @@ func Near(devices ...topology.OutsideDevice) PlaceOption {
 				}
 			}
 			if !nodes.IsEmpty() || device.PCI != "" {
-				c.Outside = append(c.Outside, state.OutsideDevice{Name: device.Name, Nodes: nodes, PCI: device.PCI})
+				c.Outside = append(c.Outside, ledger.OutsideDevice{Name: device.Name, Nodes: nodes, PCI: device.PCI})
 			}
 		}
 		return nil
@@ -44,7 +45,7 @@ func Near(devices ...topology.OutsideDevice) PlaceOption {
 
 // OnNode keeps all that the pod holds on one NUMA node, under any policy, or has it refused.
 func OnNode(id int) PlaceOption {
-	return PlaceOption{func(pod *state.Pod) error {
+	return PlaceOption{func(pod *ledger.Pod) error {
 		if id < 0 || id >= topology.MaxNodes {
 			return fmt.Errorf("the selected NUMA node %d is outside 0 to %d", id, topology.MaxNodes-1)
 		}
@@ -55,7 +56,7 @@ func OnNode(id int) PlaceOption {
 
 // NewRequest returns a manifest and its options in the ledger's terms, as [View.FitAll] takes them.
 func NewRequest(pod *v1.Pod, options ...PlaceOption) (*state.Pod, error) {
-	request, err := state.NewPod(pod)
+	request, err := ledger.NewPod(pod)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +65,7 @@ func NewRequest(pod *v1.Pod, options ...PlaceOption) (*state.Pod, error) {
 			continue
 		}
 		if err := option.apply(request); err != nil {
-			return nil, fmt.Errorf("%w %v: %w", state.ErrInvalidPod, request, err)
+			return nil, fmt.Errorf("%w %v: %w", ledger.ErrInvalidPod, request, err)
 		}
 	}
 	return request, nil

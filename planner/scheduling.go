@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/podspec"
-	"github.com/berth/berth/state"
 )
 
 // HintAnnotation is where an admission looks for the result of [View.Hint]. It follows that if the place is free
@@ -25,21 +25,21 @@ func (v *View) Hint(grant Grant) string {
 }
 
 // FollowsHint reports whether the grant is just what the pod's [HintAnnotation] says.
-func (g Grant) FollowsHint() bool { return g.pod != nil && g.pod.Hint != "" }
+func (g Grant) FollowsHint() bool { return g.pod != nil && g.pod.HintOutcome == ledger.HintFollowed }
 
 // ForScheduling returns what a scheduler needs of the view, which changes only when the room on the node does.
 // Of each pod it has the UID and the sum of what it holds. It lacks the pods that ask for nothing.
 func (v *View) ForScheduling() (*View, error) {
 	s := v.Snapshot()
-	parts := state.Parts{Incomplete: s.Incomplete()}
+	parts := ledger.Parts{Incomplete: s.Incomplete()}
 	for _, pool := range s.Usage().Devices {
 		parts.Inventories = append(parts.Inventories, pool.Inventory)
 	}
-	asks := func(c state.Container) bool { return !c.Demand.IsZero() }
+	asks := func(c ledger.Container) bool { return !c.Demand.IsZero() }
 	for _, pod := range s.Pods() {
 		if pod.Partial || pod.PodLevel != nil || !pod.HoldsNothing() || slices.ContainsFunc(pod.Containers, asks) {
-			parts.Pods = append(parts.Pods, &state.Pod{UID: pod.UID, Containers: sumOf(pod, s.Allocatable())})
-			parts.Presences = append(parts.Presences, state.Presence{Phase: state.Active})
+			parts.Pods = append(parts.Pods, &ledger.Pod{UID: pod.UID, Containers: sumOf(pod, s.Allocatable())})
+			parts.Presences = append(parts.Presences, ledger.Presence{Phase: ledger.Active})
 		}
 	}
 	return v.Assemble(parts)
@@ -47,29 +47,29 @@ func (v *View) ForScheduling() (*View, error) {
 
 // sumOf has one container with all but the memory on sets of several nodes, which have one each.
 // Another, with nothing, stands for those in a shared pool that can run out.
-func sumOf(pod *state.Pod, allocatable state.Allocatable) []state.Container {
+func sumOf(pod *ledger.Pod, allocatable ledger.Allocatable) []ledger.Container {
 	whole := wholeOf(pod)
-	first := state.Container{Name: "all", Kind: state.App}
+	first := ledger.Container{Name: "all", Kind: ledger.App}
 	first.CPUs = whole.CPUs
 	first.Demand.CPUs = whole.CPUs.Len()
-	first.Devices = slices.SortedFunc(slices.Values(whole.Devices), func(a, b state.DeviceGrant) int {
+	first.Devices = slices.SortedFunc(slices.Values(whole.Devices), func(a, b ledger.DeviceGrant) int {
 		return cmp.Compare(a.Resource, b.Resource)
 	})
 	for _, grant := range first.Devices {
-		amount := state.Amount{Resource: grant.Resource, Quantity: int64(len(grant.Devices))}
+		amount := ledger.Amount{Resource: grant.Resource, Quantity: int64(len(grant.Devices))}
 		first.Demand.Devices = append(first.Demand.Devices, amount)
 	}
-	containers := []state.Container{first}
+	containers := []ledger.Container{first}
 	blocks := pod.Memory()
-	slices.SortFunc(blocks, func(a, b state.Block) int { return a.Nodes.Compare(b.Nodes) })
+	slices.SortFunc(blocks, func(a, b ledger.Block) int { return a.Nodes.Compare(b.Nodes) })
 	for _, block := range blocks {
 		if all := &containers[0]; block.Nodes.Len() == 1 {
 			all.Mems = all.Mems.Union(block.Nodes)
-			all.Shares = append(all.Shares, state.Share{Node: block.Nodes.Max(), Memory: block.Amounts})
+			all.Shares = append(all.Shares, ledger.Share{Node: block.Nodes.Max(), Memory: block.Amounts})
 			all.Demand.Memory = all.Demand.Memory.Plus(block.Amounts)
 			continue
 		}
-		wide := state.Container{Name: "on " + block.Nodes.String(), Kind: state.App}
+		wide := ledger.Container{Name: "on " + block.Nodes.String(), Kind: ledger.App}
 		wide.Mems = block.Nodes
 		wide.Demand.Memory = block.Amounts
 		containers = append(containers, wide)
@@ -78,7 +78,7 @@ func sumOf(pod *state.Pod, allocatable state.Allocatable) []state.Container {
 		containers[0].Shares = nil
 	}
 	if allocatable.SharedPool.Within(allocatable.CPUs) && placement.UsesSharedPool(pod) {
-		containers = append(containers, state.Container{Name: "shared", Kind: state.App})
+		containers = append(containers, ledger.Container{Name: "shared", Kind: ledger.App})
 	}
 	return containers
 }
@@ -87,14 +87,15 @@ func sumOf(pod *state.Pod, allocatable state.Allocatable) []state.Container {
 // Config.StockKubelet, and adds what plain init containers are likely to hold, which that service does not show.
 // The estimate is best when a pod is new, so pass the last result, if there is one.
 func (v *View) OnStockKubelet(last *View) (*View, error) {
-	config := placement.Config(v.Config())
+	config := v.Config()
 	config.StockKubelet = true
+	config.FollowHints = false
 	config.Classes = class.Config{}
 	p, err := placement.New(config)
 	if err != nil {
 		return nil, err
 	}
-	var before *state.Snapshot
+	var before *ledger.Snapshot
 	if last != nil {
 		before = last.Snapshot()
 	}

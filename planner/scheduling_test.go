@@ -22,7 +22,7 @@ import (
 
 func hinted(hint string, containers ...string) *v1.Pod {
 	pod := testpod.New("hinted", containers...)
-	pod.Annotations = map[string]string{planner.HintAnnotation: hint}
+	pod.Annotations = map[string]string{planner.HintAnnotation: `{"uid":"hinted","places":` + hint + "}"}
 	return pod
 }
 
@@ -76,6 +76,7 @@ func TestANodeFollowsAHintOnlyToWhatThePodCouldHaveHad(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			config := testnode.Config(t, testnode.Small)
+			config.FollowHints = true
 			if test.configure != nil {
 				test.configure(&config)
 			}

@@ -17,26 +17,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/class"
-	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/podspec"
-	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
 // Config is the part of a node's configuration that decides places. berth.Config describes its fields.
-type Config struct {
-	Machine                  *topology.Machine
-	CPU                      cpumanager.Config
-	Memory                   memorymanager.Config
-	Alignment                topology.Alignment
-	PodLevelResourceManagers bool
-	Classes                  class.Config
-	// StockKubelet is for a node that Berth does not run. An admission then counts on nothing that only Berth does.
-	StockKubelet bool
-}
+type Config = placement.Config
 
 // View is a node at one moment. The zero value is not usable.
 type View placement.View
@@ -44,11 +33,11 @@ type View placement.View
 // New returns the view of a machine without pods or devices. An error starts with the field at fault.
 // Change nothing that config points to afterwards.
 func New(config Config) (*View, error) {
-	return newView(config, state.Parts{})
+	return newView(config, ledger.Parts{})
 }
 
-func newView(config Config, parts state.Parts) (*View, error) {
-	p, err := placement.New(placement.Config(config))
+func newView(config Config, parts ledger.Parts) (*View, error) {
+	p, err := placement.New(config)
 	if err != nil {
 		return nil, err
 	}
@@ -57,9 +46,9 @@ func newView(config Config, parts state.Parts) (*View, error) {
 
 // Assemble returns a view of the same machine and policies with other devices and pods, such as another manager
 // has placed. It fills in the parts' Allocatable, and returns an error if they break an invariant of the ledger.
-func (v *View) Assemble(parts state.Parts) (*View, error) {
+func (v *View) Assemble(parts ledger.Parts) (*View, error) {
 	parts.Allocatable = v.planner().Allocatable()
-	snapshot, err := state.Assemble(parts)
+	snapshot, err := ledger.Assemble(parts)
 	if err != nil {
 		return nil, err
 	}
@@ -68,14 +57,14 @@ func (v *View) Assemble(parts state.Parts) (*View, error) {
 
 func (v *View) planner() *placement.Planner { return placement.View(*v).Planner() }
 
-func (v *View) at(snapshot *state.Snapshot) *View { return new(View(v.planner().At(snapshot))) }
+func (v *View) at(snapshot *ledger.Snapshot) *View { return new(View(v.planner().At(snapshot))) }
 
 func (v *View) until(ctx context.Context) placement.View {
 	return placement.View(*v).Until(func(int) bool { return ctx.Err() != nil })
 }
 
 // Config returns the machine and its policies. Change nothing that it points to.
-func (v *View) Config() Config { return Config(v.planner().Config()) }
+func (v *View) Config() Config { return v.planner().Config() }
 
 // Ignored describes the reservations of CPUs and memory that the machine lacks.
 func (v *View) Ignored() []string { return v.planner().Ignored() }
@@ -109,7 +98,7 @@ func (v *View) With(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (*
 // a container's name is the pod's own. The places must be free, and of the sizes that the pod asks for, but
 // need not be aligned: they can be another manager's choice.
 func (v *View) WithAt(pod *v1.Pod, places ...Place) (*View, error) {
-	entry, err := state.NewPod(pod)
+	entry, err := ledger.NewPod(pod)
 	if err != nil {
 		return nil, err
 	}
@@ -125,16 +114,16 @@ func (v *View) WithAt(pod *v1.Pod, places ...Place) (*View, error) {
 	return v.withEntry(entry)
 }
 
-func (v *View) put(pod *state.Pod, place Place) error {
-	var to *state.Assignment
+func (v *View) put(pod *ledger.Pod, place Place) error {
+	var to *ledger.Assignment
 	if c := pod.Container(place.Container); c != nil {
 		to = &c.Assignment
 	} else if place.Container == "" && pod.PodLevel != nil {
 		to = &pod.PodLevel.Assignment
 	} else {
-		return fmt.Errorf("container %q: %w", place.Container, state.ErrNotFound)
+		return fmt.Errorf("container %q: %w", place.Container, ledger.ErrNotFound)
 	}
-	*to = state.Assignment{
+	*to = ledger.Assignment{
 		Nodes: topology.SetOf(place.Nodes),
 		CPUs:  topology.SetOf(place.CPUs),
 		Mems:  topology.SetOf(place.Mems),
@@ -148,7 +137,7 @@ func (v *View) put(pod *state.Pod, place Place) error {
 		if !offered {
 			return fmt.Errorf("no plugin offers %q", resource)
 		}
-		grant := state.DeviceGrant{Resource: resource}
+		grant := ledger.DeviceGrant{Resource: resource}
 		for _, id := range place.Devices[resource] {
 			at, listed := pool.Position(id)
 			if !listed {
@@ -161,7 +150,7 @@ func (v *View) put(pod *state.Pod, place Place) error {
 	return nil
 }
 
-func (v *View) withEntry(pod *state.Pod) (*View, error) {
+func (v *View) withEntry(pod *ledger.Pod) (*View, error) {
 	if pod == v.Snapshot().Pod(pod.UID) {
 		return v, nil
 	}
@@ -174,7 +163,7 @@ func (v *View) withEntry(pod *state.Pod) (*View, error) {
 
 // CheckResize returns the error that berth.Node.Resize would.
 func (v *View) CheckResize(ctx context.Context, pod *v1.Pod) error {
-	request, err := state.NewPod(pod)
+	request, err := ledger.NewPod(pod)
 	if err != nil {
 		return err
 	}

@@ -10,10 +10,10 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 func TestWithAndWithoutLeaveTheirViewAsItIs(t *testing.T) {
@@ -31,7 +31,7 @@ func TestWithAndWithoutLeaveTheirViewAsItIs(t *testing.T) {
 	expect.Equal(t, fmt.Sprint(fits(empty), fits(with), fits(without)), "true false true")
 
 	_, err = with.With(t.Context(), testpod.New("other", "cpu=8 memory=1Gi"))
-	expect.Equal(t, errors.As(err, new(*state.Refusal)), true)
+	expect.Equal(t, errors.As(err, new(*ledger.Refusal)), true)
 }
 
 func TestWithAtTakesAnyFreePlace(t *testing.T) {
@@ -73,7 +73,7 @@ func TestCheckResizeAndPreemptNeedNoNode(t *testing.T) {
 	must(t, view.CheckResize(t.Context(), testpod.New("a", "cpu=8 memory=1Gi")))
 	expect.Equal(
 		t,
-		errors.As(view.CheckResize(t.Context(), testpod.New("a", "cpu=9 memory=1Gi")), new(*state.Refusal)),
+		errors.As(view.CheckResize(t.Context(), testpod.New("a", "cpu=9 memory=1Gi")), new(*ledger.Refusal)),
 		true,
 	)
 

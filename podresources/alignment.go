@@ -4,12 +4,12 @@ import (
 	"slices"
 
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // describeAlignments leaves out the containers that have nothing to judge.
-func describeAlignments(s *state.Snapshot, pod *state.Pod) (all []*berthv1.Alignment) {
+func describeAlignments(s *ledger.Snapshot, pod *ledger.Pod) (all []*berthv1.Alignment) {
 	for _, a := range planner.GrantOf(s, pod).Alignments() {
 		if a != (planner.Alignment{Container: a.Container}) {
 			all = append(all, &berthv1.Alignment{
@@ -24,8 +24,8 @@ func describeAlignments(s *state.Snapshot, pod *state.Pod) (all []*berthv1.Align
 }
 
 // alignsAlike reports whether a pod's alignment is sure to be judged the same in two snapshots.
-func alignsAlike(a, b *state.Snapshot, pod *state.Pod) bool {
-	sameInventory := func(x, y state.DevicePool) bool { return x.Inventory == y.Inventory }
+func alignsAlike(a, b *ledger.Snapshot, pod *ledger.Pod) bool {
+	sameInventory := func(x, y ledger.DevicePool) bool { return x.Inventory == y.Inventory }
 	if pod.HasDevices() && !slices.EqualFunc(a.Usage().Devices, b.Usage().Devices, sameInventory) {
 		return false
 	}

@@ -8,6 +8,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -21,7 +22,7 @@ func Describe(s *state.Snapshot, pod *state.Pod) *api.PodResources {
 	}
 	for i := range pod.Containers {
 		c := &pod.Containers[i]
-		if c.Kind == state.Init {
+		if c.Kind == ledger.Init {
 			continue
 		}
 		container := &api.ContainerResources{Name: c.Name, CpuIds: cpuIDs(c.CPUs), Memory: describeMemory(c.Demand.Memory, c.Mems)}
@@ -37,7 +38,7 @@ func Describe(s *state.Snapshot, pod *state.Pod) *api.PodResources {
 }
 
 // describeClaims lists each claim once, with the devices that the container has of it.
-func describeClaims(s *state.Snapshot, pod *state.Pod, c *state.Container) (out []*api.DynamicResource) {
+func describeClaims(s *ledger.Snapshot, pod *ledger.Pod, c *ledger.Container) (out []*api.DynamicResource) {
 	for _, ref := range c.Claims {
 		claim := s.ClaimFor(pod.UID, ref)
 		if claim == nil {
@@ -63,10 +64,10 @@ func describeClaims(s *state.Snapshot, pod *state.Pod, c *state.Container) (out 
 	return out
 }
 
-func describePodV1alpha1(pod *state.Pod) *v1alpha1.PodResources {
+func describePodV1alpha1(pod *ledger.Pod) *v1alpha1.PodResources {
 	out := &v1alpha1.PodResources{Name: pod.Name, Namespace: pod.Namespace}
 	for i := range pod.Containers {
-		if c := &pod.Containers[i]; c.Kind != state.Init {
+		if c := &pod.Containers[i]; c.Kind != ledger.Init {
 			container := &v1alpha1.ContainerResources{Name: c.Name}
 			for _, grant := range c.Devices {
 				container.Devices = append(container.Devices, &v1alpha1.ContainerDevices{ResourceName: string(grant.Resource), DeviceIds: grant.IDs()})
@@ -97,7 +98,7 @@ func DescribeAllocatable(snapshot *state.Snapshot) *api.AllocatableResourcesResp
 }
 
 // appendDevice adds one entry for each of the device's nodes, or one without topology.
-func appendDevice(list []*api.ContainerDevices, resource v1.ResourceName, device state.Device) []*api.ContainerDevices {
+func appendDevice(list []*api.ContainerDevices, resource v1.ResourceName, device ledger.Device) []*api.ContainerDevices {
 	if device.Nodes.IsEmpty() {
 		return append(list, &api.ContainerDevices{ResourceName: string(resource), DeviceIds: []string{device.ID}})
 	}
@@ -107,7 +108,7 @@ func appendDevice(list []*api.ContainerDevices, resource v1.ResourceName, device
 	return list
 }
 
-func describeMemory(amounts state.Amounts, nodes topology.Set) (out []*api.ContainerMemory) {
+func describeMemory(amounts ledger.Amounts, nodes topology.Set) (out []*api.ContainerMemory) {
 	if nodes.IsEmpty() {
 		return nil
 	}

@@ -14,8 +14,8 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -32,7 +32,7 @@ func Fit(ctx context.Context, node Node, request *berthv1.FitRequest) (*berthv1.
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	var query state.FitQuery
+	var query ledger.FitQuery
 	for _, uid := range request.GetWithoutUids() {
 		query.Without = append(query.Without, types.UID(uid))
 	}
@@ -57,15 +57,15 @@ func Fit(ctx context.Context, node Node, request *berthv1.FitRequest) (*berthv1.
 }
 
 // readPods leaves out the finished pods, which need nothing, and says of each manifest whether it is one.
-func readPods(ctx context.Context, request *berthv1.FitRequest) (requests []*state.Pod, finished []bool, err error) {
+func readPods(ctx context.Context, request *berthv1.FitRequest) (requests []*ledger.Pod, finished []bool, err error) {
 	var within topology.Set
 	if selected := int(request.GetSelected()); selected < 0 || selected >= topology.MaxNodes {
 		return nil, nil, fmt.Errorf("selected: %d is outside 0 to %d", selected, topology.MaxNodes-1)
 	} else if request.Selected != nil {
 		within = bitset.Of(selected)
 	}
-	if len(request.GetPods()) > state.MaxPods {
-		return nil, nil, fmt.Errorf("pods: %d are beyond the limit of %d", len(request.GetPods()), state.MaxPods)
+	if len(request.GetPods()) > ledger.MaxPods {
+		return nil, nil, fmt.Errorf("pods: %d are beyond the limit of %d", len(request.GetPods()), ledger.MaxPods)
 	}
 	size := 0
 	for i, text := range request.GetPods() {
@@ -82,7 +82,7 @@ func readPods(ctx context.Context, request *berthv1.FitRequest) (requests []*sta
 		}
 		manifest.Namespace = cmp.Or(manifest.Namespace, v1.NamespaceDefault)
 		manifest.UID = cmp.Or(manifest.UID, types.UID(fmt.Sprint("dry run ", i)))
-		pod, err := state.NewPod(manifest)
+		pod, err := ledger.NewPod(manifest)
 		if err != nil {
 			return nil, nil, fmt.Errorf("pods[%d]: %w", i, err)
 		}
@@ -106,7 +106,7 @@ func readManifest(text string) (*v1.Pod, int, error) {
 	return pod, len(data), err
 }
 
-func describeVerdict(s *state.Snapshot, v state.Verdict) *berthv1.Verdict {
+func describeVerdict(s *ledger.Snapshot, v ledger.Verdict) *berthv1.Verdict {
 	out := &berthv1.Verdict{Nodes: v.Nodes.String(), EverFits: v.EverFits}
 	for _, id := range v.Unsuitable {
 		out.Unsuitable = append(out.Unsuitable, int32(id))
@@ -125,7 +125,7 @@ func describeVerdict(s *state.Snapshot, v state.Verdict) *berthv1.Verdict {
 	for _, alignment := range describeAlignments(s, v.Pod) {
 		alignments[alignment.GetContainer()] = alignment
 	}
-	add := func(name string, a state.Assignment) {
+	add := func(name string, a ledger.Assignment) {
 		place := &berthv1.Place{Container: name, Cpus: a.CPUs.String(), Mems: a.Mems.String()}
 		place.Alignment = alignments[name]
 		for _, grant := range a.Devices {

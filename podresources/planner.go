@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // Viewer is a Source whose view is served too. A berth.Node is one.
@@ -25,7 +25,7 @@ type plannerService struct {
 	viewer Viewer
 
 	mu       sync.Mutex // has concurrent calls share one encoding
-	snapshot *state.Snapshot
+	snapshot *ledger.Snapshot
 	encoded  []byte
 }
 

@@ -24,11 +24,12 @@ import (
 	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
 
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/state"
 )
 
-// Source is where the server reads the state. A berth.Node is one, and so is a state.Store.
+// Source is where the server reads the state. A berth.Node is one, and so is a ledger.Store.
 type Source interface {
 	Snapshot() *state.Snapshot
 }
@@ -37,7 +38,7 @@ type Source interface {
 type Node interface {
 	Source
 	Changed() <-chan struct{}
-	FitAll(context.Context, []*state.Pod, state.FitQuery) ([]state.Verdict, *state.Snapshot, error)
+	FitAll(context.Context, []*state.Pod, ledger.FitQuery) ([]ledger.Verdict, *state.Snapshot, error)
 }
 
 // Option changes how the server works.

@@ -23,11 +23,11 @@ import (
 	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/podresources"
-	"github.com/berth/berth/state"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -48,7 +48,7 @@ func socketPath(t *testing.T) string {
 }
 
 type fixture struct {
-	*state.Store
+	*ledger.Store
 	api.PodResourcesListerClient
 	t    *testing.T
 	conn *grpc.ClientConn
@@ -56,8 +56,8 @@ type fixture struct {
 
 func serve(t *testing.T, options ...podresources.Option) fixture {
 	t.Helper()
-	store, err := state.Open(t.Context(), state.Config{FS: &faultfs.FS{}, Allocatable: state.Allocatable{
-		CPUs: bitset.Of(1, 2, 3, 4), Memory: state.NodeMemory{{Resource: "memory", PerNode: []int64{100, 0, 300}}},
+	store, err := ledger.Open(t.Context(), ledger.Config{FS: &faultfs.FS{}, Allocatable: ledger.Allocatable{
+		CPUs: bitset.Of(1, 2, 3, 4), Memory: ledger.NodeMemory{{Resource: "memory", PerNode: []int64{100, 0, 300}}},
 	}})
 	must(t, err)
 	socket := socketPath(t)
@@ -71,13 +71,13 @@ func serve(t *testing.T, options ...podresources.Option) fixture {
 	return fixture{store, api.NewPodResourcesListerClient(conn), t, conn}
 }
 
-func (f fixture) pod(containers ...string) *state.Pod {
-	pod, err := state.NewPod(testpod.New("a", containers...))
+func (f fixture) pod(containers ...string) *ledger.Pod {
+	pod, err := ledger.NewPod(testpod.New("a", containers...))
 	must(f.t, err)
 	return pod
 }
 
-func (f fixture) update(change func(*state.Tx) error) { must(f.t, f.Update(f.t.Context(), change)) }
+func (f fixture) update(change func(*ledger.Tx) error) { must(f.t, f.Update(f.t.Context(), change)) }
 
 func (f fixture) expect(got proto.Message, err error) func(want string) {
 	return func(want string) {
@@ -92,17 +92,17 @@ func (f fixture) expect(got proto.Message, err error) func(want string) {
 
 func TestReplies(t *testing.T) {
 	f, ctx := serve(t), t.Context()
-	wide, plain := state.Device{ID: "wide", Nodes: bitset.Of(0, 2)}, state.Device{ID: "plain"}
-	inventory, err := state.NewInventory("a/gpu", state.Plugin{Instance: 1}, []state.Offer{
-		{Device: wide, Healthy: true}, {Device: plain, Healthy: true}, {Device: state.Device{ID: "broken"}},
+	wide, plain := ledger.Device{ID: "wide", Nodes: bitset.Of(0, 2)}, ledger.Device{ID: "plain"}
+	inventory, err := ledger.NewInventory("a/gpu", ledger.Plugin{Instance: 1}, []ledger.Offer{
+		{Device: wide, Healthy: true}, {Device: plain, Healthy: true}, {Device: ledger.Device{ID: "broken"}},
 	})
 	must(t, err)
 	pod := f.pod("pod cpu=3 memory=50", "init cpu=2 memory=10", "sidecar", "cpu=2 memory=10 a/gpu=2")
-	pod.PodLevel.Assignment = state.Assignment{CPUs: bitset.Of(1, 2, 3), Mems: bitset.Of(2)}
-	pod.Containers[0].Assignment = state.Assignment{CPUs: bitset.Of(1, 2), Mems: bitset.Of(2)}
+	pod.PodLevel.Assignment = ledger.Assignment{CPUs: bitset.Of(1, 2, 3), Mems: bitset.Of(2)}
+	pod.Containers[0].Assignment = ledger.Assignment{CPUs: bitset.Of(1, 2), Mems: bitset.Of(2)}
 	pod.Containers[2].Assignment = pod.Containers[0].Assignment
-	pod.Containers[2].Devices = []state.DeviceGrant{{Resource: "a/gpu", Devices: []state.Device{plain, wide}}}
-	f.update(func(tx *state.Tx) error { tx.SetInventory(inventory); return tx.Grant(pod) })
+	pod.Containers[2].Devices = []ledger.DeviceGrant{{Resource: "a/gpu", Devices: []ledger.Device{plain, wide}}}
+	f.update(func(tx *ledger.Tx) error { tx.SetInventory(inventory); return tx.Grant(pod) })
 
 	const devices = `
 		devices {resource_name: "a/gpu" device_ids: "plain"}
@@ -127,8 +127,8 @@ func TestReplies(t *testing.T) {
 
 func TestAPodIsListedFromItsCommitUntilItIsFreedOrSucceeded(t *testing.T) {
 	f, ctx := serve(t), t.Context()
-	tracker := state.NewTracker(f.Store, state.Grace{Admission: time.Minute})
-	instance := func(uid types.UID, cpu int) *state.Pod {
+	tracker := ledger.NewTracker(f.Store, ledger.Grace{Admission: time.Minute})
+	instance := func(uid types.UID, cpu int) *ledger.Pod {
 		pod := f.pod("cpu=1 memory=1")
 		pod.UID, pod.Containers[0].CPUs = uid, bitset.Of(cpu)
 		return pod
@@ -143,13 +143,13 @@ func TestAPodIsListedFromItsCommitUntilItIsFreedOrSucceeded(t *testing.T) {
 		}
 		f.expect(f.List(ctx, &api.ListPodResourcesRequest{}))(want)
 	}
-	f.update(func(tx *state.Tx) error { return tx.Reserve(instance("old", 1)) })
+	f.update(func(tx *ledger.Tx) error { return tx.Reserve(instance("old", 1)) })
 	lists("")
-	f.update(func(tx *state.Tx) error { return tx.Grant(tx.Pod("old").Clone()) })
+	f.update(func(tx *ledger.Tx) error { return tx.Grant(tx.Pod("old").Clone()) })
 	lists("1")
-	must(t, errors.Join(tracker.ContainerStarted(ctx, state.RunningContainer{Pod: "old", Name: "c0", ID: "1"}), tracker.Release(ctx, "old")))
+	must(t, errors.Join(tracker.ContainerStarted(ctx, ledger.RunningContainer{Pod: "old", Name: "c0", ID: "1"}), tracker.Release(ctx, "old")))
 	lists("1")
-	f.update(func(tx *state.Tx) error { return tx.Grant(instance("new", 2)) })
+	f.update(func(tx *ledger.Tx) error { return tx.Grant(instance("new", 2)) })
 	lists("2")
 	must(t, errors.Join(tracker.ContainerStopped(ctx, "1"), tracker.Release(ctx, "new")))
 	lists("")
@@ -206,7 +206,7 @@ func TestASilentClientDoesNotHoldUpTheStop(t *testing.T) {
 	listener, err := podresources.Listen(ctx, socket)
 	must(t, err)
 	served := make(chan error, 1)
-	go func() { served <- podresources.ServeOn(ctx, listener, &state.Store{}) }()
+	go func() { served <- podresources.ServeOn(ctx, listener, &ledger.Store{}) }()
 	silent, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	must(t, err)
 	defer silent.Close()

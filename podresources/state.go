@@ -9,13 +9,14 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-var phases = map[state.Phase]berthv1.Phase{
-	state.Admitting: berthv1.Phase_PHASE_ADMITTING, state.Admitted: berthv1.Phase_PHASE_ADMITTED,
-	state.Active: berthv1.Phase_PHASE_ACTIVE, state.Terminating: berthv1.Phase_PHASE_TERMINATING,
+var phases = map[ledger.Phase]berthv1.Phase{
+	ledger.Admitting: berthv1.Phase_PHASE_ADMITTING, ledger.Admitted: berthv1.Phase_PHASE_ADMITTED,
+	ledger.Active: berthv1.Phase_PHASE_ACTIVE, ledger.Terminating: berthv1.Phase_PHASE_TERMINATING,
 }
 
 // DescribeState returns the reply to GetState.
@@ -54,7 +55,7 @@ func DescribeMachine(m *topology.Machine) *berthv1.Machine {
 func DescribeCapacity(s *state.Snapshot) *berthv1.Capacity {
 	allocatable, usage := s.Allocatable(), s.Usage()
 	out := &berthv1.Capacity{SharedCpus: s.SharedCPUs().String()}
-	byID := map[int]*berthv1.NUMANode{state.NoNode: {Id: state.NoNode}}
+	byID := map[int]*berthv1.NUMANode{ledger.NoNode: {Id: ledger.NoNode}}
 	if allocatable.Machine != nil {
 		for _, node := range allocatable.Machine.Nodes {
 			own := bitset.FromCPUSet(node.CPUs)
@@ -74,13 +75,13 @@ func DescribeCapacity(s *state.Snapshot) *berthv1.Capacity {
 		countDevices(pool, byID)
 		countByRootPort(pool, byID)
 	}
-	if len(byID[state.NoNode].GetDevices()) > 0 {
-		out.Nodes = append(out.Nodes, byID[state.NoNode])
+	if len(byID[ledger.NoNode].GetDevices()) > 0 {
+		out.Nodes = append(out.Nodes, byID[ledger.NoNode])
 	}
 	return out
 }
 
-func countDevices(pool state.DevicePool, byID map[int]*berthv1.NUMANode) {
+func countDevices(pool ledger.DevicePool, byID map[int]*berthv1.NUMANode) {
 	free := pool.Free()
 	for _, class := range pool.Classes {
 		for _, node := range nodesAmong(byID, class.Nodes) {
@@ -92,7 +93,7 @@ func countDevices(pool state.DevicePool, byID map[int]*berthv1.NUMANode) {
 }
 
 // countByRootPort takes all devices on a bus to be on the nodes of the first.
-func countByRootPort(pool state.DevicePool, byID map[int]*berthv1.NUMANode) {
+func countByRootPort(pool ledger.DevicePool, byID map[int]*berthv1.NUMANode) {
 	free := pool.Free()
 	byPath := func(port *berthv1.RootPort, path string) int { return cmp.Compare(port.GetPath(), path) }
 	for _, bus := range pool.Buses {
@@ -114,7 +115,7 @@ func countByRootPort(pool state.DevicePool, byID map[int]*berthv1.NUMANode) {
 // nodesAmong returns the entries for a device's nodes.
 func nodesAmong(byID map[int]*berthv1.NUMANode, ids topology.Set) (nodes []*berthv1.NUMANode) {
 	if ids.IsEmpty() {
-		return []*berthv1.NUMANode{byID[state.NoNode]}
+		return []*berthv1.NUMANode{byID[ledger.NoNode]}
 	}
 	for id := range ids.All() {
 		if node := byID[id]; node != nil {

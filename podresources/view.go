@@ -11,12 +11,12 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // A view is the replies for one snapshot. Each is made once, when it is first asked for.
 type view struct {
-	snapshot *state.Snapshot
+	snapshot *ledger.Snapshot
 	// all are the pods in the order of admission, and byName those that List has.
 	all    []*entry
 	byUID  map[types.UID]*entry
@@ -31,19 +31,19 @@ type encoding func() ([]byte, error)
 
 // An entry is carried from one view to the next for as long as the pod and its claims are the same.
 type entry struct {
-	pod       *state.Pod
-	claims    []*state.Claim
+	pod       *ledger.Pod
+	claims    []*ledger.Claim
 	described *berthv1.Pod
 	// asList is a List reply of this pod alone. Protobuf merges messages that follow each other.
 	asList encoding
 }
 
-func nameOf(pod *state.Pod) types.NamespacedName {
+func nameOf(pod *ledger.Pod) types.NamespacedName {
 	return types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
 }
 
 // newView may be given a nil previous view.
-func newView(s *state.Snapshot, previous *view) *view {
+func newView(s *ledger.Snapshot, previous *view) *view {
 	pods := s.Pods()
 	v := &view{snapshot: s, all: make([]*entry, len(pods)), byUID: make(map[types.UID]*entry, len(pods)), byName: make(map[types.NamespacedName]*entry, len(pods))}
 	listed := listedPods(pods)
@@ -64,11 +64,11 @@ func newView(s *state.Snapshot, previous *view) *view {
 }
 
 // listedPods has one pod of each name. Clients look pods up by name, and must not be given a predecessor's devices.
-func listedPods(pods []*state.Pod) map[types.NamespacedName]*state.Pod {
-	listed := make(map[types.NamespacedName]*state.Pod, len(pods))
+func listedPods(pods []*ledger.Pod) map[types.NamespacedName]*ledger.Pod {
+	listed := make(map[types.NamespacedName]*ledger.Pod, len(pods))
 	for _, pod := range pods {
 		earlier := listed[nameOf(pod)]
-		if pod.Phase() != state.Admitting && pod.Name != "" && (earlier == nil || pod.Phase() != state.Terminating || earlier.Phase() == state.Terminating) {
+		if pod.Phase() != ledger.Admitting && pod.Name != "" && (earlier == nil || pod.Phase() != ledger.Terminating || earlier.Phase() == ledger.Terminating) {
 			listed[nameOf(pod)] = pod
 		}
 	}
@@ -76,7 +76,7 @@ func listedPods(pods []*state.Pod) map[types.NamespacedName]*state.Pod {
 }
 
 // find returns the pod's entry in the view, or a new one.
-func (v *view) find(s *state.Snapshot, pod *state.Pod, listed bool) *entry {
+func (v *view) find(s *ledger.Snapshot, pod *ledger.Pod, listed bool) *entry {
 	var old *entry
 	if v != nil {
 		old = v.byUID[pod.UID]

@@ -10,9 +10,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // The scheduler counts the nodes that give each reason, so none has a node's own figures in it.
@@ -45,7 +45,7 @@ func (o outcome) status() *fwk.Status {
 type proposal struct {
 	outcome
 	// planned is nil if the pod is refused.
-	planned *state.Pod
+	planned *ledger.Pod
 }
 
 func refused(code fwk.Code, reason string) proposal {
@@ -128,7 +128,7 @@ func sharedPoolCanRunOut(view *planner.View) bool {
 }
 
 // emptiesSharedPool is stricter than a node, which counts only the containers that have started.
-func (f *forecast) emptiesSharedPool(view *planner.View, planned *state.Pod) bool {
+func (f *forecast) emptiesSharedPool(view *planner.View, planned *ledger.Pod) bool {
 	if !sharedPoolCanRunOut(view) || !view.Snapshot().SharedCPUs().Within(planned.CPUs()) {
 		return false
 	}
@@ -138,21 +138,21 @@ func (f *forecast) emptiesSharedPool(view *planner.View, planned *state.Pod) boo
 	})
 }
 
-func describe(refusal *state.Refusal) string {
+func describe(refusal *ledger.Refusal) string {
 	text := fmt.Sprint(reasonPrefix, refusal.Reason, ": ")
 	if refusal.Resource == "" || refusal.Retryable {
 		return text + refusal.Detail
 	}
 	switch refusal.Reason {
-	case state.TopologyAffinityError:
+	case ledger.TopologyAffinityError:
 		text += "no aligned NUMA nodes have "
-	case state.SMTAlignmentError:
+	case ledger.SMTAlignmentError:
 		text += "no whole cores make up "
 	default:
 		text += "no room for "
 	}
 	var amounts []string
-	for _, s := range append([]state.Shortfall{refusal.Shortfall}, refusal.Alongside...) {
+	for _, s := range append([]ledger.Shortfall{refusal.Shortfall}, refusal.Alongside...) {
 		amounts = append(amounts, fmt.Sprint(s.Resource, "=", s.Format(s.Requested)))
 	}
 	text += strings.Join(amounts, " and ")

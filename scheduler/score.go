@@ -8,8 +8,8 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -62,7 +62,7 @@ func (p *plugin) Score(_ context.Context, state fwk.CycleState, _ *v1.Pod, info 
 
 func (*plugin) ScoreExtensions() fwk.ScoreExtensions { return nil }
 
-func scoreOf(s *state.Snapshot, verdict state.Verdict) int64 {
+func scoreOf(s *ledger.Snapshot, verdict ledger.Verdict) int64 {
 	planned := verdict.Pod
 	if planned.NamedClass != "" && planned.NamedClass != planned.Policy().Name {
 		return 0
@@ -86,7 +86,7 @@ func scoreOf(s *state.Snapshot, verdict state.Verdict) int64 {
 
 // fullness is the share in use of the resource of which the NUMA nodes have most left, once the pod is there.
 // So a pod scores low where it leaves devices without the CPUs or the memory to use them.
-func fullness(s *state.Snapshot, planned *state.Pod, nodes topology.Set) float64 {
+func fullness(s *ledger.Snapshot, planned *ledger.Pod, nodes topology.Set) float64 {
 	allocatable := s.Allocatable()
 	usage, err := s.Usage().With(planned)
 	if err != nil {

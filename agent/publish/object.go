@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/nrt"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -42,9 +42,9 @@ func policyAttributes(config planner.Config) v1alpha2.AttributeList {
 
 // fingerprintAttributes leave out a pod that the node does not show yet. A reader that finds its own fingerprint
 // here takes the zones to count all its pods.
-func fingerprintAttributes(s *state.Snapshot, pods []*v1.Pod) v1alpha2.AttributeList {
+func fingerprintAttributes(s *ledger.Snapshot, pods []*v1.Pod) v1alpha2.AttributeList {
 	listed := sets.New[v1.ResourceName]()
-	isInAZone := func(class state.DeviceClass) bool { return class.Nodes.Intersects(s.Allocatable().Nodes) }
+	isInAZone := func(class ledger.DeviceClass) bool { return class.Nodes.Intersects(s.Allocatable().Nodes) }
 	for _, pool := range s.Usage().Devices {
 		if slices.ContainsFunc(pool.Classes, isInAZone) {
 			listed.Insert(pool.Resource)
@@ -78,7 +78,7 @@ func viewAttribute(view *planner.View) (v1alpha2.AttributeInfo, error) {
 func zoneName(id int) string { return fmt.Sprint("node-", id) }
 
 // zonesOf lists CPUs and each type of memory even if they are not pinned, or a reader would take them for absent.
-func zonesOf(s *state.Snapshot) (zones v1alpha2.ZoneList) {
+func zonesOf(s *ledger.Snapshot) (zones v1alpha2.ZoneList) {
 	nodes := s.Allocatable().Machine.Nodes
 	memory := memoryOf(s.Allocatable())
 	for _, node := range nodes {
@@ -113,7 +113,7 @@ func counted(name v1.ResourceName, capacity, allocatable, available int) v1alpha
 	}
 }
 
-func cpusOn(s *state.Snapshot, id int) v1alpha2.ResourceInfo {
+func cpusOn(s *ledger.Snapshot, id int) v1alpha2.ResourceInfo {
 	all := s.Allocatable().Layout.CPUsOn(bitset.Of(id))
 	allocatable := all
 	if s.Allocatable().StaticCPUs {
@@ -123,15 +123,15 @@ func cpusOn(s *state.Snapshot, id int) v1alpha2.ResourceInfo {
 }
 
 // memoryOf has all of the machine's memory as allocatable if none is pinned.
-func memoryOf(allocatable state.Allocatable) state.NodeMemory {
+func memoryOf(allocatable ledger.Allocatable) ledger.NodeMemory {
 	if len(allocatable.Memory) > 0 {
 		return allocatable.Memory
 	}
-	var memory state.NodeMemory
+	var memory ledger.NodeMemory
 	add := func(name v1.ResourceName, id int, bytes int64) {
 		if memory.PerNode(name) == nil {
 			perNode := make([]int64, allocatable.Nodes.Max()+1)
-			memory = append(memory, state.MemoryType{Resource: name, PerNode: perNode, Total: perNode})
+			memory = append(memory, ledger.MemoryType{Resource: name, PerNode: perNode, Total: perNode})
 		}
 		memory.PerNode(name)[id] = bytes
 	}
@@ -145,7 +145,7 @@ func memoryOf(allocatable state.Allocatable) state.NodeMemory {
 }
 
 // devicesOn counts a device of several nodes on each.
-func devicesOn(s *state.Snapshot, id int) (resources []v1alpha2.ResourceInfo) {
+func devicesOn(s *ledger.Snapshot, id int) (resources []v1alpha2.ResourceInfo) {
 	for _, pool := range s.Usage().Devices {
 		var all, healthy, free int
 		for _, class := range pool.Classes {

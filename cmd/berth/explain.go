@@ -12,8 +12,8 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/explain"
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 func explainCommand() *cobra.Command {
@@ -163,7 +163,7 @@ func (s *story) addObstacles(e *render.Explanation) {
 		e.Why = []string{fmt.Sprintf("no device plugin offered %s", obstacles.Unoffered)}
 	case obstacles.Place != nil:
 		e.Places = render.PlacesOf(s.before.Snapshot(), obstacles.Place)
-	case obstacles.InTheWay == nil && s.decision.Reason != state.InvalidClass:
+	case obstacles.InTheWay == nil && s.decision.Reason != ledger.InvalidClass:
 		e.Why = []string{"no other pod was to blame: it would not have fitted without them either"}
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/explain"
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // usualStateDirs are berth-agent's and berth-kubelet's.
@@ -160,7 +160,7 @@ func (f historyFilter) holders(folder *historyFolder, at time.Time) ([]render.Ev
 	return f.held(view.Snapshot().Pods(), at), nil
 }
 
-func (f historyFilter) held(pods []*state.Pod, at time.Time) (events []render.Event) {
+func (f historyFilter) held(pods []*ledger.Pod, at time.Time) (events []render.Event) {
 	for _, pod := range pods {
 		if f.matches(pod) && (f.pod != "" || !pod.HoldsNothing()) {
 			events = append(events, render.EventOf(history.Record{Time: at, Kind: render.Held, Pod: pod}))
@@ -209,7 +209,7 @@ func (f historyFilter) covers(from, to time.Time) bool {
 	return !to.Before(f.since) && (f.until.IsZero() || !from.After(f.until))
 }
 
-func (f historyFilter) matches(pod *state.Pod) bool {
+func (f historyFilter) matches(pod *ledger.Pod) bool {
 	switch {
 	case pod == nil || f.pod != "" && !explain.IsNamed(pod, f.pod):
 		return false
@@ -221,8 +221,8 @@ func (f historyFilter) matches(pod *state.Pod) bool {
 }
 
 // concernsDevice is also true of a container that has only asked for the resource.
-func (f historyFilter) concernsDevice(c state.Container) bool {
-	isAsked := func(amount state.Amount) bool { return string(amount.Resource) == f.device }
-	isHeld := func(grant state.DeviceGrant) bool { return slices.Contains(grant.IDs(), f.device) }
+func (f historyFilter) concernsDevice(c ledger.Container) bool {
+	isAsked := func(amount ledger.Amount) bool { return string(amount.Resource) == f.device }
+	isHeld := func(grant ledger.DeviceGrant) bool { return slices.Contains(grant.IDs(), f.device) }
 	return slices.ContainsFunc(c.Demand.Devices, isAsked) || slices.ContainsFunc(c.Devices, isHeld)
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/checkpoint"
 	"github.com/berth/berth/cmd/berth/internal/capture"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/kubeletconfig"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 )
 
@@ -34,15 +34,15 @@ func importCommand() *cobra.Command {
 			return fmt.Errorf("there are no kubelet state files in %s", dirs.Root)
 		}
 		exists := fmt.Errorf("%s already has a checkpoint", args[0])
-		if _, _, err := state.Inspect(args[0]); !errors.Is(err, fs.ErrNotExist) {
+		if _, _, err := ledger.Inspect(args[0]); !errors.Is(err, fs.ErrNotExist) {
 			return cmp.Or(err, exists)
 		}
 		// A dry run, so that a refusal leaves no state folder, which would keep a node from importing by itself.
-		if damage := kubeletfiles.Import(&state.Tx{Snapshot: &state.Snapshot{}}, *dirs); damage != nil && !*force {
+		if damage := kubeletfiles.Import(&ledger.Tx{Snapshot: &ledger.Snapshot{}}, *dirs); damage != nil && !*force {
 			return fmt.Errorf("%s; --force imports the rest", strings.Join(damage, "; "))
 		}
 		seeded := false
-		store, err := state.Open(klog.NewContext(cmd.Context(), klog.Logger{}), state.Config{Dir: args[0], Seed: func(tx *state.Tx) []string {
+		store, err := ledger.Open(klog.NewContext(cmd.Context(), klog.Logger{}), ledger.Config{Dir: args[0], Seed: func(tx *ledger.Tx) []string {
 			seeded = true
 			return kubeletfiles.Import(tx, *dirs)
 		}})

@@ -13,8 +13,8 @@ import (
 
 	"github.com/berth/berth/cmd/berth/internal/manifests"
 	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // count answers once for the replicas of a workload. That none fits is an answer too, and no failure.
@@ -51,7 +51,7 @@ func countCopies(ctx context.Context, view *planner.View, original *v1.Pod) (ren
 		pod.UID = types.UID(fmt.Sprint("copy ", fitting))
 		pod.Name = fmt.Sprint(count.Name, "-", fitting)
 		next, err := view.With(ctx, &pod)
-		if refusal, ok := errors.AsType[*state.Refusal](err); ok {
+		if refusal, ok := errors.AsType[*ledger.Refusal](err); ok {
 			count.Count = &fitting
 			count.Next = refusal.Error()
 			return count, nil

@@ -11,8 +11,8 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cmd/berth/internal/manifests"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // planNotes say what a plan leaves out. The reply has a verdict for each pod, and the view may be nil.
@@ -49,7 +49,7 @@ func workloadName(pod *v1.Pod) string { return cmp.Or(pod.GenerateName, pod.Name
 func unknownDevices(pods []*v1.Pod, node *berthv1.State) (notes []string) {
 	unknown := sets.New[string]()
 	for _, pod := range pods {
-		request, err := state.NewPod(pod)
+		request, err := ledger.NewPod(pod)
 		if err != nil {
 			continue
 		}

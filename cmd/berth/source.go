@@ -18,10 +18,10 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/live"
 	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -76,7 +76,7 @@ func (f *nodeFiles) view(cmd *cobra.Command) (*planner.View, error) {
 		return nil, fmt.Errorf("%w: %w", berth.ErrInvalidConfig, err)
 	}
 	warn(cmd, slices.Concat(missingFiles(config.Machine), view.Ignored()))
-	return view.Assemble(state.Parts{Inventories: hardware.Devices})
+	return view.Assemble(ledger.Parts{Inventories: hardware.Devices})
 }
 
 func (f *nodeFiles) hardware() (machines.Hardware, error) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state/kubeletfiles"
 )
 
@@ -34,17 +34,17 @@ func showCommand() *cobra.Command {
 			return render.Ledger(cmd.OutOrStdout(), snapshot.Pods(), snapshot.Claims())
 		}
 		return encode(encoder{out: cmd.OutOrStdout(), format: *output}, struct {
-			Pods   []*state.Pod   `json:"pods"`
-			Claims []*state.Claim `json:"claims,omitempty"`
-			Damage []string       `json:"damage,omitempty"`
+			Pods   []*ledger.Pod   `json:"pods"`
+			Claims []*ledger.Claim `json:"claims,omitempty"`
+			Damage []string        `json:"damage,omitempty"`
 		}{snapshot.Pods(), snapshot.Claims(), recovery.Damage})
 	}
 	return cmd
 }
 
 // inspect counts it as damage while what earlier damage lost has not been looked for.
-func inspect(dir string) (*state.Snapshot, state.Recovery, error) {
-	snapshot, recovery, err := state.Inspect(dir)
+func inspect(dir string) (*ledger.Snapshot, ledger.Recovery, error) {
+	snapshot, recovery, err := ledger.Inspect(dir)
 	if err == nil && snapshot.Incomplete() {
 		recovery.Damage = append(recovery.Damage, "pods may be missing since earlier damage, until a node has adopted what runs")
 	}

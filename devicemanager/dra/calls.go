@@ -12,7 +12,7 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/dra/v1"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // ErrTimeout is wrapped by the error of a call that a driver did not answer in time.
@@ -23,20 +23,20 @@ const maxClaimReply = 1 << 20
 
 // An outcome is what one driver made of one claim.
 type outcome struct {
-	devices []state.ClaimDevice
+	devices []ledger.ClaimDevice
 	err     error
 }
 
 // An operation is one of a driver's two methods.
 type operation struct {
 	method string
-	skips  func(state.ClaimDriver) bool
+	skips  func(ledger.ClaimDriver) bool
 	call   func(context.Context, api.DRAPluginClient, []*api.Claim) (map[types.UID]outcome, error)
 }
 
 var (
-	prepareCall   = operation{"NodePrepareResources", func(d state.ClaimDriver) bool { return d.SkipPrepare }, callPrepare}
-	unprepareCall = operation{"NodeUnprepareResources", func(d state.ClaimDriver) bool { return d.SkipUnprepare }, callUnprepare}
+	prepareCall   = operation{"NodePrepareResources", func(d ledger.ClaimDriver) bool { return d.SkipPrepare }, callPrepare}
+	unprepareCall = operation{"NodeUnprepareResources", func(d ledger.ClaimDriver) bool { return d.SkipUnprepare }, callUnprepare}
 )
 
 func callPrepare(ctx context.Context, client api.DRAPluginClient, claims []*api.Claim) (map[types.UID]outcome, error) {
@@ -48,7 +48,7 @@ func callPrepare(ctx context.Context, client api.DRAPluginClient, claims []*api.
 			o.err = fmt.Errorf("a reply of %d bytes is beyond the limit of %d MiB", size, maxClaimReply>>20)
 		}
 		for _, d := range result.GetDevices() {
-			o.devices = append(o.devices, state.ClaimDevice{
+			o.devices = append(o.devices, ledger.ClaimDevice{
 				Pool: d.GetPoolName(), Name: d.GetDeviceName(), ShareID: d.GetShareId(), Requests: d.GetRequestNames(), CDIDevices: d.GetCdiDeviceIds(),
 			})
 		}
@@ -74,8 +74,8 @@ func errorOf(text string) error {
 }
 
 // batches groups claims by the drivers that the operation must call.
-func (op operation) batches(claims []*state.Claim) map[string][]*state.Claim {
-	batches := map[string][]*state.Claim{}
+func (op operation) batches(claims []*ledger.Claim) map[string][]*ledger.Claim {
+	batches := map[string][]*ledger.Claim{}
 	for _, claim := range claims {
 		for _, driver := range claim.Drivers {
 			if !op.skips(driver) {
@@ -91,7 +91,7 @@ type settler func(ctx context.Context, uid types.UID, byDriver map[string]outcom
 
 // perform returns when ctx ends, but its calls go on. Cancelling one does not stop the driver, and the
 // next call for the claim could then overtake it.
-func (m *Manager) perform(ctx context.Context, op operation, claims []*state.Claim, settle settler) error {
+func (m *Manager) perform(ctx context.Context, op operation, claims []*ledger.Claim, settle settler) error {
 	done := make(chan error, 1)
 	m.mu.Lock()
 	running := m.running
@@ -111,7 +111,7 @@ func (m *Manager) perform(ctx context.Context, op operation, claims []*state.Cla
 
 // callDrivers makes one call to each, all at once. It settles each claim as soon as its own drivers
 // have answered, so that a slow driver holds up no pod that does not need it.
-func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*state.Claim, settle settler) error {
+func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*ledger.Claim, settle settler) error {
 	type answer struct {
 		driver   string
 		outcomes map[types.UID]outcome
@@ -127,14 +127,14 @@ func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*state
 	for _, claim := range claims {
 		for _, driver := range claim.Drivers {
 			if op.skips(driver) {
-				m.store.Emit(state.Event{Kind: state.DriverSkipped, Peer: driver.Name, Method: op.method})
+				m.store.Emit(ledger.Event{Kind: ledger.DriverSkipped, Peer: driver.Name, Method: op.method})
 			}
 		}
 	}
 	var errs []error
 	results := map[types.UID]map[string]outcome{}
 	for open := slices.Clone(claims); ; {
-		open = slices.DeleteFunc(open, func(claim *state.Claim) bool {
+		open = slices.DeleteFunc(open, func(claim *ledger.Claim) bool {
 			if len(results[claim.UID]) < awaited[claim.UID] {
 				return false
 			}
@@ -155,7 +155,7 @@ func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*state
 }
 
 // callDriver returns an outcome for each of the claims, and for no other.
-func (m *Manager) callDriver(ctx context.Context, op operation, driver string, claims []*state.Claim) map[types.UID]outcome {
+func (m *Manager) callDriver(ctx context.Context, op operation, driver string, claims []*ledger.Claim) map[types.UID]outcome {
 	var replied map[types.UID]outcome
 	err := ErrNoDriver
 	if in := m.instance(driver); in != nil {
@@ -170,7 +170,7 @@ func (m *Manager) callDriver(ctx context.Context, op operation, driver string, c
 		if replied, err = op.call(call, in.client, named); err != nil && !time.Now().Before(deadline) {
 			err = fmt.Errorf("%w within %v", ErrTimeout, m.config.Timeout)
 		}
-		m.store.Emit(state.Event{Kind: state.DriverCalled, Peer: driver, Method: "/" + in.service + "/" + op.method, Duration: time.Since(began), Err: err})
+		m.store.Emit(ledger.Event{Kind: ledger.DriverCalled, Peer: driver, Method: "/" + in.service + "/" + op.method, Duration: time.Since(began), Err: err})
 	}
 	outcomes := make(map[types.UID]outcome, len(claims))
 	for _, claim := range claims {

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // The back-off after a conflict, which means that another call has got on.
@@ -24,14 +24,14 @@ const stepLevel = 5
 var errBusy = errors.New("a claim is busy")
 
 // A swap replaces a claim, on condition that it is still as it was read.
-type swap struct{ read, next *state.Claim }
+type swap struct{ read, next *ledger.Claim }
 
 // A decision says what to change, given one snapshot. It may be asked again.
-type decision func(*state.Snapshot) ([]swap, error)
+type decision func(*ledger.Snapshot) ([]swap, error)
 
 // change reads, decides and swaps, all the claims or none. On a conflict it reads again. If finish is
 // not nil, it runs in the same transaction.
-func (m *Manager) change(ctx context.Context, what string, decide decision, finish func(*state.Tx) error) error {
+func (m *Manager) change(ctx context.Context, what string, decide decision, finish func(*ledger.Tx) error) error {
 	logger := klog.FromContext(ctx).V(stepLevel)
 	for backoff := firstBackoff; ctx.Err() == nil; backoff = min(2*backoff, longestBackoff) {
 		changed := m.store.Changed()
@@ -48,7 +48,7 @@ func (m *Manager) change(ctx context.Context, what string, decide decision, fini
 			return err
 		}
 		logger.Info("Changing claims", "change", what)
-		if err := m.apply(ctx, swaps, finish); !errors.Is(err, state.ErrConflict) {
+		if err := m.apply(ctx, swaps, finish); !errors.Is(err, ledger.ErrConflict) {
 			return err
 		}
 		select {
@@ -59,8 +59,8 @@ func (m *Manager) change(ctx context.Context, what string, decide decision, fini
 	return context.Cause(ctx)
 }
 
-func (m *Manager) apply(ctx context.Context, swaps []swap, finish func(*state.Tx) error) error {
-	return m.store.Update(ctx, func(tx *state.Tx) error {
+func (m *Manager) apply(ctx context.Context, swaps []swap, finish func(*ledger.Tx) error) error {
+	return m.store.Update(ctx, func(tx *ledger.Tx) error {
 		for _, s := range swaps {
 			if err := tx.SwapClaim(s.read, s.next); err != nil {
 				return err

@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 )
 
@@ -86,7 +87,7 @@ type healthBook struct {
 	byDriver map[string]map[deviceName]report
 }
 
-func (b *healthBook) of(device state.ClaimedDevice) v1.ResourceHealth {
+func (b *healthBook) of(device ledger.ClaimedDevice) v1.ResourceHealth {
 	health := v1.ResourceHealth{ResourceID: v1.ResourceID(device.Driver + "/" + device.Pool + "/" + device.Name), Health: v1.ResourceHealthStatusUnknown}
 	if len(device.CDIDevices) > 0 {
 		health.ResourceID = v1.ResourceID(device.CDIDevices[0])

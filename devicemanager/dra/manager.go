@@ -19,6 +19,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/pluginwatch"
 	"github.com/berth/berth/state"
 )
@@ -66,7 +67,7 @@ func (c Config) Validate() error {
 // Manager looks after the claims and drivers of one node. It is safe for concurrent use.
 type Manager struct {
 	config Config
-	store  *state.Store
+	store  *ledger.Store
 	clock  clock.Clock
 	health healthBook
 
@@ -121,7 +122,7 @@ func (m *Manager) Run(ctx context.Context) (err error) {
 
 // count reports a host's call, also for a pod without claims, as the kubelet does.
 func (m *Manager) count(operation string, began time.Time, err *error) {
-	m.store.Emit(state.Event{Kind: state.ClaimsHandled, Method: operation, Duration: time.Since(began), Err: *err})
+	m.store.Emit(ledger.Event{Kind: ledger.ClaimsHandled, Method: operation, Duration: time.Since(began), Err: *err})
 }
 
 // The pauses between tries of what must succeed in the end.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/cpuset"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -51,7 +51,7 @@ func placeOf(device *resourceapi.Device) (place topology.OutsideDevice) {
 // slice has no numaNode, pcieRoot or pciBusID. With an error, it still returns the devices of the claims that it
 // could read.
 func Locate(ctx context.Context, claims Claims, published []resourceapi.ResourceSlice, manifest *v1.Pod) (found []topology.OutsideDevice, err error) {
-	pod, err := state.NewPod(manifest)
+	pod, err := ledger.NewPod(manifest)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func Locate(ctx context.Context, claims Claims, published []resourceapi.Resource
 			place.Name = "claim " + ref.Claim
 			known := !place.Nodes.IsEmpty() || place.PCI != ""
 			request, _, _ := strings.Cut(result.Request, "/")
-			uses := func(use state.ClaimRef) bool {
+			uses := func(use ledger.ClaimRef) bool {
 				return use.Name == ref.Name && (use.Request == "" || use.Request == request)
 			}
 			for _, c := range pod.Containers {

@@ -10,14 +10,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
-	"github.com/berth/berth/state"
 )
 
 // Prepare makes an admitted pod a user of all its claims, durably, or of none that it did not have.
 // A claim that is being torn down is first unprepared, then prepared afresh.
 func (m *Manager) Prepare(ctx context.Context, manifest *v1.Pod) (err error) {
-	request, err := state.NewPod(manifest)
+	request, err := ledger.NewPod(manifest)
 	if err != nil || m.config.Claims == nil {
 		return err
 	}
@@ -39,11 +39,11 @@ func (m *Manager) Prepare(ctx context.Context, manifest *v1.Pod) (err error) {
 // joining is one call that takes a pod into its claims.
 type joining struct {
 	*Manager
-	request *state.Pod
-	wanted  []*state.Claim
+	request *ledger.Pod
+	wanted  []*ledger.Claim
 
 	// What the last decision left to do. If neither has any claim, the pod is ready.
-	toPrepare, inTheWay []*state.Claim
+	toPrepare, inTheWay []*ledger.Claim
 }
 
 func (j *joining) run(ctx context.Context) error {
@@ -52,8 +52,8 @@ func (j *joining) run(ctx context.Context) error {
 		switch {
 		case err != nil:
 		case len(j.inTheWay) > 0:
-			err = j.tearDown(ctx, func(c *state.Claim) bool {
-				return slices.ContainsFunc(j.inTheWay, func(other *state.Claim) bool { return other.UID == c.UID })
+			err = j.tearDown(ctx, func(c *ledger.Claim) bool {
+				return slices.ContainsFunc(j.inTheWay, func(other *ledger.Claim) bool { return other.UID == c.UID })
 			})
 		case len(j.toPrepare) > 0:
 			err = j.perform(ctx, prepareCall, j.toPrepare, j.notePrepared)
@@ -68,7 +68,7 @@ func (j *joining) run(ctx context.Context) error {
 }
 
 // decide joins all the claims in one step, so that two pods never wait for each other.
-func (j *joining) decide(s *state.Snapshot) (swaps []swap, err error) {
+func (j *joining) decide(s *ledger.Snapshot) (swaps []swap, err error) {
 	j.toPrepare, j.inTheWay = nil, nil
 	if err := s.Accepts(j.request.UID); err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (j *joining) decide(s *state.Snapshot) (swaps []swap, err error) {
 	}
 	news := !sameRefs(s.Pod(j.request.UID), j.request)
 	for _, want := range j.wanted {
-		var next *state.Claim
+		var next *ledger.Claim
 		read := s.Claim(want.UID)
 		if read != nil {
 			next = read.Clone()
@@ -89,7 +89,7 @@ func (j *joining) decide(s *state.Snapshot) (swaps []swap, err error) {
 			return nil, errBusy
 		}
 		if next.User(j.request.UID) == nil {
-			next.Users = append(next.Users, state.ClaimUser{Pod: j.request.UID})
+			next.Users = append(next.Users, ledger.ClaimUser{Pod: j.request.UID})
 		}
 		if next.Busy = !next.Confirmed; next.Busy {
 			j.toPrepare = append(j.toPrepare, next)
@@ -113,12 +113,12 @@ func (j *joining) decide(s *state.Snapshot) (swaps []swap, err error) {
 }
 
 // predecessors returns the claims that must be torn down before the wanted ones can be prepared.
-func predecessors(s *state.Snapshot, wanted []*state.Claim) (inTheWay []*state.Claim, err error) {
+func predecessors(s *ledger.Snapshot, wanted []*ledger.Claim) (inTheWay []*ledger.Claim, err error) {
 	for _, held := range s.Claims() {
 		for _, want := range wanted {
 			switch {
 			case held.UID != want.UID && (held.Namespace != want.Namespace || held.Name != want.Name):
-			case held.Phase == state.ClaimUnpreparing:
+			case held.Phase == ledger.ClaimUnpreparing:
 				inTheWay = append(inTheWay, held)
 			case held.UID != want.UID || held.Allocation != nil && !slices.Equal(held.Allocation, want.Allocation):
 				return nil, fmt.Errorf("claim %v (UID %s): %w (UID %s, pod %s)", want, want.UID, ErrReplaced, held.UID, held.Users[0].Pod)
@@ -128,15 +128,15 @@ func predecessors(s *state.Snapshot, wanted []*state.Claim) (inTheWay []*state.C
 	return inTheWay, nil
 }
 
-func sameRefs(pod, request *state.Pod) bool {
-	return !slices.ContainsFunc(request.Containers, func(c state.Container) bool {
+func sameRefs(pod, request *ledger.Pod) bool {
+	return !slices.ContainsFunc(request.Containers, func(c ledger.Container) bool {
 		held := pod.Container(c.Name)
 		return held != nil && !slices.Equal(held.Claims, c.Claims)
 	})
 }
 
 // finish makes the step durable: before a driver is called, and before the pod is told that it is ready.
-func (j *joining) finish(tx *state.Tx) error {
+func (j *joining) finish(tx *ledger.Tx) error {
 	if err := tx.Accepts(j.request.UID); err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func (j *joining) finish(tx *state.Tx) error {
 
 // notePrepared ends a call, even if ctx has ended: nobody else may touch the claim until then.
 func (m *Manager) notePrepared(ctx context.Context, uid types.UID, byDriver map[string]outcome) error {
-	return m.change(context.WithoutCancel(ctx), "note a preparation", func(s *state.Snapshot) ([]swap, error) {
+	return m.change(context.WithoutCancel(ctx), "note a preparation", func(s *ledger.Snapshot) ([]swap, error) {
 		read := s.Claim(uid)
 		next := read.Clone()
 		var failure error
@@ -168,8 +168,8 @@ func (m *Manager) notePrepared(ctx context.Context, uid types.UID, byDriver map[
 			}
 		}
 		// If its users have left meanwhile, the teardown goes ahead.
-		if next.Busy = false; failure == nil && next.Phase != state.ClaimUnpreparing {
-			next.Phase, next.Confirmed = state.ClaimPrepared, true
+		if next.Busy = false; failure == nil && next.Phase != ledger.ClaimUnpreparing {
+			next.Phase, next.Confirmed = ledger.ClaimPrepared, true
 			next.BootID = m.config.BootID
 		}
 		return []swap{{read, next}}, nil
@@ -180,7 +180,7 @@ func (m *Manager) notePrepared(ctx context.Context, uid types.UID, byDriver map[
 // else needs. What fails here is Run's to finish.
 func (j *joining) undo(ctx context.Context) {
 	uid, left := j.request.UID, false
-	err := j.change(context.WithoutCancel(ctx), "leave", func(s *state.Snapshot) (swaps []swap, _ error) {
+	err := j.change(context.WithoutCancel(ctx), "leave", func(s *ledger.Snapshot) (swaps []swap, _ error) {
 		for _, claim := range s.ClaimsOf(uid) {
 			if user := claim.User(uid); user != nil && !user.Ready {
 				swaps = append(swaps, swap{claim, claim.Without(uid)})

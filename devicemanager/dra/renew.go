@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 )
 
@@ -24,11 +25,11 @@ func (m *Manager) Renew(ctx context.Context, pod *state.Pod, c *state.Container)
 	if err != nil {
 		return nil, err
 	}
-	due := joining{Manager: m, request: &state.Pod{UID: pod.UID}}
+	due := joining{Manager: m, request: &ledger.Pod{UID: pod.UID}}
 	doubtful := due
 	for _, claim := range claims {
 		user := claim.User(pod.UID)
-		inUse := claim.Phase == state.ClaimPrepared && user != nil && user.Ready
+		inUse := claim.Phase == ledger.ClaimPrepared && user != nil && user.Ready
 		switch {
 		case !inUse || m.config.BootID == "":
 			due.wanted = append(due.wanted, claim)
@@ -57,7 +58,7 @@ func (m *Manager) Renew(ctx context.Context, pod *state.Pod, c *state.Container)
 }
 
 // claimsOf returns each of a container's claims once.
-func claimsOf(s *state.Snapshot, pod types.UID, c *state.Container) (claims []*state.Claim, _ error) {
+func claimsOf(s *ledger.Snapshot, pod types.UID, c *ledger.Container) (claims []*ledger.Claim, _ error) {
 	for _, ref := range c.Claims {
 		claim := s.ClaimFor(pod, ref)
 		if claim == nil {

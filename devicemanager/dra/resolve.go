@@ -12,8 +12,8 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
-	"github.com/berth/berth/state"
 )
 
 // The faults of a claim itself, to test for with errors.Is.
@@ -25,7 +25,7 @@ var (
 )
 
 // resolve reads a pod's claims, and returns each once, as it would first be recorded.
-func (m *Manager) resolve(ctx context.Context, pod *v1.Pod) (claims []*state.Claim, err error) {
+func (m *Manager) resolve(ctx context.Context, pod *v1.Pod) (claims []*ledger.Claim, err error) {
 	ctx, cancel := context.WithTimeout(ctx, m.config.Timeout)
 	defer cancel()
 	for _, ref := range podspec.Claims(pod) {
@@ -33,7 +33,7 @@ func (m *Manager) resolve(ctx context.Context, pod *v1.Pod) (claims []*state.Cla
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(claims, func(c *state.Claim) bool { return c.UID == claim.UID }) {
+		if !slices.ContainsFunc(claims, func(c *ledger.Claim) bool { return c.UID == claim.UID }) {
 			claims = append(claims, newRecord(claim))
 		}
 	}
@@ -62,18 +62,18 @@ func read(ctx context.Context, source Claims, pod *v1.Pod, ref podspec.Claim) (*
 	return nil, fmt.Errorf("claim %s/%s: %w", pod.Namespace, ref.Claim, err)
 }
 
-func newRecord(claim *resourceapi.ResourceClaim) *state.Claim {
-	record := &state.Claim{UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name, Phase: state.ClaimPreparing}
+func newRecord(claim *resourceapi.ResourceClaim) *ledger.Claim {
+	record := &ledger.Claim{UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name, Phase: ledger.ClaimPreparing}
 	for _, result := range claim.Status.Allocation.Devices.Results {
-		device := state.ClaimDevice{Pool: result.Pool, Name: result.Device, Requests: []string{result.Request}}
+		device := ledger.ClaimDevice{Pool: result.Pool, Name: result.Device, Requests: []string{result.Request}}
 		if result.ShareID != nil {
 			device.ShareID = string(*result.ShareID)
 		}
 		record.Allocation = append(record.Allocation, strings.TrimSuffix(strings.Join([]string{result.Driver, device.Pool, device.Name, device.ShareID}, "/"), "/"))
 
-		own := state.ClaimDriver{Name: result.Driver}
+		own := ledger.ClaimDriver{Name: result.Driver}
 		own.SkipPrepare, own.SkipUnprepare = podspec.Skips(result.SkipNodeOperations)
-		at, known := slices.BinarySearchFunc(record.Drivers, own, func(a, b state.ClaimDriver) int { return cmp.Compare(a.Name, b.Name) })
+		at, known := slices.BinarySearchFunc(record.Drivers, own, func(a, b ledger.ClaimDriver) int { return cmp.Compare(a.Name, b.Name) })
 		if !known {
 			record.Drivers = slices.Insert(record.Drivers, at, own)
 		}

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // Unprepare finishes the teardown of the claims that a pod was the last to leave, or says why it cannot
@@ -19,16 +19,16 @@ func (m *Manager) Unprepare(ctx context.Context, pod types.UID) (err error) {
 	if len(m.store.Snapshot().ClaimsOf(pod)) == 0 {
 		return nil
 	}
-	return m.tearDown(ctx, func(claim *state.Claim) bool { return claim.LastUser == pod })
+	return m.tearDown(ctx, func(claim *ledger.Claim) bool { return claim.LastUser == pod })
 }
 
 // tearDown has the drivers unprepare those of the claims without users that match, and forgets them.
-func (m *Manager) tearDown(ctx context.Context, matches func(*state.Claim) bool) error {
-	var taken []*state.Claim
-	err := m.change(ctx, "begin a teardown", func(s *state.Snapshot) (swaps []swap, _ error) {
+func (m *Manager) tearDown(ctx context.Context, matches func(*ledger.Claim) bool) error {
+	var taken []*ledger.Claim
+	err := m.change(ctx, "begin a teardown", func(s *ledger.Snapshot) (swaps []swap, _ error) {
 		taken = nil
 		for _, claim := range s.Claims() {
-			if claim.Phase != state.ClaimUnpreparing || !matches(claim) {
+			if claim.Phase != ledger.ClaimUnpreparing || !matches(claim) {
 				continue
 			}
 			if s.Incomplete() {
@@ -42,7 +42,7 @@ func (m *Manager) tearDown(ctx context.Context, matches func(*state.Claim) bool)
 			swaps, taken = append(swaps, swap{claim, next}), append(taken, next)
 		}
 		return swaps, nil
-	}, func(tx *state.Tx) error {
+	}, func(tx *ledger.Tx) error {
 		// A full disk must not keep pods from ending. If a crash then brings the claim back as
 		// prepared, it is prepared again before anything starts on it.
 		tx.Flush()
@@ -56,10 +56,10 @@ func (m *Manager) tearDown(ctx context.Context, matches func(*state.Claim) bool)
 
 // noteUnprepared keeps the drivers that failed on record, for the next try.
 func (m *Manager) noteUnprepared(ctx context.Context, uid types.UID, byDriver map[string]outcome) error {
-	return m.change(context.WithoutCancel(ctx), "note a teardown", func(s *state.Snapshot) ([]swap, error) {
+	return m.change(context.WithoutCancel(ctx), "note a teardown", func(s *ledger.Snapshot) ([]swap, error) {
 		read := s.Claim(uid)
 		next := read.Clone()
-		next.Busy, next.Drivers = false, slices.DeleteFunc(next.Drivers, func(d state.ClaimDriver) bool { return byDriver[d.Name].err == nil })
+		next.Busy, next.Drivers = false, slices.DeleteFunc(next.Drivers, func(d ledger.ClaimDriver) bool { return byDriver[d.Name].err == nil })
 		if len(next.Drivers) == 0 {
 			next = nil
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/allocreply"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 )
 
@@ -27,7 +28,7 @@ const maxAllocateReply = 4 << 20
 var errGone = errors.New("the plugin has gone")
 
 // call runs one call to one instance, and never to its successor.
-func (r *Registry) call(ctx context.Context, plugin state.Plugin, method string, do func(context.Context, api.DevicePluginClient) error) (err error) {
+func (r *Registry) call(ctx context.Context, plugin ledger.Plugin, method string, do func(context.Context, api.DevicePluginClient) error) (err error) {
 	var in *instance
 	r.mu.Lock()
 	if at := slices.IndexFunc(r.instances, func(in *instance) bool { return in.Plugin == plugin }); at >= 0 {
@@ -39,7 +40,7 @@ func (r *Registry) call(ctx context.Context, plugin state.Plugin, method string,
 	}
 	began := time.Now()
 	defer func() {
-		r.store.Emit(state.Event{Kind: state.PluginCalled, Peer: string(in.resource), Method: method, Duration: time.Since(began), Err: err})
+		r.store.Emit(ledger.Event{Kind: ledger.PluginCalled, Peer: string(in.resource), Method: method, Duration: time.Since(began), Err: err})
 	}()
 	deadline := began.Add(r.config.Timeout)
 	call, cancel := context.WithDeadline(ctx, deadline)

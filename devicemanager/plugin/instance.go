@@ -14,8 +14,8 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/unixsock"
-	"github.com/berth/berth/state"
 )
 
 // Endpoint is a plugin as it introduces itself.
@@ -40,7 +40,7 @@ func (e Endpoint) Validate() error {
 
 // An instance is one connection to one plugin process.
 type instance struct {
-	state.Plugin
+	ledger.Plugin
 	resource   v1.ResourceName
 	socket     string
 	client     api.DevicePluginClient
@@ -98,7 +98,7 @@ func (r *Registry) register(ctx context.Context, endpoint Endpoint) (*instance, 
 	if err := r.adopt(in, conn); err != nil {
 		return nil, errors.Join(fmt.Errorf("connect to the plugin for %s at %s: %w", in.resource, in.socket, err), conn.Close())
 	}
-	r.store.Emit(state.Event{Kind: state.PluginRegistered, Peer: string(in.resource)})
+	r.store.Emit(ledger.Event{Kind: ledger.PluginRegistered, Peer: string(in.resource)})
 	// From its registration on, pods that ask for the resource wait for its devices.
 	r.publish(ctx, in.resource)
 	return in, nil

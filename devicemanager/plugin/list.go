@@ -4,13 +4,14 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
 // A deviceList is a plugin's latest list, without the NUMA nodes that the machine lacks.
 type deviceList struct {
-	inventory *state.Inventory
+	inventory *ledger.Inventory
 	// absent are those nodes. They may come online, so the list is kept as it was sent if there are any.
 	absent topology.Set
 	sent   []*api.Device
@@ -20,9 +21,9 @@ type deviceList struct {
 // newList leaves out devices without an id, and the kernel's -1 for an unknown node, which plugins pass on.
 func (in *instance) newList(devices []*api.Device, paths pciPaths, online topology.Set) (list *deviceList, err error) {
 	list = &deviceList{paths: paths}
-	offers := make([]state.Offer, 0, len(devices))
+	offers := make([]ledger.Offer, 0, len(devices))
 	for _, device := range devices {
-		offer := state.Offer{Healthy: device.GetHealth() == api.Healthy}
+		offer := ledger.Offer{Healthy: device.GetHealth() == api.Healthy}
 		offer.ID = device.GetID()
 		offer.PCI = paths[offer.ID]
 		for _, node := range device.GetTopology().GetNodes() {
@@ -39,12 +40,12 @@ func (in *instance) newList(devices []*api.Device, paths pciPaths, online topolo
 			offers = append(offers, offer)
 		}
 	}
-	list.inventory, err = state.NewInventory(in.resource, in.Plugin, offers)
+	list.inventory, err = ledger.NewInventory(in.resource, in.Plugin, offers)
 	return list, err
 }
 
 // inventory returns the instance's devices on a machine with these nodes. The caller holds the registry's lock.
-func (in *instance) inventory(online topology.Set) *state.Inventory {
+func (in *instance) inventory(online topology.Set) *ledger.Inventory {
 	if in.list.absent.Intersects(online) {
 		in.list, _ = in.newList(in.list.sent, in.list.paths, online) // it was within the limit before
 	}

@@ -19,6 +19,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/pluginwatch"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
@@ -57,7 +58,7 @@ func (c Config) Validate() error {
 // Registry tracks the plugins of one node. It is safe for concurrent use.
 type Registry struct {
 	config Config
-	store  *state.Store
+	store  *ledger.Store
 	clock  clock.Clock
 	report func()
 
@@ -117,13 +118,13 @@ func (r *Registry) notify() {
 // publish brings a resource's inventory up to date. It looks at the instances within the
 // transaction, so that of two calls, the later never publishes the older list.
 func (r *Registry) publish(ctx context.Context, resource v1.ResourceName) {
-	r.store.CleanUp(ctx, func(tx *state.Tx) {
+	r.store.CleanUp(ctx, func(tx *ledger.Tx) {
 		pool, offered := tx.Usage().Pool(resource)
 		switch current := r.currentList(resource, tx.Allocatable().Nodes); {
 		case current != nil && current != pool.Inventory:
 			tx.SetInventory(current)
 		case current == nil && !offered:
-			tx.SetInventory(&state.Inventory{Resource: resource})
+			tx.SetInventory(&ledger.Inventory{Resource: resource})
 		case current == nil && pool.Connected():
 			tx.SetInventory(pool.Disconnected())
 		}
@@ -131,7 +132,7 @@ func (r *Registry) publish(ctx context.Context, resource v1.ResourceName) {
 	r.notify()
 }
 
-func (r *Registry) currentList(resource v1.ResourceName, online topology.Set) *state.Inventory {
+func (r *Registry) currentList(resource v1.ResourceName, online topology.Set) *ledger.Inventory {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, in := range slices.Backward(r.instances) {
@@ -145,10 +146,10 @@ func (r *Registry) currentList(resource v1.ResourceName, online topology.Set) *s
 // dropAbandoned takes each resource out of the node's capacity once its plugin has been gone for long.
 func (r *Registry) dropAbandoned(ctx context.Context) {
 	// Each disconnection makes a new inventory, so a plugin that comes and goes starts the time anew.
-	var deadlines map[*state.Inventory]time.Time
+	var deadlines map[*ledger.Inventory]time.Time
 	for ctx.Err() == nil {
 		changed, now, wait := r.changed.Next(), r.clock.Now(), dropAfter
-		pending := map[*state.Inventory]time.Time{}
+		pending := map[*ledger.Inventory]time.Time{}
 		for _, pool := range r.store.Snapshot().Usage().Devices {
 			if pool.Connected() || pool.Dropped {
 				continue
@@ -171,10 +172,10 @@ func (r *Registry) dropAbandoned(ctx context.Context) {
 	}
 }
 
-func (r *Registry) drop(ctx context.Context, abandoned *state.Inventory) {
-	r.store.CleanUp(ctx, func(tx *state.Tx) {
+func (r *Registry) drop(ctx context.Context, abandoned *ledger.Inventory) {
+	r.store.CleanUp(ctx, func(tx *ledger.Tx) {
 		if pool, _ := tx.Usage().Pool(abandoned.Resource); pool.Inventory == abandoned {
-			tx.SetInventory(&state.Inventory{Resource: abandoned.Resource, Dropped: true})
+			tx.SetInventory(&ledger.Inventory{Resource: abandoned.Resource, Dropped: true})
 		}
 	})
 	r.notify()

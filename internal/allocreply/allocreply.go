@@ -7,17 +7,17 @@ import (
 
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // Access returns the ledger's form of a reply.
-func Access(reply *api.ContainerAllocateResponse) state.DeviceAccess {
-	access := state.DeviceAccess{Env: sortedPairs(reply.GetEnvs()), Annotations: sortedPairs(reply.GetAnnotations())}
+func Access(reply *api.ContainerAllocateResponse) ledger.DeviceAccess {
+	access := ledger.DeviceAccess{Env: sortedPairs(reply.GetEnvs()), Annotations: sortedPairs(reply.GetAnnotations())}
 	for _, m := range reply.GetMounts() {
-		access.Mounts = append(access.Mounts, state.Mount{ContainerPath: m.GetContainerPath(), HostPath: m.GetHostPath(), ReadOnly: m.GetReadOnly()})
+		access.Mounts = append(access.Mounts, ledger.Mount{ContainerPath: m.GetContainerPath(), HostPath: m.GetHostPath(), ReadOnly: m.GetReadOnly()})
 	}
 	for _, d := range reply.GetDevices() {
-		access.DeviceNodes = append(access.DeviceNodes, state.DeviceNode{ContainerPath: d.GetContainerPath(), HostPath: d.GetHostPath(), Permissions: d.GetPermissions()})
+		access.DeviceNodes = append(access.DeviceNodes, ledger.DeviceNode{ContainerPath: d.GetContainerPath(), HostPath: d.GetHostPath(), Permissions: d.GetPermissions()})
 	}
 	for _, d := range reply.GetCdiDevices() {
 		access.CDIDevices = append(access.CDIDevices, d.GetName())
@@ -25,15 +25,15 @@ func Access(reply *api.ContainerAllocateResponse) state.DeviceAccess {
 	return access
 }
 
-func sortedPairs(values map[string]string) (pairs []state.KeyValue) {
+func sortedPairs(values map[string]string) (pairs []ledger.KeyValue) {
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		pairs = append(pairs, state.KeyValue{Key: key, Value: values[key]})
+		pairs = append(pairs, ledger.KeyValue{Key: key, Value: values[key]})
 	}
 	return pairs
 }
 
 // Reply is the reverse of Access.
-func Reply(access state.DeviceAccess) *api.ContainerAllocateResponse {
+func Reply(access ledger.DeviceAccess) *api.ContainerAllocateResponse {
 	reply := &api.ContainerAllocateResponse{Envs: asMap(access.Env), Annotations: asMap(access.Annotations)}
 	for _, m := range access.Mounts {
 		reply.Mounts = append(reply.Mounts, &api.Mount{ContainerPath: m.ContainerPath, HostPath: m.HostPath, ReadOnly: m.ReadOnly})
@@ -47,7 +47,7 @@ func Reply(access state.DeviceAccess) *api.ContainerAllocateResponse {
 	return reply
 }
 
-func asMap(pairs []state.KeyValue) map[string]string {
+func asMap(pairs []ledger.KeyValue) map[string]string {
 	values := map[string]string{}
 	for _, pair := range pairs {
 		values[pair.Key] = pair.Value

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 const (
@@ -25,7 +25,7 @@ type call struct {
 	slot      slot
 }
 
-func (e *Enforcer) enqueue(run state.Run) {
+func (e *Enforcer) enqueue(run ledger.Run) {
 	c := e.containers[run.ID]
 	if c == nil {
 		c = &container{run: run, at: run.Given}
@@ -44,7 +44,7 @@ func (e *Enforcer) enqueue(run state.Run) {
 }
 
 // dequeue begins as many calls as there are slots for. It drops the containers that need none by now.
-func (e *Enforcer) dequeue(s *state.Snapshot) (calls []call) {
+func (e *Enforcer) dequeue(s *ledger.Snapshot) (calls []call) {
 	for len(e.queue) > 0 && e.slots.hasRoom() {
 		c := e.queue[0]
 		e.queue = e.queue[1:]

@@ -7,19 +7,19 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // Clear waits until no container that belongs elsewhere can be on the CPUs that a pod holds. It
 // returns those that still may be when the time is up, or when ctx ends.
-func (e *Enforcer) Clear(ctx context.Context, pod types.UID, container string, timeout time.Duration) []state.RunningContainer {
+func (e *Enforcer) Clear(ctx context.Context, pod types.UID, container string, timeout time.Duration) []ledger.RunningContainer {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	e.hurried.Raise()
-	owner := state.RunningContainer{Pod: pod, Name: container}
+	owner := ledger.RunningContainer{Pod: pod, Name: container}
 	for {
-		intruders := e.intruders(owner, (*state.Snapshot).Pods)
+		intruders := e.intruders(owner, (*ledger.Snapshot).Pods)
 		if len(intruders) == 0 || ctx.Err() != nil {
 			return intruders
 		}
@@ -31,10 +31,10 @@ func (e *Enforcer) Clear(ctx context.Context, pod types.UID, container string, t
 
 // awaitLeaving waits until none of one pod's containers intrudes, or ctx ends. It looks at no other
 // pod, since every move wakes it.
-func (e *Enforcer) awaitLeaving(ctx context.Context, owner state.RunningContainer, uid types.UID) {
-	onePod := func(s *state.Snapshot) []*state.Pod {
+func (e *Enforcer) awaitLeaving(ctx context.Context, owner ledger.RunningContainer, uid types.UID) {
+	onePod := func(s *ledger.Snapshot) []*ledger.Pod {
 		if pod := s.Pod(uid); pod != nil {
-			return []*state.Pod{pod}
+			return []*ledger.Pod{pod}
 		}
 		return nil
 	}
@@ -52,7 +52,7 @@ func (e *Enforcer) awaitLeaving(ctx context.Context, owner state.RunningContaine
 }
 
 // intruders returns the suspects' containers that may be on the owner's CPUs, and belong elsewhere.
-func (e *Enforcer) intruders(owner state.RunningContainer, suspects func(*state.Snapshot) []*state.Pod) (intruders []state.RunningContainer) {
+func (e *Enforcer) intruders(owner ledger.RunningContainer, suspects func(*ledger.Snapshot) []*ledger.Pod) (intruders []ledger.RunningContainer) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := e.snapshot()
@@ -74,7 +74,7 @@ func (e *Enforcer) intruders(owner state.RunningContainer, suspects func(*state.
 }
 
 // heldCPUs returns the container's CPUs, unless those are the node's shared pool.
-func heldCPUs(s *state.Snapshot, c state.RunningContainer) topology.Set {
+func heldCPUs(s *ledger.Snapshot, c ledger.RunningContainer) topology.Set {
 	pod := s.Pod(c.Pod)
 	if pod == nil {
 		return nil
@@ -85,17 +85,17 @@ func heldCPUs(s *state.Snapshot, c state.RunningContainer) topology.Set {
 
 // possibleRuns includes a container whose start is awaited, since the cpuset that it was given may be
 // out of date. From a restart until the first sweep, it includes each that the host has not reported, without an id.
-func possibleRuns(pod *state.Pod) []state.Run {
+func possibleRuns(pod *ledger.Pod) []ledger.Run {
 	runs := pod.Runs()
 	if !pod.IsUnverified() {
 		return runs
 	}
-	unknown := state.Run{RunningContainer: state.RunningContainer{Pod: pod.UID}}
+	unknown := ledger.Run{RunningContainer: ledger.RunningContainer{Pod: pod.UID}}
 	if len(pod.Containers)+len(runs) == 0 {
 		return append(runs, unknown)
 	}
 	for _, c := range pod.Containers {
-		if !slices.ContainsFunc(runs, func(run state.Run) bool { return run.Name == c.Name }) {
+		if !slices.ContainsFunc(runs, func(run ledger.Run) bool { return run.Name == c.Name }) {
 			unknown.Name = c.Name
 			runs = append(runs, unknown)
 		}

@@ -14,21 +14,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/internal/broadcast"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // Move is a container, and where it belongs.
 type Move struct {
-	state.RunningContainer
-	To        state.Limits
+	ledger.RunningContainer
+	To        ledger.Limits
 	Exclusive bool
 }
 
 // Enforcer is safe for concurrent use.
 type Enforcer struct {
-	store   *state.Store
-	tracker *state.Tracker
+	store   *ledger.Store
+	tracker *ledger.Tracker
 	move    func(context.Context, Move) error
 	// learnt is raised when a field below changes, and hurried to cut the pauses between tries short.
 	learnt, hurried broadcast.Signal
@@ -48,10 +48,10 @@ type Enforcer struct {
 // container is what is known of one that has started.
 type container struct {
 	// run is the one that the rest is about: a runtime may use an id again.
-	run state.Run
+	run ledger.Run
 	// at is where it is. That is nil before the first word, during a call, and after a failed one,
 	// which may have had its effect all the same.
-	at *state.Limits
+	at *ledger.Limits
 	// busy is set while it is in the queue, in a call, or in the pause after a failure.
 	busy bool
 	// doubted: it may have been moved behind the back of the call under way, whose success then says nothing.
@@ -61,14 +61,14 @@ type container struct {
 
 // scan is what a look at every pod has found, apart from the moves.
 type scan struct {
-	of       *state.Snapshot // nil if another scan is due
-	resizing []*state.Pod
+	of       *ledger.Snapshot // nil if another scan is due
+	resizing []*ledger.Pod
 	// unknownRuns is set if a container may be running whose id is not known yet.
 	unknownRuns bool
 }
 
 // New returns an enforcer that does nothing until it is run.
-func New(store *state.Store, tracker *state.Tracker, move func(context.Context, Move) error) *Enforcer {
+func New(store *ledger.Store, tracker *ledger.Tracker, move func(context.Context, Move) error) *Enforcer {
 	return &Enforcer{store: store, tracker: tracker, move: move, containers: map[string]*container{}}
 }
 
@@ -118,9 +118,9 @@ func (e *Enforcer) Run(ctx context.Context) {
 // work is what one round of Run has to do.
 type work struct {
 	calls    []call
-	resizing []*state.Pod
+	resizing []*ledger.Pod
 	// unpinned is a state in which no container is confined any more, though its flag says so.
-	unpinned    *state.Snapshot
+	unpinned    *ledger.Snapshot
 	lookAgainIn time.Duration
 }
 
@@ -143,7 +143,7 @@ func (e *Enforcer) begin() work {
 }
 
 // scan queues the containers that are out of place, and forgets those that have stopped.
-func (e *Enforcer) scan(s *state.Snapshot) scan {
+func (e *Enforcer) scan(s *ledger.Snapshot) scan {
 	found := scan{of: s}
 	running := sets.New[string]()
 	for _, pod := range s.Pods() {
@@ -170,10 +170,10 @@ func (e *Enforcer) scan(s *state.Snapshot) scan {
 
 // handOn frees the CPUs that resized containers have left. Only Run's goroutine calls it, so no move
 // begins meanwhile.
-func (e *Enforcer) handOn(ctx context.Context, resizing []*state.Pod) {
+func (e *Enforcer) handOn(ctx context.Context, resizing []*ledger.Pod) {
 	for _, pod := range resizing {
 		// This fails only at the end.
-		_ = e.tracker.HandOn(ctx, pod.UID, func(run state.Run) topology.Set {
+		_ = e.tracker.HandOn(ctx, pod.UID, func(run ledger.Run) topology.Set {
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			if at := e.whereIs(run); at != nil {
@@ -185,9 +185,9 @@ func (e *Enforcer) handOn(ctx context.Context, resizing []*state.Pod) {
 }
 
 // endUnpinning clears the ledger's flag, unless anything has changed since the given state.
-func (e *Enforcer) endUnpinning(ctx context.Context, unpinned *state.Snapshot) {
+func (e *Enforcer) endUnpinning(ctx context.Context, unpinned *ledger.Snapshot) {
 	// This fails only at the end.
-	_ = e.store.Update(ctx, func(tx *state.Tx) error {
+	_ = e.store.Update(ctx, func(tx *ledger.Tx) error {
 		if e.store.Snapshot() == unpinned {
 			tx.SetUnpinning(false)
 		}

@@ -1,6 +1,6 @@
 package enforce
 
-import "github.com/berth/berth/state"
+import "github.com/berth/berth/internal/ledger"
 
 // Pending returns the moves that have yet to succeed.
 func (e *Enforcer) Pending() (moves []Move) {
@@ -18,7 +18,7 @@ func (e *Enforcer) Pending() (moves []Move) {
 }
 
 // snapshot returns the present state. The caller holds e.mu.
-func (e *Enforcer) snapshot() *state.Snapshot {
+func (e *Enforcer) snapshot() *ledger.Snapshot {
 	s := e.store.Snapshot()
 	if s.Unpinning() {
 		e.unpinning = true
@@ -27,13 +27,13 @@ func (e *Enforcer) snapshot() *state.Snapshot {
 }
 
 // moveFor returns where a container belongs, and whether it has to be told.
-func (e *Enforcer) moveFor(s *state.Snapshot, pod *state.Pod, run state.Run) (move Move, needed bool) {
+func (e *Enforcer) moveFor(s *ledger.Snapshot, pod *ledger.Pod, run ledger.Run) (move Move, needed bool) {
 	if s.Incomplete() {
 		return Move{}, false // the containers' cpusets are the evidence of what was lost
 	}
 	to, ok := s.Limits(pod, run.Name)
 	to = e.spelledOut(s, to)
-	if run.ID == "" || !ok || to.Equal(state.Limits{}) {
+	if run.ID == "" || !ok || to.Equal(ledger.Limits{}) {
 		return Move{}, false
 	}
 	if at := e.whereIs(run); at != nil && e.spelledOut(s, *at).Equal(to) {
@@ -44,7 +44,7 @@ func (e *Enforcer) moveFor(s *state.Snapshot, pod *state.Pod, run state.Run) (mo
 
 // spelledOut gives the whole machine for no limit, once limits have been lifted. Until then a container
 // without limits is left alone, since whatever cpuset it has is somebody else's doing.
-func (e *Enforcer) spelledOut(s *state.Snapshot, limits state.Limits) state.Limits {
+func (e *Enforcer) spelledOut(s *ledger.Snapshot, limits ledger.Limits) ledger.Limits {
 	if e.unpinning && limits.CPUs.IsEmpty() {
 		limits.CPUs = s.Allocatable().Online
 	}
@@ -55,7 +55,7 @@ func (e *Enforcer) spelledOut(s *state.Snapshot, limits state.Limits) state.Limi
 }
 
 // whereIs returns nil if that is not known.
-func (e *Enforcer) whereIs(run state.Run) *state.Limits {
+func (e *Enforcer) whereIs(run ledger.Run) *ledger.Limits {
 	switch c := e.containers[run.ID]; {
 	case c == nil:
 		return run.Given

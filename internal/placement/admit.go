@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // Admit returns the entry that an admission gives a pod: its present one if that will do. The error is a
-// *state.Refusal or a *state.ResizeRequiredError. Admit, Fit and Preempt all decide by this function.
-func (v View) Admit(request *state.Pod) (*state.Pod, error) {
+// *ledger.Refusal or a *ledger.ResizeRequiredError. Admit, Fit and Preempt all decide by this function.
+func (v View) Admit(request *ledger.Pod) (*ledger.Pod, error) {
 	request, refusal := v.prepared(request)
 	if refusal != nil {
 		return nil, refusal
@@ -20,22 +20,22 @@ func (v View) Admit(request *state.Pod) (*state.Pod, error) {
 
 // prepared returns a request with what only the node knows: its class, and where its outside devices lie.
 // Doing so twice changes nothing.
-func (v View) prepared(request *state.Pod) (*state.Pod, *state.Refusal) {
+func (v View) prepared(request *ledger.Pod) (*ledger.Pod, *ledger.Refusal) {
 	return v.planner.classify(v.planner.located(request), v.snapshot.Pod(request.UID))
 }
 
-func (s *solver) admit(v View, request *state.Pod) (*state.Pod, error) {
+func (s *solver) admit(v View, request *ledger.Pod) (*ledger.Pod, error) {
 	known := v.snapshot.Pod(request.UID)
-	if known == nil || known.Phase() == state.Admitting {
+	if known == nil || known.Phase() == ledger.Admitting {
 		return s.admitAfresh(v, request)
 	}
 	standing := known.Standing()
 	switch {
-	case standing == state.StandingTracked:
+	case standing == ledger.StandingTracked:
 		return s.admitAfresh(v, withManifest(known, request))
-	case standing != state.StandingImported && !known.SameDemands(request):
-		return nil, &state.ResizeRequiredError{Pod: known.String()}
-	case standing == state.StandingAdmitted:
+	case standing != ledger.StandingImported && !known.SameDemands(request):
+		return nil, &ledger.ResizeRequiredError{Pod: known.String()}
+	case standing == ledger.StandingAdmitted:
 		return known, nil
 	default:
 		return s.complete(v, known, request)
@@ -43,7 +43,7 @@ func (s *solver) admit(v View, request *state.Pod) (*state.Pod, error) {
 }
 
 // withManifest returns a known pod's entry with all that the request says. It keeps its running containers.
-func withManifest(known, request *state.Pod) *state.Pod {
+func withManifest(known, request *ledger.Pod) *ledger.Pod {
 	pod := known.Clone()
 	pod.Namespace = request.Namespace
 	pod.Name = request.Name
@@ -57,21 +57,22 @@ func withManifest(known, request *state.Pod) *state.Pod {
 	return pod
 }
 
-func admissionOf(request *state.Pod) goal {
+func admissionOf(request *ledger.Pod) goal {
 	return goal{purpose: admission, pod: request, wants: wantsAll}
 }
 
-func (s *solver) admitAfresh(v View, request *state.Pod) (*state.Pod, error) {
+func (s *solver) admitAfresh(v View, request *ledger.Pod) (*ledger.Pod, error) {
 	others := v.othersThan(request)
-	planned := v.followHint(request, others)
+	planned, outcome := v.followHint(request, others)
 	if planned == nil {
 		result := s.solve(admissionOf(request), others)
 		if !result.placed {
 			return nil, s.refuse(v, result)
 		}
 		planned = result.planned
-		planned.Hint = ""
 	}
+	planned.Hint = ""
+	planned.HintOutcome = outcome
 	// Only now is it known that an obstacle is the only one, and so whether a retry can help.
 	if refusal := v.obstacle(request, !planned.HoldsNothing()); refusal != nil {
 		return nil, refusal
@@ -80,25 +81,25 @@ func (s *solver) admitAfresh(v View, request *state.Pod) (*state.Pod, error) {
 }
 
 // obstacle returns a refusal that has nothing to do with room, or nil.
-func (v View) obstacle(request *state.Pod, needsAnything bool) *state.Refusal {
+func (v View) obstacle(request *ledger.Pod, needsAnything bool) *ledger.Refusal {
 	s := v.snapshot
 	known := s.Pod(request.UID)
-	isTracked := known != nil && known.Standing() == state.StandingTracked
+	isTracked := known != nil && known.Standing() == ledger.StandingTracked
 	for i := range request.Containers {
 		c := &request.Containers[i]
 		if isTracked && asksForOffered(c, s.Usage()) {
-			return &state.Refusal{
-				Reason: state.UnexpectedAdmissionError,
+			return &ledger.Refusal{
+				Reason: ledger.UnexpectedAdmissionError,
 				Pod:    request.String(),
 				Detail: "it was started before its admission, and so without its devices",
 			}
 		}
 	}
-	if known == nil && s.Len() >= state.MaxPods {
-		return &state.Refusal{
-			Reason:    state.UnexpectedAdmissionError,
+	if known == nil && s.Len() >= ledger.MaxPods {
+		return &ledger.Refusal{
+			Reason:    ledger.UnexpectedAdmissionError,
 			Pod:       request.String(),
-			Detail:    fmt.Sprintf("the node is at its limit of %d pods", state.MaxPods),
+			Detail:    fmt.Sprintf("the node is at its limit of %d pods", ledger.MaxPods),
 			Retryable: len(s.Passing()) > 0,
 		}
 	}
@@ -113,24 +114,24 @@ func (v View) obstacle(request *state.Pod, needsAnything bool) *state.Refusal {
 	return nil
 }
 
-func asksForOffered(c *state.Container, usage state.Usage) bool {
-	return slices.ContainsFunc(c.Demand.Devices, func(amount state.Amount) bool {
+func asksForOffered(c *ledger.Container, usage ledger.Usage) bool {
+	return slices.ContainsFunc(c.Demand.Devices, func(amount ledger.Amount) bool {
 		_, offered := usage.Pool(amount.Resource)
 		return offered
 	})
 }
 
 // missingPlugin refuses a container that lacks devices of a resource whose plugin is away.
-func missingPlugin(pod *state.Pod, c *state.Container, usage state.Usage) *state.Refusal {
+func missingPlugin(pod *ledger.Pod, c *ledger.Container, usage ledger.Usage) *ledger.Refusal {
 	for _, amount := range c.Demand.Devices {
 		pool, offered := usage.Pool(amount.Resource)
 		if offered && !pool.Connected() && c.Grant(amount.Resource) == nil {
-			return &state.Refusal{
-				Reason:    state.UnexpectedAdmissionError,
+			return &ledger.Refusal{
+				Reason:    ledger.UnexpectedAdmissionError,
 				Pod:       pod.String(),
 				Container: c.Name,
 				Detail:    "the device plugin is not connected",
-				Shortfall: state.Shortfall{Resource: amount.Resource, Requested: amount.Quantity},
+				Shortfall: ledger.Shortfall{Resource: amount.Resource, Requested: amount.Quantity},
 				Retryable: true,
 			}
 		}
@@ -138,9 +139,9 @@ func missingPlugin(pod *state.Pod, c *state.Container, usage state.Usage) *state
 	return nil
 }
 
-func awaitsAdoption(pod *state.Pod) *state.Refusal {
-	return &state.Refusal{
-		Reason:    state.UnexpectedAdmissionError,
+func awaitsAdoption(pod *ledger.Pod) *ledger.Refusal {
+	return &ledger.Refusal{
+		Reason:    ledger.UnexpectedAdmissionError,
 		Pod:       pod.String(),
 		Detail:    "the stored state is damaged or new, and the host has yet to say what its running containers hold",
 		Retryable: true,
@@ -149,7 +150,7 @@ func awaitsAdoption(pod *state.Pod) *state.Refusal {
 
 // complete gives an imported or a damaged pod the demands of its manifest. It keeps what it holds as far as
 // that matches them, and what is missing stays unpinned. A pod whose devices are unknown is refused.
-func (s *solver) complete(v View, known, request *state.Pod) (*state.Pod, error) {
+func (s *solver) complete(v View, known, request *ledger.Pod) (*ledger.Pod, error) {
 	if v.snapshot.Incomplete() {
 		return nil, awaitsAdoption(request)
 	}
@@ -162,7 +163,7 @@ func (s *solver) complete(v View, known, request *state.Pod) (*state.Pod, error)
 		return nil, refusal
 	}
 	// After damage, a resource that nobody offers may be one whose plugin has yet to come back.
-	pod.Partial = known.Standing() == state.StandingDamaged && missesDevices(pod)
+	pod.Partial = known.Standing() == ledger.StandingDamaged && missesDevices(pod)
 
 	// The manifest's amounts can exceed what was on record, and its containers can overlap where none seemed to.
 	v.planner.dropMemoryBeyond(pod, v.othersThan(pod).usage.Memory)

@@ -7,13 +7,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/class"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // Adopted returns a running pod's entry: from its manifest, from where its containers run, and for the
 // rest from what the ledger still knows. It returns nil if the ledger's entry will do.
-func (p *Planner) Adopted(usage state.Usage, request, running, known *state.Pod) *state.Pod {
+func (p *Planner) Adopted(usage ledger.Usage, request, running, known *ledger.Pod) *ledger.Pod {
 	request, _ = p.classify(request, known) // it runs already, so a class that it may not have is none
 	found := p.pinnedPart(usage, withMatching(request, running))
 	if known == nil {
@@ -39,7 +39,7 @@ func (p *Planner) Adopted(usage state.Usage, request, running, known *state.Pod)
 
 // dropContradicted drops what the host shows to be out of date, since a later record was lost. A pod
 // is moved as a whole, so one container's other CPUs or memory nodes speak for those that do not run too.
-func dropContradicted(recorded, seen []*state.Assignment) {
+func dropContradicted(recorded, seen []*ledger.Assignment) {
 	differ := func(a, b topology.Set) bool { return !a.IsEmpty() && !b.IsEmpty() && !a.Equal(b) }
 	var staleCPUs, staleMemory bool
 	for i, a := range recorded {
@@ -55,7 +55,7 @@ func dropContradicted(recorded, seen []*state.Assignment) {
 			a.DropMemory()
 			a.Nodes = nil
 		}
-		a.Devices = slices.DeleteFunc(a.Devices, func(grant state.DeviceGrant) bool {
+		a.Devices = slices.DeleteFunc(a.Devices, func(grant ledger.DeviceGrant) bool {
 			other := seen[i].Grant(grant.Resource)
 			return other != nil && !sets.New(other.IDs()...).Equal(sets.New(grant.IDs()...))
 		})
@@ -63,7 +63,7 @@ func dropContradicted(recorded, seen []*state.Assignment) {
 }
 
 // addMissing gives an assignment what it lacks of another, and reports whether there was any.
-func addMissing(a, from *state.Assignment) (added bool) {
+func addMissing(a, from *ledger.Assignment) (added bool) {
 	if a.CPUs.IsEmpty() && !from.CPUs.IsEmpty() {
 		a.CPUs = from.CPUs
 		added = true
@@ -78,12 +78,12 @@ func addMissing(a, from *state.Assignment) (added bool) {
 			added = true
 		}
 	}
-	slices.SortFunc(a.Devices, func(a, b state.DeviceGrant) int { return cmp.Compare(a.Resource, b.Resource) })
+	slices.SortFunc(a.Devices, func(a, b ledger.DeviceGrant) int { return cmp.Compare(a.Resource, b.Resource) })
 	return added
 }
 
 // pinnedPart drops the cpusets that only show the lack of a limit.
-func (p *Planner) pinnedPart(usage state.Usage, pod *state.Pod) *state.Pod {
+func (p *Planner) pinnedPart(usage ledger.Usage, pod *ledger.Pod) *ledger.Pod {
 	reserved := p.sharedPool.Minus(p.cpu.Allocatable())
 	allNodes := p.memory.Mems(p.layout.Nodes())
 	for _, part := range partsOf(pod) {
@@ -112,7 +112,7 @@ func (p *Planner) pinnedPart(usage state.Usage, pod *state.Pod) *state.Pod {
 
 // Refill follows an adoption. The containers that were not running, and so lost their places with a stale
 // record, get new ones beside the others. Those for which there is no room stay unpinned.
-func (v View) Refill(stale *state.Pod) *state.Pod {
+func (v View) Refill(stale *ledger.Pod) *ledger.Pod {
 	adopted := v.snapshot.Pod(stale.UID)
 	if adopted == nil {
 		return nil
@@ -122,7 +122,7 @@ func (v View) Refill(stale *state.Pod) *state.Pod {
 }
 
 // withMatching returns the request with those of the holdings that are of the size that it asks for.
-func withMatching(request, holdings *state.Pod) *state.Pod {
+func withMatching(request, holdings *ledger.Pod) *ledger.Pod {
 	pod := request.Clone()
 	if pod.PodLevel != nil && holdings.PodLevel != nil {
 		pod.PodLevel.Assignment = matching(holdings.PodLevel.Assignment, pod.PodLevel.Demand)
@@ -136,20 +136,20 @@ func withMatching(request, holdings *state.Pod) *state.Pod {
 	return pod
 }
 
-func matching(a state.Assignment, d state.Demand) state.Assignment {
+func matching(a ledger.Assignment, d ledger.Demand) ledger.Assignment {
 	if a.CPUs.Len() != d.CPUs {
 		a.DropCPUs()
 	}
 	if len(d.Memory) == 0 {
 		a.DropMemory()
 	}
-	isOtherSize := func(g state.DeviceGrant) bool { return int64(len(g.Devices)) != d.Devices.Of(g.Resource) }
+	isOtherSize := func(g ledger.DeviceGrant) bool { return int64(len(g.Devices)) != d.Devices.Of(g.Resource) }
 	a.Devices = slices.DeleteFunc(slices.Clone(a.Devices), isOtherSize)
 	return a
 }
 
-func missesDevices(pod *state.Pod) bool {
-	return slices.ContainsFunc(pod.Containers, func(c state.Container) bool {
-		return c.Kind != state.Init && len(c.Devices) < len(c.Demand.Devices)
+func missesDevices(pod *ledger.Pod) bool {
+	return slices.ContainsFunc(pod.Containers, func(c ledger.Container) bool {
+		return c.Kind != ledger.Init && len(c.Devices) < len(c.Demand.Devices)
 	})
 }

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -19,7 +19,7 @@ const (
 
 // assign adds to what a part keeps the devices, CPUs and memory that it lacks, from the chosen nodes.
 // That is the kubelet's order, which decides the reason for a refusal.
-func (a *attempt) assign(r *request, free *freeResources, where choice) (state.Assignment, verdict) {
+func (a *attempt) assign(r *request, free *freeResources, where choice) (ledger.Assignment, verdict) {
 	assignment := *r.keep
 	if a.alignment.Policy != topology.PolicyNone && !where.nodes.IsEmpty() && (!r.complete || !where.stays) {
 		assignment.Nodes = where.nodes
@@ -39,13 +39,13 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (state.A
 			failed.cause = tooFewDevices
 			failed.resource = amount.Resource
 			a.fail(failed)
-			return state.Assignment{}, shortage
+			return ledger.Assignment{}, shortage
 		}
 	}
 	if a.mustPair && len(r.demand.Devices) > 0 && !a.pairStrictly(&assignment, r, free, where) {
 		failed.cause = devicesApart
 		a.fail(failed)
-		return state.Assignment{}, tryElsewhere
+		return ledger.Assignment{}, tryElsewhere
 	}
 	// A plugin's preference must not take a device from a node that the pod may not use.
 	if assignment.Nodes.IsEmpty() && len(r.demand.Devices) > 0 && a.confined() {
@@ -58,19 +58,19 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (state.A
 		a.fail(failed)
 		anywhere := *r.keep
 		if a.addCPUs(&anywhere, r, free, choice{}) != nil {
-			return state.Assignment{}, hopeless
+			return ledger.Assignment{}, hopeless
 		}
-		return state.Assignment{}, tryElsewhere
+		return ledger.Assignment{}, tryElsewhere
 	case err != nil:
 		failed.cause = tooFewCPUs
 		a.fail(failed)
-		return state.Assignment{}, shortage
+		return ledger.Assignment{}, shortage
 	}
 
 	if !a.addMemory(&assignment, r, free, where) {
 		failed.cause = tooLittleMemory
 		a.fail(failed)
-		return state.Assignment{}, shortage
+		return ledger.Assignment{}, shortage
 	}
 	return assignment, assigned
 }
@@ -85,7 +85,7 @@ type cpuPick struct {
 }
 
 // addCPUs takes first from the nodes of those that the part keeps.
-func (a *attempt) addCPUs(to *state.Assignment, r *request, free *freeResources, where choice) error {
+func (a *attempt) addCPUs(to *ledger.Assignment, r *request, free *freeResources, where choice) error {
 	if r.demand.CPUs == to.CPUs.Len() {
 		return nil
 	}

@@ -7,7 +7,7 @@ package placement
 import (
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -26,7 +26,7 @@ type attempt struct {
 	podChoice *choice
 	backtracking
 
-	planned *state.Pod // filled in as the attempt goes
+	planned *ledger.Pod // filled in as the attempt goes
 	placed  bool
 	failure failure // the first that matters
 }
@@ -75,7 +75,7 @@ func (a *attempt) prepare() bool {
 // rank has the complete containers go first, so that no other takes the memory that they keep.
 func (a *attempt) rank(container int) int {
 	switch r := &a.containers[container]; {
-	case r.kind == state.Init:
+	case r.kind == ledger.Init:
 		return 3
 	case a.redivides && r.keep.Mems.Len() > 1:
 		return 2
@@ -88,7 +88,7 @@ func (a *attempt) rank(container int) int {
 
 // hasInits reports whether an init container has another container to take turns with.
 func (a *attempt) hasInits() bool {
-	return len(a.order) > 1 && a.containers[a.order[len(a.order)-1]].kind == state.Init
+	return len(a.order) > 1 && a.containers[a.order[len(a.order)-1]].kind == ledger.Init
 }
 
 // place assigns the containers from that step of the order on.
@@ -97,7 +97,7 @@ func (a *attempt) place(step int, free freeResources) (placed bool) {
 		return !a.holdsTooMuch()
 	}
 	r := &a.containers[a.order[step]]
-	if r.kind == state.Init && !a.asKubelet {
+	if r.kind == ledger.Init && !a.asKubelet {
 		free = a.freeForInit(step, free)
 	}
 	if !a.search.Charge(40 + freeCost(&free)) {

@@ -8,7 +8,7 @@ package placement
 import (
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -55,7 +55,7 @@ func (a *attempt) placeByBacktracking() bool {
 }
 
 func (a *attempt) fitsAlone(container int) bool {
-	if a.containers[container].kind == state.Init {
+	if a.containers[container].kind == ledger.Init {
 		return true // it may fit only in a set of nodes that another container opens
 	}
 	alone := *a
@@ -84,7 +84,7 @@ func (a *attempt) guess() bool {
 func (a *attempt) placeHardestFirst() bool {
 	for range maxGuesses {
 		hardest := a.order[a.stuck]
-		if a.stuck == 0 || a.containers[hardest].kind == state.Init {
+		if a.stuck == 0 || a.containers[hardest].kind == ledger.Init {
 			break
 		}
 		a.order = slices.Concat([]int{hardest}, a.order[:a.stuck], a.order[a.stuck+1:])
@@ -120,7 +120,7 @@ func (a *attempt) shed(excess func() bool) bool {
 		return true
 	}
 	for _, c := range sofar.Containers {
-		if c.Kind == state.Init {
+		if c.Kind == ledger.Init {
 			a.favoured = append(a.favoured, c.Nodes)
 		}
 	}
@@ -149,7 +149,7 @@ func (a *attempt) holdsExcessCPUsOrDevices() bool {
 }
 
 func (a *attempt) holdsExcessMemory() bool {
-	var memory state.Amounts
+	var memory ledger.Amounts
 	for _, block := range a.planned.Memory() {
 		memory = memory.Plus(block.Amounts)
 	}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -32,7 +32,7 @@ const (
 var ErrOutOfTime = errors.New("the search hit its budget of time, so a place may exist")
 
 // podCost is the price of going through a pod once, as in resolving or copying it.
-func podCost(pod *state.Pod) (steps int) {
+func podCost(pod *ledger.Pod) (steps int) {
 	for i := range pod.Containers {
 		c := &pod.Containers[i]
 		steps += 30 + len(c.CPUs) + 2*len(c.Demand.Memory) + 5*len(c.Demand.Devices) + 20*len(c.Outside)
@@ -40,7 +40,7 @@ func podCost(pod *state.Pod) (steps int) {
 	return steps + 2*countDevices(pod)
 }
 
-func countDevices(pod *state.Pod) (count int) {
+func countDevices(pod *ledger.Pod) (count int) {
 	for i := range pod.Containers {
 		for _, grant := range pod.Containers[i].Devices {
 			count += len(grant.Devices)
@@ -50,7 +50,7 @@ func countDevices(pod *state.Pod) (count int) {
 }
 
 // resolveCost is the price of resolving, which adds up each container's amounts of all the pod's resources.
-func resolveCost(pod *state.Pod) int {
+func resolveCost(pod *ledger.Pod) int {
 	steps := 2 * podCost(pod)
 	if len(pod.Containers) == 1 {
 		return steps
@@ -58,7 +58,7 @@ func resolveCost(pod *state.Pod) int {
 	resources := sets.New[v1.ResourceName]()
 	for i := range pod.Containers {
 		demand := &pod.Containers[i].Demand
-		for _, amounts := range [...]state.Amounts{demand.Memory, demand.Devices} {
+		for _, amounts := range [...]ledger.Amounts{demand.Memory, demand.Devices} {
 			for _, amount := range amounts {
 				resources.Insert(amount.Resource)
 			}
@@ -72,7 +72,7 @@ func resolveCost(pod *state.Pod) int {
 }
 
 // pairsCost is the price of comparing each of a pod's containers with each other.
-func pairsCost(pod *state.Pod) int { return len(pod.Containers) * len(pod.Containers) / 4 }
+func pairsCost(pod *ledger.Pod) int { return len(pod.Containers) * len(pod.Containers) / 4 }
 
 // neighbourCost is the price of looking at one other pod.
 const neighbourCost = 8

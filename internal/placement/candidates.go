@@ -4,7 +4,7 @@ package placement
 // the planner's whole order of preference among nodes. A source offers nothing where its rule does not apply.
 
 import (
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -191,7 +191,7 @@ func (c *chooser) anywhereWithNewMemory() bool {
 	}
 	q := c.newMemoryQuery(c.request, c.free)
 	if held := c.free.held; held != nil {
-		memoryOnly := &request{demand: state.Demand{Memory: c.request.demand.Memory}}
+		memoryOnly := &request{demand: ledger.Demand{Memory: c.request.demand.Memory}}
 		inside := c.search.Narrowest(&c.newQueryInsidePod(memoryOnly, c.free).Query)
 		if inside != nil && !takeMems(inside) {
 			return false

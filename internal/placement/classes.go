@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -98,9 +98,9 @@ func (p *Planner) canServe(written, resolved *class.Class) error {
 }
 
 // classify returns a request under the class that its pod has already, or else under the one that it names.
-func (p *Planner) classify(request, known *state.Pod) (*state.Pod, *state.Refusal) {
-	if known != nil && known.Phase() != state.Admitting {
-		if standing := known.Standing(); standing == state.StandingAdmitted || standing == state.StandingDamaged {
+func (p *Planner) classify(request, known *ledger.Pod) (*ledger.Pod, *ledger.Refusal) {
+	if known != nil && known.Phase() != ledger.Admitting {
+		if standing := known.Standing(); standing == ledger.StandingAdmitted || standing == ledger.StandingDamaged {
 			return request.WithClass(known.Class), nil
 		}
 	}
@@ -112,14 +112,14 @@ func (p *Planner) classify(request, known *state.Pod) (*state.Pod, *state.Refusa
 		return request.WithClass(defined.resolved), nil
 	}
 	// An imported pod runs already, and a refusal would end it.
-	if request.NamedClass == "" || known != nil && known.Standing() == state.StandingImported {
+	if request.NamedClass == "" || known != nil && known.Standing() == ledger.StandingImported {
 		return request, nil
 	}
 	return request, p.refuseClass(request)
 }
 
 // UnderClass is for a pod whose places somebody else has chosen. It gives it its class, and divides split memory.
-func (v View) UnderClass(placed *state.Pod) (*state.Pod, error) {
+func (v View) UnderClass(placed *ledger.Pod) (*ledger.Pod, error) {
 	pod, refusal := v.prepared(placed)
 	if refusal != nil {
 		return nil, refusal
@@ -127,8 +127,8 @@ func (v View) UnderClass(placed *state.Pod) (*state.Pod, error) {
 	if pod.Policy().Memory != class.Split {
 		return pod, nil
 	}
-	isWide := func(a *state.Assignment) bool { return a.Mems.Len() > 1 }
-	narrow := withMemory(pod, func(a *state.Assignment) bool { return !isWide(a) })
+	isWide := func(a *ledger.Assignment) bool { return a.Mems.Len() > 1 }
+	narrow := withMemory(pod, func(a *ledger.Assignment) bool { return !isWide(a) })
 	divided, fits := v.planner.withNewShares(pod, v.othersThan(pod).usage.Memory.With(narrow...), isWide)
 	if !fits {
 		return nil, fmt.Errorf("pod %v holds more memory than its nodes have left", pod)
@@ -136,7 +136,7 @@ func (v View) UnderClass(placed *state.Pod) (*state.Pod, error) {
 	return divided, nil
 }
 
-func (p *Planner) refuseClass(request *state.Pod) *state.Refusal {
+func (p *Planner) refuseClass(request *ledger.Pod) *ledger.Refusal {
 	var allowed, others []string
 	for _, c := range p.config.Classes.Classes {
 		if c.Allows(request.Namespace) {
@@ -156,15 +156,15 @@ func (p *Planner) refuseClass(request *state.Pod) *state.Refusal {
 	if !exists && others != nil {
 		detail += "; other namespaces have " + listNames(others)
 	}
-	return &state.Refusal{Reason: state.InvalidClass, Pod: request.String(), Detail: detail}
+	return &ledger.Refusal{Reason: ledger.InvalidClass, Pod: request.String(), Detail: detail}
 }
 
 // maxClassNames keeps a refusal short enough for an event.
 const maxClassNames = 32
 
 // namingClass has a refusal name the pod's class.
-func namingClass(err error, pod *state.Pod) error {
-	if refusal, ok := errors.AsType[*state.Refusal](err); ok && pod != nil {
+func namingClass(err error, pod *ledger.Pod) error {
+	if refusal, ok := errors.AsType[*ledger.Refusal](err); ok && pod != nil {
 		refusal.Class = pod.Policy().Name
 	}
 	return err

@@ -9,12 +9,12 @@ import (
 
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // addDevices takes first those that the pod holds anyway.
-func (a *attempt) addDevices(to *state.Assignment, amount state.Amount, free *freeResources, where choice) bool {
+func (a *attempt) addDevices(to *ledger.Assignment, amount ledger.Amount, free *freeResources, where choice) bool {
 	from := free.devicesOf(amount.Resource)
 	if !a.search.Charge(devicesCost(from, amount.Quantity)) || int64(from.free.Len()) < amount.Quantity {
 		return false
@@ -29,7 +29,7 @@ func (a *attempt) addDevices(to *state.Assignment, amount state.Amount, free *fr
 	if a.keeps {
 		held = held.Union(from.Positions(a.pod.Devices(amount.Resource)))
 	}
-	devices := make([]state.Device, 0, amount.Quantity)
+	devices := make([]ledger.Device, 0, amount.Quantity)
 	for _, open := range [...]topology.Set{held.Intersect(from.free), from.free.Minus(held)} {
 		if open.IsEmpty() {
 			continue
@@ -47,12 +47,12 @@ func (a *attempt) addDevices(to *state.Assignment, amount state.Amount, free *fr
 
 	to.Devices = slices.Clone(to.Devices)
 	if to.Grant(amount.Resource) == nil {
-		to.Devices = append(to.Devices, state.DeviceGrant{Resource: amount.Resource})
-		slices.SortFunc(to.Devices, func(a, b state.DeviceGrant) int { return cmp.Compare(a.Resource, b.Resource) })
+		to.Devices = append(to.Devices, ledger.DeviceGrant{Resource: amount.Resource})
+		slices.SortFunc(to.Devices, func(a, b ledger.DeviceGrant) int { return cmp.Compare(a.Resource, b.Resource) })
 	}
 	grant := to.Grant(amount.Resource)
 	grant.Devices = append(devices, grant.Devices...)
-	slices.SortFunc(grant.Devices, func(a, b state.Device) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(grant.Devices, func(a, b ledger.Device) int { return cmp.Compare(a.ID, b.ID) })
 	return true
 }
 
@@ -62,11 +62,11 @@ const anyNumber = math.MaxInt64
 // needingNodes returns a request less up to so many of each resource's free devices that have no NUMA node,
 // and go with any. It returns the request itself if there are none.
 func needingNodes(r *request, free *freeResources, most int64) *request {
-	var anywhere state.Amounts
+	var anywhere ledger.Amounts
 	for _, amount := range r.demand.Devices {
 		devices := free.devicesOf(amount.Resource)
 		if count := min(devicemanager.Anywhere(devices.Inventory, devices.free), most); count > 0 {
-			anywhere = append(anywhere, state.Amount{Resource: amount.Resource, Quantity: count})
+			anywhere = append(anywhere, ledger.Amount{Resource: amount.Resource, Quantity: count})
 		}
 	}
 	if anywhere == nil {
@@ -112,7 +112,7 @@ func (a *attempt) pairDevices() {
 		var steps int
 		if a.keeps {
 			// The pod's other containers may be running, and cannot swap.
-			alone := &state.Pod{Containers: a.planned.Containers[i : i+1]}
+			alone := &ledger.Pod{Containers: a.planned.Containers[i : i+1]}
 			steps = devicemanager.Pair(alone, 0, a.others.usage, a.isKept)
 		} else {
 			steps = devicemanager.Pair(a.planned, i, a.others.usage, nil)
@@ -123,16 +123,16 @@ func (a *attempt) pairDevices() {
 	}
 }
 
-func (a *attempt) isKept(resource v1.ResourceName, device state.Device) bool {
+func (a *attempt) isKept(resource v1.ResourceName, device ledger.Device) bool {
 	pool, _ := a.others.usage.Pool(resource)
 	at, listed := pool.Position(device.ID)
 	return !listed || pool.Held.Has(at)
 }
 
 // located returns a request in which outside devices have all that the machine knows of their paths and nodes.
-func (p *Planner) located(request *state.Pod) *state.Pod {
-	hasPath := func(d state.OutsideDevice) bool { return d.PCI != "" }
-	hasPaths := func(c state.Container) bool { return slices.ContainsFunc(c.Outside, hasPath) }
+func (p *Planner) located(request *ledger.Pod) *ledger.Pod {
+	hasPath := func(d ledger.OutsideDevice) bool { return d.PCI != "" }
+	hasPaths := func(c ledger.Container) bool { return slices.ContainsFunc(c.Outside, hasPath) }
 	if !slices.ContainsFunc(request.Containers, hasPaths) {
 		return request
 	}

@@ -11,7 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -42,14 +42,14 @@ type failure struct {
 	// resource is set for tooFewDevices and emptyPodPool.
 	resource v1.ResourceName
 	// stranded is set for lastSharedCPU.
-	stranded *state.Pod
+	stranded *ledger.Pod
 }
 
 // maxNames keeps a refusal short enough for an event.
 const maxNames = 8
 
 // refusal explains an attempt that has failed.
-func (a *attempt) refusal() *state.Refusal {
+func (a *attempt) refusal() *ledger.Refusal {
 	if a.search.Stopped() {
 		return outOfTime(a.pod)
 	}
@@ -71,9 +71,9 @@ func (a *attempt) mayHavePlace() bool {
 	return a.search.GaveUp() && (a.planned == nil || a.totalsFit())
 }
 
-func outOfTime(pod *state.Pod) *state.Refusal {
-	return &state.Refusal{
-		Reason:    state.UnexpectedAdmissionError,
+func outOfTime(pod *ledger.Pod) *ledger.Refusal {
+	return &ledger.Refusal{
+		Reason:    ledger.UnexpectedAdmissionError,
 		Pod:       pod.String(),
 		Detail:    "it takes too long to plan",
 		Err:       ErrOutOfTime,
@@ -81,17 +81,17 @@ func outOfTime(pod *state.Pod) *state.Refusal {
 	}
 }
 
-func (a *attempt) explain() *state.Refusal {
+func (a *attempt) explain() *ledger.Refusal {
 	f := &a.failure
-	var refusal *state.Refusal
+	var refusal *ledger.Refusal
 	switch f.cause {
 	case noAlignedSet:
 		refusal = a.explainMisalignment(f)
 	case tooFewDevices:
 		refusal = a.explainDevices(f)
 	case devicesApart:
-		refusal = &state.Refusal{
-			Reason: state.TopologyAffinityError,
+		refusal = &ledger.Refusal{
+			Reason: ledger.TopologyAffinityError,
 			Detail: "devicePairing is required, and too few free devices are known to share a PCIe root port",
 		}
 	case tooFewCPUs:
@@ -103,29 +103,29 @@ func (a *attempt) explain() *state.Refusal {
 	case emptyPodPool:
 		return a.explainPodPool(f)
 	case lastSharedCPU:
-		return &state.Refusal{
-			Reason:    state.UnexpectedAdmissionError,
+		return &ledger.Refusal{
+			Reason:    ledger.UnexpectedAdmissionError,
 			Detail:    fmt.Sprintf("it would take the last CPU of the shared pool, in which pod %v runs", f.stranded),
 			Shortfall: a.sharedPoolShortfall(),
 		}
 	case noSuchNode:
-		return &state.Refusal{
-			Reason: state.TopologyAffinityError,
+		return &ledger.Refusal{
+			Reason: ledger.TopologyAffinityError,
 			Detail: fmt.Sprintf("the machine has no NUMA node %v", a.pod.Within),
 		}
 	case unknownMemory:
-		return &state.Refusal{
-			Reason: state.UnexpectedAdmissionError,
+		return &ledger.Refusal{
+			Reason: ledger.UnexpectedAdmissionError,
 			Detail: fmt.Sprintf("its memory cannot be pinned, since the file %s is missing", a.machine.MissingMeminfo),
 		}
 	default:
-		return &state.Refusal{Reason: state.UnexpectedAdmissionError, Detail: "no place was found"}
+		return &ledger.Refusal{Reason: ledger.UnexpectedAdmissionError, Detail: "no place was found"}
 	}
 	refusal.Container = f.request.name
 	if nodes := a.confinedTo(f); !nodes.IsEmpty() {
 		refusal.Detail = fmt.Sprintf("it cannot grow on NUMA node %v: %s", nodes, refusal.Detail)
 		if a.strict() && f.cause != splitCore {
-			refusal.Reason = state.TopologyAffinityError
+			refusal.Reason = ledger.TopologyAffinityError
 		}
 	}
 	refusal.Detail += a.describeOwnContainers(f, refusal.Shortfall)
@@ -140,8 +140,8 @@ func (a *attempt) explain() *state.Refusal {
 }
 
 // describeMovableOnly says why memory that a refusal lists as free may be of no use.
-func (a *attempt) describeMovableOnly(refusal *state.Refusal) string {
-	isMemory := func(s state.Shortfall) bool { return a.memory.Allocatable().PerNode(s.Resource) != nil }
+func (a *attempt) describeMovableOnly(refusal *ledger.Refusal) string {
+	isMemory := func(s ledger.Shortfall) bool { return a.memory.Allocatable().PerNode(s.Resource) != nil }
 	if !isMemory(refusal.Shortfall) && !slices.ContainsFunc(refusal.Alongside, isMemory) {
 		return ""
 	}
@@ -153,8 +153,8 @@ func (a *attempt) describeMovableOnly(refusal *state.Refusal) string {
 }
 
 // describeKind says which CPUs a refusal does not count as free.
-func (a *attempt) describeKind(refusal *state.Refusal) string {
-	isCPU := func(s state.Shortfall) bool { return s.Resource == v1.ResourceCPU }
+func (a *attempt) describeKind(refusal *ledger.Refusal) string {
+	isCPU := func(s ledger.Shortfall) bool { return s.Resource == v1.ResourceCPU }
 	switch {
 	case !isCPU(refusal.Shortfall) && !slices.ContainsFunc(refusal.Alongside, isCPU):
 		return ""
@@ -185,59 +185,59 @@ func (a *attempt) shortfall(
 	resource v1.ResourceName,
 	need, capacity topology.Need,
 	nodes topology.Set,
-) state.Shortfall {
+) ledger.Shortfall {
 	if nodes.IsEmpty() {
 		nodes = a.nodes
 	}
-	shortfall := state.Shortfall{Resource: resource, Requested: need.Amount}
-	shortfall.Free = make([]state.NodeAmount, 0, nodes.Len())
+	shortfall := ledger.Shortfall{Resource: resource, Requested: need.Amount}
+	shortfall.Free = make([]ledger.NodeAmount, 0, nodes.Len())
 	for id := range nodes.All() {
 		if capacity.On(id) > 0 {
-			shortfall.Free = append(shortfall.Free, state.NodeAmount{Node: id, Quantity: need.On(id)})
+			shortfall.Free = append(shortfall.Free, ledger.NodeAmount{Node: id, Quantity: need.On(id)})
 		}
 	}
 	return shortfall
 }
 
-func (a *attempt) cpuShortfall(count int, free, nodes topology.Set) state.Shortfall {
+func (a *attempt) cpuShortfall(count int, free, nodes topology.Set) ledger.Shortfall {
 	return a.shortfall(v1.ResourceCPU, a.cpu.Need(count, free), a.cpu.Capacity(count), nodes)
 }
 
 // sharedPoolShortfall does not count the pool's last CPU as free.
-func (a *attempt) sharedPoolShortfall() state.Shortfall {
+func (a *attempt) sharedPoolShortfall() ledger.Shortfall {
 	taken := a.planned.CPUs().Minus(a.keptCPUs)
 	return a.cpuShortfall(taken.Len(), taken.Minus(bitset.Of(taken.Max())), nil)
 }
 
 // blame makes a refusal about a range of the query's needs.
 func (a *attempt) blame(
-	reason state.Reason,
+	reason ledger.Reason,
 	detail string,
 	q *numaQuery,
 	from, to int,
 	nodes topology.Set,
-) *state.Refusal {
+) *ledger.Refusal {
 	if from == to {
-		return &state.Refusal{Reason: reason, Detail: detail}
+		return &ledger.Refusal{Reason: reason, Detail: detail}
 	}
-	var all []state.Shortfall
+	var all []ledger.Shortfall
 	for i := from; i < to; i++ {
 		all = append(all, a.shortfall(q.capacities[i].resource, q.Needs[i], q.capacities[i].need, nodes))
 	}
-	return &state.Refusal{Reason: reason, Detail: detail, Shortfall: all[0], Alongside: all[1:]}
+	return &ledger.Refusal{Reason: reason, Detail: detail, Shortfall: all[0], Alongside: all[1:]}
 }
 
-func (a *attempt) explainDevices(f *failure) *state.Refusal {
+func (a *attempt) explainDevices(f *failure) *ledger.Refusal {
 	devices := f.free.devicesOf(f.resource)
 	count := f.request.demand.Devices.Of(f.resource)
 	need := a.devices.Need(devices.Inventory, count, devices.free)
 	shortfall := a.shortfall(f.resource, need, a.devices.Capacity(devices.Inventory, count), f.where.nodes)
 	if len(devices.Classes) == 0 || devices.Classes[0].Nodes.IsEmpty() {
 		withoutNode := int64(devices.free.Len()) - need.Supply(a.layout.Nodes())
-		shortfall.Free = append(shortfall.Free, state.NodeAmount{Node: state.NoNode, Quantity: withoutNode})
+		shortfall.Free = append(shortfall.Free, ledger.NodeAmount{Node: ledger.NoNode, Quantity: withoutNode})
 	}
-	return &state.Refusal{
-		Reason:    state.UnexpectedAdmissionError,
+	return &ledger.Refusal{
+		Reason:    ledger.UnexpectedAdmissionError,
 		Detail:    "too few devices are free" + a.describeHealth(f.resource),
 		Shortfall: shortfall,
 	}
@@ -257,20 +257,20 @@ func (a *attempt) missingCPUs(f *failure) (count int, free topology.Set) {
 	return f.request.demand.CPUs - kept.Len(), a.cpu.On(f.where.nodes, f.free.cpus.Minus(kept))
 }
 
-func (a *attempt) explainCPUs(f *failure) *state.Refusal {
+func (a *attempt) explainCPUs(f *failure) *ledger.Refusal {
 	count, free := a.missingCPUs(f)
-	return &state.Refusal{
-		Reason:    state.UnexpectedAdmissionError,
+	return &ledger.Refusal{
+		Reason:    ledger.UnexpectedAdmissionError,
 		Detail:    "too few CPUs are free",
 		Shortfall: a.cpuShortfall(count, free, f.where.nodes),
 	}
 }
 
 // explainSplitCore counts only whole cores as free, and lists none if no shortage is the cause.
-func (a *attempt) explainSplitCore(f *failure) *state.Refusal {
+func (a *attempt) explainSplitCore(f *failure) *ledger.Refusal {
 	count, free := a.missingCPUs(f)
-	refusal := &state.Refusal{Reason: state.SMTAlignmentError, Detail: "full-pcpus-only is set, and "}
-	refusal.Shortfall = state.Shortfall{Resource: v1.ResourceCPU, Requested: int64(count)}
+	refusal := &ledger.Refusal{Reason: ledger.SMTAlignmentError, Detail: "full-pcpus-only is set, and "}
+	refusal.Shortfall = ledger.Shortfall{Resource: v1.ResourceCPU, Requested: int64(count)}
 	usable := a.cpu.WholeCores(a.cpu.Allocatable())
 	whole := a.cpu.WholeCores(free)
 	switch {
@@ -295,8 +295,8 @@ func (a *attempt) explainSplitCore(f *failure) *state.Refusal {
 	return refusal
 }
 
-func (a *attempt) explainMemory(f *failure) *state.Refusal {
-	const reason, detail = state.UnexpectedAdmissionError, "too little memory is free"
+func (a *attempt) explainMemory(f *failure) *ledger.Refusal {
+	const reason, detail = ledger.UnexpectedAdmissionError, "too little memory is free"
 	q := a.newMemoryQuery(f.request, &f.free)
 	types := len(q.capacities)
 	nodes := a.confinedTo(f)
@@ -327,7 +327,7 @@ func (a *attempt) describeGroupInTheWay(f *failure, nodes topology.Set) string {
 		}
 		owner := "another container of this pod"
 		if a.others.usage.Memory.Find(group.Nodes) >= 0 && a.search.Charge(neighbourCost*a.others.count()) {
-			isInGroup := func(pod *state.Pod) bool { return hasMemoryOn(pod, group.Nodes.Equal) }
+			isInGroup := func(pod *ledger.Pod) bool { return hasMemoryOn(pod, group.Nodes.Equal) }
 			owner = fmt.Sprint("pod ", a.others.find(a.pod, isInGroup))
 		}
 		const rule = "a node serves only one set of nodes at a time"
@@ -337,23 +337,23 @@ func (a *attempt) describeGroupInTheWay(f *failure, nodes topology.Set) string {
 	return fmt.Sprintf("NUMA nodes {%v} have room, but were not found in time", nodes)
 }
 
-func (a *attempt) explainPodPool(f *failure) *state.Refusal {
+func (a *attempt) explainPodPool(f *failure) *ledger.Refusal {
 	lacks := "CPUs"
 	requested := int64(a.whole.demand.CPUs)
 	if f.resource == v1.ResourceMemory {
 		lacks = "memory"
 		requested = a.whole.demand.Memory.Of(v1.ResourceMemory)
 	}
-	return &state.Refusal{
-		Reason:    state.EmptyPodSharedPoolError,
+	return &ledger.Refusal{
+		Reason:    ledger.EmptyPodSharedPoolError,
 		Container: f.request.name,
 		Detail:    fmt.Sprintf("the containers beside it take all the pod's %s for themselves", lacks),
-		Shortfall: state.Shortfall{Resource: f.resource, Requested: requested},
+		Shortfall: ledger.Shortfall{Resource: f.resource, Requested: requested},
 	}
 }
 
 // describeOwnContainers says how much of a resource the pod's other containers have taken from what was free.
-func (a *attempt) describeOwnContainers(f *failure, shortfall state.Shortfall) string {
+func (a *attempt) describeOwnContainers(f *failure, shortfall ledger.Shortfall) string {
 	if f.request.part == wholePod || len(shortfall.Free) == 0 {
 		return ""
 	}

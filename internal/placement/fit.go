@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // MaxUnsuitable is the most NUMA nodes that a verdict lists as unsuitable.
@@ -13,29 +13,29 @@ const MaxUnsuitable = 128
 
 // Fit returns Admit's answer as a verdict. It judges the empty machine and each candidate node within a
 // budget of their own.
-func (v View) Fit(request *state.Pod, candidates []int) (state.Verdict, error) {
+func (v View) Fit(request *ledger.Pod, candidates []int) (ledger.Verdict, error) {
 	request, refusal := v.prepared(request)
 	if refusal != nil {
 		fitsNowhere := func(int) bool { return false }
-		verdict := state.Verdict{Refusal: refusal, Unsuitable: unsuitable(request, candidates, fitsNowhere)}
+		verdict := ledger.Verdict{Refusal: refusal, Unsuitable: unsuitable(request, candidates, fitsNowhere)}
 		return verdict, nil //nolint:nilerr // a refusal is a verdict
 	}
 	pod, err := v.Admit(request)
-	verdict := state.Verdict{Pod: pod, EverFits: true}
+	verdict := ledger.Verdict{Pod: pod, EverFits: true}
 	switch {
 	case err == nil:
 		verdict.Nodes = v.planner.NodesOf(pod)
 	case errors.As(err, &verdict.Refusal):
 		verdict.EverFits = v.newSolver().mayFitWhenEmpty(request, v.snapshot.Usage())
 	default:
-		return state.Verdict{}, err
+		return ledger.Verdict{}, err
 	}
 	verdict.Unsuitable = unsuitable(request, candidates, func(node int) bool { return v.fitsOn(request, node) })
 	return verdict, nil
 }
 
 // mayFitWhenEmpty takes every device for healthy, and the pod for free to go anywhere.
-func (s *solver) mayFitWhenEmpty(request *state.Pod, usage state.Usage) bool {
+func (s *solver) mayFitWhenEmpty(request *ledger.Pod, usage ledger.Usage) bool {
 	anywhere := *request
 	anywhere.Within = nil
 	result := s.solve(admissionOf(&anywhere), emptyMachine(usage))
@@ -43,18 +43,18 @@ func (s *solver) mayFitWhenEmpty(request *state.Pod, usage state.Usage) bool {
 }
 
 // emptyMachine has the same devices, all healthy and free.
-func emptyMachine(usage state.Usage) (empty neighbours) {
+func emptyMachine(usage ledger.Usage) (empty neighbours) {
 	for _, pool := range usage.Devices {
 		mended := *pool.Inventory
 		mended.Healthy = bitset.Below(len(pool.Devices))
-		empty.usage.Devices = append(empty.usage.Devices, state.DevicePool{Inventory: &mended})
+		empty.usage.Devices = append(empty.usage.Devices, ledger.DevicePool{Inventory: &mended})
 	}
 	return empty
 }
 
 // unsuitable always judges and keeps the selected node. A scheduler that is not told that its choice
 // is doomed makes it again for ever (kubernetes#120871).
-func unsuitable(request *state.Pod, candidates []int, fitsOn func(node int) bool) (nodes []int) {
+func unsuitable(request *ledger.Pod, candidates []int, fitsOn func(node int) bool) (nodes []int) {
 	selected := request.Within.Max()
 	if selected >= 0 && !fitsOn(selected) {
 		nodes = append(nodes, selected)
@@ -72,7 +72,7 @@ func unsuitable(request *state.Pod, candidates []int, fitsOn func(node int) bool
 }
 
 // fitsOn reports whether one NUMA node can hold the whole pod now.
-func (v View) fitsOn(request *state.Pod, node int) bool {
+func (v View) fitsOn(request *ledger.Pod, node int) bool {
 	if !v.planner.layout.Nodes().Has(node) || v.interrupted() || v.obstacle(request, false) != nil {
 		return false
 	}

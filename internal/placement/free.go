@@ -6,7 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -14,7 +14,7 @@ import (
 type freeResources struct {
 	cpus topology.Set
 	// memory is what is in use, by set of nodes.
-	memory state.MemoryGroups
+	memory ledger.MemoryGroups
 	// devices are those of the resources that the pod asks for.
 	devices []freeDevices
 	// held is the part of all this that the pod holds anyway. Only an init container has it.
@@ -24,7 +24,7 @@ type freeResources struct {
 }
 
 type freeDevices struct {
-	*state.Inventory
+	*ledger.Inventory
 
 	free topology.Set
 }
@@ -32,7 +32,7 @@ type freeDevices struct {
 // heldResources are what an init container can take turns on.
 type heldResources struct {
 	cpus    topology.Set
-	memory  []state.Block
+	memory  []ledger.Block
 	devices []freeDevices
 	// sets are the nodes on which the pod's other containers are aligned, in ascending order.
 	sets []topology.Set
@@ -55,7 +55,7 @@ func (a *attempt) freeBesideOthers() freeResources {
 }
 
 // usableDevices returns the free devices that are on nodes that the pod may use, or have no topology.
-func (s *spec) usableDevices(pool state.DevicePool) topology.Set {
+func (s *spec) usableDevices(pool ledger.DevicePool) topology.Set {
 	if !s.confined() {
 		return pool.Free()
 	}
@@ -92,11 +92,11 @@ func (a *attempt) usableBy(r *request, free freeResources) freeResources {
 
 type (
 	combineSets    func(a, b topology.Set) topology.Set
-	combineAmounts func(a, b state.Amounts) state.Amounts
+	combineAmounts func(a, b ledger.Amounts) ledger.Amounts
 )
 
 // changeDevices combines each set of devices with those of an assignment.
-func (a *attempt) changeDevices(all []freeDevices, by *state.Assignment, combine combineSets) []freeDevices {
+func (a *attempt) changeDevices(all []freeDevices, by *ledger.Assignment, combine combineSets) []freeDevices {
 	if len(by.Devices) == 0 {
 		return all
 	}
@@ -115,8 +115,8 @@ func (a *attempt) after(r *request, free freeResources) freeResources {
 	switch {
 	case a.asKubelet:
 		return a.afterAsKubelet(r, free)
-	case r.kind == state.Init:
-		return a.withHeld(r, free, state.Amounts.Max)
+	case r.kind == ledger.Init:
+		return a.withHeld(r, free, ledger.Amounts.Max)
 	default:
 		return a.beside(r, free)
 	}
@@ -143,7 +143,7 @@ func (a *attempt) withHeld(r *request, free freeResources, combine combineAmount
 		held.memory = changeBlock(held.memory, block.Nodes, block.Amounts, combine)
 		// Each of the pod's sets of memory nodes stays one set, even while nothing uses it.
 		if free.memory.Find(block.Nodes) < 0 {
-			free.memory = free.memory.With(state.Block{Nodes: block.Nodes})
+			free.memory = free.memory.With(ledger.Block{Nodes: block.Nodes})
 		}
 	}
 	at, known := slices.BinarySearchFunc(held.sets, place.Nodes, topology.Set.Compare)
@@ -154,11 +154,11 @@ func (a *attempt) withHeld(r *request, free freeResources, combine combineAmount
 	return free
 }
 
-func changeBlock(blocks []state.Block, nodes topology.Set, by state.Amounts, combine combineAmounts) []state.Block {
+func changeBlock(blocks []ledger.Block, nodes topology.Set, by ledger.Amounts, combine combineAmounts) []ledger.Block {
 	blocks = slices.Clone(blocks)
-	at := slices.IndexFunc(blocks, func(b state.Block) bool { return b.Nodes.Equal(nodes) })
+	at := slices.IndexFunc(blocks, func(b ledger.Block) bool { return b.Nodes.Equal(nodes) })
 	if at < 0 {
-		return append(blocks, state.Block{Nodes: nodes, Amounts: by})
+		return append(blocks, ledger.Block{Nodes: nodes, Amounts: by})
 	}
 	blocks[at].Amounts = combine(blocks[at].Amounts, by)
 	return blocks
@@ -172,7 +172,7 @@ func (a *attempt) freeForInit(step int, free freeResources) freeResources {
 	}
 	index := a.order[step]
 	for j := free.held.next; j < index; j++ {
-		if sidecar := &a.containers[j]; sidecar.kind != state.Init && a.search.Charge(2*freeCost(&free)) {
+		if sidecar := &a.containers[j]; sidecar.kind != ledger.Init && a.search.Charge(2*freeCost(&free)) {
 			free = a.besideSidecar(sidecar, free)
 		}
 	}
@@ -191,7 +191,7 @@ func (a *attempt) freeBeforeAnyStart(placed []int) freeResources {
 	}
 	for _, i := range placed {
 		if a.search.Charge(20 + freeCost(&free)) {
-			free = a.withHeld(&a.containers[i], free, state.Amounts.Plus)
+			free = a.withHeld(&a.containers[i], free, ledger.Amounts.Plus)
 		}
 	}
 	return free
@@ -203,7 +203,7 @@ func (a *attempt) besideSidecar(r *request, free freeResources) freeResources {
 	held.cpus = held.cpus.Minus(place.CPUs)
 	held.devices = a.changeDevices(held.devices, place, topology.Set.Minus)
 	for _, block := range a.blocksOf(r) {
-		held.memory = changeBlock(held.memory, block.Nodes, block.Amounts, state.Amounts.Minus)
+		held.memory = changeBlock(held.memory, block.Nodes, block.Amounts, ledger.Amounts.Minus)
 	}
 	free.held = &held
 	return a.beside(r, free)

@@ -12,11 +12,12 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -25,6 +26,11 @@ type hint struct {
 	places []hintedPlace
 	// hasDevices is set if the devices are to be the very ones, too.
 	hasDevices bool
+}
+
+type hintText struct {
+	UID    types.UID     `json:"uid"`
+	Places []hintedPlace `json:"places"`
 }
 
 type hintedPlace struct {
@@ -37,16 +43,16 @@ type hintedPlace struct {
 }
 
 // Hint returns the text that gets a pod its planned place whenever that is free, or "" if none does.
-func (v View) Hint(planned *state.Pod) string {
+func (v View) Hint(planned *ledger.Pod) string {
 	h := &hint{places: placesOf(planned), hasDevices: true}
-	if len(h.places) == 0 || v.planner.config.StockKubelet {
+	if len(h.places) == 0 || !v.planner.config.FollowHints {
 		return ""
 	}
-	request := planned.Stripped(func(a *state.Assignment) { *a = state.Assignment{} })
+	request := planned.Stripped(func(a *ledger.Assignment) { *a = ledger.Assignment{} })
 	if v.newHintSolver().solveHinted(request, h, emptyMachine(v.snapshot.Usage())) == nil {
 		return ""
 	}
-	text, err := json.Marshal(h.places)
+	text, err := json.Marshal(hintText{planned.UID, h.places})
 	if err != nil || len(text) > podspec.MaxHint {
 		return ""
 	}
@@ -54,27 +60,29 @@ func (v View) Hint(planned *state.Pod) string {
 }
 
 // followHint returns the pod at its hinted place, or nil if it is to be planned afresh.
-func (v View) followHint(request *state.Pod, others neighbours) *state.Pod {
-	if request.Hint == "" || len(request.Hint) > podspec.MaxHint || v.planner.config.StockKubelet {
-		return nil
-	}
-	var places []hintedPlace
-	if json.Unmarshal([]byte(request.Hint), &places) != nil {
-		return nil
+func (v View) followHint(request *ledger.Pod, others neighbours) (*ledger.Pod, ledger.HintOutcome) {
+	var text hintText
+	switch {
+	case request.Hint == "":
+		return nil, ""
+	case !v.planner.config.FollowHints:
+		return nil, ledger.HintsOff
+	case len(request.Hint) > podspec.MaxHint || json.Unmarshal([]byte(request.Hint), &text) != nil:
+		return nil, ledger.HintMalformed
+	case text.UID != request.UID:
+		return nil, ledger.HintForOtherPod
 	}
 	s := v.newHintSolver()
-	if planned := s.solveHinted(request, &hint{places: places, hasDevices: true}, others); planned != nil {
-		return planned
-	}
-	if !namesHeldDevice(places, others.usage) {
-		return nil
+	if planned := s.solveHinted(request, &hint{places: text.Places, hasDevices: true}, others); planned != nil {
+		return planned, ledger.HintFollowed
 	}
 	// A plugin may have preferred that device for another pod, which then has left one on the same NUMA node.
-	planned := s.solveHinted(request, &hint{places: places}, others)
-	if planned != nil {
-		planned.Hint = ""
+	if namesHeldDevice(text.Places, others.usage) {
+		if planned := s.solveHinted(request, &hint{places: text.Places}, others); planned != nil {
+			return planned, ledger.HintOtherDevices
+		}
 	}
-	return planned
+	return nil, ledger.HintUnavailable
 }
 
 func (v View) newHintSolver() *solver {
@@ -84,7 +92,7 @@ func (v View) newHintSolver() *solver {
 	return s
 }
 
-func (s *solver) solveHinted(request *state.Pod, h *hint, others neighbours) *state.Pod {
+func (s *solver) solveHinted(request *ledger.Pod, h *hint, others neighbours) *ledger.Pod {
 	g := admissionOf(request)
 	g.hint = h
 	result := s.solve(g, others)
@@ -94,8 +102,8 @@ func (s *solver) solveHinted(request *state.Pod, h *hint, others neighbours) *st
 	return result.planned
 }
 
-func placesOf(pod *state.Pod) (places []hintedPlace) {
-	add := func(container string, a *state.Assignment) {
+func placesOf(pod *ledger.Pod) (places []hintedPlace) {
+	add := func(container string, a *ledger.Assignment) {
 		place := hintedPlace{Container: container, Nodes: a.Nodes, CPUs: a.CPUs, Mems: a.Mems}
 		for _, grant := range a.Devices {
 			if place.Devices == nil {
@@ -129,7 +137,7 @@ func (h *hint) matches(got, want hintedPlace) bool {
 	return got.Nodes.Equal(want.Nodes) && got.CPUs.Equal(want.CPUs) && got.Mems.Equal(want.Mems)
 }
 
-func namesHeldDevice(places []hintedPlace, usage state.Usage) bool {
+func namesHeldDevice(places []hintedPlace, usage ledger.Usage) bool {
 	for _, place := range places {
 		for _, pool := range usage.Devices {
 			if place.positionsIn(pool.Inventory).Intersects(pool.Held) {
@@ -170,7 +178,7 @@ func (p *hintedPlace) only(take func(choice) bool) func(choice) bool {
 	}
 }
 
-func (p *hintedPlace) positionsIn(inventory *state.Inventory) (positions topology.Set) {
+func (p *hintedPlace) positionsIn(inventory *ledger.Inventory) (positions topology.Set) {
 	for _, id := range p.Devices[inventory.Resource] {
 		if at, listed := inventory.Position(id); listed {
 			bitset.Add(&positions, at)
@@ -188,7 +196,7 @@ func (a *attempt) withHintedDevices(place *hintedPlace, free freeResources) *fre
 }
 
 // addHintedCPUs has the CPU manager take them, so that its options hold.
-func (a *attempt) addHintedCPUs(to *state.Assignment, r *request, free *freeResources, where choice) (err error) {
+func (a *attempt) addHintedCPUs(to *ledger.Assignment, r *request, free *freeResources, where choice) (err error) {
 	allowed := a.cpu.On(where.nodes, a.cpus)
 	if a.cpu.AlignsBySocket() {
 		allowed = a.cpu.SocketsOf(allowed)
@@ -203,7 +211,7 @@ func (a *attempt) addHintedCPUs(to *state.Assignment, r *request, free *freeReso
 // isLastResort reports whether a finished plan costs other pods more than it would on a node with room.
 // Split memory counts too, since its shares depend on what is free.
 func (a *attempt) isLastResort() bool {
-	isSplit := func(part *state.Assignment) bool { return part.Shares != nil }
+	isSplit := func(part *ledger.Assignment) bool { return part.Shares != nil }
 	if slices.ContainsFunc(a.planned.Assignments(), isSplit) {
 		return true
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -36,11 +36,11 @@ func (a *attempt) prepareAsKubelet() {
 func (a *attempt) afterAsKubelet(r *request, free freeResources) freeResources {
 	place := &a.planned.Containers[r.part].Assignment
 	combine := topology.Set.Union
-	if r.kind != state.Init {
+	if r.kind != ledger.Init {
 		combine = topology.Set.Minus
 		free = a.beside(r, free)
 	} else if !place.Mems.IsEmpty() {
-		free.memory = free.memory.With(state.Block{Nodes: place.Mems})
+		free.memory = free.memory.With(ledger.Block{Nodes: place.Mems})
 	}
 	free.reusable = &reusableResources{
 		cpus:    combine(free.reusable.cpus, place.CPUs),
@@ -85,7 +85,7 @@ func (c *chooser) mayFailMisaligned() bool {
 	if c.strict() || len(c.request.demand.Memory) == 0 || len(c.free.memory) == 0 {
 		return false
 	}
-	hasWideParts := func(group state.MemoryGroup) bool { return group.Nodes.Len() > 2 }
+	hasWideParts := func(group ledger.MemoryGroup) bool { return group.Nodes.Len() > 2 }
 	if slices.ContainsFunc(c.free.memory, hasWideParts) {
 		return true
 	}

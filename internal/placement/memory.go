@@ -3,12 +3,12 @@ package placement
 import (
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // addMemory never takes a node from memory that is kept, since its pages may be there.
-func (a *attempt) addMemory(to *state.Assignment, r *request, free *freeResources, where choice) bool {
+func (a *attempt) addMemory(to *ledger.Assignment, r *request, free *freeResources, where choice) bool {
 	if len(r.demand.Memory) == 0 {
 		return true
 	}
@@ -31,7 +31,7 @@ func (a *attempt) addMemory(to *state.Assignment, r *request, free *freeResource
 		}
 	}
 	// A pod that keeps nothing has only choices that the NUMA search has checked.
-	isShort := func(block state.Block) bool { return !a.memoryFits(block, free.memory) }
+	isShort := func(block ledger.Block) bool { return !a.memoryFits(block, free.memory) }
 	return !a.keeps || !slices.ContainsFunc(to.AppendBlocks(nil, r.demand.Memory), isShort)
 }
 
@@ -41,14 +41,14 @@ func (m *managers) hasNormalMemory(nodes topology.Set) bool {
 }
 
 // memoryFits reports whether the block's nodes can serve as one set beside the groups, and have room.
-func (m *managers) memoryFits(block state.Block, groups state.MemoryGroups) bool {
+func (m *managers) memoryFits(block ledger.Block, groups ledger.MemoryGroups) bool {
 	allocatable := m.memory.Allocatable()
 	if !m.memory.Mems(block.Nodes).Equal(block.Nodes) || !allocatable.Holds(block) {
 		return false
 	}
 	for _, group := range groups {
 		if group.Nodes.Equal(block.Nodes) {
-			return allocatable.Holds(state.Block{Nodes: block.Nodes, Amounts: block.Amounts.Plus(group.Amounts)})
+			return allocatable.Holds(ledger.Block{Nodes: block.Nodes, Amounts: block.Amounts.Plus(group.Amounts)})
 		}
 		if group.Nodes.Intersects(block.Nodes) {
 			return false
@@ -58,19 +58,19 @@ func (m *managers) memoryFits(block state.Block, groups state.MemoryGroups) bool
 }
 
 // blocksOf returns what a container's place takes of what is free.
-func (a *attempt) blocksOf(r *request) []state.Block {
+func (a *attempt) blocksOf(r *request) []ledger.Block {
 	return a.planned.Containers[r.part].AppendBlocks(nil, r.demand.Memory)
 }
 
 // hasBlockOn reports whether any of an assignment's memory is counted on a set of nodes that matches.
-func hasBlockOn(a *state.Assignment, matches func(nodes topology.Set) bool) bool {
+func hasBlockOn(a *ledger.Assignment, matches func(nodes topology.Set) bool) bool {
 	if a.Shares == nil {
 		return matches(a.Mems)
 	}
-	return slices.ContainsFunc(a.AppendBlocks(nil, nil), func(block state.Block) bool { return matches(block.Nodes) })
+	return slices.ContainsFunc(a.AppendBlocks(nil, nil), func(block ledger.Block) bool { return matches(block.Nodes) })
 }
 
-func hasMemoryOn(pod *state.Pod, matches func(nodes topology.Set) bool) bool {
+func hasMemoryOn(pod *ledger.Pod, matches func(nodes topology.Set) bool) bool {
 	for i := range pod.Containers {
 		if hasBlockOn(&pod.Containers[i].Assignment, matches) {
 			return true

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -76,7 +76,7 @@ func (c *chooser) mayMisalign() bool {
 
 // withoutMemory asks about the part's CPUs, which are its last need but for the nodes that it keeps, and its devices.
 func (c *chooser) withoutMemory(r *request, free *freeResources) *numaQuery {
-	demand := state.Demand{CPUs: r.demand.CPUs, Devices: r.demand.Devices}
+	demand := ledger.Demand{CPUs: r.demand.CPUs, Devices: r.demand.Devices}
 	return c.newQuery(&request{demand: demand, near: r.near, ownNodes: c.layout.NodesOf(r.keep.CPUs)}, free)
 }
 
@@ -129,7 +129,7 @@ func (c *chooser) nodesForCPUs(free *freeResources, memory *numaQuery) topology.
 
 // reachOfDevices adds to the CPUs' nodes as few as it takes to have all the devices, or returns nil.
 func (c *chooser) reachOfDevices(nodes topology.Set) topology.Set {
-	demand := state.Demand{Devices: needingNodes(c.request, c.free, anyNumber).demand.Devices}
+	demand := ledger.Demand{Devices: needingNodes(c.request, c.free, anyNumber).demand.Devices}
 	if len(demand.Devices) == 0 {
 		return nodes
 	}

@@ -7,18 +7,18 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // explainMisalignment says why there is no preferred set, even with the devices that go with any node.
-func (a *attempt) explainMisalignment(f *failure) *state.Refusal {
+func (a *attempt) explainMisalignment(f *failure) *ledger.Refusal {
 	local := needingNodes(f.request, &f.free, anyNumber)
 	refusal := a.explainQuery(f, a.newQuery(local, &f.free))
-	addAnywhere := func(s *state.Shortfall) {
+	addAnywhere := func(s *ledger.Shortfall) {
 		if count := f.request.demand.Devices.Minus(local.demand.Devices).Of(s.Resource); count > 0 {
 			s.Requested += count
-			s.Free = append(s.Free, state.NodeAmount{Node: state.NoNode, Quantity: count})
+			s.Free = append(s.Free, ledger.NodeAmount{Node: ledger.NoNode, Quantity: count})
 		}
 	}
 	addAnywhere(&refusal.Shortfall)
@@ -29,13 +29,13 @@ func (a *attempt) explainMisalignment(f *failure) *state.Refusal {
 }
 
 // explainQuery names one resource if that is short by itself.
-func (a *attempt) explainQuery(f *failure, q *numaQuery) *state.Refusal {
+func (a *attempt) explainQuery(f *failure, q *numaQuery) *ledger.Refusal {
 	shapes := a.preferredShapes(q)
 	all := len(q.capacities)
-	blame := func(from, to int, why string) *state.Refusal {
+	blame := func(from, to int, why string) *ledger.Refusal {
 		detail := fmt.Sprintf("cannot be aligned under %s: %s", a.alignment.Policy, why)
 		detail += describeAnchors(f.request.near)
-		return a.blame(state.TopologyAffinityError, detail, q, from, to, nil)
+		return a.blame(ledger.TopologyAffinityError, detail, q, from, to, nil)
 	}
 	var widths []string
 	for i := range q.resources() {

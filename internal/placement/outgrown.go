@@ -4,16 +4,16 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // ForceResize is Resize for a pod that already runs with the request's resources. If they do not fit, the pod gives up
 // its CPUs if their number has changed, and its memory if the amount has. It is then pinned again as far as there
 // is room. The cause is the refusal that Resize has given, or nil if the pod has kept its place.
-func (v View) ForceResize(request *state.Pod) (pod *state.Pod, cause *state.Refusal, err error) {
+func (v View) ForceResize(request *ledger.Pod) (pod *ledger.Pod, cause *ledger.Refusal, err error) {
 	pod, err = v.Resize(request)
-	cause, refused := errors.AsType[*state.Refusal](err)
-	if !refused || cause.Reason == state.Infeasible || cause.Reason == state.PodTerminating || v.snapshot.Incomplete() {
+	cause, refused := errors.AsType[*ledger.Refusal](err)
+	if !refused || cause.Reason == ledger.Infeasible || cause.Reason == ledger.PodTerminating || v.snapshot.Incomplete() {
 		return pod, nil, err
 	}
 	old := v.snapshot.Pod(request.UID)

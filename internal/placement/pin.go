@@ -3,21 +3,21 @@ package placement
 import (
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // Pin returns a pod with as much as there is room for of the CPUs and the memory that it lacks.
 // It returns the pod itself if that is nothing.
-func (v View) Pin(pod *state.Pod) *state.Pod {
+func (v View) Pin(pod *ledger.Pod) *ledger.Pod {
 	return v.pin(goal{purpose: pinning, pod: pod, wants: wantsAllButInitMemory(pod)})
 }
 
-func (v View) pin(g goal) *state.Pod {
+func (v View) pin(g goal) *ledger.Pod {
 	if v.snapshot.Incomplete() || g.pod.IsResizing() {
 		return g.pod
 	}
 	pinned := v.newSolver().solve(g, v.othersThan(g.pod)).planned
-	samePlace := func(a, b *state.Assignment) bool { return a.CPUs.Equal(b.CPUs) && a.Mems.Equal(b.Mems) }
+	samePlace := func(a, b *ledger.Assignment) bool { return a.CPUs.Equal(b.CPUs) && a.Mems.Equal(b.Mems) }
 	if slices.EqualFunc(pinned.Assignments(), g.pod.Assignments(), samePlace) {
 		return g.pod
 	}
@@ -26,7 +26,7 @@ func (v View) pin(g goal) *state.Pod {
 }
 
 // wantsAllButInitMemory leaves an init container without memory, since it gets that when it starts.
-func wantsAllButInitMemory(pod *state.Pod) func(int) wanted {
+func wantsAllButInitMemory(pod *ledger.Pod) func(int) wanted {
 	return func(part int) wanted {
 		if isInit(pod, part) && lacks(pod, part, wantMemory) {
 			return wantCPUs
@@ -36,7 +36,7 @@ func wantsAllButInitMemory(pod *state.Pod) func(int) wanted {
 }
 
 // isUnpinned reports whether any part lacks something that it wants.
-func isUnpinned(pod *state.Pod, wants func(int) wanted) bool {
+func isUnpinned(pod *ledger.Pod, wants func(int) wanted) bool {
 	return slices.ContainsFunc(partsOf(pod), func(part int) bool {
 		lacksCPUs := wants(part).has(wantCPUs) && lacks(pod, part, wantCPUs)
 		lacksMemory := wants(part).has(wantMemory) && lacks(pod, part, wantMemory)
@@ -44,6 +44,6 @@ func isUnpinned(pod *state.Pod, wants func(int) wanted) bool {
 	})
 }
 
-func isInit(pod *state.Pod, part int) bool {
-	return part != wholePod && pod.Containers[part].Kind == state.Init
+func isInit(pod *ledger.Pod, part int) bool {
+	return part != wholePod && pod.Containers[part].Kind == ledger.Init
 }

@@ -16,12 +16,12 @@ import (
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/memorymanager"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-// Config is the part of the node's configuration that decides places.
+// Config is the part of a node's configuration that decides places. berth.Config describes its fields.
 type Config struct {
 	Machine                  *topology.Machine
 	CPU                      cpumanager.Config
@@ -29,7 +29,9 @@ type Config struct {
 	Alignment                topology.Alignment
 	PodLevelResourceManagers bool
 	Classes                  class.Config
-	StockKubelet             bool
+	FollowHints              bool
+	// StockKubelet is for a node that Berth does not run. An admission then counts on nothing that only Berth does.
+	StockKubelet bool
 }
 
 // Planner is a machine and its policies. It is immutable, and safe for concurrent use.
@@ -69,6 +71,9 @@ func New(config Config) (*Planner, error) {
 	if config.StockKubelet && len(config.Classes.Classes) > 0 {
 		return nil, errors.New("Classes: a stock kubelet has none")
 	}
+	if config.StockKubelet && config.FollowHints {
+		return nil, errors.New("FollowHints: a stock kubelet follows none")
+	}
 	cpu, err := cpumanager.New(config.Machine, config.CPU)
 	if err != nil {
 		return nil, fmt.Errorf("CPU.%w", err)
@@ -98,8 +103,8 @@ func New(config Config) (*Planner, error) {
 func (p *Planner) Config() Config { return p.config }
 
 // Allocatable returns what plans draw on.
-func (p *Planner) Allocatable() state.Allocatable {
-	return state.Allocatable{
+func (p *Planner) Allocatable() ledger.Allocatable {
+	return ledger.Allocatable{
 		Machine:     p.machine,
 		Layout:      p.layout,
 		Nodes:       p.layout.Nodes(),
@@ -123,7 +128,7 @@ func (p *Planner) Ignored() (notes []string) {
 }
 
 // NodesOf returns the NUMA nodes on which a pod holds anything.
-func (p *Planner) NodesOf(pod *state.Pod) topology.Set {
+func (p *Planner) NodesOf(pod *ledger.Pod) topology.Set {
 	nodes := p.layout.NodesOf(pod.CPUs())
 	for _, a := range pod.Assignments() {
 		nodes = nodes.Union(a.Mems)

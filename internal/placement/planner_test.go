@@ -12,10 +12,10 @@ import (
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -46,7 +46,7 @@ func machine(sockets, nodesPerSocket int, offline ...int) *topology.Machine {
 	return m
 }
 
-func (s script) open(t *testing.T, disk *faultfs.FS, later func(*Config)) (*Planner, *state.Store) {
+func (s script) open(t *testing.T, disk *faultfs.FS, later func(*Config)) (*Planner, *ledger.Store) {
 	t.Helper()
 	config := Config{
 		Machine: machine(2, 1), Alignment: topology.Alignment{Policy: s.policy},
@@ -63,7 +63,7 @@ func (s script) open(t *testing.T, disk *faultfs.FS, later func(*Config)) (*Plan
 	}
 	planner, err := New(config)
 	must(t, err)
-	store, err := state.Open(t.Context(), state.Config{Dir: "state", FS: disk, Allocatable: planner.Allocatable()})
+	store, err := ledger.Open(t.Context(), ledger.Config{Dir: "state", FS: disk, Allocatable: planner.Allocatable()})
 	must(t, err)
 	return planner, store
 }
@@ -72,16 +72,16 @@ func (s script) open(t *testing.T, disk *faultfs.FS, later func(*Config)) (*Plan
 func (s script) run(t *testing.T, disk *faultfs.FS) {
 	t.Helper()
 	planner, store := s.open(t, disk, nil)
-	offer := func(id string, nodes ...int) state.Offer {
-		return state.Offer{Device: state.Device{ID: id, Nodes: bitset.Of(nodes...)}, Healthy: true}
+	offer := func(id string, nodes ...int) ledger.Offer {
+		return ledger.Offer{Device: ledger.Device{ID: id, Nodes: bitset.Of(nodes...)}, Healthy: true}
 	}
-	for name, offers := range map[v1.ResourceName][]state.Offer{"a/gpu": {offer("g0", 0), offer("g1", 1), offer("z", 0, 1)}, "a/key": {offer("k")}} {
-		inventory, err := state.NewInventory(name, state.Plugin{Instance: 1}, offers)
+	for name, offers := range map[v1.ResourceName][]ledger.Offer{"a/gpu": {offer("g0", 0), offer("g1", 1), offer("z", 0, 1)}, "a/key": {offer("k")}} {
+		inventory, err := ledger.NewInventory(name, ledger.Plugin{Instance: 1}, offers)
 		must(t, err)
-		must(t, store.Update(t.Context(), func(tx *state.Tx) error { tx.SetInventory(inventory); return nil }))
+		must(t, store.Update(t.Context(), func(tx *ledger.Tx) error { tx.SetInventory(inventory); return nil }))
 	}
 	for i := 0; i < len(s.lines); i += 2 {
-		request, err := state.NewPod(testpod.New(fmt.Sprint("p", i/2), strings.Split(s.lines[i], ", ")...))
+		request, err := ledger.NewPod(testpod.New(fmt.Sprint("p", i/2), strings.Split(s.lines[i], ", ")...))
 		must(t, err)
 		pod, err := planner.At(store.Snapshot()).Admit(request)
 		if words, refused := strings.CutPrefix(s.lines[i+1], "!"); refused {
@@ -96,12 +96,12 @@ func (s script) run(t *testing.T, disk *faultfs.FS) {
 		if got := places(pod); got != s.lines[i+1] {
 			t.Fatalf("%s: got %q, want %q", s.lines[i], got, s.lines[i+1])
 		}
-		must(t, store.Update(t.Context(), func(tx *state.Tx) error { return tx.Grant(pod) }))
+		must(t, store.Update(t.Context(), func(tx *ledger.Tx) error { return tx.Grant(pod) }))
 	}
 	must(t, errors.Join(store.Snapshot().Check(), store.Close()))
 }
 
-func places(pod *state.Pod) string {
+func places(pod *ledger.Pod) string {
 	var all []string
 	for _, a := range pod.Assignments() {
 		text := fmt.Sprintf("%v/%v", a.CPUs, a.Mems)
@@ -254,7 +254,7 @@ func TestRepair(t *testing.T) {
 			s.run(t, disk)
 			planner, store := s.open(t, disk, test.change)
 			var got []string
-			must(t, store.Update(t.Context(), func(tx *state.Tx) error {
+			must(t, store.Update(t.Context(), func(tx *ledger.Tx) error {
 				displaced, err := planner.Repair(tx)
 				for _, d := range displaced {
 					got = append(got, d.Pod.Name+" "+places(d.Pod))

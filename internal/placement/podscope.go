@@ -3,7 +3,7 @@ package placement
 import (
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // podRequest returns the sum of all parts' requests, for choosing the pod's nodes.
@@ -13,7 +13,7 @@ func (a *attempt) podRequest() *request {
 		demand: a.total(),
 		cpus:   a.cpus,
 		near:   a.anchorsOf(a.pod.Containers...),
-		keep:   &state.Assignment{CPUs: a.keptCPUs},
+		keep:   &ledger.Assignment{CPUs: a.keptCPUs},
 	}
 	if a.hint != nil {
 		pod.hinted = a.hint.total()
@@ -79,7 +79,7 @@ func (a *attempt) leavesPodPool() bool {
 	var allCPUs, earlierCPUs int
 	var allMemory, earlierMemory int64
 	for i := range a.containers {
-		if r := &a.containers[i]; r.kind != state.Init {
+		if r := &a.containers[i]; r.kind != ledger.Init {
 			allCPUs += r.demand.CPUs
 			allMemory += r.demand.Memory.Of(v1.ResourceMemory)
 		}
@@ -87,7 +87,7 @@ func (a *attempt) leavesPodPool() bool {
 	for i := range a.containers {
 		r := &a.containers[i]
 		besideCPUs, besideMemory := earlierCPUs, earlierMemory
-		if r.kind != state.Init {
+		if r.kind != ledger.Init {
 			besideCPUs, besideMemory = allCPUs, allMemory
 			earlierCPUs += r.demand.CPUs
 			earlierMemory += r.demand.Memory.Of(v1.ResourceMemory)

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -22,7 +22,7 @@ type Budget struct {
 
 // Eviction is a set of victims, and what it would gain and cost.
 type Eviction struct {
-	Victims    []*state.Pod // in the order of their admission
+	Victims    []*ledger.Pod // in the order of their admission
 	Violations int
 	// Nodes are where the pod would then go.
 	Nodes topology.Set
@@ -51,7 +51,7 @@ func (e Eviction) UIDs() (uids []types.UID) {
 	return uids
 }
 
-func byOrder(a, b *state.Pod) int { return cmp.Compare(a.Order, b.Order) }
+func byOrder(a, b *ledger.Pod) int { return cmp.Compare(a.Order, b.Order) }
 
 // Preemption is the search for one pod's victims in one snapshot.
 type Preemption struct {
@@ -59,8 +59,8 @@ type Preemption struct {
 	view     View
 	going    []types.UID
 	spec     *spec
-	refusal  *state.Refusal
-	demand   state.Demand // of the pod as a whole
+	refusal  *ledger.Refusal
+	demand   ledger.Demand // of the pod as a whole
 	budgets  []Budget
 	covering map[types.UID][]int // indexes of budgets
 
@@ -79,7 +79,7 @@ type PreemptQuery struct {
 
 // Preempt returns evictions, best first. Each makes room, and has no needless victim. A pod that needs no
 // victims gets one eviction without any, and no Preemption. Each trial has a budget of its own.
-func (v View) Preempt(request *state.Pod, query PreemptQuery) (*Preemption, []Eviction, error) {
+func (v View) Preempt(request *ledger.Pod, query PreemptQuery) (*Preemption, []Eviction, error) {
 	request, refusal := v.prepared(request)
 	if refusal != nil {
 		return nil, nil, refusal
@@ -88,7 +88,7 @@ func (v View) Preempt(request *state.Pod, query PreemptQuery) (*Preemption, []Ev
 	if err == nil {
 		return nil, []Eviction{{Nodes: v.planner.NodesOf(planned)}}, nil
 	}
-	refusal, refused := errors.AsType[*state.Refusal](err)
+	refusal, refused := errors.AsType[*ledger.Refusal](err)
 	if known := v.snapshot.Pod(request.UID); !refused || known != nil && known.Standing().MayLackDevices() {
 		return nil, nil, err
 	}
@@ -116,21 +116,21 @@ func (v View) Preempt(request *state.Pod, query PreemptQuery) (*Preemption, []Ev
 }
 
 // Refuse returns the pod's refusal, with why there are no victims.
-func (x *Preemption) Refuse(cause string) *state.Refusal {
+func (x *Preemption) Refuse(cause string) *ledger.Refusal {
 	x.refusal.Detail += "; " + cause
 	return x.refusal
 }
 
-func (v View) newPreemption(request *state.Pod, budgets []Budget) *Preemption {
+func (v View) newPreemption(request *ledger.Pod, budgets []Budget) *Preemption {
 	x := &Preemption{budgets: budgets, covering: map[types.UID][]int{}}
 	for _, pod := range v.snapshot.Passing() {
-		if pod.Phase() == state.Terminating && pod.UID != request.UID {
+		if pod.Phase() == ledger.Terminating && pod.UID != request.UID {
 			x.going = append(x.going, pod.UID)
 		}
 	}
 	v.snapshot = v.snapshot.Without(x.going...)
 	x.view = v
-	if known := v.snapshot.Pod(request.UID); known != nil && known.Standing() == state.StandingTracked {
+	if known := v.snapshot.Pod(request.UID); known != nil && known.Standing() == ledger.StandingTracked {
 		request = withManifest(known, request)
 	}
 	x.spec = v.planner.resolve(admissionOf(request), v.snapshot.Usage())
@@ -146,9 +146,9 @@ func (v View) newPreemption(request *state.Pod, budgets []Budget) *Preemption {
 }
 
 // mayEvict spares a pod whose priority is not known yet.
-func (x *Preemption) mayEvict(pod *state.Pod) bool {
+func (x *Preemption) mayEvict(pod *ledger.Pod) bool {
 	standing := pod.Standing()
-	hasPriority := standing == state.StandingAdmitted || standing == state.StandingDamaged
+	hasPriority := standing == ledger.StandingAdmitted || standing == ledger.StandingDamaged
 	return hasPriority && pod.Priority < x.spec.pod.Priority && pod.UID != x.spec.pod.UID
 }
 
@@ -166,25 +166,25 @@ func (x *Preemption) search(most int) []Eviction {
 }
 
 // candidates are the pods that may be evicted, and hold something of a kind that the pod needs.
-func (x *Preemption) candidates() []*state.Pod {
-	return slices.DeleteFunc(x.view.snapshot.Pods(), func(pod *state.Pod) bool {
+func (x *Preemption) candidates() []*ledger.Pod {
+	return slices.DeleteFunc(x.view.snapshot.Pods(), func(pod *ledger.Pod) bool {
 		return !x.mayEvict(pod) || !x.holdsWhatIsNeeded(pod)
 	})
 }
 
-func (x *Preemption) holdsWhatIsNeeded(pod *state.Pod) bool {
+func (x *Preemption) holdsWhatIsNeeded(pod *ledger.Pod) bool {
 	if x.demand.CPUs > 0 && !pod.CPUs().IsEmpty() {
 		return true
 	}
 	if len(x.demand.Memory) > 0 && hasMemoryOn(pod, func(nodes topology.Set) bool { return !nodes.IsEmpty() }) {
 		return true
 	}
-	return slices.ContainsFunc(x.demand.Devices, func(d state.Amount) bool { return len(pod.Devices(d.Resource)) > 0 })
+	return slices.ContainsFunc(x.demand.Devices, func(d ledger.Amount) bool { return len(pod.Devices(d.Resource)) > 0 })
 }
 
 // Judge checks a set of victims that somebody else has named.
 func (x *Preemption) Judge(uids []types.UID) (Eviction, error) {
-	var victims []*state.Pod
+	var victims []*ledger.Pod
 	for _, uid := range slices.Compact(slices.Sorted(slices.Values(uids))) {
 		switch pod := x.view.snapshot.Pod(uid); {
 		case slices.Contains(x.going, uid):
@@ -204,7 +204,7 @@ func (x *Preemption) Judge(uids []types.UID) (Eviction, error) {
 }
 
 // price sorts the victims.
-func (x *Preemption) price(victims []*state.Pod) Eviction {
+func (x *Preemption) price(victims []*ledger.Pod) Eviction {
 	slices.SortFunc(victims, byOrder)
 	e := Eviction{Victims: victims, top: math.MinInt32}
 	var evicted map[int]int // by budget
@@ -232,7 +232,7 @@ func (x *Preemption) makesRoom(e *Eviction) bool {
 	return result != nil
 }
 
-func (x *Preemption) without(victims []*state.Pod) state.Usage {
+func (x *Preemption) without(victims []*ledger.Pod) ledger.Usage {
 	usage := x.view.othersThan(x.spec.pod).usage
 	for _, pod := range victims {
 		usage = usage.Without(pod)
@@ -241,7 +241,7 @@ func (x *Preemption) without(victims []*state.Pod) state.Usage {
 }
 
 // hasRoom is quicker than a plan, which it may skip or simplify.
-func (x *Preemption) hasRoom(usage state.Usage) bool {
+func (x *Preemption) hasRoom(usage ledger.Usage) bool {
 	x.trials++
 	if x.spec.cpu.Allocatable().Len()-usage.CPUs.Len() < x.demand.CPUs {
 		return false
@@ -254,7 +254,7 @@ func (x *Preemption) hasRoom(usage state.Usage) bool {
 }
 
 // try returns the pod's plan beside the usage, or nil.
-func (x *Preemption) try(spec *spec, usage state.Usage) *state.Pod {
+func (x *Preemption) try(spec *spec, usage ledger.Usage) *ledger.Pod {
 	if x.view.interrupted() {
 		return nil
 	}

@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	"github.com/berth/berth/class"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // weightsOf returns nil unless the CPUs that a part lacks are to be spread: evenly, or as its devices are.
-func (a *attempt) weightsOf(to *state.Assignment, r *request, free *freeResources, where choice) []int {
+func (a *attempt) weightsOf(to *ledger.Assignment, r *request, free *freeResources, where choice) []int {
 	if !where.spread && !a.takesFewestNodes() || where.nodes.Len() < 2 {
 		return nil
 	}
@@ -23,11 +23,11 @@ func (a *attempt) weightsOf(to *state.Assignment, r *request, free *freeResource
 		return weights
 	}
 	if r.part != wholePod {
-		own := state.Container{Outside: a.pod.Containers[r.part].Outside, Assignment: *to}
+		own := ledger.Container{Outside: a.pod.Containers[r.part].Outside, Assignment: *to}
 		return a.shortOf(a.devicesByNode(where.nodes, own), r.demand.CPUs, to.CPUs)
 	}
 	// The pod's own CPUs come before its containers' devices, so this is what those are likely to be.
-	var likely state.Container
+	var likely ledger.Container
 	for _, amount := range a.peak.Devices {
 		a.addDevices(&likely.Assignment, amount, free, where)
 	}
@@ -36,7 +36,7 @@ func (a *attempt) weightsOf(to *state.Assignment, r *request, free *freeResource
 }
 
 // devicesByNode counts the containers' devices on each of the nodes.
-func (m *managers) devicesByNode(nodes topology.Set, containers ...state.Container) []int {
+func (m *managers) devicesByNode(nodes topology.Set, containers ...ledger.Container) []int {
 	counts := make([]int, m.layout.Nodes().Max()+1)
 	add := func(own topology.Set) {
 		for id := range own.Intersect(nodes).Intersect(m.layout.Nodes()).All() {
@@ -77,7 +77,7 @@ func (m *managers) shortOf(devices []int, total int, have topology.Set) []int {
 }
 
 // weightsToKeep is for a part that shrinks to count CPUs, among them those that it is sure to have.
-func (m *managers) weightsToKeep(pod *state.Pod, part, count int, have topology.Set) []int {
+func (m *managers) weightsToKeep(pod *ledger.Pod, part, count int, have topology.Set) []int {
 	_, held := partOf(pod, part)
 	if pod.Policy().TopologyPolicy != class.FewestNUMANodes || held.Nodes.Len() < 2 {
 		return nil
@@ -91,25 +91,25 @@ func (m *managers) weightsToKeep(pod *state.Pod, part, count int, have topology.
 
 // FollowDevices is for a reserved pod whose devices a plugin may have exchanged for those of another node.
 // It returns the pod with its CPUs chosen again, or else the pod itself.
-func (v View) FollowDevices(pod *state.Pod) *state.Pod {
+func (v View) FollowDevices(pod *ledger.Pod) *ledger.Pod {
 	return v.newSolver().followDevices(pod, v.othersThan(pod))
 }
 
-func (s *solver) followDevices(pod *state.Pod, others neighbours) *state.Pod {
+func (s *solver) followDevices(pod *ledger.Pod, others neighbours) *ledger.Pod {
 	if pod.Policy().TopologyPolicy != class.FewestNUMANodes || pod.CPUs().IsEmpty() {
 		return pod
 	}
-	isWide := func(c state.Container) bool { return c.Nodes.Len() > 1 && len(c.Devices) > 0 }
+	isWide := func(c ledger.Container) bool { return c.Nodes.Len() > 1 && len(c.Devices) > 0 }
 	if !slices.ContainsFunc(pod.Containers, isWide) {
 		return pod
 	}
 	g := goal{
 		purpose: addition,
-		pod:     pod.Stripped((*state.Assignment).DropCPUs),
+		pod:     pod.Stripped((*ledger.Assignment).DropCPUs),
 		wants:   func(int) wanted { return wantCPUs },
 	}
 	result := s.solveInPlace(g, others)
-	sameNodes := func(a, b *state.Assignment) bool { return a.Nodes.Equal(b.Nodes) }
+	sameNodes := func(a, b *ledger.Assignment) bool { return a.Nodes.Equal(b.Nodes) }
 	if !result.placed || !slices.EqualFunc(result.planned.Assignments(), pod.Assignments(), sameNodes) {
 		return pod
 	}

@@ -4,7 +4,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/devicemanager"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -54,7 +54,7 @@ func (a *attempt) newQueryInsidePod(r *request, free *freeResources) *numaQuery 
 
 // newMemoryQuery asks about a request's memory alone.
 func (a *attempt) newMemoryQuery(r *request, free *freeResources) *numaQuery {
-	return a.newQuery(&request{demand: state.Demand{Memory: r.demand.Memory}, ownNodes: r.keep.Mems}, free)
+	return a.newQuery(&request{demand: ledger.Demand{Memory: r.demand.Memory}, ownNodes: r.keep.Mems}, free)
 }
 
 func (a *attempt) newQueryWithoutMemory(r *request, free *freeResources) *numaQuery {

@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -21,14 +21,14 @@ var (
 
 // Displacement is a pod whose holdings have changed.
 type Displacement struct {
-	Pod *state.Pod // as it is now
+	Pod *ledger.Pod // as it is now
 	// Cause is nil for a pod that has only been pinned again.
 	Cause error
 }
 
 // Repair mends the pods that hold what today's machine and configuration cannot give, and pins again those
 // that an earlier repair unpinned. No other pod is touched, and devices always stay.
-func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
+func (p *Planner) Repair(tx *ledger.Tx) ([]Displacement, error) {
 	if err := p.redivide(tx); err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
 	}
 	// An admission under way gives way first. It is planned again.
 	for _, pod := range tx.Passing() {
-		if !pod.CPUs().IsEmpty() && pod.Phase() == state.Admitting && HasLostSharedPool(tx.Snapshot) {
+		if !pod.CPUs().IsEmpty() && pod.Phase() == ledger.Admitting && HasLostSharedPool(tx.Snapshot) {
 			tx.Forget(pod)
 		}
 	}
@@ -50,7 +50,7 @@ func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
 		displaced = append(displaced, Displacement{Pod: pod, Cause: errSharedPoolLost})
 	}
 	for _, pod := range tx.Pods() {
-		if !pod.Unpinned || pod.Phase() == state.Terminating {
+		if !pod.Unpinned || pod.Phase() == ledger.Terminating {
 			continue
 		}
 		at := slices.IndexFunc(displaced, func(d Displacement) bool { return d.Pod.UID == pod.UID })
@@ -80,8 +80,8 @@ func (p *Planner) Repair(tx *state.Tx) ([]Displacement, error) {
 
 // findDisplaced goes through the pods in the order of their admission, so where memory has shrunk,
 // the latest give way.
-func (p *Planner) findDisplaced(s *state.Snapshot) (displaced []Displacement) {
-	var kept state.Usage
+func (p *Planner) findDisplaced(s *ledger.Snapshot) (displaced []Displacement) {
+	var kept ledger.Usage
 	isGone := func(nodes topology.Set) bool { return !p.memory.Mems(nodes).Equal(nodes) }
 	for _, pod := range s.Pods() {
 		with, err := kept.With(pod)
@@ -105,13 +105,13 @@ func (p *Planner) findDisplaced(s *state.Snapshot) (displaced []Displacement) {
 
 // unpinForSharedPool returns, without its CPUs, the last admitted of the pods that have any of the pool's.
 // It returns nil unless the shared pool needs them.
-func unpinForSharedPool(s *state.Snapshot) *state.Pod {
+func unpinForSharedPool(s *ledger.Snapshot) *ledger.Pod {
 	if !HasLostSharedPool(s) {
 		return nil
 	}
 	for _, pod := range slices.Backward(s.Pods()) {
 		if pod.CPUs().Intersects(s.Allocatable().SharedPool) {
-			unpinned := pod.Stripped((*state.Assignment).DropCPUs)
+			unpinned := pod.Stripped((*ledger.Assignment).DropCPUs)
 			unpinned.Unpinned = true
 			return unpinned
 		}
@@ -120,11 +120,11 @@ func unpinForSharedPool(s *state.Snapshot) *state.Pod {
 }
 
 // replace is the first round.
-func (p *Planner) replace(tx *state.Tx, displaced []Displacement) error {
+func (p *Planner) replace(tx *ledger.Tx, displaced []Displacement) error {
 	for _, d := range displaced {
 		tx.Free(d.Pod.UID)
 	}
-	remains := make([]*state.Pod, len(displaced))
+	remains := make([]*ledger.Pod, len(displaced))
 	var remainingCPUs topology.Set
 	for i, d := range displaced {
 		remains[i] = p.remainsOf(d.Pod, tx.Usage().Memory)
@@ -156,11 +156,11 @@ func (p *Planner) replace(tx *state.Tx, displaced []Displacement) error {
 }
 
 // remainsOf returns a displaced pod with what it can keep beside the memory that is in use.
-func (p *Planner) remainsOf(former *state.Pod, inUse state.MemoryGroups) *state.Pod {
-	pod := former.Stripped(func(a *state.Assignment) {
+func (p *Planner) remainsOf(former *ledger.Pod, inUse ledger.MemoryGroups) *ledger.Pod {
+	pod := former.Stripped(func(a *ledger.Assignment) {
 		a.CPUs = p.keepable(former, a.CPUs)
 		a.Growth = nil
-		a.Leaving = state.Leaving{}
+		a.Leaving = ledger.Leaving{}
 	})
 	p.dropMemoryBeyond(pod, inUse)
 	for _, a := range pod.Assignments() {
@@ -172,7 +172,7 @@ func (p *Planner) remainsOf(former *state.Pod, inUse state.MemoryGroups) *state.
 }
 
 // dropMemoryBeyond unpins the blocks that do not fit beside those in use. Init containers give way first.
-func (p *Planner) dropMemoryBeyond(pod *state.Pod, inUse state.MemoryGroups) {
+func (p *Planner) dropMemoryBeyond(pod *ledger.Pod, inUse ledger.MemoryGroups) {
 	for _, initsOnly := range [...]bool{true, false} {
 		for _, block := range pod.Memory() {
 			if p.memoryFits(block, inUse) {
@@ -189,7 +189,7 @@ func (p *Planner) dropMemoryBeyond(pod *state.Pod, inUse state.MemoryGroups) {
 }
 
 // withoutShortCPUs returns a pod that the ledger can hold, since each part has all its CPUs or none.
-func withoutShortCPUs(pod *state.Pod) *state.Pod {
+func withoutShortCPUs(pod *ledger.Pod) *ledger.Pod {
 	pod = pod.Clone()
 	for _, part := range partsOf(pod) {
 		if lacks(pod, part, wantCPUs) {
@@ -200,7 +200,7 @@ func withoutShortCPUs(pod *state.Pod) *state.Pod {
 	return pod
 }
 
-func wantsWhatItHad(former *state.Pod) func(int) wanted {
+func wantsWhatItHad(former *ledger.Pod) func(int) wanted {
 	return func(part int) (wants wanted) {
 		_, had := partOf(former, part)
 		if !had.CPUs.IsEmpty() {

@@ -11,18 +11,18 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // Resize returns an admitted pod's entry with the request's CPUs and memory: its present one if nothing changes.
 // It moves nothing: each container keeps its CPUs as far as it still asks for that many, and its nodes.
-func (v View) Resize(request *state.Pod) (*state.Pod, error) {
+func (v View) Resize(request *ledger.Pod) (*ledger.Pod, error) {
 	pod, err := v.resize(request)
 	return pod, namingClass(err, v.snapshot.Pod(request.UID))
 }
 
-func (v View) resize(request *state.Pod) (*state.Pod, error) {
+func (v View) resize(request *ledger.Pod) (*ledger.Pod, error) {
 	if err := v.snapshot.Accepts(request.UID); err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func (v View) resize(request *state.Pod) (*state.Pod, error) {
 		return old, nil
 	}
 	if fault := notResizable(old, request); fault != "" {
-		return nil, &state.Refusal{Reason: state.Infeasible, Pod: old.String(), Detail: fault}
+		return nil, &ledger.Refusal{Reason: ledger.Infeasible, Pod: old.String(), Detail: fault}
 	}
 	if v.snapshot.Incomplete() {
 		return nil, awaitsAdoption(old)
@@ -45,7 +45,7 @@ func (v View) resize(request *state.Pod) (*state.Pod, error) {
 	if refusal.Retryable {
 		return nil, refusal
 	}
-	confirmed := old.Stripped(func(a *state.Assignment) { a.Leaving = state.Leaving{} })
+	confirmed := old.Stripped(func(a *ledger.Assignment) { a.Leaving = ledger.Leaving{} })
 	if _, alone := s.resize(confirmed, request, neighbours{}); alone != nil {
 		alone.Detail += "; that is so even without other pods"
 		return nil, alone
@@ -58,8 +58,8 @@ func (v View) resize(request *state.Pod) (*state.Pod, error) {
 	return nil, refusal
 }
 
-func notResizable(old, request *state.Pod) string {
-	sameContainer := func(a, b state.Container) bool { return a.Name == b.Name && a.Kind == b.Kind }
+func notResizable(old, request *ledger.Pod) string {
+	sameContainer := func(a, b ledger.Container) bool { return a.Name == b.Name && a.Kind == b.Kind }
 	samePodLevel := (old.PodLevel == nil) == (request.PodLevel == nil)
 	if !samePodLevel || !slices.EqualFunc(old.Containers, request.Containers, sameContainer) {
 		return "a resize cannot add, remove or reorder containers or pod-level resources"
@@ -77,7 +77,7 @@ func notResizable(old, request *state.Pod) string {
 	return ""
 }
 
-func (s *solver) resize(old, request *state.Pod, others neighbours) (*state.Pod, *state.Refusal) {
+func (s *solver) resize(old, request *ledger.Pod, others neighbours) (*ledger.Pod, *ledger.Refusal) {
 	if !s.search.Charge(pairsCost(old) + 4*podCost(withoutDevices(old))) {
 		return nil, outOfTime(old)
 	}
@@ -116,8 +116,8 @@ func (s *solver) resize(old, request *state.Pod, others neighbours) (*state.Pod,
 	}
 	noteLeaving(pod, old)
 	if !others.joinSharedPool(s.planner.sharedPool, pod) {
-		return nil, &state.Refusal{
-			Reason: state.UnexpectedAdmissionError,
+		return nil, &ledger.Refusal{
+			Reason: ledger.UnexpectedAdmissionError,
 			Pod:    pod.String(),
 			Detail: "a running container would join the shared pool, which has no CPU",
 		}
@@ -126,7 +126,7 @@ func (s *solver) resize(old, request *state.Pod, others neighbours) (*state.Pod,
 }
 
 // shrink leaves a part at most count CPUs. It gives up the latest additions first.
-func (s *solver) shrink(pod *state.Pod, part, count int) *state.Refusal {
+func (s *solver) shrink(pod *ledger.Pod, part, count int) *ledger.Refusal {
 	_, held := partOf(pod, part)
 	if count == 0 {
 		held.CPUs = nil
@@ -176,15 +176,15 @@ func (s *solver) shrink(pod *state.Pod, part, count int) *state.Refusal {
 	return nil
 }
 
-func refuseShrink(pod *state.Pod, part, count int, cause error) *state.Refusal {
-	refusal := &state.Refusal{
-		Reason:    state.UnexpectedAdmissionError,
+func refuseShrink(pod *ledger.Pod, part, count int, cause error) *ledger.Refusal {
+	refusal := &ledger.Refusal{
+		Reason:    ledger.UnexpectedAdmissionError,
 		Pod:       pod.String(),
 		Detail:    "its containers' own CPUs are more than that",
-		Shortfall: state.Shortfall{Resource: v1.ResourceCPU, Requested: int64(count)},
+		Shortfall: ledger.Shortfall{Resource: v1.ResourceCPU, Requested: int64(count)},
 	}
 	if errors.Is(cause, cpumanager.ErrWholeCores) {
-		refusal.Reason = state.SMTAlignmentError
+		refusal.Reason = ledger.SMTAlignmentError
 		refusal.Detail = fmt.Sprintf("full-pcpus-only is set, and %d is no whole number of its cores", count)
 	}
 	if part != wholePod {
@@ -194,11 +194,11 @@ func refuseShrink(pod *state.Pod, part, count int, cause error) *state.Refusal {
 }
 
 // noteLeaving has the pod hold on to what each container that may be running has lost.
-func noteLeaving(pod, old *state.Pod) {
+func noteLeaving(pod, old *ledger.Pod) {
 	for i := range old.Containers {
 		was := &old.Containers[i]
 		c := &pod.Containers[i]
-		c.Leaving = state.Leaving{}
+		c.Leaving = ledger.Leaving{}
 		if !old.MayRun(c.Name) {
 			continue
 		}

@@ -10,12 +10,12 @@ import (
 	"slices"
 
 	"github.com/berth/berth/class"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // resolve needs the usage only for the resources that plugins offer.
-func (p *Planner) resolve(g goal, usage state.Usage) *spec {
+func (p *Planner) resolve(g goal, usage ledger.Usage) *spec {
 	pod := g.pod
 	s := &spec{
 		managers:   p.managersFor(pod),
@@ -38,7 +38,7 @@ func (p *Planner) resolve(g goal, usage state.Usage) *spec {
 	if pod.PodLevel != nil {
 		s.whole = p.requestOf(g, wholePod, s.cpus, usage)
 	}
-	var peak state.Peak
+	var peak ledger.Peak
 	for i := range s.containers {
 		s.containers[i] = p.requestOf(g, i, s.cpus, usage)
 		peak.Add(s.containers[i].kind, s.containers[i].demand)
@@ -75,7 +75,7 @@ func (s *spec) narrowToHint() {
 }
 
 // alignmentFor has its defaults filled in.
-func (p *Planner) alignmentFor(pod *state.Pod) topology.Alignment {
+func (p *Planner) alignmentFor(pod *ledger.Pod) topology.Alignment {
 	alignment := p.config.Alignment
 	alignment.Policy = cmp.Or(pod.Policy().TopologyPolicy, alignment.Policy, topology.PolicyNone)
 	alignment.Scope = cmp.Or(pod.Policy().TopologyScope, alignment.Scope)
@@ -86,7 +86,7 @@ func (p *Planner) alignmentFor(pod *state.Pod) topology.Alignment {
 }
 
 // managersFor has the pod's CPU options.
-func (p *Planner) managersFor(pod *state.Pod) *managers {
+func (p *Planner) managersFor(pod *ledger.Pod) *managers {
 	options := p.cpuOptionsOf(pod.Policy())
 	if options == p.config.CPU.Options {
 		return &p.managers
@@ -98,7 +98,7 @@ func (p *Planner) managersFor(pod *state.Pod) *managers {
 }
 
 // allowedCPUs returns the CPUs that a pod may have to itself.
-func (p *Planner) allowedCPUs(pod *state.Pod) topology.Set {
+func (p *Planner) allowedCPUs(pod *ledger.Pod) topology.Set {
 	if kind := pod.Policy().CPUKind; kind != "" {
 		return p.cpu.Allocatable().Intersect(p.layout.CPUsOf(kind))
 	}
@@ -106,7 +106,7 @@ func (p *Planner) allowedCPUs(pod *state.Pod) topology.Set {
 }
 
 // givableCPUs are those of them that it may get now. One that holds withheld CPUs from earlier keeps them.
-func (p *Planner) givableCPUs(pod *state.Pod) topology.Set {
+func (p *Planner) givableCPUs(pod *ledger.Pod) topology.Set {
 	if pod.Policy().CPUKind == topology.IsolatedCPU {
 		return p.allowedCPUs(pod)
 	}
@@ -114,9 +114,9 @@ func (p *Planner) givableCPUs(pod *state.Pod) topology.Set {
 }
 
 // pinned returns the CPUs and the memory that the policies pin for a part.
-func (p *Planner) pinned(pod *state.Pod, part int) state.Demand {
+func (p *Planner) pinned(pod *ledger.Pod, part int) ledger.Demand {
 	asked, _ := partOf(pod, part)
-	var demand state.Demand
+	var demand ledger.Demand
 	policy := pod.Policy()
 	if p.cpu.Static() && policy.CPUs != class.Shared && policy.CPUs != class.SharedLocal {
 		demand.CPUs = asked.CPUs
@@ -130,14 +130,14 @@ func (p *Planner) pinned(pod *state.Pod, part int) state.Demand {
 	podScope := p.alignmentFor(pod).Scope == topology.ScopePod
 	switch {
 	case !p.config.PodLevelResourceManagers || part == wholePod && !podScope:
-		return state.Demand{}
+		return ledger.Demand{}
 	case podScope && pod.PodLevel.Demand.CPUs == 0:
 		demand.CPUs = 0 // there is no allocation of which it could have a slice
 	}
 	return demand
 }
 
-func (p *Planner) requestOf(g goal, part int, cpus topology.Set, usage state.Usage) request {
+func (p *Planner) requestOf(g goal, part int, cpus topology.Set, usage ledger.Usage) request {
 	asked, keep := partOf(g.pod, part)
 	r := request{part: part, keep: keep, cpus: cpus, complete: true}
 	if part != wholePod {
@@ -173,7 +173,7 @@ func (p *Planner) requestOf(g goal, part int, cpus topology.Set, usage state.Usa
 }
 
 // leavingMemory returns what a part still holds after a resize. A pod-level allocation holds its containers'.
-func leavingMemory(pod *state.Pod, part int) state.Amounts {
+func leavingMemory(pod *ledger.Pod, part int) ledger.Amounts {
 	switch {
 	case part == wholePod:
 		return pod.Memory()[0].Amounts.Minus(pod.PodLevel.Demand.Memory)
@@ -185,7 +185,7 @@ func leavingMemory(pod *state.Pod, part int) state.Amounts {
 }
 
 // lackedDevices leaves out the resources that no plugin serves now.
-func lackedDevices(asked state.Amounts, keep *state.Assignment, usage state.Usage) (lacked state.Amounts) {
+func lackedDevices(asked ledger.Amounts, keep *ledger.Assignment, usage ledger.Usage) (lacked ledger.Amounts) {
 	for _, amount := range asked {
 		if grant := keep.Grant(amount.Resource); grant != nil {
 			amount.Quantity -= int64(len(grant.Devices))
@@ -204,14 +204,14 @@ func (s *spec) barKeptCPUs() {
 	for i := range s.containers {
 		r := &s.containers[i]
 		r.cpus = r.cpus.Minus(earlier)
-		if r.kind != state.Init {
+		if r.kind != ledger.Init {
 			earlier = earlier.Union(occupied(r))
 		}
 	}
 	var later topology.Set
 	for i := range slices.Backward(s.containers) {
 		r := &s.containers[i]
-		if r.kind != state.Init {
+		if r.kind != ledger.Init {
 			r.cpus = r.cpus.Minus(later)
 		}
 		later = later.Union(occupied(r))
@@ -220,7 +220,7 @@ func (s *spec) barKeptCPUs() {
 
 // anchorsOf returns the containers' outside devices, and those that they hold. It leaves out the nodes
 // that the machine lacks.
-func (m *managers) anchorsOf(containers ...state.Container) (anchors []anchor) {
+func (m *managers) anchorsOf(containers ...ledger.Container) (anchors []anchor) {
 	add := func(name string, nodes topology.Set) {
 		nodes = nodes.Intersect(m.layout.Nodes())
 		if nodes.IsEmpty() {
@@ -253,7 +253,7 @@ func (m *managers) anchorsOf(containers ...state.Container) (anchors []anchor) {
 }
 
 // keepable returns those of a displaced part's CPUs that it can build on.
-func (p *Planner) keepable(pod *state.Pod, cpus topology.Set) topology.Set {
+func (p *Planner) keepable(pod *ledger.Pod, cpus topology.Set) topology.Set {
 	left := cpus.Intersect(p.allowedCPUs(pod))
 	if p.cpuOptionsOf(pod.Policy()).FullPCPUsOnly && !left.Equal(cpus) {
 		return p.cpu.WholeCores(left)

@@ -6,12 +6,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // refuse explains a failed attempt. The refusal is retryable if the goal could be met without the pods
 // that are terminating or being admitted, and then names those whose place the pod would take.
-func (s *solver) refuse(v View, failed *attempt) *state.Refusal {
+func (s *solver) refuse(v View, failed *attempt) *ledger.Refusal {
 	refusal := failed.refusal()
 	if refusal.Retryable {
 		return refusal
@@ -40,7 +40,7 @@ func (s *solver) refuse(v View, failed *attempt) *state.Refusal {
 	}
 	isRival := competesWith(result.planned, v.snapshot.Usage())
 	if slices.ContainsFunc(passing, isRival) {
-		passing = slices.DeleteFunc(passing, func(pod *state.Pod) bool { return !isRival(pod) })
+		passing = slices.DeleteFunc(passing, func(pod *ledger.Pod) bool { return !isRival(pod) })
 	}
 	var names []string
 	for _, pod := range passing {
@@ -52,24 +52,24 @@ func (s *solver) refuse(v View, failed *attempt) *state.Refusal {
 }
 
 // passingBeside returns the other pods that may soon be gone, and whose going could make room.
-func passingBeside(s *state.Snapshot, pod *state.Pod) []*state.Pod {
+func passingBeside(s *ledger.Snapshot, pod *ledger.Pod) []*ledger.Pod {
 	poolCanRunOut := s.Allocatable().SharedPool.Within(s.Allocatable().CPUs)
-	return slices.DeleteFunc(s.Passing(), func(other *state.Pod) bool {
+	return slices.DeleteFunc(s.Passing(), func(other *ledger.Pod) bool {
 		return other.UID == pod.UID || other.HoldsNothing() && !poolCanRunOut
 	})
 }
 
 // competesWith returns a test for whether another pod holds something on which the plan draws.
-func competesWith(planned *state.Pod, usage state.Usage) func(other *state.Pod) bool {
+func competesWith(planned *ledger.Pod, usage ledger.Usage) func(other *ledger.Pod) bool {
 	cpus := planned.CPUs()
 	memory := planned.Memory()
-	devices := make([]state.DevicePool, len(usage.Devices))
+	devices := make([]ledger.DevicePool, len(usage.Devices))
 	for i, pool := range usage.Devices {
-		devices[i] = state.DevicePool{Inventory: pool.Inventory, Held: pool.Positions(planned.Devices(pool.Resource))}
+		devices[i] = ledger.DevicePool{Inventory: pool.Inventory, Held: pool.Positions(planned.Devices(pool.Resource))}
 	}
-	return func(other *state.Pod) bool {
-		sharesNodes := func(block state.Block) bool { return hasMemoryOn(other, block.Nodes.Intersects) }
-		sharesDevices := func(pool state.DevicePool) bool {
+	return func(other *ledger.Pod) bool {
+		sharesNodes := func(block ledger.Block) bool { return hasMemoryOn(other, block.Nodes.Intersects) }
+		sharesDevices := func(pool ledger.DevicePool) bool {
 			return pool.Held.Intersects(pool.Positions(other.Devices(pool.Resource)))
 		}
 		return cpus.Intersects(other.CPUs()) ||

@@ -10,13 +10,15 @@ import (
 
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // pairStrictly pairs a container's devices, and reports whether they then share root ports.
-func (a *attempt) pairStrictly(to *state.Assignment, r *request, free *freeResources, where choice) bool {
-	isKept := func(resource v1.ResourceName, device state.Device) bool { return a.keeps && a.isKept(resource, device) }
+func (a *attempt) pairStrictly(to *ledger.Assignment, r *request, free *freeResources, where choice) bool {
+	isKept := func(resource v1.ResourceName, device ledger.Device) bool {
+		return a.keeps && a.isKept(resource, device)
+	}
 	if a.pairAround(to, r, free, isKept) {
 		return true
 	}
@@ -24,7 +26,7 @@ func (a *attempt) pairStrictly(to *state.Assignment, r *request, free *freeResou
 		return false
 	}
 	// Two resources can settle on a port that the third lacks. So the scarcest goes where all are, and leads.
-	byQuantity := func(x, y state.Amount) int { return cmp.Compare(x.Quantity, y.Quantity) }
+	byQuantity := func(x, y ledger.Amount) int { return cmp.Compare(x.Quantity, y.Quantity) }
 	leader := slices.MinFunc(r.demand.Devices, byQuantity)
 	narrowed := *free
 	narrowed.devices = a.onCommonPorts(r, free, where)
@@ -39,21 +41,21 @@ func (a *attempt) pairStrictly(to *state.Assignment, r *request, free *freeResou
 		}
 	}
 	*to = again
-	return a.pairAround(to, r, free, func(resource v1.ResourceName, device state.Device) bool {
+	return a.pairAround(to, r, free, func(resource v1.ResourceName, device ledger.Device) bool {
 		return resource == leader.Resource || isKept(resource, device)
 	})
 }
 
 // pairAround changes the assignment only if the result shares root ports.
-func (a *attempt) pairAround(to *state.Assignment, r *request, free *freeResources, stays devicemanager.Stays) bool {
-	alone := &state.Pod{Containers: []state.Container{{Outside: a.pod.Containers[r.part].Outside, Assignment: *to}}}
+func (a *attempt) pairAround(to *ledger.Assignment, r *request, free *freeResources, stays devicemanager.Stays) bool {
+	alone := &ledger.Pod{Containers: []ledger.Container{{Outside: a.pod.Containers[r.part].Outside, Assignment: *to}}}
 	// An init container looks first among those that its pod holds anyway.
 	choices := [][]freeDevices{free.devices}
 	if free.held != nil {
 		choices = [][]freeDevices{free.held.devices, free.devices}
 	}
 	for _, open := range choices {
-		usage := state.Usage{Devices: slices.Clone(a.others.usage.Devices)}
+		usage := ledger.Usage{Devices: slices.Clone(a.others.usage.Devices)}
 		for i, pool := range usage.Devices {
 			if r.demand.Devices.Of(pool.Resource) > 0 {
 				usable := devicesOf(open, pool.Resource).free.Intersect(free.devicesOf(pool.Resource).free)
@@ -74,8 +76,8 @@ func (a *attempt) pairAround(to *state.Assignment, r *request, free *freeResourc
 
 // onCommonPorts keeps the free devices on the chosen nodes whose root ports have some of each resource.
 func (a *attempt) onCommonPorts(r *request, free *freeResources, where choice) []freeDevices {
-	portOf := func(device state.Device) topology.PCIPath { return device.PCI.Bridge().Prefix(topology.SameRootPort) }
-	isNear := func(device state.Device) bool {
+	portOf := func(device ledger.Device) topology.PCIPath { return device.PCI.Bridge().Prefix(topology.SameRootPort) }
+	isNear := func(device ledger.Device) bool {
 		return where.nodes.IsEmpty() || device.Nodes.IsEmpty() || device.Nodes.Intersects(where.nodes)
 	}
 	narrowed := slices.Clone(free.devices)

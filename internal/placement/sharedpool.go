@@ -7,7 +7,7 @@ package placement
 import (
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -32,7 +32,7 @@ func (a *attempt) sparesSharedPool() bool {
 }
 
 // strandedBy returns a pod that runs in the shared pool, if the plan leaves that empty.
-func (n neighbours) strandedBy(pool topology.Set, planned *state.Pod) *state.Pod {
+func (n neighbours) strandedBy(pool topology.Set, planned *ledger.Pod) *ledger.Pod {
 	cpus := planned.CPUs()
 	if cpus.IsEmpty() || !pool.Minus(cpus).Within(n.usage.CPUs) {
 		return nil
@@ -43,20 +43,20 @@ func (n neighbours) strandedBy(pool topology.Set, planned *state.Pod) *state.Pod
 	return n.find(planned, runsInSharedPool)
 }
 
-func runsInSharedPool(pod *state.Pod) bool {
+func runsInSharedPool(pod *ledger.Pod) bool {
 	if pod.IsUnverified() {
-		return pod.Standing() == state.StandingTracked || UsesSharedPool(pod)
+		return pod.Standing() == ledger.StandingTracked || UsesSharedPool(pod)
 	}
 	return slices.ContainsFunc(pod.Presence().Running, func(name string) bool { return isInSharedPool(pod, name) })
 }
 
 // UsesSharedPool reports whether any of a pod's containers would run in the shared pool.
-func UsesSharedPool(pod *state.Pod) bool {
-	return slices.ContainsFunc(pod.Containers, func(c state.Container) bool { return isInSharedPool(pod, c.Name) })
+func UsesSharedPool(pod *ledger.Pod) bool {
+	return slices.ContainsFunc(pod.Containers, func(c ledger.Container) bool { return isInSharedPool(pod, c.Name) })
 }
 
 // isInSharedPool is true of any container that the manifest lacks, such as an ephemeral one.
-func isInSharedPool(pod *state.Pod, container string) bool {
+func isInSharedPool(pod *ledger.Pod, container string) bool {
 	c := pod.Container(container)
 	if c == nil {
 		return true
@@ -66,7 +66,7 @@ func isInSharedPool(pod *state.Pod, container string) bool {
 
 // joinSharedPool is for a resize that sends running containers to an empty pool. They have nowhere to move to,
 // so the CPUs that they leave become the pool at once. It returns false if the pod holds those anyway.
-func (n neighbours) joinSharedPool(pool topology.Set, resized *state.Pod) bool {
+func (n neighbours) joinSharedPool(pool topology.Set, resized *ledger.Pod) bool {
 	isEmpty := func() bool { return pool.Minus(resized.CPUs()).Within(n.usage.CPUs) }
 	if !isEmpty() {
 		return true
@@ -83,12 +83,12 @@ func (n neighbours) joinSharedPool(pool topology.Set, resized *state.Pod) bool {
 
 // HasLostSharedPool reports whether a container is known to run in a shared pool that has no CPU left.
 // No plan leads to that, but a change of the machine or the policies can. Repair mends it.
-func HasLostSharedPool(s *state.Snapshot) bool {
+func HasLostSharedPool(s *ledger.Snapshot) bool {
 	if !s.Allocatable().StaticCPUs || !s.SharedCPUs().IsEmpty() || s.Usage().CPUs.IsEmpty() || s.Incomplete() {
 		return false
 	}
-	return s.Find(func(pod *state.Pod) bool {
-		return slices.ContainsFunc(pod.Runs(), func(run state.Run) bool {
+	return s.Find(func(pod *ledger.Pod) bool {
+		return slices.ContainsFunc(pod.Runs(), func(run ledger.Run) bool {
 			return run.ID != "" && isInSharedPool(pod, run.Name)
 		})
 	}) != nil

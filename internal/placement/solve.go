@@ -13,7 +13,7 @@ package placement
 // what a stock kubelet would find.
 
 import (
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -108,7 +108,7 @@ func (s *solver) solveAligned(first *spec, others neighbours) *attempt {
 
 // solvePartByPart gives each part its CPUs and its memory if there is room. One that cannot have all
 // its CPUs lets go of those that it kept.
-func (s *solver) solvePartByPart(g goal, others neighbours) *state.Pod {
+func (s *solver) solvePartByPart(g goal, others neighbours) *ledger.Pod {
 	pod := g.pod.Clone()
 	for _, part := range partsOf(pod) {
 		for _, kind := range [...]wanted{wantCPUs, wantMemory} {
@@ -129,7 +129,7 @@ func (s *solver) solvePartByPart(g goal, others neighbours) *state.Pod {
 }
 
 // lacks reports whether a part has less of its CPUs or its memory than its manifest asks for.
-func lacks(pod *state.Pod, part int, kind wanted) bool {
+func lacks(pod *ledger.Pod, part int, kind wanted) bool {
 	asked, held := partOf(pod, part)
 	if kind == wantCPUs {
 		return held.CPUs.Len() < asked.CPUs
@@ -137,12 +137,12 @@ func lacks(pod *state.Pod, part int, kind wanted) bool {
 	return held.Mems.IsEmpty() && len(asked.Memory) > 0
 }
 
-func unpin(a *state.Assignment) {
+func unpin(a *ledger.Assignment) {
 	a.DropCPUs()
 	a.DropMemory()
 }
 
-func unpinAndUnalign(a *state.Assignment) {
+func unpinAndUnalign(a *ledger.Assignment) {
 	unpin(a)
 	a.Nodes = nil
 }

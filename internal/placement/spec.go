@@ -3,7 +3,7 @@ package placement
 import (
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -11,7 +11,7 @@ import (
 const wholePod = -1
 
 // partOf returns a part's demand and assignment.
-func partOf(pod *state.Pod, part int) (*state.Demand, *state.Assignment) {
+func partOf(pod *ledger.Pod, part int) (*ledger.Demand, *ledger.Assignment) {
 	if part == wholePod {
 		return &pod.PodLevel.Demand, &pod.PodLevel.Assignment
 	}
@@ -19,7 +19,7 @@ func partOf(pod *state.Pod, part int) (*state.Demand, *state.Assignment) {
 }
 
 // partsOf returns the parts in the order in which they choose.
-func partsOf(pod *state.Pod) []int {
+func partsOf(pod *ledger.Pod) []int {
 	parts := make([]int, 0, len(pod.Containers)+1)
 	if pod.PodLevel != nil {
 		parts = append(parts, wholePod)
@@ -34,7 +34,7 @@ func partsOf(pod *state.Pod) []int {
 type goal struct {
 	purpose purpose
 	// pod has the demands. All that it holds must be kept, which may be only some of a part's CPUs or devices.
-	pod *state.Pod
+	pod *ledger.Pod
 	// wants says which of the things that a part lacks it is to get. With kept memory, wantMemory means more of it.
 	wants func(part int) wanted
 	// hint, if set, has the only places that will do.
@@ -105,7 +105,7 @@ type spec struct {
 	whole      request
 	containers []request
 	// peak is the most that the containers need at any one time.
-	peak state.Demand
+	peak ledger.Demand
 	// keeps is set if the pod holds anything already, and keptCPUs are all its CPUs.
 	keeps    bool
 	keptCPUs topology.Set
@@ -115,10 +115,10 @@ type spec struct {
 type request struct {
 	part int
 	name string // empty for the whole pod
-	kind state.Kind
+	kind ledger.Kind
 
 	// demand has the CPUs and the memory that it is to have in all, and the devices that it still lacks.
-	demand state.Demand
+	demand ledger.Demand
 	// cpus are those that it may use.
 	cpus topology.Set
 	// near are the devices with which it is aligned, apart from those that it is to get.
@@ -126,7 +126,7 @@ type request struct {
 	// hinted, if set, is the only place that will do.
 	hinted *hintedPlace
 
-	keep *state.Assignment
+	keep *ledger.Assignment
 	// ownNodes are the NUMA nodes of the CPUs and the memory that it keeps.
 	ownNodes topology.Set
 	// complete is set if it is to get nothing more.
@@ -147,7 +147,7 @@ func (s *spec) request(part int) *request {
 }
 
 // total returns what the pod needs as a whole.
-func (s *spec) total() state.Demand {
+func (s *spec) total() ledger.Demand {
 	total := s.peak
 	if s.whole.demand.CPUs > 0 {
 		total.CPUs = s.whole.demand.CPUs

@@ -6,22 +6,22 @@ package placement
 import (
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // divide gives an assignment a share of what is free on each of its memory nodes. An init container first
 // takes turns on what its pod holds there.
-func (a *attempt) divide(to *state.Assignment, memory state.Amounts, free *freeResources) (fits bool) {
+func (a *attempt) divide(to *ledger.Assignment, memory ledger.Amounts, free *freeResources) (fits bool) {
 	if !a.search.Charge(len(memory) * (40*to.Mems.Len() + 2*len(free.memory) + a.layout.Nodes().Max())) {
 		return false
 	}
 	room := a.roomOn(to.Mems, memory, free.memory)
 	if free.held == nil {
-		to.Shares, fits = state.Divide(memory, room)
+		to.Shares, fits = ledger.Divide(memory, room)
 		return fits
 	}
-	held := make([]state.Share, len(room))
+	held := make([]ledger.Share, len(room))
 	for i, share := range room {
 		held[i].Node = share.Node
 		for _, block := range free.held.memory {
@@ -30,12 +30,12 @@ func (a *attempt) divide(to *state.Assignment, memory state.Amounts, free *freeR
 			}
 		}
 	}
-	borrowed, _ := state.Divide(memory, held)
+	borrowed, _ := ledger.Divide(memory, held)
 	for i, share := range borrowed {
 		memory = memory.Minus(share.Memory)
 		room[i].Memory = room[i].Memory.Minus(share.Memory)
 	}
-	to.Shares, fits = state.Divide(memory, room)
+	to.Shares, fits = ledger.Divide(memory, room)
 	for i, share := range borrowed {
 		to.Shares[i].Memory = to.Shares[i].Memory.Plus(share.Memory)
 	}
@@ -43,14 +43,14 @@ func (a *attempt) divide(to *state.Assignment, memory state.Amounts, free *freeR
 }
 
 // roomOn returns what is free of those types of memory on each of the nodes.
-func (m *managers) roomOn(nodes topology.Set, types state.Amounts, groups state.MemoryGroups) []state.Share {
-	room := make([]state.Share, nodes.Len())
+func (m *managers) roomOn(nodes topology.Set, types ledger.Amounts, groups ledger.MemoryGroups) []ledger.Share {
+	room := make([]ledger.Share, nodes.Len())
 	for _, amount := range types {
 		free := m.memory.Need(amount, groups).PerNode
 		for i, id := range nodes.List() {
 			room[i].Node = id
 			if id < len(free) && free[id] > 0 {
-				room[i].Memory = append(room[i].Memory, state.Amount{Resource: amount.Resource, Quantity: free[id]})
+				room[i].Memory = append(room[i].Memory, ledger.Amount{Resource: amount.Resource, Quantity: free[id]})
 			}
 		}
 	}
@@ -70,10 +70,10 @@ func (s *spec) redividing() *spec {
 // withNewShares divides the memory of each part that isSplit selects over what the groups leave. The groups
 // have all other memory, the pod's own too. It reports whether there is room.
 func (m *managers) withNewShares(
-	pod *state.Pod,
-	groups state.MemoryGroups,
-	isSplit func(*state.Assignment) bool,
-) (divided *state.Pod, fits bool) {
+	pod *ledger.Pod,
+	groups ledger.MemoryGroups,
+	isSplit func(*ledger.Assignment) bool,
+) (divided *ledger.Pod, fits bool) {
 	divided = pod.Clone()
 	besideSidecars := groups
 	for _, part := range partsOf(pod) {
@@ -87,23 +87,23 @@ func (m *managers) withNewShares(
 			beside = besideSidecars
 		}
 		memory := asked.Memory.Plus(leavingMemory(pod, part))
-		held.Shares, fits = state.Divide(memory, m.roomOn(held.Mems, memory, beside))
+		held.Shares, fits = ledger.Divide(memory, m.roomOn(held.Mems, memory, beside))
 		if !fits {
 			return pod, false
 		}
 		groups = groups.With(held.AppendBlocks(nil, memory)...)
-		if part != wholePod && pod.Containers[part].Kind == state.Sidecar {
+		if part != wholePod && pod.Containers[part].Kind == ledger.Sidecar {
 			besideSidecars = besideSidecars.With(held.AppendBlocks(nil, memory)...)
 		}
 	}
 	return divided, true
 }
 
-func hasShares(a *state.Assignment) bool { return a.Shares != nil }
+func hasShares(a *ledger.Assignment) bool { return a.Shares != nil }
 
 // withMemory returns the blocks of the pod's parts that match.
-func withMemory(pod *state.Pod, matches func(*state.Assignment) bool) []state.Block {
-	return pod.Stripped(func(a *state.Assignment) {
+func withMemory(pod *ledger.Pod, matches func(*ledger.Assignment) bool) []ledger.Block {
+	return pod.Stripped(func(a *ledger.Assignment) {
 		if !matches(a) {
 			a.DropMemory()
 		}
@@ -111,19 +111,19 @@ func withMemory(pod *state.Pod, matches func(*state.Assignment) bool) []state.Bl
 }
 
 // redivide comes before a repair. It changes nothing unless all the memory then fits.
-func (p *Planner) redivide(tx *state.Tx) error {
-	var split []*state.Pod
-	var groups state.MemoryGroups
+func (p *Planner) redivide(tx *ledger.Tx) error {
+	var split []*ledger.Pod
+	var groups ledger.MemoryGroups
 	for _, pod := range tx.Pods() {
 		blocks := pod.Memory()
 		if slices.ContainsFunc(pod.Assignments(), hasShares) {
 			split = append(split, pod)
 			isSlice := pod.PodLevel != nil && pod.PodLevel.Shares != nil
-			blocks = withMemory(pod, func(a *state.Assignment) bool { return !hasShares(a) && !isSlice })
+			blocks = withMemory(pod, func(a *ledger.Assignment) bool { return !hasShares(a) && !isSlice })
 		}
 		groups = groups.With(blocks...)
 	}
-	isOver := func(group state.MemoryGroup) bool { return !tx.Allocatable().Memory.Holds(group.Block) }
+	isOver := func(group ledger.MemoryGroup) bool { return !tx.Allocatable().Memory.Holds(group.Block) }
 	if !slices.ContainsFunc(tx.Usage().Memory, isOver) || slices.ContainsFunc(groups, isOver) {
 		return nil
 	}

@@ -9,18 +9,18 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // AddDevices returns a pod in which a container has all the devices that it asks for and that plugins offer.
 // Those of the resource to replace, if one is named, give way unless they are healthy. It returns the pod
 // itself if nothing is missing. New devices have no reply yet.
-func (v View) AddDevices(pod *state.Pod, container string, replace v1.ResourceName) (*state.Pod, error) {
+func (v View) AddDevices(pod *ledger.Pod, container string, replace v1.ResourceName) (*ledger.Pod, error) {
 	planned, err := v.addDevices(pod, container, replace)
 	return planned, namingClass(err, pod)
 }
 
-func (v View) addDevices(pod *state.Pod, container string, replace v1.ResourceName) (*state.Pod, error) {
+func (v View) addDevices(pod *ledger.Pod, container string, replace v1.ResourceName) (*ledger.Pod, error) {
 	usage := v.snapshot.Usage()
 	part := indexOf(pod, container)
 	if part < 0 {
@@ -30,7 +30,7 @@ func (v View) addDevices(pod *state.Pod, container string, replace v1.ResourceNa
 	c := &kept.Containers[part]
 	if pool, offered := usage.Pool(replace); offered && pool.Connected() && c.Grant(replace) != nil {
 		grant := c.Grant(replace)
-		isLost := func(d state.Device) bool { return !pool.IsHealthy(d.ID) }
+		isLost := func(d ledger.Device) bool { return !pool.IsHealthy(d.ID) }
 		grant.Devices = slices.DeleteFunc(slices.Clone(grant.Devices), isLost)
 	}
 	if refusal := missingPlugin(pod, c, usage); refusal != nil {
@@ -55,20 +55,20 @@ func (v View) addDevices(pod *state.Pod, container string, replace v1.ResourceNa
 	}
 	for _, amount := range lacked {
 		grant := result.planned.Containers[part].Grant(amount.Resource)
-		grant.BootID = state.UnknownBoot
+		grant.BootID = ledger.UnknownBoot
 	}
 	return result.planned, nil
 }
 
 // LacksInitMemory reports whether a container is an init container that has given its memory back.
-func LacksInitMemory(pod *state.Pod, container string) bool {
+func LacksInitMemory(pod *ledger.Pod, container string) bool {
 	part := indexOf(pod, container)
 	return part >= 0 && isInit(pod, part) && lacks(pod, part, wantMemory) && len(pod.Memory()) > 0
 }
 
 // AddInitMemory returns a pod in which an init container has memory again.
 // If there is no room, it returns the pod itself.
-func (v View) AddInitMemory(pod *state.Pod, container string) *state.Pod {
+func (v View) AddInitMemory(pod *ledger.Pod, container string) *ledger.Pod {
 	if v.snapshot.Incomplete() || !LacksInitMemory(pod, container) {
 		return pod
 	}
@@ -80,6 +80,6 @@ func (v View) AddInitMemory(pod *state.Pod, container string) *state.Pod {
 	return pod
 }
 
-func indexOf(pod *state.Pod, container string) int {
-	return slices.IndexFunc(pod.Containers, func(c state.Container) bool { return c.Name == container })
+func indexOf(pod *ledger.Pod, container string) int {
+	return slices.IndexFunc(pod.Containers, func(c ledger.Container) bool { return c.Name == container })
 }

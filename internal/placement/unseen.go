@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -18,7 +18,7 @@ import (
 const leftOver = "left over"
 
 // WithUnseen returns the snapshot with those containers. The last result, which may be nil, has them for its pods.
-func (v View) WithUnseen(last *state.Snapshot) *state.Snapshot {
+func (v View) WithUnseen(last *ledger.Snapshot) *ledger.Snapshot {
 	var added []types.UID
 	for _, pod := range v.snapshot.Pods() {
 		if last == nil || last.Pod(pod.UID) == nil {
@@ -40,13 +40,13 @@ func (v View) WithUnseen(last *state.Snapshot) *state.Snapshot {
 	return v.snapshot
 }
 
-func holdsUnseen(c state.Container) bool {
-	return c.Kind == state.Init && (c.Demand.CPUs > 0 || len(c.Demand.Devices) > 0)
+func holdsUnseen(c ledger.Container) bool {
+	return c.Kind == ledger.Init && (c.Demand.CPUs > 0 || len(c.Demand.Devices) > 0)
 }
 
 // replay keeps the pod to the NUMA nodes that it is seen on, if it would now go to others. It may return nil.
-func (v View) replay(seen *state.Pod) *state.Pod {
-	request := seen.Stripped(func(a *state.Assignment) { *a = state.Assignment{} })
+func (v View) replay(seen *ledger.Pod) *ledger.Pod {
+	request := seen.Stripped(func(a *ledger.Assignment) { *a = ledger.Assignment{} })
 	replayed, _ := v.Admit(request) // a refusal leaves nothing to go by
 	nodes := v.planner.NodesOf(seen)
 	if replayed != nil && nodes.Within(v.planner.NodesOf(replayed)) {
@@ -59,19 +59,19 @@ func (v View) replay(seen *state.Pod) *state.Pod {
 	return replayed
 }
 
-func leftOverOf(pod *state.Pod) (left state.Assignment) {
+func leftOverOf(pod *ledger.Pod) (left ledger.Assignment) {
 	seen := pod.Clone()
-	seen.Containers = slices.DeleteFunc(seen.Containers, func(c state.Container) bool { return c.Kind == state.Init })
+	seen.Containers = slices.DeleteFunc(seen.Containers, func(c ledger.Container) bool { return c.Kind == ledger.Init })
 	left.CPUs = pod.CPUs().Minus(seen.CPUs())
 	for _, c := range pod.Containers {
 		for _, grant := range c.Devices {
 			if left.Grant(grant.Resource) == nil {
-				left.Devices = append(left.Devices, state.DeviceGrant{Resource: grant.Resource})
+				left.Devices = append(left.Devices, ledger.DeviceGrant{Resource: grant.Resource})
 			}
 			own := left.Grant(grant.Resource)
 			counted := slices.Concat(seen.Devices(grant.Resource), own.Devices)
 			for _, device := range grant.Devices {
-				if !slices.ContainsFunc(counted, func(d state.Device) bool { return d.ID == device.ID }) {
+				if !slices.ContainsFunc(counted, func(d ledger.Device) bool { return d.ID == device.ID }) {
 					own.Devices = append(own.Devices, device)
 				}
 			}
@@ -81,9 +81,9 @@ func leftOverOf(pod *state.Pod) (left state.Assignment) {
 }
 
 // withLeftOver takes others of the same NUMA nodes for those that a pod is seen to have.
-func (v View) withLeftOver(pod *state.Pod, left state.Assignment) *state.Snapshot {
+func (v View) withLeftOver(pod *ledger.Pod, left ledger.Assignment) *ledger.Snapshot {
 	usage := v.snapshot.Usage()
-	c := state.Container{Name: leftOver, Kind: state.App}
+	c := ledger.Container{Name: leftOver, Kind: ledger.App}
 	freeCPUs := v.planner.cpu.Allocatable().Minus(usage.CPUs)
 	for id := range v.planner.layout.NodesOf(left.CPUs).All() {
 		onNode := v.planner.layout.CPUsOn(bitset.Of(id))
@@ -95,7 +95,7 @@ func (v View) withLeftOver(pod *state.Pod, left state.Assignment) *state.Snapsho
 			continue
 		}
 		wanted := pool.Positions(left.Grant(pool.Resource).Devices)
-		grant := state.DeviceGrant{Resource: pool.Resource}
+		grant := ledger.DeviceGrant{Resource: pool.Resource}
 		for _, class := range pool.Classes {
 			alike := bitset.Below(class.To).Minus(bitset.Below(class.From))
 			for at := range asMany(wanted.Intersect(alike), pool.Free().Intersect(alike)).All() {
@@ -104,7 +104,7 @@ func (v View) withLeftOver(pod *state.Pod, left state.Assignment) *state.Snapsho
 		}
 		if count := int64(len(grant.Devices)); count > 0 {
 			c.Devices = append(c.Devices, grant)
-			c.Demand.Devices = append(c.Demand.Devices, state.Amount{Resource: pool.Resource, Quantity: count})
+			c.Demand.Devices = append(c.Demand.Devices, ledger.Amount{Resource: pool.Resource, Quantity: count})
 		}
 	}
 	pod = pod.Clone()

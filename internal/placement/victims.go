@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 
 // searchAll tries the sets of victims from the cheapest on. A set costs more than any part of it, so
 // the first that makes room has no needless victim.
-func (x *Preemption) searchAll(candidates []*state.Pod, most int) (found []Eviction, complete bool) {
+func (x *Preemption) searchAll(candidates []*ledger.Pod, most int) (found []Eviction, complete bool) {
 	if x.monotonic() && !x.hasRoom(x.without(candidates)) {
 		return nil, true
 	}
@@ -32,7 +32,7 @@ func (x *Preemption) searchAll(candidates []*state.Pod, most int) (found []Evict
 	}
 	subsets := make([]subset, 0, 1<<len(candidates))
 	for members := uint(1); members < 1<<len(candidates); members++ {
-		var victims []*state.Pod
+		var victims []*ledger.Pod
 		for i, pod := range candidates {
 			if members&(1<<i) != 0 {
 				victims = append(victims, pod)
@@ -60,12 +60,12 @@ func (x *Preemption) searchAll(candidates []*state.Pod, most int) (found []Evict
 }
 
 // searchByNode looks at the machine as a whole, then at each NUMA node's own pods while the budget lasts.
-func (x *Preemption) searchByNode(candidates []*state.Pod) []Eviction {
+func (x *Preemption) searchByNode(candidates []*ledger.Pod) []Eviction {
 	found := x.searchAmong(candidates)
 	if len(found) == 0 {
 		return nil
 	}
-	onNode := make([][]*state.Pod, x.spec.layout.Nodes().Max()+1)
+	onNode := make([][]*ledger.Pod, x.spec.layout.Nodes().Max()+1)
 	for _, pod := range candidates {
 		for id := range x.view.planner.NodesOf(pod).Intersect(x.spec.layout.Nodes()).All() {
 			onNode[id] = append(onNode[id], pod)
@@ -83,8 +83,8 @@ func (x *Preemption) exhausted() bool { return x.trials >= victimBudget || x.ste
 
 // searchAmong takes the least important pods first, which shows how high the priorities must go. Then
 // it tries the largest of the pods up to there, which may be fewer.
-func (x *Preemption) searchAmong(pods []*state.Pod) []Eviction {
-	leastImportant := func(a, b *state.Pod) int { return cmp.Or(cmp.Compare(a.Priority, b.Priority), byOrder(b, a)) }
+func (x *Preemption) searchAmong(pods []*ledger.Pod) []Eviction {
+	leastImportant := func(a, b *ledger.Pod) int { return cmp.Or(cmp.Compare(a.Priority, b.Priority), byOrder(b, a)) }
 	first, ok := x.evictInOrder(x.violatorsLast(slices.SortedFunc(slices.Values(pods), leastImportant)))
 	if !ok {
 		return nil
@@ -92,9 +92,9 @@ func (x *Preemption) searchAmong(pods []*state.Pod) []Eviction {
 	if len(first.Victims) == 1 || x.exhausted() {
 		return []Eviction{first}
 	}
-	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *state.Pod) bool { return pod.Priority > first.top })
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *ledger.Pod) bool { return pod.Priority > first.top })
 	sizes := x.sizes(pods)
-	slices.SortFunc(pods, func(a, b *state.Pod) int { return cmp.Or(cmp.Compare(sizes[b], sizes[a]), byOrder(b, a)) })
+	slices.SortFunc(pods, func(a, b *ledger.Pod) int { return cmp.Or(cmp.Compare(sizes[b], sizes[a]), byOrder(b, a)) })
 	if second, ok := x.evictInOrder(x.violatorsLast(pods)); ok {
 		return []Eviction{first, second}
 	}
@@ -102,8 +102,8 @@ func (x *Preemption) searchAmong(pods []*state.Pod) []Eviction {
 }
 
 // sizes rates each pod by how much of the request its holdings would cover, summed over the resources.
-func (x *Preemption) sizes(pods []*state.Pod) map[*state.Pod]float64 {
-	sizes := make(map[*state.Pod]float64, len(pods))
+func (x *Preemption) sizes(pods []*ledger.Pod) map[*ledger.Pod]float64 {
+	sizes := make(map[*ledger.Pod]float64, len(pods))
 	for _, pod := range pods {
 		cover := func(held, wanted int64) { sizes[pod] += float64(min(held, wanted)) / float64(max(wanted, 1)) }
 		cover(int64(pod.CPUs().Len()), int64(x.demand.CPUs))
@@ -120,8 +120,8 @@ func (x *Preemption) sizes(pods []*state.Pod) map[*state.Pod]float64 {
 }
 
 // violatorsLast lets the pods use up their budgets in order, and moves those that come too late to the end.
-func (x *Preemption) violatorsLast(pods []*state.Pod) (allowed []*state.Pod) {
-	var violators []*state.Pod
+func (x *Preemption) violatorsLast(pods []*ledger.Pod) (allowed []*ledger.Pod) {
+	var violators []*ledger.Pod
 	evicted := make([]int, len(x.budgets))
 	for _, pod := range pods {
 		if slices.ContainsFunc(x.covering[pod.UID], func(i int) bool { return evicted[i] >= x.budgets[i].Allowed }) {
@@ -137,8 +137,8 @@ func (x *Preemption) violatorsLast(pods []*state.Pod) (allowed []*state.Pod) {
 }
 
 // evictInOrder removes pods from the front until there is room, then gives back each that it can.
-func (x *Preemption) evictInOrder(pods []*state.Pod) (e Eviction, ok bool) {
-	after := make([]state.Usage, len(pods))
+func (x *Preemption) evictInOrder(pods []*ledger.Pod) (e Eviction, ok bool) {
+	after := make([]ledger.Usage, len(pods))
 	usage := x.without(nil)
 	for i, pod := range pods {
 		usage = usage.Without(pod)
@@ -160,7 +160,7 @@ func (x *Preemption) evictInOrder(pods []*state.Pod) (e Eviction, ok bool) {
 }
 
 // giveBack spares each victim that it can, from the last. After each success it tries twice as many at once.
-func (x *Preemption) giveBack(victims []*state.Pod, usage state.Usage) ([]*state.Pod, state.Usage) {
+func (x *Preemption) giveBack(victims []*ledger.Pod, usage ledger.Usage) ([]*ledger.Pod, ledger.Usage) {
 	for end, stride := len(victims), 1; end > 0; {
 		from := max(end-stride, 0)
 		with := usage

@@ -3,24 +3,24 @@ package placement
 import (
 	"slices"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // View is a planner with a snapshot. It is immutable. planner.View is its public form.
 type View struct {
 	planner   *Planner
-	snapshot  *state.Snapshot
+	snapshot  *ledger.Snapshot
 	interrupt func(spent int) bool
 }
 
 // At returns the view of a snapshot of the planner's machine.
-func (p *Planner) At(snapshot *state.Snapshot) View { return View{planner: p, snapshot: snapshot} }
+func (p *Planner) At(snapshot *ledger.Snapshot) View { return View{planner: p, snapshot: snapshot} }
 
 // Planner returns the view's machine and policies.
 func (v View) Planner() *Planner { return v.planner }
 
 // Snapshot returns the view's state.
-func (v View) Snapshot() *state.Snapshot { return v.snapshot }
+func (v View) Snapshot() *ledger.Snapshot { return v.snapshot }
 
 // Until returns a view whose plans end soon after interrupt has returned true. What such a plan returns
 // means nothing. The argument is the number of steps that the plan has taken.
@@ -33,15 +33,15 @@ func (v View) interrupted() bool { return v.interrupt != nil && v.interrupt(0) }
 
 // StillHolds returns a test for whether a plan that was made on this view can be granted in a later one.
 // The test is for the ledger's turn, so the work that grows with the pod's devices is done now.
-func (v View) StillHolds(planned *state.Pod) func(later View) bool {
+func (v View) StillHolds(planned *ledger.Pod) func(later View) bool {
 	then := v.snapshot
 	known := then.Pod(planned.UID)
-	var added []state.DevicePool
+	var added []ledger.DevicePool
 	for _, pool := range then.Usage().Devices {
 		pool.Held = pool.Positions(planned.Devices(pool.Resource)).Minus(pool.Held)
 		added = append(added, pool)
 	}
-	isStillFree := func(added, now state.DevicePool) bool {
+	isStillFree := func(added, now ledger.DevicePool) bool {
 		return added.Inventory == now.Inventory && !added.Held.Intersects(now.Held)
 	}
 	planned = withoutDevices(planned)
@@ -53,7 +53,7 @@ func (v View) StillHolds(planned *state.Pod) func(later View) bool {
 			return false
 		case now.Pod(planned.UID) != known:
 			return false
-		case known == nil && now.Len() >= state.MaxPods:
+		case known == nil && now.Len() >= ledger.MaxPods:
 			return false
 		case !slices.EqualFunc(added, now.Usage().Devices, isStillFree):
 			return false
@@ -71,14 +71,14 @@ func (v View) StillHolds(planned *state.Pod) func(later View) bool {
 // neighbours are the pods beside which one is planned. The zero value is the empty machine, without plugins.
 type neighbours struct {
 	// usage also has the devices of own. There can be very many, and most plans need not look at them.
-	usage state.Usage
+	usage ledger.Usage
 	// own is the planned pod's present entry, if it has one.
-	own *state.Pod
+	own *ledger.Pod
 	// snapshot says whose the usage is, and may have the planned pod too.
-	snapshot *state.Snapshot
+	snapshot *ledger.Snapshot
 }
 
-func (v View) othersThan(pod *state.Pod) neighbours {
+func (v View) othersThan(pod *ledger.Pod) neighbours {
 	others := neighbours{usage: v.snapshot.Usage(), own: v.snapshot.Pod(pod.UID), snapshot: v.snapshot}
 	if others.own != nil {
 		others.usage = others.usage.Without(withoutDevices(others.own))
@@ -86,19 +86,19 @@ func (v View) othersThan(pod *state.Pod) neighbours {
 	return others
 }
 
-func withoutDevices(pod *state.Pod) *state.Pod {
+func withoutDevices(pod *ledger.Pod) *ledger.Pod {
 	if !pod.HasDevices() {
 		return pod
 	}
-	return pod.Stripped(func(a *state.Assignment) { a.Devices = nil })
+	return pod.Stripped(func(a *ledger.Assignment) { a.Devices = nil })
 }
 
 // find returns the earliest admitted neighbour of a pod that matches, or nil.
-func (n neighbours) find(pod *state.Pod, matches func(*state.Pod) bool) *state.Pod {
+func (n neighbours) find(pod *ledger.Pod, matches func(*ledger.Pod) bool) *ledger.Pod {
 	if n.snapshot == nil {
 		return nil
 	}
-	return n.snapshot.Find(func(other *state.Pod) bool { return other.UID != pod.UID && matches(other) })
+	return n.snapshot.Find(func(other *ledger.Pod) bool { return other.UID != pod.UID && matches(other) })
 }
 
 func (n neighbours) count() int {

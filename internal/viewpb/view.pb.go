@@ -414,6 +414,7 @@ type Policies struct {
 	Classes                  []*Class               `protobuf:"bytes,17,rep,name=classes,proto3" json:"classes,omitempty"`
 	DefaultClass             string                 `protobuf:"bytes,18,opt,name=default_class,json=defaultClass,proto3" json:"default_class,omitempty"`
 	StockKubelet             bool                   `protobuf:"varint,19,opt,name=stock_kubelet,json=stockKubelet,proto3" json:"stock_kubelet,omitempty"`
+	FollowHints              bool                   `protobuf:"varint,20,opt,name=follow_hints,json=followHints,proto3" json:"follow_hints,omitempty"`
 	unknownFields            protoimpl.UnknownFields
 	sizeCache                protoimpl.SizeCache
 }
@@ -577,6 +578,13 @@ func (x *Policies) GetDefaultClass() string {
 func (x *Policies) GetStockKubelet() bool {
 	if x != nil {
 		return x.StockKubelet
+	}
+	return false
+}
+
+func (x *Policies) GetFollowHints() bool {
+	if x != nil {
+		return x.FollowHints
 	}
 	return false
 }
@@ -1020,12 +1028,14 @@ type Pod struct {
 	Within     []uint64               `protobuf:"varint,7,rep,packed,name=within,proto3" json:"within,omitempty"`
 	Partial    bool                   `protobuf:"varint,8,opt,name=partial,proto3" json:"partial,omitempty"`
 	Unpinned   bool                   `protobuf:"varint,9,opt,name=unpinned,proto3" json:"unpinned,omitempty"`
-	// A state.Phase.
+	// A ledger.Phase.
 	Phase      int32    `protobuf:"varint,10,opt,name=phase,proto3" json:"phase,omitempty"`
 	Running    []string `protobuf:"bytes,11,rep,name=running,proto3" json:"running,omitempty"`
 	Unverified bool     `protobuf:"varint,12,opt,name=unverified,proto3" json:"unverified,omitempty"`
 	// As it was at its admission.
-	Class         *Class `protobuf:"bytes,13,opt,name=class,proto3" json:"class,omitempty"`
+	Class *Class `protobuf:"bytes,13,opt,name=class,proto3" json:"class,omitempty"`
+	// A ledger.HintOutcome.
+	HintOutcome   string `protobuf:"bytes,14,opt,name=hint_outcome,json=hintOutcome,proto3" json:"hint_outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1149,6 +1159,13 @@ func (x *Pod) GetClass() *Class {
 		return x.Class
 	}
 	return nil
+}
+
+func (x *Pod) GetHintOutcome() string {
+	if x != nil {
+		return x.HintOutcome
+	}
+	return ""
 }
 
 // Part is a container, or a pod-level allocation.
@@ -1544,7 +1561,7 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\fmovable_only\x18\x06 \x01(\bR\vmovableOnly\"5\n" +
 	"\tHugePages\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x03R\x05count\"\xe0\x06\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\"\x83\a\n" +
 	"\bPolicies\x12\x1d\n" +
 	"\n" +
 	"cpu_policy\x18\x01 \x01(\tR\tcpuPolicy\x12#\n" +
@@ -1566,7 +1583,8 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\x1bpod_level_resource_managers\x18\x10 \x01(\bR\x18podLevelResourceManagers\x12+\n" +
 	"\aclasses\x18\x11 \x03(\v2\x11.berth.view.ClassR\aclasses\x12#\n" +
 	"\rdefault_class\x18\x12 \x01(\tR\fdefaultClass\x12#\n" +
-	"\rstock_kubelet\x18\x13 \x01(\bR\fstockKubelet\"\xb2\x02\n" +
+	"\rstock_kubelet\x18\x13 \x01(\bR\fstockKubelet\x12!\n" +
+	"\ffollow_hints\x18\x14 \x01(\bR\vfollowHints\"\xb2\x02\n" +
 	"\x05Class\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1602,7 +1620,7 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\aDevices\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\x04R\x05nodes\x12\x10\n" +
 	"\x03ids\x18\x02 \x03(\tR\x03ids\x12\x14\n" +
-	"\x05paths\x18\x03 \x03(\tR\x05paths\"\x8d\x03\n" +
+	"\x05paths\x18\x03 \x03(\tR\x05paths\"\xb0\x03\n" +
 	"\x03Pod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1621,7 +1639,8 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\n" +
 	"unverified\x18\f \x01(\bR\n" +
 	"unverified\x12'\n" +
-	"\x05class\x18\r \x01(\v2\x11.berth.view.ClassR\x05class\"\x9f\x04\n" +
+	"\x05class\x18\r \x01(\v2\x11.berth.view.ClassR\x05class\x12!\n" +
+	"\fhint_outcome\x18\x0e \x01(\tR\vhintOutcome\"\x9f\x04\n" +
 	"\x04Part\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x123\n" +

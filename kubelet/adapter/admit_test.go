@@ -12,10 +12,10 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 const wholeNode = "cpu=4 memory=1Gi"
@@ -23,8 +23,8 @@ const wholeNode = "cpu=4 memory=1Gi"
 func TestAPodThatALaterHandlerRejectsStandsInNobodysWay(t *testing.T) {
 	r := newRig(t)
 	var refusals atomic.Int32
-	r.node.Observe(func(e state.Event) {
-		if e.Kind == state.AdmissionEnded && e.Err != nil {
+	r.node.Observe(func(e ledger.Event) {
+		if e.Kind == ledger.AdmissionEnded && e.Err != nil {
 			refusals.Add(1)
 		}
 	})

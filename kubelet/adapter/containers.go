@@ -14,7 +14,7 @@ import (
 	kubecontainer "k8s.io/kubernetes/pkg/kubelet/container"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 type containerKey struct {
@@ -34,13 +34,13 @@ func (m *Manager) prepare(ctx context.Context, pod *v1.Pod, container *v1.Contai
 		return m.node.PrepareUndeclared(ctx, pod.UID, container.Name)
 	}
 	options, err := m.node.PrepareContainer(ctx, pod.UID, container.Name)
-	if refusal, ok := errors.AsType[*berth.Refusal](err); ok && refusal.Reason == state.ClaimsNotReady && m.lacksClaims(pod, container) {
+	if refusal, ok := errors.AsType[*berth.Refusal](err); ok && refusal.Reason == ledger.ClaimsNotReady && m.lacksClaims(pod, container) {
 		// The kubelet prepares claims only for a new sandbox, and damage has lost their record since.
 		if err = m.node.PrepareClaims(ctx, pod); err == nil {
 			options, err = m.node.PrepareContainer(ctx, pod.UID, container.Name)
 		}
 	}
-	if refusal, ok := errors.AsType[*berth.Refusal](err); ok && refusal.Reason == state.DevicesNotReady && !refusal.Retryable {
+	if refusal, ok := errors.AsType[*berth.Refusal](err); ok && refusal.Reason == ledger.DevicesNotReady && !refusal.Retryable {
 		m.failPod(ctx, pod, refusal)
 	}
 	if len(options.Unmoved) > 0 {
@@ -53,7 +53,7 @@ func (m *Manager) prepare(ctx context.Context, pod *v1.Pod, container *v1.Contai
 func (m *Manager) lacksClaims(pod *v1.Pod, container *v1.Container) bool {
 	s := m.node.Snapshot()
 	known := s.Pod(pod.UID)
-	return known != nil && slices.ContainsFunc(known.Container(container.Name).Claims, func(ref state.ClaimRef) bool { return s.ClaimFor(pod.UID, ref) == nil })
+	return known != nil && slices.ContainsFunc(known.Container(container.Name).Claims, func(ref ledger.ClaimRef) bool { return s.ClaimFor(pod.UID, ref) == nil })
 }
 
 // GetResources prepares a container, and returns what it needs for its devices.

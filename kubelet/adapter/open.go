@@ -24,9 +24,9 @@ import (
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/metrics"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 	"github.com/berth/berth/topology"
 )
@@ -61,9 +61,9 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	// neither needs a grace, and a pod that a later admission handler rejects is freed by the next sweep.
 	config.AdmissionGrace, config.StartGrace = time.Nanosecond, creationGrace
 
-	ledger, _, err := state.Inspect(config.StateDir)
+	stored, _, err := ledger.Inspect(config.StateDir)
 	hasLedger := !errors.Is(err, fs.ErrNotExist)
-	if m.isNew = !hasLedger && !files.Exist(); hasLedger && files.Supersede(cmp.Or(ledger, &state.Snapshot{})) {
+	if m.isNew = !hasLedger && !files.Exist(); hasLedger && files.Supersede(cmp.Or(stored, &ledger.Snapshot{})) {
 		aside := fmt.Sprintf("%s.outdated-%d", config.StateDir, time.Now().UnixNano())
 		klog.FromContext(ctx).Info("A stock kubelet has run since Berth last did, so its state files are imported again", "setAside", aside)
 		if err := os.Rename(config.StateDir, aside); err != nil {
@@ -74,7 +74,7 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 		return nil, err
 	}
 	// Before anything is granted, the files must show that they have been imported.
-	if err := kubeletfiles.Export(m.node.Snapshot(), files); err != nil && files.Supersede(&state.Snapshot{}) {
+	if err := kubeletfiles.Export(m.node.Snapshot(), files); err != nil && files.Supersede(&ledger.Snapshot{}) {
 		return nil, errors.Join(err, m.node.Close())
 	}
 	if options.HistoryBytes >= 0 {

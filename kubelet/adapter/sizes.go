@@ -11,7 +11,7 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 
 	"github.com/berth/berth/class"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // A size is what a resize can change of what Berth pins.
@@ -23,9 +23,9 @@ type size struct {
 // sizes are by container, with a pod's own under the empty name. They leave out what is not Guaranteed.
 type sizes map[string]size
 
-func sizesHeld(pod *state.Pod) sizes {
+func sizesHeld(pod *ledger.Pod) sizes {
 	all := sizes{}
-	add := func(name string, d state.Demand) {
+	add := func(name string, d ledger.Demand) {
 		if len(d.Memory) > 0 {
 			all[name] = size{d.CPUs, d.Memory.Of(v1.ResourceMemory)}
 		}
@@ -40,8 +40,8 @@ func sizesHeld(pod *state.Pod) sizes {
 }
 
 // sizesAsked reads a manifest under the class of the pod as it is known.
-func sizesAsked(manifest *v1.Pod, known *state.Pod) (sizes, error) {
-	pod, err := state.NewPod(manifest)
+func sizesAsked(manifest *v1.Pod, known *ledger.Pod) (sizes, error) {
+	pod, err := ledger.NewPod(manifest)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func overheadOf(pod *v1.Pod) v1.ResourceList {
 
 // sizesInUse returns, for each of the pod's sizes, the larger of what the kubelet has allocated and what the
 // runtime has. Where the status says neither, the size stays.
-func sizesInUse(known *state.Pod, status *v1.PodStatus, podOverhead v1.ResourceList) sizes {
+func sizesInUse(known *ledger.Pod, status *v1.PodStatus, podOverhead v1.ResourceList) sizes {
 	inUse := sizesHeld(known)
 	add := func(name string, allocated v1.ResourceList, actual *v1.ResourceRequirements, overhead v1.ResourceList) {
 		if _, pinned := inUse[name]; !pinned || allocated.Memory().IsZero() {
@@ -82,12 +82,12 @@ func sizesInUse(known *state.Pod, status *v1.PodStatus, podOverhead v1.ResourceL
 	return inUse
 }
 
-func sizeOf(known *state.Pod, list v1.ResourceList) size {
+func sizeOf(known *ledger.Pod, list v1.ResourceList) size {
 	return size{cpus: wholeCPUs(known, list.Cpu()), memory: list.Memory().Value()}
 }
 
 // wholeCPUs returns how many CPUs of its own a Guaranteed container of the pod asks for with a quantity.
-func wholeCPUs(known *state.Pod, quantity *resource.Quantity) int {
+func wholeCPUs(known *ledger.Pod, quantity *resource.Quantity) int {
 	millis := quantity.MilliValue()
 	if millis%1000 != 0 && known.Policy().CPUs != class.ExclusiveAndShared {
 		return 0

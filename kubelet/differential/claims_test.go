@@ -9,18 +9,18 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/kubelet/cm/dra"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/testdriver"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 )
 
 func TestTheKubeletsDRAManagerStartsOnExportedClaims(t *testing.T) {
-	driver := state.ClaimDriver{Name: "gpu.example.com", SkipUnprepare: true, Devices: []state.ClaimDevice{{Pool: "node", Name: "g0", ShareID: "s", CDIDevices: []string{"a/b=c"}}}}
-	store, err := state.Open(t.Context(), state.Config{Dir: t.TempDir(), Seed: func(tx *state.Tx) []string {
-		return tx.RestoreClaims([]*state.Claim{
-			{UID: "x", Namespace: "default", Name: "x", Phase: state.ClaimPrepared, Drivers: []state.ClaimDriver{driver}, Users: []state.ClaimUser{{Pod: "user", Ready: true}}},
-			{UID: "y", Namespace: "default", Name: "y", Phase: state.ClaimUnpreparing, Drivers: []state.ClaimDriver{driver}, LastUser: "gone"},
+	driver := ledger.ClaimDriver{Name: "gpu.example.com", SkipUnprepare: true, Devices: []ledger.ClaimDevice{{Pool: "node", Name: "g0", ShareID: "s", CDIDevices: []string{"a/b=c"}}}}
+	store, err := ledger.Open(t.Context(), ledger.Config{Dir: t.TempDir(), Seed: func(tx *ledger.Tx) []string {
+		return tx.RestoreClaims([]*ledger.Claim{
+			{UID: "x", Namespace: "default", Name: "x", Phase: ledger.ClaimPrepared, Drivers: []ledger.ClaimDriver{driver}, Users: []ledger.ClaimUser{{Pod: "user", Ready: true}}},
+			{UID: "y", Namespace: "default", Name: "y", Phase: ledger.ClaimUnpreparing, Drivers: []ledger.ClaimDriver{driver}, LastUser: "gone"},
 		})
 	}})
 	if err != nil {

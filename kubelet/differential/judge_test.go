@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // judgeRefusal is for a pod that the kubelet refused.
@@ -23,7 +23,7 @@ func (tr *trial) judgeRefusal() string {
 	case string(tr.refusal.Reason) == tr.reason:
 		return "refused by both, for the same reason"
 	// When its memory manager finds no set, or no device is left, the kubelet fails only in allocating.
-	case exact && (tr.refusal.Reason != state.TopologyAffinityError || !strings.Contains(tr.message, "Allocate failed") && tr.reason != "SMTAlignmentError"):
+	case exact && (tr.refusal.Reason != ledger.TopologyAffinityError || !strings.Contains(tr.message, "Allocate failed") && tr.reason != "SMTAlignmentError"):
 		tr.fail("the reasons differ")
 	}
 	return "refused by both, for different reasons"
@@ -44,10 +44,10 @@ func (tr *trial) kubeletsFault() string {
 			return "the kubelet splits a core under full-pcpus-only"
 		case misaligned && (policy == "restricted" || policy == "single-numa-node"):
 			return "the kubelet misaligns memory under a strict policy"
-		case slices.ContainsFunc(groups, func(g state.MemoryGroup) bool { return g.Nodes.Intersects(mems) && !g.Nodes.Equal(mems) }):
+		case slices.ContainsFunc(groups, func(g ledger.MemoryGroup) bool { return g.Nodes.Intersects(mems) && !g.Nodes.Equal(mems) }):
 			return "the kubelet overlaps two sets of memory nodes"
 		}
-		groups = groups.With(state.Block{Nodes: mems})
+		groups = groups.With(ledger.Block{Nodes: mems})
 	}
 	return ""
 }

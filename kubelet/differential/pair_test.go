@@ -18,9 +18,9 @@ import (
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/kubelet/internal/upstream"
 	"github.com/berth/berth/kubeletconfig"
-	"github.com/berth/berth/state"
 )
 
 // A pair is a kubelet and a Berth node that hold the same.
@@ -140,8 +140,8 @@ func (p *pair) remove(pod *v1.Pod) {
 
 // kubeletLostAGroup reports whether the two can no longer be in the same state. A pod whose memory
 // nodes overlap another's, even one that is then refused, overwrites the kubelet's record of the set.
-func (p *pair) kubeletLostAGroup(s *state.Snapshot) bool {
-	return slices.ContainsFunc(s.Usage().Memory, func(group state.MemoryGroup) bool {
+func (p *pair) kubeletLostAGroup(s *ledger.Snapshot) bool {
+	return slices.ContainsFunc(s.Usage().Memory, func(group ledger.MemoryGroup) bool {
 		return slices.ContainsFunc(group.Nodes.List(), func(node int) bool { return !p.kubelet.ServesAs(node).Equals(group.Nodes.CPUSet()) })
 	})
 }
@@ -151,12 +151,12 @@ func (p *pair) kubeletLostAGroup(s *state.Snapshot) bool {
 func (p *pair) follow(pod *v1.Pod, places []berth.Place) {
 	before := p.node.Snapshot()
 	moved := before.Pod(pod.UID).Clone()
-	assign := func(a *state.Assignment, place berth.Place) {
+	assign := func(a *ledger.Assignment, place berth.Place) {
 		a.CPUs, a.Mems = bitset.FromCPUSet(place.CPUs), bitset.FromCPUSet(place.Mems)
 		for i := range a.Devices {
 			a.Devices[i].Devices = nil
 			for _, id := range place.Devices[gpu] {
-				a.Devices[i].Devices = append(a.Devices[i].Devices, state.Device{ID: id})
+				a.Devices[i].Devices = append(a.Devices[i].Devices, ledger.Device{ID: id})
 			}
 		}
 	}
@@ -167,9 +167,9 @@ func (p *pair) follow(pod *v1.Pod, places []berth.Place) {
 		assign(&moved.PodLevel.Assignment, p.kubelet.PodLevel(pod))
 	}
 	p.close()
-	store, err := state.Open(p.t.Context(), state.Config{Dir: p.berth.StateDir, Allocatable: before.Allocatable()})
+	store, err := ledger.Open(p.t.Context(), ledger.Config{Dir: p.berth.StateDir, Allocatable: before.Allocatable()})
 	must(p.t, err)
-	refused := store.Update(p.t.Context(), func(tx *state.Tx) error { return tx.Grant(moved) })
+	refused := store.Update(p.t.Context(), func(tx *ledger.Tx) error { return tx.Grant(moved) })
 	must(p.t, store.Close())
 	if p.open(); refused != nil {
 		p.remove(pod)

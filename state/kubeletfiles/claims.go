@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
-	"github.com/berth/berth/state"
 )
 
 const (
@@ -73,16 +73,16 @@ func readClaims(data []byte, into *holdings) (flaw, err error) {
 }
 
 // claim takes the entry for prepared, which the file does not say. The drivers are asked again before it is used.
-func (e claimEntry) claim() *state.Claim {
-	claim := &state.Claim{UID: e.UID, Namespace: e.Namespace, Name: e.Name, Phase: state.ClaimPrepared}
+func (e claimEntry) claim() *ledger.Claim {
+	claim := &ledger.Claim{UID: e.UID, Namespace: e.Namespace, Name: e.Name, Phase: ledger.ClaimPrepared}
 	for _, pod := range sets.List(e.Pods) {
-		claim.Users = append(claim.Users, state.ClaimUser{Pod: pod, Ready: true})
+		claim.Users = append(claim.Users, ledger.ClaimUser{Pod: pod, Ready: true})
 	}
 	for _, name := range sortedKeys(e.Drivers) {
-		driver := state.ClaimDriver{Name: name}
+		driver := ledger.ClaimDriver{Name: name}
 		driver.SkipPrepare, driver.SkipUnprepare = podspec.Skips(e.Drivers[name].Skips)
 		for _, d := range e.Drivers[name].Devices {
-			device := state.ClaimDevice{Pool: d.Pool, Name: d.Name, Requests: d.Requests, CDIDevices: d.CDI}
+			device := ledger.ClaimDevice{Pool: d.Pool, Name: d.Name, Requests: d.Requests, CDIDevices: d.CDI}
 			if d.ShareID != nil {
 				device.ShareID = *d.ShareID
 			}
@@ -96,7 +96,7 @@ func (e claimEntry) claim() *state.Claim {
 	return claim
 }
 
-func writeClaims(s *state.Snapshot) ([]byte, error) {
+func writeClaims(s *ledger.Snapshot) ([]byte, error) {
 	body := claimBody{Kind: claimKind, Version: claimVersion, Claims: []claimEntry{}}
 	for _, claim := range s.Claims() {
 		entry := claimEntry{UID: claim.UID, Name: claim.Name, Namespace: claim.Namespace, Pods: sets.New[types.UID](), Drivers: map[string]claimDriver{}}
@@ -118,7 +118,7 @@ func writeClaims(s *state.Snapshot) ([]byte, error) {
 	return json.Marshal(claimFile{string(data), crc32.ChecksumIEEE(data)})
 }
 
-func describeDriver(driver state.ClaimDriver) (out claimDriver) {
+func describeDriver(driver ledger.ClaimDriver) (out claimDriver) {
 	if driver.SkipPrepare {
 		out.Skips = append(out.Skips, resourceapi.SkipNodeOperationNodePrepareResources)
 	}

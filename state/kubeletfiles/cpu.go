@@ -8,7 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 const cpuTypeName = "CPUManagerCheckpoint"
@@ -67,7 +67,7 @@ func readCPUs(data []byte, into *holdings) (flaw, err error) {
 	return flaw, nil
 }
 
-func writeCPUs(s *state.Snapshot) ([]byte, error) {
+func writeCPUs(s *ledger.Snapshot) ([]byte, error) {
 	b := cpuBody{Policy: "none", Containers: byContainer[string]{}, Pods: map[types.UID]podCPUs{}}
 	// A kubelet does not start unless each CPU is somewhere.
 	shared := s.Allocatable().SharedPool.Union(s.Allocatable().Withheld)

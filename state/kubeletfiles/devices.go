@@ -14,7 +14,7 @@ import (
 	"github.com/berth/berth/internal/allocreply"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -32,7 +32,7 @@ type deviceGrant struct {
 	Pod       types.UID        `json:"PodUID"`
 	Container string           `json:"ContainerName"`
 	Resource  v1.ResourceName  `json:"ResourceName"`
-	ByNode    map[int][]string `json:"DeviceIDs"` // a device is under each of its nodes, or under state.NoNode
+	ByNode    map[int][]string `json:"DeviceIDs"` // a device is under each of its nodes, or under ledger.NoNode
 	Reply     []byte           `json:"AllocResp"` // protobuf
 }
 
@@ -63,16 +63,16 @@ func readDevices(data []byte, into *holdings) (flaw, err error) {
 			return nil, fmt.Errorf("container %s of pod %s: %w", g.Container, g.Pod, err)
 		}
 		// The file does not say in which boot the plugin replied.
-		grant := state.DeviceGrant{Resource: g.Resource, Devices: g.devices(), Access: allocreply.Access(&reply), BootID: state.UnknownBoot}
+		grant := ledger.DeviceGrant{Resource: g.Resource, Devices: g.devices(), Access: allocreply.Access(&reply), BootID: ledger.UnknownBoot}
 		if c := into.container(g.Pod, g.Container); len(grant.Devices) > 0 {
 			c.Devices = append(c.Devices, grant)
-			c.Demand.Devices = c.Demand.Devices.Plus(state.Amounts{{Resource: g.Resource, Quantity: int64(len(grant.Devices))}})
+			c.Demand.Devices = c.Demand.Devices.Plus(ledger.Amounts{{Resource: g.Resource, Quantity: int64(len(grant.Devices))}})
 		}
 	}
 	return nil, nil
 }
 
-func (g deviceGrant) devices() (devices []state.Device) {
+func (g deviceGrant) devices() (devices []ledger.Device) {
 	nodes := map[string]topology.Set{}
 	for node, ids := range g.ByNode {
 		var on topology.Set
@@ -84,12 +84,12 @@ func (g deviceGrant) devices() (devices []state.Device) {
 		}
 	}
 	for _, id := range sortedKeys(nodes) {
-		devices = append(devices, state.Device{ID: id, Nodes: nodes[id]})
+		devices = append(devices, ledger.Device{ID: id, Nodes: nodes[id]})
 	}
 	return devices
 }
 
-func writeDevices(s *state.Snapshot) ([]byte, error) {
+func writeDevices(s *ledger.Snapshot) ([]byte, error) {
 	b := deviceBody{Healthy: map[v1.ResourceName][]string{}}
 	for _, pool := range s.Usage().Devices {
 		ids := make([]string, 0, pool.Healthy.Len())
@@ -112,11 +112,11 @@ func writeDevices(s *state.Snapshot) ([]byte, error) {
 	return json.Marshal(deviceFile{b, b.checksum()})
 }
 
-func byNode(devices []state.Device) map[int][]string {
+func byNode(devices []ledger.Device) map[int][]string {
 	ids := map[int][]string{}
 	for _, device := range devices {
 		if device.Nodes.IsEmpty() {
-			ids[state.NoNode] = append(ids[state.NoNode], device.ID)
+			ids[ledger.NoNode] = append(ids[ledger.NoNode], device.ID)
 		}
 		for node := range device.Nodes.All() {
 			ids[node] = append(ids[node], device.ID)

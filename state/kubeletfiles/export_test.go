@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // Left there, the file would pass for a stock kubelet's at the next start, and replace the ledger.
@@ -17,7 +17,7 @@ func TestTheMirrorMendsAFileThatAnotherHasWritten(t *testing.T) {
 	stale, err := os.ReadFile(filepath.Join("testdata", "v1.34", deviceFileName))
 	must(t, err)
 	synctest.Test(t, func(t *testing.T) {
-		store, err := state.Open(t.Context(), state.Config{Dir: t.TempDir()})
+		store, err := ledger.Open(t.Context(), ledger.Config{Dir: t.TempDir()})
 		must(t, err)
 		dirs := Dirs{Root: t.TempDir(), DevicePlugins: t.TempDir()}
 		ctx, stop := context.WithCancel(t.Context())

@@ -8,50 +8,50 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // holdings gathers what the files say. The zero value is ready.
 type holdings struct {
-	pods      map[types.UID]*state.Pod
+	pods      map[types.UID]*ledger.Pod
 	resources []v1.ResourceName
-	claims    []*state.Claim
+	claims    []*ledger.Claim
 }
 
-func (h *holdings) pod(uid types.UID) *state.Pod {
+func (h *holdings) pod(uid types.UID) *ledger.Pod {
 	if h.pods == nil {
-		h.pods = map[types.UID]*state.Pod{}
+		h.pods = map[types.UID]*ledger.Pod{}
 	}
 	if h.pods[uid] == nil {
-		h.pods[uid] = &state.Pod{UID: uid, Partial: true}
+		h.pods[uid] = &ledger.Pod{UID: uid, Partial: true}
 	}
 	return h.pods[uid]
 }
 
-func (h *holdings) podLevel(uid types.UID) *state.PodLevel {
+func (h *holdings) podLevel(uid types.UID) *ledger.PodLevel {
 	pod := h.pod(uid)
-	pod.PodLevel = cmp.Or(pod.PodLevel, &state.PodLevel{})
+	pod.PodLevel = cmp.Or(pod.PodLevel, &ledger.PodLevel{})
 	return pod.PodLevel
 }
 
 // container returns a pointer that is valid until the next call.
-func (h *holdings) container(uid types.UID, name string) *state.Container {
+func (h *holdings) container(uid types.UID, name string) *ledger.Container {
 	pod := h.pod(uid)
-	at, found := slices.BinarySearchFunc(pod.Containers, name, func(c state.Container, name string) int { return cmp.Compare(c.Name, name) })
+	at, found := slices.BinarySearchFunc(pod.Containers, name, func(c ledger.Container, name string) int { return cmp.Compare(c.Name, name) })
 	if !found {
-		pod.Containers = slices.Insert(pod.Containers, at, state.Container{Name: name, Kind: state.Unknown})
+		pod.Containers = slices.Insert(pod.Containers, at, ledger.Container{Name: name, Kind: ledger.Unknown})
 	}
 	return &pod.Containers[at]
 }
 
-func (h *holdings) list() (pods []*state.Pod) {
+func (h *holdings) list() (pods []*ledger.Pod) {
 	for _, uid := range sortedKeys(h.pods) {
 		pods = append(pods, h.pods[uid])
 	}
 	return pods
 }
 
-func hasDevicesBeyond(pod *state.Pod, ledger *state.Snapshot) bool {
+func hasDevicesBeyond(pod *ledger.Pod, ledger *ledger.Snapshot) bool {
 	known := ledger.Pod(pod.UID)
 	return known == nil || !devicesOf(known).IsSuperset(devicesOf(pod))
 }
@@ -61,7 +61,7 @@ type deviceName struct {
 	id       string
 }
 
-func devicesOf(pod *state.Pod) sets.Set[deviceName] {
+func devicesOf(pod *ledger.Pod) sets.Set[deviceName] {
 	names := sets.New[deviceName]()
 	for _, c := range pod.Containers {
 		for _, grant := range c.Devices {
@@ -74,11 +74,11 @@ func devicesOf(pod *state.Pod) sets.Set[deviceName] {
 }
 
 // granted leaves out reservations, which may come to nothing, and takes each resize for finished.
-func granted(s *state.Snapshot) []*state.Pod {
-	pods := slices.DeleteFunc(s.Pods(), func(pod *state.Pod) bool { return pod.Phase() == state.Admitting })
+func granted(s *ledger.Snapshot) []*ledger.Pod {
+	pods := slices.DeleteFunc(s.Pods(), func(pod *ledger.Pod) bool { return pod.Phase() == ledger.Admitting })
 	for i, pod := range pods {
 		if pod.IsResizing() {
-			pods[i] = pod.Stripped(func(a *state.Assignment) { a.Leaving = state.Leaving{} })
+			pods[i] = pod.Stripped(func(a *ledger.Assignment) { a.Leaving = ledger.Leaving{} })
 		}
 	}
 	return pods

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state"
 )
 
@@ -44,7 +45,7 @@ type format struct {
 	path string
 	// read adds the file's holdings. Damage in a part that it does not need is returned as a flaw.
 	read  func(data []byte, into *holdings) (flaw, err error)
-	write func(*state.Snapshot) ([]byte, error)
+	write func(*ledger.Snapshot) ([]byte, error)
 }
 
 func (d Dirs) formats() []format {
@@ -74,7 +75,7 @@ func (d Dirs) Exist() bool {
 //
 // The device file can be an old one, so it counts only for a grant that the ledger lacks, to a pod
 // that is still on the node.
-func (d Dirs) Supersede(ledger *state.Snapshot) bool {
+func (d Dirs) Supersede(snapshot *state.Snapshot) bool {
 	return slices.ContainsFunc(d.formats(), func(f format) bool {
 		data, err := document.ReadFile(f.path)
 		if err != nil || bytes.HasSuffix(data, []byte("\n")) {
@@ -85,8 +86,8 @@ func (d Dirs) Supersede(ledger *state.Snapshot) bool {
 		if flaw != nil || err != nil {
 			return false
 		}
-		return filepath.Base(f.path) != deviceFileName || slices.ContainsFunc(h.list(), func(pod *state.Pod) bool {
-			return hasDevicesBeyond(pod, ledger) && !d.isGone(pod.UID)
+		return filepath.Base(f.path) != deviceFileName || slices.ContainsFunc(h.list(), func(pod *ledger.Pod) bool {
+			return hasDevicesBeyond(pod, snapshot) && !d.isGone(pod.UID)
 		})
 	})
 }
@@ -119,11 +120,11 @@ func Import(tx *state.Tx, dirs Dirs) (damage []string) {
 	}
 	for _, resource := range h.resources {
 		if _, offered := tx.Usage().Pool(resource); !offered {
-			tx.SetInventory(&state.Inventory{Resource: resource})
+			tx.SetInventory(&ledger.Inventory{Resource: resource})
 		}
 	}
-	pods := slices.DeleteFunc(h.list(), func(pod *state.Pod) bool { return tx.Pod(pod.UID) != nil })
-	claims := slices.DeleteFunc(h.claims, func(claim *state.Claim) bool { return tx.Claim(claim.UID) != nil })
+	pods := slices.DeleteFunc(h.list(), func(pod *ledger.Pod) bool { return tx.Pod(pod.UID) != nil })
+	claims := slices.DeleteFunc(h.claims, func(claim *ledger.Claim) bool { return tx.Claim(claim.UID) != nil })
 	return slices.Concat(damage, tx.Restore(pods), tx.RestoreClaims(claims))
 }
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 func must(t testing.TB, err error) {
@@ -19,9 +19,9 @@ func must(t testing.TB, err error) {
 }
 
 // describe gives each holder as name=CPUs/memory nodes:MiB/devices.
-func describe(s *state.Snapshot) string {
+func describe(s *ledger.Snapshot) string {
 	var all []string
-	add := func(name string, d state.Demand, a state.Assignment) {
+	add := func(name string, d ledger.Demand, a ledger.Assignment) {
 		var bytes int64
 		for _, amount := range d.Memory {
 			bytes += amount.Quantity
@@ -58,7 +58,7 @@ func TestSamplesImportWithTheSameHoldings(t *testing.T) {
 		"cpu-v2-memory-v1":        third("", "", ""),
 		"cpu-v3-memory-v2":        third("", "", "") + podScope,
 	} {
-		tx := &state.Tx{Snapshot: &state.Snapshot{}}
+		tx := &ledger.Tx{Snapshot: &ledger.Snapshot{}}
 		if damage := Import(tx, Dirs{Root: filepath.Join("testdata", dir)}); damage != nil || describe(tx.Snapshot) != want {
 			t.Errorf("%s: %q\n got %s\nwant %s", dir, damage, describe(tx.Snapshot), want)
 		}
@@ -94,7 +94,7 @@ func TestADamagedFileIsLeftOutAndNamed(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.CopyFS(dir, os.DirFS("testdata/v1.34")))
 	must(t, os.WriteFile(filepath.Join(dir, memoryFileName), nil, 0o600))
-	tx := &state.Tx{Snapshot: &state.Snapshot{}}
+	tx := &ledger.Tx{Snapshot: &ledger.Snapshot{}}
 	if damage := Import(tx, Dirs{Root: dir}); len(damage) != 1 || !strings.Contains(damage[0], memoryFileName) || tx.Usage().CPUs.String() != "2-5,8-10" {
 		t.Errorf("got %q and %s", damage, describe(tx.Snapshot))
 	}
@@ -115,7 +115,7 @@ func FuzzRead(f *testing.F) {
 			if _, err := format.read(data, &h); err != nil {
 				continue
 			}
-			tx := &state.Tx{Snapshot: &state.Snapshot{}}
+			tx := &ledger.Tx{Snapshot: &ledger.Snapshot{}}
 			tx.Restore(h.list())
 			tx.RestoreClaims(h.claims)
 			if written, err := format.write(tx.Snapshot); sound && (err != nil || Check(written) != nil) {
@@ -126,7 +126,7 @@ func FuzzRead(f *testing.F) {
 }
 
 func TestClaimsComeOutAsTheyWentIn(t *testing.T) {
-	tx := &state.Tx{Snapshot: &state.Snapshot{}}
+	tx := &ledger.Tx{Snapshot: &ledger.Snapshot{}}
 	if damage := Import(tx, Dirs{Root: "testdata/default"}); damage != nil {
 		t.Fatal(damage)
 	}

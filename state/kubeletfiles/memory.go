@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -113,25 +113,25 @@ func readMemory(data []byte, into *holdings) (flaw, err error) {
 }
 
 // sharesOf returns nil unless the blocks are of split memory, as Berth writes that: each on one of several nodes.
-func sharesOf(blocks []block, nodes topology.Set) (shares []state.Share) {
+func sharesOf(blocks []block, nodes topology.Set) (shares []ledger.Share) {
 	if nodes.Len() < 2 || slices.ContainsFunc(blocks, func(b block) bool { return len(b.Nodes) != 1 }) {
 		return nil
 	}
 	for id := range nodes.All() {
 		own := slices.DeleteFunc(slices.Clone(blocks), func(b block) bool { return b.Nodes[0] != id })
 		_, memory, _ := sum(own) // it has passed all the blocks
-		shares = append(shares, state.Share{Node: id, Memory: memory})
+		shares = append(shares, ledger.Share{Node: id, Memory: memory})
 	}
 	return shares
 }
 
-func sum(blocks []block) (nodes topology.Set, amounts state.Amounts, err error) {
+func sum(blocks []block) (nodes topology.Set, amounts ledger.Amounts, err error) {
 	for _, b := range blocks {
-		if b.Size > math.MaxInt64/state.MaxPods || slices.ContainsFunc(b.Nodes, func(id int) bool { return id < 0 || id >= topology.MaxNodes }) {
+		if b.Size > math.MaxInt64/ledger.MaxPods || slices.ContainsFunc(b.Nodes, func(id int) bool { return id < 0 || id >= topology.MaxNodes }) {
 			return nil, nil, fmt.Errorf("%d bytes on the NUMA nodes %v is impossible", b.Size, b.Nodes)
 		}
 		if nodes = nodes.Union(bitset.Of(b.Nodes...)); b.Size > 0 {
-			amounts = amounts.Plus(state.Amounts{{Resource: b.Type, Quantity: int64(b.Size)}})
+			amounts = amounts.Plus(ledger.Amounts{{Resource: b.Type, Quantity: int64(b.Size)}})
 		}
 	}
 	return nodes, amounts, nil

@@ -7,12 +7,12 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // writeMemory includes each node's account, which the kubelet works out again at its start, and compares.
-func writeMemory(s *state.Snapshot) ([]byte, error) {
+func writeMemory(s *ledger.Snapshot) ([]byte, error) {
 	b := memoryBody{Policy: "None", Nodes: map[int]nodeAccount{}, Containers: byContainer[[]block]{}, Pods: map[types.UID]podBlocks{}}
 	for _, memory := range s.Allocatable().Memory {
 		b.Policy = "Static"
@@ -41,7 +41,7 @@ func writeMemory(s *state.Snapshot) ([]byte, error) {
 }
 
 // blocksOf has a block for each of the types, with its size from sizes.
-func blocksOf(nodes topology.Set, types, sizes state.Amounts) (blocks []block) {
+func blocksOf(nodes topology.Set, types, sizes ledger.Amounts) (blocks []block) {
 	for _, t := range types {
 		blocks = append(blocks, block{Nodes: nodes.List(), Type: t.Resource, Size: uint64(sizes.Of(t.Resource))})
 	}
@@ -50,13 +50,13 @@ func blocksOf(nodes topology.Set, types, sizes state.Amounts) (blocks []block) {
 
 // addContainers gives an init container only what the pod holds beyond its other containers, since
 // the kubelet adds all blocks up.
-func (b *memoryBody) addContainers(pod *state.Pod) {
+func (b *memoryBody) addContainers(pod *ledger.Pod) {
 	held := pod.Memory()
 	for i := range pod.InitsLast() {
 		c := &pod.Containers[i]
 		var blocks []block
 		for _, own := range c.AppendBlocks(nil, c.Demand.Memory) {
-			left := &held[slices.IndexFunc(held, func(b state.Block) bool { return b.Nodes.Equal(own.Nodes) })].Amounts
+			left := &held[slices.IndexFunc(held, func(b ledger.Block) bool { return b.Nodes.Equal(own.Nodes) })].Amounts
 			rest := left.Minus(own.Amounts)
 			blocks = append(blocks, blocksOf(own.Nodes, c.Demand.Memory, left.Minus(rest))...)
 			*left = rest
@@ -68,7 +68,7 @@ func (b *memoryBody) addContainers(pod *state.Pod) {
 }
 
 // addPodLevel charges the pod's own blocks. Its containers' are parts of those, or its pool.
-func (b *memoryBody) addPodLevel(pod *state.Pod) {
+func (b *memoryBody) addPodLevel(pod *ledger.Pod) {
 	whole := pod.PodLevel
 	var blocks []block
 	for _, own := range whole.AppendBlocks(nil, whole.Demand.Memory) {
@@ -80,7 +80,7 @@ func (b *memoryBody) addPodLevel(pod *state.Pod) {
 		if c.Mems.IsEmpty() {
 			amounts = whole.Demand.Memory
 			for j, other := range pod.Containers {
-				if other.Kind != state.Init && pod.RunTogether(i, j) {
+				if other.Kind != ledger.Init && pod.RunTogether(i, j) {
 					amounts = amounts.Minus(other.Demand.Memory)
 				}
 			}

@@ -9,14 +9,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // assemble gives the round its view, which is the last one's if nothing has changed.
 func (r *round) assemble(empty *planner.View, allocatable *api.AllocatableResourcesResponse, last *round) error {
-	parts := state.Parts{}
-	var before state.Usage
+	parts := ledger.Parts{}
+	var before ledger.Usage
 	if last != nil {
 		parts.Revision = last.view.Snapshot().Revision() + 1
 		before = last.view.Snapshot().Usage()
@@ -26,7 +26,7 @@ func (r *round) assemble(empty *planner.View, allocatable *api.AllocatableResour
 	if err != nil {
 		return err
 	}
-	sameInventory := func(a *state.Inventory, b state.DevicePool) bool { return a == b.Inventory }
+	sameInventory := func(a *ledger.Inventory, b ledger.DevicePool) bool { return a == b.Inventory }
 	sameDevices := slices.EqualFunc(parts.Inventories, before.Devices, sameInventory)
 	if last != nil && last.empty == empty && sameDevices && reflect.DeepEqual(r.pods, last.pods) {
 		r.empty, r.view, r.conflicts = empty, last.view, last.conflicts
@@ -43,8 +43,8 @@ func (r *round) assemble(empty *planner.View, allocatable *api.AllocatableResour
 		if pod == nil {
 			continue
 		}
-		presence := state.Presence{Phase: p.phase}
-		if p.phase == state.Terminating {
+		presence := ledger.Presence{Phase: p.phase}
+		if p.phase == ledger.Terminating {
 			presence.Running = []string{""} // the ledger has no terminating pod of which nothing runs
 		}
 		parts.Pods = append(parts.Pods, pod.Clone())
@@ -55,8 +55,8 @@ func (r *round) assemble(empty *planner.View, allocatable *api.AllocatableResour
 }
 
 // shownPods has what the view can hold of each pod. One that is unlisted has ended if another has its place.
-func (r *round) shownPods(s *state.Snapshot) []*state.Pod {
-	shown := make([]*state.Pod, len(r.pods))
+func (r *round) shownPods(s *ledger.Snapshot) []*ledger.Pod {
+	shown := make([]*ledger.Pod, len(r.pods))
 	for i, p := range r.pods {
 		if !p.unlisted {
 			shown[i], s = r.fitIn(p.pod, s)
@@ -75,7 +75,7 @@ func (r *round) shownPods(s *state.Snapshot) []*state.Pod {
 
 // fitIn leaves out what a ledger cannot hold. A kubelet can put memory on sets of nodes that overlap, and does not
 // notice a CPU that goes offline.
-func (r *round) fitIn(pod *state.Pod, s *state.Snapshot) (*state.Pod, *state.Snapshot) {
+func (r *round) fitIn(pod *ledger.Pod, s *ledger.Snapshot) (*ledger.Pod, *ledger.Snapshot) {
 	with, cause := s.With(pod)
 	if cause == nil {
 		return pod, with
@@ -86,7 +86,7 @@ func (r *round) fitIn(pod *state.Pod, s *state.Snapshot) (*state.Pod, *state.Sna
 		problem: fmt.Sprintf("the kubelet has given it what Berth never would, which the view leaves out: %v", cause),
 		advice:  "recreate the pod; until then it is not sure to have what it was promised",
 	})
-	drops := []func(*state.Assignment){(*state.Assignment).DropMemory, (*state.Assignment).DropCPUs, dropAll}
+	drops := []func(*ledger.Assignment){(*ledger.Assignment).DropMemory, (*ledger.Assignment).DropCPUs, dropAll}
 	for _, drop := range drops {
 		less := pod.Stripped(drop)
 		if with, err := s.With(less); err == nil {
@@ -96,19 +96,19 @@ func (r *round) fitIn(pod *state.Pod, s *state.Snapshot) (*state.Pod, *state.Sna
 	return nil, s
 }
 
-func dropAll(a *state.Assignment) { *a = state.Assignment{} }
+func dropAll(a *ledger.Assignment) { *a = ledger.Assignment{} }
 
 // inventories has the devices that pods hold, and that the kubelet no longer offers, as unhealthy.
 // It uses again those of the last view that are the same.
-func (r *round) inventories(offered []state.DeviceGrant, before state.Usage) (all []*state.Inventory, err error) {
-	offers := map[v1.ResourceName]map[string]state.Offer{}
-	add := func(grants []state.DeviceGrant, healthy bool) {
+func (r *round) inventories(offered []ledger.DeviceGrant, before ledger.Usage) (all []*ledger.Inventory, err error) {
+	offers := map[v1.ResourceName]map[string]ledger.Offer{}
+	add := func(grants []ledger.DeviceGrant, healthy bool) {
 		for _, grant := range grants {
 			if offers[grant.Resource] == nil {
-				offers[grant.Resource] = map[string]state.Offer{}
+				offers[grant.Resource] = map[string]ledger.Offer{}
 			}
 			for _, device := range grant.Devices {
-				offers[grant.Resource][device.ID] = state.Offer{Device: device, Healthy: healthy}
+				offers[grant.Resource][device.ID] = ledger.Offer{Device: device, Healthy: healthy}
 			}
 		}
 	}
@@ -119,11 +119,11 @@ func (r *round) inventories(offered []state.DeviceGrant, before state.Usage) (al
 	}
 	add(offered, true)
 	for _, resource := range sets.List(sets.KeySet(offers)) {
-		var list []state.Offer
+		var list []ledger.Offer
 		for _, id := range sets.List(sets.KeySet(offers[resource])) {
 			list = append(list, offers[resource][id])
 		}
-		inventory, err := state.NewInventory(resource, state.Plugin{Instance: 1}, list)
+		inventory, err := ledger.NewInventory(resource, ledger.Plugin{Instance: 1}, list)
 		if err != nil {
 			return nil, err
 		}

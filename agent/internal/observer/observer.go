@@ -21,9 +21,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 const (
@@ -60,7 +60,7 @@ type Observer struct {
 	changed broadcast.Signal
 
 	mu        sync.Mutex
-	observers []func(state.Event)
+	observers []func(ledger.Event)
 
 	// Only the goroutine that makes the rounds uses these.
 	node     emptyNode
@@ -165,12 +165,12 @@ func (o *Observer) makeRound(ctx context.Context) error {
 	return nil
 }
 
-func (o *Observer) publish(ctx context.Context, last, next *round, refusals []state.Event) {
+func (o *Observer) publish(ctx context.Context, last, next *round, refusals []ledger.Event) {
 	logFindings(klog.FromContext(ctx), last, next)
 	if last != nil && last.view != next.view {
-		change := &state.Change{Before: last.view.Snapshot(), After: next.view.Snapshot()}
+		change := &ledger.Change{Before: last.view.Snapshot(), After: next.view.Snapshot()}
 		change.Pods = changedPods(change.Before, change.After)
-		o.emit(state.Event{Kind: state.PodsChanged, Change: change})
+		o.emit(ledger.Event{Kind: ledger.PodsChanged, Change: change})
 	}
 	o.latest.Store(next)
 	if last == nil || last.view != next.view {
@@ -181,7 +181,7 @@ func (o *Observer) publish(ctx context.Context, last, next *round, refusals []st
 	}
 }
 
-func changedPods(before, after *state.Snapshot) (uids []types.UID) {
+func changedPods(before, after *ledger.Snapshot) (uids []types.UID) {
 	for _, pod := range before.Pods() {
 		if after.Pod(pod.UID) == nil {
 			uids = append(uids, pod.UID)
@@ -195,11 +195,11 @@ func changedPods(before, after *state.Snapshot) (uids []types.UID) {
 	return uids
 }
 
-func holdTheSame(a, b *state.Pod) bool {
+func holdTheSame(a, b *ledger.Pod) bool {
 	return reflect.DeepEqual(a.Containers, b.Containers) && reflect.DeepEqual(a.PodLevel, b.PodLevel)
 }
 
-func (o *Observer) emit(event state.Event) {
+func (o *Observer) emit(event ledger.Event) {
 	o.mu.Lock()
 	observers := o.observers
 	o.mu.Unlock()
@@ -209,7 +209,7 @@ func (o *Observer) emit(event state.Event) {
 }
 
 // Observe has each later change and refusal passed to observe.
-func (o *Observer) Observe(observe func(state.Event)) {
+func (o *Observer) Observe(observe func(ledger.Event)) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.observers = append(o.observers, observe)
@@ -237,7 +237,7 @@ func (r *round) policyError() error {
 func (o *Observer) View() *planner.View { return o.latest.Load().view }
 
 // Snapshot returns that view's.
-func (o *Observer) Snapshot() *state.Snapshot { return o.View().Snapshot() }
+func (o *Observer) Snapshot() *ledger.Snapshot { return o.View().Snapshot() }
 
 // Changed returns a channel that is closed at the next change.
 func (o *Observer) Changed() <-chan struct{} { return o.changed.Next() }
@@ -245,9 +245,9 @@ func (o *Observer) Changed() <-chan struct{} { return o.changed.Next() }
 // FitAll says what Berth would do beside the kubelet's pods.
 func (o *Observer) FitAll(
 	ctx context.Context,
-	requests []*state.Pod,
-	query state.FitQuery,
-) ([]state.Verdict, *state.Snapshot, error) {
+	requests []*ledger.Pod,
+	query ledger.FitQuery,
+) ([]ledger.Verdict, *ledger.Snapshot, error) {
 	latest := o.latest.Load()
 	if err := latest.policyError(); err != nil {
 		return nil, nil, err

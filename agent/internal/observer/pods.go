@@ -15,16 +15,16 @@ import (
 
 	"github.com/berth/berth/agent/internal/kubelet"
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
 // placed is a pod with what the kubelet has given it.
 type placed struct {
-	pod     *state.Pod
-	phase   state.Phase
+	pod     *ledger.Pod
+	phase   ledger.Phase
 	created time.Time
 	// unlisted is set for one that the kubelet no longer lists, and that the API server has as running.
 	unlisted bool
@@ -100,17 +100,17 @@ func (r *round) predecessor(resources *api.PodResources, manifest *v1.Pod, hasNa
 
 // placedOf makes up a UID for a pod without a manifest, such as a static one before its mirror.
 func placedOf(resources *api.PodResources, manifest *v1.Pod) placed {
-	p := placed{phase: state.Active, pod: &state.Pod{Namespace: resources.GetNamespace(), Name: resources.GetName()}}
+	p := placed{phase: ledger.Active, pod: &ledger.Pod{Namespace: resources.GetNamespace(), Name: resources.GetName()}}
 	p.pod.UID = madeUpUID(p.pod.String())
 	if manifest == nil {
 		return p
 	}
-	if pod, err := state.NewPod(manifest); err == nil {
+	if pod, err := ledger.NewPod(manifest); err == nil {
 		p.pod = pod
 	}
 	p.created = manifest.CreationTimestamp.Time
 	if manifest.DeletionTimestamp != nil {
-		p.phase = state.Terminating
+		p.phase = ledger.Terminating
 	}
 	return p
 }
@@ -122,34 +122,34 @@ func madeUpUID(name string) types.UID {
 }
 
 // fill takes the kubelet's word for the demands too, since a manifest can be ahead of it in a resize.
-func fill(pod *state.Pod, resources *api.PodResources, machine state.Allocatable) {
+func fill(pod *ledger.Pod, resources *api.PodResources, machine ledger.Allocatable) {
 	if len(resources.GetCpuIds())+len(resources.GetMemory()) > 0 {
-		pod.PodLevel = cmp.Or(pod.PodLevel, &state.PodLevel{})
+		pod.PodLevel = cmp.Or(pod.PodLevel, &ledger.PodLevel{})
 		whole := pod.PodLevel
 		pin(&whole.Demand, &whole.Assignment, resources.GetCpuIds(), resources.GetMemory(), machine)
 	}
 	for _, given := range resources.GetContainers() {
 		if pod.Container(given.GetName()) == nil {
-			pod.Containers = append(pod.Containers, state.Container{Name: given.GetName(), Kind: state.App})
+			pod.Containers = append(pod.Containers, ledger.Container{Name: given.GetName(), Kind: ledger.App})
 		}
 		c := pod.Container(given.GetName())
 		pin(&c.Demand, &c.Assignment, given.GetCpuIds(), given.GetMemory(), machine)
 		for _, resource := range devicesOf(given.GetDevices(), machine) {
-			count := state.Amounts{{Resource: resource.Resource, Quantity: int64(len(resource.Devices))}}
+			count := ledger.Amounts{{Resource: resource.Resource, Quantity: int64(len(resource.Devices))}}
 			c.Demand.Devices = c.Demand.Devices.Max(count)
 			c.Devices = append(c.Devices, resource)
 		}
 	}
 }
 
-func pin(d *state.Demand, a *state.Assignment, cpus []int64, memory []*api.ContainerMemory, machine state.Allocatable) {
+func pin(d *ledger.Demand, a *ledger.Assignment, cpus []int64, memory []*api.ContainerMemory, machine ledger.Allocatable) {
 	if a.CPUs = setOf(cpus); !a.CPUs.IsEmpty() {
 		d.CPUs = a.CPUs.Len()
 	}
-	var amounts state.Amounts
+	var amounts ledger.Amounts
 	for _, block := range memory {
 		if size := int64(block.GetSize()); size > 0 {
-			amounts = amounts.Plus(state.Amounts{{Resource: v1.ResourceName(block.GetMemoryType()), Quantity: size}})
+			amounts = amounts.Plus(ledger.Amounts{{Resource: v1.ResourceName(block.GetMemoryType()), Quantity: size}})
 			a.Mems = a.Mems.Union(nodesOf(block.GetTopology()))
 		}
 	}
@@ -160,7 +160,7 @@ func pin(d *state.Demand, a *state.Assignment, cpus []int64, memory []*api.Conta
 }
 
 // devicesOf merges the entries, of which a device has one for each of its nodes. All is in order of name.
-func devicesOf(entries []*api.ContainerDevices, machine state.Allocatable) (grants []state.DeviceGrant) {
+func devicesOf(entries []*api.ContainerDevices, machine ledger.Allocatable) (grants []ledger.DeviceGrant) {
 	nodes := map[v1.ResourceName]map[string]topology.Set{}
 	for _, entry := range entries {
 		name := v1.ResourceName(entry.GetResourceName())
@@ -172,10 +172,10 @@ func devicesOf(entries []*api.ContainerDevices, machine state.Allocatable) (gran
 		}
 	}
 	for _, name := range sets.List(sets.KeySet(nodes)) {
-		grant := state.DeviceGrant{Resource: name}
+		grant := ledger.DeviceGrant{Resource: name}
 		for _, id := range sets.List(sets.KeySet(nodes[name])) {
 			path := machine.Layout.LocatePCI(topology.PCIPath(id)).Path
-			grant.Devices = append(grant.Devices, state.Device{ID: id, Nodes: nodes[name][id], PCI: path})
+			grant.Devices = append(grant.Devices, ledger.Device{ID: id, Nodes: nodes[name][id], PCI: path})
 		}
 		grants = append(grants, grant)
 	}

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 const (
@@ -36,14 +36,14 @@ type refusals struct {
 }
 
 func isRefused(pod *v1.Pod) bool {
-	reason := state.Reason(pod.Status.Reason)
-	reasons := []state.Reason{state.SMTAlignmentError, state.UnexpectedAdmissionError, state.EmptyPodSharedPoolError}
-	isAffinity := strings.HasSuffix(string(reason), string(state.TopologyAffinityError))
+	reason := ledger.Reason(pod.Status.Reason)
+	reasons := []ledger.Reason{ledger.SMTAlignmentError, ledger.UnexpectedAdmissionError, ledger.EmptyPodSharedPoolError}
+	isAffinity := strings.HasSuffix(string(reason), string(ledger.TopologyAffinityError))
 	return pod.Status.Phase == v1.PodFailed && (isAffinity || slices.Contains(reasons, reason))
 }
 
 // judge returns an event for each new refusal. It judges none under policies that are only inferred.
-func (r *refusals) judge(ctx context.Context, now *round, manifests []*v1.Pod) (events []state.Event) {
+func (r *refusals) judge(ctx context.Context, now *round, manifests []*v1.Pod) (events []ledger.Event) {
 	r.recent = append(r.recent[max(len(r.recent)-recentRounds+1, 0):], now.view)
 	hasExpired := func(f finding) bool { return time.Now().After(f.expires) }
 	r.findings = slices.DeleteFunc(r.findings, hasExpired)
@@ -53,7 +53,7 @@ func (r *refusals) judge(ctx context.Context, now *round, manifests []*v1.Pod) (
 			continue
 		}
 		seen.Insert(pod.UID)
-		request, err := state.NewPod(pod)
+		request, err := ledger.NewPod(pod)
 		if r.seen == nil || r.seen.Has(pod.UID) || err != nil {
 			continue
 		}
@@ -61,12 +61,12 @@ func (r *refusals) judge(ctx context.Context, now *round, manifests []*v1.Pod) (
 		if now.unread == nil {
 			verdict = r.count(pod, r.placeFor(ctx, pod))
 		}
-		refusal := &state.Refusal{
-			Reason: state.Reason(pod.Status.Reason),
+		refusal := &ledger.Refusal{
+			Reason: ledger.Reason(pod.Status.Reason),
 			Pod:    request.String(),
 			Detail: verdict + "; the kubelet says: " + pod.Status.Message,
 		}
-		events = append(events, state.Event{Kind: state.AdmissionEnded, Pod: request, Err: refusal})
+		events = append(events, ledger.Event{Kind: ledger.AdmissionEnded, Pod: request, Err: refusal})
 	}
 	r.seen = seen
 	return events
@@ -101,12 +101,12 @@ func (r *refusals) placeFor(ctx context.Context, refused *v1.Pod) string {
 
 // lacksPlugin is for a resource of which the kubelet shows no device. The planner takes that for none of its business.
 func lacksPlugin(view *planner.View, pod *v1.Pod) bool {
-	request, err := state.NewPod(pod)
-	isUnknown := func(amount state.Amount) bool {
+	request, err := ledger.NewPod(pod)
+	isUnknown := func(amount ledger.Amount) bool {
 		_, offered := view.Snapshot().Usage().Pool(amount.Resource)
 		return !offered
 	}
-	return err != nil || slices.ContainsFunc(request.Containers, func(c state.Container) bool {
+	return err != nil || slices.ContainsFunc(request.Containers, func(c ledger.Container) bool {
 		return slices.ContainsFunc(c.Demand.Devices, isUnknown)
 	})
 }

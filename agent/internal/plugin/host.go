@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // kubeletTimeout keeps a kubelet that is away from holding up a sweep.
@@ -70,8 +70,8 @@ func isMirror(manifest *v1.Pod) bool {
 }
 
 // hasSuccessor reports whether the kubelet's pod of that name is a later one.
-func (host) hasSuccessor(pod *state.Pod, all []*state.Pod) bool {
-	return slices.ContainsFunc(all, func(other *state.Pod) bool {
+func (host) hasSuccessor(pod *ledger.Pod, all []*ledger.Pod) bool {
+	return slices.ContainsFunc(all, func(other *ledger.Pod) bool {
 		return other.Order > pod.Order && other.Namespace == pod.Namespace && other.Name == pod.Name
 	})
 }
@@ -91,7 +91,7 @@ func (h host) RunningContainers(context.Context) (running []berth.RunningContain
 
 func (h host) isInLedger(c berth.RunningContainer) bool {
 	pod := h.node.Snapshot().Pod(c.Pod)
-	return pod != nil && slices.ContainsFunc(pod.Runs(), func(run state.Run) bool { return run.ID == c.ID })
+	return pod != nil && slices.ContainsFunc(pod.Runs(), func(run ledger.Run) bool { return run.ID == c.ID })
 }
 
 // pinnedPods returns the pods that run as if pinned, for a ledger that is new or damaged to adopt.

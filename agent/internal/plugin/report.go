@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // findings collects those of one report.
@@ -87,7 +87,7 @@ func (p *Plugin) reportKubelet(found *findings) {
 	found.warning("kubelet-config", "", consequence+": "+err.Error(), advice)
 }
 
-func (p *Plugin) reportPod(found *findings, pod *state.Pod) {
+func (p *Plugin) reportPod(found *findings, pod *ledger.Pod) {
 	containers := p.containersOf(pod.UID)
 	if len(containers) == 0 {
 		return
@@ -113,6 +113,6 @@ func (p *Plugin) reportPod(found *findings, pod *state.Pod) {
 	}
 }
 
-func hasHugePages(c *state.Container) bool {
-	return slices.ContainsFunc(c.Demand.Memory, func(a state.Amount) bool { return a.Resource != v1.ResourceMemory })
+func hasHugePages(c *ledger.Container) bool {
+	return slices.ContainsFunc(c.Demand.Memory, func(a ledger.Amount) bool { return a.Resource != v1.ResourceMemory })
 }

@@ -10,10 +10,10 @@ import (
 
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/kubelet/internal/measure"
 	"github.com/berth/berth/memorymanager"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -41,25 +41,25 @@ func newHardNode(seed int) hardNode {
 	config := n.config(nodes)
 	planner := must(placement.New(config))
 
-	parts := state.Parts{Allocatable: planner.Allocatable()}
+	parts := ledger.Parts{Allocatable: planner.Allocatable()}
 	for _, resource := range n.resources {
 		parts.Inventories = append(parts.Inventories, n.inventory(resource, nodes))
 	}
 	for _, node := range config.Machine.Nodes {
 		parts.Pods = append(parts.Pods, n.resident(node, parts.Allocatable, config.Memory.Policy != ""))
 	}
-	for i := range oneOf(random, 0, 0, 0, 0, state.MaxPods-100) {
-		parts.Pods = append(parts.Pods, &state.Pod{UID: types.UID(fmt.Sprint(i))})
+	for i := range oneOf(random, 0, 0, 0, 0, ledger.MaxPods-100) {
+		parts.Pods = append(parts.Pods, &ledger.Pod{UID: types.UID(fmt.Sprint(i))})
 	}
 	terminating := oneOf(random, 0.0, 0.3)
 	for range parts.Pods {
-		presence := state.Presence{Phase: state.Active}
+		presence := ledger.Presence{Phase: ledger.Active}
 		if random.Float64() < terminating {
-			presence = state.Presence{Phase: state.Terminating, Running: []string{"c0"}}
+			presence = ledger.Presence{Phase: ledger.Terminating, Running: []string{"c0"}}
 		}
 		parts.Presences = append(parts.Presences, presence)
 	}
-	n.view = planner.At(must(state.Assemble(parts)))
+	n.view = planner.At(must(ledger.Assemble(parts)))
 	n.about = fmt.Sprintf(
 		"%d nodes of %d CPUs and %d x %d devices, %d pods, %+v, %+v, memory %q",
 		nodes,
@@ -123,11 +123,11 @@ func (n hardNode) makeUneven(machine *topology.Machine) {
 	}
 }
 
-func (n hardNode) inventory(resource v1.ResourceName, nodes int) *state.Inventory {
+func (n hardNode) inventory(resource v1.ResourceName, nodes int) *ledger.Inventory {
 	spanning := oneOf(n.Rand, 0, 0, 0.3)
 	nodeless := oneOf(n.Rand, 0, 0, 0, 0.1)
 	switches := oneOf(n.Rand, 0, 0, 4, 100)
-	var offers []state.Offer
+	var offers []ledger.Offer
 	for i := range nodes * n.devices {
 		device := deviceAt(i/n.devices, i%n.devices)
 		if n.Float64() < spanning {
@@ -140,13 +140,13 @@ func (n hardNode) inventory(resource v1.ResourceName, nodes int) *state.Inventor
 			const format = "pci%04x:00/0000:00:%02x.0/0000:01:%02x.0/0000:02:00.0"
 			device.PCI = topology.PCIPath(fmt.Sprintf(format, i/n.devices, n.IntN(switches), n.IntN(2)))
 		}
-		offers = append(offers, state.Offer{Device: device, Healthy: n.IntN(8) > 0})
+		offers = append(offers, ledger.Offer{Device: device, Healthy: n.IntN(8) > 0})
 	}
-	return must(state.NewInventory(resource, state.Plugin{Instance: 1}, offers))
+	return must(ledger.NewInventory(resource, ledger.Plugin{Instance: 1}, offers))
 }
 
 // resident holds scattered CPUs of a node, and perhaps some of its memory.
-func (n hardNode) resident(node topology.Node, allocatable state.Allocatable, staticMemory bool) *state.Pod {
+func (n hardNode) resident(node topology.Node, allocatable ledger.Allocatable, staticMemory bool) *ledger.Pod {
 	share := 0.9 * n.Float64()
 	var cpus topology.Set
 	for cpu := range bitset.FromCPUSet(node.CPUs).Intersect(allocatable.CPUs).All() {
@@ -154,7 +154,7 @@ func (n hardNode) resident(node topology.Node, allocatable state.Allocatable, st
 			bitset.Add(&cpus, cpu)
 		}
 	}
-	pod := must(state.NewPod(measure.Pod(node.ID+1, fmt.Sprintf("cpu=1 memory=%dGi", 1+n.IntN(150)))))
+	pod := must(ledger.NewPod(measure.Pod(node.ID+1, fmt.Sprintf("cpu=1 memory=%dGi", 1+n.IntN(150)))))
 	c := &pod.Containers[0]
 	c.Demand.CPUs = cpus.Len()
 	c.CPUs = cpus
@@ -165,7 +165,7 @@ func (n hardNode) resident(node topology.Node, allocatable state.Allocatable, st
 }
 
 // hardPod asks in all for about as much as is free, so that the search has to try hard.
-func (n hardNode) hardPod() (pod *state.Pod, about string) {
+func (n hardNode) hardPod() (pod *ledger.Pod, about string) {
 	count := oneOf(n.Rand, 1, 2, 5, 30, 30, 100, 300, 1000)
 	kinds := oneOf(n.Rand, []string{"app"}, []string{"app", "init"}, []string{"sidecar", "init"})
 	nodes := len(n.view.Planner().Config().Machine.Nodes)
@@ -187,7 +187,7 @@ func (n hardNode) hardPod() (pod *state.Pod, about string) {
 		}
 	}
 	return must(
-			state.NewPod(measure.Pod(0, containers...)),
+			ledger.NewPod(measure.Pod(0, containers...)),
 		), fmt.Sprintf(
 			"%d of %v, like %q",
 			count,
@@ -197,12 +197,12 @@ func (n hardNode) hardPod() (pod *state.Pod, about string) {
 }
 
 // resized has each container grow or shrink by a core, and grow in memory.
-func (n hardNode) resized(pod *state.Pod) *state.Pod {
-	request := pod.Stripped(func(a *state.Assignment) { *a = state.Assignment{} })
+func (n hardNode) resized(pod *ledger.Pod) *ledger.Pod {
+	request := pod.Stripped(func(a *ledger.Assignment) { *a = ledger.Assignment{} })
 	for i := range request.Containers {
 		demand := &request.Containers[i].Demand
 		demand.CPUs = max(demand.CPUs+oneOf(n.Rand, -2, 2, 2), 2)
-		demand.Memory = demand.Memory.Plus(state.Amounts{{Resource: v1.ResourceMemory, Quantity: 1 << 30}})
+		demand.Memory = demand.Memory.Plus(ledger.Amounts{{Resource: v1.ResourceMemory, Quantity: 1 << 30}})
 	}
 	return request
 }

@@ -6,9 +6,9 @@ import (
 
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/kubelet/internal/measure"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -30,21 +30,21 @@ func pairingPlans(policy topology.Policy, withPaths bool) *measure.Series {
 	planner := must(placement.New(placement.Config{
 		Machine: config.Machine, CPU: config.CPU, Memory: config.Memory, Alignment: config.Alignment,
 	}))
-	var gpus, nics []state.Offer
+	var gpus, nics []ledger.Offer
 	for n := range 8 {
 		gpus = append(gpus, offerBehind(n, 1, 0, withPaths))
 		for function := range 64 {
 			nics = append(nics, offerBehind(n, 2, function, withPaths))
 		}
 	}
-	view := planner.At(must(state.Assemble(state.Parts{
+	view := planner.At(must(ledger.Assemble(ledger.Parts{
 		Allocatable: planner.Allocatable(),
-		Inventories: []*state.Inventory{
-			must(state.NewInventory(gpu, state.Plugin{Instance: 1}, gpus)),
-			must(state.NewInventory(nic, state.Plugin{Instance: 1}, nics)),
+		Inventories: []*ledger.Inventory{
+			must(ledger.NewInventory(gpu, ledger.Plugin{Instance: 1}, gpus)),
+			must(ledger.NewInventory(nic, ledger.Plugin{Instance: 1}, nics)),
 		},
 	})))
-	request := must(state.NewPod(measure.Pod(1, fmt.Sprintf("%s %s=4 %s=4", measure.Container, gpu, nic))))
+	request := must(ledger.NewPod(measure.Pod(1, fmt.Sprintf("%s %s=4 %s=4", measure.Container, gpu, nic))))
 	steps, _ := devicemanager.Closeness(&must(view.Admit(request)).Containers[0])
 	if withPaths && steps < topology.SameRootPort {
 		check(errors.New("the devices are not paired"))
@@ -53,12 +53,12 @@ func pairingPlans(policy topology.Policy, withPaths bool) *measure.Series {
 }
 
 // offerBehind returns a function of the card in one port of switch n.
-func offerBehind(n, port, function int, withPath bool) state.Offer {
+func offerBehind(n, port, function int, withPath bool) ledger.Offer {
 	address := fmt.Sprintf("0000:%x%x:%02x.%d", n+1, port+1, function/8, function%8)
-	device := state.Device{ID: address, Nodes: bitset.Of(n / 4)}
+	device := ledger.Device{ID: address, Nodes: bitset.Of(n / 4)}
 	if withPath {
 		bridges := fmt.Sprintf("pci0000:%x0/0000:00:0%x.0/0000:%[2]x0:00.0/0000:%[2]x1:0%d.0/", n/4*8, n+1, port)
 		device.PCI = topology.PCIPath(bridges + address)
 	}
-	return state.Offer{Device: device, Healthy: true}
+	return ledger.Offer{Device: device, Healthy: true}
 }

@@ -15,8 +15,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // ownPolicies are stricter than the agent's defaults, and pin memory too.
@@ -183,7 +183,7 @@ func (c *cluster) killContainerd(t *testing.T) {
 		t,
 		want(
 			"the ledger",
-			fmt.Sprint(slices.Sorted(slices.Values(ledger(t, agentState)))), "[berth-agent-2 later neighbour patient]",
+			fmt.Sprint(slices.Sorted(slices.Values(readLedger(t, agentState)))), "[berth-agent-2 later neighbour patient]",
 		),
 	)
 }
@@ -191,7 +191,7 @@ func (c *cluster) killContainerd(t *testing.T) {
 func (c *cluster) deleteState(t *testing.T) {
 	must(t, os.RemoveAll(agentState))
 	eventually(t, func() error {
-		s, _, err := state.Inspect(agentState)
+		s, _, err := ledger.Inspect(agentState)
 		if err != nil {
 			return err
 		}

@@ -121,7 +121,7 @@ func (n *node) placeWithAgent(t *testing.T) {
 	for _, name := range []string{"static-large", "static-pinned", "single", "paired"} {
 		removeStatic(t, name)
 	}
-	eventually(t, func() error { return want("the pods in the ledger", len(ledger(t, "/var/lib/kubelet/berth")), 0) })
+	eventually(t, func() error { return want("the pods in the ledger", len(readLedger(t, "/var/lib/kubelet/berth")), 0) })
 	n.kubelet.stop(t, syscall.SIGTERM)
 	must(
 		t,

@@ -19,7 +19,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/utils/cpuset"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 const (
@@ -80,10 +80,10 @@ func podStatus(t *testing.T, name string) (v1.PodStatus, error) {
 	return v1.PodStatus{}, errors.Join(err, fmt.Errorf("the kubelet has no pod %s", name))
 }
 
-// ledger returns the names of the pods that Berth has on disk.
-func ledger(t *testing.T, dir string) (names []string) {
+// readLedger returns the names of the pods that Berth has on disk.
+func readLedger(t *testing.T, dir string) (names []string) {
 	t.Helper()
-	s, _, err := state.Inspect(dir)
+	s, _, err := ledger.Inspect(dir)
 	must(t, err)
 	for _, pod := range s.Pods() {
 		names = append(names, strings.TrimSuffix(pod.Name, "-node"))
@@ -233,7 +233,7 @@ func (n *node) refuse(t *testing.T) {
 				strings.Contains(status.Message, "7 requested, free"),
 			true,
 		),
-		want("it is in the ledger", slices.Contains(ledger(t, "/var/lib/kubelet/berth"), "wide"), false),
+		want("it is in the ledger", slices.Contains(readLedger(t, "/var/lib/kubelet/berth"), "wide"), false),
 	))
 	awaitNeighbour(t, n.pinned.names()...)
 	removeStatic(t, "wide")
@@ -402,9 +402,9 @@ func (n *node) resize(t *testing.T) {
 	resizeAndCheck := func(cpus int, memory int64) {
 		resizePod(t, "elastic", fmt.Sprintf("cpu=%d memory=%d", cpus, memory))
 		eventually(t, func() error {
-			s, _, err := state.Inspect("/var/lib/kubelet/berth")
+			s, _, err := ledger.Inspect("/var/lib/kubelet/berth")
 			must(t, err)
-			held := s.Find(func(pod *state.Pod) bool { return pod.Name == "elastic" })
+			held := s.Find(func(pod *ledger.Pod) bool { return pod.Name == "elastic" })
 			return errors.Join(
 				now(t, "elastic.c0").pinned(cpus),
 				want("memory.max", read(cgroup+"/memory.max"), fmt.Sprint(memory)),
@@ -449,6 +449,6 @@ func (n *node) empty(t *testing.T) {
 	removeStatic(t, "interim")
 	eventually(t, func() error {
 		return errors.Join(want("the neighbour's CPUs", now(t, "neighbour.c0").cpus.String(), allCPUs.String()),
-			want("the ledger", fmt.Sprint(ledger(t, "/var/lib/kubelet/berth")), "[neighbour]"))
+			want("the ledger", fmt.Sprint(readLedger(t, "/var/lib/kubelet/berth")), "[neighbour]"))
 	})
 }

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // The hosts, as their reports name them.
@@ -63,7 +63,7 @@ type container struct {
 	cgroup
 	outer cgroup
 
-	pod     *state.Pod
+	pod     *ledger.Pod
 	name    string
 	subject string
 }
@@ -126,7 +126,7 @@ func (e *examination) checkCpuset(c container) {
 		)
 		return
 	case !foreign.IsEmpty():
-		owner := s.Find(func(pod *state.Pod) bool { return pod.CPUs().Intersects(foreign) })
+		owner := s.Find(func(pod *ledger.Pod) bool { return pod.CPUs().Intersects(foreign) })
 		problem := fmt.Sprintf(
 			"it runs on CPUs %v, and should on %v; %v belong to %v",
 			cpus, limits.CPUs, foreign.Intersect(owner.CPUs()), owner,
@@ -177,9 +177,9 @@ func (e *examination) checkHugePages(c container) {
 	}
 }
 
-func (e *examination) checkHugePageLimit(c container, asked state.Amount, file string) {
+func (e *examination) checkHugePageLimit(c container, asked ledger.Amount, file string) {
 	const advice = "it cannot map them all. Recreate the pod, or for a cgroup above the pod's, restart the kubelet"
-	format := state.Shortfall{Resource: asked.Resource}.Format
+	format := ledger.Shortfall{Resource: asked.Resource}.Format
 	for group := c.cgroup; !group.isRoot(); group = group.parent() {
 		if limit, isSet := group.limit(file); isSet && limit < asked.Quantity {
 			wish := fmt.Sprintf("it asks for %s of %s", format(asked.Quantity), asked.Resource)

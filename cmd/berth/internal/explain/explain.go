@@ -11,9 +11,9 @@ import (
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -21,12 +21,12 @@ import (
 const maxNodes = 8
 
 // IsNamed takes a name, namespace/name or UID.
-func IsNamed(pod *state.Pod, name string) bool {
+func IsNamed(pod *ledger.Pod, name string) bool {
 	return slices.Contains([]string{pod.Name, pod.String(), string(pod.UID)}, name)
 }
 
 // Policy describes what a pod is placed under.
-func Policy(before *planner.View, pod *state.Pod) string {
+func Policy(before *planner.View, pod *ledger.Pod) string {
 	node := before.Config().Alignment
 	own := pod.Policy()
 	text := fmt.Sprintf("the topology policy %s, in the scope %s",
@@ -41,11 +41,11 @@ func Policy(before *planner.View, pod *state.Pod) string {
 // A question is a request, on a node that does not have its pod.
 type question struct {
 	view    placement.View
-	request *state.Pod
+	request *ledger.Pod
 }
 
-func ask(before *planner.View, pod *state.Pod) question {
-	request := pod.Stripped(func(a *state.Assignment) { *a = state.Assignment{} })
+func ask(before *planner.View, pod *ledger.Pod) question {
+	request := pod.Stripped(func(a *ledger.Assignment) { *a = ledger.Assignment{} })
 	request.Order = 0
 	return question{placement.View(*before.Without(pod.UID)), request}
 }
@@ -81,15 +81,15 @@ func (q question) asItWas() question {
 	return q
 }
 
-func (q question) answer() (*state.Pod, *state.Refusal) {
+func (q question) answer() (*ledger.Pod, *ledger.Refusal) {
 	pod, err := q.view.Admit(q.request)
 	if err == nil {
 		return pod, nil
 	}
-	if refusal, ok := errors.AsType[*state.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*ledger.Refusal](err); ok {
 		return nil, refusal
 	}
-	return nil, &state.Refusal{Reason: state.UnexpectedAdmissionError, Pod: q.request.String(), Detail: err.Error()}
+	return nil, &ledger.Refusal{Reason: ledger.UnexpectedAdmissionError, Pod: q.request.String(), Detail: err.Error()}
 }
 
 func (q question) fits() bool {
@@ -98,7 +98,7 @@ func (q question) fits() bool {
 }
 
 // Place says why a pod got its NUMA nodes, and no others.
-func Place(before *planner.View, pod *state.Pod) (reasons []string) {
+func Place(before *planner.View, pod *ledger.Pod) (reasons []string) {
 	if pod.HoldsNothing() {
 		return []string{whyNothing(before, pod)}
 	}
@@ -140,8 +140,8 @@ func Place(before *planner.View, pod *state.Pod) (reasons []string) {
 	return reasons
 }
 
-func whyNothing(before *planner.View, pod *state.Pod) string {
-	isGuaranteed := func(c state.Container) bool { return len(c.Demand.Memory) > 0 }
+func whyNothing(before *planner.View, pod *ledger.Pod) string {
+	isGuaranteed := func(c ledger.Container) bool { return len(c.Demand.Memory) > 0 }
 	asks := pod.PodLevel != nil || slices.ContainsFunc(pod.Containers, isGuaranteed)
 	switch {
 	case pod.IsTrackedOnly():
@@ -162,10 +162,10 @@ func whyNothing(before *planner.View, pod *state.Pod) string {
 }
 
 // shortage leaves out the pod, and the other nodes.
-func shortage(refusal *state.Refusal, node int) string {
+func shortage(refusal *ledger.Refusal, node int) string {
 	var parts []string
-	for _, s := range append([]state.Shortfall{refusal.Shortfall}, refusal.Alongside...) {
-		at := slices.IndexFunc(s.Free, func(free state.NodeAmount) bool { return free.Node == node })
+	for _, s := range append([]ledger.Shortfall{refusal.Shortfall}, refusal.Alongside...) {
+		at := slices.IndexFunc(s.Free, func(free ledger.NodeAmount) bool { return free.Node == node })
 		var free int64
 		if at >= 0 {
 			free = s.Free[at].Quantity
@@ -179,7 +179,7 @@ func shortage(refusal *state.Refusal, node int) string {
 	return cmp.Or(strings.Join(parts, "; "), refusal.Detail)
 }
 
-func ranking(before *planner.View, pod *state.Pod) string {
+func ranking(before *planner.View, pod *ledger.Pod) string {
 	node := before.Config().Alignment
 	switch {
 	case cmp.Or(pod.Policy().TopologyPolicy, node.Policy, topology.PolicyNone) == topology.PolicyNone:

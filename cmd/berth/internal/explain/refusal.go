@@ -8,9 +8,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -20,20 +20,20 @@ const maxClasses = 32
 // Obstacles is what stood between a pod and its admission.
 type Obstacles struct {
 	// InTheWay are pods that would all have had to go. None of them is needless.
-	InTheWay []*state.Pod
+	InTheWay []*ledger.Pod
 	// Remedies would each have let it in.
 	Remedies []string
 	// Place is set if the planner admits it on that state, so that the cause lay elsewhere.
-	Place *state.Pod
+	Place *ledger.Pod
 	// Unoffered is then a resource that the planner has passed over, since it knows no such devices.
 	Unoffered v1.ResourceName
 }
 
 // Refusal is given what the pod asked for, and the class that it named.
-func Refusal(before *planner.View, pod *state.Pod, namedClass string) (o Obstacles) {
+func Refusal(before *planner.View, pod *ledger.Pod, namedClass string) (o Obstacles) {
 	q := ask(before, pod)
 	q.request.NamedClass = namedClass
-	var refusal *state.Refusal
+	var refusal *ledger.Refusal
 	if o.Place, refusal = q.answer(); refusal == nil {
 		o.Unoffered = unoffered(o.Place)
 		return o
@@ -42,14 +42,14 @@ func Refusal(before *planner.View, pod *state.Pod, namedClass string) (o Obstacl
 	if o.InTheWay != nil {
 		o.Remedies = append(o.Remedies, "the end of the pods that were in its way")
 	}
-	if refusal.Reason != state.InvalidClass {
+	if refusal.Reason != ledger.InvalidClass {
 		o.Remedies = slices.Concat(o.Remedies, q.smallerRequests(refusal), q.looserPolicies())
 	}
 	o.Remedies = append(o.Remedies, q.otherClasses()...)
 	return o
 }
 
-func unoffered(placed *state.Pod) v1.ResourceName {
+func unoffered(placed *ledger.Pod) v1.ResourceName {
 	for _, c := range placed.Containers {
 		for _, amount := range c.Demand.Devices {
 			if c.Grant(amount.Resource) == nil && c.Outside == nil {
@@ -60,7 +60,7 @@ func unoffered(placed *state.Pod) v1.ResourceName {
 	return ""
 }
 
-func (q question) inTheWay() []*state.Pod {
+func (q question) inTheWay() []*ledger.Pod {
 	urgent := q.request.Clone()
 	urgent.Priority = math.MaxInt32
 	_, evictions, err := q.view.Preempt(urgent, placement.PreemptQuery{Alternatives: 1})
@@ -71,17 +71,17 @@ func (q question) inTheWay() []*state.Pod {
 }
 
 // smallerRequests lowers each resource at fault in the container at fault.
-func (q question) smallerRequests(refusal *state.Refusal) (remedies []string) {
-	at := slices.IndexFunc(q.request.Containers, func(c state.Container) bool { return c.Name == refusal.Container })
+func (q question) smallerRequests(refusal *ledger.Refusal) (remedies []string) {
+	at := slices.IndexFunc(q.request.Containers, func(c ledger.Container) bool { return c.Name == refusal.Container })
 	if len(q.request.Containers) == 1 {
 		at = 0
 	}
 	if at < 0 || q.request.PodLevel != nil {
 		return nil
 	}
-	for _, s := range append([]state.Shortfall{refusal.Shortfall}, refusal.Alongside...) {
+	for _, s := range append([]ledger.Shortfall{refusal.Shortfall}, refusal.Alongside...) {
 		if most := q.mostThatFits(at, s); most > 0 {
-			amount := state.Shortfall{Resource: s.Resource}.Format(most)
+			amount := ledger.Shortfall{Resource: s.Resource}.Format(most)
 			name := q.request.Containers[at].Name
 			remedies = append(remedies, fmt.Sprintf("a request for %s of %s in container %s", amount, s.Resource, name))
 		}
@@ -90,7 +90,7 @@ func (q question) smallerRequests(refusal *state.Refusal) (remedies []string) {
 }
 
 // mostThatFits tries what the nodes have free, singly and together, and for CPUs a few less, for whole cores.
-func (q question) mostThatFits(container int, s state.Shortfall) int64 {
+func (q question) mostThatFits(container int, s ledger.Shortfall) int64 {
 	var total int64
 	amounts := []int64{s.Requested}
 	for _, free := range s.Free {
@@ -109,7 +109,7 @@ func (q question) mostThatFits(container int, s state.Shortfall) int64 {
 	for _, amount := range slices.Backward(amounts[max(len(amounts)-4*maxNodes, 0):]) {
 		smaller := question{q.view, q.request.Clone()}
 		demand := &smaller.request.Containers[container].Demand
-		less := state.Amounts{{Resource: s.Resource, Quantity: s.Requested - amount}}
+		less := ledger.Amounts{{Resource: s.Resource, Quantity: s.Requested - amount}}
 		if s.Resource == v1.ResourceCPU {
 			demand.CPUs = int(amount)
 		}

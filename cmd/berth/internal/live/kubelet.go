@@ -10,8 +10,8 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/podresources"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -45,7 +45,7 @@ func amountOf(list *[]*berthv1.Amount, resource string) *berthv1.Amount {
 func fromKubelet(machine *topology.Machine, allocatable *api.AllocatableResourcesResponse, pods []*api.PodResources) *berthv1.State {
 	out, nodes, cpus := &berthv1.State{Capacity: &berthv1.Capacity{}}, accounts{}, cpusOf(allocatable.GetCpuIds())
 	if machine == nil || !cpus.IsSubsetOf(machine.CPUs) {
-		machine = &topology.Machine{CPUs: cpus, Nodes: []topology.Node{{ID: state.NoNode, CPUs: cpus}}}
+		machine = &topology.Machine{CPUs: cpus, Nodes: []topology.Node{{ID: ledger.NoNode, CPUs: cpus}}}
 	}
 	out.Machine = podresources.DescribeMachine(machine)
 	nodes.offer(allocatable)

@@ -16,14 +16,14 @@ import (
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
 // Hardware is a machine with what its device plugins would offer.
 type Hardware struct {
 	Machine *topology.Machine
-	Devices []*state.Inventory
+	Devices []*ledger.Inventory
 }
 
 // Device is one as a file lists it.
@@ -89,7 +89,7 @@ func ofCapture(text []byte) (Hardware, error) {
 	return h, nil
 }
 
-func parseResources(raw json.RawMessage, machine *topology.Machine) (all []*state.Inventory, err error) {
+func parseResources(raw json.RawMessage, machine *topology.Machine) (all []*ledger.Inventory, err error) {
 	resources, err := document.DecodeStrict[map[v1.ResourceName]json.RawMessage](raw)
 	if err != nil {
 		return nil, err
@@ -107,18 +107,18 @@ func parseResources(raw json.RawMessage, machine *topology.Machine) (all []*stat
 	return all, nil
 }
 
-func parseResource(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine) (*state.Inventory, error) {
+func parseResource(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine) (*ledger.Inventory, error) {
 	devices, err := listOf(name, raw, machine)
 	if err != nil {
 		return nil, err
 	}
-	offers := make([]state.Offer, len(devices))
+	offers := make([]ledger.Offer, len(devices))
 	for i, device := range devices {
 		if offers[i], err = device.offer(machine); err != nil {
 			return nil, fmt.Errorf("device %d: %w", i+1, err)
 		}
 	}
-	return state.NewInventory(name, state.Plugin{Instance: 1}, offers)
+	return ledger.NewInventory(name, ledger.Plugin{Instance: 1}, offers)
 }
 
 // listOf takes a list, or a count for each NUMA node that has CPUs.
@@ -132,8 +132,8 @@ func listOf(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine
 	if err != nil || each.PerNode == 0 {
 		return nil, errors.Join(errors.New("must be such as {perNode: 4}, or a list of devices"), err)
 	}
-	if int(each.PerNode) > state.MaxDevices/len(machine.Nodes) {
-		return nil, fmt.Errorf("beyond the limit of %d devices", state.MaxDevices)
+	if int(each.PerNode) > ledger.MaxDevices/len(machine.Nodes) {
+		return nil, fmt.Errorf("beyond the limit of %d devices", ledger.MaxDevices)
 	}
 	digits := len(fmt.Sprint(int(each.PerNode)*len(machine.Nodes) - 1))
 	for _, node := range machine.Nodes {
@@ -145,7 +145,7 @@ func listOf(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine
 	return devices, nil
 }
 
-func (d Device) offer(machine *topology.Machine) (offer state.Offer, err error) {
+func (d Device) offer(machine *topology.Machine) (offer ledger.Offer, err error) {
 	if d.ID == "" {
 		return offer, errors.New("id: required")
 	}

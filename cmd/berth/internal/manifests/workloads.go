@@ -17,7 +17,7 @@ import (
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // A workload is an object that makes pods, or is one.
@@ -102,7 +102,7 @@ func (r *reader) add(where, kind string, decode decoder, data []byte) error {
 	case w.replicas < 0:
 		return fmt.Errorf("%d replicas is negative", w.replicas)
 	}
-	if _, err := state.NewPod(w.pod(0)); err != nil {
+	if _, err := ledger.NewPod(w.pod(0)); err != nil {
 		return err
 	}
 	r.workloads = append(r.workloads, w)
@@ -163,9 +163,9 @@ func (r *reader) pods() (pods []*v1.Pod, err error) {
 			r.notice(w.where, "skipping "+w.key()+", which is counted with "+w.owner())
 		case w.replicas == 0:
 			r.notice(w.where, "skipping "+w.key()+", which has no replicas now")
-		case int(w.replicas) > state.MaxPods-len(pods):
+		case int(w.replicas) > ledger.MaxPods-len(pods):
 			return nil, fmt.Errorf(
-				"%s: its %d pods go beyond the limit of %d on a node", w.where, w.replicas, state.MaxPods,
+				"%s: its %d pods go beyond the limit of %d on a node", w.where, w.replicas, ledger.MaxPods,
 			)
 		default:
 			for replica := range w.replicas {

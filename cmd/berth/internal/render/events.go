@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/history"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -26,10 +26,10 @@ type Event struct {
 	Name      string       `json:"name,omitempty"`
 	Class     string       `json:"class,omitempty"`
 	// Holds and Before are for the pod as a whole.
-	Holds   *Place       `json:"holds,omitempty"`
-	Before  *Place       `json:"before,omitempty"`
-	Reason  state.Reason `json:"reason,omitempty"`
-	Message string       `json:"message,omitempty"`
+	Holds   *Place        `json:"holds,omitempty"`
+	Before  *Place        `json:"before,omitempty"`
+	Reason  ledger.Reason `json:"reason,omitempty"`
+	Message string        `json:"message,omitempty"`
 
 	pod string
 }
@@ -53,7 +53,7 @@ func EventOf(r history.Record) Event {
 	return e
 }
 
-func wholePlace(pod *state.Pod) *Place {
+func wholePlace(pod *ledger.Pod) *Place {
 	var mems topology.Set
 	ids := map[v1.ResourceName][]string{}
 	for _, a := range pod.Assignments() {

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/state"
 )
 
 // Explanation is the account of one pod. The JSON names are the output of berth explain.
@@ -26,15 +26,15 @@ type Explanation struct {
 }
 
 // PlacesOf has no alignments without a snapshot.
-func PlacesOf(s *state.Snapshot, pod *state.Pod) (places []Place) {
+func PlacesOf(s *ledger.Snapshot, pod *ledger.Pod) (places []Place) {
 	alignments := map[string]Alignment{}
 	if s != nil {
 		for _, a := range planner.GrantOf(s, pod).Alignments() {
 			alignments[a.Container] = Alignment{NUMA: string(a.NUMA), PCIe: string(a.PCIe), CPUKind: string(a.CPUKind)}
 		}
 	}
-	add := func(name string, a state.Assignment) {
-		place := wholePlace(&state.Pod{Containers: []state.Container{{Assignment: a}}})
+	add := func(name string, a ledger.Assignment) {
+		place := wholePlace(&ledger.Pod{Containers: []ledger.Container{{Assignment: a}}})
 		place.Name = name
 		place.Alignment = alignments[name]
 		places = append(places, *place)

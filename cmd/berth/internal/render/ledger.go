@@ -6,13 +6,13 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // Ledger writes a row for each container, and one for each pod's own allocation; then one for each claim.
-func Ledger(out io.Writer, pods []*state.Pod, claims []*state.Claim) error {
+func Ledger(out io.Writer, pods []*ledger.Pod, claims []*ledger.Claim) error {
 	rows := [][]string{{"POD", "CLASS", "CONTAINER", "KIND", "CPUS", "MEMS", "DEVICES"}}
-	add := func(pod *state.Pod, name string, kind state.Kind, a state.Assignment) {
+	add := func(pod *ledger.Pod, name string, kind ledger.Kind, a ledger.Assignment) {
 		ids := map[v1.ResourceName][]string{}
 		for _, grant := range a.Devices {
 			ids[grant.Resource] = grant.IDs()

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/podresources"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -38,7 +38,7 @@ func Machine(out io.Writer, m *topology.Machine, picture *Picture) error {
 	}
 	if !unplaced.IsEmpty() {
 		rows = append(rows, []string{"none", "", "", unplaced.String()})
-		capacity.Nodes = append(capacity.Nodes, &berthv1.NUMANode{Id: state.NoNode, Cpus: unplaced.String()})
+		capacity.Nodes = append(capacity.Nodes, &berthv1.NUMANode{Id: ledger.NoNode, Cpus: unplaced.String()})
 	}
 	if err := table(out, "", append(rows, nil)); err != nil {
 		return err

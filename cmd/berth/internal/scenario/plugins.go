@@ -19,7 +19,7 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -70,8 +70,8 @@ func parseDevices(argument json.RawMessage, _ string) (step, error) {
 		if err := checkResource(v1.ResourceName(resource)); err != nil {
 			return step{}, err
 		}
-		if len(fields[resource]) > state.MaxDevices {
-			return step{}, fmt.Errorf("%s: beyond the limit of %d devices", resource, state.MaxDevices)
+		if len(fields[resource]) > ledger.MaxDevices {
+			return step{}, fmt.Errorf("%s: beyond the limit of %d devices", resource, ledger.MaxDevices)
 		}
 		for k, f := range fields[resource] {
 			if f.ID == "" {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // Result is the outcome of one step, and the state after it.
@@ -31,8 +31,8 @@ type Result struct {
 	Classes  map[string]string             `json:"classes,omitempty"`
 	Answer
 	// Unmet are the step's expectations that do not hold, if the scenario is judged.
-	Unmet    []string        `json:"unmet,omitempty"`
-	Snapshot *state.Snapshot `json:"-"`
+	Unmet    []string         `json:"unmet,omitempty"`
+	Snapshot *ledger.Snapshot `json:"-"`
 }
 
 // Answer is what only some verbs report.
@@ -133,7 +133,7 @@ func (w *world) result(s step) Result {
 	return result
 }
 
-func holdingOf(a state.Assignment) Holding {
+func holdingOf(a ledger.Assignment) Holding {
 	holding := Holding{CPUs: a.CPUs.String(), Mems: a.Mems.String(), Devices: map[v1.ResourceName][]string{}}
 	for _, grant := range a.Devices {
 		holding.Devices[grant.Resource] = grant.IDs()

@@ -15,7 +15,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -58,7 +58,7 @@ func parsePod(argument json.RawMessage) (*v1.Pod, error) {
 	}
 	pod.Namespace = cmp.Or(pod.Namespace, v1.NamespaceDefault)
 	pod.UID = cmp.Or(pod.UID, types.UID(pod.Namespace+"/"+pod.Name))
-	_, err = state.NewPod(&pod)
+	_, err = ledger.NewPod(&pod)
 	return &pod, err
 }
 

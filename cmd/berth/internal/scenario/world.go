@@ -14,7 +14,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
@@ -104,7 +104,7 @@ type names struct {
 	byUID map[types.UID]string
 }
 
-func (n names) add(pod *v1.Pod, s *state.Snapshot) {
+func (n names) add(pod *v1.Pod, s *ledger.Snapshot) {
 	if name, known := n.byUID[pod.UID]; known && n.uids[name] == pod.UID {
 		return
 	}

@@ -1,0 +1,70 @@
+package ledger
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"reflect"
+	"testing"
+
+	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/bitset"
+)
+
+func withEveryClassField() *Pod {
+	shares := []Share{{Node: 0, Memory: Amounts{{"memory", 70}}}, {Node: 1, Memory: Amounts{{"memory", 80}}}}
+	return &Pod{
+		UID:       "uid",
+		Namespace: "ns",
+		Name:      "name",
+		Class: &class.Class{
+			Name:           "wide",
+			TopologyPolicy: class.FewestNUMANodes,
+			TopologyScope:  "pod",
+			CPUOptions: &class.CPUOptions{
+				FullPCPUsOnly:            true,
+				DistributeAcrossNUMA:     true,
+				DistributeAcrossCores:    true,
+				AlignBySocket:            true,
+				PreferAlignByUncoreCache: true,
+			},
+			CPUs:          class.ExclusiveAndShared,
+			CPUKind:       "performance",
+			Memory:        class.Split,
+			DevicePairing: class.Required,
+		},
+		Containers: []Container{{
+			Name:       "app",
+			Kind:       App,
+			Demand:     Demand{Memory: Amounts{{"memory", 150}}},
+			Assignment: Assignment{Mems: bitset.Of(0, 1), Shares: shares},
+		}},
+	}
+}
+
+// The sample is a state folder without its zeros. It never changes: every later release must open it.
+func TestFormatVersion2(t *testing.T) {
+	const sampleDir = "testdata/format-2"
+	dir := t.TempDir()
+	store, err := Open(t.Context(), Config{Dir: dir, Allocatable: allocatable})
+	must(t, err)
+	must(t, store.Update(t.Context(), func(tx *Tx) error { return tx.Grant(withEveryClassField()) }))
+	must(t, store.Close())
+	written, err := os.ReadFile(filepath.Join(dir, "ledger.jsonl"))
+	must(t, err)
+	written = bytes.TrimRight(written, "\x00")
+	sample, err := os.ReadFile(filepath.Join(sampleDir, "ledger.jsonl"))
+	must(t, err)
+	if !bytes.Equal(written, sample) {
+		t.Errorf("this is not format 2, so it needs a new version:\n%s", written)
+	}
+
+	s, recovery, err := Inspect(sampleDir)
+	must(t, err)
+	got := s.Pod("uid")
+	want := withEveryClassField()
+	if !reflect.DeepEqual(got.Class, want.Class) || !reflect.DeepEqual(got.Containers, want.Containers) ||
+		recovery.Damage != nil {
+		t.Errorf("got %#v and %+v", got, recovery)
+	}
+}

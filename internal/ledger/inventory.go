@@ -1,0 +1,142 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/topology"
+)
+
+// MaxDevices is the most devices that one resource may have.
+const MaxDevices = 500_000
+
+// Plugin identifies one connection to a device plugin. The zero value means that there is none.
+type Plugin struct {
+	Instance uint64
+	Prefers  bool // it answers GetPreferredAllocation
+	PreStart bool // it wants PreStartContainer
+}
+
+// Offer is a device as its plugin lists it.
+type Offer struct {
+	Device
+	Healthy bool
+}
+
+// Inventory is the devices of one resource. Sets of devices are sets of positions in Devices.
+type Inventory struct {
+	Resource v1.ResourceName
+	Plugin   Plugin
+	// Devices is sorted by nodes, then by id, so that counting the free ones of a node takes a few words.
+	Devices []Device
+	Classes []DeviceClass
+	// Buses have the devices whose PCI paths are known, in the order of their lowest ids.
+	Buses   []Bus
+	Healthy topology.Set
+	// Dropped is set once the plugin has been gone for so long that the node no longer has the resource.
+	Dropped bool
+
+	positions map[string]int
+}
+
+// DeviceClass is the positions [From, To) of the devices that have the same nodes.
+type DeviceClass struct {
+	Nodes    topology.Set
+	From, To int
+}
+
+// Bus is the devices behind one PCI bridge.
+type Bus struct {
+	Bridge topology.PCIPath
+	// Positions are in the order of the devices' ids.
+	Positions []int
+}
+
+// NewInventory indexes a plugin's list, which it reorders. A repeated id counts once, and is healthy
+// only if every mention says so.
+func NewInventory(resource v1.ResourceName, plugin Plugin, offers []Offer) (*Inventory, error) {
+	if len(offers) > MaxDevices {
+		return nil, fmt.Errorf("%d devices of %s are beyond the limit of %d", len(offers), resource, MaxDevices)
+	}
+	slices.SortFunc(offers, func(a, b Offer) int { return cmp.Or(a.Nodes.Compare(b.Nodes), cmp.Compare(a.ID, b.ID)) })
+	inv := &Inventory{Resource: resource, Plugin: plugin, Devices: make([]Device, 0, len(offers)), positions: make(map[string]int, len(offers))}
+	for _, offer := range offers {
+		if at, repeated := inv.positions[offer.ID]; repeated {
+			if !offer.Healthy {
+				bitset.Remove(&inv.Healthy, at)
+			}
+			continue
+		}
+		at := len(inv.Devices)
+		if at == 0 || !offer.Nodes.Equal(inv.Devices[at-1].Nodes) {
+			inv.Classes = append(inv.Classes, DeviceClass{Nodes: offer.Nodes, From: at})
+		}
+		class := &inv.Classes[len(inv.Classes)-1]
+		class.To = at + 1
+		inv.Devices = append(inv.Devices, Device{ID: offer.ID, Nodes: class.Nodes, PCI: offer.PCI})
+		inv.positions[offer.ID] = at
+		if offer.Healthy {
+			bitset.Add(&inv.Healthy, at)
+		}
+	}
+	inv.Buses = busesOf(inv.Devices)
+	return inv, nil
+}
+
+func busesOf(devices []Device) (buses []Bus) {
+	var located []int
+	for at, device := range devices {
+		if device.PCI != "" {
+			located = append(located, at)
+		}
+	}
+	slices.SortFunc(located, func(a, b int) int { return cmp.Compare(devices[a].ID, devices[b].ID) })
+	indexes := map[topology.PCIPath]int{}
+	for _, at := range located {
+		bridge := devices[at].PCI.Bridge()
+		i, known := indexes[bridge]
+		if !known {
+			i = len(buses)
+			indexes[bridge] = i
+			buses = append(buses, Bus{Bridge: bridge})
+		}
+		buses[i].Positions = append(buses[i].Positions, at)
+	}
+	return buses
+}
+
+// Connected reports whether a plugin serves the resource now.
+func (inv *Inventory) Connected() bool { return inv.Plugin.Instance != 0 }
+
+// Disconnected returns the same devices without their plugin, and so all unhealthy.
+func (inv *Inventory) Disconnected() *Inventory {
+	gone := *inv
+	gone.Plugin, gone.Healthy = Plugin{}, nil
+	return &gone
+}
+
+// Position returns the place of a device in Devices, and whether it is there.
+func (inv *Inventory) Position(id string) (int, bool) {
+	at, ok := inv.positions[id]
+	return at, ok
+}
+
+// Positions returns the places of those of the devices that are listed.
+func (inv *Inventory) Positions(devices []Device) (set topology.Set) {
+	for _, device := range devices {
+		if at, ok := inv.positions[device.ID]; ok {
+			bitset.Add(&set, at)
+		}
+	}
+	return set
+}
+
+// IsHealthy reports whether the device is listed as healthy.
+func (inv *Inventory) IsHealthy(id string) bool {
+	at, ok := inv.positions[id]
+	return ok && inv.Healthy.Has(at)
+}

@@ -1,0 +1,78 @@
+package ledger
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/internal/pmap"
+	"github.com/berth/berth/topology"
+)
+
+// Snapshot is the whole state at one revision. It is immutable, and safe for concurrent use.
+type Snapshot struct {
+	revision    uint64
+	lastOrder   uint64
+	incomplete  bool
+	unpinning   bool
+	allocatable Allocatable
+	usage       Usage
+	pods        pmap.Map[types.UID, *Pod]
+	passing     pmap.Map[types.UID, *Pod]
+	owners      pmap.Map[string, types.UID] // by the id of a started container
+	claims      pmap.Map[types.UID, *Claim]
+	claimsOf    pmap.Map[types.UID, []types.UID] // by pod
+	inFormat2   int                              // how many pods need that
+}
+
+// Revision grows with every change. It starts afresh with each process.
+func (s *Snapshot) Revision() uint64 { return s.revision }
+
+// Allocatable returns what the node can give out.
+func (s *Snapshot) Allocatable() Allocatable { return s.allocatable }
+
+// SharedCPUs returns the CPUs of the containers that have none of their own.
+func (s *Snapshot) SharedCPUs() topology.Set { return s.allocatable.SharedPool.Minus(s.usage.CPUs) }
+
+// Incomplete reports whether holdings may have been lost to damage, and have not been looked for since.
+func (s *Snapshot) Incomplete() bool { return s.incomplete }
+
+// Unpinning reports whether limits have been lifted, by a repair or a change to the CPU policy none,
+// and running containers may still be confined to them. It is stored.
+func (s *Snapshot) Unpinning() bool { return s.unpinning }
+
+// Usage returns what is held, reservations and terminating pods included.
+func (s *Snapshot) Usage() Usage { return s.usage }
+
+// Len returns the number of pods, in any phase.
+func (s *Snapshot) Len() int { return s.pods.Len() }
+
+// Pod returns a pod in any phase, or nil.
+func (s *Snapshot) Pod(uid types.UID) *Pod {
+	pod, _ := s.pods.Get(uid)
+	return pod
+}
+
+// Pods returns the pods of every phase, in the order of their admission.
+func (s *Snapshot) Pods() []*Pod { return inOrder(s.pods.Values(), s.pods.Len()) }
+
+// Passing returns the admitting and terminating pods, whose holdings may soon be free.
+func (s *Snapshot) Passing() []*Pod { return inOrder(s.passing.Values(), s.passing.Len()) }
+
+// Find returns the earliest admitted pod that matches, or nil.
+func (s *Snapshot) Find(matches func(*Pod) bool) (found *Pod) {
+	for pod := range s.pods.Values() {
+		if (found == nil || pod.Order < found.Order) && matches(pod) {
+			found = pod
+		}
+	}
+	return found
+}
+
+func inOrder(pods iter.Seq[*Pod], count int) []*Pod {
+	list := slices.AppendSeq(make([]*Pod, 0, count), pods)
+	slices.SortFunc(list, func(a, b *Pod) int { return cmp.Compare(a.Order, b.Order) })
+	return list
+}

@@ -1,0 +1,45 @@
+package ledger
+
+import "fmt"
+
+// Standing says how much the ledger knows of a pod. Its [Phase] says how alive it is.
+type Standing int
+
+// The standings. An admission brings a pod from each of the others to StandingAdmitted.
+const (
+	// StandingAdmitted: the entry has the manifest's demands, and all that the pod holds.
+	StandingAdmitted Standing = iota
+	// StandingTracked: the pod is only known to run. It has a name, no containers, and holds nothing.
+	StandingTracked
+	// StandingImported: the entry comes from a kubelet's files. It has no name, and its demands are what it holds.
+	StandingImported
+	// StandingDamaged: the entry has the manifest's demands, but the pod may have devices that are not on record.
+	StandingDamaged
+)
+
+func (s Standing) String() string {
+	if names := [...]string{"admitted", "tracked", "imported", "damaged"}; uint(s) < uint(len(names)) {
+		return names[s]
+	}
+	return fmt.Sprintf("Standing(%d)", int(s))
+}
+
+// Standing returns the pod's standing. It is the one reader of how format 1 stores that.
+func (p *Pod) Standing() Standing {
+	switch {
+	case p.Partial && p.Name == "":
+		return StandingImported
+	case p.Partial:
+		return StandingDamaged
+	case len(p.Containers) == 0:
+		return StandingTracked
+	default:
+		return StandingAdmitted
+	}
+}
+
+// IsTrackedOnly reports whether the pod's standing is StandingTracked.
+func (p *Pod) IsTrackedOnly() bool { return p.Standing() == StandingTracked }
+
+// MayLackDevices reports whether a pod of this standing may use devices that are not on record.
+func (s Standing) MayLackDevices() bool { return s == StandingImported || s == StandingDamaged }

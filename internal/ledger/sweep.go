@@ -1,0 +1,194 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// Host is the program that runs the pods: a kubelet, or a node agent. Each answer must describe
+// some moment after the question, apart from a lag of less than the grace in showing what is new.
+type Host interface {
+	// ActivePods lists the pods that should keep their resources.
+	ActivePods(ctx context.Context) ([]types.UID, error)
+	// RunningContainers lists the containers that run, those of deleted pods too.
+	RunningContainers(ctx context.Context) ([]RunningContainer, error)
+}
+
+// ErrHostNotReady is what a Host returns while its lists are incomplete. Nothing is swept, and that
+// is no failure.
+var ErrHostNotReady = errors.New("the host is not ready")
+
+// ErrPodsNotReady is what ActivePods returns while only that list is incomplete. No pod is released,
+// and the sweep still learns which containers run.
+var ErrPodsNotReady = errors.New("the host has not heard of all its pods")
+
+// hostTimeout is the deadline for both of a sweep's questions.
+const hostTimeout = 10 * time.Second
+
+// RunningContainer is one instance of a pod's container.
+type RunningContainer struct {
+	Pod  types.UID
+	Name string // as in the manifest
+	ID   string // the runtime's
+}
+
+// A sighting is the host's answer, and when the question was asked.
+type sighting struct {
+	revision uint64
+	time     time.Time
+	active   sets.Set[types.UID] // nil if the host cannot say
+	running  map[types.UID][]RunningContainer
+	// stopped are the containers that have stopped since. Only transactions touch it.
+	stopped sets.Set[string]
+	// overtaken is set once a later question has been answered. Only transactions touch it.
+	overtaken bool
+}
+
+func (t *Tracker) beginSighting() *sighting {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	seen := &sighting{revision: t.store.Snapshot().revision, time: t.store.clock.Now(), stopped: sets.New[string]()}
+	t.asking = append(t.asking, seen)
+	return seen
+}
+
+func (t *Tracker) endSighting(seen *sighting) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.asking = slices.DeleteFunc(t.asking, func(other *sighting) bool { return other == seen })
+}
+
+// noteStop keeps the sweeps under way from taking up a container that the ledger has never heard of.
+func (t *Tracker) noteStop(id string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, seen := range t.asking {
+		seen.stopped.Insert(id)
+	}
+}
+
+// noteAnswer marks the sweeps under way that asked before this one.
+func (t *Tracker) noteAnswer(seen *sighting) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, earlier := range t.asking[:slices.Index(t.asking, seen)] {
+		earlier.overtaken = true
+	}
+}
+
+// Sweep releases the pods that the host no longer has, and corrects which containers run. It holds
+// no lock while it asks. If the host returns an error, nothing is swept.
+func (t *Tracker) Sweep(ctx context.Context, host Host) error {
+	seen := t.beginSighting()
+	defer t.endSighting(seen)
+	err := seen.ask(ctx, host)
+	if errors.Is(err, ErrHostNotReady) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return t.store.Update(ctx, func(tx *Tx) error {
+		if t.store.journal.behind || t.store.journal.log.Lost() {
+			tx.Flush()
+		}
+		t.noteAnswer(seen)
+		for pod := range tx.pods.Values() {
+			t.sweepPod(tx, seen, pod)
+		}
+		return nil
+	})
+}
+
+func (t *Tracker) sweepPod(tx *Tx, seen *sighting, pod *Pod) {
+	changed := pod.life.changed > seen.revision
+	if pod.Phase() == Admitting || changed && seen.overtaken {
+		return
+	}
+	// The lists may lack what is new in a pod that has changed since the question. What they have is still true.
+	phase, runs := pod.Phase(), slices.Clone(pod.life.runs)
+	if !changed {
+		phase = t.phaseAfter(seen, pod)
+		runs = slices.DeleteFunc(runs, func(r run) bool { return t.hasEnded(seen, pod.UID, r) })
+	}
+	runs = seen.withNewRuns(tx.Snapshot, pod.UID, runs)
+	// A pod that was adopted since the question may have containers that started since, too.
+	unverified := pod.life.unverified && pod.life.restored > seen.revision
+	if phase != pod.Phase() || !slices.Equal(runs, pod.life.runs) || unverified != pod.life.unverified {
+		tx.live(pod, func(l *life) { l.phase, l.runs, l.unverified = phase, runs, unverified })
+	}
+}
+
+func (seen *sighting) ask(ctx context.Context, host Host) error {
+	if host == nil {
+		return errors.New("no host to ask for its pods")
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
+	defer cancel()
+	switch active, err := host.ActivePods(ctx); {
+	case err == nil:
+		seen.active = sets.New(active...)
+	case !errors.Is(err, ErrPodsNotReady):
+		return fmt.Errorf("list the active pods: %w", err)
+	}
+	running, err := host.RunningContainers(ctx)
+	if err != nil {
+		return fmt.Errorf("list the running containers: %w", err)
+	}
+	seen.running = map[types.UID][]RunningContainer{}
+	for _, c := range running {
+		if c.ID == "" {
+			return fmt.Errorf("running container %q of pod %s has an empty id", c.Name, c.Pod)
+		}
+		seen.running[c.Pod] = append(seen.running[c.Pod], c)
+	}
+	return nil
+}
+
+func (seen *sighting) isWithin(grace time.Duration, since time.Time) bool {
+	return !since.IsZero() && seen.time.Sub(since) < grace
+}
+
+func (t *Tracker) phaseAfter(seen *sighting, pod *Pod) Phase {
+	switch {
+	case seen.active == nil:
+		return pod.Phase()
+	case seen.active.Has(pod.UID) && !pod.life.released:
+		return Active
+	case pod.Phase() == Admitted && seen.isWithin(t.grace.Admission, pod.life.admitted):
+		return Admitted
+	default:
+		return Terminating
+	}
+}
+
+// hasEnded reports whether a run is missing from the list, and is not too new for that to count.
+func (t *Tracker) hasEnded(seen *sighting, uid types.UID, r run) bool {
+	grace := t.grace.Admission
+	if r.id == "" {
+		grace = t.grace.Start
+	}
+	listed := slices.ContainsFunc(seen.running[uid], func(c RunningContainer) bool { return c.ID == r.id })
+	return !listed && r.ticket == 0 && !seen.isWithin(grace, r.since)
+}
+
+// withNewRuns adds the pod's listed containers that the ledger has not heard of.
+func (seen *sighting) withNewRuns(snapshot *Snapshot, uid types.UID, runs []run) []run {
+	for _, c := range seen.running[uid] {
+		_, known := snapshot.owners.Get(c.ID)
+		if !known && !seen.stopped.Has(c.ID) && !slices.ContainsFunc(runs, func(r run) bool { return r.id == c.ID }) {
+			awaited := slices.ContainsFunc(runs, func(r run) bool { return r.awaitsStart(c.Name) })
+			runs = append(runs, run{container: c.Name, id: c.ID, unclaimed: awaited})
+		}
+	}
+	return runs
+}
