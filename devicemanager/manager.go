@@ -24,28 +24,28 @@ func New(machine *topology.Machine) *Manager {
 // Aligned reports whether the resource has a say in the choice of nodes: whether any of its devices
 // has topology.
 func Aligned(inventory *state.Inventory) bool {
-	classes := inventory.Classes
-	return len(classes) > 0 && !classes[len(classes)-1].Nodes.IsEmpty()
+	groups := inventory.Groups
+	return len(groups) > 0 && !groups[len(groups)-1].Nodes.IsEmpty()
 }
 
 // Need describes a request against the free devices. Those without topology do not count.
 func (m *Manager) Need(inventory *state.Inventory, count int64, free topology.Set) topology.Need {
-	return m.need(inventory, count, func(c ledger.DeviceClass) int { return bitset.CountRange(free, c.From, c.To) })
+	return m.need(inventory, count, func(c ledger.DeviceGroup) int { return bitset.CountRange(free, c.From, c.To) })
 }
 
 // Capacity describes a request against the empty machine, on which unhealthy devices count.
 func (m *Manager) Capacity(inventory *state.Inventory, count int64) topology.Need {
-	return m.need(inventory, count, func(c ledger.DeviceClass) int { return c.To - c.From })
+	return m.need(inventory, count, func(c ledger.DeviceGroup) int { return c.To - c.From })
 }
 
-func (m *Manager) need(inventory *ledger.Inventory, count int64, supply func(ledger.DeviceClass) int) topology.Need {
+func (m *Manager) need(inventory *ledger.Inventory, count int64, supply func(ledger.DeviceGroup) int) topology.Need {
 	need := topology.Need{Amount: count, PerNode: make([]int64, m.nodeSlots)}
-	for _, class := range inventory.Classes {
-		switch amount := int64(supply(class)); {
-		case class.Nodes.Len() > 1:
-			need.Spanning = append(need.Spanning, topology.Span{Nodes: class.Nodes, Amount: amount})
-		case !class.Nodes.IsEmpty() && class.Nodes.Max() < m.nodeSlots:
-			need.PerNode[class.Nodes.Max()] = amount
+	for _, group := range inventory.Groups {
+		switch amount := int64(supply(group)); {
+		case group.Nodes.Len() > 1:
+			need.Spanning = append(need.Spanning, topology.Span{Nodes: group.Nodes, Amount: amount})
+		case !group.Nodes.IsEmpty() && group.Nodes.Max() < m.nodeSlots:
+			need.PerNode[group.Nodes.Max()] = amount
 		}
 	}
 	return need
@@ -53,10 +53,10 @@ func (m *Manager) need(inventory *ledger.Inventory, count int64, supply func(led
 
 // Anywhere returns how many of the free devices go with any node: those without topology, if others have it.
 func Anywhere(inventory *state.Inventory, free topology.Set) int64 {
-	if !Aligned(inventory) || !inventory.Classes[0].Nodes.IsEmpty() {
+	if !Aligned(inventory) || !inventory.Groups[0].Nodes.IsEmpty() {
 		return 0
 	}
-	return int64(bitset.CountRange(free, inventory.Classes[0].From, inventory.Classes[0].To))
+	return int64(bitset.CountRange(free, inventory.Groups[0].From, inventory.Groups[0].To))
 }
 
 // A distance says how far a device is from the chosen nodes. The nearer are taken first.
@@ -97,12 +97,12 @@ func takeAt(
 	free, nodes topology.Set,
 	count int64,
 ) []ledger.Device {
-	// Each class is sorted by id, so this merges them.
+	// Each group is sorted by id, so this merges them.
 	type cursor struct{ at, end int }
 	var cursors []cursor
-	for _, class := range inventory.Classes {
-		if distanceOf(inventory, class.Nodes, nodes) == wanted {
-			cursors = append(cursors, cursor{free.Next(class.From), class.To})
+	for _, group := range inventory.Groups {
+		if distanceOf(inventory, group.Nodes, nodes) == wanted {
+			cursors = append(cursors, cursor{free.Next(group.From), group.To})
 		}
 	}
 	for int64(len(list)) < count {

@@ -169,7 +169,7 @@ func (p *pairing) partner(name v1.ResourceName) *partner {
 }
 
 func (p *pairing) resourceCost(pool ledger.DevicePool) int {
-	steps := 50 + len(pool.Devices)/8 + len(pool.Classes) + 2*len(p.pod.Containers)
+	steps := 50 + len(pool.Devices)/8 + len(pool.Groups) + 2*len(p.pod.Containers)
 	for i := range p.pod.Containers {
 		if grant := p.pod.Containers[i].Grant(pool.Resource); grant != nil {
 			steps += 40 * len(grant.Devices)

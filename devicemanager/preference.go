@@ -71,9 +71,9 @@ func (c chooser) takeable() topology.Set {
 			bitset.Remove(&devices, at)
 		}
 	}
-	for _, class := range c.pool.Classes {
-		if distanceOf(c.pool.Inventory, class.Nodes, c.container.Nodes) > c.furthest {
-			bitset.RemoveRange(&devices, class.From, class.To)
+	for _, group := range c.pool.Groups {
+		if distanceOf(c.pool.Inventory, group.Nodes, c.container.Nodes) > c.furthest {
+			bitset.RemoveRange(&devices, group.From, group.To)
 		}
 	}
 	return devices

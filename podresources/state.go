@@ -83,11 +83,11 @@ func DescribeCapacity(s *state.Snapshot) *berthv1.Capacity {
 
 func countDevices(pool ledger.DevicePool, byID map[int]*berthv1.NUMANode) {
 	free := pool.Free()
-	for _, class := range pool.Classes {
-		for _, node := range nodesAmong(byID, class.Nodes) {
+	for _, group := range pool.Groups {
+		for _, node := range nodesAmong(byID, group.Nodes) {
 			amount := lastAmount(&node.Devices, pool.Resource)
-			amount.Allocatable += int64(bitset.CountRange(pool.Healthy, class.From, class.To))
-			amount.Free += int64(bitset.CountRange(free, class.From, class.To))
+			amount.Allocatable += int64(bitset.CountRange(pool.Healthy, group.From, group.To))
+			amount.Free += int64(bitset.CountRange(free, group.From, group.To))
 		}
 	}
 }

@@ -108,7 +108,7 @@ func fullness(s *ledger.Snapshot, planned *ledger.Pod, nodes topology.Set) float
 	}
 	for _, pool := range usage.Devices {
 		var free, all int
-		for _, devices := range pool.Classes {
+		for _, devices := range pool.Groups {
 			if devices.Nodes.Intersects(nodes) {
 				free += bitset.CountRange(pool.Free(), devices.From, devices.To)
 				all += bitset.CountRange(pool.Healthy, devices.From, devices.To)

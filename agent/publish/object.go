@@ -44,9 +44,9 @@ func policyAttributes(config planner.Config) v1alpha2.AttributeList {
 // here takes the zones to count all its pods.
 func fingerprintAttributes(s *ledger.Snapshot, pods []*v1.Pod) v1alpha2.AttributeList {
 	listed := sets.New[v1.ResourceName]()
-	isInAZone := func(class ledger.DeviceClass) bool { return class.Nodes.Intersects(s.Allocatable().Nodes) }
+	isInAZone := func(group ledger.DeviceGroup) bool { return group.Nodes.Intersects(s.Allocatable().Nodes) }
 	for _, pool := range s.Usage().Devices {
-		if slices.ContainsFunc(pool.Classes, isInAZone) {
+		if slices.ContainsFunc(pool.Groups, isInAZone) {
 			listed.Insert(pool.Resource)
 		}
 	}
@@ -148,11 +148,11 @@ func memoryOf(allocatable ledger.Allocatable) ledger.NodeMemory {
 func devicesOn(s *ledger.Snapshot, id int) (resources []v1alpha2.ResourceInfo) {
 	for _, pool := range s.Usage().Devices {
 		var all, healthy, free int
-		for _, class := range pool.Classes {
-			if class.Nodes.Has(id) {
-				all += class.To - class.From
-				healthy += bitset.CountRange(pool.Healthy, class.From, class.To)
-				free += bitset.CountRange(pool.Free(), class.From, class.To)
+		for _, group := range pool.Groups {
+			if group.Nodes.Has(id) {
+				all += group.To - group.From
+				healthy += bitset.CountRange(pool.Healthy, group.From, group.To)
+				free += bitset.CountRange(pool.Free(), group.From, group.To)
 			}
 		}
 		if all > 0 {

@@ -33,7 +33,7 @@ type Inventory struct {
 	Plugin   Plugin
 	// Devices is sorted by nodes, then by id, so that counting the free ones of a node takes a few words.
 	Devices []Device
-	Classes []DeviceClass
+	Groups  []DeviceGroup
 	// Buses have the devices whose PCI paths are known, in the order of their lowest ids.
 	Buses   []Bus
 	Healthy topology.Set
@@ -43,8 +43,8 @@ type Inventory struct {
 	positions map[string]int
 }
 
-// DeviceClass is the positions [From, To) of the devices that have the same nodes.
-type DeviceClass struct {
+// DeviceGroup is the positions [From, To) of the devices that have the same nodes.
+type DeviceGroup struct {
 	Nodes    topology.Set
 	From, To int
 }
@@ -73,11 +73,11 @@ func NewInventory(resource v1.ResourceName, plugin Plugin, offers []Offer) (*Inv
 		}
 		at := len(inv.Devices)
 		if at == 0 || !offer.Nodes.Equal(inv.Devices[at-1].Nodes) {
-			inv.Classes = append(inv.Classes, DeviceClass{Nodes: offer.Nodes, From: at})
+			inv.Groups = append(inv.Groups, DeviceGroup{Nodes: offer.Nodes, From: at})
 		}
-		class := &inv.Classes[len(inv.Classes)-1]
-		class.To = at + 1
-		inv.Devices = append(inv.Devices, Device{ID: offer.ID, Nodes: class.Nodes, PCI: offer.PCI})
+		group := &inv.Groups[len(inv.Groups)-1]
+		group.To = at + 1
+		inv.Devices = append(inv.Devices, Device{ID: offer.ID, Nodes: group.Nodes, PCI: offer.PCI})
 		inv.positions[offer.ID] = at
 		if offer.Healthy {
 			bitset.Add(&inv.Healthy, at)

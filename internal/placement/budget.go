@@ -94,7 +94,7 @@ func (a *attempt) queryCost(r *request, free *freeResources) int {
 	steps := perNeed*(1+len(r.demand.Memory)+len(r.near)) + 5*len(free.memory)*memoryless
 	for _, amount := range r.demand.Devices {
 		devices := free.devicesOf(amount.Resource)
-		steps += perNeed + 10*len(devices.Classes) + len(devices.free)/4
+		steps += perNeed + 10*len(devices.Groups) + len(devices.free)/4
 	}
 	return steps
 }
@@ -128,8 +128,8 @@ func cpuCost(options cpumanager.Options, machine *topology.Machine) int {
 
 // devicesCost is the price of choosing so many of the devices.
 func devicesCost(devices freeDevices, count int64) int {
-	classes := len(devices.Classes)
-	return 20 + 5*classes + len(devices.free) + int(min(count, int64(len(devices.Devices))))*(4+classes)*2/3
+	groups := len(devices.Groups)
+	return 20 + 5*groups + len(devices.free) + int(min(count, int64(len(devices.Devices))))*(4+groups)*2/3
 }
 
 // positionCost is the price of finding one device in its inventory.

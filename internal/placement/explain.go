@@ -232,7 +232,7 @@ func (a *attempt) explainDevices(f *failure) *ledger.Refusal {
 	count := f.request.demand.Devices.Of(f.resource)
 	need := a.devices.Need(devices.Inventory, count, devices.free)
 	shortfall := a.shortfall(f.resource, need, a.devices.Capacity(devices.Inventory, count), f.where.nodes)
-	if len(devices.Classes) == 0 || devices.Classes[0].Nodes.IsEmpty() {
+	if len(devices.Groups) == 0 || devices.Groups[0].Nodes.IsEmpty() {
 		withoutNode := int64(devices.free.Len()) - need.Supply(a.layout.Nodes())
 		shortfall.Free = append(shortfall.Free, ledger.NodeAmount{Node: ledger.NoNode, Quantity: withoutNode})
 	}

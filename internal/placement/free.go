@@ -60,9 +60,9 @@ func (s *spec) usableDevices(pool ledger.DevicePool) topology.Set {
 		return pool.Free()
 	}
 	free := bitset.Clone(pool.Free())
-	for _, class := range pool.Classes {
-		if !class.Nodes.IsEmpty() && !class.Nodes.Intersects(s.nodes) {
-			bitset.RemoveRange(&free, class.From, class.To)
+	for _, group := range pool.Groups {
+		if !group.Nodes.IsEmpty() && !group.Nodes.Intersects(s.nodes) {
+			bitset.RemoveRange(&free, group.From, group.To)
 		}
 	}
 	return free

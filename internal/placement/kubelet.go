@@ -61,9 +61,9 @@ func (a *attempt) nodesOfReusable(r *request, free *freeResources) (nodes topolo
 		if r.demand.Devices.Of(devices.Resource) == 0 {
 			continue
 		}
-		for _, class := range devices.Classes {
-			if bitset.CountRange(devices.free, class.From, class.To) > 0 && !class.Nodes.Intersects(nodes) {
-				nodes = nodes.Union(class.Nodes)
+		for _, group := range devices.Groups {
+			if bitset.CountRange(devices.free, group.From, group.To) > 0 && !group.Nodes.Intersects(nodes) {
+				nodes = nodes.Union(group.Nodes)
 			}
 		}
 	}

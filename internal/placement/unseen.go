@@ -96,8 +96,8 @@ func (v View) withLeftOver(pod *ledger.Pod, left ledger.Assignment) *ledger.Snap
 		}
 		wanted := pool.Positions(left.Grant(pool.Resource).Devices)
 		grant := ledger.DeviceGrant{Resource: pool.Resource}
-		for _, class := range pool.Classes {
-			alike := bitset.Below(class.To).Minus(bitset.Below(class.From))
+		for _, group := range pool.Groups {
+			alike := bitset.Below(group.To).Minus(bitset.Below(group.From))
 			for at := range asMany(wanted.Intersect(alike), pool.Free().Intersect(alike)).All() {
 				grant.Devices = append(grant.Devices, pool.Devices[at])
 			}
