@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/utils/cpuset"
 
-	"github.com/berth/berth/devicemanager/dra"
-	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/claims"
 	"github.com/berth/berth/internal/enforce"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/plugins"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/state/kubeletfiles"
 )
@@ -26,8 +26,8 @@ type Node struct {
 	active         atomic.Pointer[activeConfig]
 	store          *ledger.Store
 	tracker        *ledger.Tracker
-	plugins        *plugin.Registry
-	claims         *dra.Manager
+	plugins        *plugins.Registry
+	claims         *claims.Manager
 	enforcer       *enforce.Enforcer // nil without a Runtime
 	flights        flights
 	failedStarts   failedStarts
@@ -67,9 +67,9 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		sweepTurn:  make(chan struct{}, 1),
 		sweepDue:   make(chan struct{}, 1),
 	}
-	n.plugins = plugin.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
+	n.plugins = plugins.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
 	config.DRA.BootID = n.bootID
-	n.claims = dra.New(config.DRA, store, config.Clock, n.devicesChanged.Raise)
+	n.claims = claims.New(config.DRA, store, config.Clock, n.devicesChanged.Raise)
 	if config.Runtime != nil {
 		n.enforcer = enforce.New(store, n.tracker, n.move)
 	}

@@ -44,7 +44,7 @@ func Example() {
 	check(err)
 	defer store.Close()
 
-	// A plugin.Registry does this for real device plugins.
+	// A berth.Node does this for real device plugins.
 	offer := state.Offer{Device: state.Device{ID: "gpu0", Nodes: topology.SetOf(cpuset.New(1))}, Healthy: true}
 	inventory, err := state.NewInventory(gpu, state.Plugin{Instance: 1}, []state.Offer{offer})
 	check(err)

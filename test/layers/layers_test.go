@@ -18,6 +18,7 @@ var layers = [][]string{
 	{"."},
 	{"podresources"},
 	{"internal/enforce"},
+	{"internal/plugins", "internal/claims"},
 	{"devicemanager/plugin", "devicemanager/dra"},
 	{"planner"},
 	{"internal/placement"},

@@ -1,42 +1,21 @@
-package plugin
+package plugins
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/unixsock"
 )
-
-// Endpoint is a plugin as it introduces itself.
-type Endpoint struct {
-	Resource v1.ResourceName
-	Socket   string   // the path on which it serves the DevicePlugin service
-	Versions []string // of that service
-}
-
-// Validate refuses a resource name that is not an extended resource's, and unsupported versions.
-func (e Endpoint) Validate() error {
-	name := string(e.Resource)
-	if !strings.Contains(name, "/") || strings.Contains(name, v1.ResourceDefaultNamespacePrefix) ||
-		strings.HasPrefix(name, v1.DefaultResourceRequestsPrefix) || len(content.IsLabelKey(v1.DefaultResourceRequestsPrefix+name)) > 0 {
-		return fmt.Errorf("resource name %.300q is invalid: it must be like vendor.example/device, outside kubernetes.io", name)
-	}
-	if !slices.Contains(e.Versions, api.Version) {
-		return fmt.Errorf("the plugin for %s has the API versions %.40q, and only %s is supported", name, e.Versions, api.Version)
-	}
-	return nil
-}
 
 // An instance is one connection to one plugin process.
 type instance struct {
@@ -55,7 +34,7 @@ type instance struct {
 
 // Register connects to a plugin, and follows its devices until it goes away or Run ends. A host that
 // watches for plugins itself calls this. It waits for Run to start.
-func (r *Registry) Register(ctx context.Context, endpoint Endpoint) error {
+func (r *Registry) Register(ctx context.Context, endpoint plugin.Endpoint) error {
 	_, err := r.register(ctx, endpoint)
 	return err
 }
@@ -71,7 +50,7 @@ func (r *Registry) Deregister(resource v1.ResourceName, socket string) {
 	}
 }
 
-func (r *Registry) register(ctx context.Context, endpoint Endpoint) (*instance, error) {
+func (r *Registry) register(ctx context.Context, endpoint plugin.Endpoint) (*instance, error) {
 	if err := endpoint.Validate(); err != nil {
 		return nil, err
 	}

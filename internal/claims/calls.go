@@ -1,4 +1,4 @@
-package dra
+package claims
 
 import (
 	"context"
@@ -12,11 +12,9 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/dra/v1"
 
+	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/internal/ledger"
 )
-
-// ErrTimeout is wrapped by the error of a call that a driver did not answer in time.
-var ErrTimeout = errors.New("no answer")
 
 // maxClaimReply bounds what is stored of one driver for one claim, since every pod waits for that write.
 const maxClaimReply = 1 << 20
@@ -157,7 +155,7 @@ func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*ledge
 // callDriver returns an outcome for each of the claims, and for no other.
 func (m *Manager) callDriver(ctx context.Context, op operation, driver string, claims []*ledger.Claim) map[types.UID]outcome {
 	var replied map[types.UID]outcome
-	err := ErrNoDriver
+	err := dra.ErrNoDriver
 	if in := m.instance(driver); in != nil {
 		var named []*api.Claim
 		for _, claim := range claims {
@@ -168,7 +166,7 @@ func (m *Manager) callDriver(ctx context.Context, op operation, driver string, c
 		call, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
 		if replied, err = op.call(call, in.client, named); err != nil && !time.Now().Before(deadline) {
-			err = fmt.Errorf("%w within %v", ErrTimeout, m.config.Timeout)
+			err = fmt.Errorf("%w within %v", dra.ErrTimeout, m.config.Timeout)
 		}
 		m.store.Emit(ledger.Event{Kind: ledger.DriverCalled, Peer: driver, Method: "/" + in.service + "/" + op.method, Duration: time.Since(began), Err: err})
 	}

@@ -1,4 +1,4 @@
-package plugin
+package plugins
 
 import (
 	"context"
@@ -14,13 +14,10 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/devicemanager"
+	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/allocreply"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/state"
 )
-
-// ErrTimeout is wrapped by the error of a call that a plugin did not answer in time.
-var ErrTimeout = errors.New("no answer")
 
 // maxAllocateReply is also the kubelet's limit. A reply is stored, and every pod waits for that write.
 const maxAllocateReply = 4 << 20
@@ -28,10 +25,10 @@ const maxAllocateReply = 4 << 20
 var errGone = errors.New("the plugin has gone")
 
 // call runs one call to one instance, and never to its successor.
-func (r *Registry) call(ctx context.Context, plugin ledger.Plugin, method string, do func(context.Context, api.DevicePluginClient) error) (err error) {
+func (r *Registry) call(ctx context.Context, to ledger.Plugin, method string, do func(context.Context, api.DevicePluginClient) error) (err error) {
 	var in *instance
 	r.mu.Lock()
-	if at := slices.IndexFunc(r.instances, func(in *instance) bool { return in.Plugin == plugin }); at >= 0 {
+	if at := slices.IndexFunc(r.instances, func(in *instance) bool { return in.Plugin == to }); at >= 0 {
 		in = r.instances[at]
 	}
 	r.mu.Unlock()
@@ -53,15 +50,15 @@ func (r *Registry) call(ctx context.Context, plugin ledger.Plugin, method string
 		<-ctx.Done()
 	}
 	if status.Code(err) == codes.DeadlineExceeded || !time.Now().Before(deadline) {
-		return fmt.Errorf("%s: %w within %v", method, ErrTimeout, r.config.Timeout)
+		return fmt.Errorf("%s: %w within %v", method, plugin.ErrTimeout, r.config.Timeout)
 	}
 	return fmt.Errorf("%s: %w", method, err)
 }
 
 // Preferred asks a plugin which devices it would choose. The answer is unchecked. A preference is
 // only advice, so a plugin that answers with an error has none; one that does not answer fails.
-func (r *Registry) Preferred(ctx context.Context, plugin state.Plugin, choice devicemanager.Choice) (ids []string, err error) {
-	err = r.call(ctx, plugin, "GetPreferredAllocation", func(ctx context.Context, client api.DevicePluginClient) error {
+func (r *Registry) Preferred(ctx context.Context, to ledger.Plugin, choice devicemanager.Choice) (ids []string, err error) {
+	err = r.call(ctx, to, "GetPreferredAllocation", func(ctx context.Context, client api.DevicePluginClient) error {
 		reply, err := client.GetPreferredAllocation(ctx, &api.PreferredAllocationRequest{
 			ContainerRequests: []*api.ContainerPreferredAllocationRequest{{
 				AvailableDeviceIDs: choice.Available, MustIncludeDeviceIDs: choice.MustInclude, AllocationSize: int32(choice.Size),
@@ -72,7 +69,7 @@ func (r *Registry) Preferred(ctx context.Context, plugin state.Plugin, choice de
 		}
 		return err
 	})
-	if err != nil && ctx.Err() == nil && !errors.Is(err, ErrTimeout) {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, plugin.ErrTimeout) {
 		klog.FromContext(ctx).V(2).Info("Going without the device plugin's preference", "cause", err)
 		return nil, nil
 	}
@@ -80,8 +77,8 @@ func (r *Registry) Preferred(ctx context.Context, plugin state.Plugin, choice de
 }
 
 // Allocate asks a plugin to make the devices ready for one container.
-func (r *Registry) Allocate(ctx context.Context, plugin state.Plugin, ids []string) (access state.DeviceAccess, err error) {
-	err = r.call(ctx, plugin, "Allocate", func(ctx context.Context, client api.DevicePluginClient) error {
+func (r *Registry) Allocate(ctx context.Context, to ledger.Plugin, ids []string) (access ledger.DeviceAccess, err error) {
+	err = r.call(ctx, to, "Allocate", func(ctx context.Context, client api.DevicePluginClient) error {
 		reply, err := client.Allocate(ctx, &api.AllocateRequest{ContainerRequests: []*api.ContainerAllocateRequest{{DevicesIds: ids}}})
 		if err != nil {
 			return err
@@ -99,8 +96,8 @@ func (r *Registry) Allocate(ctx context.Context, plugin state.Plugin, ids []stri
 }
 
 // PreStart tells a plugin that a container with these devices is about to start.
-func (r *Registry) PreStart(ctx context.Context, plugin state.Plugin, ids []string) error {
-	return r.call(ctx, plugin, "PreStartContainer", func(ctx context.Context, client api.DevicePluginClient) error {
+func (r *Registry) PreStart(ctx context.Context, to ledger.Plugin, ids []string) error {
+	return r.call(ctx, to, "PreStartContainer", func(ctx context.Context, client api.DevicePluginClient) error {
 		_, err := client.PreStartContainer(ctx, &api.PreStartContainerRequest{DevicesIds: ids})
 		return err
 	})

@@ -1,72 +1,33 @@
-// Package dra is the gRPC edge to DRA drivers. It prepares a ResourceClaim for its first user on the
+// Package claims is the gRPC edge to DRA drivers. It prepares a ResourceClaim for its first user on the
 // node, and unprepares it after its last.
 //
 // A claim's phase, devices and users are one record in the ledger. Each change is conditional on the
 // revision that was read, and the record says what is about to be asked of a driver before it is.
 // Drivers are not trusted: every call has a deadline, holds no lock, and has its reply checked.
-package dra
+package claims
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
-	resourceapi "k8s.io/api/resource/v1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 	"k8s.io/utils/clock"
 
+	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/pluginwatch"
-	"github.com/berth/berth/state"
 )
 
-// The defaults of Config's durations, which are the kubelet's.
-const (
-	DefaultTimeout   = 45 * time.Second
-	DefaultGoneAfter = 30 * time.Second
-)
-
-// Claims reads ResourceClaims. A client-go host passes the call on to the API server: a cache can
-// show an allocation that has been undone.
-type Claims interface {
-	ResourceClaim(ctx context.Context, namespace, name string) (*resourceapi.ResourceClaim, error)
-}
-
-// Config says where claims and drivers come from. Without Claims, pods' claims are not Berth's
-// business, and are ignored.
-type Config struct {
-	Claims Claims
-	// WatchDir is watched for drivers' registration sockets; a kubelet uses
-	// /var/lib/kubelet/plugins_registry. Leave it empty if the host has a watcher of its own.
-	WatchDir string
-	// Timeout is the deadline of each call to a driver.
-	Timeout time.Duration
-	// DriverGone, if set, is called once a driver has been away for GoneAfter, so that the host can
-	// delete its ResourceSlices. It is tried until it succeeds; ctx ends if the driver comes back.
-	DriverGone func(ctx context.Context, driver string) error
-	GoneAfter  time.Duration
-	// BootID tells a restart from a reboot. A berth.Node fills it in from its machine.
-	BootID string
-}
-
-// Validate names the field that is not allowed.
-func (c Config) Validate() error {
-	switch {
-	case c.Timeout < 0:
-		return fmt.Errorf("Timeout: %v is negative", c.Timeout)
-	case c.GoneAfter < 0:
-		return fmt.Errorf("GoneAfter: %v is negative", c.GoneAfter)
-	}
-	return nil
-}
+// defaultTimeout is the kubelet's.
+const defaultTimeout = 45 * time.Second
 
 // Manager looks after the claims and drivers of one node. It is safe for concurrent use.
 type Manager struct {
-	config Config
+	config dra.Config
 	store  *ledger.Store
 	clock  clock.Clock
 	health healthBook
@@ -84,8 +45,9 @@ type Manager struct {
 
 // New returns a manager that does nothing until it is run. It calls healthChanged after each change
 // to a device's health.
-func New(config Config, store *state.Store, clock clock.Clock, healthChanged func()) *Manager {
-	config.Timeout, config.GoneAfter = cmp.Or(config.Timeout, DefaultTimeout), cmp.Or(config.GoneAfter, DefaultGoneAfter)
+func New(config dra.Config, store *ledger.Store, clock clock.Clock, healthChanged func()) *Manager {
+	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
+	config.GoneAfter = cmp.Or(config.GoneAfter, dra.DefaultGoneAfter)
 	return &Manager{
 		config: config, store: store, clock: clock, health: healthBook{clock: clock, changed: healthChanged},
 		started: make(chan struct{}), pendingRemovals: map[string]pendingRemoval{},

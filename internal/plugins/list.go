@@ -1,11 +1,10 @@
-package plugin
+package plugins
 
 import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
@@ -54,7 +53,7 @@ func (in *instance) inventory(online topology.Set) *ledger.Inventory {
 
 // FollowNodes gives devices the NUMA nodes that have come online since they were listed. Call it in the
 // transaction that brings those in.
-func (r *Registry) FollowNodes(tx *state.Tx) {
+func (r *Registry) FollowNodes(tx *ledger.Tx) {
 	for _, pool := range tx.Usage().Devices {
 		current := r.currentList(pool.Resource, tx.Allocatable().Nodes)
 		if current != nil && current != pool.Inventory {

@@ -1,4 +1,4 @@
-package plugin
+package plugins
 
 // The device plugin API has no PCI paths, but most plugins' ids lead to one. They are looked up when the
 // plugin lists them, since virtual functions and drivers can come after the node has started.
@@ -16,18 +16,12 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/topology"
 )
 
 // locateTimeout bounds how long the look-ups can hold up one list. NVIDIA's files hang when a GPU does.
 const locateTimeout = 2 * time.Second
-
-// A Locator is a host's own way to find devices whose ids are neither PCI addresses nor NVIDIA's UUIDs.
-type Locator interface {
-	// LocateDevice returns a device's PCI address, or its path below /sys/devices, or else nothing. It is asked
-	// about each device of each list, within 2 s for them all, and from several goroutines.
-	LocateDevice(ctx context.Context, resource v1.ResourceName, id string) string
-}
 
 // pciPaths are by device id.
 type pciPaths map[string]topology.PCIPath
@@ -73,7 +67,7 @@ func (r *Registry) locate(ctx context.Context, in *instance, devices []*api.Devi
 // A finder looks up one list.
 type finder struct {
 	resource v1.ResourceName
-	host     Locator
+	host     plugin.Locator
 	root     fs.FS
 	earlier  pciPaths
 	gpus     map[string]string // addresses by UUID, once they are needed

@@ -1,4 +1,4 @@
-package dra
+package claims
 
 import (
 	"cmp"
@@ -18,7 +18,6 @@ import (
 
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/state"
 )
 
 // The kubelet's default and limits.
@@ -33,7 +32,7 @@ const longestHealthTimeout = 365 * 24 * time.Hour
 
 // Health returns the health of the devices of a container's claims, for its allocatedResourcesStatus.
 // A device on which its driver has not reported lately is Unknown.
-func (m *Manager) Health(s *state.Snapshot, pod *state.Pod, c *state.Container) (statuses []v1.ResourceStatus) {
+func (m *Manager) Health(s *ledger.Snapshot, pod *ledger.Pod, c *ledger.Container) (statuses []v1.ResourceStatus) {
 	for _, ref := range c.Claims {
 		claim := s.ClaimFor(pod.UID, ref)
 		if claim == nil {

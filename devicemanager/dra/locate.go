@@ -24,9 +24,9 @@ const (
 	addressAttribute resourceapi.QualifiedName = "resource.kubernetes.io/pciBusID"
 )
 
-// NUMANode returns the node of a ResourceSlice's device, and whether it names one. Of a list, that
+// numaNode returns the node of a ResourceSlice's device, and whether it names one. Of a list, that
 // is the first: the node to which it is attached.
-func NUMANode(device *resourceapi.Device) (int, bool) {
+func numaNode(device *resourceapi.Device) (int, bool) {
 	attribute, node := device.Attributes[numaAttribute], int64(-1)
 	if attribute.IntValue != nil {
 		node = *attribute.IntValue
@@ -38,7 +38,7 @@ func NUMANode(device *resourceapi.Device) (int, bool) {
 
 // placeOf has neither nodes nor a path if the device does not say where it lies.
 func placeOf(device *resourceapi.Device) (place topology.OutsideDevice) {
-	if node, known := NUMANode(device); known {
+	if node, known := numaNode(device); known {
 		place.Nodes = cpuset.New(node)
 	}
 	root := ptr.Deref(device.Attributes[rootAttribute].StringValue, "")
@@ -56,7 +56,7 @@ func Locate(ctx context.Context, claims Claims, published []resourceapi.Resource
 		return nil, err
 	}
 	for _, ref := range podspec.Claims(manifest) {
-		claim, readErr := read(ctx, claims, manifest, ref)
+		claim, readErr := ref.Read(ctx, claims, manifest)
 		if err = errors.Join(err, readErr); readErr != nil {
 			continue
 		}

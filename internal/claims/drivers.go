@@ -1,55 +1,31 @@
-package dra
+package claims
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
 	healthapi "k8s.io/kubelet/pkg/apis/dra-health/v1"
 	healthv1alpha1 "k8s.io/kubelet/pkg/apis/dra-health/v1alpha1"
 	api "k8s.io/kubelet/pkg/apis/dra/v1"
 	"k8s.io/kubelet/pkg/apis/dra/v1beta1"
 
+	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/internal/pluginwatch"
 	"github.com/berth/berth/internal/unixsock"
 )
 
-// ErrNoDriver is wrapped by the error for a driver that is not registered, or cannot be reached.
-var ErrNoDriver = errors.New("not connected")
-
 // firstAttemptTimeout is how long a registration waits for a driver that listens and does not answer.
 const firstAttemptTimeout = 2 * time.Second
 
-// Endpoint is a driver as it introduces itself.
-type Endpoint struct {
-	Driver   string
-	Socket   string   // the path on which it serves
-	Services []string // such as v1.DRAPlugin
-}
-
-// Validate refuses a name that is no driver's, and unsupported versions.
-func (e Endpoint) Validate() error {
-	switch {
-	case len(validation.IsDNS1123Subdomain(strings.ToLower(e.Driver))) > 0:
-		return fmt.Errorf("driver name %.300q is invalid: it must be like gpu.vendor.example", e.Driver)
-	case e.Socket == "":
-		return fmt.Errorf("driver %s has no socket", e.Driver)
-	case !slices.Contains(e.Services, api.DRAPluginService) && !slices.Contains(e.Services, v1beta1.DRAPluginService):
-		return fmt.Errorf("driver %s has the services %.40q, and needs %s or %s", e.Driver, e.Services, api.DRAPluginService, v1beta1.DRAPluginService)
-	}
-	return nil
-}
-
 // An instance is one registration of a driver. It lasts while its connection comes and goes.
 type instance struct {
-	Endpoint
+	dra.Endpoint
 	conn       *grpc.ClientConn
 	client     api.DRAPluginClient
 	service    string // the full name of the client's
@@ -59,7 +35,7 @@ type instance struct {
 
 // Register keeps connecting to a driver that the host's own watcher has found, until Deregister or
 // the end of Run. The driver's service need not be up yet. It waits for Run to start.
-func (m *Manager) Register(ctx context.Context, endpoint Endpoint) error {
+func (m *Manager) Register(ctx context.Context, endpoint dra.Endpoint) error {
 	_, err := m.register(ctx, endpoint)
 	return err
 }
@@ -81,7 +57,7 @@ func (m *Manager) disconnect(driver, socket string) {
 }
 
 func (m *Manager) registerWatched(ctx context.Context, found pluginwatch.Plugin) (pluginwatch.Connection, error) {
-	endpoint := Endpoint{Driver: found.Name, Socket: found.Socket, Services: found.Versions}
+	endpoint := dra.Endpoint{Driver: found.Name, Socket: found.Socket, Services: found.Versions}
 	if err := endpoint.Validate(); err != nil {
 		return pluginwatch.Connection{}, fmt.Errorf("%w: %w", pluginwatch.ErrUnusable, err)
 	}
@@ -92,7 +68,7 @@ func (m *Manager) registerWatched(ctx context.Context, found pluginwatch.Plugin)
 	return pluginwatch.Connection{Disconnect: in.disconnect}, nil
 }
 
-func (m *Manager) register(ctx context.Context, endpoint Endpoint) (*instance, error) {
+func (m *Manager) register(ctx context.Context, endpoint dra.Endpoint) (*instance, error) {
 	if err := endpoint.Validate(); err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package dra
+package claims
 
 import (
 	"context"

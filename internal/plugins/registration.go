@@ -1,4 +1,4 @@
-package plugin
+package plugins
 
 import (
 	"cmp"
@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/pluginwatch"
 	"github.com/berth/berth/internal/unixsock"
 )
@@ -61,7 +62,7 @@ type registrar struct {
 
 func (s registrar) Register(ctx context.Context, request *api.RegisterRequest) (*api.Empty, error) {
 	dir := s.registry.config.Dir
-	endpoint := Endpoint{Resource: v1.ResourceName(request.GetResourceName()), Versions: []string{request.GetVersion()}}
+	endpoint := plugin.Endpoint{Resource: v1.ResourceName(request.GetResourceName()), Versions: []string{request.GetVersion()}}
 	code, err := codes.InvalidArgument, endpoint.Validate()
 	if err == nil {
 		endpoint.Socket, err = socketWithin(request.GetEndpoint(), dir)
@@ -79,7 +80,7 @@ func (s registrar) Register(ctx context.Context, request *api.RegisterRequest) (
 
 func (r *Registry) registerWatched(ctx context.Context, found pluginwatch.Plugin) (pluginwatch.Connection, error) {
 	socket, err := socketWithin(found.Socket, r.config.WatchDir, r.config.Dir)
-	endpoint := Endpoint{Resource: v1.ResourceName(found.Name), Socket: socket, Versions: found.Versions}
+	endpoint := plugin.Endpoint{Resource: v1.ResourceName(found.Name), Socket: socket, Versions: found.Versions}
 	if err = cmp.Or(endpoint.Validate(), err); err != nil {
 		return pluginwatch.Connection{}, fmt.Errorf("%w: %w", pluginwatch.ErrUnusable, err)
 	}

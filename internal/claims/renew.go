@@ -1,4 +1,4 @@
-package dra
+package claims
 
 import (
 	"context"
@@ -9,15 +9,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/state"
 )
 
 // Renew prepares again those of a container's claims that have not been in this boot, and returns the
 // CDI devices of them all. It needs no word from the API server.
 //
 // A driver is not asked twice in one boot, since it may refuse: a network driver's NIC is inside the sandbox by then.
-func (m *Manager) Renew(ctx context.Context, pod *state.Pod, c *state.Container) (cdiDevices []string, err error) {
+func (m *Manager) Renew(ctx context.Context, pod *ledger.Pod, c *ledger.Container) (cdiDevices []string, err error) {
 	if m.config.Claims == nil {
 		return nil, nil
 	}
@@ -42,7 +42,7 @@ func (m *Manager) Renew(ctx context.Context, pod *state.Pod, c *state.Container)
 	if err := due.run(ctx); err != nil {
 		return nil, err
 	}
-	if err := doubtful.run(ctx); errors.Is(err, ErrNoDriver) || ctx.Err() != nil && err != nil {
+	if err := doubtful.run(ctx); errors.Is(err, dra.ErrNoDriver) || ctx.Err() != nil && err != nil {
 		return nil, err
 	} else if err != nil {
 		klog.FromContext(ctx).V(2).Info("Relying on claims that were prepared in an unknown boot", "pod", pod.String(), "cause", err)

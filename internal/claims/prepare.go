@@ -1,4 +1,4 @@
-package dra
+package claims
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
 )
@@ -99,7 +100,7 @@ func (j *joining) decide(s *ledger.Snapshot) (swaps []swap, err error) {
 	// A driver that is known to be away is not worth a record, which it would have to come back to undo.
 	for driver := range prepareCall.batches(j.toPrepare) {
 		if j.instance(driver) == nil {
-			return nil, fmt.Errorf("driver %s: %w", driver, ErrNoDriver)
+			return nil, fmt.Errorf("driver %s: %w", driver, dra.ErrNoDriver)
 		}
 	}
 	if !news {
@@ -121,7 +122,7 @@ func predecessors(s *ledger.Snapshot, wanted []*ledger.Claim) (inTheWay []*ledge
 			case held.Phase == ledger.ClaimUnpreparing:
 				inTheWay = append(inTheWay, held)
 			case held.UID != want.UID || held.Allocation != nil && !slices.Equal(held.Allocation, want.Allocation):
-				return nil, fmt.Errorf("claim %v (UID %s): %w (UID %s, pod %s)", want, want.UID, ErrReplaced, held.UID, held.Users[0].Pod)
+				return nil, fmt.Errorf("claim %v (UID %s): %w (UID %s, pod %s)", want, want.UID, dra.ErrReplaced, held.UID, held.Users[0].Pod)
 			}
 		}
 	}

@@ -1,14 +1,13 @@
-// Package plugin is the gRPC edge to device plugins (deviceplugin/v1beta1). It keeps the ledger's
+// Package plugins is the gRPC edge to device plugins (deviceplugin/v1beta1). It keeps the ledger's
 // inventory in step with their lists, and makes the calls that an admission needs.
 //
 // Plugins are not trusted: every call has a deadline, holds no lock, and has its reply checked.
-package plugin
+package plugins
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -18,46 +17,22 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 	"k8s.io/utils/clock"
 
+	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/pluginwatch"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
 const (
-	// DefaultTimeout is the default deadline of each call to a plugin.
-	DefaultTimeout = 30 * time.Second
+	defaultTimeout = 30 * time.Second
 	// dropAfter is how long a resource outlives its plugin in the node's capacity.
 	dropAfter = 5 * time.Minute
 )
 
-// Config says how plugins are found. The zero value finds none, but a host can still register them.
-type Config struct {
-	// Dir is where plugins register on kubelet.sock; a kubelet uses /var/lib/kubelet/device-plugins.
-	// The other sockets there are deleted at the start, which is how plugins notice a restart.
-	Dir string
-	// WatchDir is watched for the sockets of plugins that use pluginregistration/v1; a kubelet uses
-	// /var/lib/kubelet/plugins_registry. Leave it empty if the host has a watcher of its own.
-	WatchDir string
-	// Timeout is the deadline of each call to a plugin. The default is DefaultTimeout.
-	Timeout time.Duration
-	// Locator, if set, is asked where each device is on the PCI tree. Without its answer, an id that is a PCI
-	// address or an NVIDIA GPU's UUID is looked up where the machine was discovered.
-	Locator Locator
-}
-
-// Validate names the field that is not allowed.
-func (c Config) Validate() error {
-	if c.Timeout < 0 {
-		return fmt.Errorf("Timeout: %v is negative", c.Timeout)
-	}
-	return nil
-}
-
 // Registry tracks the plugins of one node. It is safe for concurrent use.
 type Registry struct {
-	config Config
+	config plugin.Config
 	store  *ledger.Store
 	clock  clock.Clock
 	report func()
@@ -77,8 +52,8 @@ type Registry struct {
 
 // NewRegistry returns a registry that does nothing until it is run. It calls changed after each
 // change to any resource's devices or health.
-func NewRegistry(config Config, store *state.Store, clock clock.Clock, changed func()) *Registry {
-	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
+func NewRegistry(config plugin.Config, store *ledger.Store, clock clock.Clock, changed func()) *Registry {
+	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
 	return &Registry{config: config, store: store, clock: clock, report: changed, started: make(chan struct{})}
 }
 
