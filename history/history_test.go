@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
@@ -279,4 +281,41 @@ func TestOnlyOneRecorderWritesToAFolder(t *testing.T) {
 	admit(t, node, "a", twoCPUs)
 	stop()
 	expect.Equal(t, story(t, dir), "start grant:a:1,9")
+}
+
+// largePod asks for resources that no plugin offers, with names that do not compress.
+func largePod(name, container string) *v1.Pod {
+	pod := testpod.New(name, container)
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 5000 {
+		resourceName := v1.ResourceName(fmt.Sprintf("example.com/%x", random.Uint64()))
+		pod.Spec.Containers[0].Resources.Limits[resourceName] = resource.MustParse("1")
+	}
+	return pod
+}
+
+func TestALargePodLeavesNoGap(t *testing.T) {
+	ctx, dir := t.Context(), t.TempDir()
+	node := testnode.Run(t, testnode.Config(t, testnode.Small))
+	config := history.Config{Dir: dir, MaxBytes: history.MinBytes}
+	stop := record(t, node, config)
+	_, err := node.Admit(ctx, largePod("refused", "cpu=99 memory=1Gi"))
+	expect.Equal(t, err != nil, true)
+	_, err = node.Admit(ctx, largePod("large", twoCPUs))
+	expect.NoError(t, err)
+	named := testpod.New("named", twoCPUs)
+	named.UID = types.UID(strings.Repeat("u", 1<<20))
+	_, err = node.Admit(ctx, named)
+	expect.NoError(t, err)
+	stop()
+	stop = record(t, node, config)
+	expect.NoError(t, node.Release(ctx, named.UID))
+	stop()
+
+	expect.Equal(t, story(t, dir), "start refusal:refused: grant:large:1,9 grant:named:2,10 start release:named:2,10")
+	end, err := history.Walk(dir, func(history.Record, *history.Moment) bool { return true })
+	expect.NoError(t, err)
+	view, err := end.View()
+	expect.NoError(t, err)
+	expect.Equal(t, places(view.Snapshot()), places(node.Snapshot()))
 }

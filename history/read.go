@@ -141,14 +141,14 @@ func momentOf(encoded []byte) *Moment {
 	return m
 }
 
-// differences leaves out the pods that hold nothing, which a ledger can lose in a crash.
+// differences goes by what pods hold. A ledger can lose those that hold nothing in a crash.
 func (m *Moment) differences(next *Moment, at time.Time) (records []Record) {
 	if m.pods == nil || !next.Known() {
 		return nil
 	}
 	add := func(before, after *ledger.Pod) {
 		record, differs := recordOf(before, after)
-		if differs && (!record.Pod.HoldsNothing() || record.Before != nil && !record.Before.HoldsNothing()) {
+		if differs && !holdsTheSame(before, after) {
 			record.Time = at
 			record.Message = "it happened before this time, unrecorded"
 			records = append(records, record)

@@ -6,6 +6,7 @@
 package history
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -39,7 +40,8 @@ type Record struct {
 	Time time.Time `json:"time"`
 	Kind Kind      `json:"kind"`
 	// Pod is as it is afterwards, or as it was until its release, or what a refused one asked for. It has no
-	// plugin's reply. Before is set for a resize, a displacement or a change.
+	// plugin's reply, and of a very large pod only the sum of what that holds.
+	// Before is set for a resize, a displacement or a change.
 	Pod    *state.Pod `json:"pod,omitempty"`
 	Before *state.Pod `json:"before,omitempty"`
 	// NamedClass is the annotation of a refused pod.
@@ -57,20 +59,31 @@ type Record struct {
 func recordOf(before, after *ledger.Pod) (Record, bool) {
 	switch {
 	case after == nil:
-		return Record{Kind: Release, Pod: withoutReplies(before)}, true
+		return Record{Kind: Release, Pod: ledger.ForExport(before)}, true
 	case before == nil || before.IsTrackedOnly() && !after.IsTrackedOnly():
-		return Record{Kind: Grant, Pod: withoutReplies(after)}, true
+		return Record{Kind: Grant, Pod: ledger.ForExport(after)}, true
 	case before.HoldsNothing() && !before.Unpinned && !after.HoldsNothing() && before.SameDemands(after):
 		// The observer has seen it in mid-admission, or a new policy has pinned it.
-		return Record{Kind: Grant, Pod: withoutReplies(after)}, true
+		return Record{Kind: Grant, Pod: ledger.ForExport(after)}, true
 	}
-	record := Record{Kind: Change, Pod: withoutReplies(after), Before: withoutReplies(before)}
+	record := Record{Kind: Change, Pod: ledger.ForExport(after), Before: ledger.ForExport(before)}
 	if !before.Partial && !before.SameDemands(after) {
 		record.Kind = Resize
 		return record, true
 	}
 	hasMoved := !slices.EqualFunc(before.Assignments(), after.Assignments(), samePlace)
 	return record, hasMoved || before.String() != after.String()
+}
+
+// holdsTheSame compares sums, since a record may have a whole pod where a state has its summary. Nil holds nothing.
+func holdsTheSame(a, b *ledger.Pod) bool {
+	if a == nil || b == nil {
+		return cmp.Or(a, b).HoldsNothing()
+	}
+	same := func(x, y ledger.Container) bool {
+		return samePlace(&x.Assignment, &y.Assignment) && x.Demand.Equal(y.Demand)
+	}
+	return slices.EqualFunc(ledger.Sum(a, ledger.SummaryDevices), ledger.Sum(b, ledger.SummaryDevices), same)
 }
 
 func samePlace(a, b *ledger.Assignment) bool {
@@ -81,18 +94,4 @@ func samePlace(a, b *ledger.Assignment) bool {
 	sameLeaving := a.Leaving.CPUs.Equal(b.Leaving.CPUs) && slices.Equal(a.Leaving.Memory, b.Leaving.Memory)
 	sameMemory := a.Mems.Equal(b.Mems) && slices.EqualFunc(a.Shares, b.Shares, sameShare)
 	return a.CPUs.Equal(b.CPUs) && sameMemory && sameLeaving && slices.EqualFunc(a.Devices, b.Devices, sameDevices)
-}
-
-// withoutReplies drops what plugins have replied, which can hold secrets.
-func withoutReplies(pod *ledger.Pod) *ledger.Pod {
-	if !pod.HasDevices() {
-		return pod
-	}
-	return pod.Stripped(func(a *ledger.Assignment) {
-		grants := make([]ledger.DeviceGrant, len(a.Devices))
-		for i, grant := range a.Devices {
-			grants[i] = ledger.DeviceGrant{Resource: grant.Resource, Devices: grant.Devices}
-		}
-		a.Devices = grants
-	})
 }

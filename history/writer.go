@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
@@ -92,9 +93,12 @@ func (w *writer) writeAll(entries []entry, dropped int, now entry) error {
 func (w *writer) writeEntry(e entry, records []Record) error {
 	lines := make([][]byte, len(records))
 	size := 0
+	needsState := false
 	for i, record := range records {
 		record.Time = e.time
-		lines[i] = w.encode(record)
+		var isWhole bool
+		lines[i], isWhole = w.encodeChange(record)
+		needsState = needsState || !isWhole && e.refusal == nil
 		size += len(lines[i])
 	}
 	// A refusal can be made between a change and its publication, and then has the view from before that.
@@ -117,6 +121,9 @@ func (w *writer) writeEntry(e entry, records []Record) error {
 			return err
 		}
 	}
+	if needsState {
+		w.base = nil
+	}
 	return nil
 }
 
@@ -124,13 +131,14 @@ func (w *writer) writeEntry(e entry, records []Record) error {
 func (w *writer) writeState(e entry, following int) error {
 	var lines []byte
 	if w.gap != "" {
-		lines = w.encode(Record{Time: e.time, Kind: Gap, Message: w.gap})
+		lines = encode(Record{Time: e.time, Kind: Gap, Message: w.gap})
 	}
 	if !w.started {
-		lines = append(lines, w.encode(Record{Time: e.time, Kind: Start})...)
+		lines = append(lines, encode(Record{Time: e.time, Kind: Start})...)
 	}
-	view, _ := e.view.Encode() // one that is too large is left out
-	lines = append(lines, w.encode(Record{Time: e.time, Kind: State, View: view})...)
+	// In base64, that is less than half a file. A view that does not fit even when abridged is left out.
+	view, _ := e.view.EncodeWithin(int(w.files.fileBytes() * 3 / 8))
+	lines = append(lines, encode(Record{Time: e.time, Kind: State, View: view})...)
 	if !w.files.hasRoom(len(lines) + following) {
 		if err := w.files.next(); err != nil {
 			return err
@@ -142,19 +150,28 @@ func (w *writer) writeState(e entry, following int) error {
 	return w.files.append(lines)
 }
 
-// encode keeps a record to half a file.
-func (w *writer) encode(record Record) []byte {
-	record.Message = fmt.Sprintf("%.*s", maxMessage, record.Message)
-	line, err := json.Marshal(&record)
-	switch {
-	case err == nil && int64(len(line)) < w.files.fileBytes()/2:
-		return append(line, '\n')
-	case record.Pod == nil:
-		return w.encode(Record{Time: record.Time, Kind: record.Kind})
-	default:
-		message := fmt.Sprintf("the %s of pod %.300s is too large to record", record.Kind, record.Pod)
-		return w.encode(Record{Time: record.Time, Kind: Gap, Message: message})
+// encodeChange keeps a line to an eighth of a file, so that no pod can push all others out. A reader of a line
+// that is not whole needs a state after it.
+func (w *writer) encodeChange(record Record) (line []byte, isWhole bool) {
+	room := int(w.files.fileBytes() / 8)
+	if line = encode(record); len(line) <= room {
+		return line, true
 	}
+	record.Pod = ledger.Summary(record.Pod)
+	if record.Before != nil {
+		record.Before = ledger.Summary(record.Before)
+	}
+	if line = encode(record); len(line) <= 4*room || record.Pod.HoldsNothing() {
+		return line, false
+	}
+	message := fmt.Sprintf("the %s of pod %v is too large to record", record.Kind, record.Pod)
+	return encode(Record{Time: record.Time, Kind: Gap, Message: message}), false
+}
+
+func encode(record Record) []byte {
+	record.Message = clip.Text(record.Message, maxMessage)
+	line, _ := json.Marshal(&record) // it fails only after the year 9999, and a reader takes an empty line for a gap
+	return append(line, '\n')
 }
 
 func (w *writer) recordsOf(e entry) (records []Record) {
@@ -196,7 +213,7 @@ func refusalOf(e entry) Record {
 	record := Record{
 		Kind:       Refusal,
 		NamedClass: fmt.Sprintf("%.100s", request.NamedClass),
-		Message:    e.refusal.Err.Error(),
+		Message:    clip.Text(e.refusal.Err.Error(), maxMessage),
 	}
 	if e.refusal.Kind == ledger.ResizeRefused {
 		record.Kind = ResizeRefusal
@@ -206,10 +223,10 @@ func refusalOf(e entry) Record {
 		record.Retryable = refusal.Retryable
 	}
 	// Its class can make a demand of a fraction.
-	record.Pod = request
 	if classified, err := placement.View(*e.view).UnderClass(request); err == nil {
-		record.Pod = classified
+		request = classified
 	}
+	record.Pod = ledger.ForExport(request)
 	return record
 }
 

@@ -26,6 +26,8 @@ const (
 	magic   = "BRTHVIEW"
 	version = 1
 
+	// maxEncoded leaves room for base64 in a capture, which may have 64 MiB.
+	maxEncoded = 32 << 20
 	// maxBody bounds the body once it is unpacked, and maxWeight the memory that decoding it takes.
 	maxBody   = 64 << 20
 	maxWeight = 512 << 20
@@ -42,9 +44,21 @@ var (
 )
 
 // Encode returns the view in a compact form, which [Decode] reads in this release and every later one.
-// It has the pods' names, and nothing that a plugin has replied.
-func (v *View) Encode() ([]byte, error) {
-	message := encodeView(v)
+// It has the pods' names, and nothing that a plugin has replied. It is EncodeWithin for 32 MiB.
+func (v *View) Encode() ([]byte, error) { return v.EncodeWithin(maxEncoded) }
+
+// EncodeWithin is Encode for a place that has room for only so many bytes. If the whole view does not fit,
+// its largest pods are reduced to the sum of what they hold, and its largest resources lose free devices.
+// If that is not enough, the error wraps [ErrTooLarge].
+func (v *View) EncodeWithin(size int) ([]byte, error) {
+	encoded, err := pack(encodeView(v), size)
+	for each := min(size, maxEncoded) / 4; errors.Is(err, ErrTooLarge) && each >= deviceBytes; each /= 4 {
+		encoded, err = pack(abridged(v, each), size)
+	}
+	return encoded, err
+}
+
+func pack(message *viewpb.View, size int) ([]byte, error) {
 	if err := checkCounts(message); err != nil {
 		return nil, err
 	}
@@ -60,6 +74,9 @@ func (v *View) Encode() ([]byte, error) {
 	_, err = packer.Write(body)
 	if err = errors.Join(err, packer.Close()); err != nil {
 		return nil, fmt.Errorf("compress the view: %w", err)
+	}
+	if err := atMost("bytes", out.Len(), size); err != nil {
+		return nil, err
 	}
 	return out.Bytes(), nil
 }
@@ -134,12 +151,8 @@ func unpack(data []byte) (body []byte, err error) {
 	}
 	switch written := binary.BigEndian.Uint16(rest); {
 	case written > version:
-		return nil, fmt.Errorf(
-			"%w: it has version %d, and this release reads up to %d",
-			ErrNewerVersion,
-			written,
-			version,
-		)
+		const form = "%w: it has version %d, and this release reads up to %d"
+		return nil, fmt.Errorf(form, ErrNewerVersion, written, version)
 	case written == 0:
 		return nil, damaged(errors.New("there is no version 0"))
 	}

@@ -107,10 +107,8 @@ func (d *decoder) machine(in *viewpb.Machine) *topology.Machine {
 		decoded := topology.Node{ID: int(node.GetId()), CPUs: d.shared.setOf(cpus.List()), Memory: node.GetMemory()}
 		decoded.MovableOnly = node.GetMovableOnly()
 		for _, pages := range node.GetHugePages() {
-			decoded.HugePages = append(
-				decoded.HugePages,
-				topology.HugePages{Size: pages.GetSize(), Count: pages.GetCount()},
-			)
+			pool := topology.HugePages{Size: pages.GetSize(), Count: pages.GetCount()}
+			decoded.HugePages = append(decoded.HugePages, pool)
 		}
 		for _, distance := range node.GetDistances() {
 			decoded.Distances = append(decoded.Distances, int(distance))
@@ -177,10 +175,8 @@ func decodePolicies(in *viewpb.Policies) Config {
 		for _, limit := range reservation.GetLimits() {
 			limits[v1.ResourceName(limit.GetResource())] = *resource.NewQuantity(limit.GetQuantity(), resource.BinarySI)
 		}
-		c.Memory.Reserved = append(
-			c.Memory.Reserved,
-			memorymanager.Reservation{Node: int(reservation.GetNode()), Limits: limits},
-		)
+		decoded := memorymanager.Reservation{Node: int(reservation.GetNode()), Limits: limits}
+		c.Memory.Reserved = append(c.Memory.Reserved, decoded)
 	}
 	return c
 }
@@ -284,10 +280,8 @@ func (d *decoder) assignment(in *viewpb.Part) ledger.Assignment {
 	}
 	d.checkPinned(a.Leaving.Memory)
 	for _, grant := range in.GetGrants() {
-		a.Devices = append(
-			a.Devices,
-			ledger.DeviceGrant{Resource: v1.ResourceName(grant.GetResource()), Devices: d.devices(grant.GetDevices())},
-		)
+		name := v1.ResourceName(grant.GetResource())
+		a.Devices = append(a.Devices, ledger.DeviceGrant{Resource: name, Devices: d.devices(grant.GetDevices())})
 	}
 	for _, share := range in.GetShares() {
 		memory := d.amounts(share.GetMemory())
@@ -305,10 +299,8 @@ func (d *decoder) amounts(in []*viewpb.Amount) (amounts ledger.Amounts) {
 		if amount.GetQuantity() <= 0 || i > 0 && amount.GetResource() <= in[i-1].GetResource() {
 			d.fail(fmt.Errorf("the amount of %.100q is not above zero, or is out of order", amount.GetResource()))
 		}
-		amounts = append(
-			amounts,
-			ledger.Amount{Resource: v1.ResourceName(amount.GetResource()), Quantity: amount.GetQuantity()},
-		)
+		name := v1.ResourceName(amount.GetResource())
+		amounts = append(amounts, ledger.Amount{Resource: name, Quantity: amount.GetQuantity()})
 	}
 	return amounts
 }

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/viewpb"
 	"github.com/berth/berth/topology"
@@ -20,13 +21,7 @@ func encodeView(v *View) *viewpb.View {
 		Incomplete: s.Incomplete(),
 	}
 	for _, pool := range s.Usage().Devices {
-		out.Resources = append(out.Resources, &viewpb.Resource{
-			Name:      string(pool.Resource),
-			Connected: pool.Connected(),
-			Dropped:   pool.Dropped,
-			Devices:   encodeDevices(pool.Devices),
-			Healthy:   pool.Healthy,
-		})
+		out.Resources = append(out.Resources, encodeInventory(pool.Inventory))
 	}
 	for _, pod := range s.Pods() {
 		out.Pods = append(out.Pods, encodePod(pod))
@@ -102,14 +97,22 @@ func encodePolicies(c Config) *viewpb.Policies {
 		encoded := &viewpb.Reservation{Node: int64(reservation.Node)}
 		for _, resource := range slices.Sorted(maps.Keys(reservation.Limits)) {
 			quantity := reservation.Limits[resource]
-			encoded.Limits = append(
-				encoded.Limits,
-				&viewpb.Amount{Resource: string(resource), Quantity: quantity.Value()},
-			)
+			limit := &viewpb.Amount{Resource: string(resource), Quantity: quantity.Value()}
+			encoded.Limits = append(encoded.Limits, limit)
 		}
 		out.ReservedMemory = append(out.ReservedMemory, encoded)
 	}
 	return out
+}
+
+func encodeInventory(inventory *ledger.Inventory) *viewpb.Resource {
+	return &viewpb.Resource{
+		Name:      string(inventory.Resource),
+		Connected: inventory.Connected(),
+		Dropped:   inventory.Dropped,
+		Devices:   encodeDevices(inventory.Devices),
+		Healthy:   inventory.Healthy,
+	}
 }
 
 // encodeDevices keeps their order.
@@ -119,7 +122,7 @@ func encodeDevices(devices []ledger.Device) (out []*viewpb.Devices) {
 			out = append(out, &viewpb.Devices{Nodes: device.Nodes})
 		}
 		last := out[len(out)-1]
-		last.Ids = append(last.Ids, device.ID)
+		last.Ids = append(last.Ids, clip.Name(device.ID))
 		if device.PCI != "" {
 			last.Paths = append(last.Paths, string(device.PCI))
 		}
@@ -128,7 +131,11 @@ func encodeDevices(devices []ledger.Device) (out []*viewpb.Devices) {
 }
 
 func encodePod(pod *ledger.Pod) *viewpb.Pod {
+	pod = ledger.ForExport(pod)
 	presence := pod.Presence()
+	for i, name := range presence.Running {
+		presence.Running[i] = clip.Name(name)
+	}
 	out := &viewpb.Pod{
 		Uid:         string(pod.UID),
 		Namespace:   pod.Namespace,
@@ -171,10 +178,8 @@ func encodePart(d ledger.Demand, a ledger.Assignment) *viewpb.Part {
 		LeavingMemory:   encodeAmounts(a.Leaving.Memory),
 	}
 	for _, grant := range a.Devices {
-		out.Grants = append(
-			out.Grants,
-			&viewpb.Grant{Resource: string(grant.Resource), Devices: encodeDevices(grant.Devices)},
-		)
+		devices := encodeDevices(grant.Devices)
+		out.Grants = append(out.Grants, &viewpb.Grant{Resource: string(grant.Resource), Devices: devices})
 	}
 	for _, share := range a.Shares {
 		out.Shares = append(out.Shares, &viewpb.Share{Node: int64(share.Node), Memory: encodeAmounts(share.Memory)})

@@ -3,23 +3,76 @@ package planner
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
+	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/internal/viewpb"
 	"github.com/berth/berth/topology"
 )
 
-// Each of these has tables of its own, so a few bytes could cost much time or memory.
 const (
-	maxResources = 256
+	// Each size has tables of its own, so a few bytes could cost much time or memory.
 	maxPageSizes = 16
+	// minFreeDevices is how many an abridged view keeps of one resource on the same NUMA nodes.
+	minFreeDevices = 16
+	// deviceBytes is what a device is taken to cost in an encoding.
+	deviceBytes = 64
 )
 
-// checkCounts refuses what is beyond the limits, before anything is built from it.
+// abridged encodes the view with a summary of each pod that is larger than so many bytes, and with about that
+// much of each resource's devices.
+func abridged(v *View, bytes int) *viewpb.View {
+	message := encodeView(v)
+	pods := v.Snapshot().Pods()
+	for i, pod := range pods {
+		if proto.Size(message.GetPods()[i]) > bytes {
+			pods[i] = ledger.Summary(pod)
+			message.Pods[i] = encodePod(pods[i])
+		}
+	}
+	for i, pool := range v.Snapshot().Usage().Devices {
+		if proto.Size(message.GetResources()[i]) > bytes {
+			message.Resources[i] = encodeInventory(firstDevices(pool, pods, bytes/deviceBytes))
+		}
+	}
+	return message
+}
+
+// firstDevices keeps the devices that the pods list, and about so many free ones. Only Devices and Healthy
+// of the result agree with each other.
+func firstDevices(pool ledger.DevicePool, pods []*ledger.Pod, count int) *ledger.Inventory {
+	var kept topology.Set
+	for _, pod := range pods {
+		kept = kept.Union(pool.Positions(pod.Devices(pool.Resource)))
+	}
+	free := pool.Free()
+	for _, group := range pool.Groups {
+		room := max(count/len(pool.Groups), minFreeDevices)
+		for at := group.From; at < group.To && room > 0; at++ {
+			if free.Has(at) {
+				bitset.Add(&kept, at)
+				room--
+			}
+		}
+	}
+	first := &ledger.Inventory{Resource: pool.Resource, Plugin: pool.Plugin, Dropped: pool.Dropped}
+	for at := range kept.All() {
+		if pool.Healthy.Has(at) {
+			bitset.Add(&first.Healthy, len(first.Devices))
+		}
+		first.Devices = append(first.Devices, pool.Devices[at])
+	}
+	return first
+}
+
+// checkCounts refuses what is beyond the limits, before anything is built from it. What a pod only asks for
+// has no limit of its own, since it costs no more than its weight.
 func checkCounts(view *viewpb.View) error {
 	machine := view.GetMachine()
 	pageSizes := sets.New[int64]()
@@ -28,15 +81,13 @@ func checkCounts(view *viewpb.View) error {
 			pageSizes.Insert(pages.GetSize())
 		}
 	}
-	var containers, running, resources, memoryTypes int
+	var containers, grants, memoryTypes int
 	for _, pod := range view.GetPods() {
 		containers = max(containers, len(pod.GetContainers()))
-		memoryTypes = max(memoryTypes, typesInShares(pod.GetPodLevel()))
-		running = max(running, len(pod.GetRunning()))
+		memoryTypes = max(memoryTypes, pinnedTypes(pod.GetPodLevel()))
 		for _, c := range pod.GetContainers() {
-			resources = max(resources, len(c.GetDemandedDevices()), len(c.GetGrants()))
-			memoryTypes = max(memoryTypes, len(c.GetDemandedMemory()), len(c.GetLeavingMemory()))
-			memoryTypes = max(memoryTypes, typesInShares(c))
+			grants = max(grants, len(c.GetGrants()))
+			memoryTypes = max(memoryTypes, pinnedTypes(c))
 		}
 	}
 	groupsOfCPUs := max(len(machine.GetCores()), len(machine.GetSockets()), len(machine.GetCaches()))
@@ -44,22 +95,26 @@ func checkCounts(view *viewpb.View) error {
 		atMost("CPUs", groupsOfCPUs, topology.MaxCPUs),
 		atMost("reserved CPUs", len(view.GetPolicies().GetReservedCpus()), topology.MaxCPUs),
 		atMost("NUMA nodes", len(machine.GetNodes()), topology.MaxNodes),
-		atMost("sizes of huge page", pageSizes.Len(), maxPageSizes),
-		atMost("device resources", len(view.GetResources()), maxResources),
+		atMost("sizes of huge page", max(pageSizes.Len(), memoryTypes-1), maxPageSizes),
+		atMost("device resources", max(len(view.GetResources()), grants), ledger.MaxResources),
 		atMost("classes", len(view.GetPolicies().GetClasses()), class.MaxClasses),
 		atMost("pods", len(view.GetPods()), ledger.MaxPods),
 		atMost("containers in a pod", containers, podspec.MaxContainers),
-		atMost("running containers in a pod", running, 10*podspec.MaxContainers),
-		atMost("resources in a container", max(resources, memoryTypes), maxResources),
 	)
 }
 
-func typesInShares(part *viewpb.Part) int {
-	types := sets.New[string]()
+// pinnedTypes counts regular memory, and each size of huge page.
+func pinnedTypes(part *viewpb.Part) int {
+	amounts := slices.Clone(part.GetLeavingMemory())
+	if len(part.GetMems()) > 0 {
+		amounts = append(amounts, part.GetDemandedMemory()...)
+	}
 	for _, share := range part.GetShares() {
-		for _, amount := range share.GetMemory() {
-			types.Insert(amount.GetResource())
-		}
+		amounts = append(amounts, share.GetMemory()...)
+	}
+	types := sets.New[string]()
+	for _, amount := range amounts {
+		types.Insert(amount.GetResource())
 	}
 	return types.Len()
 }

@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/berth/berth/class"
@@ -45,38 +44,9 @@ func (v *View) ForScheduling() (*View, error) {
 	return v.Assemble(parts)
 }
 
-// sumOf has one container with all but the memory on sets of several nodes, which have one each.
-// Another, with nothing, stands for those in a shared pool that can run out.
+// sumOf adds a container that holds nothing, which stands for those in a shared pool that can run out.
 func sumOf(pod *ledger.Pod, allocatable ledger.Allocatable) []ledger.Container {
-	whole := wholeOf(pod)
-	first := ledger.Container{Name: "all", Kind: ledger.App}
-	first.CPUs = whole.CPUs
-	first.Demand.CPUs = whole.CPUs.Len()
-	first.Devices = slices.SortedFunc(slices.Values(whole.Devices), func(a, b ledger.DeviceGrant) int {
-		return cmp.Compare(a.Resource, b.Resource)
-	})
-	for _, grant := range first.Devices {
-		amount := ledger.Amount{Resource: grant.Resource, Quantity: int64(len(grant.Devices))}
-		first.Demand.Devices = append(first.Demand.Devices, amount)
-	}
-	containers := []ledger.Container{first}
-	blocks := pod.Memory()
-	slices.SortFunc(blocks, func(a, b ledger.Block) int { return a.Nodes.Compare(b.Nodes) })
-	for _, block := range blocks {
-		if all := &containers[0]; block.Nodes.Len() == 1 {
-			all.Mems = all.Mems.Union(block.Nodes)
-			all.Shares = append(all.Shares, ledger.Share{Node: block.Nodes.Max(), Memory: block.Amounts})
-			all.Demand.Memory = all.Demand.Memory.Plus(block.Amounts)
-			continue
-		}
-		wide := ledger.Container{Name: "on " + block.Nodes.String(), Kind: ledger.App}
-		wide.Mems = block.Nodes
-		wide.Demand.Memory = block.Amounts
-		containers = append(containers, wide)
-	}
-	if len(containers[0].Shares) == 1 {
-		containers[0].Shares = nil
-	}
+	containers := ledger.Sum(pod, ledger.MaxDevices)
 	if allocatable.SharedPool.Within(allocatable.CPUs) && placement.UsesSharedPool(pod) {
 		containers = append(containers, ledger.Container{Name: "shared", Kind: ledger.App})
 	}

@@ -63,14 +63,9 @@ func viewAttribute(view *planner.View) (v1alpha2.AttributeInfo, error) {
 	if err != nil {
 		return v1alpha2.AttributeInfo{}, err
 	}
-	encoded, err := view.Encode()
+	encoded, err := view.EncodeWithin(maxViewBytes)
 	if err != nil {
 		return v1alpha2.AttributeInfo{}, err
-	}
-	if len(encoded) > maxViewBytes {
-		return v1alpha2.AttributeInfo{}, fmt.Errorf(
-			"%w: its %d bytes are beyond the limit of %d", planner.ErrTooLarge, len(encoded), maxViewBytes,
-		)
 	}
 	return v1alpha2.AttributeInfo{Name: nrt.View, Value: base64.StdEncoding.EncodeToString(encoded)}, nil
 }

@@ -117,6 +117,9 @@ func (s *story) explain(now *planner.View) (render.Explanation, error) {
 		}
 	}
 	switch {
+	case ledger.IsSummary(pod):
+		e.Why = []string{"the pod is so large that only the sum of what it holds is on record"}
+		e.Places = render.PlacesOf(nil, latest)
 	case s.before == nil:
 		e.Why = []string{"the history does not have the rest of the node at that time"}
 		if s.decision.Kind == history.Grant {

@@ -11,8 +11,11 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// MaxDevices is the most devices that one resource may have.
-const MaxDevices = 500_000
+// MaxResources is the most resources that a node's plugins may offer, and MaxDevices the most devices of one.
+const (
+	MaxResources = 1024
+	MaxDevices   = 500_000
+)
 
 // Plugin identifies one connection to a device plugin. The zero value means that there is none.
 type Plugin struct {

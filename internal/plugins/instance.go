@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
@@ -90,6 +91,9 @@ func (r *Registry) adopt(in *instance, conn *grpc.ClientConn) error {
 	if r.stopped {
 		return errors.New("the node has stopped")
 	}
+	if r.countWith(in.resource) > ledger.MaxResources {
+		return fmt.Errorf("the node is at its limit of %d device resources", ledger.MaxResources)
+	}
 	ctx, cancel := context.WithCancel(r.running)
 	r.lastInstance++
 	in.Instance, in.disconnect = r.lastInstance, cancel
@@ -112,6 +116,18 @@ func (r *Registry) adopt(in *instance, conn *grpc.ClientConn) error {
 		_ = conn.Close() // fails only if it is closed already
 	})
 	return nil
+}
+
+// countWith returns how many resources the node would have with this one. The caller holds r.mu.
+func (r *Registry) countWith(resource v1.ResourceName) int {
+	all := sets.New(resource)
+	for _, pool := range r.store.Snapshot().Usage().Devices {
+		all.Insert(pool.Resource)
+	}
+	for _, in := range r.instances {
+		all.Insert(in.resource)
+	}
+	return all.Len()
 }
 
 // supersede disconnects those of the older instances on the same socket that match: a plugin has
