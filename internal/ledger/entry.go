@@ -23,8 +23,18 @@ type entry struct {
 type cpusets struct {
 	Static    bool `json:"static,omitempty"`
 	Unpinning bool `json:"unpinning,omitempty"`
+	// Widened is as in Snapshot.
+	Widened string `json:"widened,omitempty"`
 }
 
 func (s *Snapshot) cpusets() cpusets {
-	return cpusets{Static: s.allocatable.StaticCPUs, Unpinning: s.unpinning}
+	return cpusets{Static: s.allocatable.StaticCPUs, Unpinning: s.unpinning, Widened: s.widened}
+}
+
+// wholeMachine names the CPUs and memory nodes of a container without limits.
+func (a Allocatable) wholeMachine() string { return a.Online.String() + "/" + a.MemoryNodes.String() }
+
+// isOutdatedOn reports whether containers without limits have to be moved on a machine, under its policies.
+func (c cpusets) isOutdatedOn(a Allocatable) bool {
+	return c.Unpinning || c.Static && !a.StaticCPUs || c.Widened != "" && c.Widened != a.wholeMachine()
 }

@@ -69,7 +69,8 @@ func (tx *Tx) load(contents checkpoint.Contents) Recovery {
 			tx.incomplete = *e.Incomplete
 		}
 		if e.Cpusets != nil {
-			tx.unpinning = e.Cpusets.Unpinning || e.Cpusets.Static && !tx.allocatable.StaticCPUs
+			tx.unpinning = e.Cpusets.isOutdatedOn(tx.allocatable)
+			tx.widened = e.Cpusets.Widened
 		}
 	}
 	inOrder := make([]*Pod, 0, len(pods))

@@ -17,6 +17,7 @@ type Snapshot struct {
 	lastOrder   uint64
 	incomplete  bool
 	unpinning   bool
+	widened     string // the whole machine as it was when the last unpinning ended, if there has been one
 	allocatable Allocatable
 	usage       Usage
 	pods        pmap.Map[types.UID, *Pod]
@@ -40,7 +41,7 @@ func (s *Snapshot) SharedCPUs() topology.Set { return s.allocatable.SharedPool.M
 func (s *Snapshot) Incomplete() bool { return s.incomplete }
 
 // Unpinning reports whether limits have been lifted, by a repair or a change to the CPU policy none,
-// and running containers may still be confined to them. It is stored.
+// and running containers may still be confined to them, or to a machine that has changed since. It is stored.
 func (s *Snapshot) Unpinning() bool { return s.unpinning }
 
 // Usage returns what is held, reservations and terminating pods included.

@@ -117,15 +117,18 @@ func (tx *Tx) Free(uid types.UID) {
 // SetAllocatable follows a change of the machine or the configuration. Pods may then hold what is
 // not allocatable, which is for the caller to mend.
 func (tx *Tx) SetAllocatable(allocatable Allocatable) {
-	if tx.allocatable.StaticCPUs && !allocatable.StaticCPUs {
+	if tx.cpusets().isOutdatedOn(allocatable) {
 		tx.SetUnpinning(true)
 	}
 	tx.allocatable = allocatable
 	tx.changed = true
 }
 
-// SetUnpinning sets [Snapshot.Unpinning].
+// SetUnpinning sets [Snapshot.Unpinning]. False says that each container without limits now has the whole machine.
 func (tx *Tx) SetUnpinning(unpinning bool) {
+	if !unpinning {
+		tx.widened = tx.allocatable.wholeMachine()
+	}
 	tx.unpinning = unpinning
 	tx.Flush()
 }

@@ -1,0 +1,83 @@
+package enforce_test
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
+	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/memorymanager"
+)
+
+// oneContainer is a host and a runtime with one running container.
+type oneContainer struct {
+	mu   sync.Mutex
+	cpus cpuset.CPUSet
+}
+
+func (c *oneContainer) ActivePods(context.Context) ([]types.UID, error) { return []types.UID{"a"}, nil }
+
+func (c *oneContainer) RunningContainers(context.Context) ([]berth.RunningContainer, error) {
+	return []berth.RunningContainer{{Pod: "a", Name: "c0", ID: "1"}}, nil
+}
+
+func (c *oneContainer) Move(_ context.Context, move berth.Move) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cpus = move.CPUs
+	return nil
+}
+
+// settled returns the container's CPUs once the node has nothing more to do.
+func (c *oneContainer) settled(t *testing.T, node *berth.Node) string {
+	t.Helper()
+	expect.NoError(t, node.RemoveStaleState(t.Context(), c))
+	expect.Eventually(t, "the moves", func() bool {
+		return len(node.PendingMoves()) == 0 && !node.Snapshot().Unpinning()
+	})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.cpus.String()
+}
+
+func TestAnUnpinnedContainerGetsTheCPUsThatComeBackAfterARestart(t *testing.T) {
+	for _, whileStopped := range []bool{true, false} {
+		t.Run(fmt.Sprint("while stopped: ", whileStopped), func(t *testing.T) {
+			container := &oneContainer{}
+			shape := testnode.Small
+			shape.Offline = cpuset.New(7, 15)
+			config := testnode.Config(t, shape)
+			config.Runtime = container
+			node := testnode.Run(t, config)
+			_, err := node.Admit(t.Context(), testpod.New("a", "cpu=2 memory=1Gi"))
+			expect.NoError(t, err)
+			expect.Equal(t, container.settled(t, node), "1,9")
+			config.CPU = cpumanager.Config{}
+			config.Memory = memorymanager.Config{}
+			_, err = node.Reconfigure(t.Context(), config)
+			expect.NoError(t, err)
+			expect.Equal(t, container.settled(t, node), "0-6,8-14")
+			expect.NoError(t, node.Close())
+
+			grown := config
+			grown.Machine = testnode.Config(t, testnode.Small).Machine
+			if whileStopped {
+				node = testnode.Run(t, grown)
+			} else {
+				node = testnode.Run(t, config)
+				expect.Equal(t, container.settled(t, node), "0-6,8-14")
+				_, err = node.Reconfigure(t.Context(), grown)
+				expect.NoError(t, err)
+			}
+			expect.Equal(t, container.settled(t, node), "0-15")
+		})
+	}
+}
