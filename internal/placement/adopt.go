@@ -133,6 +133,7 @@ func withMatching(request, holdings *ledger.Pod) *ledger.Pod {
 			c.Assignment = matching(held.Assignment, c.Demand)
 		}
 	}
+	ledger.CompleteShares(pod, holdings)
 	return pod
 }
 
