@@ -1,7 +1,6 @@
 GOLANGCI_LINT := golangci-lint=2.12.2
 DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2cc50b05d4d2
 PROTOC_GEN_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
-APIDIFF       := golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 CONTROL_PLANE := etcd kubernetes-server=1.34
 OLDEST_KUBELET := kubernetes-node=1.33
 PEER          := sigs.k8s.io/scheduler-plugins@v0.34.7
@@ -29,7 +28,7 @@ RUNTIME   := $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr)
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent build-scheduler dist portable test-release apidiff demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-runtimes test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
+.PHONY: build build-kubelet build-agent build-scheduler dist portable test-release demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-runtimes test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -151,15 +150,13 @@ $(E2E)/sample-device-plugin $(E2E)/agnhost: | $(E2E)/go.mod
 	cd kubelet && go build $(E2E_MODULE) -ldflags '-s -w -linkmode external -extldflags "-static -Wl,--no-warnings"' -o $@ k8s.io/kubernetes/test/images/$(@F)
 
 # Berth as others get it: from a git URL, vendored beside Kubernetes, and as a binary.
+# Then each release's examples, snippets and stored files, with today's code. That needs the whole git history.
 test-release: dist
-	go test -count=1 -timeout 30m -tags release ./test/release
+	go test -count=1 -timeout 30m -tags release ./test/release -run '$(RUN)' -releases '$(RELEASES)'
 
 # A kubelet fork's tree must compile for these too.
 portable:
 	set -e; for system in $(SYSTEMS); do GOOS=$$system go build ./...; done
-
-apidiff: $(TOOLS)/apidiff
-	set -e; for release in $(RELEASES); do PATH="$(TOOLS):$$PATH" test/release/api.sh $$release $(MODULES); done
 
 # It needs protoc.
 generate:
@@ -190,7 +187,7 @@ bench-scheduler: build-scheduler $(TOOLS)/control-plane $(if $(TRACE),$(TOOLS)/p
 		-openb '$(abspath $(TRACE))' -peer $(TOOLS)/peer/scheduler
 
 # The large programs that other targets would build when they first need them.
-tools: $(TOOLS)/golangci-lint $(TOOLS)/apidiff $(TOOLS)/control-plane $(RUNTIME) $(call containerds,$(AGENT_ON))
+tools: $(TOOLS)/golangci-lint $(TOOLS)/control-plane $(RUNTIME) $(call containerds,$(AGENT_ON))
 
 $(GUEST)/bin/%:
 	GOBIN=$(GUEST)/bin go install -tags no_btrfs,no_devmapper,no_zfs $(subst %,$*,$(CONTAINERD))
@@ -216,9 +213,6 @@ $(TOOLS)/peer/scheduler:
 	mkdir -p $(@D) && cd "$$(go mod download -json $(PEER) | sed -n 's/.*"Dir": "\(.*\)",/\1/p')" && \
 		sed '/=>/s/v0.34.7/v0.34.11/' go.mod >$(@D)/go.mod && cat go.sum >$(@D)/go.sum && \
 		go build -modfile $(@D)/go.mod -mod=mod -o $@ ./cmd/scheduler
-
-$(TOOLS)/apidiff:
-	GOBIN=$(TOOLS) go install $(APIDIFF)
 
 $(TOOLS)/generic-device-plugin:
 	GOBIN=$(TOOLS) go install $(DEVICE_PLUGIN)

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const scenario = checkout + "/cmd/berth/testdata/tour.yaml"
@@ -22,7 +24,7 @@ func TestFromAGitURL(t *testing.T) {
 
 	t.Run("a new module admits a pod", func(t *testing.T) {
 		dir := t.TempDir()
-		must(t, os.CopyFS(dir, os.DirFS(checkout+"/examples/quickstart")))
+		expect.NoError(t, os.CopyFS(dir, os.DirFS(checkout+"/examples/quickstart")))
 		u.run(t, dir, "go", "mod", "init", "example.com/newcomer")
 		u.run(t, dir, "go", "get", module+"@main")
 		u.run(t, dir, "go", "mod", "tidy")
@@ -89,9 +91,10 @@ func TestTheDistributedBinariesAreStatic(t *testing.T) {
 		if errors.Is(err, fs.ErrNotExist) {
 			t.Fatalf("run \"make dist\" first: %v", err)
 		}
-		must(t, err)
+		expect.NoError(t, err)
 		dynamic := slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP || p.Type == elf.PT_DYNAMIC })
-		if must(t, binary.Close()); dynamic || binary.Machine != machine {
+		expect.NoError(t, binary.Close())
+		if dynamic || binary.Machine != machine {
 			t.Errorf("%s is for %v, and dynamic: %v", path, binary.Machine, dynamic)
 		}
 		if arch == runtime.GOARCH && !strings.Contains(new(user).run(t, ".", path, "replay", scenario), "TopologyAffinityError") {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -15,23 +17,18 @@ const (
 	checkout = "../.."
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, dir, name string) string {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(dir, name))
-	must(t, err)
+	expect.NoError(t, err)
 	return string(text)
 }
 
 func write(t *testing.T, dir, name, text string) {
 	t.Helper()
-	must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	path := filepath.Join(dir, name)
+	expect.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	expect.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 }
 
 // A user has set git and Go up as the README says, with a local repository that has the working tree's files.
@@ -66,7 +63,7 @@ func (u *user) run(t *testing.T, dir, program string, args ...string) string {
 	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), u.env...), &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%v: %v\n%s", cmd, err, &stderr)
+		t.Fatalf("%v: %v\n%s%s", cmd, err, &stderr, out)
 	}
 	return strings.TrimSpace(string(out))
 }
