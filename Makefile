@@ -174,7 +174,7 @@ lint: $(TOOLS)/golangci-lint
 	set -e; for module in $(MODULES); do (cd $$module && $(TOOLS)/golangci-lint run); done
 
 bench:
-	go test -run '^$$' -bench . -benchtime 5s .
+	go test -run '^$$' -bench . -benchtime 5s . ./internal/enforce
 
 bench-compare:
 	cd kubelet && go run ./cmd/bench-compare

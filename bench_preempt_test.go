@@ -11,6 +11,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
 
@@ -19,14 +21,14 @@ import (
 func BenchmarkPreempt(b *testing.B) {
 	for _, policy := range []topology.Policy{topology.PolicySingleNUMANode, topology.PolicyRestricted, topology.PolicyBestEffort} {
 		b.Run(string(policy), func(b *testing.B) {
-			config := staticConfig(b, topology.Synthetic{Sockets: 2, NodesPerSocket: 4, CoresPerCache: 24, ThreadsPerCore: 2, MemoryPerNode: 128 << 30})
+			config := testnode.Config(b, topology.Synthetic{Sockets: 2, NodesPerSocket: 4, CoresPerCache: 24, ThreadsPerCore: 2, MemoryPerNode: 128 << 30})
 			config.Alignment.Policy = policy
-			r, random := open(b, config), rand.New(rand.NewPCG(1, 2))
+			r, random := testnode.Open(b, config), rand.New(rand.NewPCG(1, 2))
 			query := berth.PreemptQuery{Budgets: make([]berth.DisruptionBudget, 10)}
 			for i := range 250 {
 				pod := ranked(fmt.Sprint("p", i), random.Int32N(5), fmt.Sprintf("cpu=%d memory=%dGi", 1+i%2, 1+random.IntN(5)))
 				_, err := r.Admit(b.Context(), pod)
-				if must(b, err); i%2 == 0 {
+				if expect.NoError(b, err); i%2 == 0 {
 					budget := &query.Budgets[random.IntN(10)]
 					budget.Pods, budget.Allowed = append(budget.Pods, pod.UID), 2
 				}
@@ -38,9 +40,9 @@ func BenchmarkPreempt(b *testing.B) {
 				}
 			}
 			planner, err := placement.New(placement.Config{Machine: config.Machine, CPU: config.CPU, Memory: config.Memory, Alignment: config.Alignment})
-			must(b, err)
+			expect.NoError(b, err)
 			small, err := ledger.NewPod(ranked("small", 0, twoCPUs))
-			must(b, err)
+			expect.NoError(b, err)
 
 			plans, preemptions := newTimings(), newTimings()
 			for i := 0; b.Loop(); i++ {
@@ -51,7 +53,7 @@ func BenchmarkPreempt(b *testing.B) {
 				for range 10 {
 					plans.add(func() { _, err = planner.At(r.Snapshot()).Admit(small) })
 				}
-				must(b, err)
+				expect.NoError(b, err)
 			}
 			slices.Sort(preemptions)
 			p99 := float64(preemptions[len(preemptions)*99/100])

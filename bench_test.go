@@ -13,32 +13,34 @@ import (
 
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/internal/testing/baresync"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/topology"
 )
 
 // busyRig has 110 pods on 2 NUMA nodes with 64 CPUs. All have pinned memory, and 20 have exclusive CPUs.
-func busyRig(t testing.TB, dir string) *rig {
+func busyRig(t testing.TB, dir string) *testnode.Rig {
 	t.Helper()
-	config := staticConfig(t, topology.Synthetic{Sockets: 2, CoresPerCache: 16, ThreadsPerCore: 2, MemoryPerNode: 256 << 30})
+	config := testnode.Config(t, topology.Synthetic{Sockets: 2, CoresPerCache: 16, ThreadsPerCore: 2, MemoryPerNode: 256 << 30})
 	config.FS, config.StateDir = nil, dir
-	r := openWithPlugins(t, config)
+	r := testnode.OpenWithPlugins(t, config)
 	for i := range 110 {
 		if i < 20 {
-			r.admit(fmt.Sprint("resident", i), twoCPUs)
+			r.MustAdmit(fmt.Sprint("resident", i), twoCPUs)
 		} else {
-			r.admit(fmt.Sprint("resident", i), "cpu=100m memory=1Gi")
+			r.MustAdmit(fmt.Sprint("resident", i), "cpu=100m memory=1Gi")
 		}
 	}
 	return r
 }
 
-func (r *rig) cycle(pod *v1.Pod) {
-	if _, err := r.Admit(r.t.Context(), pod); err != nil {
-		r.t.Fatal(err)
+func cycle(r *testnode.Rig, pod *v1.Pod) {
+	if _, err := r.Admit(r.T.Context(), pod); err != nil {
+		r.T.Fatal(err)
 	}
-	if err := r.Release(r.t.Context(), pod.UID); err != nil {
-		r.t.Fatal(err)
+	if err := r.Release(r.T.Context(), pod.UID); err != nil {
+		r.T.Fatal(err)
 	}
 }
 
@@ -68,12 +70,12 @@ func BenchmarkAdmitRelease(b *testing.B) {
 	dir := b.TempDir()
 	r, pod := busyRig(b, dir), testpod.New("pod", twoCPUs)
 	file, err := baresync.Create(dir)
-	must(b, err)
+	expect.NoError(b, err)
 	defer file.Close()
 	ours, bare := newTimings(), newTimings()
 	b.ReportAllocs()
 	for b.Loop() {
-		ours.add(func() { r.cycle(pod) })
+		ours.add(func() { cycle(r, pod) })
 		bare.add(func() { err = file.Overwrite() })
 		if err != nil {
 			b.Fatal(err)
@@ -87,7 +89,7 @@ func BenchmarkAdmitRelease(b *testing.B) {
 
 func TestAdmitAndReleaseAllocateLittle(t *testing.T) {
 	r, pod := busyRig(t, t.TempDir()), testpod.New("pod", twoCPUs)
-	if allocations := testing.AllocsPerRun(50, func() { r.cycle(pod) }); allocations > 100 {
+	if allocations := testing.AllocsPerRun(50, func() { cycle(r, pod) }); allocations > 100 {
 		t.Errorf("%v allocations, want at most 100", allocations)
 	}
 }
@@ -95,20 +97,20 @@ func TestAdmitAndReleaseAllocateLittle(t *testing.T) {
 // BenchmarkDeviceList alternates a one-device admission against 250 devices and against 250,000, on
 // tmpfs. A resident pod holds the last device, so that no set of devices is short.
 func BenchmarkDeviceList(b *testing.B) {
-	withDevices := func(count int) (r *rig, listing time.Duration) {
+	withDevices := func(count int) (r *testnode.Rig, listing time.Duration) {
 		dir, err := os.MkdirTemp("/dev/shm", "berth") //nolint:usetesting // it must be a tmpfs
-		must(b, err)
-		b.Cleanup(func() { must(b, os.RemoveAll(dir)) })
+		expect.NoError(b, err)
+		b.Cleanup(func() { expect.NoError(b, os.RemoveAll(dir)) })
 		devices := make([]*api.Device, count)
 		for i := range devices {
 			devices[i] = berthtest.Device(fmt.Sprintf("gpu%06d", i), 2*i/count)
 		}
 		r = busyRig(b, dir)
-		p := r.plug(berthtest.PluginConfig{Devices: devices[count-1:]})
-		r.admit("holder", gpu+"=1")
+		p := r.Plug(berthtest.PluginConfig{Devices: devices[count-1:]})
+		r.MustAdmit("holder", gpu+"=1")
 		start := time.Now()
-		r.awaitList(gpu, func() { p.SetDevices(devices) })
-		if accepted := r.pool(gpu).Healthy.Len(); accepted != count {
+		r.AwaitList(gpu, func() { p.SetDevices(devices) })
+		if accepted := r.Pool(gpu).Healthy.Len(); accepted != count {
 			b.Fatalf("%d of %d devices were accepted", accepted, count)
 		}
 		return r, time.Since(start)
@@ -117,13 +119,13 @@ func BenchmarkDeviceList(b *testing.B) {
 	many, listing := withDevices(250_000)
 	pod, small, large := testpod.New("pod", withGPU), newTimings(), newTimings()
 	for b.Loop() {
-		small.add(func() { few.cycle(pod) })
-		large.add(func() { many.cycle(pod) })
+		small.add(func() { cycle(few, pod) })
+		large.add(func() { cycle(many, pod) })
 	}
-	recordSize := func(r *rig) float64 {
-		r.admit("pod", withGPU)
+	recordSize := func(r *testnode.Rig) float64 {
+		r.MustAdmit("pod", withGPU)
 		record, err := json.Marshal(r.Snapshot().Pod("pod"))
-		must(b, err)
+		expect.NoError(b, err)
 		return float64(len(record))
 	}
 	b.ReportMetric(large.mean(), "ns/op")

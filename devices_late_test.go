@@ -10,56 +10,58 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/planner"
 )
 
 // early returns a node with the pod "a" on NUMA node 1, which was admitted before any plugin.
-func early(t *testing.T) *rig {
+func early(t *testing.T) *testnode.Rig {
 	t.Helper()
-	r := openWithPlugins(t, smallConfig(t))
-	r.admit("a", "cpu=8 memory=1Gi "+gpu+"=1")
+	r := testnode.OpenWithPlugins(t, testnode.SmallConfig(t))
+	r.MustAdmit("a", "cpu=8 memory=1Gi "+gpu+"=1")
 	return r
 }
 
-func (r *rig) devicesOfA() string {
+func devicesOfA(r *testnode.Rig) string {
 	return devicesOf(berth.Grant(planner.GrantOf(r.Snapshot(), r.Snapshot().Pod("a"))))
 }
 
 func TestAPodThatCameBeforeItsPluginGetsAlignedDevicesAtItsStart(t *testing.T) {
 	r := early(t)
-	r.plug(berthtest.PluginConfig{})
-	same(t, r.start("a", "1").Env[0].Value, "gpu2")
+	r.Plug(berthtest.PluginConfig{})
+	expect.Equal(t, r.MustStart("a", "1").Env[0].Value, "gpu2")
 
-	r.config.FS = r.disk().PowerCut(nil)
-	r.close()
-	same(t, open(t, r.config).devicesOfA(), "gpu2")
+	r.Setup.FS = r.Disk().PowerCut(nil)
+	r.Stop()
+	expect.Equal(t, devicesOfA(testnode.Open(t, r.Setup)), "gpu2")
 }
 
 func TestLateDevicesFollowThePluginsPreference(t *testing.T) {
 	r := early(t)
-	r.plug(berthtest.PluginConfig{Prefers: true, Behavior: preferring("gpu3")})
-	same(t, r.start("a", "1").Env[0].Value, "gpu3")
-	same(t, r.devicesOfA(), "gpu3")
+	r.Plug(berthtest.PluginConfig{Prefers: true, Behavior: testnode.Preferring("gpu3")})
+	expect.Equal(t, r.MustStart("a", "1").Env[0].Value, "gpu3")
+	expect.Equal(t, devicesOfA(r), "gpu3")
 }
 
 func TestLateDevicesAreNotMisalignedUnderAStrictPolicy(t *testing.T) {
 	r := early(t)
-	r.plug(berthtest.PluginConfig{Devices: gpus(4, 2, 3)})
+	r.Plug(berthtest.PluginConfig{Devices: testnode.GPUs(4, 2, 3)})
 	_, err := r.PrepareContainer(t.Context(), "a", "c0")
-	same(t, refusalIn(t, err).Reason, ledger.DevicesNotReady)
-	mentions(t, err, gpu, "2 of 4 are unhealthy")
+	expect.Equal(t, expect.ErrorAs[*berth.Refusal](t, err).Reason, ledger.DevicesNotReady)
+	expect.Mentions(t, err, gpu, "2 of 4 are unhealthy")
 }
 
 func TestLateDevicesAreTakenBackIfThePluginFails(t *testing.T) {
 	r := early(t)
 	fail := func(context.Context, []string) (*api.AllocateResponse, error) { return nil, errors.New("no driver") }
-	p := r.plug(berthtest.PluginConfig{Behavior: berthtest.PluginBehavior{Allocate: fail}})
+	p := r.Plug(berthtest.PluginConfig{Behavior: berthtest.PluginBehavior{Allocate: fail}})
 	_, err := r.PrepareContainer(t.Context(), "a", "c0")
-	same(t, refusalIn(t, err).Retryable, true)
-	same(t, r.devicesOfA(), "")
+	expect.Equal(t, expect.ErrorAs[*berth.Refusal](t, err).Retryable, true)
+	expect.Equal(t, devicesOfA(r), "")
 
 	p.SetBehavior(berthtest.PluginBehavior{})
-	same(t, r.start("a", "1").Env[0].Value, "gpu2")
+	expect.Equal(t, r.MustStart("a", "1").Env[0].Value, "gpu2")
 }
 
 func TestAStartFailsIfAnotherHasSwappedItsLateDevices(t *testing.T) {
@@ -67,7 +69,7 @@ func TestAStartFailsIfAnotherHasSwappedItsLateDevices(t *testing.T) {
 	preference := newGate()
 	firstAllocation := newGate()
 	secondAllocation := newGate()
-	r.plug(berthtest.PluginConfig{Prefers: true, Behavior: berthtest.PluginBehavior{
+	r.Plug(berthtest.PluginConfig{Prefers: true, Behavior: berthtest.PluginBehavior{
 		Prefer: func(ctx context.Context, _ *api.ContainerPreferredAllocationRequest) ([]string, error) {
 			return []string{"gpu3"}, preference.pass(ctx)
 		},
@@ -90,7 +92,7 @@ func TestAStartFailsIfAnotherHasSwappedItsLateDevices(t *testing.T) {
 	<-secondAllocation.reached
 
 	firstAllocation.open()
-	same(t, refusalIn(t, <-overtaken).Retryable, true)
+	expect.Equal(t, expect.ErrorAs[*berth.Refusal](t, <-overtaken).Retryable, true)
 	secondAllocation.open()
-	must(t, <-swapping)
+	expect.NoError(t, <-swapping)
 }

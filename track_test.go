@@ -8,15 +8,17 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 )
 
 func TestAPodThatIsTrackedDuringAFailingAdmissionStaysTracked(t *testing.T) {
-	r := openWithPlugins(t, smallConfig(t))
+	r := testnode.OpenWithPlugins(t, testnode.SmallConfig(t))
 	allocation := newGate()
-	r.plug(berthtest.PluginConfig{Behavior: berthtest.PluginBehavior{Allocate: allocation.allocate}})
+	r.Plug(berthtest.PluginConfig{Behavior: berthtest.PluginBehavior{Allocate: allocation.allocate}})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	admitted := r.admitLater(ctx, "a", withGPU)
+	admitted := admitLater(r, ctx, "a", withGPU)
 	<-allocation.reached
 
 	tracking := watched(t.Context())
@@ -27,9 +29,9 @@ func TestAPodThatIsTrackedDuringAFailingAdmissionStaysTracked(t *testing.T) {
 		tracked = background(func() error { return err })
 	}
 	cancel()
-	same(t, errors.Is(<-admitted, context.Canceled), true)
-	must(t, <-tracked)
-	eventually(t, "the reservation to end", func() bool { return len(r.Snapshot().Passing()) == 0 })
+	expect.Equal(t, errors.Is(<-admitted, context.Canceled), true)
+	expect.NoError(t, <-tracked)
+	expect.Eventually(t, "the reservation to end", func() bool { return len(r.Snapshot().Passing()) == 0 })
 	_, err := r.PrepareUndeclared(t.Context(), "a", "c0")
-	must(t, err)
+	expect.NoError(t, err)
 }

@@ -1,4 +1,4 @@
-// Package crash runs a node on a real disk for long, and kills it for real.
+// Package crash cuts the power at each disk operation, deletes files under a node, and kills one for real.
 package crash
 
 import (
@@ -22,6 +22,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/topology"
 )
@@ -41,13 +43,6 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func open(ctx context.Context, dir string) (*berth.Node, error) {
 	machine, err := topology.Synthetic{Sockets: 2, CoresPerCache: 16, ThreadsPerCore: 2, MemoryPerNode: 1 << 30}.Build()
 	if err != nil {
@@ -56,23 +51,17 @@ func open(ctx context.Context, dir string) (*berth.Node, error) {
 	return berth.Open(ctx, berth.Config{Machine: machine, StateDir: dir, CPU: cpumanager.Config{Policy: cpumanager.PolicyStatic, ReservedCount: 2}})
 }
 
-type host []types.UID
-
-func (h host) ActivePods(context.Context) ([]types.UID, error) { return h, nil }
-
-func (host) RunningContainers(context.Context) ([]berth.RunningContainer, error) { return nil, nil }
-
 // churn prints "open", each grant once it is acknowledged, and each release before it is made.
 func churn(ctx context.Context, dir string) error {
 	node, err := open(ctx, dir)
 	if err != nil {
 		return err
 	}
-	var pods host
+	var pods []types.UID
 	for _, pod := range node.Snapshot().Pods() {
 		pods = append(pods, pod.UID)
 	}
-	err = node.RemoveStaleState(ctx, pods)
+	err = node.RemoveStaleState(ctx, testnode.Listing(pods...))
 	fmt.Println("open")
 	for i := 0; err == nil; i++ {
 		if len(pods) >= 12 {
@@ -95,7 +84,7 @@ func TestKillsLoseNoGrant(t *testing.T) {
 	for kill := range *kills {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], "-churn", dir)
 		out, err := cmd.StdoutPipe()
-		must(t, errors.Join(err, cmd.Start()))
+		expect.NoError(t, errors.Join(err, cmd.Start()))
 		killSoon := func() {
 			time.AfterFunc(time.Duration(random.IntN(30_000))*time.Microsecond, func() { _ = cmd.Process.Kill() })
 		}
@@ -120,13 +109,13 @@ func TestKillsLoseNoGrant(t *testing.T) {
 		}
 
 		node, err := open(t.Context(), dir)
-		must(t, err)
+		expect.NoError(t, err)
 		for _, uid := range slices.Sorted(maps.Keys(granted)) {
 			if pod := node.Snapshot().Pod(uid); pod == nil || pod.CPUs().String() != granted[uid] {
 				t.Fatalf("kill %d lost the CPUs %s of pod %s", kill, granted[uid], uid)
 			}
 		}
-		if must(t, errors.Join(node.Snapshot().Check(), node.Close())); node.Report().Damage != nil {
+		if expect.NoError(t, errors.Join(node.Snapshot().Check(), node.Close())); node.Report().Damage != nil {
 			t.Fatalf("kill %d caused damage: %q", kill, node.Report().Damage)
 		}
 	}
@@ -136,18 +125,18 @@ func TestKillsLoseNoGrant(t *testing.T) {
 func TestTheFolderAndTheHeapAreBounded(t *testing.T) {
 	dir, ctx := t.TempDir(), t.Context()
 	node, err := open(ctx, dir)
-	must(t, err)
+	expect.NoError(t, err)
 	run := func(from, to int) (folder int64, heap uint64) {
 		for i := from; i < to; i++ {
 			pod := testpod.New(fmt.Sprint("pod", i), "cpu=2 memory=1")
 			_, err := node.Admit(ctx, pod)
-			must(t, errors.Join(err, node.ContainerStarted(ctx, pod.UID, "c0", pod.Name), node.Release(ctx, pod.UID), node.ContainerStopped(ctx, pod.Name)))
+			expect.NoError(t, errors.Join(err, node.ContainerStarted(ctx, pod.UID, "c0", pod.Name), node.Release(ctx, pod.UID), node.ContainerStopped(ctx, pod.Name)))
 		}
 		entries, err := os.ReadDir(dir)
-		must(t, err)
+		expect.NoError(t, err)
 		for _, entry := range entries {
 			info, err := entry.Info()
-			must(t, err)
+			expect.NoError(t, err)
 			folder += info.Size()
 		}
 		var stats runtime.MemStats
@@ -158,7 +147,7 @@ func TestTheFolderAndTheHeapAreBounded(t *testing.T) {
 	_, before := run(0, 100)
 	folder, after := run(100, *cycles)
 	t.Logf("after %d cycles the folder has %d KiB, and the heap went from %d to %d KiB", *cycles, folder>>10, before>>10, after>>10)
-	if must(t, node.Close()); folder > 2<<20 || after > before+128<<10 {
+	if expect.NoError(t, node.Close()); folder > 2<<20 || after > before+128<<10 {
 		t.Error("that is not bounded")
 	}
 }

@@ -1,13 +1,23 @@
-// Package testclass draws random classes.
+// Package testclass makes classes: random ones, or from a text.
 package testclass
 
 import (
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/topology"
 )
+
+// Parse takes the items of a YAML list.
+func Parse(t expect.T, items string) class.Config {
+	t.Helper()
+	classes, err := berthconfig.Parse([]byte("classes: [" + items + "]"))
+	expect.NoError(t, err)
+	return classes
+}
 
 // A Source returns a number below n.
 type Source func(n int) int

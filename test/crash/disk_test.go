@@ -1,4 +1,4 @@
-package berth_test
+package crash
 
 import (
 	"errors"
@@ -12,9 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 )
+
+const twoCPUs = "cpu=2 memory=1Gi"
 
 // A workload opens a node twice, and admits and releases enough to have the log compacted.
 type workload struct {
@@ -31,7 +36,7 @@ type workload struct {
 
 // newWorkload calls at before each disk operation. A run of zeros counts as one.
 func newWorkload(t *testing.T, at func(w *workload, op int) error) *workload {
-	w := &workload{t: t, config: smallConfig(t), disk: &faultfs.FS{}, required: map[types.UID]string{}}
+	w := &workload{t: t, config: testnode.SmallConfig(t), disk: &faultfs.FS{}, required: map[types.UID]string{}}
 	w.config.FS = w.disk
 	count, last := 0, faultfs.Op("")
 	w.disk.SetHook(func(op faultfs.Op) error {
@@ -53,7 +58,7 @@ func (w *workload) run() {
 		if !w.succeeded(err) {
 			continue
 		}
-		must(w.t, node.RemoveStaleState(w.t.Context(), listing(slices.Collect(maps.Keys(w.required))...)))
+		expect.NoError(w.t, node.RemoveStaleState(w.t.Context(), testnode.Listing(slices.Collect(maps.Keys(w.required))...)))
 		for i := range 3 {
 			pod := testpod.New(fmt.Sprint("p", round, i), "cpu=1 memory=1Gi", "cpu=1 memory=1Gi")
 			if round == 0 && i != 1 {
@@ -70,7 +75,7 @@ func (w *workload) run() {
 			w.noteWrite()
 			if w.required[pod.UID] = holdings(node.Snapshot().Pod(pod.UID)); i != 1 {
 				delete(w.required, pod.UID)
-				must(w.t, node.Release(w.t.Context(), pod.UID))
+				expect.NoError(w.t, node.Release(w.t.Context(), pod.UID))
 			}
 		}
 		if w.succeeded(node.Close()) {
@@ -101,7 +106,7 @@ func (w *workload) crash(when string) {
 		config := w.config
 		config.FS = w.disk.PowerCut(survives)
 		node, err := berth.Open(w.t.Context(), config)
-		must(w.t, err)
+		expect.NoError(w.t, err)
 		s := node.Snapshot()
 		if err := s.Check(); err != nil || node.Report().Damage != nil {
 			w.t.Fatalf("%s, with unsynced data %s: %v, %q", when, name, err, node.Report().Damage)
@@ -157,17 +162,25 @@ func TestAFailureAtEveryDiskOperation(t *testing.T) {
 
 // The sync of the record fails, and there is no room for a snapshot.
 func TestARefusedGrantIsTakenBackOnAFullDisk(t *testing.T) {
-	r := open(t, smallConfig(t))
-	r.disk().SetHook(func(op faultfs.Op) error {
+	r := testnode.Open(t, testnode.SmallConfig(t))
+	r.Disk().SetHook(func(op faultfs.Op) error {
 		if op == faultfs.SyncFile || op == faultfs.Create {
 			return syscall.ENOSPC
 		}
 		return nil
 	})
 	_, err := r.Admit(t.Context(), testpod.New("a", twoCPUs))
-	same(t, errors.Is(err, syscall.ENOSPC), true)
-	config := r.config
-	config.FS = r.disk().PowerCut(func(size int) int { return size })
-	r.disk().SetHook(nil)
-	open(t, config).expect("")
+	expect.Equal(t, errors.Is(err, syscall.ENOSPC), true)
+	config := r.Setup
+	config.FS = r.Disk().PowerCut(func(size int) int { return size })
+	r.Disk().SetHook(nil)
+	testnode.Open(t, config).ExpectPhases("")
+}
+
+func holdings(pod *ledger.Pod) string {
+	text := fmt.Sprint(pod.CPUs(), pod.Memory())
+	for _, c := range pod.Containers {
+		text += fmt.Sprintf(" %v/%v", c.CPUs, c.Mems)
+	}
+	return text
 }

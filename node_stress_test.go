@@ -15,12 +15,14 @@ import (
 	"go.uber.org/goleak"
 	"k8s.io/apimachinery/pkg/types"
 	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
-	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
@@ -28,7 +30,7 @@ import (
 
 // A busyHost runs pods on a node from many goroutines, and keeps its own account of who owns what.
 type busyHost struct {
-	*rig
+	*testnode.Rig
 	admitted atomic.Int64
 
 	mu      sync.Mutex
@@ -37,8 +39,8 @@ type busyHost struct {
 	owners  map[string]types.UID // by CPU or device
 }
 
-func newBusyHost(r *rig) *busyHost {
-	return &busyHost{rig: r, active: map[types.UID]bool{}, running: map[types.UID]bool{}, owners: map[string]types.UID{}}
+func newBusyHost(r *testnode.Rig) *busyHost {
+	return &busyHost{Rig: r, active: map[types.UID]bool{}, running: map[types.UID]bool{}, owners: map[string]types.UID{}}
 }
 
 func (h *busyHost) set(list map[types.UID]bool, uid types.UID, member bool) {
@@ -83,13 +85,13 @@ func (h *busyHost) own(uid types.UID, grant berth.Grant) (disown func()) {
 	defer h.mu.Unlock()
 	for _, key := range keys {
 		if owner := h.owners[key]; owner != "" && owner != uid {
-			h.t.Errorf("%s and %s were both given %s", owner, uid, key)
+			h.T.Errorf("%s and %s were both given %s", owner, uid, key)
 		}
 		h.owners[key] = uid
 	}
 	return func() {
 		if h.Snapshot().Pod(uid) == nil {
-			h.t.Errorf("pod %s was freed while it lived", uid)
+			h.T.Errorf("pod %s was freed while it lived", uid)
 		}
 		h.mu.Lock()
 		defer h.mu.Unlock()
@@ -101,7 +103,7 @@ func (h *busyHost) own(uid types.UID, grant berth.Grant) (disown func()) {
 
 func (h *busyHost) report(err error) bool {
 	if _, refused := errors.AsType[*berth.Refusal](err); err != nil && !refused {
-		h.t.Error(err)
+		h.T.Error(err)
 	}
 	return err == nil
 }
@@ -109,10 +111,10 @@ func (h *busyHost) report(err error) bool {
 // live takes one pod through its life. It ends by a release or by vanishing, before or after its
 // container has stopped.
 func (h *busyHost) live(random *rand.Rand, name string, containers []string) {
-	ctx, pod := h.t.Context(), testpod.New(name, containers...)
+	ctx, pod := h.T.Context(), testpod.New(name, containers...)
 	uid, pause := pod.UID, func() { time.Sleep(time.Duration(random.IntN(1500)) * time.Microsecond) }
 	if random.IntN(8) == 0 {
-		admitted := h.admitLater(ctx, name, containers...)
+		admitted := admitLater(h.Rig, ctx, name, containers...)
 		pause()
 		h.report(h.Release(ctx, uid))
 		if err := <-admitted; !errors.Is(err, berth.ErrReleased) {
@@ -143,7 +145,7 @@ func (h *busyHost) live(random *rand.Rand, name string, containers []string) {
 	h.set(h.running, uid, true)
 	h.report(h.ContainerStarted(ctx, uid, "c0", string(uid)))
 	// A pod that vanishes before any sweep has seen it would be held for the whole grace.
-	for h.Snapshot().Pod(uid).Phase() != ledger.Active && !h.t.Failed() {
+	for h.Snapshot().Pod(uid).Phase() != ledger.Active && !h.T.Failed() {
 		pause()
 	}
 	forced := random.IntN(2) == 0
@@ -160,12 +162,12 @@ func (h *busyHost) live(random *rand.Rand, name string, containers []string) {
 
 // churn runs pods until enough have been admitted, beside sweeps, List calls and the other tasks.
 func (h *busyHost) churn(admissions int64, containers func(*rand.Rand) []string, tasks ...func(*rand.Rand)) {
-	ctx, stop := context.WithCancel(h.t.Context())
-	socket := filepath.Join(shortDir(h.t), "podresources.sock")
+	ctx, stop := context.WithCancel(h.T.Context())
+	socket := filepath.Join(testnode.ShortDir(h.T), "podresources.sock")
 	listener, err := podresources.Listen(ctx, socket)
-	must(h.t, err)
+	expect.NoError(h.T, err)
 	client, err := podresources.Dial(socket)
-	must(h.t, err)
+	expect.NoError(h.T, err)
 	served := background(func() error { return podresources.ServeOn(ctx, listener, h.Node) })
 
 	sweep := func(*rand.Rand) { h.report(errors.Join(h.RemoveStaleState(ctx, h), h.Snapshot().Check())) }
@@ -181,7 +183,7 @@ func (h *busyHost) churn(admissions int64, containers func(*rand.Rand) []string,
 	for worker := range 12 {
 		workers.Go(func() {
 			random := rand.New(rand.NewPCG(2, uint64(worker)))
-			for i := 0; h.admitted.Load() < admissions && !h.t.Failed(); i++ {
+			for i := 0; h.admitted.Load() < admissions && !h.T.Failed(); i++ {
 				h.live(random, fmt.Sprint("w", worker, "-", i), containers(random))
 				time.Sleep(time.Millisecond)
 			}
@@ -192,12 +194,12 @@ func (h *busyHost) churn(admissions int64, containers func(*rand.Rand) []string,
 	others.Wait()
 	sweep(nil)
 	stop()
-	must(h.t, errors.Join(client.Close(), <-served))
+	expect.NoError(h.T, errors.Join(client.Close(), <-served))
 }
 
 func (h *busyHost) list(client *podresources.Client) {
 	time.Sleep(time.Millisecond)
-	reply, err := client.List(h.t.Context(), &api.ListPodResourcesRequest{})
+	reply, err := client.List(h.T.Context(), &podresourcesapi.ListPodResourcesRequest{})
 	h.report(err)
 	var keys []string
 	for _, pod := range reply.GetPodResources() {
@@ -211,47 +213,47 @@ func (h *busyHost) list(client *podresources.Client) {
 		}
 	}
 	if slices.Sort(keys); len(slices.Compact(slices.Clone(keys))) != len(keys) {
-		h.t.Errorf("one List has something twice: %v", keys)
+		h.T.Errorf("one List has something twice: %v", keys)
 	}
 }
 
 func stressConfig(t *testing.T) berth.Config {
 	t.Helper()
-	config := staticConfig(t, topology.Synthetic{Sockets: 2, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 32 << 30})
+	config := testnode.Config(t, topology.Synthetic{Sockets: 2, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 32 << 30})
 	config.FS, config.StateDir, config.AdmissionGrace = nil, t.TempDir(), time.Hour
 	return config
 }
 
 func TestStressLosesAndDoublesNothing(t *testing.T) {
-	h := newBusyHost(open(t, stressConfig(t)))
+	h := newBusyHost(testnode.Open(t, stressConfig(t)))
 	h.churn(1500, func(random *rand.Rand) []string {
 		return []string{fmt.Sprintf("cpu=%d memory=2Gi", 1+random.IntN(5)), fmt.Sprintf("cpu=%d memory=1Gi", 1+random.IntN(2))}[:1+random.IntN(2)]
 	})
-	h.expect("")
-	h.close()
-	open(t, h.config).expect("")
+	h.ExpectPhases("")
+	h.Stop()
+	testnode.Open(t, h.Setup).ExpectPhases("")
 }
 
 func TestStressWithUnrulyPlugins(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	const count = 24
 	config := stressConfig(t)
-	config.Devices = plugin.Config{Timeout: waitBudget}
-	h := newBusyHost(openWithPlugins(t, config))
-	p := h.plug(berthtest.PluginConfig{Devices: gpus(count)})
+	config.Devices = plugin.Config{Timeout: expect.WaitBudget}
+	h := newBusyHost(testnode.OpenWithPlugins(t, config))
+	p := h.Plug(berthtest.PluginConfig{Devices: testnode.GPUs(count)})
 
 	// A share of the devices is held throughout.
 	var resident []string
 	for i := range 2 + rand.New(rand.NewPCG(3, 3)).IntN(count/2) {
 		name := fmt.Sprint("resident", i)
 		h.set(h.active, types.UID(name), true)
-		defer h.own(types.UID(name), h.admit(name, "burstable "+gpu+"=1"))()
+		defer h.own(types.UID(name), h.MustAdmit(name, "burstable "+gpu+"=1"))()
 		resident = append(resident, name)
 	}
-	h.close()
+	h.Stop()
 	p.Stop()
-	h.config.Devices.Timeout = 100 * time.Millisecond
-	h.rig = openWithPlugins(t, h.config)
+	h.Setup.Devices.Timeout = 100 * time.Millisecond
+	h.Rig = testnode.OpenWithPlugins(t, h.Setup)
 
 	var calls atomic.Uint64
 	misbehave := func(ctx context.Context) error {
@@ -263,7 +265,7 @@ func TestStressWithUnrulyPlugins(t *testing.T) {
 		}
 		return ctx.Err()
 	}
-	unruly := berthtest.PluginConfig{Resource: gpu, Devices: gpus(count), Prefers: true, PreStart: true, Behavior: berthtest.PluginBehavior{
+	unruly := berthtest.PluginConfig{Resource: gpu, Devices: testnode.GPUs(count), Prefers: true, PreStart: true, Behavior: berthtest.PluginBehavior{
 		Prefer: func(ctx context.Context, _ *deviceapi.ContainerPreferredAllocationRequest) ([]string, error) {
 			return []string{fmt.Sprint("gpu", calls.Load()%count), "gpu0", "unknown"}, misbehave(ctx)
 		},
@@ -275,7 +277,7 @@ func TestStressWithUnrulyPlugins(t *testing.T) {
 	// Each of two plugins starts, flaps and crashes, over and over.
 	flap := func(name string) func(*rand.Rand) {
 		config := unruly
-		config.Socket = filepath.Join(h.config.Devices.Dir, name)
+		config.Socket = filepath.Join(h.Setup.Devices.Dir, name)
 		return func(random *rand.Rand) {
 			p, err := berthtest.StartPlugin(t.Context(), config)
 			if !h.report(err) {
@@ -287,7 +289,7 @@ func TestStressWithUnrulyPlugins(t *testing.T) {
 			}
 			for range 1 + random.IntN(20) {
 				time.Sleep(10 * time.Millisecond)
-				p.SetDevices(gpus(count, random.IntN(count), random.IntN(count)))
+				p.SetDevices(testnode.GPUs(count, random.IntN(count), random.IntN(count)))
 			}
 		}
 	}
@@ -300,8 +302,8 @@ func TestStressWithUnrulyPlugins(t *testing.T) {
 	for _, pod := range h.Snapshot().Pods() {
 		left = append(left, pod.Name)
 	}
-	if held := h.pool(gpu).Held.Len(); !slices.Equal(left, resident) || held != len(resident) {
+	if held := h.Pool(gpu).Held.Len(); !slices.Equal(left, resident) || held != len(resident) {
 		t.Errorf("the pods %v hold %d devices; want only %v", left, held, resident)
 	}
-	h.close()
+	h.Stop()
 }

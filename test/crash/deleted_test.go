@@ -1,18 +1,17 @@
-package berth_test
+package crash
 
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/checkpoint"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 )
 
 func TestNoDeletionLosesAGrantOrLetsASecondNodeIn(t *testing.T) {
@@ -31,7 +30,7 @@ func TestNoDeletionLosesAGrantOrLetsASecondNodeIn(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			config := smallConfig(t)
+			config := testnode.SmallConfig(t)
 			config.FS, config.StateDir = nil, filepath.Join(t.TempDir(), "kubelet", "berth")
 			stored := func() int {
 				s, _, err := ledger.Inspect(config.StateDir)
@@ -42,48 +41,20 @@ func TestNoDeletionLosesAGrantOrLetsASecondNodeIn(t *testing.T) {
 			}
 			// It is not run yet, so that nothing is mended in the background.
 			node, err := berth.Open(t.Context(), config)
-			must(t, err)
-			r := &rig{Node: node, t: t}
-			r.admit("a", twoCPUs)
-			must(t, damage(config.StateDir))
+			expect.NoError(t, err)
+			r := &testnode.Rig{Node: node, T: t}
+			r.MustAdmit("a", twoCPUs)
+			expect.NoError(t, damage(config.StateDir))
 			_, err = berth.Open(t.Context(), config)
-			same(t, errors.Is(err, checkpoint.ErrLocked), true)
-			r.admit("b", twoCPUs)
-			same(t, stored(), 2)
+			expect.Equal(t, errors.Is(err, checkpoint.ErrLocked), true)
+			r.MustAdmit("b", twoCPUs)
+			expect.Equal(t, stored(), 2)
 
-			must(t, errors.Join(os.RemoveAll(config.StateDir), node.Close()))
-			r = open(t, config)
-			r.expect("a:active b:active")
-			must(t, os.Remove(config.StateDir+"/ledger.jsonl"))
-			eventually(t, "an idle node's ledger", func() bool { return stored() == 2 })
+			expect.NoError(t, errors.Join(os.RemoveAll(config.StateDir), node.Close()))
+			r = testnode.Open(t, config)
+			r.ExpectPhases("a:active b:active")
+			expect.NoError(t, os.Remove(config.StateDir+"/ledger.jsonl"))
+			expect.Eventually(t, "an idle node's ledger", func() bool { return stored() == 2 })
 		})
 	}
-}
-
-func TestADeletedRegistrationSocketComesBack(t *testing.T) {
-	t.Parallel()
-	r := openWithPlugins(t, smallConfig(t))
-	must(t, os.RemoveAll(r.config.Devices.Dir))
-	eventually(t, "kubelet.sock", func() bool {
-		_, err := os.Stat(filepath.Join(r.config.Devices.Dir, "kubelet.sock"))
-		return err == nil
-	})
-	r.plug(berthtest.PluginConfig{})
-	same(t, devicesOf(r.admit("a", withGPU)), "gpu0")
-}
-
-func TestPodsThatHoldNothingNeedNoSync(t *testing.T) {
-	r, syncs := open(t, smallConfig(t)), 0
-	r.disk().SetHook(func(op faultfs.Op) error {
-		if op == faultfs.SyncFile {
-			syncs++
-		}
-		return nil
-	})
-	for i := range 50 {
-		r.admit(fmt.Sprint("p", i), "burstable cpu=1")
-	}
-	same(t, syncs, 0)
-	r.admit("pinned", twoCPUs)
-	same(t, syncs, 1)
 }

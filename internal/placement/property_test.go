@@ -1,4 +1,4 @@
-package berth_test
+package placement_test
 
 import (
 	"cmp"
@@ -21,11 +21,13 @@ import (
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
-	_ "github.com/berth/berth/internal/testing/seeded"
 	"github.com/berth/berth/internal/testing/testclass"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
 
@@ -43,7 +45,7 @@ func drawConfig(t *rapid.T, shape topology.Synthetic) berth.Config {
 		shape.Offline = cpuset.New(rapid.IntRange(1, shape.CoresPerCache*shape.ThreadsPerCore*shape.Sockets-1).Draw(t, "offline"))
 		shape.MemoryPerNode -= rapid.Int64Range(0, 4).Draw(t, "drift") << 30
 	}
-	config := staticConfig(t, shape)
+	config := testnode.Config(t, shape)
 	config.Alignment = topology.Alignment{
 		Policy: rapid.SampledFrom([]topology.Policy{"restricted", "best-effort", "single-numa-node", "none"}).Draw(t, "policy"),
 		Scope:  rapid.SampledFrom([]topology.Scope{"container", "pod"}).Draw(t, "scope"),
@@ -134,7 +136,7 @@ func (m *model) open(t *rapid.T) {
 	m.config.FS, m.config.Clock = m.disk, m.clock
 	var err error
 	m.node, err = berth.Open(context.Background(), m.config)
-	must(t, err)
+	expect.NoError(t, err)
 	if damage := m.node.Report().Damage; damage != nil {
 		t.Fatalf("damage: %q", damage)
 	}
@@ -176,7 +178,7 @@ func (m *model) admit(t *rapid.T) {
 	selected := rapid.SampledFrom([]int{-1, -1, -1, 0, 1, 2}).Draw(t, "selected")
 	err := m.fitThenAdmit(t, manifest, selected)
 	pod := m.node.Snapshot().Pod(manifest.UID)
-	if err != nil && (refusalIn(t, err).Error() == "" || m.node.Snapshot() != before) {
+	if err != nil && (expect.ErrorAs[*berth.Refusal](t, err).Error() == "" || m.node.Snapshot() != before) {
 		t.Fatalf("a refusal left a trace: %v", err)
 	}
 	if len(containers) == 1 && selected < 0 && !m.hasClasses && !m.config.CPU.Options.FullPCPUsOnly {
@@ -223,13 +225,13 @@ func (m *model) verifyGrant(t *rapid.T, pod *ledger.Pod) {
 func (m *model) readmit(t *rapid.T) {
 	_, pod := m.pick(t)
 	_, err := m.node.Admit(context.Background(), pod.manifest)
-	must(t, err)
+	expect.NoError(t, err)
 	pod.released = false
 }
 
 func (m *model) release(t *rapid.T) {
 	uid, pod := m.pick(t)
-	must(t, m.node.Release(context.Background(), uid))
+	expect.NoError(t, m.node.Release(context.Background(), uid))
 	pod.released = true
 }
 
@@ -237,32 +239,32 @@ func (m *model) startOrStop(t *rapid.T) {
 	ctx := context.Background()
 	uid, pod := m.pick(t)
 	if pod.running {
-		must(t, m.node.ContainerStopped(ctx, string(uid)))
+		expect.NoError(t, m.node.ContainerStopped(ctx, string(uid)))
 		pod.running = false
 		return
 	}
 	options, err := m.node.PrepareContainer(ctx, uid, "c0")
-	if err != nil && refusalIn(t, err).Reason == ledger.EmptySharedPool {
+	if err != nil && expect.ErrorAs[*berth.Refusal](t, err).Reason == ledger.EmptySharedPool {
 		return
 	}
-	must(t, errors.Join(err, m.node.ContainerStarted(ctx, uid, "c0", string(uid))))
+	expect.NoError(t, errors.Join(err, m.node.ContainerStarted(ctx, uid, "c0", string(uid))))
 	if pod.running, pod.runsOn = true, cpuset.New(); options.Exclusive {
 		pod.runsOn = options.CPUs.Difference(m.node.SharedCPUs())
 	}
 }
 
 func (m *model) sweep(t *rapid.T) {
-	var h host
+	var h testnode.Host
 	for uid, pod := range m.pods {
 		if !pod.released {
-			h.pods = append(h.pods, uid)
+			h.Pods = append(h.Pods, uid)
 		}
 		if pod.running {
-			h = h.runs(uid, string(uid))
+			h = h.Runs(uid, string(uid))
 		}
 	}
 	m.clock.Step(time.Hour)
-	must(t, m.node.RemoveStaleState(context.Background(), h))
+	expect.NoError(t, m.node.RemoveStaleState(context.Background(), h))
 }
 
 // forceDelete has a pod vanish from the host's list without a word.
@@ -273,7 +275,7 @@ func (m *model) forceDelete(t *rapid.T) {
 }
 
 func (m *model) restart(t *rapid.T) {
-	must(t, m.node.Close())
+	expect.NoError(t, m.node.Close())
 	if rapid.Bool().Draw(t, "changed") {
 		m.drawConfig(t)
 	}
@@ -295,7 +297,7 @@ func (m *model) reconfigure(t *rapid.T) {
 	m.setClasses(t, class.Config{}) // the new policies may not serve the old ones
 	m.drawConfig(t)
 	report, err := m.node.Reconfigure(context.Background(), m.config)
-	must(t, err)
+	expect.NoError(t, err)
 	m.follow(report)
 	m.setClasses(t, m.config.Classes)
 }
@@ -303,7 +305,7 @@ func (m *model) reconfigure(t *rapid.T) {
 func (m *model) setClasses(t *rapid.T, classes class.Config) {
 	if m.hasClasses {
 		report, err := m.node.SetClasses(context.Background(), classes)
-		must(t, err)
+		expect.NoError(t, err)
 		m.follow(report)
 	}
 }
@@ -326,7 +328,7 @@ func (m *model) powerCut(t *rapid.T) {
 func (m *model) check(t *rapid.T) {
 	maps.DeleteFunc(m.pods, func(_ types.UID, pod *modelPod) bool { return pod.released && !pod.running })
 	s := m.node.Snapshot()
-	must(t, s.Check())
+	expect.NoError(t, s.Check())
 	for uid, want := range m.pods {
 		if got := s.Pod(uid); got == nil || holdings(got) != want.holds {
 			t.Fatalf("pod %s has lost %s", uid, want.holds)
@@ -363,4 +365,28 @@ func checkRandomOperations(t *testing.T, hasClasses bool) {
 		}
 		t.Repeat(steps)
 	})
+}
+
+// fitThenAdmit has the model's every admission foretold. A negative node means that none is selected.
+func (m *model) fitThenAdmit(t *rapid.T, pod *v1.Pod, selected int) error {
+	var options []berth.PlaceOption
+	if selected >= 0 {
+		options = append(options, berth.OnNode(selected))
+	}
+	before := m.node.Snapshot()
+	verdict, err := m.node.Fit(pod, planner.FitQuery{}, options...)
+	if expect.NoError(t, err); m.node.Snapshot() != before {
+		t.Fatalf("Fit changed the state")
+	}
+	asCandidate, err := m.node.Fit(pod, planner.FitQuery{Candidates: []int{selected}})
+	expect.NoError(t, err)
+	grant, err := m.node.Admit(context.Background(), pod, options...)
+	foretold, got := fmt.Sprint(verdict.Refusal, verdict.Grant.Containers(), verdict.Grant.PodLevel()), fmt.Sprint(err, grant.Containers(), grant.PodLevel())
+	if foretold != got || err == nil && !verdict.EverFits {
+		t.Fatalf("Fit said %s (ever: %v), and Admit %s", foretold, verdict.EverFits, got)
+	}
+	if selected >= 0 && (slices.Contains(verdict.Unsuitable, selected) != (err != nil) || !slices.Equal(asCandidate.Unsuitable, verdict.Unsuitable) || !verdict.Nodes.IsSubsetOf(cpuset.New(selected))) {
+		t.Fatalf("on node %d, Admit said %v, and Fit %+v and %+v", selected, err, verdict, asCandidate)
+	}
+	return err
 }

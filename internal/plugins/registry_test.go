@@ -1,4 +1,4 @@
-package berth_test
+package plugins_test
 
 import (
 	"errors"
@@ -14,16 +14,19 @@ import (
 	v1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/unixsock"
 )
 
-func (r *rig) expectGPUs(want string) {
-	r.t.Helper()
+func expectGPUs(r *testnode.Rig, want string) {
+	r.T.Helper()
 	status := r.DeviceStatus()
 	capacity, allocatable := status.Capacity[gpu], status.Allocatable[gpu]
 	got := fmt.Sprintf("%v of %v", &allocatable, &capacity)
@@ -31,24 +34,24 @@ func (r *rig) expectGPUs(want string) {
 		got += fmt.Sprintf(", %s %s", resource.Resources[0].ResourceID, resource.Resources[0].Health)
 	}
 	if got != want {
-		r.t.Fatalf("the GPUs are %q, want %q", got, want)
+		r.T.Fatalf("the GPUs are %q, want %q", got, want)
 	}
 }
 
 func startPlugin(t *testing.T, config berthtest.PluginConfig) *berthtest.Plugin {
 	t.Helper()
-	config.Resource, config.Devices = gpu, gpus(4)
+	config.Resource, config.Devices = gpu, testnode.GPUs(4)
 	p, err := berthtest.StartPlugin(t.Context(), config)
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(p.Stop)
 	return p
 }
 
 func TestBadRegistrationsAreRefused(t *testing.T) {
-	r := openWithPlugins(t, smallConfig(t))
-	dir, outside := r.config.Devices.Dir, filepath.Join(shortDir(t), "p.sock")
+	r := testnode.OpenWithPlugins(t, testnode.SmallConfig(t))
+	dir, outside := r.Setup.Devices.Dir, filepath.Join(testnode.ShortDir(t), "p.sock")
 	startPlugin(t, berthtest.PluginConfig{Socket: outside})
-	must(t, errors.Join(os.Symlink(outside, filepath.Join(dir, "link.sock")), os.Symlink(filepath.Dir(outside), filepath.Join(dir, "linked"))))
+	expect.NoError(t, errors.Join(os.Symlink(outside, filepath.Join(dir, "link.sock")), os.Symlink(filepath.Dir(outside), filepath.Join(dir, "linked"))))
 	for _, test := range []struct{ version, resource, endpoint, want string }{
 		{"v1alpha", gpu, "p.sock", "only v1beta1 is supported"},
 		{api.Version, "gpu", "p.sock", `"gpu" is invalid`},
@@ -63,10 +66,10 @@ func TestBadRegistrationsAreRefused(t *testing.T) {
 		{api.Version, gpu, "linked/later.sock", "inside the plugin folder"},
 	} {
 		conn, err := unixsock.Dial(filepath.Join(dir, "kubelet.sock"))
-		must(t, err)
+		expect.NoError(t, err)
 		request := &api.RegisterRequest{Version: test.version, ResourceName: test.resource, Endpoint: test.endpoint}
 		_, err = api.NewRegistrationClient(conn).Register(t.Context(), request)
-		must(t, conn.Close())
+		expect.NoError(t, conn.Close())
 		if err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%+v gave %v", test, err)
 		}
@@ -77,99 +80,100 @@ func TestBadRegistrationsAreRefused(t *testing.T) {
 }
 
 func TestOldSocketsGoAtTheStartUnlessAnotherKubeletIsLive(t *testing.T) {
-	config := smallConfig(t)
-	config.Devices.Dir = shortDir(t)
+	config := testnode.SmallConfig(t)
+	config.Devices.Dir = testnode.ShortDir(t)
 	old, file := filepath.Join(config.Devices.Dir, "old.sock"), filepath.Join(config.Devices.Dir, "kubelet_internal_checkpoint")
 	startPlugin(t, berthtest.PluginConfig{Socket: old})
-	must(t, os.WriteFile(file, nil, 0o600))
-	r := openWithPlugins(t, config)
+	expect.NoError(t, os.WriteFile(file, nil, 0o600))
+	r := testnode.OpenWithPlugins(t, config)
 	if _, err := os.Stat(old); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the old socket: %v", err)
 	}
 
-	r.plug(berthtest.PluginConfig{Socket: old})
-	config.FS = smallConfig(t).FS
+	r.Plug(berthtest.PluginConfig{Socket: old})
+	config.FS = testnode.SmallConfig(t).FS
 	second, err := berth.Open(t.Context(), config)
-	must(t, err)
+	expect.NoError(t, err)
 	if err := errors.Join(second.Run(t.Context()), second.Close()); !errors.Is(err, unixsock.ErrLive) {
 		t.Errorf("a second node's Run gave %v", err)
 	}
 	for _, kept := range []string{old, file} {
 		_, err := os.Stat(kept)
-		must(t, err)
+		expect.NoError(t, err)
 	}
 }
 
 func TestAVanishedPluginsResourceIsDroppedAfterFiveMinutes(t *testing.T) {
-	r, p, clock := pluggedRig(t)
-	r.admit("a", withGPU)
-	r.expectGPUs("4 of 4, gpu0 Healthy")
-	r.awaitList(gpu, func() { p.SetDevices(append(gpus(4, 0), gpus(4)[0], berthtest.Device(""))) })
-	r.expectGPUs("3 of 4, gpu0 Unhealthy")
+	config, clock := testnode.SmallConfig(t), testingclock.NewFakeClock(time.Now())
+	config.Clock = clock
+	r := testnode.OpenWithPlugins(t, config)
+	p := r.Plug(berthtest.PluginConfig{Prefers: true, PreStart: true})
+	r.MustAdmit("a", withGPU)
+	expectGPUs(r, "4 of 4, gpu0 Healthy")
+	r.AwaitList(gpu, func() { p.SetDevices(append(testnode.GPUs(4, 0), testnode.GPUs(4)[0], berthtest.Device(""))) })
+	expectGPUs(r, "3 of 4, gpu0 Unhealthy")
 
 	p.Stop()
-	r.awaitPool(gpu, disconnected)
+	r.AwaitPool(gpu, testnode.Disconnected)
 	gone := clock.Now()
-	r.expectGPUs("0 of 4, gpu0 Unhealthy")
-	eventually(t, "the drop", func() bool {
+	expectGPUs(r, "0 of 4, gpu0 Unhealthy")
+	expect.Eventually(t, "the drop", func() bool {
 		clock.Step(10 * time.Second)
 		return slices.Equal(r.DeviceStatus().Dropped, []v1.ResourceName{gpu})
 	})
 	if waited := clock.Since(gone); waited < 5*time.Minute {
 		t.Errorf("dropped after %v", waited)
 	}
-	if !r.refuse("b", withGPU).Retryable || r.refuse("b", "cpu=9 memory=1Gi "+gpu+"=1").Retryable {
+	if !r.MustRefuse("b", withGPU).Retryable || r.MustRefuse("b", "cpu=9 memory=1Gi "+gpu+"=1").Retryable {
 		t.Error("a refusal is retryable exactly if the plugin is the only obstacle")
 	}
 
-	r.close()
-	r = openWithPlugins(t, r.config)
-	r.expectGPUs("0 of 0, gpu0 Unknown")
-	r.plug(berthtest.PluginConfig{})
-	if got := devicesOf(r.admit("b", withGPU)); got != "gpu1" {
-		t.Errorf("got %s", got)
-	}
+	r.Stop()
+	r = testnode.OpenWithPlugins(t, r.Setup)
+	expectGPUs(r, "0 of 0, gpu0 Unknown")
+	r.Plug(berthtest.PluginConfig{})
+	expect.Equal(t, allDevices(r.MustAdmit("b", withGPU)), "gpu1")
 }
 
 func TestAnOldInstancesExitLeavesItsReplacement(t *testing.T) {
 	for _, sameSocket := range []bool{false, true} {
-		r := openWithPlugins(t, smallConfig(t))
-		socket := filepath.Join(r.config.Devices.Dir, "p.sock")
-		old := r.plug(berthtest.PluginConfig{Socket: socket})
-		if must(t, os.Remove(socket)); !sameSocket {
+		r := testnode.OpenWithPlugins(t, testnode.SmallConfig(t))
+		socket := filepath.Join(r.Setup.Devices.Dir, "p.sock")
+		old := r.Plug(berthtest.PluginConfig{Socket: socket})
+		if expect.NoError(t, os.Remove(socket)); !sameSocket {
 			socket = ""
 		}
-		r.plug(berthtest.PluginConfig{Socket: socket, Devices: gpus(6)})
+		r.Plug(berthtest.PluginConfig{Socket: socket, Devices: testnode.GPUs(6)})
 		changed := r.DevicesChanged()
 		if old.Stop(); !sameSocket {
 			<-changed
 		}
-		r.admit("a", withGPU)
-		r.expectGPUs("6 of 6, gpu0 Healthy")
+		r.MustAdmit("a", withGPU)
+		expectGPUs(r, "6 of 6, gpu0 Healthy")
 	}
 }
 
 func TestThePluginWatcher(t *testing.T) {
-	config := smallConfig(t)
-	config.Devices.WatchDir = shortDir(t)
+	config := testnode.SmallConfig(t)
+	config.Devices.WatchDir = testnode.ShortDir(t)
 	at := func(name string) string { return filepath.Join(config.Devices.WatchDir, name) }
 	early := startPlugin(t, berthtest.PluginConfig{Socket: at("early.sock")})
 	csi := startPlugin(t, berthtest.PluginConfig{Socket: at("csi.sock"), Info: &registration.PluginInfo{Type: registration.CSIPlugin}})
-	r := open(t, config)
+	r := testnode.Open(t, config)
 	if verdict := <-early.Verdicts; !verdict.GetPluginRegistered() {
 		t.Fatal(verdict.GetError())
 	}
-	r.awaitPool(gpu, ledger.DevicePool.Connected)
-	r.admit("a", withGPU)
+	r.AwaitPool(gpu, ledger.DevicePool.Connected)
+	r.MustAdmit("a", withGPU)
 
-	must(t, os.Remove(at("early.sock")))
-	r.awaitPool(gpu, disconnected)
-	r.awaitList(gpu, func() { startPlugin(t, berthtest.PluginConfig{Socket: at("sub/late.sock")}) })
-	r.expectGPUs("4 of 4, gpu0 Healthy")
+	expect.NoError(t, os.Remove(at("early.sock")))
+	r.AwaitPool(gpu, testnode.Disconnected)
+	r.AwaitList(gpu, func() { startPlugin(t, berthtest.PluginConfig{Socket: at("sub/late.sock")}) })
+	expectGPUs(r, "4 of 4, gpu0 Healthy")
 
 	for want, info := range map[string]*registration.PluginInfo{
 		"v1beta1": {Type: registration.DevicePlugin, Name: gpu, SupportedVersions: []string{"v9"}},
-		"folder":  {Type: registration.DevicePlugin, Name: gpu, SupportedVersions: []string{api.Version}, Endpoint: filepath.Join(shortDir(t), "p.sock")},
+		"folder":  {Type: registration.DevicePlugin, Name: gpu, SupportedVersions: []string{api.Version}, Endpoint: filepath.Join(testnode.ShortDir(t), "p.sock")},
 	} {
 		verdict := <-startPlugin(t, berthtest.PluginConfig{Socket: at(want + ".sock"), Info: info}).Verdicts
 		if verdict.GetPluginRegistered() || !strings.Contains(verdict.GetError(), want) {
@@ -182,36 +186,48 @@ func TestThePluginWatcher(t *testing.T) {
 }
 
 func TestTheWatcherOutlivesFoldersThatMoveAway(t *testing.T) {
-	config, elsewhere := smallConfig(t), filepath.Join(shortDir(t), "old")
-	config.Devices.WatchDir = shortDir(t)
-	r, sub := open(t, config), filepath.Join(config.Devices.WatchDir, "sub")
+	config, elsewhere := testnode.SmallConfig(t), filepath.Join(testnode.ShortDir(t), "old")
+	config.Devices.WatchDir = testnode.ShortDir(t)
+	r, sub := testnode.Open(t, config), filepath.Join(config.Devices.WatchDir, "sub")
 	for range 10 {
 		var p *berthtest.Plugin
-		r.awaitList(gpu, func() { p = startPlugin(t, berthtest.PluginConfig{Socket: filepath.Join(sub, "p.sock")}) })
+		r.AwaitList(gpu, func() { p = startPlugin(t, berthtest.PluginConfig{Socket: filepath.Join(sub, "p.sock")}) })
 		p.Stop()
-		r.awaitPool(gpu, disconnected)
-		must(t, errors.Join(os.Rename(sub, elsewhere), os.Remove(elsewhere)))
+		r.AwaitPool(gpu, testnode.Disconnected)
+		expect.NoError(t, errors.Join(os.Rename(sub, elsewhere), os.Remove(elsewhere)))
 	}
 }
 
 func TestCloseEndsARegistrationThatAwaitsRun(t *testing.T) {
-	node, err := berth.Open(t.Context(), smallConfig(t))
-	must(t, err)
-	registered := background(func() error {
-		return node.RegisterDevicePlugin(t.Context(), plugin.Endpoint{Resource: gpu, Socket: "p.sock", Versions: []string{api.Version}})
-	})
-	if must(t, node.Close()); !errors.Is(<-registered, berth.ErrClosed) {
+	node, err := berth.Open(t.Context(), testnode.SmallConfig(t))
+	expect.NoError(t, err)
+	endpoint := plugin.Endpoint{Resource: gpu, Socket: "p.sock", Versions: []string{api.Version}}
+	registered := make(chan error, 1)
+	go func() { registered <- node.RegisterDevicePlugin(t.Context(), endpoint) }()
+	if expect.NoError(t, node.Close()); !errors.Is(<-registered, berth.ErrClosed) {
 		t.Error("the registration did not fail with ErrClosed")
 	}
 }
 
 func TestAHostsOwnWatcher(t *testing.T) {
-	r := open(t, smallConfig(t))
-	endpoint := plugin.Endpoint{Resource: gpu, Socket: filepath.Join(shortDir(t), "odd%name?.sock"), Versions: []string{api.Version}}
+	r := testnode.Open(t, testnode.SmallConfig(t))
+	endpoint := plugin.Endpoint{Resource: gpu, Socket: filepath.Join(testnode.ShortDir(t), "odd%name?.sock"), Versions: []string{api.Version}}
 	startPlugin(t, berthtest.PluginConfig{Socket: endpoint.Socket})
-	r.awaitList(gpu, func() { must(t, r.RegisterDevicePlugin(t.Context(), endpoint)) })
-	r.expectGPUs("4 of 4")
+	r.AwaitList(gpu, func() { expect.NoError(t, r.RegisterDevicePlugin(t.Context(), endpoint)) })
+	expectGPUs(r, "4 of 4")
 	r.DeregisterDevicePlugin(gpu, endpoint.Socket)
-	r.awaitPool(gpu, disconnected)
-	r.expectGPUs("0 of 4")
+	r.AwaitPool(gpu, testnode.Disconnected)
+	expectGPUs(r, "0 of 4")
+}
+
+func TestADeletedRegistrationSocketComesBack(t *testing.T) {
+	t.Parallel()
+	r := testnode.OpenWithPlugins(t, testnode.SmallConfig(t))
+	expect.NoError(t, os.RemoveAll(r.Setup.Devices.Dir))
+	expect.Eventually(t, "kubelet.sock", func() bool {
+		_, err := os.Stat(filepath.Join(r.Setup.Devices.Dir, "kubelet.sock"))
+		return err == nil
+	})
+	r.Plug(berthtest.PluginConfig{})
+	expect.Equal(t, allDevices(r.MustAdmit("a", withGPU)), "gpu0")
 }

@@ -1,4 +1,4 @@
-package berth_test
+package placement_test
 
 import (
 	"context"
@@ -12,16 +12,11 @@ import (
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
 )
-
-func viewOf(t failer, config berth.Config) *planner.View {
-	t.Helper()
-	view, err := planner.New(config.ForPlanner())
-	must(t, err)
-	return view
-}
 
 // asClass spells a node's policies out as the class "own".
 func asClass(config berth.Config) class.Config {
@@ -59,7 +54,7 @@ func admitOn(t *rapid.T, view *planner.View, name string, containers []string) (
 	manifest := testpod.InClass("own", name, containers...)
 	next, err := view.With(context.Background(), manifest)
 	if err != nil {
-		refusal := refusalIn(t, err)
+		refusal := expect.ErrorAs[*berth.Refusal](t, err)
 		refusal.Class = ""
 		return view, outcome{refusal: fmt.Sprint(refusal, refusal.Retryable)}
 	}
@@ -97,7 +92,7 @@ func TestAClassGivesALonePodWhatTheSameNodeWidePolicyWould(t *testing.T) {
 		nodeWide := drawConfig(t, shape)
 		// The other node has the same machine and reservations, and policies of its own.
 		other := drawConfig(t, shape)
-		host := staticConfig(t, shape)
+		host := testnode.Config(t, shape)
 		host.Machine = nodeWide.Machine
 		host.PodLevelResourceManagers = nodeWide.PodLevelResourceManagers
 		host.Alignment = other.Alignment

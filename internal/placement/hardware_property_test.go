@@ -1,4 +1,4 @@
-package berth_test
+package placement_test
 
 // On random uneven machines, no place that brute force finds ranks higher than the planner's.
 
@@ -18,17 +18,14 @@ import (
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
 
-const (
-	nic           = "example.com/nic"
-	maxUnevenCPUs = 12
-)
+const maxUnevenCPUs = 12
 
 // drawUnevenMachine has nodes without CPUs anywhere among the others. CPU 0 is a core by itself.
 func drawUnevenMachine(t *rapid.T) *topology.Machine {
@@ -77,7 +74,7 @@ func drawInventory(t *rapid.T, resource v1.ResourceName, nodes int) *ledger.Inve
 		offers = append(offers, ledger.Offer{Device: device, Healthy: true})
 	}
 	inventory, err := ledger.NewInventory(resource, ledger.Plugin{Instance: 1}, offers)
-	must(t, err)
+	expect.NoError(t, err)
 	return inventory
 }
 
@@ -93,17 +90,12 @@ func drawUnevenView(t *rapid.T) (berth.Config, *planner.View) {
 	policies := []topology.Policy{"best-effort", "best-effort", "restricted", "single-numa-node", "none"}
 	config.Alignment.Policy = rapid.SampledFrom(policies).Draw(t, "policy")
 	config.CPU.Options.FullPCPUsOnly = rapid.IntRange(0, 3).Draw(t, "whole cores") == 3
-	p, err := placement.New(placement.Config{
-		Machine: config.Machine, CPU: config.CPU, Memory: config.Memory, Alignment: config.Alignment,
-	})
-	must(t, err)
 	nodes := len(config.Machine.Nodes)
-	snapshot, err := ledger.Assemble(ledger.Parts{
-		Allocatable: p.Allocatable(),
+	view, err := viewOf(t, config).Assemble(ledger.Parts{
 		Inventories: []*ledger.Inventory{drawInventory(t, gpu, nodes), drawInventory(t, nic, nodes)},
 	})
-	must(t, err)
-	return config, new(planner.View(p.At(snapshot)))
+	expect.NoError(t, err)
+	return config, view
 }
 
 func drawUnevenContainer(t *rapid.T) string {

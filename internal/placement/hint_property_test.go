@@ -1,4 +1,4 @@
-package berth_test
+package placement_test
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
@@ -27,7 +28,7 @@ func drawNodeAndPods(t *rapid.T) (*planner.View, func(name string) *v1.Pod) {
 	view, err := viewOf(t, config).Assemble(ledger.Parts{
 		Inventories: []*ledger.Inventory{drawInventory(t, gpu, nodes), drawInventory(t, nic, nodes)},
 	})
-	must(t, err)
+	expect.NoError(t, err)
 	return view, func(name string) *v1.Pod {
 		containers := drawContainers(t)
 		devices := []string{"", "", " " + gpu + "=1", " " + gpu + "=2 " + nic + "=1"}
@@ -56,7 +57,7 @@ func TestHintedPodsGetTheirPlacesInAnyOrderAndAfterAnyReleases(t *testing.T) {
 		for i := range 6 {
 			pod := drawPod(fmt.Sprint("bound", i))
 			verdict, err := assumed.Fit(ctx, pod, planner.FitQuery{})
-			must(t, err)
+			expect.NoError(t, err)
 			if verdict.Refusal != nil || verdict.Nodes.IsEmpty() {
 				continue
 			}
@@ -67,7 +68,7 @@ func TestHintedPodsGetTheirPlacesInAnyOrderAndAfterAnyReleases(t *testing.T) {
 			}
 			hints++
 			assumed, err = assumed.With(ctx, pod)
-			must(t, err)
+			expect.NoError(t, err)
 			bound = append(bound, pod)
 			grants[pod.UID] = append(verdict.Grant.Containers(), verdict.Grant.PodLevel())
 		}
@@ -78,7 +79,7 @@ func TestHintedPodsGetTheirPlacesInAnyOrderAndAfterAnyReleases(t *testing.T) {
 			}
 			var err error
 			node, err = node.With(ctx, pod)
-			must(t, err)
+			expect.NoError(t, err)
 			grant := planner.GrantOf(node.Snapshot(), node.Snapshot().Pod(pod.UID))
 			places := append(grant.Containers(), grant.PodLevel())
 			if !grant.FollowsHint() || !reflect.DeepEqual(places, grants[pod.UID]) {
@@ -101,17 +102,17 @@ func TestAForgedHintIsIgnoredOrAsGoodAsThePolicyWants(t *testing.T) {
 		for i := range 8 {
 			pod := drawPod(fmt.Sprint("p", i))
 			fresh, err := node.Fit(ctx, pod, planner.FitQuery{})
-			must(t, err)
+			expect.NoError(t, err)
 
 			model := drawPod("model")
 			if rapid.Bool().Draw(t, "same containers") {
 				model.Spec = pod.Spec
 			}
 			planned, err := other.Fit(ctx, model, planner.FitQuery{})
-			must(t, err)
+			expect.NoError(t, err)
 			pod.Annotations[planner.HintAnnotation] = other.Hint(planned.Grant)
 			hinted, err := node.Fit(ctx, pod, planner.FitQuery{})
-			must(t, err)
+			expect.NoError(t, err)
 
 			isMisaligned := func(a planner.Alignment) bool { return a.NUMA == planner.NUMAMisaligned }
 			switch {
@@ -128,8 +129,8 @@ func TestAForgedHintIsIgnoredOrAsGoodAsThePolicyWants(t *testing.T) {
 				t.Fatalf("the hint misaligns the pod: %v", hinted.Grant.Containers())
 			}
 			node, err = node.With(ctx, pod)
-			must(t, err)
-			must(t, node.Snapshot().Check())
+			expect.NoError(t, err)
+			expect.NoError(t, node.Snapshot().Check())
 			if with, err := other.With(ctx, drawPod(fmt.Sprint("other", i))); err == nil {
 				other = with
 			}
@@ -144,19 +145,19 @@ func TestAViewForSchedulingPlansAsTheNodesOwn(t *testing.T) {
 		node, drawPod := drawNodeAndPods(t)
 		for i := range 8 {
 			published, err := node.ForScheduling()
-			must(t, err)
+			expect.NoError(t, err)
 			encoded, err := published.Encode()
-			must(t, err)
+			expect.NoError(t, err)
 			published, err = decoder.Decode(encoded)
-			must(t, err)
+			expect.NoError(t, err)
 
 			pod := drawPod(fmt.Sprint("p", i))
 			victim := types.UID(fmt.Sprint("p", rapid.IntRange(0, 8).Draw(t, "victim")))
 			query := planner.FitQuery{Without: []types.UID{victim}}
 			want, err := node.Fit(ctx, pod, query)
-			must(t, err)
+			expect.NoError(t, err)
 			got, err := published.Fit(ctx, pod, query)
-			must(t, err)
+			expect.NoError(t, err)
 			if !reflect.DeepEqual(got.Grant.Containers(), want.Grant.Containers()) || got.EverFits != want.EverFits {
 				t.Fatalf("%v, and on the node %v", got.Grant.Containers(), want.Grant.Containers())
 			}

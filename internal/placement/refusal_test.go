@@ -1,4 +1,4 @@
-package berth_test
+package placement_test
 
 import (
 	"context"
@@ -12,40 +12,34 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	"k8s.io/utils/cpuset"
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
 
-func mentions(t *testing.T, err error, phrases ...string) {
-	t.Helper()
-	for _, phrase := range phrases {
-		if !strings.Contains(err.Error(), phrase) {
-			t.Errorf("%q does not say %q", err, phrase)
-		}
-	}
-}
-
 func TestARefusalNamesThePodsOwnContainers(t *testing.T) {
-	refusal := open(t, smallConfig(t)).refuse("a", cpus("5"), cpus("5"), cpus("5"))
-	mentions(t, refusal, "container c2", "own containers (c0, c1) already take 10 of cpu")
+	refusal := simulate(t, testnode.SmallConfig(t)).refuse("a", cpus("5"), cpus("5"), cpus("5"))
+	expect.Mentions(t, refusal, "container c2", "own containers (c0, c1) already take 10 of cpu")
 }
 
 func TestARefusalUnderFullPCPUsOnlyNamesItsCause(t *testing.T) {
-	config := smallConfig(t)
+	config := testnode.SmallConfig(t)
 	config.CPU.Options.FullPCPUsOnly = true
-	mentions(t, open(t, config).refuse("a", cpus("3")), "3 is no whole number of cores, which have 2 threads")
+	expect.Mentions(t, simulate(t, config).refuse("a", cpus("3")), "3 is no whole number of cores, which have 2 threads")
 
-	config = smallConfig(t)
+	config = testnode.SmallConfig(t)
 	config.CPU.Options.FullPCPUsOnly = true
 	config.CPU.Reserved = cpuset.New(0, 1, 2, 3, 4, 5, 6, 7)
-	mentions(t, open(t, config).refuse("a", twoCPUs), "CPUs 8-11 are free, but are siblings of reserved CPUs")
+	expect.Mentions(t, simulate(t, config).refuse("a", twoCPUs), "CPUs 8-11 are free, but are siblings of reserved CPUs")
 }
 
 // A refusedPod has what it takes to check a refusal without asking the planner why.
@@ -62,44 +56,32 @@ func TestRefusalsAreTrue(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		config := drawConfig(rt, drawShape(rt))
 		withDevices := rapid.IntRange(0, 3).Draw(rt, "devices") == 0
-		r, plugin := openForRefusals(t, config, withDevices)
-		defer r.close()
+		s := simulate(rt, config)
 		if withDevices {
-			defer plugin.Stop()
+			var devices []*api.Device
+			for i := range 6 {
+				devices = append(devices, berthtest.Device(fmt.Sprint("gpu", i), i%len(config.Machine.Nodes)))
+			}
+			s.offer(gpu, devices)
 		}
 		pluginLeavesAt := rapid.IntRange(0, 60).Draw(rt, "plugin leaves at")
 		for i := range 25 {
 			if withDevices && i == pluginLeavesAt {
-				plugin.Stop()
-				r.awaitPool(gpu, disconnected)
+				s.disconnect(gpu)
 			}
 			containers := drawContainers(rt)
 			if withDevices {
 				containers[len(containers)-1] += rapid.SampledFrom([]string{"", " " + gpu + "=1", " " + gpu + "=3"}).Draw(rt, "GPUs")
 			}
 			pod := testpod.New(fmt.Sprint("p", i), containers...)
-			_, err := r.Admit(context.Background(), pod)
+			_, err := s.try(pod)
 			if err != nil {
-				refusedPod{refusalIn(rt, err), rt, config, r.View(), pod}.verify()
+				refusedPod{expect.ErrorAs[*berth.Refusal](rt, err), rt, config, s.View, pod}.verify()
 			} else if rapid.IntRange(0, 3).Draw(rt, "terminating") == 0 {
-				must(rt, r.ContainerStarted(context.Background(), pod.UID, "c0", pod.Name))
-				must(rt, r.Release(context.Background(), pod.UID))
+				s.terminate(pod.UID)
 			}
 		}
 	})
-}
-
-func openForRefusals(t *testing.T, config berth.Config, withDevices bool) (*rig, *berthtest.Plugin) {
-	t.Helper()
-	if !withDevices {
-		return open(t, config), nil
-	}
-	r := openWithPlugins(t, config)
-	var plugin berthtest.PluginConfig
-	for i := range 6 {
-		plugin.Devices = append(plugin.Devices, berthtest.Device(fmt.Sprint("gpu", i), i%len(config.Machine.Nodes)))
-	}
-	return r, r.plug(plugin)
 }
 
 func (r refusedPod) fail(why string) {
@@ -112,8 +94,8 @@ func (r refusedPod) fitWithout(pods []*ledger.Pod) planner.Verdict {
 	for _, pod := range pods {
 		uids = append(uids, pod.UID)
 	}
-	verdict, err := r.view.Without(uids...).Fit(context.Background(), r.pod, berth.FitQuery{})
-	must(r.t, err)
+	verdict, err := r.view.Without(uids...).Fit(context.Background(), r.pod, planner.FitQuery{})
+	expect.NoError(r.t, err)
 	return verdict
 }
 

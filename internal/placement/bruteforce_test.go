@@ -1,4 +1,4 @@
-package berth_test
+package placement_test
 
 import (
 	"math/bits"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/topology"
 )
 
@@ -207,7 +208,7 @@ func (b bruteForce) memoryNear(nodes uint64) uint64 {
 // compareWithBruteForce judges the admission of a one-container pod, which is nil if it was refused.
 func compareWithBruteForce(t *rapid.T, config berth.Config, before *ledger.Snapshot, manifest *v1.Pod, pod *ledger.Pod) {
 	request, err := ledger.NewPod(manifest)
-	must(t, err)
+	expect.NoError(t, err)
 	demand := request.Containers[0].Demand
 	if config.CPU.Policy == "" {
 		demand.CPUs = 0
