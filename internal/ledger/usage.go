@@ -77,7 +77,8 @@ type MemoryGroup struct {
 	blocks int
 }
 
-// MemoryGroups never overlap: a node serves only one set of nodes at a time.
+// MemoryGroups never overlap: a node serves only one set of nodes at a time. They are sorted by their nodes,
+// so that no plan depends on the order in which pods came and went.
 type MemoryGroups []MemoryGroup
 
 // Find returns the index of the group of exactly these nodes, or -1.
@@ -105,11 +106,14 @@ func (g MemoryGroups) Free(resource v1.ResourceName, perNode []int64) []int64 {
 func (g MemoryGroups) With(blocks ...Block) MemoryGroups {
 	g = slices.Clone(g)
 	for _, block := range blocks {
-		if at := g.Find(block.Nodes); at >= 0 {
-			g[at].Amounts, g[at].blocks = g[at].Amounts.Plus(block.Amounts), g[at].blocks+1
-		} else {
-			g = append(g, MemoryGroup{Block: block, blocks: 1})
+		at, found := slices.BinarySearchFunc(g, block.Nodes, func(group MemoryGroup, nodes topology.Set) int {
+			return group.Nodes.Compare(nodes)
+		})
+		if !found {
+			g = slices.Insert(g, at, MemoryGroup{Block: Block{Nodes: block.Nodes}})
 		}
+		g[at].Amounts = g[at].Amounts.Plus(block.Amounts)
+		g[at].blocks++
 	}
 	return g
 }
