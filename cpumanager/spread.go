@@ -66,7 +66,7 @@ func (m *Manager) cost(cpus topology.Set) (cost int) {
 		}
 		cost = max(unevenness, 1)*topology.MaxNodes + len(nodes)
 	case m.options.PreferAlignByUncoreCache:
-		cost = len(portions(m.caches, cpus))
+		cost = len(portions(m.caches, cpus))*topology.MaxCPUs + m.BrokenCores(cpus)
 	}
 	return cost
 }
@@ -147,24 +147,6 @@ func (h *hardware) roomiestForCores(free topology.Set, count int) topology.Set {
 		return free.Intersect(h.large[cells[at].large].cpus)
 	}
 	return free
-}
-
-// fewestCaches narrows the free CPUs to as few L3 groups as hold count, within one node or socket
-// if that takes no more groups.
-func (h *hardware) fewestCaches(free topology.Set, count int) topology.Set {
-	anywhere, least := cover(h.caches, free, count)
-	cells := h.rank(nil, free)
-	for _, c := range cells {
-		if cpus, groups := cover(h.caches, free.Intersect(h.small[c.small].cpus), count); groups == least {
-			return cpus
-		}
-	}
-	for _, c := range slices.CompactFunc(cells, func(a, b rankedCell) bool { return a.large == b.large }) {
-		if cpus, groups := cover(h.caches, free.Intersect(h.large[c.large].cpus), count); groups == least {
-			return cpus
-		}
-	}
-	return anywhere
 }
 
 // cover takes the largest of the units, and for the remainder the one that fits it most tightly.
