@@ -70,6 +70,9 @@ func (s *Search) Stopped() bool { return s.stopped }
 
 func (s *Search) settling() bool { return s.stopped || s.spent > s.budget.Settle }
 
+// sparing reports whether to stop looking for nearer sets, so that this leaves enough for finding a place at all.
+func (s *Search) sparing() bool { return s.stopped || s.spent > s.budget.Settle/2 }
+
 // scanCost is the price of judging each node and each group by itself.
 func (l *Layout) scanCost(q *Query) int {
 	perSet := len(q.Needs)

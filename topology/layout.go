@@ -126,6 +126,16 @@ func (l *Layout) NormalMemory() []Need {
 	return []Need{*l.normal}
 }
 
+// Distance returns the sum of the distances from each node of one set to each node of another.
+func (l *Layout) Distance(from, to Set) (sum int64) {
+	for a := range from.All() {
+		for b := range to.All() {
+			sum += l.distances[a][b]
+		}
+	}
+	return sum
+}
+
 // SocketsOf returns how many sockets the nodes are in.
 func (l *Layout) SocketsOf(nodes Set) int {
 	var sockets Set

@@ -1,6 +1,11 @@
 package topology
 
-import "github.com/berth/berth/internal/bitset"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth/berth/internal/bitset"
+)
 
 // maxJudged is how many sets Richest lists. That is all of any one size among 10 nodes.
 const maxJudged = 256
@@ -11,41 +16,86 @@ type Worth struct {
 	// Most is a rating that none can beat, and Steps is the price of one.
 	Most  int64
 	Steps int
+	// Ties, if set, decides between sets of equal worth: the lower list wins. It charges for its own work.
+	Ties func(nodes Set) []int64
 }
 
 // Richest returns, of the narrowest sets that meet the needs, the one of most worth, or nil if there is none.
-// Where those are too many to list, it trades single nodes for better ones. The query has no groups.
+// Among equals it takes the best as if q.Closest were set. Where the sets are too many to list, it trades single
+// nodes for better ones.
 func (s *Search) Richest(q *Query, worth Worth) Set {
 	best := s.Narrowest(q)
 	if best == nil {
 		return nil
 	}
-	most := worth.Of(best)
-	consider := func(nodes Set) {
-		if value := worth.Of(nodes); value > most {
-			best = bitset.Clone(nodes)
-			most = value
-		}
+	if !best.Intersects(q.Avoid) {
+		q = q.Within(s.layout.nodes.Minus(q.Avoid))
 	}
+	contest := contest{search: s, worth: worth, closest: Query{Closest: true, Cost: q.Cost}}
+	contest.enter(best)
 	judged := 0
-	listedAll := most == worth.Most || s.Each(q, best.Len(), func(nodes Set) bool {
-		consider(nodes)
+	listedAll := contest.isOver() || s.Each(q, best.Len(), func(nodes Set) bool {
+		contest.enter(nodes)
 		judged++
-		return most < worth.Most && judged < maxJudged && s.Charge(worth.Steps)
+		return !contest.isOver() && judged < maxJudged && s.Charge(worth.Steps)
 	})
 	if listedAll {
-		return best
+		return contest.best
 	}
-	for _, member := range best.List() {
-		if most == worth.Most || s.settling() || !s.Charge(q.Open.Len()*worth.Steps) {
+	for _, member := range contest.best.List() {
+		if contest.isOver() || s.settling() || !s.Charge(q.Open.Len()*worth.Steps) {
 			break
 		}
-		rest := best.Minus(s.layout.single[member])
-		for id := range q.Open.Minus(best).All() {
-			if traded := rest.Union(s.layout.single[id]); q.met(traded) {
-				consider(traded)
+		rest := contest.best.Minus(s.layout.single[member])
+		for id := range q.Open.Minus(contest.best).All() {
+			if traded := rest.Union(s.layout.single[id]); q.Allows(traded) {
+				contest.enter(traded)
 			}
 		}
 	}
-	return best
+	return contest.best
 }
+
+// Nearest returns, of the narrowest sets that meet the needs, the nearest to the given nodes, or nil.
+func (s *Search) Nearest(q *Query, to Set) Set {
+	if s.sparing() {
+		return s.Narrowest(q)
+	}
+	return s.Richest(q, Worth{
+		Of:    func(nodes Set) int64 { return -s.layout.Distance(to, nodes) },
+		Most:  1, // out of reach, so that ties are looked at
+		Steps: 5 + to.Len() + len(q.Needs),
+	})
+}
+
+// A contest keeps the best of the sets that have entered it.
+type contest struct {
+	search  *Search
+	worth   Worth
+	closest Query
+
+	best  Set
+	value int64
+	ties  []int64
+}
+
+func (c *contest) enter(nodes Set) {
+	value := c.worth.Of(nodes)
+	if c.best != nil && (value < c.value || nodes.Equal(c.best)) {
+		return
+	}
+	var ties []int64
+	if c.worth.Ties != nil {
+		ties = c.worth.Ties(nodes)
+	}
+	c.search.Charge(nodes.Len() * nodes.Len() / 2)
+	order := cmp.Or(cmp.Compare(c.value, value), slices.Compare(ties, c.ties))
+	if c.best == nil || order < 0 || order == 0 && c.search.layout.better(&c.closest, c.best, nodes).Equal(nodes) {
+		c.best = bitset.Clone(nodes)
+		c.value = value
+		c.ties = ties
+	}
+}
+
+// isOver reports whether only ties are left to break, and the budget is too low for that.
+func (c *contest) isOver() bool { return c.value == c.worth.Most && c.search.sparing() }

@@ -84,7 +84,7 @@ type cpuPick struct {
 	weights []int
 }
 
-// addCPUs takes first from the nodes of those that the part keeps.
+// addCPUs takes first from the nodes of those that the part keeps, and then from the nodes of its memory.
 func (a *attempt) addCPUs(to *ledger.Assignment, r *request, free *freeResources, where choice) error {
 	if r.demand.CPUs == to.CPUs.Len() {
 		return nil
@@ -113,9 +113,12 @@ func (a *attempt) addCPUs(to *ledger.Assignment, r *request, free *freeResources
 	if !a.search.Charge(where.nodes.Len() * len(usable) / 2) {
 		return cpumanager.ErrShortage
 	}
-	if !to.CPUs.IsEmpty() && pick.weights == nil {
+	for _, nodes := range [...]topology.Set{a.layout.NodesOf(to.CPUs), a.memoryToFollow(to, free, where)} {
+		if nodes.IsEmpty() || pick.weights != nil {
+			continue
+		}
 		beside := pick
-		beside.from = a.cpu.On(a.layout.NodesOf(to.CPUs), pick.from)
+		beside.from = a.cpu.On(nodes, pick.from)
 		if more, err := a.takeCPUs(beside, missing); err == nil {
 			to.CPUs = to.CPUs.Union(more)
 			return nil

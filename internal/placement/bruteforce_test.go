@@ -113,16 +113,12 @@ func (b bruteForce) allFits(mask uint64) bool {
 	return !slices.ContainsFunc(b.resources(), func(fits func(uint64, bool) bool) bool { return !fits(mask, false) })
 }
 
-// best returns the accepted set that ranks first, or 0. It is the smallest, then the one of the least costs,
+// best returns the accepted set that ranks first, or 0. It is the smallest,
 // then one whose nodes all have CPUs, then the lowest.
-func (b bruteForce) best(accept func(mask uint64) bool, costs ...func(mask uint64) int) (best uint64) {
+func (b bruteForce) best(accept func(mask uint64) bool) (best uint64) {
 	cpuless := b.maskOf(func(n topology.Node) bool { return n.CPUs.IsEmpty() })
 	rank := func(mask uint64) []int {
-		keys := []int{bits.OnesCount64(mask)}
-		for _, cost := range costs {
-			keys = append(keys, cost(mask))
-		}
-		return append(keys, costIf(mask&cpuless != 0))
+		return []int{bits.OnesCount64(mask), costIf(mask&cpuless != 0)}
 	}
 	for mask := uint64(1); mask < 1<<len(b.machine.Nodes); mask++ {
 		if accept(mask) && (best == 0 || slices.Compare(rank(mask), rank(best)) < 0) {
@@ -161,9 +157,6 @@ func (b bruteForce) place(policy topology.Policy) (admitted bool, nodes, mems ui
 			return b.isPreferred(mask) && (bits.OnesCount64(mask) == 1 || policy != topology.PolicySingleNUMANode)
 		})
 	}
-	if nodes == 0 && policy == topology.PolicyBestEffort && b.demand.CPUs == 0 {
-		nodes = b.best(b.allFits)
-	}
 	if nodes != 0 || policy == topology.PolicyRestricted || policy == topology.PolicySingleNUMANode {
 		return nodes != 0, nodes, nodes
 	}
@@ -174,35 +167,7 @@ func (b bruteForce) place(policy topology.Policy) (admitted bool, nodes, mems ui
 	if mems == 0 || !withoutMemory.allFits(1<<len(b.machine.Nodes)-1) {
 		return false, 0, 0
 	}
-	if policy == topology.PolicyNone || b.demand.CPUs == 0 {
-		return true, 0, mems
-	}
-	nodes = b.nodesForCPUs()
-	return true, nodes, b.memoryNear(nodes)
-}
-
-func (b bruteForce) nodesForCPUs() uint64 {
-	remoteDevices := func(mask uint64) (count int) {
-		for _, request := range b.demand.Devices {
-			count += int(request.Quantity - b.devicesOn(mask, request, false))
-		}
-		return count
-	}
-	remoteMemory := func(mask uint64) int { return costIf(!b.memoryFits(mask, false)) }
-	return b.best(func(mask uint64) bool { return b.cpusFit(mask, false) }, remoteDevices, remoteMemory)
-}
-
-func (b bruteForce) memoryNear(nodes uint64) uint64 {
-	fits := func(mask uint64) bool { return b.memoryFits(mask, false) }
-	if fits(nodes) {
-		return nodes
-	}
-	if some := b.best(func(mask uint64) bool { return fits(mask) && mask&^nodes == 0 }); some != 0 {
-		return some
-	}
-	lacksAny := func(mask uint64) int { return costIf(mask&nodes != nodes) }
-	lacksAll := func(mask uint64) int { return costIf(mask&nodes == 0) }
-	return b.best(fits, lacksAny, lacksAll)
+	return true, 0, mems
 }
 
 // compareWithBruteForce judges the admission of a one-container pod, which is nil if it was refused.
@@ -223,8 +188,8 @@ func compareWithBruteForce(t *rapid.T, config berth.Config, before *ledger.Snaps
 	if admitted != (pod != nil) {
 		t.Fatalf("admitted: %t, want %t on nodes %b", pod != nil, admitted, nodes)
 	}
-	if !admitted {
-		return
+	if !admitted || nodes == 0 && config.Alignment.Policy == topology.PolicyBestEffort {
+		return // TestNoMisalignedPlaceIsNearer judges those places
 	}
 	if c := pod.Containers[0]; c.Nodes.String() != (topology.Set{nodes}).String() ||
 		c.Mems.String() != (topology.Set{mems}).String() {

@@ -34,6 +34,7 @@ var (
 		(*chooser).preferredSetsWithAnyDevices,
 		(*chooser).fewestNodes,
 		(*chooser).narrowestSets,
+		(*chooser).nearDevices,
 		(*chooser).anywhere,
 	}
 	// initSources keep an init container inside what the pod holds if they can. Failing that, it adds to
@@ -47,11 +48,13 @@ var (
 		(*chooser).preferredSetsWithAnyDevices,
 		(*chooser).fewestNodes,
 		(*chooser).narrowestSets,
+		(*chooser).nearDevices,
 		(*chooser).anywhere,
 	}
 	// settledSources are for a part that is not resized, and for which there is no room on its own nodes.
 	settledSources = []source{
 		(*chooser).fewestNodes,
+		(*chooser).nearDevices,
 		(*chooser).anywhere,
 	}
 	// preferredSources are for a part that a stock kubelet may refuse if no set is preferred.

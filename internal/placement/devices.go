@@ -35,10 +35,12 @@ func (a *attempt) addDevices(to *ledger.Assignment, amount ledger.Amount, free *
 			continue
 		}
 		devices = devicemanager.Take(devices, from.Inventory, open, where.nodes, amount.Quantity)
-		isShort := int64(len(devices)) < amount.Quantity
-		if isShort && !where.reach.IsEmpty() && a.search.Charge(positionCost*len(devices)) {
-			open = open.Minus(from.Positions(devices))
-			devices = devicemanager.Take(devices, from.Inventory, open, where.reach, amount.Quantity)
+		for _, nodes := range a.furtherNodes(where) {
+			isShort := int64(len(devices)) < amount.Quantity
+			if isShort && a.search.Charge(devicesCost(from, 0)+positionCost*len(devices)) {
+				open = open.Minus(from.Positions(devices))
+				devices = devicemanager.Take(devices, from.Inventory, open, nodes, amount.Quantity)
+			}
 		}
 	}
 	if int64(len(devices)) < amount.Quantity {
