@@ -3,6 +3,7 @@ package berth
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/detach"
 	"github.com/berth/berth/internal/ledger"
 )
 
@@ -59,22 +61,19 @@ func (r reload) equal(other reload) bool {
 
 // followClasses waits for an answer to repeat, since a file can be read while an editor is writing it.
 func (n *Node) followClasses(ctx context.Context) {
+	var guard detach.Guard
 	var previous reload
 	for first := true; ctx.Err() == nil; first = false {
-		latest := n.askClasses(ctx)
-		if !first && latest.equal(previous) {
+		var latest reload
+		limited, cancel := context.WithTimeout(ctx, reloadTimeout)
+		latest.classes, latest.err = detach.Call(limited, &guard, n.config.ReloadClasses)
+		cancel()
+		if !first && latest.equal(previous) || errors.Is(latest.err, context.DeadlineExceeded) {
 			n.applyClasses(ctx, latest)
 		}
 		previous = latest
 		sleep(ctx, reloadInterval)
 	}
-}
-
-func (n *Node) askClasses(ctx context.Context) reload {
-	ctx, cancel := context.WithTimeout(ctx, reloadTimeout)
-	defer cancel()
-	classes, err := n.config.ReloadClasses(ctx)
-	return reload{classes, err}
 }
 
 func (n *Node) applyClasses(ctx context.Context, latest reload) {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/ledger"
 )
 
@@ -73,11 +74,11 @@ func (n *Node) hasLostDevice(key grantKey) bool {
 	return n.failedStarts.note(s, key, n.config.Clock.Now()) >= deviceGrace
 }
 
-// unhealthyDevice returns an id, or "".
+// unhealthyDevice returns an id for a message, or "".
 func unhealthyDevice(grant *ledger.DeviceGrant, pool ledger.DevicePool) string {
 	for _, device := range grant.Devices {
 		if !pool.IsHealthy(device.ID) {
-			return device.ID
+			return clip.Name(device.ID)
 		}
 	}
 	return ""

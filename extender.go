@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/placement"
 )
 
@@ -64,7 +65,7 @@ func (e Extender) consult(ctx context.Context, pod *v1.Pod, search *placement.Pr
 		klog.FromContext(ctx).Error(err, "Dropping an extender's answer", "extender", e.Name, "pod", klog.KObj(pod))
 		return offered, nil
 	default:
-		return nil, &ExtenderError{Extender: e.Name, Err: err}
+		return nil, &ExtenderError{Extender: e.Name, Err: clip.Error(err)}
 	}
 }
 

@@ -11,11 +11,11 @@ import (
 
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/claims"
+	"github.com/berth/berth/internal/detach"
 	"github.com/berth/berth/internal/enforce"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/plugins"
 	"github.com/berth/berth/state"
-	"github.com/berth/berth/state/kubeletfiles"
 )
 
 // Node is the resource manager of one machine. Every method is safe beside every other. One that
@@ -37,6 +37,8 @@ type Node struct {
 	configTurn     chan struct{} // a lock
 	sweepTurn      chan struct{} // a lock
 	sweepDue       chan struct{}
+
+	runningPodsCalls detach.Guard
 
 	lifetime context.Context //nolint:containedctx // ends at Close
 	end      context.CancelFunc
@@ -104,6 +106,7 @@ func (n *Node) SharedCPUs() cpuset.CPUSet { return n.Snapshot().SharedCPUs().CPU
 // Run serves device plugins and DRA drivers, moves containers, sweeps Config.Host, finishes an adoption,
 // reloads the classes, restores a deleted checkpoint, and mirrors the kubelet's files.
 // It owns all the node's goroutines, and returns nil once ctx has ended or the node is closed, and they are gone.
+// It leaves behind only a call to the host, or for a file, that hangs and ignores its context.
 // It can be called once. A node that needs none of these works without it.
 func (n *Node) Run(ctx context.Context) error {
 	done := make(chan struct{})
@@ -131,7 +134,7 @@ func (n *Node) Run(ctx context.Context) error {
 	group.Go(func() error { n.guardCheckpoint(ctx); return nil })
 	group.Go(func() error { n.finishAdoption(ctx); return nil })
 	if n.config.KubeletFiles.Mirror {
-		group.Go(func() error { kubeletfiles.Mirror(ctx, n.config.KubeletFiles.Dirs, n.store); return nil })
+		group.Go(func() error { return n.mirror(ctx) })
 	}
 	return group.Wait()
 }

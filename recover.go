@@ -2,6 +2,7 @@ package berth
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/detach"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state/kubeletfiles"
 )
@@ -20,6 +22,8 @@ const (
 	adoptionRetry      = time.Second
 	// mendInterval is how long a deleted or outdated checkpoint stays so on an idle node.
 	mendInterval = time.Second
+	// mirrorGrace is how long Close waits for the last write of the kubelet's files.
+	mirrorGrace = 10 * time.Second
 )
 
 // RunningPod is a pod, and where the runtime has its containers.
@@ -66,6 +70,18 @@ func (n *Node) restore(ctx context.Context) error {
 		logNoAdoption(ctx, err)
 	}
 	return n.adoptAndRepair(ctx, running, err == nil)
+}
+
+// mirror gives up on a folder that hangs once the node is closing.
+func (n *Node) mirror(ctx context.Context) error {
+	err := detach.Do(ctx, mirrorGrace, func(ctx context.Context) error {
+		kubeletfiles.Mirror(ctx, n.config.KubeletFiles.Dirs, n.store)
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("write the kubelet's state files: %w", err)
+	}
+	return nil
 }
 
 func (n *Node) guardCheckpoint(ctx context.Context) {
@@ -131,7 +147,7 @@ func (n *Node) askRunningPods(ctx context.Context) ([]RunningPod, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, runningPodsTimeout)
 	defer cancel()
-	return n.config.RunningPods(ctx)
+	return detach.Call(ctx, &n.runningPodsCalls, n.config.RunningPods)
 }
 
 // adopt adds the running pods that the ledger has lost, or knows only in part. They win over others' claims.

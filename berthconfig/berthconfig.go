@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
@@ -29,8 +30,16 @@ func Follow(config *berth.Config, path string) error {
 		return err
 	}
 	config.Classes = classes
-	config.ReloadClasses = func(context.Context) (class.Config, error) { return Load(path) }
+	config.ReloadClasses = func(context.Context) (class.Config, error) { return reload(path) }
 	return nil
+}
+
+// reload opens no pipe, since that could wait for ever, even after a file has taken its place.
+func reload(path string) (class.Config, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return class.Config{}, fmt.Errorf("%s: not a regular file", path)
+	}
+	return Load(path)
 }
 
 // Load reads a file as Parse does. An error names the file.

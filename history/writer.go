@@ -21,7 +21,6 @@ const (
 	repeatInterval = 10 * time.Minute
 	// devicesInterval does the same for a device that keeps failing and recovering.
 	devicesInterval = time.Minute
-	maxMessage      = 4096
 )
 
 // A writer turns entries into records. Only Run's goroutine uses it.
@@ -169,7 +168,7 @@ func (w *writer) encodeChange(record Record) (line []byte, isWhole bool) {
 }
 
 func encode(record Record) []byte {
-	record.Message = clip.Text(record.Message, maxMessage)
+	record.Message = clip.Text(record.Message, clip.MaxMessage)
 	line, _ := json.Marshal(&record) // it fails only after the year 9999, and a reader takes an empty line for a gap
 	return append(line, '\n')
 }
@@ -213,7 +212,7 @@ func refusalOf(e entry) Record {
 	record := Record{
 		Kind:       Refusal,
 		NamedClass: fmt.Sprintf("%.100s", request.NamedClass),
-		Message:    clip.Text(e.refusal.Err.Error(), maxMessage),
+		Message:    clip.Text(e.refusal.Err.Error(), clip.MaxMessage),
 	}
 	if e.refusal.Kind == ledger.ResizeRefused {
 		record.Kind = ResizeRefusal

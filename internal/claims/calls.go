@@ -13,6 +13,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/ledger"
 )
 
@@ -68,7 +69,7 @@ func errorOf(text string) error {
 	if text == "" {
 		return nil
 	}
-	return fmt.Errorf("%.1024s", text)
+	return errors.New(clip.Text(text, clip.MaxCause))
 }
 
 // batches groups claims by the drivers that the operation must call.

@@ -16,6 +16,7 @@ import (
 	"k8s.io/kubelet/pkg/apis/dra/v1beta1"
 
 	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/detach"
 	"github.com/berth/berth/internal/pluginwatch"
 	"github.com/berth/berth/internal/unixsock"
 )
@@ -193,7 +194,9 @@ func (m *Manager) reportGone(ctx context.Context, driver string) {
 	logger := klog.FromContext(ctx).WithValues("driver", driver)
 	logger.Info("A DRA driver has gone")
 	if m.config.DriverGone != nil {
-		m.persist(ctx, func() error { return m.config.DriverGone(ctx, driver) }, func(err error) { logger.Error(err, "Cannot clean up after a DRA driver") })
+		tell := func(ctx context.Context) error { return m.config.DriverGone(ctx, driver) }
+		try := func() error { return detach.Do(ctx, detach.Grace, tell) }
+		m.persist(ctx, try, func(err error) { logger.Error(err, "Cannot clean up after a DRA driver") })
 	}
 }
 

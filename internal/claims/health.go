@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/ledger"
 )
 
@@ -64,7 +65,7 @@ func (m *Manager) followHealth(ctx context.Context, in *instance, client healtha
 		}
 		return err
 	}, func(err error) {
-		klog.FromContext(ctx).V(2).Info("A DRA driver's health stream ended", "driver", in.Driver, "cause", err)
+		klog.FromContext(ctx).V(2).Info("A DRA driver's health stream ended", "driver", in.Driver, "cause", clip.Error(err))
 	})
 }
 

@@ -8,8 +8,27 @@ import (
 	"unicode/utf8"
 )
 
-// maxName is more than any name that Kubernetes allows.
-const maxName = 512
+const (
+	// maxName is more than any name that Kubernetes allows.
+	maxName = 512
+	// MaxCause is for what a plugin or a host says, and MaxMessage for a whole message that quotes it.
+	MaxCause   = 1024
+	MaxMessage = 4096
+)
+
+// Error returns an error that wraps err, with a text within MaxCause.
+func Error(err error) error {
+	if err == nil || len(err.Error()) <= MaxCause {
+		return err
+	}
+	return clipped{err}
+}
+
+type clipped struct{ cause error }
+
+func (c clipped) Error() string { return Text(c.cause.Error(), MaxCause) }
+
+func (c clipped) Unwrap() error { return c.cause }
 
 // Name returns valid UTF-8 of at most 512 bytes. Different names stay different, and a valid one stays as it is.
 func Name[S ~string](name S) S {

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/internal/detach"
 	"github.com/berth/berth/internal/ledger"
 )
 
@@ -70,9 +71,12 @@ func (e *Enforcer) dequeue(s *ledger.Snapshot) (calls []call) {
 // call makes a move. Then it queues the container again, since that may belong elsewhere by now.
 func (e *Enforcer) call(ctx context.Context, call call) {
 	hurried := e.hurried.Next()
-	limited, cancel := context.WithTimeout(ctx, callTimeout)
-	err := e.move(limited, call.Move)
-	cancel()
+	// A move that outlasts its deadline is still awaited, since it could undo a later one.
+	err := detach.Do(ctx, detach.Grace, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		return e.move(ctx, call.Move)
+	})
 
 	pause := e.noteResult(call, err)
 	if err != nil {

@@ -89,7 +89,7 @@ func (e *Enforcer) Doubt(ids []string) {
 	e.hurried.Raise()
 }
 
-// Run moves containers until ctx ends, and returns once all its calls have.
+// Run moves containers until ctx ends, and returns once all its calls have, or hang.
 func (e *Enforcer) Run(ctx context.Context) {
 	var calls sync.WaitGroup
 	defer calls.Wait()

@@ -13,6 +13,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/podspec"
 )
 
@@ -26,7 +27,7 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 		return nil, fmt.Errorf("%w: nil", ErrInvalidPod)
 	}
 	if err := validateManifest(manifest); err != nil {
-		return nil, fmt.Errorf("%w %s/%s: %w", ErrInvalidPod, manifest.Namespace, manifest.Name, err)
+		return nil, clip.Error(fmt.Errorf("%w %s/%s: %w", ErrInvalidPod, manifest.Namespace, manifest.Name, err))
 	}
 	spec := &manifest.Spec
 	pod := &Pod{
@@ -54,7 +55,7 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 		pod.Containers[i].readClaims(manifest, c, claims)
 	}
 	if err := pod.validateDemands(); err != nil {
-		return nil, fmt.Errorf("%w %v: %w", ErrInvalidPod, pod, err)
+		return nil, fmt.Errorf("%w %v: %w", ErrInvalidPod, pod, clip.Error(err))
 	}
 	return pod, nil
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/topology"
 )
 
@@ -131,9 +132,9 @@ func (a *Assignment) DropMemory() {
 // String returns namespace/name, or the UID if the name is not known.
 func (p *Pod) String() string {
 	if p.Name == "" {
-		return string(p.UID)
+		return clip.Name(string(p.UID))
 	}
-	return p.Namespace + "/" + p.Name
+	return clip.Name(p.Namespace) + "/" + clip.Name(p.Name)
 }
 
 // Clone returns a copy whose containers, device grants and pod-level entry may be changed.

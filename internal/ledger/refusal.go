@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/podspec"
 )
 
@@ -71,6 +72,7 @@ type NodeAmount struct {
 	Quantity int64
 }
 
+// Error returns at most 4 KiB.
 func (r *Refusal) Error() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s: pod %s", r.Reason, r.Pod)
@@ -78,11 +80,11 @@ func (r *Refusal) Error() string {
 		fmt.Fprintf(&text, " of class %s", r.Class)
 	}
 	if r.Container != "" {
-		fmt.Fprintf(&text, ", container %s", r.Container)
+		fmt.Fprintf(&text, ", container %s", clip.Name(r.Container))
 	}
 	text.WriteString(": " + r.Detail)
 	if r.Err != nil {
-		text.WriteString(": " + r.Err.Error())
+		text.WriteString(": " + clip.Error(r.Err).Error())
 	}
 	if r.Resource != "" {
 		r.describe(&text)
@@ -90,7 +92,7 @@ func (r *Refusal) Error() string {
 	for _, shortfall := range r.Alongside {
 		shortfall.describe(&text)
 	}
-	return text.String()
+	return clip.Text(text.String(), clip.MaxMessage)
 }
 
 // Unwrap returns Err.

@@ -9,6 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/berth/berth/internal/detach"
 )
 
 // Host is the program that runs the pods: a kubelet, or a node agent. Each answer must describe
@@ -87,7 +89,7 @@ func (t *Tracker) noteAnswer(seen *sighting) {
 func (t *Tracker) Sweep(ctx context.Context, host Host) error {
 	seen := t.beginSighting()
 	defer t.endSighting(seen)
-	err := seen.ask(ctx, host)
+	err := seen.ask(ctx, &t.hostCalls, host)
 	if errors.Is(err, ErrHostNotReady) {
 		return nil
 	}
@@ -125,7 +127,7 @@ func (t *Tracker) sweepPod(tx *Tx, seen *sighting, pod *Pod) {
 	}
 }
 
-func (seen *sighting) ask(ctx context.Context, host Host) error {
+func (seen *sighting) ask(ctx context.Context, guard *detach.Guard, host Host) error {
 	if host == nil {
 		return errors.New("no host to ask for its pods")
 	}
@@ -134,13 +136,13 @@ func (seen *sighting) ask(ctx context.Context, host Host) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
 	defer cancel()
-	switch active, err := host.ActivePods(ctx); {
+	switch active, err := detach.Call(ctx, guard, host.ActivePods); {
 	case err == nil:
 		seen.active = sets.New(active...)
 	case !errors.Is(err, ErrPodsNotReady):
 		return fmt.Errorf("list the active pods: %w", err)
 	}
-	running, err := host.RunningContainers(ctx)
+	running, err := detach.Call(ctx, guard, host.RunningContainers)
 	if err != nil {
 		return fmt.Errorf("list the running containers: %w", err)
 	}

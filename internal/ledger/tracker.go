@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/internal/detach"
 )
 
 // ErrNotFound is wrapped by errors about a pod that is not admitted, or a container that it lacks.
@@ -17,8 +19,9 @@ var ErrNotFound = errors.New("not found")
 // Tracker decides when a pod's holdings are freed: once the pod is gone and its last container has
 // stopped, and no sooner. It keeps its facts in the Store, so they change together with the holdings.
 type Tracker struct {
-	store *Store
-	grace Grace
+	store     *Store
+	grace     Grace
+	hostCalls detach.Guard
 
 	mu     sync.Mutex
 	asking []*sighting // of the sweeps under way

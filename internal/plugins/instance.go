@@ -14,6 +14,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/unixsock"
 )
@@ -106,7 +107,7 @@ func (r *Registry) adopt(in *instance, conn *grpc.ClientConn) error {
 		logger := klog.FromContext(ctx).WithValues("resource", in.resource, "socket", in.socket)
 		logger.V(2).Info("Device plugin connected")
 		if err := r.follow(ctx, in); ctx.Err() == nil {
-			logger.Info("Device plugin disconnected", "cause", err)
+			logger.Info("Device plugin disconnected", "cause", clip.Error(err))
 		}
 		cancel()
 		r.mu.Lock()

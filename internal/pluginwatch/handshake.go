@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/internal/unixsock"
 )
 
@@ -79,6 +80,7 @@ func (w Watcher) handshake(ctx context.Context, socket string) (Connection, erro
 	}
 
 	connection, err := w.Register(ctx, Plugin{info.GetName(), cmp.Or(info.GetEndpoint(), socket), info.GetSupportedVersions()})
+	err = clip.Error(err) // it may quote the endpoint
 	if errors.Is(err, ErrUnusable) {
 		klog.FromContext(ctx).Error(err, "Refused a plugin", "type", w.Type, "socket", socket)
 	}

@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/internal/clip"
 )
 
 // The faults that Read finds in a claim.
@@ -40,5 +42,5 @@ func (ref Claim) Read(ctx context.Context, source claimSource, pod *v1.Pod) (*re
 	default:
 		return claim, nil
 	}
-	return nil, fmt.Errorf("claim %s/%s: %w", pod.Namespace, ref.Claim, err)
+	return nil, fmt.Errorf("claim %s/%s: %w", pod.Namespace, ref.Claim, clip.Error(err))
 }

@@ -8,6 +8,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	"github.com/berth/berth/internal/clip"
 )
 
 // MaxMessage is the largest message that a client accepts.
@@ -52,7 +55,18 @@ func (c *cuttableConn) Close() error {
 	return c.Conn.Close()
 }
 
-// Dial returns a client of the socket. It connects on the first call.
+func clipErrors(
+	ctx context.Context, method string, request, reply any,
+	conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
+) error {
+	err := invoke(ctx, method, request, reply, conn, options...)
+	if s := status.Convert(err); len(s.Message()) > clip.MaxCause {
+		return status.Error(s.Code(), clip.Text(s.Message(), clip.MaxCause))
+	}
+	return err
+}
+
+// Dial returns a client of the socket. It connects on the first call. A long error of a call is cut short.
 func Dial(path string) (*grpc.ClientConn, error) {
 	// The path goes to the dialer, not into the target, where "%" or "?" would be read as parts of a URL.
 	dial := func(ctx context.Context, _ string) (net.Conn, error) {
@@ -62,6 +76,7 @@ func Dial(path string) (*grpc.ClientConn, error) {
 		grpc.WithContextDialer(dial),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithIdleTimeout(0),
+		grpc.WithUnaryInterceptor(clipErrors),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxMessage)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.6, MaxDelay: time.Second},

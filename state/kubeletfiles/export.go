@@ -27,7 +27,7 @@ func Export(s *state.Snapshot, dirs Dirs) error {
 	for _, f := range dirs.formats() {
 		data, err := f.write(s)
 		data = append(data, '\n')
-		if old, _ := os.ReadFile(f.path); err == nil && !bytes.Equal(old, data) {
+		if err == nil && !contains(f.path, data) {
 			err = replace(f.path, data)
 		}
 		if err != nil {
@@ -35,6 +35,15 @@ func Export(s *state.Snapshot, dirs Dirs) error {
 		}
 	}
 	return nil
+}
+
+// contains looks at the size first, so that it opens no pipe and reads no large file.
+func contains(path string, data []byte) bool {
+	if info, err := os.Stat(path); err != nil || info.Size() != int64(len(data)) {
+		return false
+	}
+	old, _ := os.ReadFile(path) // a file that cannot be read is replaced
+	return bytes.Equal(old, data)
 }
 
 func replace(path string, data []byte) error {
