@@ -80,8 +80,9 @@ func (h admitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttrib
 	return result
 }
 
-// admit makes room first, since the kubelet's refusals are final. Then it makes room for the pod's hint, since any
-// other place may be planned for another pod. That has a budget of its own, which no pod needs to get in.
+// admit first waits for room, since the kubelet's refusals are final. Then it waits for the place in the pod's hint,
+// since any other place may be planned for another pod. The second wait has a separate budget, so that it never uses
+// up the time that a later pod needs to be admitted at all.
 func (m *Manager) admit(ctx context.Context, pod *v1.Pod) error {
 	near := m.locateClaims(ctx, pod)
 	fit := func(without ...types.UID) (berth.Verdict, error) {
@@ -96,7 +97,8 @@ func (m *Manager) admit(ctx context.Context, pod *v1.Pod) error {
 		return err == nil && verdict.Refusal == nil && !planner.Grant(verdict.Grant).FollowsHint()
 	}
 	err := m.makeRoom(ctx, &m.admissionWait, lacksRoom)
-	if err == nil && pod.Annotations[planner.HintAnnotation] != "" && m.node.Snapshot().Pod(pod.UID) == nil {
+	isHinted := m.options.FollowHints && pod.Annotations[planner.HintAnnotation] != ""
+	if err == nil && isHinted && m.node.Snapshot().Pod(pod.UID) == nil {
 		err = m.makeRoom(ctx, &m.hintWait, lacksHintedPlace)
 	}
 	if err != nil {

@@ -101,10 +101,18 @@ func TestAPodGetsItsHintedPlaceFromAPodThatHasGone(t *testing.T) {
 	r := newRig(t)
 	hinted := func(name string) *v1.Pod {
 		pod := testpod.New(name, "cpu=2 memory=1Gi")
-		const hint = `[{"container":"c0","nodes":"1","cpus":"6-7","mems":"1"}]`
+		hint := `{"uid":"` + name + `","places":[{"container":"c0","nodes":"1","cpus":"6-7","mems":"1"}]}`
 		pod.Annotations = map[string]string{planner.HintAnnotation: hint}
 		return pod
 	}
+	r.add(hinted("ignored"))
+	expect.Equal(t, r.node.Snapshot().Pod("ignored").CPUs().String(), "1-2")
+	r.remove("ignored")
+	expect.NoError(t, r.node.Release(t.Context(), "ignored"))
+	expect.NoError(t, r.Close())
+	r.followHints = true
+	r.boot()
+
 	id := r.run(r.add(hinted("old")))
 	r.awaitCPUs(id, "6-7")
 	r.remove("old")

@@ -57,6 +57,9 @@ type Options struct {
 	// AlignClaims aligns CPUs and memory with the devices of DRA claims. A kubelet does not, so this can
 	// refuse pods that it would admit.
 	AlignClaims bool
+	// FollowHints gives each pod the place that berth-scheduler has planned for it. Set it only in a cluster
+	// that has the admission policy scheduler/deploy/hint-policy.yaml.
+	FollowHints bool
 	// BerthConfig, if set, is the path of a BerthConfiguration, which defines classes. Changes to it are picked up.
 	BerthConfig string
 	// HistoryBytes bounds the history in the state folder. The default is 16 MiB; a negative value turns it off.

@@ -56,6 +56,7 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	config.StateDir, config.KubeletFiles = options.StateDir, berth.KubeletFiles{Dirs: files, Import: true, Mirror: true}
 	config.Devices.Dir, config.Runtime = pluginDir, mover{m}
 	config.Host = host{m}
+	config.FollowHints = options.FollowHints
 	config.DRA = dra.Config{Claims: claimSource{m}, DriverGone: m.wipeSlices}
 	// The kubelet lists a pod before it admits it, and the runtime a container once it is created. So
 	// neither needs a grace, and a pod that a later admission handler rejects is freed by the next sweep.

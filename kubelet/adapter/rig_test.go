@@ -83,6 +83,7 @@ type rig struct {
 	nodeConfig  cm.NodeConfig
 	cgroups     cgroupManager
 	berthConfig string
+	followHints bool
 
 	mu         sync.Mutex
 	active     []*v1.Pod
@@ -144,6 +145,7 @@ func (r *rig) boot() {
 		AlignClaims: true,
 	}
 	options.BerthConfig = r.berthConfig
+	options.FollowHints = r.followHints
 	m, err := open(r.t.Context(), options, r.machine, filepath.Join(r.dir, "device-plugins"))
 	expect.NoError(r.t, err)
 	m.cgroupManager, r.Manager = r.cgroups, m

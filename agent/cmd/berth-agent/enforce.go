@@ -117,6 +117,7 @@ func nodeConfig(o options, sysfs fs.FS) (config berth.Config, err error) {
 		return config, err
 	}
 	config.StateDir = o.stateDir
+	config.FollowHints = o.followHints
 	config.Machine, err = topology.Discover(sysfs)
 	return config, err
 }

@@ -19,7 +19,7 @@ import (
 )
 
 type options struct {
-	observe, publish                        bool
+	observe, publish, followHints           bool
 	config, configDir, berthConfig          string
 	stateDir                                string
 	historyMiB                              uint
@@ -33,6 +33,8 @@ func main() {
 	var o options
 	flag.BoolVar(&o.observe, "observe", false, "change nothing, and show how the kubelet has placed its pods")
 	flag.BoolVar(&o.publish, "publish", false, "write the node's NodeResourceTopology; alone, that of berth-kubelet")
+	flag.BoolVar(&o.followHints, "follow-hints", false,
+		"give each pod the place that berth-scheduler has planned; first apply the admission policy hint-policy.yaml")
 	flag.StringVar(&o.config, "config", "",
 		"a KubeletConfiguration with the policies to apply, or to observe (default: by the kubelet's /configz)")
 	flag.StringVar(&o.configDir, "config-dir", "", "a folder of .conf files to lay over it, as the kubelet does")
@@ -94,7 +96,7 @@ func (o options) hasPolicies() bool { return o.config != "" || o.configDir != ""
 
 // onlyPublishes is true for --publish without any flag that only an agent that places pods has a use for.
 func (o options) onlyPublishes() bool {
-	return o.publish && !o.hasPolicies() && o.berthConfig == "" && o.runtimeSocket == ""
+	return o.publish && !o.hasPolicies() && o.berthConfig == "" && o.runtimeSocket == "" && !o.followHints
 }
 
 func (o options) validate(args []string) error {
@@ -103,6 +105,8 @@ func (o options) validate(args []string) error {
 		return fmt.Errorf("unknown argument %q", args[0])
 	case o.berthConfig != "" && o.observe:
 		return errors.New("--berth-config is not for --observe, since a kubelet has no classes")
+	case o.followHints && o.observe:
+		return errors.New("--follow-hints is not for --observe, since a kubelet follows no hints")
 	case o.node == "" && o.copyTo == "":
 		return errors.New("--node-name or $NODE_NAME is required")
 	}

@@ -82,7 +82,7 @@ func (f *ViewFollower) ask(ctx context.Context) error {
 // Healthy returns why the view is out of date, or nil.
 func (f *ViewFollower) Healthy() error { return *f.failure.Load() }
 
-// View is nil until Healthy has been.
+// View returns nil until the first successful fetch.
 func (f *ViewFollower) View() *planner.View { return f.view.Load() }
 
 // Changed returns a channel that is closed at the next change.

@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
 
@@ -59,6 +60,22 @@ func TestWithoutOwnPoliciesTheAgentFollowsTheKubelets(t *testing.T) {
 	r.end("a")
 	expectIn(t, r.run(testpod.New("wide", wide), "api"), "TopologyAffinityError")
 	expect.Equal(t, r.findings(), "")
+}
+
+func TestHintsAreStillFollowedAfterTheKubeletsSettingsChange(t *testing.T) {
+	r := newRig(t, withoutOwnPolicies, besideDefaultKubelet, func(r *rig) { r.followHints = true })
+	r.run(testpod.New("a", two), "api")
+	r.change(func() { r.kubelet.ReservedCPUs = topology.SetOf(cpuset.New(0, 1)) })
+	r.await("a", "2-3/0-1/-1")
+
+	published, err := r.Node().View().ForScheduling()
+	expect.NoError(t, err)
+	pod := testpod.New("hinted", two)
+	verdict, err := published.Fit(t.Context(), pod, planner.FitQuery{})
+	expect.NoError(t, err)
+	pod.Annotations = map[string]string{planner.HintAnnotation: published.Hint(verdict.Grant)}
+	r.end("a") // without the hint, the pod would now take these CPUs
+	expect.Equal(t, r.run(pod, "api"), "4-5//-1")
 }
 
 func TestTheDefaultsLetAMachineWithOneCPURunItsPods(t *testing.T) {

@@ -75,9 +75,10 @@ type rig struct {
 	devices []*resourcesapi.ContainerDevices
 	given   map[string][]*resourcesapi.ContainerDevices
 	// policies are the agent's own, if it has any.
-	policies string
-	machine  topology.Synthetic
-	kubelet  kubelet.Settings
+	policies    string
+	followHints bool
+	machine     topology.Synthetic
+	kubelet     kubelet.Settings
 	// slowToStop is what the API server shows in a long graceful stop.
 	slowToStop *v1.Pod
 	// restarts counts the runs of each container, by id.
@@ -168,6 +169,7 @@ func (r *rig) launch() {
 	expect.NoError(r.t, err)
 	config.StateDir, config.FS = "state", r.disk
 	config.ReloadClasses = r.reloadClasses
+	config.FollowHints = r.followHints
 	config.Machine, err = r.machine.Build()
 	expect.NoError(r.t, err)
 	client, err := podresources.Dial(filepath.Join(r.dir, "kubelet.sock"))

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/planner"
 )
 
 const (
@@ -77,16 +78,24 @@ func (i *Informer) Complete() bool { return i.informer.HasSynced() }
 // that the kubelet has allocated to it, which lag behind its spec during a resize.
 func (i *Informer) Get(uid types.UID) *v1.Pod {
 	found, _ := i.informer.GetIndexer().ByIndex(byUID, string(uid)) // fails only for an unknown index
+	var pod *v1.Pod
 	for _, object := range found {
-		if pod, ok := object.(*v1.Pod); ok {
-			pod = pod.DeepCopy()
-			pod.UID = uid
-			applyAllocated(pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
-			applyAllocated(pod.Spec.Containers, pod.Status.ContainerStatuses)
-			return pod
+		// Anyone can create a mirror pod that names any UID, so a pod that really has the UID comes first.
+		if candidate, ok := object.(*v1.Pod); ok && (pod == nil || candidate.UID == uid) {
+			pod = candidate
 		}
 	}
-	return nil
+	if pod == nil {
+		return nil
+	}
+	pod = pod.DeepCopy()
+	if pod.UID != uid {
+		pod.UID = uid
+		delete(pod.Annotations, planner.HintAnnotation) // no scheduler has planned a static pod
+	}
+	applyAllocated(pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
+	applyAllocated(pod.Spec.Containers, pod.Status.ContainerStatuses)
+	return pod
 }
 
 // List returns what Get does, for all the node's pods.

@@ -7,7 +7,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/planner"
 )
 
 func TestAPodIsGivenAsItRuns(t *testing.T) {
@@ -26,5 +28,22 @@ func TestAPodIsGivenAsItRuns(t *testing.T) {
 	// With the API server away, nothing is worth waiting for.
 	if informer.Await(t.Context(), "mirror") != nil {
 		t.Error("a mirror is found under its own UID")
+	}
+}
+
+func TestAMirrorPodBringsNoHint(t *testing.T) {
+	informer := New(corev1.New(nil), "node")
+	for i := range 20 {
+		mirror := testpod.New(fmt.Sprint("mirror-", i), "cpu=2 memory=1Gi")
+		mirror.Annotations = map[string]string{v1.MirrorPodAnnotationKey: "pod", planner.HintAnnotation: "forged"}
+		expect.NoError(t, informer.informer.GetIndexer().Add(mirror))
+	}
+	expect.Equal(t, informer.Get("pod").Annotations[planner.HintAnnotation], "")
+
+	pod := testpod.New("pod", "cpu=2 memory=1Gi")
+	pod.Annotations = map[string]string{planner.HintAnnotation: "planned"}
+	expect.NoError(t, informer.informer.GetIndexer().Add(pod))
+	for range 20 { // the index has no order
+		expect.Equal(t, informer.Get("pod").Annotations[planner.HintAnnotation], "planned")
 	}
 }

@@ -41,6 +41,7 @@ func newManager(ctx context.Context, s *settings, deps *kubelet.Dependencies) (*
 		StateDir:     s.stateDir,
 		Socket:       s.socket,
 		AlignClaims:  s.alignClaims,
+		FollowHints:  s.followHints,
 		BerthConfig:  s.berthConfig,
 		HistoryBytes: cmp.Or(int64(s.historyMiB)<<20, -1),
 	})

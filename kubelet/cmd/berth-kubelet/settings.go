@@ -22,6 +22,7 @@ type settings struct {
 	berthConfig      string
 	historyMiB       uint32
 	alignClaims      bool
+	followHints      bool
 }
 
 // readSettings has the kubelet's precedence: flags, then drop-in files, then the configuration file.
@@ -85,6 +86,12 @@ func parseFlags(args []string, config *kubeletconfig.KubeletConfiguration) (*set
 		"berth-align-claims",
 		false,
 		"Align CPUs and memory with the devices of DRA claims, under the topology manager's policy.",
+	)
+	flags.BoolVar(
+		&s.followHints,
+		"berth-follow-hints",
+		false,
+		"Give each pod the place that berth-scheduler has planned. First apply the admission policy hint-policy.yaml.",
 	)
 	s.flags = flags
 	if err := flags.Parse(args); err != nil {

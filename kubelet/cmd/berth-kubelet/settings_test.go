@@ -46,14 +46,14 @@ func TestFlagsBeatDropInsWhichBeatTheFile(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	s, err := readSettings(t.Context(), []string{"--config", filepath.Join(dir, "kubelet.yaml"), "--config-dir", dir, "--max-pods=3", "--feature-gates=PodLevelResourceManagers=false", "--berth-align-claims"})
+	s, err := readSettings(t.Context(), []string{"--config", filepath.Join(dir, "kubelet.yaml"), "--config-dir", dir, "--max-pods=3", "--feature-gates=PodLevelResourceManagers=false", "--berth-align-claims", "--berth-follow-hints"})
 	if err != nil {
 		t.Fatal(err)
 	}
 	reserved, err := allocatableConfig(&s.KubeletServer)
 	got := fmt.Sprint(s.MaxPods, s.PodPidsLimit, s.Port, s.FeatureGates, s.StaticPodPath == filepath.Join(dir, "pods"), s.alignClaims,
-		reserved.KubeReserved.Cpu(), reserved.SystemReserved.Cpu(), len(reserved.HardEvictionThresholds), err)
-	if want := "3 2 1 map[MemoryQoS:true PodLevelResourceManagers:false] true true 0 3 5 <nil>"; got != want {
+		s.followHints, reserved.KubeReserved.Cpu(), reserved.SystemReserved.Cpu(), len(reserved.HardEvictionThresholds), err)
+	if want := "3 2 1 map[MemoryQoS:true PodLevelResourceManagers:false] true true true 0 3 5 <nil>"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	for file, want := range map[string]string{"absent": "absent: no such file", "3.ignored": "unrecognized feature gate: Novel"} {

@@ -68,13 +68,13 @@ func runExample(t *testing.T) {
 	)
 }
 
-// deploy gives the agent policies of its own, and has it publish.
+// deploy gives the agent policies of its own, and has it publish and follow hints.
 func (c *cluster) deploy(t *testing.T) {
 	startNode(t, "--topology-manager-policy", "single-numa-node")
 	c.applyManifest(t)
 	configureAgent(t, "config.yaml", ownPolicies)
 	container := &c.agent.Spec.Containers[0]
-	container.Args = append(container.Args, "--config=/etc/berth/config.yaml", "--publish")
+	container.Args = append(container.Args, "--config=/etc/berth/config.yaml", "--publish", "--follow-hints")
 	allowPublishing(t)
 	createPod(t, probePod("neighbour", "burstable cpu=100m"))
 	c.startAgent(t)
@@ -108,9 +108,15 @@ func (c *cluster) verify(t *testing.T) {
 
 func (c *cluster) followHint(t *testing.T) {
 	pod := probePod("hinted", small)
-	const hint = `[{"container":"c0","nodes":"1","cpus":"12-13","mems":"1"}]`
-	pod.Annotations = map[string]string{planner.HintAnnotation: hint}
+	pod.Spec.NodeName = ""
 	createPod(t, pod)
+	created, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/hinted")
+	must(t, err)
+	hint := fmt.Sprintf(`{"uid":%q,"places":[{"container":"c0","nodes":"1","cpus":"12-13","mems":"1"}]}`, created.UID)
+	binding := v1.Binding{Target: v1.ObjectReference{Kind: "Node", Name: "node"}}
+	binding.Name = pod.Name
+	binding.Annotations = map[string]string{planner.HintAnnotation: hint}
+	send(t, http.MethodPost, podsPath+"/hinted/binding", binding)
 	must(t, want("its CPUs", atStart(t, "hinted.c0").cpus.String(), "12-13"))
 	awaitPublished(t, "single-numa-node", 6, 6)
 	deletePod(t, "hinted")

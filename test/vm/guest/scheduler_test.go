@@ -61,7 +61,7 @@ func awaitPublished(t *testing.T, policy string, cpus ...int) {
 }
 
 func deployPublisher(t *testing.T) {
-	startKubelet(t, berthed, "--kubeconfig", kubeconfig, "--config-dir", "/etc/kubernetes/static")
+	startKubelet(t, berthed, "--kubeconfig", kubeconfig, "--config-dir", "/etc/kubernetes/static", "--berth-follow-hints")
 	allowPublishing(t)
 	publisher := apply(t, "/etc/berth-publisher.yaml")
 	joinPool(t, "berth-kubelet")
@@ -99,7 +99,8 @@ func waitForANUMANode(t *testing.T) {
 	seen := atStart(t, "large.c0")
 	pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/large")
 	must(t, err)
-	hint := fmt.Sprintf(`[{"container":"c0","nodes":"1","cpus":"%v","mems":"%v"}]`, seen.cpus, seen.mems)
+	hint := fmt.Sprintf(`{"uid":%q,"places":[{"container":"c0","nodes":"1","cpus":"%v","mems":"%v"}]}`,
+		pod.UID, seen.cpus, seen.mems)
 	must(t, want("its hint, against where it runs", pod.Annotations[planner.HintAnnotation], hint))
 	awaitPublished(t, "single-numa-node", 2, 3)
 }
