@@ -16,7 +16,10 @@ import (
 func large(b *testing.B) func(*berth.Config) {
 	shape := topology.Synthetic{Sockets: 2, CachesPerNode: 4, CoresPerCache: 8, ThreadsPerCore: 2}
 	shape.MemoryPerNode = 256 << 30
-	return func(c *berth.Config) { *c = testnode.Config(b, shape) }
+	return func(c *berth.Config) {
+		*c = testnode.Config(b, shape)
+		c.FollowHints = true
+	}
 }
 
 // BenchmarkMemory has nodes of 128 CPUs, each with 110 pinned pods of two containers, a forecast,

@@ -75,7 +75,8 @@ func (p *plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *v1.Pod, _ s
 	p.reservations.forget(pod)
 }
 
-// Bind gives the pod its hint in the same write as its node. It blanks one that the pod has come with.
+// Bind gives the pod its hint in the same write as its node. If the pod gets no hint but was created with one, Bind
+// blanks the annotation, because nodes of release 9609ca3 follow hints from anyone.
 func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
 	if !needsPlace(pod) {
 		return fwk.NewStatus(fwk.Skip)
@@ -120,7 +121,7 @@ func (p *plugin) isBound(ctx context.Context, binding *v1.Binding) bool {
 	return err == nil && pod.UID == binding.UID && pod.Spec.NodeName == binding.Target.Name
 }
 
-// PostBind tells of a profile in which another binder comes first. Bind would have ended the cycle.
+// PostBind warns if another plugin has bound the pod, in which case Bind has not deleted the cycle's state.
 func (p *plugin) PostBind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, _ string) {
 	if _, err := readCycle(state); err != nil || !needsPlace(pod) {
 		return

@@ -2,9 +2,10 @@ package scheduler
 
 // A view shows a node as it was a moment ago. A forecast adds the pods that are on their way there.
 //
-// The node may admit those in any order, and after any releases. If each has a hint to a free place, that changes
-// nothing, and the forecast is certain. Otherwise a further pod is safe only if one NUMA node has room for them
-// all, since that is then left for whichever comes last. Failing that, the pod waits for the next view.
+// The node may admit those pods in any order, and after any releases. If the node follows hints and each pod has a
+// hint to a free place, the order does not matter, and the forecast is certain. Otherwise a further pod is safe only
+// if one NUMA node has room for all the pods together, since that NUMA node then has room for the pod that comes
+// last. If there is no such NUMA node, the pod waits for the next view.
 
 import (
 	"context"
@@ -25,7 +26,7 @@ type forecast struct {
 	// pods are the node's, as the scheduler has them.
 	pods []*v1.Pod
 
-	// view is the report's, less the pods that are taken for gone, and with the assumed ones.
+	// view is the report's view, without the pods that are assumed to be gone, and with the assumed pods.
 	view        *planner.View
 	assumed     []*v1.Pod
 	certain     bool
@@ -33,12 +34,13 @@ type forecast struct {
 	hasDeparted func() bool
 
 	mu sync.Mutex
-	// Each signature has its outcome at the same index. Apart, they are quicker to search.
+	// Each signature has its outcome at the same index; two slices are quicker to search than one of pairs.
+	// Pods of one signature share an outcome, so it must not have a hint, which names one pod's UID.
 	signatures []unique.Handle[string]
 	outcomes   []outcome
 }
 
-// planning needs no end: the planner has a budget, and a result that is cut short could not be cached.
+// planning is never cancelled: the planner limits its own work, and a result that is cut short could not be cached.
 var planning = context.Background()
 
 func (c *cluster) newForecast(r *report, pods []*v1.Pod, gone []types.UID) *forecast {

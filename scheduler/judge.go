@@ -72,7 +72,7 @@ func (f *forecast) cachedOutcome(r *request) outcome {
 	return result
 }
 
-// judge passes a pod only if neither it nor an assumed one can be refused for it.
+// judge passes a pod only if the node will refuse neither that pod nor, because of it, an assumed pod.
 func (f *forecast) judge(r *request, nominated []*v1.Pod) proposal {
 	p := f.place(r, nominated)
 	switch {
@@ -87,6 +87,7 @@ func (f *forecast) judge(r *request, nominated []*v1.Pod) proposal {
 	}
 }
 
+// hintFor returns "" if the node does not follow hints, or if the pod or its place cannot have one.
 func (f *forecast) hintFor(r *request, p proposal) string {
 	if !r.canBeHinted {
 		return ""
@@ -94,7 +95,7 @@ func (f *forecast) hintFor(r *request, p proposal) string {
 	return f.view.Hint(planner.GrantOf(f.view.Snapshot(), p.planned))
 }
 
-// place takes the forecast for true.
+// place assumes that the forecast is right.
 func (f *forecast) place(r *request, nominated []*v1.Pod) proposal {
 	p := f.placeOn(f.view, r)
 	if p.code != fwk.Success || !slices.ContainsFunc(nominated, needsPlace) || p.planned.HoldsNothing() {

@@ -1,8 +1,8 @@
 // Package scheduler is a kube-scheduler plugin that sends a pod only to a node that will admit it. It runs the
 // node's own planner on the view that berth-agent publishes. docs/scheduler.md has its set-up and limits.
 //
-// The plugin keeps no list of pods. The scheduler's own has those that are reserved or bound, and loses one when
-// its bind fails, or it ends or is deleted. Whichever of those a view lacks are assumed on it; see forecast.go.
+// The plugin keeps no list of pods. It uses the scheduler's cache, which has each reserved or bound pod until the
+// bind fails or the pod ends. It adds to a node's view the pods that the view does not show yet; see forecast.go.
 package scheduler
 
 import (

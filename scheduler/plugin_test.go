@@ -24,7 +24,10 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-const hintToNode1 = `[{"container":"c0","nodes":"1","cpus":"4,12","mems":"1"}]`
+// placesOnNode1 alone are a hint in the form of release 9609ca3.
+const placesOnNode1 = `[{"container":"c0","nodes":"1","cpus":"4,12","mems":"1"}]`
+
+func hintToNode1(uid string) string { return `{"uid":"` + uid + `","places":` + placesOnNode1 + "}" }
 
 func noRoomFor(cpus string) string {
 	return reasonPrefix + "TopologyAffinityError: no aligned NUMA nodes have cpu=" + cpus + " for container c0"
@@ -47,7 +50,7 @@ func TestAReservedPodIsAssumedUntilItsBindFails(t *testing.T) {
 func TestAfterARestartABoundPodIsAssumedAtItsHint(t *testing.T) {
 	r := newRig(t)
 	pod := pinned("bound", "2")
-	pod.Annotations = map[string]string{planner.HintAnnotation: hintToNode1}
+	pod.Annotations = map[string]string{planner.HintAnnotation: hintToNode1("bound")}
 	r.bind(pod)
 	expect.Equal(t, r.filter(pinned("seven", "7")), noRoomFor("7"))
 	expect.Equal(t, r.filter(pinned("six", "6")), "")
@@ -55,8 +58,54 @@ func TestAfterARestartABoundPodIsAssumedAtItsHint(t *testing.T) {
 
 func TestAPendingPodsOwnHintCountsForNothing(t *testing.T) {
 	pod := pinned("forged", "2")
-	pod.Annotations = map[string]string{planner.HintAnnotation: hintToNode1}
+	pod.Annotations = map[string]string{planner.HintAnnotation: hintToNode1("forged")}
 	expect.Equal(t, onNUMANode(newRig(t).reserve(pod), "0"), true)
+}
+
+func TestEachPodOfOneSignatureGetsAHintOfItsOwn(t *testing.T) {
+	r := newRig(t)
+	expect.Equal(t, r.filter(pinned("first", "2")), "") // the outcome is cached
+	for _, name := range []string{"second", "third"} {
+		expect.Equal(t, strings.Contains(r.reserve(pinned(name, "2")), `"uid":"`+name+`"`), true)
+	}
+}
+
+func TestAHintThatTheNodeWillIgnoreLeavesThePodsPlaceUnknown(t *testing.T) {
+	for name, c := range map[string]struct {
+		hint, mirrorOf string
+		ignoresHints   bool
+	}{
+		"of a copied pod":       {hint: hintToNode1("original")},
+		"of an older scheduler": {hint: placesOnNode1},
+		"of a mirror pod":       {hint: hintToNode1("static"), mirrorOf: "static"},
+		"on a node without":     {hint: hintToNode1("bound"), ignoresHints: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, func(config *berth.Config) { config.FollowHints = !c.ignoresHints })
+			pod := pinned("bound", "2")
+			pod.Annotations = map[string]string{planner.HintAnnotation: c.hint}
+			if c.mirrorOf != "" {
+				pod.Annotations[v1.MirrorPodAnnotationKey] = c.mirrorOf
+			}
+			r.bind(pod)
+			expect.Equal(t, r.filter(pinned("eight", "8")), reasonUncertain)
+		})
+	}
+}
+
+func TestANodeThatIgnoresHintsGetsNoneAndKeepsItsClasses(t *testing.T) {
+	r := newRig(t, ignoringHints, func(c *berth.Config) {
+		c.Classes.Classes = []class.Class{{Name: "wide", TopologyPolicy: class.FewestNUMANodes}}
+	})
+	wide := pinned("wide", "10")
+	wide.Annotations = map[string]string{class.Annotation: "wide"}
+	expect.Equal(t, r.filter(wide)+r.filter(pinned("three", "2", "6", "6")), "")
+
+	copied := pinned("copied", "4")
+	copied.Annotations = map[string]string{planner.HintAnnotation: hintToNode1("original")}
+	expect.Equal(t, r.reserve(copied), "")
+	expect.Equal(t, r.filter(pinned("small", "4")), "")
+	expect.Equal(t, r.filter(pinned("large", "8")), reasonUncertain)
 }
 
 func TestBesideAPodWithoutAHintAPodNeedsRoomInAnyOrder(t *testing.T) {
@@ -460,12 +509,13 @@ func TestAPodThatItsNodeNeverAdmitsHoldsOnlyItsOwnPlace(t *testing.T) {
 	r.run(pinned("running", "2"), 1)
 	hint := r.reserve(pinned("stuck", "4"))
 	r.pods[1].Annotations = map[string]string{planner.HintAnnotation: hint}
-	misaligned := pinned("misaligned", "8")
-	expect.Equal(t, r.filter(misaligned), reasonUncertain)
+	unhinted := pinned("unhinted", "8")
+	unhinted.Spec.ResourceClaims = []v1.PodResourceClaim{{}}
+	expect.Equal(t, r.filter(unhinted), reasonUncertain)
 	for range maxReviews {
 		r.plugin.review()
 	}
-	expect.Equal(t, r.filter(misaligned), "")
+	expect.Equal(t, r.filter(unhinted), "")
 }
 
 func TestADryRunIgnoresOtherNodesVictimsAndItsCancellation(t *testing.T) {
@@ -490,7 +540,7 @@ func TestAPodThatIsQueuedForItsResizeIsLeftAlone(t *testing.T) {
 
 // NUMA node 0 has one whole core left, and two halves.
 func TestAPodThatCouldTakeAnothersWholeCoreWaits(t *testing.T) {
-	r := newRig(t, func(c *berth.Config) {
+	r := newRig(t, ignoringHints, func(c *berth.Config) {
 		c.Classes.Classes = []class.Class{{Name: "whole", CPUOptions: &class.CPUOptions{FullPCPUsOnly: true}}}
 	})
 	r.run(pinned("full", "8"), 1)

@@ -82,7 +82,7 @@ func mayAskForDevices(c v1.Container) bool {
 // hasClaims is true of a pod that the node aligns with devices that this plugin does not see.
 func hasClaims(pod *v1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 }
 
-// canBeHinted is false for such a pod, and if the hint could make the pod's annotations too large to be updated.
+// canBeHinted is false for a pod with claims, and if a hint could make the pod's annotations too large.
 func canBeHinted(pod *v1.Pod) bool {
 	size := len(planner.HintAnnotation) + podspec.MaxHint
 	for key, value := range pod.Annotations {
@@ -106,7 +106,7 @@ func withHint(pod *v1.Pod, hint string) *v1.Pod {
 	return &hinted
 }
 
-// signatureOf is the same for pods that every node judges alike.
+// signatureOf is the same for pods that every node judges alike. It leaves out the UID and the hint.
 func signatureOf(pod *v1.Pod) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s %q %s", pod.Namespace, pod.Annotations[class.Annotation], pod.Status.QOSClass)

@@ -10,7 +10,8 @@ import (
 	"github.com/berth/berth/planner"
 )
 
-// reservations have the pods' hints until their annotations do. A pod that is passed in names its node.
+// reservations keep each pod's hint from Reserve until the scheduler sees it in the pod's annotation. Until then, the
+// annotation may be a stale one from a copied pod. Pods that are passed in must have spec.nodeName.
 // The zero value is ready.
 type reservations struct {
 	mu     sync.RWMutex
@@ -42,7 +43,11 @@ func (r *reservations) forget(pod *v1.Pod) {
 	delete(r.byNode[pod.Spec.NodeName], pod.UID)
 }
 
+// hintOf returns the hint that the pod's node will see.
 func (r *reservations) hintOf(pod *v1.Pod) string {
+	if pod.UID != runtimeUID(pod) {
+		return "" // a node never reads the hint of a mirror pod
+	}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if reserved := r.byNode[pod.Spec.NodeName][pod.UID]; reserved != nil {

@@ -44,10 +44,11 @@ type rig struct {
 	activated []string
 }
 
-// newRig has room for 6 CPUs on NUMA node 0, and for 8 on node 1.
+// newRig has room for 6 CPUs on NUMA node 0, and for 8 on node 1. The node follows hints.
 func newRig(t testing.TB, configure ...func(*berth.Config)) *rig {
 	t.Helper()
 	config := testnode.Config(t, testnode.Small)
+	config.FollowHints = true
 	for _, change := range configure {
 		change(&config)
 	}
@@ -63,6 +64,8 @@ func newRig(t testing.TB, configure ...func(*berth.Config)) *rig {
 	r.woken()
 	return r
 }
+
+func ignoringHints(c *berth.Config) { c.FollowHints = false }
 
 func pinned(name string, cpus ...string) *v1.Pod {
 	var containers []string

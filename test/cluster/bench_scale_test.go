@@ -10,7 +10,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
 
@@ -61,7 +60,7 @@ func measureThroughput(b *testing.B, profile string, w workload) (podsPerSecond 
 		c.longestDelay = math.MaxInt64
 	}
 	for i := range scaleNodes {
-		c.addNode(fmt.Sprint("node-", i), nodeConfig{Config: testnode.Config(b, largeShape)})
+		c.addNode(fmt.Sprint("node-", i), nodeConfig{Config: followingHints(b, largeShape)})
 	}
 	c.awaitPublished()
 	random := rand.New(rand.NewPCG(*seed, 0))
@@ -88,7 +87,7 @@ func BenchmarkLoad(b *testing.B) {
 	c := startCluster(b)
 	c.runDelay = 2 * publishInterval
 	var calls calls
-	c.addNode("node", nodeConfig{Config: testnode.Config(b, largeShape), gpus: 8, beforeCall: calls.before})
+	c.addNode("node", nodeConfig{Config: followingHints(b, largeShape), gpus: 8, beforeCall: calls.before})
 	objectSize := func(part string) int {
 		text, err := json.Marshal(c.awaitObject("node", part))
 		must(b, err)

@@ -15,7 +15,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
 
@@ -122,7 +121,7 @@ func replay(b *testing.B, config schedulerConfig, nodes, pods []size) (gpus int,
 			ThreadsPerCore: 2,
 			MemoryPerNode:  int64(node.mebibytes) << 20 / 2,
 		}
-		c.addNode(fmt.Sprint("node-", i), nodeConfig{Config: testnode.Config(b, shape), gpus: node.gpus})
+		c.addNode(fmt.Sprint("node-", i), nodeConfig{Config: followingHints(b, shape), gpus: node.gpus})
 	}
 	c.awaitPublished()
 	config.flags = []string{retryOften}

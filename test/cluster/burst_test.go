@@ -37,16 +37,19 @@ var classes = class.Config{Classes: []class.Class{
 }}
 
 func TestNoPodIsBoundAndThenRefused(t *testing.T) {
+	t.Parallel()
 	compare := func(t *testing.T, policies []topology.Policy, classes class.Config) {
 		t.Helper()
-		t.Run("Berth", func(t *testing.T) {
-			must(t, errors.Join(runBurst(t, withBerth, policies, classes)...))
-		})
+		for name, hints := range map[string]bool{"Berth with hints": true, "Berth without hints": false} {
+			t.Run(name, func(t *testing.T) {
+				must(t, errors.Join(runBurst(t, burst{withBerth, hints, policies, classes})...))
+			})
+		}
 		if policies[0] != topology.PolicySingleNUMANode && policies[0] != topology.PolicyRestricted {
 			return // the others seldom refuse
 		}
 		t.Run("the default scheduler", func(t *testing.T) {
-			if len(runBurst(t, withoutBerth, policies, classes)) == 0 {
+			if len(runBurst(t, burst{withoutBerth, false, policies, classes})) == 0 {
 				t.Error("no pod is refused, so the test shows nothing")
 			}
 		})
@@ -60,8 +63,16 @@ func TestNoPodIsBoundAndThenRefused(t *testing.T) {
 	}
 }
 
+// A burst is a scheduler's profile, and the configuration of the nodes.
+type burst struct {
+	profile     string
+	followHints bool
+	policies    []topology.Policy
+	classes     class.Config
+}
+
 // runBurst returns the refusals, once every pod has come and gone. The cluster holds about a fifth of them.
-func runBurst(t *testing.T, profile string, policies []topology.Policy, classes class.Config) (refusals []error) {
+func runBurst(t *testing.T, b burst) (refusals []error) {
 	t.Helper()
 	random := rand.New(rand.NewPCG(*seed, 0))
 	c := startCluster(t)
@@ -69,14 +80,15 @@ func runBurst(t *testing.T, profile string, policies []topology.Policy, classes 
 	c.started = c.endSoon
 	for i := range burstNodes {
 		config := burstNode(t, i, random)
-		config.Alignment.Policy = policies[i%len(policies)]
-		config.Classes = classes
+		config.Alignment.Policy = b.policies[i%len(b.policies)]
+		config.Classes = b.classes
+		config.FollowHints = b.followHints
 		c.addNode(fmt.Sprint("node-", i), config)
 	}
 	c.awaitPublished()
 
 	var failedBinds atomic.Int64
-	config := schedulerConfig{profile: profile, bind: func(w http.ResponseWriter, r *http.Request, api http.Handler) {
+	config := schedulerConfig{profile: b.profile, bind: func(w http.ResponseWriter, r *http.Request, api http.Handler) {
 		switch rand.IntN(40) {
 		case 0:
 			api.ServeHTTP(httptest.NewRecorder(), r) // the reply is lost
@@ -89,11 +101,11 @@ func runBurst(t *testing.T, profile string, policies []topology.Policy, classes 
 		failedBinds.Add(1)
 		http.Error(w, "as the test wants", http.StatusBadGateway)
 	}}
-	mayBeWide := len(policies) > 1 || policies[0] != topology.PolicySingleNUMANode
+	mayBeWide := len(b.policies) > 1 || b.policies[0] != topology.PolicySingleNUMANode
 	first := c.startScheduler(config)
 	c.background.Go(func() {
 		for i := 0; i < burstPods && t.Context().Err() == nil; i++ {
-			_, err := c.pods.Create(t.Context(), burstPod(i, random, classes, mayBeWide), metav1.CreateOptions{})
+			_, err := c.pods.Create(t.Context(), burstPod(i, random, b.classes, mayBeWide), metav1.CreateOptions{})
 			c.check(err)
 		}
 	})

@@ -71,6 +71,7 @@ func startControlPlane(t testing.TB) *controlPlane {
 	c.apply("../../agent/deploy/publishing.yaml")
 	c.apply("../../agent/deploy/berth-publisher.yaml")
 	c.apply("../../scheduler/deploy/berth-scheduler.yaml")
+	c.apply("../../scheduler/deploy/hint-policy.yaml")
 	return c
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -23,6 +24,7 @@ import (
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/testing/testnode"
+	"github.com/berth/berth/topology"
 )
 
 const gpu = "example.com/gpu"
@@ -40,6 +42,13 @@ type nodeConfig struct {
 	publishesAfter time.Duration
 	// beforeCall, if set, can delay or fail each of the publisher's calls.
 	beforeCall func(*http.Request) error
+}
+
+// followingHints is testnode.Config for a node that follows hints.
+func followingHints(t testing.TB, shape topology.Synthetic) berth.Config {
+	config := testnode.Config(t, shape)
+	config.FollowHints = true
+	return config
 }
 
 // A node stands in for a kubelet. It admits each pod after a delay of its own, and so in any order.

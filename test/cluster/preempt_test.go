@@ -43,7 +43,7 @@ func TestAPreemptionEvictsFromOneNUMANodeAndOnlyOnce(t *testing.T) {
 	numaNodes := map[string]string{}
 	for i := range 3 {
 		n := c.addNode(fmt.Sprint("node-", i), nodeConfig{
-			Config:     testnode.Config(t, testnode.Small),
+			Config:     followingHints(t, testnode.Small),
 			beforeCall: func(r *http.Request) error { sleep(r.Context(), 2*time.Second); return nil },
 		})
 		for k, priority := range []int{1, 3, 5, 2, 4, 6, 7} {
@@ -85,7 +85,7 @@ func TestPreemptionsAmongChangingViews(t *testing.T) {
 	c.started = c.endSoon
 	for i := range 8 {
 		c.addNode(fmt.Sprint("node-", i), nodeConfig{
-			Config:     testnode.Config(t, testnode.Small),
+			Config:     followingHints(t, testnode.Small),
 			gpus:       2,
 			publishing: publish.Config{Interval: 5 * time.Millisecond},
 		})

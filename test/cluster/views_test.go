@@ -26,7 +26,7 @@ func (s *scheduler) hasViews(ctx context.Context, state string, count float64) e
 }
 
 func smallNode(t testing.TB) nodeConfig {
-	return nodeConfig{Config: testnode.Config(t, testnode.Small)}
+	return nodeConfig{Config: followingHints(t, testnode.Small)}
 }
 
 func onlyFor(node string, pod *v1.Pod) *v1.Pod {
@@ -51,7 +51,7 @@ func TestAPodWaitsWithBerthsReasonUntilTheViewHasRoom(t *testing.T) {
 	c.awaitUnschedulable("large", "1 node(s) refused by Berth: TopologyAffinityError: no aligned NUMA nodes have cpu=7")
 	must(t, n.Release(t.Context(), static.UID))
 	pod := c.awaitRunning("large")
-	const hint = `[{"container":"c0","nodes":"1","cpus":"4-7,12-14","mems":"1"}]`
+	hint := fmt.Sprintf(`{"uid":%q,"places":[{"container":"c0","nodes":"1","cpus":"4-7,12-14","mems":"1"}]}`, pod.UID)
 	must(t, want("its hint", pod.Annotations[planner.HintAnnotation], hint))
 }
 
@@ -93,6 +93,7 @@ func (c *cluster) writeView(name string, owner types.UID, view []byte) {
 }
 
 func TestABadViewHoldsBackOnlyThePodsThatNeedAPlace(t *testing.T) {
+	t.Parallel() // it mostly waits
 	c := startClusterWithoutCRD(t)
 	states := []string{"missing", "damaged", "too-new", "orphaned"}
 	for _, name := range states {
