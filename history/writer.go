@@ -226,6 +226,7 @@ func refusalOf(e entry) Record {
 		request = classified
 	}
 	record.Pod = ledger.ForExport(request)
+	record.Pod.HintOutcome = hintOutcomeOf(e)
 	return record
 }
 

@@ -105,7 +105,7 @@ func (s *story) explain(now *planner.View) (render.Explanation, error) {
 		return render.Explanation{}, fmt.Errorf("there is no record of a pod %.300q", s.name)
 	}
 	pod := s.decision.Pod
-	e := render.Explanation{Event: render.EventOf(s.decision)}
+	e := render.Explanation{Event: render.EventOf(s.decision), Hint: pod.HintOutcome}
 	latest := pod
 	for _, r := range s.later {
 		if r.Pod.UID != pod.UID {
@@ -132,6 +132,9 @@ func (s *story) explain(now *planner.View) (render.Explanation, error) {
 		e.Policy = explain.Policy(s.before, pod)
 		e.Places = render.PlacesOf(s.before.Snapshot(), latest)
 		e.Why = explain.Place(s.before, pod)
+	}
+	if e.Hint != "" {
+		e.Why = slices.Insert(e.Why, 0, explain.Hint(e.Hint))
 	}
 	return e, nil
 }

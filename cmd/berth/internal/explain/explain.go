@@ -1,5 +1,5 @@
-// Package explain says why a pod is where it is, or why it was refused. It asks the planner, on the node as
-// that was just before.
+// Package explain says why a pod is where it is, or why it was refused. It runs the planner again, on the state
+// that the node had just before the admission.
 package explain
 
 import (
@@ -38,7 +38,7 @@ func Policy(before *planner.View, pod *ledger.Pod) string {
 	return text
 }
 
-// A question is a request, on a node that does not have its pod.
+// A question is a pod's request, and a view of the node without that pod.
 type question struct {
 	view    placement.View
 	request *ledger.Pod
@@ -50,7 +50,8 @@ func ask(before *planner.View, pod *ledger.Pod) question {
 	return question{placement.View(*before.Without(pod.UID)), request}
 }
 
-// under asks for a class, which replaces one of the same name. The others stay, since they can withhold CPUs.
+// under returns the question for a pod of class c, and false if the node cannot have that class. It replaces the
+// node's class of the same name. The other classes stay, since they can withhold CPUs.
 func (q question) under(c class.Class) (question, bool) {
 	config := q.view.Planner().Config()
 	c.Name = cmp.Or(c.Name, "explained")
@@ -73,14 +74,6 @@ func (q question) under(c class.Class) (question, bool) {
 	return question{p.At(q.view.Snapshot()), request}, true
 }
 
-// asItWas keeps the class that the pod had, though the node may have changed that since.
-func (q question) asItWas() question {
-	if q.request.Class != nil {
-		q, _ = q.under(*q.request.Class)
-	}
-	return q
-}
-
 func (q question) answer() (*ledger.Pod, *ledger.Refusal) {
 	pod, err := q.view.Admit(q.request)
 	if err == nil {
@@ -97,12 +90,42 @@ func (q question) fits() bool {
 	return refusal == nil
 }
 
-// Place says why a pod got its NUMA nodes, and no others.
+// Hint says what an admission did with the pod's hint.
+func Hint(outcome ledger.HintOutcome) string {
+	const (
+		followed = "its hint (" + planner.HintAnnotation + ") was followed: the scheduler chose the place at its admission"
+		ignored  = "its hint (" + planner.HintAnnotation + ") was ignored: "
+	)
+	switch outcome {
+	case ledger.HintFollowed:
+		return followed
+	case ledger.HintOtherDevices:
+		return followed + ". A hinted device was taken, so it got another on the same NUMA nodes"
+	case ledger.HintsOff:
+		return ignored + "the node does not follow hints"
+	case ledger.HintForOtherPod:
+		return ignored + "it was written for another pod, as happens when a pod is copied"
+	case ledger.HintMalformed:
+		return ignored + "it cannot be read, or an older scheduler wrote it"
+	case ledger.HintUnavailable:
+		return ignored + "the place was not free, or the pod's policy does not allow it"
+	default:
+		return fmt.Sprintf("its hint (%s) had the outcome %.100q", planner.HintAnnotation, outcome)
+	}
+}
+
+// Place says why the planner gave a pod its NUMA nodes, and no others. It says nothing if a hint chose them.
 func Place(before *planner.View, pod *ledger.Pod) (reasons []string) {
 	if pod.HoldsNothing() {
 		return []string{whyNothing(before, pod)}
 	}
-	q := ask(before, pod).asItWas()
+	if pod.HintOutcome == ledger.HintFollowed || pod.HintOutcome == ledger.HintOtherDevices {
+		return nil
+	}
+	q := ask(before, pod)
+	if pod.Class != nil {
+		q, _ = q.under(*pod.Class) // the node may have changed the class since
+	}
 	used := q.view.Planner().NodesOf(pod)
 	var roomy topology.Set
 	refused := 0
@@ -126,7 +149,7 @@ func Place(before *planner.View, pod *ledger.Pod) (reasons []string) {
 	planned, _ := q.answer()
 	why := ranking(before, pod)
 	if planned == nil || !q.view.Planner().NodesOf(planned).Equal(used) {
-		why = "it was placed beside other pods, or by a kubelet"
+		why = "it was placed beside other pods, by a kubelet, or by an earlier release of Berth"
 	}
 	if !roomy.IsEmpty() {
 		reasons = append(reasons, fmt.Sprintf("NUMA node %v could have held all of it, but %s", roomy, why))
@@ -161,7 +184,7 @@ func whyNothing(before *planner.View, pod *ledger.Pod) string {
 	}
 }
 
-// shortage leaves out the pod, and the other nodes.
+// shortage describes what one NUMA node lacked.
 func shortage(refusal *ledger.Refusal, node int) string {
 	var parts []string
 	for _, s := range append([]ledger.Shortfall{refusal.Shortfall}, refusal.Alongside...) {

@@ -25,7 +25,7 @@ type Obstacles struct {
 	Remedies []string
 	// Place is set if the planner admits it on that state, so that the cause lay elsewhere.
 	Place *ledger.Pod
-	// Unoffered is then a resource that the planner has passed over, since it knows no such devices.
+	// Unoffered may be set with Place. It is a resource that the planner has ignored, since no plugin offers it.
 	Unoffered v1.ResourceName
 }
 
@@ -89,7 +89,8 @@ func (q question) smallerRequests(refusal *ledger.Refusal) (remedies []string) {
 	return remedies
 }
 
-// mostThatFits tries what the nodes have free, singly and together, and for CPUs a few less, for whole cores.
+// mostThatFits returns the largest smaller request that fits, or 0. It tries each NUMA node's free amount and their
+// sum. For CPUs it also tries up to three fewer, which may make whole cores.
 func (q question) mostThatFits(container int, s ledger.Shortfall) int64 {
 	var total int64
 	amounts := []int64{s.Requested}

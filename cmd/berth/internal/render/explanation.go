@@ -16,6 +16,8 @@ type Explanation struct {
 	// Event is its grant or its refusal, or that it was held when the history began.
 	Event
 
+	// Hint says whether the pod's hint was followed. If it is set, the first line of Why has it in words.
+	Hint ledger.HintOutcome `json:"hint,omitempty"`
 	// Places are the latest that it had, or for a refused pod, those that Berth would have given it.
 	Places   []Place  `json:"places,omitempty"`
 	Policy   string   `json:"policy,omitempty"`
