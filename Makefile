@@ -64,9 +64,11 @@ fuzz:
 test-plugin: $(TOOLS)/generic-device-plugin
 	PATH="$(TOOLS):$$PATH" go test -race -count=1 -tags thirdparty ./test/deviceplugin
 
-# DRA drivers built on the real kubeletplugin library. The interleavings run one step at a time, so -race has nothing to find there.
+# A DRA driver built on the real kubeletplugin library. Then the interleavings with every crash, of which "test" has a sample.
+# They run one step at a time, so -race has nothing to find there.
 test-claims:
-	cd kubelet && go test $(RACE) -count=1 -skip Interleaving ./claims && go test -count=1 -run Interleaving ./claims
+	cd kubelet && go test $(RACE) -count=1 ./claims
+	go test -count=1 -run Interleaving ./internal/claims -crash-every 1
 
 # The adapter, and the kubelet's real managers beside Berth. That needs root or user namespaces.
 test-kubelet:

@@ -1,4 +1,4 @@
-package claims
+package claims_test
 
 import (
 	"errors"
@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/internal/testing/expect"
-	"github.com/berth/berth/kubelet/internal/testdriver"
 )
 
 func TestAThousandPodsShareOneClaimInTurn(t *testing.T) {
@@ -18,7 +17,7 @@ func TestAThousandPodsShareOneClaimInTurn(t *testing.T) {
 	for i := range 1000 {
 		pods = append(pods, fmt.Sprint("pod", i))
 	}
-	r.publish(testdriver.Claim("x", pods, "gpu:"+gpuDriver+":g0", "nic:"+nicDriver+":n0"))
+	r.publish(newClaim("x", pods, "gpu:"+gpuDriver+":g0", "nic:"+nicDriver+":n0"))
 	note := func(what string) { r.gpu.Note(what, "x"); r.nic.Note(what, "x") }
 
 	// With few at a time, the claim often has no user, and the next arrives during its teardown.

@@ -1,10 +1,10 @@
-package claims
+package claims_test
 
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -20,7 +20,6 @@ import (
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
-	"github.com/berth/berth/kubelet/internal/testdriver"
 )
 
 // An actor runs only when it is told to, from one stop to the next. It stops between its calls, in
@@ -32,7 +31,7 @@ type actor struct {
 	stopped chan struct{}
 	done    bool
 	// waitsOn is the revision at which it found a claim busy. It cannot get on until that has passed.
-	waitsOn uint64
+	waitsOn atomic.Uint64
 }
 
 // A play is one run of "A leaves" beside "B joins".
@@ -69,11 +68,12 @@ func (p *play) cast(name string, steps ...func(context.Context) error) {
 	a := &actor{name: name, goOn: make(chan struct{}), stopped: make(chan struct{})}
 	node := p.Node
 	ctx := klog.NewContext(p.life, funcr.New(func(_, line string) {
-		if a.waitsOn = 0; strings.Contains(line, "Waiting") {
-			a.waitsOn = node.Snapshot().Revision()
+		a.waitsOn.Store(0)
+		if strings.Contains(line, "Waiting") {
+			a.waitsOn.Store(node.Snapshot().Revision())
 		}
 		_ = p.stop(a)
-		a.waitsOn = 0
+		a.waitsOn.Store(0)
 	}, funcr.Options{Verbosity: 5}))
 	p.actors = append(p.actors, a)
 	p.calls.Go(func() {
@@ -119,7 +119,7 @@ func (p *play) stopContainer(ctx context.Context, pod types.UID) error {
 
 func (p *play) connect(ctx context.Context) {
 	p.open(ctx)
-	socket := filepath.Join(p.dir, "plugins", gpuDriver, "dra.sock")
+	socket := p.socket(gpuDriver)
 	expect.NoError(p.t, p.RegisterDRADriver(ctx, dra.Endpoint{Driver: gpuDriver, Socket: socket, Services: []string{"v1.DRAPlugin"}}))
 }
 
@@ -129,13 +129,13 @@ func begin(r *rig) *play {
 	p := &play{rig: r, life: ctx, die: die}
 	r.config.FS = &faultfs.FS{}
 	r.gpu.Forget()
-	r.api.ClearActions()
+	r.taken = nil
 	// Run's own teardown is held back, since A makes the same call.
 	p.connect(klog.NewContext(ctx, funcr.New(func(_, _ string) { <-p.life.Done() }, funcr.Options{Verbosity: 5})))
 	_, err := r.Admit(ctx, user("b", "x"))
 	expect.NoError(r.t, errors.Join(err, r.join(user("a", "x")), p.startContainer(ctx, "a"), r.Release(ctx, "a")))
 
-	r.gpu.SetHook(func(context.Context, testdriver.Call) error {
+	r.gpu.SetHook(func(context.Context, moment) error {
 		if p.isOver() {
 			return errCrashed
 		}
@@ -149,23 +149,24 @@ func begin(r *rig) *play {
 // follow takes the steps, and returns the actors that can take the next.
 func (p *play) follow(schedule []int) (able []int) {
 	for _, i := range schedule {
+		p.taken = append(p.taken, i)
 		a := p.actors[i]
 		p.current.Store(a)
 		a.goOn <- struct{}{}
 		select {
 		case <-a.stopped:
 		case <-time.After(expect.WaitBudget):
-			p.t.Fatalf("%s is stuck in the schedule %v", a.name, schedule)
+			p.t.Fatalf("%s is stuck in the schedule %v", a.name, p.taken)
 		}
 		expect.NoError(p.t, p.Snapshot().Check())
 	}
 	for i, a := range p.actors {
-		if !a.done && a.waitsOn != p.Snapshot().Revision() {
+		if !a.done && a.waitsOn.Load() != p.Snapshot().Revision() {
 			able = append(able, i)
 		}
 	}
 	if len(able) == 0 && (!p.actors[0].done || !p.actors[1].done) {
-		p.t.Fatalf("the schedule %v ends in a deadlock", schedule)
+		p.t.Fatalf("the schedule %v ends in a deadlock", p.taken)
 	}
 	return able
 }
@@ -195,39 +196,57 @@ func (p *play) finish(joinsAfterAll bool) {
 	p.close()
 }
 
+// interleave plays each complete schedule once. It returns every beginning of a schedule, and counts the driver's logs.
+func interleave(r *rig) (beginnings [][]int, logs map[string]int) {
+	logs = map[string]int{}
+	for pending := [][]int{nil}; len(pending) > 0; pending = pending[1:] {
+		schedule := pending[0]
+		p := begin(r)
+		for able := p.follow(schedule); len(able) > 0; able = p.follow(able[:1]) {
+			beginnings = append(beginnings, schedule)
+			for _, other := range able[1:] {
+				pending = append(pending, append(slices.Clone(schedule), other))
+			}
+			schedule = append(slices.Clone(schedule), able[0])
+		}
+		beginnings = append(beginnings, schedule)
+		logs[r.gpu.Log()]++
+		p.crash(nil)
+		p.finish(false)
+	}
+	return beginnings, logs
+}
+
+// The default is odd, so that the sample has each kind of crash.
+var crashEvery = flag.Int("crash-every", 47, "try one in so many of the possible crashes")
+
 func TestEveryInterleavingOfLeavingAndJoining(t *testing.T) {
 	r := newRig(t)
 	r.config.DRA.WatchDir = ""
 	r.serve(r.gpu)
 	r.publish(gpuClaim("x"))
-	complete, crashes, logs := 0, 0, map[string]int{}
-	var explore func(schedule []int)
-	explore = func(schedule []int) {
-		defer func() {
-			if t.Failed() {
-				t.Log("the schedule:", schedule)
-			}
-		}()
-		var able []int
+	defer func() {
+		if t.Failed() {
+			t.Log("the schedule:", r.taken)
+		}
+	}()
+	beginnings, logs := interleave(r)
+	possible := 0
+	for _, schedule := range beginnings {
 		for _, joinsAfterAll := range []bool{false, true} {
 			// One crash loses all that is unsynced, and one loses nothing.
 			for _, unsynced := range []func(int) int{nil, func(size int) int { return size }} {
-				p := begin(r)
-				if able = p.follow(schedule); len(able) == 0 && !joinsAfterAll && unsynced == nil {
-					complete++
-					logs[r.gpu.Log()]++
+				possible++
+				if possible%*crashEvery == 0 {
+					p := begin(r)
+					p.follow(schedule)
+					p.crash(unsynced)
+					p.finish(joinsAfterAll)
 				}
-				p.crash(unsynced)
-				p.finish(joinsAfterAll)
-				crashes++
 			}
 		}
-		for _, i := range able {
-			explore(append(slices.Clone(schedule), i))
-		}
 	}
-	explore(nil)
-	t.Logf("%d interleavings, %d crashes", complete, crashes)
+	t.Logf("%d of %d crashes; the logs of the interleavings: %v", possible / *crashEvery, possible, logs)
 	for _, want := range []string{"prepare x; start x; start x; stop x", "prepare x; start x; stop x; start x", "prepare x; start x; stop x; unprepare x; prepare x; start x"} {
 		if logs[want] == 0 {
 			t.Errorf("no interleaving gave the log %q", want)

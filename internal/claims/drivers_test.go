@@ -1,4 +1,4 @@
-package claims
+package claims_test
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	healthapi "k8s.io/kubelet/pkg/apis/dra-health/v1"
 	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/berth/berth/devicemanager/dra"
@@ -16,46 +16,45 @@ import (
 )
 
 func TestHealthIsFollowedAndExpires(t *testing.T) {
-	for version, option := range map[string]kubeletplugin.Option{"v1": kubeletplugin.HealthV1alpha1(false), "v1alpha1": kubeletplugin.HealthV1(false)} {
-		t.Run(version, func(t *testing.T) {
-			r, clock := newRig(t), testingclock.NewFakeClock(time.Now())
-			r.config.Clock = clock
-			r.open(t.Context())
-			r.serve(r.gpu, option)
-			r.publish(gpuClaim("x"))
-			expect.NoError(t, r.join(user("a", "x")))
-			health := func() string {
-				status := r.DeviceHealth("a", "c0")[0]
-				text := fmt.Sprint(status.Name, " ", status.Resources[0].ResourceID, " ", status.Resources[0].Health)
-				if message := status.Resources[0].Message; message != nil {
-					text += " " + *message
-				}
-				return text
-			}
-			const device = "claim:x " + gpuDriver + "/device=x0 "
-			expect.Equal(t, health(), device+"Unknown")
-
-			changed := r.DevicesChanged()
-			r.gpu.Health <- kubeletplugin.DeviceHealthReport{Devices: []kubeletplugin.DeviceHealth{
-				{PoolName: "node", DeviceName: "x0", Health: kubeletplugin.HealthStatusUnhealthy, Message: "too hot", HealthCheckTimeout: time.Minute},
-			}}
-			<-changed
-			clock.Step(59 * time.Second)
-			expect.Equal(t, health(), device+"Unhealthy too hot")
-
-			changed = r.DevicesChanged()
-			expect.Eventually(t, "word of the expiry", func() bool {
-				clock.Step(time.Second)
-				select {
-				case <-changed:
-					return true
-				default:
-					return false
-				}
-			})
-			expect.Equal(t, health(), device+"Unknown")
-		})
+	r, clock := newRig(t), testingclock.NewFakeClock(time.Now())
+	r.config.Clock = clock
+	r.open(t.Context())
+	r.serve(r.gpu)
+	r.publish(gpuClaim("x"))
+	expect.NoError(t, r.join(user("a", "x")))
+	health := func() string {
+		status := r.DeviceHealth("a", "c0")[0]
+		text := fmt.Sprint(status.Name, " ", status.Resources[0].ResourceID, " ", status.Resources[0].Health)
+		if message := status.Resources[0].Message; message != nil {
+			text += " " + *message
+		}
+		return text
 	}
+	const device = "claim:x " + gpuDriver + "/device=x0 "
+	expect.Equal(t, health(), device+"Unknown")
+
+	changed := r.DevicesChanged()
+	r.gpu.health <- &healthapi.DeviceHealth{
+		Device:                    &healthapi.DeviceIdentifier{PoolName: "node", DeviceName: "x0"},
+		Health:                    healthapi.HealthStatus_UNHEALTHY,
+		Message:                   "too hot",
+		HealthCheckTimeoutSeconds: 60,
+	}
+	<-changed
+	clock.Step(59 * time.Second)
+	expect.Equal(t, health(), device+"Unhealthy too hot")
+
+	changed = r.DevicesChanged()
+	expect.Eventually(t, "word of the expiry", func() bool {
+		clock.Step(time.Second)
+		select {
+		case <-changed:
+			return true
+		default:
+			return false
+		}
+	})
+	expect.Equal(t, health(), device+"Unknown")
 }
 
 func TestTheHostHearsOfADriverThatHasGone(t *testing.T) {
@@ -78,8 +77,8 @@ func TestTheHostHearsOfADriverThatHasGone(t *testing.T) {
 	}
 
 	// Neither an upgrade nor a quick restart counts.
-	old := r.serve(r.gpu, kubeletplugin.RollingUpdate("old"))
-	r.serve(r.gpu, kubeletplugin.RollingUpdate("new"))
+	old := r.serveOn(r.gpu, r.socket("old"))
+	r.serveOn(r.gpu, r.socket("new"))
 	old.Stop()
 	r.serve(r.nic).Stop()
 	expect.Eventually(t, "the disconnection", away("y"))
@@ -112,7 +111,7 @@ func TestADriverMayRegisterBeforeItServes(t *testing.T) {
 	r.config.DRA.WatchDir = ""
 	r.open(t.Context())
 	r.publish(gpuClaim("x"))
-	socket := filepath.Join(r.dir, "plugins", gpuDriver, "dra.sock")
+	socket := r.socket(gpuDriver)
 	expect.NoError(t, r.RegisterDRADriver(t.Context(), dra.Endpoint{Driver: gpuDriver, Socket: socket, Services: []string{"v1.DRAPlugin"}}))
 	expect.Equal(t, errors.Is(r.join(user("a", "x")), dra.ErrNoDriver), true)
 

@@ -1,4 +1,4 @@
-package claims
+package claims_test
 
 import (
 	"bytes"
@@ -10,7 +10,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/testing/expect"
-	"github.com/berth/berth/kubelet/internal/testdriver"
 )
 
 func TestACallerThatGivesUpLeavesTheClaimBusyUntilTheDriverAnswers(t *testing.T) {
@@ -18,8 +17,8 @@ func TestACallerThatGivesUpLeavesTheClaimBusyUntilTheDriverAnswers(t *testing.T)
 	r.publish(gpuClaim("x"))
 	ctx, cancel := context.WithCancel(t.Context())
 	goOn := make(chan struct{})
-	r.gpu.SetHook(func(_ context.Context, call testdriver.Call) error {
-		if call == testdriver.Prepare {
+	r.gpu.SetHook(func(_ context.Context, call moment) error {
+		if call == prepare {
 			cancel()
 			<-goOn
 		}
@@ -52,12 +51,12 @@ func TestDamageDoesNotPullAClaimFromUnderARunningPod(t *testing.T) {
 			expect.NoError(t, errors.Join(r.join(user("b", "x")), r.join(user("a", "x"))))
 			r.gpu.Note("start", "x")
 			r.close()
-			path, before := filepath.Join(r.config.StateDir, "ledger.jsonl"), r.gpu.Registrations()
+			path, before := filepath.Join(r.config.StateDir, "ledger.jsonl"), r.gpu.registrations.Load()
 			text, err := os.ReadFile(path)
 			expect.NoError(t, errors.Join(err, os.WriteFile(path, damage(text), 0o600)))
 
 			r.open(t.Context())
-			expect.Eventually(t, "the driver", func() bool { return r.gpu.Registrations() > before })
+			expect.Eventually(t, "the driver", func() bool { return r.gpu.registrations.Load() > before })
 			if lost == "everything" {
 				expect.NoError(t, r.join(user("b", "x")))
 			}

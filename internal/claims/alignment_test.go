@@ -1,4 +1,4 @@
-package claims
+package claims_test
 
 import (
 	"testing"
@@ -9,7 +9,6 @@ import (
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/kubelet/internal/testdriver"
 	"github.com/berth/berth/topology"
 )
 
@@ -31,7 +30,7 @@ func TestAClaimPullsCPUsAndMemoryToItsNode(t *testing.T) {
 		r.open(t.Context())
 		r.publish(gpuClaim("x"), gpuClaim("y"), gpuClaim("nowhere"))
 		admit := func(name string, claims ...string) (berth.Place, error) {
-			pod := testdriver.Using(testpod.New(name, "cpu=3 memory=1Gi"), claims...)
+			pod := using(testpod.New(name, "cpu=3 memory=1Gi"), claims...)
 			devices, err := dra.Locate(t.Context(), r, published, pod)
 			expect.NoError(t, err)
 			grant, err := r.Admit(t.Context(), pod, berth.Near(devices...))
@@ -64,7 +63,7 @@ func TestAClaimWithoutANodeIsPlacedByItsPCIAttributes(t *testing.T) {
 			Pool:    resourceapi.ResourcePool{Name: "node"},
 			Devices: []resourceapi.Device{{Name: "x0", Attributes: attributes}},
 		}}}
-		pod := testdriver.Using(testpod.New("a", "cpu=2 memory=1Gi"), "x")
+		pod := using(testpod.New("a", "cpu=2 memory=1Gi"), "x")
 		devices, err := dra.Locate(t.Context(), r, published, pod)
 		expect.NoError(t, err)
 		grant, err := r.Admit(t.Context(), pod, berth.Near(devices...))

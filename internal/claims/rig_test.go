@@ -1,19 +1,19 @@
-package claims
+package claims_test
 
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
+	"google.golang.org/grpc"
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/fake"
-	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/cpuset"
 
@@ -23,7 +23,6 @@ import (
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/kubelet/internal/testdriver"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/topology"
 )
@@ -38,15 +37,16 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// rig is a node, its drivers, and an API server that has the claims.
+// rig is a node, its drivers, and the claims that an API server would have.
 type rig struct {
 	*berth.Node
 	t        *testing.T
 	dir      string
-	api      *fake.Clientset
+	claims   sync.Map // by name
 	config   berth.Config
 	ran      chan error
-	gpu, nic *testdriver.Driver
+	gpu, nic *driver
+	taken    []int // the steps of the current play
 }
 
 // newRig has CPUs 0-3 on node 0, of which 0 is reserved, and 4-7 on node 1. Nothing runs yet.
@@ -56,7 +56,10 @@ func newRig(t *testing.T) *rig {
 	expect.NoError(t, err)
 	machine, err := topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30}.Build()
 	expect.NoError(t, err)
-	r := &rig{t: t, dir: dir, api: fake.NewSimpleClientset(), gpu: testdriver.New(gpuDriver), nic: testdriver.New(nicDriver)}
+	r := &rig{t: t, dir: dir}
+	r.gpu = newDriver(gpuDriver, r)
+	r.nic = newDriver(nicDriver, r)
+	expect.NoError(t, os.Mkdir(filepath.Join(dir, "registry"), 0o700))
 	r.config = berth.Config{
 		Machine: machine, StateDir: "state", FS: &faultfs.FS{},
 		CPU: cpumanager.Config{Policy: cpumanager.PolicyStatic, Reserved: cpuset.New(0)},
@@ -81,8 +84,13 @@ func started(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) ResourceClaim(ctx context.Context, namespace, name string) (*resourceapi.ResourceClaim, error) {
-	return r.api.ResourceV1().ResourceClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+func (r *rig) ResourceClaim(_ context.Context, _, name string) (*resourceapi.ResourceClaim, error) {
+	stored, _ := r.claims.Load(name)
+	claim, found := stored.(*resourceapi.ResourceClaim)
+	if !found {
+		return nil, errors.New("not found")
+	}
+	return claim.DeepCopy(), nil
 }
 
 func (r *rig) open(ctx context.Context) {
@@ -117,31 +125,35 @@ func (r *rig) powerCut() {
 	r.open(r.t.Context())
 }
 
-// serve starts a driver's servers, and waits until the node's watcher has registered it.
-func (r *rig) serve(d *testdriver.Driver, options ...kubeletplugin.Option) *kubeletplugin.Helper {
+func (r *rig) socket(name string) string { return filepath.Join(r.dir, "registry", name+".sock") }
+
+// serve starts a server of the driver, and waits until the node's watcher has registered it.
+func (r *rig) serve(d *driver) *grpc.Server {
 	r.t.Helper()
-	before := d.Registrations()
-	helper, err := d.Serve(r.t.Context(), r.api, filepath.Join(r.dir, "registry"), options...)
+	return r.serveOn(d, r.socket(d.name))
+}
+
+func (r *rig) serveOn(d *driver, socket string) *grpc.Server {
+	r.t.Helper()
+	before := d.registrations.Load()
+	listener, err := new(net.ListenConfig).Listen(r.t.Context(), "unix", socket)
 	expect.NoError(r.t, err)
-	r.t.Cleanup(helper.Stop)
+	server := d.serve(listener)
+	r.t.Cleanup(server.Stop)
 	if r.config.DRA.WatchDir != "" {
-		expect.Eventually(r.t, "the registration", func() bool { return d.Registrations() > before })
+		expect.Eventually(r.t, "the registration", func() bool { return d.registrations.Load() > before })
 	}
-	return helper
+	return server
 }
 
 func (r *rig) publish(claims ...*resourceapi.ResourceClaim) {
-	r.t.Helper()
-	client := r.api.ResourceV1().ResourceClaims(v1.NamespaceDefault)
 	for _, claim := range claims {
-		_ = client.Delete(r.t.Context(), claim.Name, metav1.DeleteOptions{})
-		_, err := client.Create(r.t.Context(), claim, metav1.CreateOptions{})
-		expect.NoError(r.t, err)
+		r.claims.Store(claim.Name, claim.DeepCopy())
 	}
 }
 
 func user(name string, claims ...string) *v1.Pod {
-	return testdriver.Using(testpod.New(name, "burstable cpu=1"), claims...)
+	return using(testpod.New(name, "burstable cpu=1"), claims...)
 }
 
 // join admits the pod, and returns the result of preparing its claims.
@@ -163,7 +175,7 @@ func (r *rig) leave(pod types.UID) {
 func (r *rig) awaitClean() {
 	r.t.Helper()
 	expect.Eventually(r.t, "the teardown", func() bool { return len(r.Snapshot().Claims()) == 0 })
-	for _, d := range []*testdriver.Driver{r.gpu, r.nic} {
+	for _, d := range []*driver{r.gpu, r.nic} {
 		if left, err := d.Judge(); err != nil || len(left) > 0 {
 			r.t.Fatalf("%v; left prepared: %q; the log: %s", err, left, d.Log())
 		}
@@ -182,8 +194,8 @@ func (h host) RunningContainers(context.Context) ([]berth.RunningContainer, erro
 	return h.running, nil
 }
 
-func failing(at testdriver.Call) testdriver.Hook {
-	return func(_ context.Context, call testdriver.Call) error {
+func failing(at moment) hook {
+	return func(_ context.Context, call moment) error {
 		if call == at {
 			return errors.New("out of order")
 		}

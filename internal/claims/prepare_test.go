@@ -1,4 +1,4 @@
-package claims
+package claims_test
 
 import (
 	"context"
@@ -14,7 +14,6 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth"
@@ -22,18 +21,17 @@ import (
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/kubelet/internal/testdriver"
 	"github.com/berth/berth/podresources"
 )
 
 var both = []string{"a", "b"}
 
 func gpuClaim(name string) *resourceapi.ResourceClaim {
-	return testdriver.Claim(name, both, "gpu:"+gpuDriver+":"+name+"0")
+	return newClaim(name, both, "gpu:"+gpuDriver+":"+name+"0")
 }
 
 func nicClaim(name string) *resourceapi.ResourceClaim {
-	return testdriver.Claim(name, both, "nic:"+nicDriver+":"+name+"0")
+	return newClaim(name, both, "nic:"+nicDriver+":"+name+"0")
 }
 
 func (r *rig) cdi(pod types.UID, container string) string {
@@ -53,42 +51,38 @@ func refused(t *testing.T, err, cause error, words string) berth.Refusal {
 }
 
 func TestTheFirstUserPreparesAndTheLastUnprepares(t *testing.T) {
-	for version, option := range map[string]kubeletplugin.Option{"v1": kubeletplugin.NodeV1beta1(false), "v1beta1": kubeletplugin.NodeV1(false)} {
-		t.Run(version, func(t *testing.T) {
-			r := newRig(t)
-			r.open(t.Context())
-			r.serve(r.gpu, option)
-			r.publish(gpuClaim("x"), gpuClaim("y"))
-			expect.NoError(t, errors.Join(r.join(user("a", "x", "y")), r.join(user("b", "y", "x")), r.join(user("b", "y", "x"))))
-			expect.Equal(t, r.cdi("b", "c0"), gpuDriver+"/device=y0 "+gpuDriver+"/device=x0")
+	r := newRig(t)
+	r.open(t.Context())
+	r.serve(r.gpu)
+	r.publish(gpuClaim("x"), gpuClaim("y"))
+	expect.NoError(t, errors.Join(r.join(user("a", "x", "y")), r.join(user("b", "y", "x")), r.join(user("b", "y", "x"))))
+	expect.Equal(t, r.cdi("b", "c0"), gpuDriver+"/device=y0 "+gpuDriver+"/device=x0")
 
-			_, err := r.Admit(t.Context(), user("never-prepared", "x"))
-			expect.NoError(t, err)
-			_, err = r.PrepareContainer(t.Context(), "never-prepared", "c0")
-			refused(t, err, nil, `claim "x" has not been prepared`)
-			r.leave("never-prepared")
-			r.leave("unknown")
-			r.leave("a")
-			expect.Equal(t, r.gpu.Log(), "prepare x y")
+	_, err := r.Admit(t.Context(), user("never-prepared", "x"))
+	expect.NoError(t, err)
+	_, err = r.PrepareContainer(t.Context(), "never-prepared", "c0")
+	refused(t, err, nil, `claim "x" has not been prepared`)
+	r.leave("never-prepared")
+	r.leave("unknown")
+	r.leave("a")
+	expect.Equal(t, r.gpu.Log(), "prepare x y")
 
-			// The claims outlast the release for as long as a container runs.
-			expect.NoError(t, errors.Join(r.ContainerStarted(t.Context(), "b", "c0", "id"), r.Release(t.Context(), "b")))
-			refused(t, r.UnprepareClaims(t.Context(), "b"), nil, "may still run")
-			refused(t, r.PrepareClaims(t.Context(), user("b", "x")), nil, "terminating")
-			expect.NoError(t, r.ContainerStopped(t.Context(), "id"))
-			r.awaitClean()
-			expect.Equal(t, r.gpu.Log(), "prepare x y; unprepare x y")
-			expect.Equal(t, r.HoldsClaims("b"), false)
-		})
-	}
+	// The claims outlast the release for as long as a container runs.
+	expect.NoError(t, errors.Join(r.ContainerStarted(t.Context(), "b", "c0", "id"), r.Release(t.Context(), "b")))
+	refused(t, r.UnprepareClaims(t.Context(), "b"), nil, "may still run")
+	refused(t, r.PrepareClaims(t.Context(), user("b", "x")), nil, "terminating")
+	expect.NoError(t, r.ContainerStopped(t.Context(), "id"))
+	r.awaitClean()
+	expect.Equal(t, r.gpu.Log(), "prepare x y; unprepare x y")
+	expect.Equal(t, r.HoldsClaims("b"), false)
 }
 
 func TestEachWayToNameAClaim(t *testing.T) {
 	r := started(t)
 	pod := testpod.New("a", "burstable cpu=1", "burstable cpu=1", "example.com/gpu=1")
 	owner := []metav1.OwnerReference{{UID: "a", Controller: new(true)}}
-	made := testdriver.Claim("a-xyz", both, "big/second:"+gpuDriver+":g0", "small:"+gpuDriver+":g1", "nic:"+nicDriver+":n0")
-	extended := testdriver.Claim("a-extended", both, "container-2:"+gpuDriver+":g2")
+	made := newClaim("a-xyz", both, "big/second:"+gpuDriver+":g0", "small:"+gpuDriver+":g1", "nic:"+nicDriver+":n0")
+	extended := newClaim("a-extended", both, "container-2:"+gpuDriver+":g2")
 	made.OwnerReferences, extended.OwnerReferences = owner, owner
 	made.Status.Allocation.Devices.Results[2].ShareID = new(types.UID("share"))
 	r.publish(made, extended)
@@ -179,7 +173,7 @@ func TestIfTheSecondDriverFailsTheFirstIsUndone(t *testing.T) {
 	r := started(t)
 	r.publish(gpuClaim("x"), gpuClaim("shared"), nicClaim("y"))
 	expect.NoError(t, r.join(user("b", "shared")))
-	r.nic.SetHook(failing(testdriver.Prepared))
+	r.nic.SetHook(failing(prepared))
 	expect.Equal(t, refused(t, r.join(user("a", "x", "shared", "y")), nil, "driver "+nicDriver).Retryable, true)
 	expect.Equal(t, r.gpu.Log(), "prepare shared; prepare x; unprepare x")
 	expect.Equal(t, r.nic.Log(), "prepare y; unprepare y")
@@ -190,8 +184,8 @@ func TestAHungDriverMeetsItsDeadlineAndHoldsUpNoOtherPod(t *testing.T) {
 	r := started(t)
 	r.publish(gpuClaim("x"), nicClaim("y"))
 	reached, giveUp := make(chan struct{}, 2), make(chan struct{})
-	r.nic.SetHook(func(ctx context.Context, call testdriver.Call) error {
-		if call != testdriver.Prepare {
+	r.nic.SetHook(func(ctx context.Context, call moment) error {
+		if call != prepare {
 			return nil
 		}
 		reached <- struct{}{}
@@ -221,9 +215,9 @@ func TestAHungDriverMeetsItsDeadlineAndHoldsUpNoOtherPod(t *testing.T) {
 
 func TestAFailedUnprepareIsRetriedUntilItSucceeds(t *testing.T) {
 	r := started(t)
-	r.publish(testdriver.Claim("x", both, "gpu:"+gpuDriver+":g0", "nic:"+nicDriver+":n0"))
+	r.publish(newClaim("x", both, "gpu:"+gpuDriver+":g0", "nic:"+nicDriver+":n0"))
 	expect.NoError(t, r.join(user("a", "x")))
-	r.nic.SetHook(failing(testdriver.Unprepare))
+	r.nic.SetHook(failing(unprepare))
 	expect.NoError(t, r.Release(t.Context(), "a"))
 	refused(t, r.UnprepareClaims(t.Context(), "a"), nil, "out of order")
 	refused(t, r.join(user("b", "x")), nil, "NodeUnprepareResources")
@@ -247,7 +241,7 @@ func TestAContainersStartAsksTheDriverOnceInEachBoot(t *testing.T) {
 			_, err := r.PrepareContainer(t.Context(), "a", "c0")
 			return err == nil && r.gpu.Log() != before
 		})
-		r.gpu.SetHook(failing(testdriver.Prepare))
+		r.gpu.SetHook(failing(prepare))
 		r.close()
 		r.open(t.Context())
 		expect.Equal(t, r.cdi("a", "c0"), gpuDriver+"/device=x0")
@@ -259,7 +253,7 @@ func TestPreparationIsRepeatedAfterARestart(t *testing.T) {
 	r := started(t)
 	r.publish(gpuClaim("x"))
 	expect.NoError(t, r.join(user("a", "x")))
-	r.gpu.SetHook(failing(testdriver.Prepare))
+	r.gpu.SetHook(failing(prepare))
 	r.powerCut()
 	expect.Eventually(t, "the driver's failure", func() bool {
 		_, err := r.PrepareContainer(t.Context(), "a", "c0")
