@@ -151,3 +151,12 @@ func TestAReservationGivesWayToTheSharedPoolBeforeAnOlderPodDoes(t *testing.T) {
 	r.ExpectCPUs("old", "1-4")
 	expect.Mentions(t, expect.ErrorAs[*berth.Refusal](t, <-admitted), "shared pool")
 }
+
+// Its plan is made without the write lock, so its devices are checked again before they are reserved.
+func TestASlowPodGetsItsDevices(t *testing.T) {
+	r := testnode.OpenWithPlugins(t, wideConfig(t))
+	r.Plug(berthtest.PluginConfig{})
+	r.MustAdmit("first", withGPU)
+	grant := r.MustAdmit("slow", append([]string{withGPU}, slices.Repeat([]string{twoCPUs}, 300)...)...)
+	expect.Equal(t, strings.TrimSpace(devicesOf(grant)), "gpu1")
+}
