@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/checkpoint"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
 )
 
@@ -25,20 +26,13 @@ func items(count int) (all [][]byte) {
 	return all
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // started returns a log that holds item 0 in its snapshot, and item 1 as a synced append.
 func started(t *testing.T, fsys checkpoint.FS, dir string) *checkpoint.Log {
 	t.Helper()
 	log, _, err := checkpoint.Open(fsys, dir)
-	must(t, err)
-	must(t, log.Snapshot(items(1)))
-	must(t, log.Append(item(1), true))
+	expect.NoError(t, err)
+	expect.NoError(t, log.Snapshot(items(1)))
+	expect.NoError(t, log.Append(item(1), true))
 	return log
 }
 
@@ -57,11 +51,11 @@ func holds(contents checkpoint.Contents, count int) bool {
 func TestRecordsSurviveClose(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new", "folder")
 	log := started(t, nil, dir)
-	must(t, log.Append(item(2), false))
+	expect.NoError(t, log.Append(item(2), false))
 	if _, err := reopen(nil, dir); !errors.Is(err, checkpoint.ErrLocked) {
 		t.Errorf("a second Open gave %v", err)
 	}
-	must(t, log.Close())
+	expect.NoError(t, log.Close())
 	if contents, err := reopen(nil, dir); err != nil || !holds(contents, 3) || contents.TornBytes != 0 {
 		t.Errorf("got %s, %v", contents.Records, err)
 	}
@@ -80,7 +74,7 @@ func TestPowerCutDropsOnlyUnsyncedRecords(t *testing.T) {
 	} {
 		disk := &faultfs.FS{}
 		log := started(t, disk, "dir")
-		must(t, errors.Join(log.Append(item(2), false), log.Append(item(3), false)))
+		expect.NoError(t, errors.Join(log.Append(item(2), false), log.Append(item(3), false)))
 		contents, err := reopen(disk.PowerCut(func(size int) int {
 			kept := test.survive[0]
 			test.survive = test.survive[1:]
@@ -109,7 +103,7 @@ func TestAFailedWriteOrSyncNeedsASnapshot(t *testing.T) {
 		if err := log.Append(item(9), true); !errors.Is(err, checkpoint.ErrNeedsSnapshot) {
 			t.Fatalf("after a failed %s, got %v", failing, err)
 		}
-		must(t, errors.Join(log.Snapshot(items(2)), log.Append(item(2), true)))
+		expect.NoError(t, errors.Join(log.Snapshot(items(2)), log.Append(item(2), true)))
 		if contents, err := reopen(disk.PowerCut(nil), "dir"); err != nil || !holds(contents, 3) {
 			t.Errorf("got %s, %v", contents.Records, err)
 		}
@@ -128,10 +122,10 @@ func TestAFullLogTakesNothingMore(t *testing.T) {
 func TestDamageKeepsEveryIntactRecordAndACopy(t *testing.T) {
 	dir := t.TempDir()
 	log := started(t, nil, dir)
-	must(t, errors.Join(log.Append(item(2), true), log.Close()))
+	expect.NoError(t, errors.Join(log.Append(item(2), true), log.Close()))
 	path := filepath.Join(dir, "ledger.jsonl")
 	sound, err := os.ReadFile(path)
-	must(t, err)
+	expect.NoError(t, err)
 	_, end, _ := bytes.Cut(sound, item(0))
 	end = end[len("}\n")+50:] // from within the next record to within the seal
 	for name, test := range map[string]struct{ from, to, kept, note string }{
@@ -143,14 +137,14 @@ func TestDamageKeepsEveryIntactRecordAndACopy(t *testing.T) {
 		"all":          {string(sound), "not ours", "", "unreadable"},
 	} {
 		damaged := bytes.Replace(sound, []byte(test.from), []byte(test.to), 1)
-		must(t, os.WriteFile(path, damaged, 0o600))
+		expect.NoError(t, os.WriteFile(path, damaged, 0o600))
 		log, contents, err := checkpoint.Open(nil, dir)
-		must(t, err)
+		expect.NoError(t, err)
 		if kept := bytes.Join(contents.Records, nil); string(kept) != test.kept || !strings.Contains(fmt.Sprint(contents.Damage), test.note) {
 			t.Errorf("%s: kept %s, and reports %q", name, kept, contents.Damage)
 		}
 		aside := log.SetAside()
-		must(t, errors.Join(log.Snapshot(contents.Records), log.Close()))
+		expect.NoError(t, errors.Join(log.Snapshot(contents.Records), log.Close()))
 		if copied, err := os.ReadFile(aside); err != nil || !bytes.Equal(copied, damaged) {
 			t.Errorf("%s: the copy differs (%v)", name, err)
 		}
@@ -161,7 +155,7 @@ func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 	body := `"seq":1,"synced":0,"data":{"format":"berth-checkpoint","version":3}}`
 	text := fmt.Sprintf(`{"crc":"%08x",%s`+"\n", crc32.Checksum([]byte(body), crc32.MakeTable(crc32.Castagnoli)), body)
 	path := filepath.Join(t.TempDir(), "ledger.jsonl")
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	expect.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	_, err := reopen(nil, filepath.Dir(path))
 	if after, _ := os.ReadFile(path); !errors.Is(err, checkpoint.ErrNewerVersion) || !strings.Contains(err.Error(), path) || string(after) != text {
 		t.Errorf("got %v; the file now holds %q", err, after)
@@ -186,5 +180,5 @@ func TestReadBesideAWriterSeesNoDamage(t *testing.T) {
 			t.Errorf("got %d records, %q, %v", len(contents.Records), contents.Damage, err)
 		}
 	}
-	must(t, <-written)
+	expect.NoError(t, <-written)
 }

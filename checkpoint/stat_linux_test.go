@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // Each append reads the record before it. A new access time would give its sync an inode to write.
@@ -15,14 +17,14 @@ func TestAnAppendKeepsTheAccessTime(t *testing.T) {
 	log := started(t, nil, dir)
 	path := filepath.Join(dir, "ledger.jsonl")
 	accessed := time.Unix(1e9, 0)
-	must(t, os.Chtimes(path, accessed, time.Time{}))
+	expect.NoError(t, os.Chtimes(path, accessed, time.Time{}))
 
-	must(t, log.Append(item(2), true))
+	expect.NoError(t, log.Append(item(2), true))
 
 	var stat unix.Stat_t
-	must(t, unix.Stat(path, &stat))
+	expect.NoError(t, unix.Stat(path, &stat))
 	if got := time.Unix(stat.Atim.Unix()); !got.Equal(accessed) {
 		t.Errorf("accessed at %v, want %v", got, accessed)
 	}
-	must(t, log.Close())
+	expect.NoError(t, log.Close())
 }

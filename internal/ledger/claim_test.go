@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
 )
 
@@ -21,7 +22,7 @@ func everyClaimField() *Claim {
 func withClaim(t *testing.T, config Config) *Store {
 	t.Helper()
 	store := filled(t, config)
-	must(t, store.Update(t.Context(), func(tx *Tx) error {
+	expect.NoError(t, store.Update(t.Context(), func(tx *Tx) error {
 		first := everyClaimField()
 		first.Phase, first.Users[0].Ready = ClaimPreparing, false
 		return errors.Join(tx.SwapClaim(nil, first), tx.SwapClaim(first, everyClaimField()))
@@ -35,7 +36,7 @@ func TestAClaimChangesOnlyAsItWasReadAndOnlyForward(t *testing.T) {
 	try := func(read, next *Claim) error {
 		return store.Update(t.Context(), func(tx *Tx) error { return tx.SwapClaim(read, next) })
 	}
-	must(t, try(stale, stale.Clone()))
+	expect.NoError(t, try(stale, stale.Clone()))
 	read := store.Snapshot().Claim("claim")
 	changed := func(change func(*Claim)) *Claim {
 		next := read.Clone()
@@ -56,7 +57,7 @@ func TestAClaimChangesOnlyAsItWasReadAndOnlyForward(t *testing.T) {
 		}
 	}
 
-	must(t, store.Update(t.Context(), func(tx *Tx) error { tx.Free("uid"); return tx.Grant(pinned(t, "b", Assignment{}, "cpu=1")) }))
+	expect.NoError(t, store.Update(t.Context(), func(tx *Tx) error { tx.Free("uid"); return tx.Grant(pinned(t, "b", Assignment{}, "cpu=1")) }))
 	read = store.Snapshot().Claim("claim")
 	err := try(read, changed(func(c *Claim) { c.Phase, c.LastUser, c.Users = ClaimPreparing, "", []ClaimUser{{Pod: "b"}} }))
 	if read.Phase != ClaimUnpreparing || err == nil || !strings.Contains(err.Error(), "cannot be called off") {
@@ -73,7 +74,7 @@ func TestCheckFindsEachBrokenClaim(t *testing.T) {
 		"a user of claim":                    func(_ *Snapshot, c *Claim) { c.Users[0].Pod = "gone" },
 	} {
 		s := withClaim(t, Config{FS: &faultfs.FS{}}).Snapshot()
-		must(t, s.Check())
+		expect.NoError(t, s.Check())
 		if spoil(s, s.Claim("claim")); s.Check() == nil || !strings.Contains(s.Check().Error(), want) {
 			t.Errorf("got %v, want %q", s.Check(), want)
 		}
@@ -83,7 +84,7 @@ func TestCheckFindsEachBrokenClaim(t *testing.T) {
 func TestAClaimKeepsAUserWhoseRecordIsLost(t *testing.T) {
 	tx := &Tx{Snapshot: &Snapshot{}}
 	losses := tx.RestoreClaims([]*Claim{everyClaimField(), {UID: "malformed"}})
-	if must(t, tx.Check()); len(losses) != 1 || !tx.Pod("uid").Partial || tx.Claim("claim").Phase != ClaimPrepared {
+	if expect.NoError(t, tx.Check()); len(losses) != 1 || !tx.Pod("uid").Partial || tx.Claim("claim").Phase != ClaimPrepared {
 		t.Errorf("got %q and %+v", losses, tx.Claim("claim"))
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 func withEveryClassField() *Pod {
@@ -47,20 +48,20 @@ func TestFormatVersion2(t *testing.T) {
 	const sampleDir = "testdata/format-2"
 	dir := t.TempDir()
 	store, err := Open(t.Context(), Config{Dir: dir, Allocatable: allocatable})
-	must(t, err)
-	must(t, store.Update(t.Context(), func(tx *Tx) error { return tx.Grant(withEveryClassField()) }))
-	must(t, store.Close())
+	expect.NoError(t, err)
+	expect.NoError(t, store.Update(t.Context(), func(tx *Tx) error { return tx.Grant(withEveryClassField()) }))
+	expect.NoError(t, store.Close())
 	written, err := os.ReadFile(filepath.Join(dir, "ledger.jsonl"))
-	must(t, err)
+	expect.NoError(t, err)
 	written = bytes.TrimRight(written, "\x00")
 	sample, err := os.ReadFile(filepath.Join(sampleDir, "ledger.jsonl"))
-	must(t, err)
+	expect.NoError(t, err)
 	if !bytes.Equal(written, sample) {
 		t.Errorf("this is not format 2, so it needs a new version:\n%s", written)
 	}
 
 	s, recovery, err := Inspect(sampleDir)
-	must(t, err)
+	expect.NoError(t, err)
 	got := s.Pod("uid")
 	want := withEveryClassField()
 	if !reflect.DeepEqual(got.Class, want.Class) || !reflect.DeepEqual(got.Containers, want.Containers) ||

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/checkpoint"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const sampleDir = "testdata/format-1"
@@ -26,10 +27,10 @@ func leavingClaim() *Claim { return &Claim{UID: "leaving", Phase: ClaimUnprepari
 // The sample is a state folder without its zeros. It never changes: every release must open it.
 func TestFormatVersion1(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.CopyFS(dir, os.DirFS(sampleDir)))
+	expect.NoError(t, os.CopyFS(dir, os.DirFS(sampleDir)))
 	store, err := Open(t.Context(), Config{Dir: dir, Allocatable: allocatable})
-	must(t, err)
-	must(t, errors.Join(store.Snapshot().Check(), store.Close()))
+	expect.NoError(t, err)
+	expect.NoError(t, errors.Join(store.Snapshot().Check(), store.Close()))
 	pods, want := store.Snapshot().Pods(), []*Pod{everyField(), imported()}
 	for _, pod := range want {
 		pod.life = life{phase: Active, changed: 1, unverified: true, restored: 1}
@@ -49,27 +50,27 @@ func TestFormatVersion1(t *testing.T) {
 func TestWritesFormatVersion1(t *testing.T) {
 	dir := t.TempDir()
 	store := withClaim(t, Config{Dir: dir})
-	must(t, store.Update(t.Context(), func(tx *Tx) error {
+	expect.NoError(t, store.Update(t.Context(), func(tx *Tx) error {
 		tx.setClaim("leaving", leavingClaim())
 		tx.setClaim("left", nil)
 		tx.incomplete = tx.Restore([]*Pod{imported()}) == nil
 		return nil
 	}))
-	must(t, store.Close())
+	expect.NoError(t, store.Close())
 	written, err := os.ReadFile(filepath.Join(dir, "ledger.jsonl"))
-	must(t, err)
+	expect.NoError(t, err)
 	sample, err := os.ReadFile(filepath.Join(sampleDir, "ledger.jsonl"))
-	if must(t, err); !bytes.Equal(bytes.TrimRight(written, "\x00"), sample) {
+	if expect.NoError(t, err); !bytes.Equal(bytes.TrimRight(written, "\x00"), sample) {
 		t.Errorf("this is not format 1, so it needs a new version:\n%s", bytes.TrimRight(written, "\x00"))
 	}
 }
 
 func TestNoCutAndNoFlippedByteGivesAWrongStateSilently(t *testing.T) {
 	sealed, err := os.ReadFile(filepath.Join(sampleDir, "ledger.jsonl"))
-	must(t, err)
+	expect.NoError(t, err)
 	unsealed := sealed[:bytes.LastIndex(sealed, []byte(`{"crc"`))]
 	want, _, err := Inspect(sampleDir)
-	must(t, err)
+	expect.NoError(t, err)
 	dir := t.TempDir()
 	for _, text := range [][]byte{sealed, unsealed} {
 		sound := append(bytes.Clone(text), 0, 0, 0)
@@ -80,11 +81,11 @@ func TestNoCutAndNoFlippedByteGivesAWrongStateSilently(t *testing.T) {
 				variants[len(variants)-1][at] ^= bits
 			}
 			for _, raw := range variants {
-				must(t, os.WriteFile(filepath.Join(dir, "ledger.jsonl"), raw, 0o600))
+				expect.NoError(t, os.WriteFile(filepath.Join(dir, "ledger.jsonl"), raw, 0o600))
 				got, recovery, err := Inspect(dir)
-				must(t, err)
+				expect.NoError(t, err)
 				got.allocatable = allocatable
-				must(t, got.Check())
+				expect.NoError(t, got.Check())
 				if !reflect.DeepEqual(got.Pods(), want.Pods()) && recovery.Damage == nil && (recovery.TornBytes == 0 || len(text) == len(sealed)) {
 					t.Fatalf("no report of %q", raw)
 				}
@@ -131,8 +132,8 @@ func FuzzLoad(f *testing.F) {
 		for _, pod := range s.Pods() {
 			var err error
 			sum, err = sum.With(pod)
-			must(t, errors.Join(err, pod.check()))
+			expect.NoError(t, errors.Join(err, pod.check()))
 		}
-		must(t, errors.Join(s.checkDevices(), s.checkLives()))
+		expect.NoError(t, errors.Join(s.checkDevices(), s.checkLives()))
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
 )
@@ -12,13 +13,6 @@ import (
 var allocatable = Allocatable{
 	CPUs:   bitset.Of(1, 2, 3, 4, 5),
 	Memory: NodeMemory{{Resource: "memory", PerNode: []int64{100, 100}}},
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // everyField uses each field of the stored format.
@@ -71,7 +65,7 @@ func everyField() *Pod {
 func pinned(t *testing.T, name string, a Assignment, description string) *Pod {
 	t.Helper()
 	pod, err := NewPod(testpod.New(name, description))
-	must(t, err)
+	expect.NoError(t, err)
 	pod.Containers[0].Assignment = a
 	return pod
 }
@@ -81,9 +75,9 @@ func filled(t *testing.T, config Config) *Store {
 	t.Helper()
 	config.Allocatable = allocatable
 	store, err := Open(t.Context(), config)
-	must(t, err)
+	expect.NoError(t, err)
 	gpus, err := NewInventory("a/gpu", Plugin{Instance: 1}, []Offer{{Device{ID: "g0", Nodes: bitset.Of(1)}, true}})
-	must(t, err)
+	expect.NoError(t, err)
 	pod := everyField()
 	pod.Order = 0
 	for _, change := range []func(*Tx) error{
@@ -93,7 +87,7 @@ func filled(t *testing.T, config Config) *Store {
 		},
 		func(tx *Tx) error { tx.Free("gone"); return nil },
 	} {
-		must(t, store.Update(t.Context(), change))
+		expect.NoError(t, store.Update(t.Context(), change))
 	}
 	return store
 }
@@ -129,7 +123,7 @@ func TestCheckFindsEachBrokenInvariant(t *testing.T) {
 		"that are gone":      func(s *Snapshot, _ *Pod) { s.owners = s.owners.With("1", "gone") },
 	} {
 		s := filled(t, Config{FS: &faultfs.FS{}}).Snapshot()
-		must(t, s.Check())
+		expect.NoError(t, s.Check())
 		if spoil(s, s.Pod("uid")); s.Check() == nil || !strings.Contains(s.Check().Error(), want) {
 			t.Errorf("got %v, want %q", s.Check(), want)
 		}

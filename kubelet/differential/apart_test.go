@@ -13,6 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/planner"
 )
 
@@ -80,7 +81,7 @@ func (r *race) offer(name string, containers []string) {
 		r.run(tr.pod)
 	}
 	if tr.reason != "" {
-		must(r.t, r.kubelet.Remove(tr.pod))
+		expect.NoError(r.t, r.kubelet.Remove(tr.pod))
 	} else {
 		r.theirPods++
 		r.followKubelet(tr)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/berthconfig"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/upstream"
 	"github.com/berth/berth/state/kubeletfiles"
@@ -38,19 +39,19 @@ func TestWhatAKubeletMakesOfPodsOfClasses(t *testing.T) {
 			p.berth.Machine.Isolated = cpuset.New(7, 15)
 			var err error
 			p.berth.Classes, err = berthconfig.Parse([]byte("classes: [{name: x, " + c.class + "}]"))
-			must(t, err)
+			expect.NoError(t, err)
 			p.open()
 			t.Cleanup(p.close)
 			pod := testpod.InClass("x", "pod", c.container)
 			grant, err := p.node.Admit(t.Context(), pod)
-			must(t, err)
+			expect.NoError(t, err)
 			p.pods = []*v1.Pod{pod}
 
 			dirs := kubeletfiles.Dirs{
 				Root:          filepath.Join(p.berth.StateDir, "exported"),
 				DevicePlugins: upstream.PluginDir,
 			}
-			must(t, kubeletfiles.Export(p.node.Snapshot(), dirs))
+			expect.NoError(t, kubeletfiles.Export(p.node.Snapshot(), dirs))
 			p.startKubelet(dirs.Root)
 			got := p.kubelet.Admit(t.Context(), pod).Reason
 			switch places, _ := p.kubelet.Places(pod); {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/isolate"
 	"github.com/berth/berth/state"
@@ -44,7 +45,7 @@ func TestDecidesAsTheKubelet(t *testing.T) {
 				} else {
 					outcomes[p.admit(fmt.Sprint("p", step), d.pod(p.setting))]++
 				}
-				must(t, p.node.Snapshot().Check())
+				expect.NoError(t, p.node.Snapshot().Check())
 				if p.kubeletLostAGroup(p.node.Snapshot()) {
 					outcomes["sequences ended early: the kubelet has forgotten a set of memory nodes"]++
 					break
@@ -90,7 +91,7 @@ func (p *pair) try(name string, containers []string) *trial {
 	var err error
 	tr.grant, err = p.node.Admit(p.t.Context(), tr.pod)
 	if !errors.As(err, &tr.refusal) {
-		must(p.t, err)
+		expect.NoError(p.t, err)
 	}
 	tr.ours = tr.grant.Containers()
 	p.pods = append(p.pods, tr.pod)
@@ -161,7 +162,7 @@ func (tr *trial) compareCpusets() {
 		if refusal, ok := errors.AsType[*berth.Refusal](err); ok && refusal.Reason == state.EmptySharedPool && cpus.IsEmpty() {
 			continue
 		}
-		must(tr.t, errors.Join(err, tr.node.AbandonStart(tr.t.Context(), tr.pod.UID, place.Container)))
+		expect.NoError(tr.t, errors.Join(err, tr.node.AbandonStart(tr.t.Context(), tr.pod.UID, place.Container)))
 		if !options.CPUs.Equals(cpus) || !options.Mems.Equals(mems) {
 			tr.fail("%s starts on CPUs %v and nodes %v, but with the kubelet on %v and %v", place.Container, options.CPUs, options.Mems, cpus, mems)
 		}

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/state"
 )
 
@@ -102,6 +103,6 @@ func countDevices(places []berth.Place) int {
 // It stops that again, so that a release frees the pod at once, and the shared pool may run out.
 func (p *pair) run(pod *v1.Pod) {
 	last := pod.Spec.Containers[len(pod.Spec.Containers)-1].Name
-	must(p.t, p.node.ContainerStarted(p.t.Context(), pod.UID, last, pod.Name))
-	must(p.t, p.node.ContainerStopped(p.t.Context(), pod.Name))
+	expect.NoError(p.t, p.node.ContainerStarted(p.t.Context(), pod.UID, last, pod.Name))
+	expect.NoError(p.t, p.node.ContainerStopped(p.t.Context(), pod.Name))
 }

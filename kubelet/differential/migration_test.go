@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubelet/internal/upstream"
 	"github.com/berth/berth/state"
@@ -47,7 +48,7 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 				Root:          filepath.Join(p.berth.StateDir, "exported"),
 				DevicePlugins: upstream.PluginDir,
 			}
-			must(t, kubeletfiles.Export(p.node.Snapshot(), dirs))
+			expect.NoError(t, kubeletfiles.Export(p.node.Snapshot(), dirs))
 			p.startKubelet(dirs.Root)
 			for pod, want := range held {
 				places, _ := p.kubelet.Places(
@@ -89,7 +90,7 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 				p.expectBack(pod, want)
 				migrated++
 			}
-			must(t, p.node.Snapshot().Check())
+			expect.NoError(t, p.node.Snapshot().Check())
 		})
 	}
 	t.Logf("%d pods went there and back", migrated)
@@ -100,7 +101,7 @@ func TestMigratesToTheKubeletAndBack(t *testing.T) {
 func (p *pair) expectBack(pod *v1.Pod, want []berth.Place) {
 	ctx := p.t.Context()
 	grant, err := p.node.Admit(ctx, pod)
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	got := append(grant.Containers(), grant.PodLevel())
 	for i, c := range p.node.Snapshot().Pod(pod.UID).Containers {
 		if c.Kind != state.Init || !c.Mems.IsEmpty() || want[i].Mems.IsEmpty() {
@@ -111,7 +112,7 @@ func (p *pair) expectBack(pod *v1.Pod, want []berth.Place) {
 			continue // its start would wait for the plugin
 		}
 		options, err := p.node.PrepareContainer(ctx, pod.UID, c.Name)
-		must(p.t, errors.Join(err, p.node.AbandonStart(ctx, pod.UID, c.Name)))
+		expect.NoError(p.t, errors.Join(err, p.node.AbandonStart(ctx, pod.UID, c.Name)))
 		if options.Mems.IsEmpty() {
 			p.t.Fatalf("%s of %s starts without pinned memory\n%v", c.Name, describe(want...), p.setting)
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/kubelet/internal/upstream"
 	"github.com/berth/berth/kubeletconfig"
 )
@@ -34,19 +35,12 @@ type pair struct {
 	pods    []*v1.Pod
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newPair(t *testing.T, s setting) *pair {
 	t.Helper()
 	p := prepare(t, s)
 	p.startKubelet(filepath.Dir(p.berth.StateDir))
 	if s.devices != nil {
-		must(t, p.startPlugin().Register(t.Context()))
+		expect.NoError(t, p.startPlugin().Register(t.Context()))
 		p.await(func() bool { return p.kubelet.HealthyDevices(gpu) > 0 })
 	}
 	p.open()
@@ -57,17 +51,17 @@ func newPair(t *testing.T, s setting) *pair {
 // prepare returns a pair of which nothing runs yet.
 func prepare(t *testing.T, s setting) *pair {
 	t.Helper()
-	must(t, upstream.ClearPluginDir())
+	expect.NoError(t, upstream.ClearPluginDir())
 	// This is the private tmpfs, where the kubelet's many syncs cost nothing.
 	dir, err := os.MkdirTemp(filepath.Dir(upstream.PluginDir), "pair") //nolint:usetesting // see above
-	must(t, err)
-	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	expect.NoError(t, err)
+	t.Cleanup(func() { expect.NoError(t, os.RemoveAll(dir)) })
 	p := &pair{setting: s, t: t}
 	p.berth, err = kubeletconfig.From(s.config)
-	must(t, err)
+	expect.NoError(t, err)
 	p.berth.StateDir = filepath.Join(dir, "berth")
 	p.berth.Machine, err = s.shape.Build()
-	must(t, err)
+	expect.NoError(t, err)
 	return p
 }
 
@@ -79,7 +73,7 @@ func (p *pair) startKubelet(dir string) {
 	if err != nil {
 		p.t.Fatalf("%v\n%v", err, p.setting)
 	}
-	p.t.Cleanup(func() { must(p.t, p.kubelet.Stop()) })
+	p.t.Cleanup(func() { expect.NoError(p.t, p.kubelet.Stop()) })
 }
 
 func (p *pair) pluginSocket() string { return filepath.Join(upstream.PluginDir, "gpu.sock") }
@@ -98,29 +92,29 @@ func (p *pair) startPlugin() *berthtest.Plugin {
 	fake, err := berthtest.StartPlugin(p.t.Context(), berthtest.PluginConfig{
 		Resource: gpu, Socket: p.pluginSocket(), Devices: p.devices, Prefers: true, Behavior: berthtest.PluginBehavior{Prefer: lowest},
 	})
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	p.t.Cleanup(fake.Stop)
 	return fake
 }
 
 func (p *pair) await(ready func() bool) {
-	must(p.t, wait.PollUntilContextTimeout(p.t.Context(), 200*time.Microsecond, time.Minute, true, func(context.Context) (bool, error) { return ready(), nil }))
+	expect.NoError(p.t, wait.PollUntilContextTimeout(p.t.Context(), 200*time.Microsecond, time.Minute, true, func(context.Context) (bool, error) { return ready(), nil }))
 }
 
 func (p *pair) open() {
 	node, err := berth.Open(p.t.Context(), p.berth)
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	ran := make(chan error, 1)
 	p.node, p.ran = node, ran
 	go func() { ran <- node.Run(context.Background()); close(ran) }()
-	must(p.t, node.RemoveStaleState(p.t.Context(), p))
+	expect.NoError(p.t, node.RemoveStaleState(p.t.Context(), p))
 	if p.devices != nil {
-		must(p.t, node.RegisterDevicePlugin(p.t.Context(), plugin.Endpoint{Resource: gpu, Socket: p.pluginSocket(), Versions: []string{api.Version}}))
+		expect.NoError(p.t, node.RegisterDevicePlugin(p.t.Context(), plugin.Endpoint{Resource: gpu, Socket: p.pluginSocket(), Versions: []string{api.Version}}))
 		p.await(func() bool { pool, _ := node.Snapshot().Usage().Pool(gpu); return pool.Connected() })
 	}
 }
 
-func (p *pair) close() { must(p.t, errors.Join(p.node.Close(), <-p.ran)) }
+func (p *pair) close() { expect.NoError(p.t, errors.Join(p.node.Close(), <-p.ran)) }
 
 func (p *pair) ActivePods(context.Context) (uids []types.UID, _ error) {
 	for _, pod := range p.pods {
@@ -133,8 +127,8 @@ func (p *pair) RunningContainers(context.Context) ([]berth.RunningContainer, err
 
 func (p *pair) remove(pod *v1.Pod) {
 	p.pods = slices.DeleteFunc(p.pods, func(other *v1.Pod) bool { return other == pod })
-	if must(p.t, p.node.Release(p.t.Context(), pod.UID)); p.kubelet != nil {
-		must(p.t, p.kubelet.Remove(pod))
+	if expect.NoError(p.t, p.node.Release(p.t.Context(), pod.UID)); p.kubelet != nil {
+		expect.NoError(p.t, p.kubelet.Remove(pod))
 	}
 }
 
@@ -168,9 +162,9 @@ func (p *pair) follow(pod *v1.Pod, places []berth.Place) {
 	}
 	p.close()
 	store, err := ledger.Open(p.t.Context(), ledger.Config{Dir: p.berth.StateDir, Allocatable: before.Allocatable()})
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	refused := store.Update(p.t.Context(), func(tx *ledger.Tx) error { return tx.Grant(moved) })
-	must(p.t, store.Close())
+	expect.NoError(p.t, store.Close())
 	if p.open(); refused != nil {
 		p.remove(pod)
 	}

@@ -8,6 +8,7 @@ import (
 
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/podresources"
 )
 
@@ -16,23 +17,23 @@ func (p *pair) comparePodResources() {
 	ctx, stop := context.WithCancel(p.t.Context())
 	socket := filepath.Join(p.berth.StateDir, "podresources.sock")
 	listener, err := podresources.Listen(ctx, socket)
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	served := make(chan error, 1)
 	go func() { served <- podresources.ServeOn(ctx, listener, p.node) }()
-	defer func() { stop(); must(p.t, <-served) }()
+	defer func() { stop(); expect.NoError(p.t, <-served) }()
 	client, err := podresources.Dial(socket)
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	defer client.Close()
 	server := p.kubelet.PodResources(ctx)
 
 	ourList, err := client.List(ctx, &api.ListPodResourcesRequest{})
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	ourAllocatable, err := client.GetAllocatableResources(ctx, &api.AllocatableResourcesRequest{})
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	theirList, err := server.List(ctx, &api.ListPodResourcesRequest{})
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	theirAllocatable, err := server.GetAllocatableResources(ctx, &api.AllocatableResourcesRequest{})
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	if ours, theirs := facts(ourList, ourAllocatable), facts(theirList, theirAllocatable); !slices.Equal(ours, theirs) {
 		p.t.Fatalf("podresources differs\n%v\nBerth:   %q\nkubelet: %q", p.setting, ours, theirs)
 	}

@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
 )
@@ -59,12 +60,12 @@ func TestTheKubeletAdmitsWhatTheSchedulerPasses(t *testing.T) {
 			d := dice{rand.New(rand.NewPCG(uint64(seed), 0))}
 			p := newPair(t, d.setting())
 			whole, err := p.node.View().OnStockKubelet(nil)
-			must(t, err)
+			expect.NoError(t, err)
 			observed := p.node.View()
 			var estimated *planner.View
 			for step := 0; step < stepsPerSequence && !p.kubeletLostAGroup(whole.Snapshot()); step++ {
 				estimated, err = observed.OnStockKubelet(estimated)
-				must(t, err)
+				expect.NoError(t, err)
 				if len(p.pods) > 0 && d.oneIn(3) {
 					pod := oneOf(d, p.pods...)
 					p.remove(pod)
@@ -85,7 +86,7 @@ func TestTheKubeletAdmitsWhatTheSchedulerPasses(t *testing.T) {
 				}
 				whole = with
 				observed, err = observed.WithAt(pod, shown...)
-				must(t, err)
+				expect.NoError(t, err)
 				p.pods = append(p.pods, pod)
 			}
 		})
@@ -99,9 +100,9 @@ func TestTheKubeletAdmitsWhatTheSchedulerPasses(t *testing.T) {
 
 func (p *pair) passes(view *planner.View, pod *v1.Pod) bool {
 	view, err := view.ForScheduling()
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	verdict, err := view.Fit(p.t.Context(), pod, planner.FitQuery{})
-	must(p.t, err)
+	expect.NoError(p.t, err)
 	return verdict.Refusal == nil
 }
 

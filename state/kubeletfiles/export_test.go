@@ -10,22 +10,23 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // Left there, the file would pass for a stock kubelet's at the next start, and replace the ledger.
 func TestTheMirrorMendsAFileThatAnotherHasWritten(t *testing.T) {
 	stale, err := os.ReadFile(filepath.Join("testdata", "v1.34", deviceFileName))
-	must(t, err)
+	expect.NoError(t, err)
 	synctest.Test(t, func(t *testing.T) {
 		store, err := ledger.Open(t.Context(), ledger.Config{Dir: t.TempDir()})
-		must(t, err)
+		expect.NoError(t, err)
 		dirs := Dirs{Root: t.TempDir(), DevicePlugins: t.TempDir()}
 		ctx, stop := context.WithCancel(t.Context())
 		go Mirror(ctx, dirs, store)
-		defer func() { stop(); synctest.Wait(); must(t, store.Close()) }()
+		defer func() { stop(); synctest.Wait(); expect.NoError(t, store.Close()) }()
 		time.Sleep(time.Second)
 
-		must(t, os.WriteFile(filepath.Join(dirs.DevicePlugins, deviceFileName), bytes.TrimSpace(stale), 0o600))
+		expect.NoError(t, os.WriteFile(filepath.Join(dirs.DevicePlugins, deviceFileName), bytes.TrimSpace(stale), 0o600))
 		if !dirs.Supersede(store.Snapshot()) {
 			t.Fatal("the stale file does not count as a kubelet's")
 		}

@@ -9,14 +9,8 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // describe gives each holder as name=CPUs/memory nodes:MiB/devices.
 func describe(s *ledger.Snapshot) string {
@@ -68,11 +62,11 @@ func TestSamplesImportWithTheSameHoldings(t *testing.T) {
 func samples(t testing.TB, pattern string) (all [][]byte) {
 	t.Helper()
 	paths, err := filepath.Glob(filepath.Join("testdata", pattern, "*_*"))
-	must(t, err)
+	expect.NoError(t, err)
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
-		must(t, err)
-		must(t, Check(data))
+		expect.NoError(t, err)
+		expect.NoError(t, Check(data))
 		all = append(all, data)
 	}
 	return all
@@ -92,8 +86,8 @@ func TestCheckNoticesEveryCutAndFlippedByte(t *testing.T) {
 
 func TestADamagedFileIsLeftOutAndNamed(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.CopyFS(dir, os.DirFS("testdata/v1.34")))
-	must(t, os.WriteFile(filepath.Join(dir, memoryFileName), nil, 0o600))
+	expect.NoError(t, os.CopyFS(dir, os.DirFS("testdata/v1.34")))
+	expect.NoError(t, os.WriteFile(filepath.Join(dir, memoryFileName), nil, 0o600))
 	tx := &ledger.Tx{Snapshot: &ledger.Snapshot{}}
 	if damage := Import(tx, Dirs{Root: dir}); len(damage) != 1 || !strings.Contains(damage[0], memoryFileName) || tx.Usage().CPUs.String() != "2-5,8-10" {
 		t.Errorf("got %q and %s", damage, describe(tx.Snapshot))
@@ -131,9 +125,9 @@ func TestClaimsComeOutAsTheyWentIn(t *testing.T) {
 		t.Fatal(damage)
 	}
 	want, err := os.ReadFile(filepath.Join("testdata/default", claimFileName))
-	must(t, err)
+	expect.NoError(t, err)
 	got, err := writeClaims(tx.Snapshot)
-	if must(t, err); !bytes.Equal(got, bytes.TrimSpace(want)) || len(tx.ClaimsOf("00000007-0000-4000-8000-000000000007")) != 2 {
+	if expect.NoError(t, err); !bytes.Equal(got, bytes.TrimSpace(want)) || len(tx.ClaimsOf("00000007-0000-4000-8000-000000000007")) != 2 {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
 }

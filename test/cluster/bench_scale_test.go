@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/topology"
 )
 
@@ -76,7 +77,7 @@ func measureThroughput(b *testing.B, profile string, w workload) (podsPerSecond 
 		c.awaitBound(bound)
 	}
 	seconds, err := s.metric(b.Context(), "process_cpu_seconds_total")
-	must(b, err)
+	expect.NoError(b, err)
 	c.count(func(t *tally) { podsPerSecond = scalePods / t.lastBind.Sub(t.firstBind).Seconds() })
 	return podsPerSecond, time.Duration(seconds * float64(time.Second) / scalePods)
 }
@@ -90,7 +91,7 @@ func BenchmarkLoad(b *testing.B) {
 	c.addNode("node", nodeConfig{Config: followingHints(b, largeShape), gpus: 8, beforeCall: calls.before})
 	objectSize := func(part string) int {
 		text, err := json.Marshal(c.awaitObject("node", part))
-		must(b, err)
+		expect.NoError(b, err)
 		return len(text)
 	}
 	pinned := func(name string) *v1.Pod { return newPod(name, "cpu=1 memory=1Gi") }

@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/topology"
 )
 
@@ -43,10 +44,10 @@ type size struct{ milliCPUs, mebibytes, gpus int }
 func readSizes(t testing.TB, name, gpuColumn string) (sizes []size) {
 	t.Helper()
 	file, err := os.Open(filepath.Join(*traceDir, name))
-	must(t, err)
+	expect.NoError(t, err)
 	defer file.Close()
 	rows, err := csv.NewReader(file).ReadAll()
-	must(t, err)
+	expect.NoError(t, err)
 	for _, row := range rows[min(1, len(rows)):] {
 		number := func(column string) int {
 			at := slices.Index(rows[0], column)
@@ -54,7 +55,7 @@ func readSizes(t testing.TB, name, gpuColumn string) (sizes []size) {
 				t.Fatalf("%s has no column %s", name, column)
 			}
 			value, err := strconv.Atoi(row[at])
-			must(t, err)
+			expect.NoError(t, err)
 			return value
 		}
 		sizes = append(sizes, size{number("cpu_milli"), number("memory_mib"), number(gpuColumn)})
@@ -144,7 +145,7 @@ func replay(b *testing.B, config schedulerConfig, nodes, pods []size) (gpus int,
 	}
 
 	list, err := c.pods.List(b.Context(), metav1.ListOptions{})
-	must(b, err)
+	expect.NoError(b, err)
 	phases = map[v1.PodPhase]int{}
 	for _, pod := range list.Items {
 		phases[pod.Status.Phase]++

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
@@ -42,7 +43,7 @@ func TestNoPodIsBoundAndThenRefused(t *testing.T) {
 		t.Helper()
 		for name, hints := range map[string]bool{"Berth with hints": true, "Berth without hints": false} {
 			t.Run(name, func(t *testing.T) {
-				must(t, errors.Join(runBurst(t, burst{withBerth, hints, policies, classes})...))
+				expect.NoError(t, errors.Join(runBurst(t, burst{withBerth, hints, policies, classes})...))
 			})
 		}
 		if policies[0] != topology.PolicySingleNUMANode && policies[0] != topology.PolicyRestricted {

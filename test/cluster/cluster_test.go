@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 )
 
@@ -69,7 +70,7 @@ func startClusterWithoutCRD(t testing.TB) *cluster {
 		UpdateFunc: func(_, object any) { c.podChanged(object) },
 		DeleteFunc: c.podDeleted,
 	})
-	must(t, err)
+	expect.NoError(t, err)
 	c.background.Go(func() { informer.RunWithContext(t.Context()) })
 	t.Cleanup(c.background.Wait)
 	cache.WaitForCacheSync(t.Context().Done(), informer.HasSynced)
@@ -155,7 +156,7 @@ func newPod(name string, descriptions ...string) *v1.Pod {
 func (c *cluster) create(pod *v1.Pod) *v1.Pod {
 	c.t.Helper()
 	pod, err := c.pods.Create(c.t.Context(), pod, metav1.CreateOptions{})
-	must(c.t, err)
+	expect.NoError(c.t, err)
 	return pod
 }
 
@@ -181,7 +182,7 @@ func (c *cluster) awaitRunning(name string) *v1.Pod {
 func (c *cluster) awaitUnschedulable(name, reason string) {
 	c.t.Helper()
 	c.awaitPod(name, func(pod *v1.Pod) error {
-		must(c.t, want(name+"'s node", pod.Spec.NodeName, ""))
+		expect.NoError(c.t, want(name+"'s node", pod.Spec.NodeName, ""))
 		conditions := fmt.Sprint(pod.Status.Conditions)
 		return want(conditions+" has "+reason, strings.Contains(conditions, reason), true)
 	})
@@ -191,7 +192,7 @@ func (c *cluster) expectNoRefusal() {
 	c.t.Helper()
 	var refusals []error
 	c.count(func(t *tally) { refusals = t.refusals })
-	must(c.t, errors.Join(refusals...))
+	expect.NoError(c.t, errors.Join(refusals...))
 }
 
 func (c *cluster) awaitPublished() {

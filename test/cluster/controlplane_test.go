@@ -25,6 +25,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const crdModule = "github.com/k8stopologyawareschedwg/noderesourcetopology-api"
@@ -48,9 +50,9 @@ func startControlPlane(t testing.TB) *controlPlane {
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd, "--listen-peer-urls", "http://127.0.0.1:0")
 
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	expect.NoError(t, err)
 	der, err := x509.MarshalECPrivateKey(key)
-	must(t, err)
+	expect.NoError(t, err)
 	keyFile := write(t, "accounts.key", string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})))
 	port, token, certificates := freePort(t), rand.Text(), t.TempDir()
 	start(t, filepath.Join(*controlPlaneDir, "kube-apiserver"),
@@ -95,28 +97,28 @@ func (c *controlPlane) connect(ctx context.Context, certificate string) (err err
 func (c *controlPlane) apply(path string) {
 	c.t.Helper()
 	file, err := os.Open(path)
-	must(c.t, err)
+	expect.NoError(c.t, err)
 	defer file.Close()
 	client, err := dynamic.NewForConfig(c.admin)
-	must(c.t, err)
+	expect.NoError(c.t, err)
 	for decoder := yaml.NewYAMLToJSONDecoder(file); ; {
 		var object unstructured.Unstructured
 		if err := decoder.Decode(&object.Object); errors.Is(err, io.EOF) {
 			return
-		} else if must(c.t, err); object.Object == nil {
+		} else if expect.NoError(c.t, err); object.Object == nil {
 			continue
 		}
 		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
 		strict := metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict}
 		_, err = client.Resource(resource).Namespace(object.GetNamespace()).Create(c.t.Context(), &object, strict)
-		must(c.t, err)
+		expect.NoError(c.t, err)
 	}
 }
 
 func (c *controlPlane) installCRD() {
 	c.t.Helper()
 	dir, err := exec.CommandContext(c.t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", crdModule).Output()
-	must(c.t, err)
+	expect.NoError(c.t, err)
 	c.apply(filepath.Join(strings.TrimSpace(string(dir)), "manifests", "crd.yaml"))
 	eventually(c.t, func() error {
 		_, err := c.objects.List(c.t.Context(), metav1.ListOptions{})
@@ -135,7 +137,7 @@ func (c *controlPlane) as(account string, node *v1.Node) *rest.Config {
 	}
 	accounts := c.client.CoreV1().ServiceAccounts(metav1.NamespaceSystem)
 	reply, err := accounts.CreateToken(c.t.Context(), account, request, metav1.CreateOptions{})
-	must(c.t, err)
+	expect.NoError(c.t, err)
 	config := rest.CopyConfig(c.admin)
 	config.BearerToken = reply.Status.Token
 	return config

@@ -14,6 +14,7 @@ import (
 	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/planner"
 )
 
@@ -26,11 +27,11 @@ func (c *cluster) asTenant() *typedv1.CoreV1Client {
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: name.Name}},
 	}, metav1.CreateOptions{})
-	must(c.t, err)
+	expect.NoError(c.t, err)
 	config := rest.CopyConfig(c.admin)
 	config.Impersonate.UserName = name.Name
 	client, err := typedv1.NewForConfig(config)
-	must(c.t, err)
+	expect.NoError(c.t, err)
 	return client
 }
 
@@ -65,41 +66,41 @@ func TestOnlyTheSchedulerMayWriteAHint(t *testing.T) {
 		return isDeniedByThePolicy("pods/binding", err)
 	})
 	legacy := tenant.RESTClient().Post().Namespace(metav1.NamespaceDefault).Resource("bindings").Body(binding)
-	must(t, isDeniedByThePolicy("bindings", legacy.Do(ctx).Error()))
+	expect.NoError(t, isDeniedByThePolicy("bindings", legacy.Do(ctx).Error()))
 
 	c.startScheduler(schedulerConfig{})
 	c.create(newPod("hinted", twoCPUs))
 	hinted := c.awaitRunning("hinted")
 	hint := hinted.Annotations[planner.HintAnnotation]
-	must(t, want(hint+" names its pod", strings.Contains(hint, string(hinted.UID)), true))
+	expect.NoError(t, want(hint+" names its pod", strings.Contains(hint, string(hinted.UID)), true))
 
 	for _, name := range []string{"pending", "hinted"} {
-		must(t, isDeniedByThePolicy("a patch", annotate(name, planner.HintAnnotation, `"forged"`)))
-		must(t, isDeniedByThePolicy("pods/status", annotate(name, planner.HintAnnotation, `"forged"`, "status")))
+		expect.NoError(t, isDeniedByThePolicy("a patch", annotate(name, planner.HintAnnotation, `"forged"`)))
+		expect.NoError(t, isDeniedByThePolicy("pods/status", annotate(name, planner.HintAnnotation, `"forged"`, "status")))
 		applied := applyv1.Pod(name, metav1.NamespaceDefault).WithAnnotations(forged)
 		_, err := pods.Apply(ctx, applied, metav1.ApplyOptions{FieldManager: "test", Force: true})
-		must(t, isDeniedByThePolicy("a server-side apply", err))
+		expect.NoError(t, isDeniedByThePolicy("a server-side apply", err))
 		// The API server drops the metadata of these.
-		must(t, annotate(name, planner.HintAnnotation, `"forged"`, "resize"))
-		must(t, annotate(name, planner.HintAnnotation, `"forged"`, "ephemeralcontainers"))
+		expect.NoError(t, annotate(name, planner.HintAnnotation, `"forged"`, "resize"))
+		expect.NoError(t, annotate(name, planner.HintAnnotation, `"forged"`, "ephemeralcontainers"))
 	}
-	must(t, isDeniedByThePolicy("its removal", annotate("hinted", planner.HintAnnotation, "null")))
+	expect.NoError(t, isDeniedByThePolicy("its removal", annotate("hinted", planner.HintAnnotation, "null")))
 	edited := c.awaitRunning("hinted")
-	must(t, want("its hint after all that", edited.Annotations[planner.HintAnnotation], hint))
+	expect.NoError(t, want("its hint after all that", edited.Annotations[planner.HintAnnotation], hint))
 	edited.Annotations = forged
 	_, err := pods.Update(ctx, edited, metav1.UpdateOptions{})
-	must(t, isDeniedByThePolicy("an update", err))
+	expect.NoError(t, isDeniedByThePolicy("an update", err))
 
 	// Everything else works as before.
 	edited.Annotations = map[string]string{planner.HintAnnotation: hint, "example.com/note": "updated"}
 	_, err = pods.Update(ctx, edited, metav1.UpdateOptions{})
-	must(t, err)
-	must(t, annotate("hinted", "example.com/note", `"patched"`))
-	must(t, annotate("hinted", "example.com/note", "null", "status"))
+	expect.NoError(t, err)
+	expect.NoError(t, annotate("hinted", "example.com/note", `"patched"`))
+	expect.NoError(t, annotate("hinted", "example.com/note", "null", "status"))
 	binding.Annotations = nil
-	must(t, pods.Bind(ctx, binding, metav1.CreateOptions{}))
-	must(t, want("its hint", c.awaitRunning("pending").Annotations[planner.HintAnnotation], ""))
-	must(t, pods.Delete(ctx, "hinted", metav1.DeleteOptions{}))
+	expect.NoError(t, pods.Bind(ctx, binding, metav1.CreateOptions{}))
+	expect.NoError(t, want("its hint", c.awaitRunning("pending").Annotations[planner.HintAnnotation], ""))
+	expect.NoError(t, pods.Delete(ctx, "hinted", metav1.DeleteOptions{}))
 }
 
 func TestACopyOfAPodDoesNotInheritItsHint(t *testing.T) {
@@ -121,12 +122,12 @@ func TestACopyOfAPodDoesNotInheritItsHint(t *testing.T) {
 	outcomeOf := func(pod *v1.Pod) string { return string(following.Snapshot().Pod(pod.UID).HintOutcome) }
 
 	scheduled := runCopy(onlyFor("following", newPod("scheduled", twoCPUs)))
-	must(t, want("what became of its new hint", outcomeOf(scheduled), "followed"))
+	expect.NoError(t, want("what became of its new hint", outcomeOf(scheduled), "followed"))
 
 	unscheduled := newPod("unscheduled", twoCPUs)
 	unscheduled.Spec.NodeName = "following"
-	must(t, want("what became of the copied hint", outcomeOf(runCopy(unscheduled)), "other-pod"))
+	expect.NoError(t, want("what became of the copied hint", outcomeOf(runCopy(unscheduled)), "other-pod"))
 
 	elsewhere := runCopy(onlyFor("ignoring", newPod("elsewhere", twoCPUs)))
-	must(t, want("its hint on a node that ignores hints", elsewhere.Annotations[planner.HintAnnotation], ""))
+	expect.NoError(t, want("its hint on a node that ignores hints", elsewhere.Annotations[planner.HintAnnotation], ""))
 }

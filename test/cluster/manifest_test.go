@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/planner"
 )
 
@@ -27,17 +28,17 @@ import (
 func (c *controlPlane) startAsDeployed() {
 	t := c.t
 	deployment, err := c.client.AppsV1().Deployments(metav1.NamespaceSystem).Get(t.Context(), "berth-scheduler", metav1.GetOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	pod := deployment.Spec.Template.Spec
 	configs := c.client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
 	config, err := configs.Get(t.Context(), pod.Volumes[0].ConfigMap.Name, metav1.GetOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 
 	root := t.TempDir()
 	mount := func(dir string, files map[string]string) {
-		must(t, os.MkdirAll(filepath.Join(root, dir), 0o750))
+		expect.NoError(t, os.MkdirAll(filepath.Join(root, dir), 0o750))
 		for name, text := range files {
-			must(t, os.WriteFile(filepath.Join(root, dir, name), []byte(text), 0o600))
+			expect.NoError(t, os.WriteFile(filepath.Join(root, dir, name), []byte(text), 0o600))
 		}
 	}
 	mount(pod.Containers[0].VolumeMounts[0].MountPath, config.Data)
@@ -46,7 +47,7 @@ func (c *controlPlane) startAsDeployed() {
 		"token": credentials.BearerToken, "ca.crt": string(credentials.CAData), "namespace": metav1.NamespaceSystem,
 	})
 	server, err := url.Parse(credentials.Host)
-	must(t, err)
+	expect.NoError(t, err)
 	const enter = `mount --bind "$0/etc" /etc && mount --bind "$0/var/run" /var/run && exec env "$@"`
 	start(t, "unshare", append([]string{
 		"--map-root-user", "--mount", "sh", "-c", enter, root,
@@ -66,7 +67,7 @@ func TestTheManifestSchedulesAndWaitsForANewNodesView(t *testing.T) {
 	c.awaitPublished()
 	c.startAsDeployed()
 	c.createForBerth("first", "cpu=8 memory=1Gi")
-	must(t, want("it has a hint", c.awaitRunning("first").Annotations[planner.HintAnnotation] != "", true))
+	expect.NoError(t, want("it has a hint", c.awaitRunning("first").Annotations[planner.HintAnnotation] != "", true))
 	c.createForBerth("wide", "cpu=10 memory=1Gi")
 	c.createForBerth("second", "cpu=7 memory=1Gi")
 	c.awaitUnschedulable("wide", "0/1 nodes")
@@ -75,7 +76,7 @@ func TestTheManifestSchedulesAndWaitsForANewNodesView(t *testing.T) {
 	late := smallNode(t)
 	late.publishesAfter = 5 * time.Second
 	c.addNode("late", late)
-	must(t, want("its node", c.awaitRunning("second").Spec.NodeName, "late"))
+	expect.NoError(t, want("its node", c.awaitRunning("second").Spec.NodeName, "late"))
 	c.awaitUnschedulable("wide", "0/2 nodes")
 	c.expectNoRefusal()
 }
@@ -100,7 +101,7 @@ func TestAnAPIServerThatIsTooOldEndsTheScheduler(t *testing.T) {
 	defer cancel()
 	out, err := exec.CommandContext(ctx, *schedulerPath, "--master", server.URL, "--secure-port=0").CombinedOutput()
 	said := strings.Contains(string(out), "needs Kubernetes 1.34 or later, and the API server is 1.33")
-	must(t, want(fmt.Sprintf("it has failed (%v), and said why in %q", err, tail(out)), err != nil && said, true))
+	expect.NoError(t, want(fmt.Sprintf("it has failed (%v), and said why in %q", err, tail(out)), err != nil && said, true))
 }
 
 func TestABindIsTriedAgainWithinItsCycle(t *testing.T) {
@@ -121,7 +122,7 @@ func TestABindIsTriedAgainWithinItsCycle(t *testing.T) {
 	c.create(newPod("pod", twoCPUs))
 	c.awaitRunning("pod")
 	_, err := s.metric(t.Context(), `scheduler_schedule_attempts_total{profile="default-scheduler",result="error"}`)
-	must(t, want("the failed cycles", strings.Contains(fmt.Sprint(err), "there is no series"), true))
+	expect.NoError(t, want("the failed cycles", strings.Contains(fmt.Sprint(err), "there is no series"), true))
 }
 
 // An autoscaler simulates with the stock plugins, and so adds no node for such a pod.

@@ -23,6 +23,7 @@ import (
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
@@ -75,7 +76,7 @@ func (c *cluster) addNode(name string, config nodeConfig) *node {
 	object.Status.Capacity = object.Status.Allocatable
 	var err error
 	n.object, err = c.client.CoreV1().Nodes().Create(t.Context(), object, metav1.CreateOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	c.mu.Lock()
 	c.nodes[name] = n
 	c.mu.Unlock()
@@ -93,7 +94,7 @@ func (c *cluster) addNode(name string, config nodeConfig) *node {
 		})
 	}
 	n.publisher, err = publish.New(publishing)
-	must(t, err)
+	expect.NoError(t, err)
 	c.background.Go(func() {
 		if sleep(t.Context(), config.publishesAfter) {
 			n.publisher.Run(t.Context())
@@ -122,10 +123,10 @@ func (n *node) plug(count int) {
 		config.Devices = append(config.Devices, berthtest.Device(fmt.Sprint("gpu", i), numaNode))
 	}
 	fake, err := berthtest.StartPlugin(t.Context(), config)
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(fake.Stop)
 	endpoint := plugin.Endpoint{Resource: gpu, Socket: config.Socket, Versions: []string{api.Version}}
-	must(t, n.RegisterDevicePlugin(t.Context(), endpoint))
+	expect.NoError(t, n.RegisterDevicePlugin(t.Context(), endpoint))
 	for changed := n.Changed(); len(n.Snapshot().Usage().Devices) == 0; changed = n.Changed() {
 		<-changed
 	}

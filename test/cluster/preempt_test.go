@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/agent/publish"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 )
 
@@ -23,7 +24,7 @@ func (c *cluster) definePriorities() {
 		priority := &schedulingv1.PriorityClass{Value: value}
 		priority.Name = fmt.Sprint("p", value)
 		_, err := c.client.SchedulingV1().PriorityClasses().Create(c.t.Context(), priority, metav1.CreateOptions{})
-		must(c.t, err)
+		expect.NoError(c.t, err)
 	}
 }
 
@@ -60,7 +61,7 @@ func TestAPreemptionEvictsFromOneNUMANodeAndOnlyOnce(t *testing.T) {
 	c.createWithPriority(highestPriority, newPod("high", "cpu=6 memory=1Gi"))
 	high := c.awaitRunning("high")
 	left, err := c.pods.List(t.Context(), metav1.ListOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	for _, pod := range left.Items {
 		if pod.DeletionTimestamp == nil {
 			delete(numaNodes, pod.Name)
@@ -101,11 +102,11 @@ func TestPreemptionsAmongChangingViews(t *testing.T) {
 	eventually(t, func() error {
 		c.expectNoRefusal()
 		left, err := c.pods.List(t.Context(), metav1.ListOptions{FieldSelector: "status.phase=Pending"})
-		must(t, err)
+		expect.NoError(t, err)
 		return want("pending pods", len(left.Items), 0)
 	})
 	victims, err := s.metric(t.Context(), "scheduler_preemption_victims_sum")
-	must(t, err)
+	expect.NoError(t, err)
 	t.Logf("%v victims", victims)
-	must(t, want("there were victims", victims > 0, true))
+	expect.NoError(t, want("there were victims", victims > 0, true))
 }

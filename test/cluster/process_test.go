@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // waitBudget only keeps a broken test from hanging. It ends before the scheduler tries a pod again unasked.
@@ -29,13 +31,6 @@ var (
 func TestMain(m *testing.M) {
 	klog.SetLogger(klog.Logger{})
 	os.Exit(m.Run())
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // eventually polls until check returns nil.
@@ -70,16 +65,16 @@ func sleep(ctx context.Context, duration time.Duration) bool {
 func freePort(t testing.TB) string {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.NoError(t, err)
 	_, port, err := net.SplitHostPort(listener.Addr().String())
-	must(t, errors.Join(err, listener.Close()))
+	expect.NoError(t, errors.Join(err, listener.Close()))
 	return port
 }
 
 func write(t testing.TB, name, text string) (path string) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	expect.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -96,7 +91,7 @@ func start(t testing.TB, program string, args ...string) *process {
 	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), program, args...)
 	cmd.Stdout, cmd.Stderr = &log, &log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(t, cmd.Start())
+	expect.NoError(t, cmd.Start())
 	killed, ended := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(ended)

@@ -20,6 +20,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/agent/publish"
 	"github.com/berth/berth/internal/nrt"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/topology"
@@ -63,7 +64,7 @@ func fingerprintOf(t *testing.T, names ...string) string {
 	t.Helper()
 	fingerprint := podfingerprint.NewFingerprint(0)
 	for _, name := range names {
-		must(t, fingerprint.Add(metav1.NamespaceDefault, name))
+		expect.NoError(t, fingerprint.Add(metav1.NamespaceDefault, name))
 	}
 	return "nodeTopologyPodsFingerprint=" + fingerprint.Sign()
 }
@@ -89,7 +90,7 @@ func TestTheObjectIsAStandardOne(t *testing.T) {
 		"Node node-0 [{node-0 10} {node-1 21}] cpu=4/6/8 ",
 		"memory=26Gi/27Gi/32Gi", "hugepages-1Gi=3Gi/4Gi/4Gi", gpu+"=1/2/2\n",
 		"Node node-1 [{node-0 21} {node-1 10}] cpu=8/8/8 ")
-	must(t, want("its owner", object.OwnerReferences[0].UID, n.object.UID))
+	expect.NoError(t, want("its owner", object.OwnerReferences[0].UID, n.object.UID))
 
 	c.run("pinning", newPod("licensed", "burstable cpu=1 example.com/licence=1"))
 	c.awaitObject("pinning", fingerprintOf(t, "pinned", "shared", "licensed"), "FingerprintMethod=all")
@@ -150,14 +151,14 @@ func TestThePublisherWritesNoMoreThanItMust(t *testing.T) {
 	c.awaitPublished()
 	admit := func(name string) {
 		_, err := n.Admit(t.Context(), testpod.New(name, twoCPUs))
-		must(t, err)
+		expect.NoError(t, err)
 	}
 
 	t.Run("nothing for what a scheduler need not know", func(t *testing.T) {
 		calls.reset(nil)
 		c.run("node", newPod("shared", "burstable cpu=1"))
 		_, writes := calls.await(t, 10)
-		must(t, want("writes", writes, 0))
+		expect.NoError(t, want("writes", writes, 0))
 	})
 	t.Run("once for each interval of a burst", func(t *testing.T) {
 		calls.reset(nil)
@@ -165,7 +166,7 @@ func TestThePublisherWritesNoMoreThanItMust(t *testing.T) {
 		for i := range 500 {
 			admit(fmt.Sprint("brief-", i))
 			time.Sleep(time.Millisecond)
-			must(t, n.Release(t.Context(), testpod.New(fmt.Sprint("brief-", i)).UID))
+			expect.NoError(t, n.Release(t.Context(), testpod.New(fmt.Sprint("brief-", i)).UID))
 		}
 		admit("last")
 		c.awaitObject("node", "cpu=4/6/8")
@@ -189,7 +190,7 @@ func TestThePublisherWritesNoMoreThanItMust(t *testing.T) {
 		c.awaitObject("node", "cpu=2/6/8")
 	})
 	t.Run("but again after a deletion", func(t *testing.T) {
-		must(t, c.objects.Delete(t.Context(), "node", metav1.DeleteOptions{}))
+		expect.NoError(t, c.objects.Delete(t.Context(), "node", metav1.DeleteOptions{}))
 		c.awaitObject("node", "cpu=2/6/8")
 	})
 }
@@ -198,10 +199,10 @@ func TestAnEarlierWritersObjectIsTakenOver(t *testing.T) {
 	c := startCluster(t)
 	left := &v1alpha2.NodeResourceTopology{ObjectMeta: metav1.ObjectMeta{Name: "node"}, Zones: v1alpha2.ZoneList{}}
 	_, err := c.objects.Create(t.Context(), left, metav1.CreateOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	n := c.addNode("node", smallNode(t))
 	c.awaitPublished()
-	must(t, want("its owner", c.awaitObject("node").OwnerReferences[0].UID, n.object.UID))
+	expect.NoError(t, want("its owner", c.awaitObject("node").OwnerReferences[0].UID, n.object.UID))
 }
 
 func TestANodeMayWriteOnlyItsOwnObject(t *testing.T) {
@@ -215,7 +216,7 @@ func TestANodeMayWriteOnlyItsOwnObject(t *testing.T) {
 	for _, account := range []string{"berth-agent", "berth-observer", "berth-publisher"} {
 		objectsFor := func(node *v1.Node) topologyclient.NodeResourceTopologyInterface {
 			client, err := topologyclient.NewForConfig(c.as(account, node))
-			must(t, err)
+			expect.NoError(t, err)
 			return client.NodeResourceTopologies()
 		}
 		objects := objectsFor(own.object)
@@ -224,13 +225,13 @@ func TestANodeMayWriteOnlyItsOwnObject(t *testing.T) {
 			return isForbidden(err)
 		})
 		_, err := objects.Update(t.Context(), c.awaitObject("own"), metav1.UpdateOptions{DryRun: dryRun})
-		must(t, err)
+		expect.NoError(t, err)
 		third := &v1alpha2.NodeResourceTopology{Zones: v1alpha2.ZoneList{}}
 		third.Name = "third"
 		_, err = objects.Create(t.Context(), third, metav1.CreateOptions{})
-		must(t, isForbidden(err))
-		must(t, isForbidden(objects.Delete(t.Context(), "other", metav1.DeleteOptions{})))
+		expect.NoError(t, isForbidden(err))
+		expect.NoError(t, isForbidden(objects.Delete(t.Context(), "other", metav1.DeleteOptions{})))
 		_, err = objectsFor(nil).Update(t.Context(), c.awaitObject("own"), metav1.UpdateOptions{})
-		must(t, isForbidden(err))
+		expect.NoError(t, isForbidden(err))
 	}
 }

@@ -16,6 +16,8 @@ import (
 	"strings"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const oneProfile = `
@@ -80,10 +82,10 @@ clusters: [{name: test, cluster: {server: %q, certificate-authority-data: %q}}]
 
 func (c *controlPlane) proxy(to *rest.Config, bind bindHandler) *rest.Config {
 	target, err := url.Parse(to.Host)
-	must(c.t, err)
+	expect.NoError(c.t, err)
 	apiServer := httputil.NewSingleHostReverseProxy(target)
 	apiServer.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(to))
-	must(c.t, err)
+	expect.NoError(c.t, err)
 	apiServer.FlushInterval = -1
 	apiServer.ErrorLog = log.New(io.Discard, "", 0)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

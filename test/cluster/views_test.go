@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/nrt"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/planner"
 )
@@ -41,7 +42,7 @@ func TestAPodWaitsWithBerthsReasonUntilTheViewHasRoom(t *testing.T) {
 	static := newPod("static", "cpu=8 memory=1Gi")
 	static.UID = "static"
 	_, err := n.Admit(t.Context(), static)
-	must(t, err)
+	expect.NoError(t, err)
 	c.awaitObject("node", "cpu=0/8/8")
 	c.startScheduler(schedulerConfig{})
 
@@ -49,10 +50,10 @@ func TestAPodWaitsWithBerthsReasonUntilTheViewHasRoom(t *testing.T) {
 	c.awaitUnschedulable("huge", "cpu=9 for container c0, even if empty")
 	c.create(newPod("large", "cpu=7 memory=1Gi"))
 	c.awaitUnschedulable("large", "1 node(s) refused by Berth: TopologyAffinityError: no aligned NUMA nodes have cpu=7")
-	must(t, n.Release(t.Context(), static.UID))
+	expect.NoError(t, n.Release(t.Context(), static.UID))
 	pod := c.awaitRunning("large")
 	hint := fmt.Sprintf(`{"uid":%q,"places":[{"container":"c0","nodes":"1","cpus":"4-7,12-14","mems":"1"}]}`, pod.UID)
-	must(t, want("its hint", pod.Annotations[planner.HintAnnotation], hint))
+	expect.NoError(t, want("its hint", pod.Annotations[planner.HintAnnotation], hint))
 }
 
 func TestAPodGoesWhereItsClassIs(t *testing.T) {
@@ -69,12 +70,12 @@ func TestAPodGoesWhereItsClassIs(t *testing.T) {
 	}
 
 	c.create(inClass("dpdk", newPod("dpdk", twoCPUs)))
-	must(t, want("its node", c.awaitRunning("dpdk").Spec.NodeName, "with-classes"))
+	expect.NoError(t, want("its node", c.awaitRunning("dpdk").Spec.NodeName, "with-classes"))
 	c.create(inClass("nonsuch", onlyFor("with-classes", newPod("wide", "cpu=10 memory=1Gi"))))
 	c.awaitUnschedulable("wide", `InvalidClass: there is no class "nonsuch"`)
 	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: "trainer"}}}`, class.Annotation)
 	_, err := c.pods.Patch(t.Context(), "wide", types.MergePatchType, patch, metav1.PatchOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	c.awaitRunning("wide")
 }
 
@@ -89,7 +90,7 @@ func (c *cluster) writeView(name string, owner types.UID, view []byte) {
 		Attributes: v1alpha2.AttributeList{{Name: nrt.View, Value: base64.StdEncoding.EncodeToString(view)}},
 	}
 	_, err := c.objects.Create(c.t.Context(), object, metav1.CreateOptions{})
-	must(c.t, err)
+	expect.NoError(c.t, err)
 }
 
 func TestABadViewHoldsBackOnlyThePodsThatNeedAPlace(t *testing.T) {
@@ -106,11 +107,11 @@ func TestABadViewHoldsBackOnlyThePodsThatNeedAPlace(t *testing.T) {
 	c.create(newPod("before-the-crd", twoCPUs))
 	c.awaitUnschedulable("before-the-crd", "the view is missing")
 	c.awaitRunning("before-the-crd")
-	must(t, s.hasViews(t.Context(), "missing", 4))
+	expect.NoError(t, s.hasViews(t.Context(), "missing", 4))
 
 	c.installCRD()
 	view, err := c.nodes["missing"].View().Encode()
-	must(t, err)
+	expect.NoError(t, err)
 	c.writeView("damaged", c.nodes["damaged"].object.UID, view[:len(view)-1])
 	c.writeView("too-new", c.nodes["too-new"].object.UID, []byte("BRTHVIEW\x00\x63"))
 	c.writeView("orphaned", "an-earlier-node", view)
@@ -123,7 +124,7 @@ func TestABadViewHoldsBackOnlyThePodsThatNeedAPlace(t *testing.T) {
 			s.hasViews(t.Context(), "orphaned", 2))
 	})
 	c.create(newPod("anywhere", twoCPUs))
-	must(t, want("its node", c.awaitRunning("anywhere").Spec.NodeName, "usable"))
+	expect.NoError(t, want("its node", c.awaitRunning("anywhere").Spec.NodeName, "usable"))
 	c.create(onlyFor("missing", newPod("without-berth", twoCPUs)))
 	c.awaitRunning("without-berth")
 	for _, name := range states[1:] {
@@ -138,7 +139,7 @@ func TestABadViewHoldsBackOnlyThePodsThatNeedAPlace(t *testing.T) {
 	c.create(onlyFor("missing", newPod("pinned-missing", twoCPUs)))
 	c.awaitUnschedulable("pinned-missing", "the view is missing")
 	view, err = c.nodes["missing"].View().Encode()
-	must(t, err)
+	expect.NoError(t, err)
 	c.writeView("missing", c.nodes["missing"].object.UID, view)
 	c.awaitRunning("pinned-missing")
 }

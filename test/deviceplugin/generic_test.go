@@ -15,26 +15,20 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/topology"
 )
 
 const resource = "example.com/null"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func start(t *testing.T, config berth.Config) (node *berth.Node, stop func()) {
 	t.Helper()
 	node, err := berth.Open(t.Context(), config)
-	must(t, err)
+	expect.NoError(t, err)
 	ran := make(chan error, 1)
 	go func() { ran <- node.Run(context.Background()) }()
-	return node, func() { must(t, errors.Join(node.Close(), <-ran)) }
+	return node, func() { expect.NoError(t, errors.Join(node.Close(), <-ran)) }
 }
 
 func awaitDevices(t *testing.T, node *berth.Node) {
@@ -56,9 +50,9 @@ func admit(t *testing.T, node *berth.Node, name string) (ids []string) {
 	t.Helper()
 	pod := testpod.New(name, resource+"=1")
 	grant, err := node.Admit(t.Context(), pod)
-	must(t, err)
+	expect.NoError(t, err)
 	options, err := node.PrepareContainer(t.Context(), pod.UID, "c0")
-	if must(t, err); len(options.DeviceNodes) != 1 || options.DeviceNodes[0].HostPath != "/dev/null" {
+	if expect.NoError(t, err); len(options.DeviceNodes) != 1 || options.DeviceNodes[0].HostPath != "/dev/null" {
 		t.Fatalf("pod %s gets the device nodes %v", name, options.DeviceNodes)
 	}
 	return grant.Container("c0").Devices[resource]
@@ -66,17 +60,17 @@ func admit(t *testing.T, node *berth.Node, name string) (ids []string) {
 
 func TestGenericDevicePlugin(t *testing.T) {
 	dir, err := os.MkdirTemp("/tmp", "b") //nolint:usetesting // the plugin's socket has a long name
-	must(t, err)
+	expect.NoError(t, err)
 	defer os.RemoveAll(dir)
 	machine, err := topology.Synthetic{MemoryPerNode: 1 << 30}.Build()
-	must(t, err)
+	expect.NoError(t, err)
 	config := berth.Config{Machine: machine, StateDir: filepath.Join(dir, "state"), Devices: plugin.Config{Dir: dir}}
 	node, stop := start(t, config)
 
 	cmd := exec.CommandContext(t.Context(), "generic-device-plugin", "--plugin-directory", dir, "--listen", "127.0.0.1:0",
 		"--domain", "example.com", "--device", `{"name": "null", "groups": [{"count": 2, "paths": [{"path": "/dev/null"}]}]}`)
 	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
-	must(t, cmd.Start())
+	expect.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // it has been killed by then
 	awaitDevices(t, node)
 	first := admit(t, node, "a")

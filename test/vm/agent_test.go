@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 var (
@@ -56,7 +58,7 @@ func onEachRuntime(t *testing.T) {
 func programsIn(t *testing.T, dir string) []string {
 	t.Helper()
 	programs, err := filepath.Glob(filepath.Join(dir, "*"))
-	must(t, err)
+	expect.NoError(t, err)
 	return programs
 }
 
@@ -65,9 +67,9 @@ func runWithPrograms(t *testing.T, test string, programs []string) {
 	t.Parallel()
 	out := outDir(t)
 	dir := filepath.Join(out, "programs")
-	must(t, os.Mkdir(dir, 0o750))
+	expect.NoError(t, os.Mkdir(dir, 0o750))
 	for _, program := range programs {
-		must(t, os.Link(program, filepath.Join(dir, filepath.Base(program))))
+		expect.NoError(t, os.Link(program, filepath.Join(dir, filepath.Base(program))))
 	}
 	finish(t, boot(t.Context(), t, test, out), out)
 }

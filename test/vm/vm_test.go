@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/test/internal/qemu"
 )
 
@@ -24,19 +25,12 @@ var (
 	cuts  = flag.Int("cuts", 10, "how often to kill QEMU during churn")
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // outDir returns an empty folder that the guest sees as /out. It stays, with the guest's logs.
 func outDir(t *testing.T) string {
 	t.Helper()
 	dir := filepath.Join(*parts, "out", t.Name())
-	must(t, os.RemoveAll(dir))
-	must(t, os.MkdirAll(dir, 0o750))
+	expect.NoError(t, os.RemoveAll(dir))
+	expect.NoError(t, os.MkdirAll(dir, 0o750))
 	return dir
 }
 
@@ -63,7 +57,7 @@ func start(ctx context.Context, t *testing.T, guest qemu.Guest) *exec.Cmd {
 	ctx, cutPower := context.WithTimeout(ctx, guestDeadline)
 	t.Cleanup(cutPower)
 	cmd := guest.Command(ctx)
-	must(t, cmd.Start())
+	expect.NoError(t, cmd.Start())
 	return cmd
 }
 
@@ -103,9 +97,9 @@ func TestClasses(t *testing.T) {
 func TestAStepThatHangsLeavesItsStacks(t *testing.T) {
 	t.Parallel()
 	out := outDir(t)
-	must(t, boot(t.Context(), t, "TestHang", out).Wait())
+	expect.NoError(t, boot(t.Context(), t, "TestHang", out).Wait())
 	stacks, err := os.ReadFile(filepath.Join(out, "stacks.txt"))
-	must(t, err)
+	expect.NoError(t, err)
 	// These are the step's goroutine, the process that it waits for, and where that is in the kernel.
 	for _, part := range []string{"guest.hang(", "sleep 1d", "nanosleep"} {
 		if !bytes.Contains(stacks, []byte(part)) {
@@ -118,7 +112,7 @@ func TestAStepThatHangsLeavesItsStacks(t *testing.T) {
 func TestPowerCuts(t *testing.T) {
 	t.Parallel()
 	out, disk := outDir(t), filepath.Join(t.TempDir(), "data.img")
-	must(t, exec.CommandContext(t.Context(), "/sbin/mke2fs", "-q", "-t", "ext4", disk, "256M").Run())
+	expect.NoError(t, exec.CommandContext(t.Context(), "/sbin/mke2fs", "-q", "-t", "ext4", disk, "256M").Run())
 	drive := []string{"-drive", "file=" + disk + ",format=raw,if=virtio"}
 	acknowledged := func() int {
 		text, _ := os.ReadFile(filepath.Join(out, "acknowledged"))

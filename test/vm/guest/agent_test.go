@@ -16,6 +16,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/planner"
 )
 
@@ -53,9 +54,9 @@ func runExample(t *testing.T) {
 		"-c",
 		"mkdir -p /tmp/rootfs/bin && cd /tmp/rootfs/bin && cp /bin/busybox . && ln -s busybox sleep && ln -s busybox grep",
 	)
-	must(t, err)
+	expect.NoError(t, err)
 	out, err := run(t.Context(), "containers", "/tmp/rootfs")
-	must(
+	expect.NoError(
 		t,
 		errors.Join(
 			err,
@@ -85,7 +86,7 @@ func (c *cluster) expectPinned(t *testing.T, container string, count int) {
 	t.Helper()
 	c.pinned[container] = atStart(t, container)
 	own, _ := quotas(t, container)
-	must(t, errors.Join(c.pinned[container].pinned(count), want("its quota", own, "max")))
+	expect.NoError(t, errors.Join(c.pinned[container].pinned(count), want("its quota", own, "max")))
 	startedAlone(t, container)
 }
 
@@ -111,13 +112,13 @@ func (c *cluster) followHint(t *testing.T) {
 	pod.Spec.NodeName = ""
 	createPod(t, pod)
 	created, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/hinted")
-	must(t, err)
+	expect.NoError(t, err)
 	hint := fmt.Sprintf(`{"uid":%q,"places":[{"container":"c0","nodes":"1","cpus":"12-13","mems":"1"}]}`, created.UID)
 	binding := v1.Binding{Target: v1.ObjectReference{Kind: "Node", Name: "node"}}
 	binding.Name = pod.Name
 	binding.Annotations = map[string]string{planner.HintAnnotation: hint}
 	send(t, http.MethodPost, podsPath+"/hinted/binding", binding)
-	must(t, want("its CPUs", atStart(t, "hinted.c0").cpus.String(), "12-13"))
+	expect.NoError(t, want("its CPUs", atStart(t, "hinted.c0").cpus.String(), "12-13"))
 	awaitPublished(t, "single-numa-node", 6, 6)
 	deletePod(t, "hinted")
 	awaitPublished(t, "single-numa-node", 6, 8)
@@ -132,7 +133,7 @@ func (c *cluster) pin(t *testing.T) {
 	c.verify(t)
 	agreeWithCgroups(t, c.pinned, "unix:///run/berth/berth.sock")
 	text, err := call(t.Context(), http.MethodGet, "http://127.0.0.1:9476/metrics", nil)
-	must(
+	expect.NoError(
 		t,
 		errors.Join(
 			err,
@@ -166,7 +167,7 @@ func (c *cluster) killAgent(t *testing.T) {
 	signalAgent(t, syscall.SIGKILL)
 	c.deleteAgent(t)
 	addStatic(t, probePod("meanwhile", small))
-	must(t, want("where it starts", atStart(t, "meanwhile.c0").cpus.String(), allCPUs.String()))
+	expect.NoError(t, want("where it starts", atStart(t, "meanwhile.c0").cpus.String(), allCPUs.String()))
 	c.pinned.verify(t)
 	c.startAgent(t)
 	c.expectPutRight(t, "meanwhile.c0", 2)
@@ -185,7 +186,7 @@ func (c *cluster) killContainerd(t *testing.T) {
 	removeStatic(t, "meanwhile")
 	c.pinned = census{"patient.c0": c.pinned["patient.c0"], "later.c0": c.pinned["later.c0"]}
 	c.verify(t)
-	must(
+	expect.NoError(
 		t,
 		want(
 			"the ledger",
@@ -195,7 +196,7 @@ func (c *cluster) killContainerd(t *testing.T) {
 }
 
 func (c *cluster) deleteState(t *testing.T) {
-	must(t, os.RemoveAll(agentState))
+	expect.NoError(t, os.RemoveAll(agentState))
 	eventually(t, func() error {
 		s, _, err := ledger.Inspect(agentState)
 		if err != nil {
@@ -214,12 +215,12 @@ func (c *cluster) outgrow(t *testing.T) {
 		pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/later")
 		return errors.Join(err, shows(fmt.Append(nil, pod.Status.Conditions), "even without other pods"))
 	})
-	must(t, want("its limit", memoryLimit(c.pinned["later.c0"].pid), fmt.Sprint(64<<20)))
+	expect.NoError(t, want("its limit", memoryLimit(c.pinned["later.c0"].pid), fmt.Sprint(64<<20)))
 
 	// The kubelet creates the next container with the new limit.
 	restarted := restart(t, "later.c0")
-	must(t, want("its limit after a restart", memoryLimit(restarted.pid), fmt.Sprint(2500<<20)))
-	must(t, want("its memory nodes after a restart", restarted.mems.String(), "0-1"))
+	expect.NoError(t, want("its limit after a restart", memoryLimit(restarted.pid), fmt.Sprint(2500<<20)))
+	expect.NoError(t, want("its memory nodes after a restart", restarted.mems.String(), "0-1"))
 	expectFinding(t, "warning: default/later")
 	deletePod(t, "later")
 	delete(c.pinned, "later.c0")
@@ -243,7 +244,7 @@ func (c *cluster) replaceDuringStop(t *testing.T) {
 	createPod(t, probePod("unhindered", "cpu=1 memory=64Mi"))
 	atStart(t, "unhindered.c0")
 
-	must(t, syscall.Kill(pid, syscall.SIGUSR2))
+	expect.NoError(t, syscall.Kill(pid, syscall.SIGUSR2))
 	c.expectPutRight(t, "unhindered.c0", 1)
 }
 

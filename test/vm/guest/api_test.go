@@ -18,6 +18,8 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -36,9 +38,9 @@ var (
 func startEtcd(t *testing.T) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	expect.NoError(t, err)
 	der, err := x509.MarshalECPrivateKey(key)
-	must(t, err)
+	expect.NoError(t, err)
 	write(t, "/tmp/accounts.key", string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})))
 	write(t, "/tmp/tokens.csv", adminToken+",admin,admin,system:masters\n")
 	writeKubeconfig(t)
@@ -118,9 +120,9 @@ func get[T any](ctx context.Context, url string) (object T, err error) {
 func send[T any](t *testing.T, method, path string, object T) {
 	t.Helper()
 	body, err := json.Marshal(object)
-	must(t, err)
+	expect.NoError(t, err)
 	_, err = call(t.Context(), method, apiServer+path, body)
-	must(t, err)
+	expect.NoError(t, err)
 }
 
 func createPod(t *testing.T, pod *v1.Pod) { t.Helper(); send(t, http.MethodPost, podsPath, pod) }
@@ -128,7 +130,7 @@ func createPod(t *testing.T, pod *v1.Pod) { t.Helper(); send(t, http.MethodPost,
 func deletePod(t *testing.T, name string) {
 	t.Helper()
 	_, err := call(t.Context(), http.MethodDelete, apiServer+podsPath+"/"+name, nil)
-	must(t, err)
+	expect.NoError(t, err)
 }
 
 func resizePod(t *testing.T, name, container string) {
@@ -140,6 +142,6 @@ func resizePod(t *testing.T, name, container string) {
 func resizeTo(t *testing.T, pod *v1.Pod) {
 	t.Helper()
 	resources, err := json.Marshal(pod.Spec.Containers[0].Resources)
-	must(t, err)
+	expect.NoError(t, err)
 	send(t, http.MethodPatch, podsPath+"/"+pod.Name+"/resize", json.RawMessage(`{"spec": {"containers": [{"name": "c0", "resources": `+string(resources)+`}]}}`))
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/topology"
@@ -27,13 +28,13 @@ const acknowledged = "/out/acknowledged"
 func recoverNode(t *testing.T) (node *berth.Node, held map[types.UID]string, lines int) {
 	t.Helper()
 	config, err := kubeletconfig.Parse([]byte(read("/etc/kubernetes/static/policies.conf") + "\nreservedSystemCPUs: 0-1"))
-	must(t, err)
+	expect.NoError(t, err)
 	config.StateDir = "/data/state"
 	config.Machine, err = topology.Discover(os.DirFS("/"))
-	must(t, err)
+	expect.NoError(t, err)
 	node, err = berth.Open(t.Context(), config)
-	must(t, err)
-	must(t, errors.Join(node.Snapshot().Check(), want("damage", fmt.Sprint(node.Report().Damage), "[]")))
+	expect.NoError(t, err)
+	expect.NoError(t, errors.Join(node.Snapshot().Check(), want("damage", fmt.Sprint(node.Report().Damage), "[]")))
 
 	held = map[types.UID]string{}
 	for line := range strings.Lines(read(acknowledged)) {
@@ -54,27 +55,27 @@ func recoverNode(t *testing.T) (node *berth.Node, held map[types.UID]string, lin
 
 func TestNothingAcknowledgedIsLost(t *testing.T) {
 	_, held, _ := recoverNode(t)
-	must(t, want("some grants were at stake", len(held) > 0, true))
+	expect.NoError(t, want("some grants were at stake", len(held) > 0, true))
 }
 
 // TestChurn runs until the power is cut.
 func TestChurn(t *testing.T) {
 	node, held, serial := recoverNode(t)
-	must(t, node.RemoveStaleState(t.Context(), heldPods(held)))
+	expect.NoError(t, node.RemoveStaleState(t.Context(), heldPods(held)))
 	log, err := os.OpenFile(acknowledged, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
-	must(t, err)
+	expect.NoError(t, err)
 	for ; ; serial++ {
 		pod := testpod.New(fmt.Sprint("p", serial+1), fmt.Sprintf("cpu=%d memory=16Mi", 1+serial%2))
 		grant, err := node.Admit(t.Context(), pod)
-		must(t, err)
+		expect.NoError(t, err)
 		held[pod.UID] = grant.Container("c0").CPUs.String()
 		_, err = fmt.Fprintln(log, "granted", pod.UID, held[pod.UID])
-		must(t, err)
+		expect.NoError(t, err)
 		for uid := range held {
 			if len(held) > 5 {
 				delete(held, uid)
 				_, err = fmt.Fprintln(log, "releasing", uid)
-				must(t, errors.Join(err, node.Release(t.Context(), uid)))
+				expect.NoError(t, errors.Join(err, node.Release(t.Context(), uid)))
 			}
 		}
 	}

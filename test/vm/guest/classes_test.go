@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -175,12 +176,12 @@ func (h *classHost) verify(t *testing.T, withheld cpuset.CPUSet) {
 	})
 	for className, wanted := range map[string]string{"strict": "max", "spanning": "max", "local": "50000", "mixed": "max"} {
 		own, pod := quotas(t, h.container(className))
-		must(t, want(className+"'s quota", own, wanted))
+		expect.NoError(t, want(className+"'s quota", own, wanted))
 		if h.name == "kubelet" { // a runtime's plugin cannot lift a pod's
-			must(t, want("that of its pod", pod, wanted))
+			expect.NoError(t, want("that of its pod", pod, wanted))
 		}
 		starts := strings.Fields(read(probeDir + "/" + h.container(className) + ".starts"))
-		must(t, want(className+"'s starts", len(starts), 1))
+		expect.NoError(t, want(className+"'s starts", len(starts), 1))
 	}
 }
 
@@ -196,7 +197,7 @@ func (h *classHost) refuse(t *testing.T) {
 		}
 		return errors.Join(err, shows([]byte(messages), "InvalidClass", message))
 	})
-	must(t, want("it has started", read(probeDir+"/"+h.container("foreign")+".starts"), ""))
+	expect.NoError(t, want("it has started", read(probeDir+"/"+h.container("foreign")+".starts"), ""))
 	deletePod(t, h.name+"-foreign")
 
 	createPod(t, probePod(h.name+"-large", "cpu=7 memory=64Mi"))
@@ -216,7 +217,7 @@ func (h *classHost) comeAndGo(t *testing.T) {
 	h.create(t, "plain", small)
 	taken := atStart(t, h.container("plain")).cpus
 	for container, was := range before {
-		must(t, want(container+" used to run on the new pod's CPUs", taken.IsSubsetOf(was.cpus), true))
+		expect.NoError(t, want(container+" used to run on the new pod's CPUs", taken.IsSubsetOf(was.cpus), true))
 	}
 	h.verify(t, isolated)
 	deletePod(t, h.name+"-plain")
@@ -239,7 +240,7 @@ func (h *classHost) restart(t *testing.T) {
 func (h *classHost) explain(t *testing.T) {
 	out, err := run(t.Context(), "berth", "explain", h.name+"-large")
 	t.Logf("\n%s", out)
-	must(
+	expect.NoError(
 		t,
 		errors.Join(
 			err,
@@ -271,13 +272,13 @@ func (h *classHost) handOver(t *testing.T) {
 	})
 
 	_, err := call(t.Context(), http.MethodDelete, apiServer+podsPath, nil)
-	must(t, err)
+	expect.NoError(t, err)
 	eventually(t, func() error {
 		pods, err := get[v1.PodList](t.Context(), apiServer+podsPath)
 		return errors.Join(err, want("pods", len(pods.Items), 0))
 	})
 	kubelet.stop(t, syscall.SIGTERM)
-	must(t, os.Remove("/var/lib/kubelet/cpu_manager_state"))
-	must(t, os.Remove("/var/lib/kubelet/memory_manager_state"))
+	expect.NoError(t, os.Remove("/var/lib/kubelet/cpu_manager_state"))
+	expect.NoError(t, os.Remove("/var/lib/kubelet/memory_manager_state"))
 	startKubelet(t, stock, "--kubeconfig", kubeconfig, "--topology-manager-policy", "single-numa-node")
 }

@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -85,10 +86,10 @@ func apply(t *testing.T, file string) (pod *v1.Pod) {
 		Data:       map[string]string{"ca.crt": read(apiCA)},
 	})
 	objects, err := document.Split([]byte(read(file)))
-	must(t, err)
+	expect.NoError(t, err)
 	for _, object := range objects {
 		var set appsv1.DaemonSet
-		must(t, json.Unmarshal(object, &set))
+		expect.NoError(t, json.Unmarshal(object, &set))
 		send(t, http.MethodPost, pathsByKind[set.Kind], object)
 		if set.Kind == "DaemonSet" {
 			pod = &v1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
@@ -139,7 +140,7 @@ func (c *cluster) deleteAgent(t *testing.T) {
 	t.Helper()
 	url := apiServer + agentPods + "/" + c.agent.Name
 	_, err := call(t.Context(), http.MethodDelete, url, nil)
-	must(t, err)
+	expect.NoError(t, err)
 	awaitGone(t, url)
 }
 
@@ -159,9 +160,9 @@ func agentHealth(t *testing.T) error {
 func signalAgent(t *testing.T, signal syscall.Signal) {
 	t.Helper()
 	out, err := run(t.Context(), "pidof", "berth-agent")
-	must(t, err)
+	expect.NoError(t, err)
 	pid, err := strconv.Atoi(strings.TrimSpace(string(out)))
-	must(t, errors.Join(err, syscall.Kill(pid, signal)))
+	expect.NoError(t, errors.Join(err, syscall.Kill(pid, signal)))
 }
 
 // refusals counts how often the kubelet has reported that the agent could not align a pod.
@@ -169,7 +170,7 @@ func refusals(t *testing.T, pod string) (count int) {
 	t.Helper()
 	url := apiServer + "/api/v1/namespaces/default/events?fieldSelector=type=Warning,involvedObject.name=" + pod
 	events, err := get[v1.EventList](t.Context(), url)
-	must(t, err)
+	expect.NoError(t, err)
 	for _, event := range events.Items {
 		if strings.Contains(event.Message, "pod default/"+pod+", container c0: cannot be aligned") {
 			count += int(event.Count)

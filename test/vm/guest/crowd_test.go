@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -55,7 +57,7 @@ func (c *cluster) churn(t *testing.T) {
 	deletePod(t, last)
 	clear(c.pinned)
 	c.awaitCrowd(t)
-	must(t, agentHealth(t))
+	expect.NoError(t, agentHealth(t))
 }
 
 var allowedCPUs = regexp.MustCompile(`Cpus_allowed_list:\s*(\S+)`)

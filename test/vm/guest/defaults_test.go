@@ -14,6 +14,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -42,7 +44,7 @@ func TestDefaults(t *testing.T) {
 	offerVirtualFunctions(t, 0, 0, 0, 0, 1, 1, 1, 1)
 
 	seed, err := strconv.ParseUint(os.Getenv("berth_seed"), 10, 64)
-	must(t, err)
+	expect.NoError(t, err)
 	random := rand.New(rand.NewPCG(seed, 0))
 	var running []randomPod
 	for i := range randomPods {
@@ -56,7 +58,7 @@ func TestDefaults(t *testing.T) {
 		running = append(running, pod)
 	}
 	events, err := get[v1.EventList](t.Context(), apiServer+"/api/v1/namespaces/default/events?fieldSelector=reason=Failed")
-	must(t, errors.Join(err, want("failed creations", fmt.Sprint(events.Items), "[]")))
+	expect.NoError(t, errors.Join(err, want("failed creations", fmt.Sprint(events.Items), "[]")))
 }
 
 // makeRoomInTotals deletes random pods until a scheduler would bind the next one. It returns those that are left.
@@ -88,6 +90,6 @@ func startPinned(t *testing.T, pod randomPod, running []randomPod) {
 	}
 	own := atStart(t, pod.name+".c0").cpus
 	t.Logf("%+v starts on %v", pod, own)
-	must(t, want("its CPUs", own.Size(), pod.cpus))
-	must(t, want("its CPUs that another pod has", own.Intersection(others).String(), ""))
+	expect.NoError(t, want("its CPUs", own.Size(), pod.cpus))
+	expect.NoError(t, want("its CPUs that another pod has", own.Intersection(others).String(), ""))
 }

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // expectHealthy also makes sure that so many containers have been looked at.
@@ -18,7 +20,7 @@ func expectHealthy(t *testing.T, containers int) {
 		return errors.Join(err, shows(report, fmt.Sprintf(`"containers": %d`, containers)))
 	})
 	out, err := run(t.Context(), "berth", "doctor")
-	must(t, errors.Join(err, want("what doctor says", string(out), "")))
+	expect.NoError(t, errors.Join(err, want("what doctor says", string(out), "")))
 }
 
 // doctor returns what it prints, with or without a fault.
@@ -26,7 +28,7 @@ func doctor(t *testing.T, flags ...string) []byte {
 	t.Helper()
 	out, err := exec.CommandContext(t.Context(), "berth", append([]string{"doctor"}, flags...)...).Output()
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
-		must(t, err)
+		expect.NoError(t, err)
 	}
 	return out
 }
@@ -45,8 +47,8 @@ func expectDoctorFinds(t *testing.T, container string) {
 	doctor := exec.CommandContext(t.Context(), "berth", "doctor", "--patience", "1s")
 	out, _ := doctor.Output() // the status says more
 	t.Logf("\n%s", out)
-	must(t, want("its exit status", doctor.ProcessState.ExitCode(), 1))
-	must(
+	expect.NoError(t, want("its exit status", doctor.ProcessState.ExitCode(), 1))
+	expect.NoError(
 		t, shows(out, "fault: default/"+strings.Replace(container, ".", "/", 1)+": it runs on CPUs 0-1, and should on"),
 	)
 }

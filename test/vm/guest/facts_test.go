@@ -17,6 +17,8 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // facts describe a node in a way that does not depend on the boot. A key starts with the kind of fact.
@@ -35,11 +37,11 @@ var (
 func gatherFacts(t *testing.T) facts {
 	t.Helper()
 	pods, err := get[v1.PodList](t.Context(), apiServer+podsPath)
-	must(t, err)
+	expect.NoError(t, err)
 	node, err := get[v1.Node](t.Context(), apiServer+"/api/v1/nodes/node")
-	must(t, err)
+	expect.NoError(t, err)
 	config, err := get[json.RawMessage](t.Context(), kubeletURL+"/configz")
-	must(t, err)
+	expect.NoError(t, err)
 
 	f := facts{}
 	f.addCgroups(t, pods.Items)
@@ -57,7 +59,7 @@ func gatherFacts(t *testing.T) facts {
 func encode[T any](t *testing.T, value T) json.RawMessage {
 	t.Helper()
 	text, err := json.Marshal(value)
-	must(t, err)
+	expect.NoError(t, err)
 	return text
 }
 
@@ -73,7 +75,7 @@ func (f facts) addCgroups(t *testing.T, pods []v1.Pod) {
 		}
 	}
 	rename := strings.NewReplacer(names...)
-	must(t, fs.WalkDir(os.DirFS("/sys/fs"), "cgroup", func(path string, entry fs.DirEntry, err error) error {
+	expect.NoError(t, fs.WalkDir(os.DirFS("/sys/fs"), "cgroup", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() || usageFile.MatchString(path) {
 			return err
 		}
@@ -108,10 +110,10 @@ func (f facts) addJSON(path string, text json.RawMessage) {
 func (f facts) addMetrics(t *testing.T, path string) {
 	t.Helper()
 	text, err := call(t.Context(), http.MethodGet, kubeletURL+path, nil)
-	must(t, err)
+	expect.NoError(t, err)
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
-	must(t, err)
+	expect.NoError(t, err)
 	for name, family := range families {
 		for _, series := range family.GetMetric() {
 			var labels []string

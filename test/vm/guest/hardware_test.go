@@ -15,6 +15,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 
 // TestHardware needs a guest with isolated CPUs, a node of movable memory, and two PCIe switches.
 func TestHardware(t *testing.T) {
-	must(t, errors.Join(
+	expect.NoError(t, errors.Join(
 		want("the isolated CPUs", read("/sys/devices/system/cpu/isolated"), "2-3,8-9"),
 		want("the nodes with memory", read("/sys/devices/system/node/has_memory"), "0-2"),
 		want("the nodes with normal memory", read("/sys/devices/system/node/has_normal_memory"), "0-1"),
@@ -49,10 +50,10 @@ func (n *node) placeOnUnevenMachine(t *testing.T) {
 func expectGoodPlaces(t *testing.T, prefix string, add func(*testing.T, *v1.Pod)) {
 	t.Helper()
 	add(t, probePod(prefix+"-large", large))
-	must(t, want("the memory nodes", atStart(t, prefix+"-large.c0").mems.String(), "0-1"))
+	expect.NoError(t, want("the memory nodes", atStart(t, prefix+"-large.c0").mems.String(), "0-1"))
 
 	add(t, probePod(prefix+"-pinned", small, small, "cpu=7 memory=64Mi"))
-	must(t, errors.Join(
+	expect.NoError(t, errors.Join(
 		want("the first container's CPUs", atStart(t, prefix+"-pinned.c0").cpus.String(), "4-5"),
 		want("the second's", atStart(t, prefix+"-pinned.c1").cpus.String(), "6-7"),
 		want("those of one that needs an isolated CPU", atStart(t, prefix+"-pinned.c2").cpus.String(), "8,10-15"),
@@ -68,21 +69,21 @@ func offerByAddress(t *testing.T, variable, virtioID string) {
 		Socket:   filepath.Join(pluginDir, variable+".sock"),
 	}
 	files, err := filepath.Glob("/sys/bus/pci/devices/*/device")
-	must(t, err)
+	expect.NoError(t, err)
 	for _, file := range files {
 		if read(file) == virtioID {
 			config.Devices = append(config.Devices, berthtest.Device(filepath.Base(filepath.Dir(file))))
 		}
 	}
-	must(t, want("devices for "+variable, len(config.Devices), 2))
+	expect.NoError(t, want("devices for "+variable, len(config.Devices), 2))
 	config.Behavior.Allocate = func(_ context.Context, ids []string) (*api.AllocateResponse, error) {
 		reply := &api.ContainerAllocateResponse{Envs: map[string]string{variable: ids[0]}}
 		return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{reply}}, nil
 	}
 	plugin, err := berthtest.StartPlugin(t.Context(), config)
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(plugin.Stop)
-	must(t, plugin.Register(t.Context()))
+	expect.NoError(t, plugin.Register(t.Context()))
 	eventually(t, func() error {
 		out, err := run(t.Context(), "berth", "top")
 		return errors.Join(err, shows(out, config.Resource+"  1 of 1 free"))
@@ -98,9 +99,9 @@ func pairDevices(t *testing.T) {
 	addStatic(t, probePod("paired", "example.com/rng=1 example.com/serial=1"))
 	paired := atStart(t, "paired.c0").pci
 	t.Log(taken, paired)
-	must(t, want("the devices that the containers see", len(taken)+len(paired), 3))
+	expect.NoError(t, want("the devices that the containers see", len(taken)+len(paired), 3))
 	switchOf := func(device string) string { return filepath.Dir(filepath.Dir(device)) }
-	must(t, errors.Join(
+	expect.NoError(t, errors.Join(
 		want("the second device's switch", switchOf(paired[1]), switchOf(paired[0])),
 		want("that is the first switch", switchOf(paired[0]) == switchOf(taken[0]), false),
 	))
@@ -111,7 +112,7 @@ func pairDevices(t *testing.T) {
 		"pods":     {"pcie=root-port", "cpus=performance", "cpus=mixed"},
 	} {
 		out, err := run(t.Context(), "berth", command)
-		must(t, errors.Join(err, shows(out, parts...)))
+		expect.NoError(t, errors.Join(err, shows(out, parts...)))
 		t.Logf("\n%s", out)
 	}
 }
@@ -123,7 +124,7 @@ func (n *node) placeWithAgent(t *testing.T) {
 	}
 	eventually(t, func() error { return want("the pods in the ledger", len(readLedger(t, "/var/lib/kubelet/berth")), 0) })
 	n.kubelet.stop(t, syscall.SIGTERM)
-	must(
+	expect.NoError(
 		t,
 		errors.Join(
 			os.Remove("/var/lib/kubelet/cpu_manager_state"), os.Remove("/var/lib/kubelet/memory_manager_state"),

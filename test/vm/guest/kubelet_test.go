@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -44,7 +45,7 @@ func (n *node) restart(t *testing.T, signal syscall.Signal, program string, mean
 	t.Helper()
 	awaitStaticPods(t)
 	if status := n.kubelet.stop(t, signal); signal == syscall.SIGTERM {
-		must(t, want("the kubelet's exit status", status, 0))
+		expect.NoError(t, want("the kubelet's exit status", status, 0))
 	}
 	if meanwhile != nil {
 		meanwhile()
@@ -84,7 +85,7 @@ func podStatus(t *testing.T, name string) (v1.PodStatus, error) {
 func readLedger(t *testing.T, dir string) (names []string) {
 	t.Helper()
 	s, _, err := ledger.Inspect(dir)
-	must(t, err)
+	expect.NoError(t, err)
 	for _, pod := range s.Pods() {
 		names = append(names, strings.TrimSuffix(pod.Name, "-node"))
 	}
@@ -99,7 +100,7 @@ func agreeWithCgroups(t *testing.T, pinned census, grpcurl ...string) {
 		"grpcurl",
 		append([]string{"-plaintext"}, append(grpcurl, "v1.PodResourcesLister/List")...)...)
 	var reply api.ListPodResourcesResponse
-	must(t, errors.Join(err, protojson.Unmarshal(out, &reply)))
+	expect.NoError(t, errors.Join(err, protojson.Unmarshal(out, &reply)))
 	listed := 0
 	for _, pod := range reply.GetPodResources() {
 		for _, c := range pod.GetContainers() {
@@ -114,7 +115,7 @@ func agreeWithCgroups(t *testing.T, pinned census, grpcurl ...string) {
 			}
 			if name := strings.TrimSuffix(pod.GetName(), "-node") + "." + c.GetName(); len(cpus) > 0 {
 				inside := now(t, name)
-				must(
+				expect.NoError(
 					t,
 					want(
 						name,
@@ -122,12 +123,12 @@ func agreeWithCgroups(t *testing.T, pinned census, grpcurl ...string) {
 						inside.String(),
 					),
 				)
-				must(t, want(name+"'s device", len(c.GetDevices()) > 0, inside.device))
+				expect.NoError(t, want(name+"'s device", len(c.GetDevices()) > 0, inside.device))
 				listed++
 			}
 		}
 	}
-	must(t, want("pinned containers in the list", listed, len(pinned)))
+	expect.NoError(t, want("pinned containers in the list", listed, len(pinned)))
 }
 
 func TestKubelet(t *testing.T) {
@@ -161,7 +162,7 @@ func (n *node) takeOver(t *testing.T) {
 	})
 	addStatic(t, probePod("early", small+" "+device+"=1"))
 	n.pinned = takeCensus(t, "early.c0")
-	must(t, errors.Join(n.pinned["early.c0"].pinned(2), want("its device", n.pinned["early.c0"].device, true)))
+	expect.NoError(t, errors.Join(n.pinned["early.c0"].pinned(2), want("its device", n.pinned["early.c0"].device, true)))
 
 	n.restart(t, syscall.SIGTERM, berthed, nil)
 	n.pinned.verify(t)
@@ -182,11 +183,11 @@ func (n *node) pinWholePod(t *testing.T) {
 	)
 	for container, count := range map[string]int{"whole.c0": 2, "whole.c1": 1, "whole.c2": 2, "whole.c3": 2} {
 		first := atStart(t, container)
-		must(t, errors.Join(first.pinned(count), want(container+"'s device", first.device, container == "whole.c2")))
+		expect.NoError(t, errors.Join(first.pinned(count), want(container+"'s device", first.device, container == "whole.c2")))
 		if startedAlone(t, container); container != "whole.c0" {
 			n.pinned[container] = first
 			own, pod := quotas(t, container)
-			must(t, want(container+"'s quota and its pod's", own+" "+pod, "max max"))
+			expect.NoError(t, want(container+"'s quota and its pod's", own+" "+pod, "max max"))
 		}
 	}
 	n.pinned.verify(t)
@@ -212,7 +213,7 @@ func awaitBerthSees(t *testing.T, cpu int, online bool) {
 		var file struct {
 			Shared string `json:"defaultCpuSet"`
 		}
-		must(t, json.Unmarshal([]byte(read("/var/lib/kubelet/cpu_manager_state")), &file))
+		expect.NoError(t, json.Unmarshal([]byte(read("/var/lib/kubelet/cpu_manager_state")), &file))
 		shared, err := cpuset.Parse(file.Shared)
 		return errors.Join(err, want(fmt.Sprint("the shared pool has CPU ", cpu), shared.Contains(cpu), online))
 	})
@@ -226,7 +227,7 @@ func (n *node) refuse(t *testing.T) {
 		return errors.Join(err, want("the reason", status.Reason, "TopologyAffinityError"))
 	})
 	t.Log(status.Message)
-	must(t, errors.Join(
+	expect.NoError(t, errors.Join(
 		want(
 			"it is explained",
 			strings.Contains(status.Message, "no set of 1 NUMA node has enough cpu free") &&
@@ -264,9 +265,9 @@ func (n *node) show(t *testing.T) {
 		socket,
 		"berth.v1.Node/Fit",
 	)
-	must(t, errors.Join(err, shows(out, "TopologyAffinityError", `"everFits": true`, "PHASE_ACTIVE", "whole-node")))
+	expect.NoError(t, errors.Join(err, shows(out, "TopologyAffinityError", `"everFits": true`, "PHASE_ACTIVE", "whole-node")))
 	out, err = call(t.Context(), http.MethodGet, "http://127.0.0.1:10255/metrics", nil)
-	must(
+	expect.NoError(
 		t,
 		errors.Join(
 			err,
@@ -279,7 +280,7 @@ func (n *node) show(t *testing.T) {
 		),
 	)
 	out, err = run(t.Context(), "berth", "top")
-	must(t, errors.Join(err, shows(out, "node 1", "default/whole-node", device)))
+	expect.NoError(t, errors.Join(err, shows(out, "node 1", "default/whole-node", device)))
 	t.Logf("\n%s", out)
 }
 
@@ -296,7 +297,7 @@ func (n *node) verify(t *testing.T) {
 	t.Helper()
 	awaitNeighbour(t, n.pinned.names()...)
 	n.pinned.verify(t)
-	must(t, want("the neighbour's starts", len(strings.Fields(read(probeDir+"/neighbour.c0.starts"))), 1))
+	expect.NoError(t, want("the neighbour's starts", len(strings.Fields(read(probeDir+"/neighbour.c0.starts"))), 1))
 }
 
 func (n *node) kill(t *testing.T) {
@@ -310,7 +311,7 @@ func (n *node) offline(t *testing.T) {
 	lost := was.cpus.List()[0]
 	n.restart(t, syscall.SIGKILL, berthed, func() { setOnline(t, lost, false) })
 	eventually(t, func() error { n.pinned[victim] = now(t, victim); return n.pinned[victim].pinned(2) })
-	must(
+	expect.NoError(
 		t,
 		want(
 			"what it kept",
@@ -347,9 +348,9 @@ func (n *node) outstay(t *testing.T) {
 	})
 	removeStatic(t, "hasty")
 	awaitNeighbour(t, append(n.pinned.names(), "stubborn.c0")...)
-	must(t, want("the stubborn container", now(t, "stubborn.c0").String(), stubborn.String()))
+	expect.NoError(t, want("the stubborn container", now(t, "stubborn.c0").String(), stubborn.String()))
 
-	must(t, syscall.Kill(stubborn.pid, syscall.SIGUSR2))
+	expect.NoError(t, syscall.Kill(stubborn.pid, syscall.SIGUSR2))
 	n.verify(t)
 }
 
@@ -361,7 +362,7 @@ func (n *node) handBack(t *testing.T) {
 	n.list(t)
 	for _, command := range []string{"top", "pods"} {
 		out, err := run(t.Context(), "berth", command)
-		must(t, errors.Join(err, shows(out, "interim-node", n.pinned["early.c0"].cpus.String(), device)))
+		expect.NoError(t, errors.Join(err, shows(out, "interim-node", n.pinned["early.c0"].cpus.String(), device)))
 		t.Logf("\n%s", out)
 	}
 
@@ -376,7 +377,7 @@ func (n *node) handBack(t *testing.T) {
 		"--kubeconfig",
 		kubeconfig,
 	)
-	must(
+	expect.NoError(
 		t,
 		want(
 			fmt.Sprint("the agent refuses to run beside it: ", err),
@@ -397,13 +398,13 @@ func (n *node) resize(t *testing.T) {
 	eventually(t, func() error { _, err := get[v1.Node](t.Context(), apiServer+"/api/v1/nodes/node"); return err })
 	createPod(t, probePod("elastic", small))
 	first := atStart(t, "elastic.c0")
-	must(t, first.pinned(2))
+	expect.NoError(t, first.pinned(2))
 	cgroup := "/sys/fs/cgroup" + strings.TrimPrefix(read(fmt.Sprintf("/proc/%d/cgroup", first.pid)), "0::")
 	resizeAndCheck := func(cpus int, memory int64) {
 		resizePod(t, "elastic", fmt.Sprintf("cpu=%d memory=%d", cpus, memory))
 		eventually(t, func() error {
 			s, _, err := ledger.Inspect("/var/lib/kubelet/berth")
-			must(t, err)
+			expect.NoError(t, err)
 			held := s.Find(func(pod *ledger.Pod) bool { return pod.Name == "elastic" })
 			return errors.Join(
 				now(t, "elastic.c0").pinned(cpus),
@@ -411,7 +412,7 @@ func (n *node) resize(t *testing.T) {
 				want("the memory held", held.Memory()[0].Amounts.Of(v1.ResourceMemory), memory),
 			)
 		})
-		must(
+		expect.NoError(
 			t,
 			want(
 				"the first CPUs that it still has",
@@ -420,7 +421,7 @@ func (n *node) resize(t *testing.T) {
 		)
 		awaitNeighbour(t, append(n.pinned.names(), "elastic.c0")...)
 		own, pod := quotas(t, "elastic.c0")
-		must(t, want("its quota and its pod's", own+" "+pod, "max max"))
+		expect.NoError(t, want("its quota and its pod's", own+" "+pod, "max max"))
 	}
 	resizeAndCheck(3, 128<<20)
 	resizeAndCheck(2, 96<<20)

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 // A watchedNode has a stock kubelet with static policies, and the observer.
@@ -31,7 +33,7 @@ type stranger struct{ connections, requests atomic.Int32 }
 func (s *stranger) listen(t *testing.T) {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:10250")
-	must(t, err)
+	expect.NoError(t, err)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { s.requests.Add(1) }))
 	server.Listener = listener
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
@@ -73,7 +75,7 @@ func kubeletsFiles(t *testing.T) (text string) {
 	t.Helper()
 	for _, name := range []string{"cpu_manager_state", "memory_manager_state", "pod-resources"} {
 		info, err := os.Stat("/var/lib/kubelet/" + name)
-		must(t, err)
+		expect.NoError(t, err)
 		text += fmt.Sprintln(name, info.ModTime(), info.Size())
 	}
 	return text
@@ -90,14 +92,14 @@ func (n *watchedNode) deploy(t *testing.T) {
 	send(t, http.MethodPost, agentPods, observer)
 	n.agree(t)
 	expectHealthy(t, 2)
-	must(t, want("the kubelet's files", kubeletsFiles(t), before))
+	expect.NoError(t, want("the kubelet's files", kubeletsFiles(t), before))
 
 	pid, err := run(t.Context(), "pidof", "berth-agent")
-	must(t, err)
+	expect.NoError(t, err)
 	root := "/proc/" + strings.TrimSpace(string(pid)) + "/root/var/lib/kubelet/"
 	entries, err := os.ReadDir(root)
-	must(t, errors.Join(err, want("the kubelet's folders that it sees", len(entries), 1)))
-	must(
+	expect.NoError(t, errors.Join(err, want("the kubelet's folders that it sees", len(entries), 1)))
+	expect.NoError(
 		t,
 		want("it cannot write there", errors.Is(os.WriteFile(root+"pod-resources/x", nil, 0o600), syscall.EROFS), true),
 	)
@@ -171,7 +173,7 @@ func (n *watchedNode) restart(t *testing.T) {
 func expectNoRelease(t *testing.T, pod string) {
 	t.Helper()
 	out, err := run(t.Context(), "berth", "history", "--pod", pod)
-	must(t, errors.Join(err, want("releases of a pod that has stayed", strings.Count(string(out), "release"), 0)))
+	expect.NoError(t, errors.Join(err, want("releases of a pod that has stayed", strings.Count(string(out), "release"), 0)))
 }
 
 func (n *watchedNode) split(t *testing.T) {
@@ -180,7 +182,7 @@ func (n *watchedNode) split(t *testing.T) {
 	awaitFinding(t, "default/wide: container c0 is split across NUMA nodes 0-1", `misplaced_pods{kind="split-numa"} 1`)
 	for _, command := range [][]string{{"top"}, {"doctor"}, {"history"}, {"explain", "wide"}} {
 		out, err := run(t.Context(), "berth", command...)
-		must(t, err)
+		expect.NoError(t, err)
 		t.Logf("\n%s", out)
 	}
 }
@@ -194,6 +196,6 @@ func (n *watchedNode) hideConfigz(t *testing.T) {
 	n.agree(t)
 	expectNoRelease(t, "second")
 	expectFinding(t, "topology policy and options are unknown", "404 Not Found", "the listener's certificate is not in")
-	must(t, want("the observer has tried the stranger", n.stranger.connections.Load() > 0, true))
-	must(t, want("the stranger's requests", n.stranger.requests.Load(), 0))
+	expect.NoError(t, want("the observer has tried the stranger", n.stranger.connections.Load() > 0, true))
+	expect.NoError(t, want("the stranger's requests", n.stranger.requests.Load(), 0))
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 )
 
@@ -55,14 +56,14 @@ func probePod(name string, containers ...string) *v1.Pod {
 func addStatic(t *testing.T, pod *v1.Pod) {
 	t.Helper()
 	text, err := json.Marshal(pod)
-	must(t, err)
+	expect.NoError(t, err)
 	write(t, "/tmp/pod.json", string(text))
-	must(t, os.Rename("/tmp/pod.json", filepath.Join(staticPods, pod.Name+".json")))
+	expect.NoError(t, os.Rename("/tmp/pod.json", filepath.Join(staticPods, pod.Name+".json")))
 }
 
 func removeStatic(t *testing.T, name string) {
 	t.Helper()
-	must(t, os.Remove(filepath.Join(staticPods, name+".json")))
+	expect.NoError(t, os.Remove(filepath.Join(staticPods, name+".json")))
 }
 
 // A view is what a container saw from inside.
@@ -110,7 +111,7 @@ func atStart(t *testing.T, container string) (v view) {
 func now(t *testing.T, container string) (v view) {
 	t.Helper()
 	_ = os.Remove(filepath.Join(probeDir, container+".now")) // if it was asked before
-	must(t, syscall.Kill(atStart(t, container).pid, syscall.SIGUSR1))
+	expect.NoError(t, syscall.Kill(atStart(t, container).pid, syscall.SIGUSR1))
 	eventually(t, func() (err error) { v, err = readView(container + ".now"); return err })
 	return v
 }
@@ -119,7 +120,7 @@ func now(t *testing.T, container string) (v view) {
 func restart(t *testing.T, container string) (next view) {
 	t.Helper()
 	pid := atStart(t, container).pid
-	must(t, syscall.Kill(pid, syscall.SIGUSR2))
+	expect.NoError(t, syscall.Kill(pid, syscall.SIGUSR2))
 	eventually(t, func() error {
 		next = atStart(t, container)
 		return want(container+" has restarted", next.pid != pid, true)
@@ -132,9 +133,9 @@ func writesHugePages(t *testing.T, container string) {
 	t.Helper()
 	result := filepath.Join(probeDir, container+".hugepages")
 	_ = os.Remove(result) // if it was asked before
-	must(t, syscall.Kill(atStart(t, container).pid, syscall.SIGHUP))
+	expect.NoError(t, syscall.Kill(atStart(t, container).pid, syscall.SIGHUP))
 	eventually(t, func() error { return want("it has answered", read(result) != "", true) })
-	must(t, want("the exit status of "+container+"'s write to huge pages", read(result), "0"))
+	expect.NoError(t, want("the exit status of "+container+"'s write to huge pages", read(result), "0"))
 }
 
 // pinned checks that a container has that many CPUs, with its memory, on one node.
@@ -203,7 +204,7 @@ func (c census) verify(t *testing.T) {
 	t.Helper()
 	var taken cpuset.CPUSet
 	for container, was := range c {
-		must(t, errors.Join(
+		expect.NoError(t, errors.Join(
 			want(container+"'s starts", read(filepath.Join(probeDir, container+".starts")), strconv.Itoa(was.pid)),
 			want(container, now(t, container).String(), was.String()),
 			want(container+"'s CPUs that are another's", was.cpus.Intersection(taken).String(), ""),

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const spinTime = 10 * time.Second
@@ -59,7 +60,7 @@ func cpuStat(t *testing.T, cgroup, key string) int {
 	_, rest, _ := strings.Cut(read(cgroup+"/cpu.stat"), key+" ")
 	value, _, _ := strings.Cut(rest, "\n")
 	number, err := strconv.Atoi(value)
-	must(t, err)
+	expect.NoError(t, err)
 	return number
 }
 
@@ -93,14 +94,14 @@ func expectNotThrottled(t *testing.T, container string, threads int) {
 	}
 	before := throttled()
 	spin(t, container, threads)
-	must(t, errors.Join(want("its throttled periods", throttled()-before, 0), hasQuotas(t, container, "max max")))
+	expect.NoError(t, errors.Join(want("its throttled periods", throttled()-before, 0), hasQuotas(t, container, "max max")))
 }
 
 func keepPinnedPodBusy(t *testing.T) {
 	createPod(t, probePod("pinned", small))
-	must(t, hasQuotas(t, "pinned.c0", "max max"))
+	expect.NoError(t, hasQuotas(t, "pinned.c0", "max max"))
 	usesSystemd := strings.HasSuffix(podCgroupOf(t, "pinned.c0"), ".slice")
-	must(t, want("the driver is systemd", usesSystemd, *cgroupDriver == "systemd"))
+	expect.NoError(t, want("the driver is systemd", usesSystemd, *cgroupDriver == "systemd"))
 	expectNotThrottled(t, "pinned.c0", 2)
 }
 
@@ -108,7 +109,7 @@ func keepMixedPodBusy(t *testing.T) {
 	pod := probePod("mixed", small)
 	pod.Annotations = map[string]string{class.Annotation: "mixed"}
 	createPod(t, pod)
-	must(t, want("it has used well over its 2 CPUs", spin(t, "mixed.c0", 4) > 2.5, true))
+	expect.NoError(t, want("it has used well over its 2 CPUs", spin(t, "mixed.c0", 4) > 2.5, true))
 	deletePod(t, "mixed")
 }
 
@@ -118,7 +119,7 @@ func awaitResize(t *testing.T, name, container string) {
 	wanted := probePod(name, container).Spec.Containers[0].Resources.Requests
 	eventually(t, func() error {
 		pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/"+name)
-		must(t, err)
+		expect.NoError(t, err)
 		requests := pod.Status.ContainerStatuses[0].Resources.Requests
 		return want(name+" is resized", equality.Semantic.DeepEqual(requests, wanted), true)
 	})
@@ -127,7 +128,7 @@ func awaitResize(t *testing.T, name, container string) {
 func resizePinnedPod(t *testing.T) {
 	for _, cpus := range []int{4, 3} {
 		awaitResize(t, "pinned", fmt.Sprintf("cpu=%d memory=%dMi", cpus, 32*cpus))
-		must(t, hasQuotas(t, "pinned.c0", "max max"))
+		expect.NoError(t, hasQuotas(t, "pinned.c0", "max max"))
 		eventually(t, func() error { return want("its CPUs", now(t, "pinned.c0").cpus.Size(), cpus) })
 	}
 	expectNotThrottled(t, "pinned.c0", 3)
@@ -142,7 +143,7 @@ func reloadSystemd(t *testing.T) {
 }
 
 func putQuotaBack(t *testing.T) {
-	must(t, want("what doctor says", string(doctor(t)), ""))
+	expect.NoError(t, want("what doctor says", string(doctor(t)), ""))
 	// The agent may lift the quota before doctor has looked.
 	eventually(t, func() error {
 		write(t, podCgroupOf(t, "pinned.c0")+"/cpu.max", "300000")

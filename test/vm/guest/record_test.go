@@ -17,6 +17,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 var (
@@ -184,7 +186,7 @@ func resizeAndWait(t *testing.T, name, container string) {
 	resizeTo(t, resized)
 	eventually(t, func() error {
 		pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/"+name)
-		must(t, err)
+		expect.NoError(t, err)
 		limits := pod.Status.ContainerStatuses[0].Resources.Limits
 		return want(name+" is resized", equality.Semantic.DeepEqual(limits, resized.Spec.Containers[0].Resources.Limits), true)
 	})
@@ -212,6 +214,6 @@ func record(t *testing.T, stage string) {
 		return want("the node is at rest", maps.Equal(before, last), true)
 	})
 	text, err := json.MarshalIndent(last, "", " ")
-	must(t, err)
+	expect.NoError(t, err)
 	write(t, "/out/"+stage+".json", string(text))
 }

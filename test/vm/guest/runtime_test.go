@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -48,14 +49,14 @@ func (c *cluster) joinWidePod(t *testing.T) {
 
 func restartWidePod(t *testing.T) {
 	pid := atStart(t, "wide.c0").pid
-	must(t, syscall.Kill(pid, syscall.SIGUSR2))
+	expect.NoError(t, syscall.Kill(pid, syscall.SIGUSR2))
 	eventually(t, func() error {
-		must(t, want("its refusals", refusals(t, "wide"), 0))
+		expect.NoError(t, want("its refusals", refusals(t, "wide"), 0))
 		return want("it has restarted", atStart(t, "wide.c0").pid != pid, true)
 	})
 	expectFinding(t, "warning: default/wide: it runs in the shared pool")
 	lacksValidator := regexp.MustCompile(` (1\.7|2\.0|2\.1)\.`).MatchString(versionOf(t, "containerd"))
-	must(t, want("doctor names the validator", shows(doctor(t), "default_validator") == nil, lacksValidator))
+	expect.NoError(t, want("doctor names the validator", shows(doctor(t), "default_validator") == nil, lacksValidator))
 	deletePod(t, "wide")
 	awaitGone(t, apiServer+podsPath+"/wide")
 }
@@ -68,9 +69,9 @@ func offerVirtualFunctions(t *testing.T, nodes ...int) {
 		config.Devices = append(config.Devices, berthtest.Device(fmt.Sprint("vf", i), node))
 	}
 	plugin, err := berthtest.StartPlugin(t.Context(), config)
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(plugin.Stop)
-	must(t, plugin.Register(t.Context()))
+	expect.NoError(t, plugin.Register(t.Context()))
 	eventually(t, func() error {
 		node, err := get[v1.Node](t.Context(), apiServer+"/api/v1/nodes/node")
 		offered := node.Status.Allocatable[virtualFunction]
@@ -82,9 +83,9 @@ func offerVirtualFunctions(t *testing.T, nodes ...int) {
 func (c *cluster) fill(t *testing.T) {
 	offerVirtualFunctions(t, 1)
 	createPod(t, probePod("right", "cpu=4 memory=64Mi "+virtualFunction+"=1"))
-	must(t, want("the CPUs beside the device", atStart(t, "right.c0").cpus.String(), "8-11"))
+	expect.NoError(t, want("the CPUs beside the device", atStart(t, "right.c0").cpus.String(), "8-11"))
 	createPod(t, probePod("left", "cpu=4 memory=64Mi"))
-	must(t, want("the other pod's CPUs", atStart(t, "left.c0").cpus.String(), "2-5"))
+	expect.NoError(t, want("the other pod's CPUs", atStart(t, "left.c0").cpus.String(), "2-5"))
 	c.pinned = takeCensus(t, "left.c0", "right.c0")
 }
 
@@ -95,11 +96,11 @@ func measureFootprint(t *testing.T) footprint {
 	t.Helper()
 	count := func(command string) int {
 		out, err := run(t.Context(), "sh", "-c", command)
-		must(t, err)
+		expect.NoError(t, err)
 		return len(strings.Fields(string(out)))
 	}
 	folders, err := os.ReadDir("/var/lib/containerd/io.containerd.grpc.v1.cri/containers")
-	must(t, err)
+	expect.NoError(t, err)
 	return footprint{
 		shims:      count("pidof containerd-shim-runc-v2"),
 		containers: count("ctr -n k8s.io containers list --quiet"),
@@ -129,7 +130,7 @@ func (c *cluster) refuseAndRestartRuntime(t *testing.T) {
 	eventually(t, func() error { return want("the agent is unhealthy", agentHealth(t) != nil, true) })
 	c.containerd = startContainerd(t)
 	eventually(t, func() error {
-		must(t, want("containerd has exited", c.containerd.hasExited(), false))
+		expect.NoError(t, want("containerd has exited", c.containerd.hasExited(), false))
 		return agentHealth(t)
 	})
 	c.pinned.verify(t)
@@ -137,5 +138,5 @@ func (c *cluster) refuseAndRestartRuntime(t *testing.T) {
 
 func (c *cluster) makeRoom(t *testing.T) {
 	deletePod(t, "left")
-	must(t, want("its CPUs", atStart(t, "patient.c0").cpus.String(), "2-6"))
+	expect.NoError(t, want("its CPUs", atStart(t, "patient.c0").cpus.String(), "2-6"))
 }

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/planner"
 )
 
@@ -31,10 +32,10 @@ func TestScheduler(t *testing.T) {
 func allowPublishing(t *testing.T) {
 	t.Helper()
 	crd, err := document.Split([]byte(read("/etc/noderesourcetopologies.yaml")))
-	must(t, err)
+	expect.NoError(t, err)
 	send(t, http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd[0])
 	rights, err := document.Split([]byte(read("/etc/publishing.yaml")))
-	must(t, err)
+	expect.NoError(t, err)
 	send(t, http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterroles", rights[0])
 	send(t, http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", rights[1])
 }
@@ -89,7 +90,7 @@ func waitForANUMANode(t *testing.T) {
 	const reason = "refused by Berth: TopologyAffinityError: no aligned NUMA nodes have cpu=5 for container c0"
 	eventually(t, func() error {
 		pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/large")
-		must(t, want("its node", pod.Spec.NodeName, ""))
+		expect.NoError(t, want("its node", pod.Spec.NodeName, ""))
 		conditions := fmt.Append(nil, pod.Status.Conditions)
 		return errors.Join(err, want("its phase", pod.Status.Phase, v1.PodPending), shows(conditions, reason))
 	})
@@ -98,9 +99,9 @@ func waitForANUMANode(t *testing.T) {
 	deletePod(t, "right")
 	seen := atStart(t, "large.c0")
 	pod, err := get[v1.Pod](t.Context(), apiServer+podsPath+"/large")
-	must(t, err)
+	expect.NoError(t, err)
 	hint := fmt.Sprintf(`{"uid":%q,"places":[{"container":"c0","nodes":"1","cpus":"%v","mems":"%v"}]}`,
 		pod.UID, seen.cpus, seen.mems)
-	must(t, want("its hint, against where it runs", pod.Annotations[planner.HintAnnotation], hint))
+	expect.NoError(t, want("its hint, against where it runs", pod.Annotations[planner.HintAnnotation], hint))
 	awaitPublished(t, "single-numa-node", 2, 3)
 }

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/unixsock"
 )
 
@@ -77,25 +78,25 @@ func startWithSwap(t *testing.T) {
 func startLockedOut(t *testing.T) {
 	const lockFile, stateDir = "/run/kubelet.lock", "/var/lib/berth-locked"
 	lock, err := os.Create(lockFile)
-	must(t, err)
+	expect.NoError(t, err)
 	defer lock.Close()
-	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
+	expect.NoError(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
 
 	kubelet := startTrial(t, "--lock-file", lockFile, "--berth-state-dir", stateDir)
 	eventually(t, func() error {
 		return want("it waits for the lock", strings.Contains(read("/proc/locks"), "-> FLOCK"), true)
 	})
 	_, err = os.Stat(stateDir)
-	must(t, want("it has yet to open its state", errors.Is(err, os.ErrNotExist), true))
+	expect.NoError(t, want("it has yet to open its state", errors.Is(err, os.ErrNotExist), true))
 
-	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_UN))
+	expect.NoError(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_UN))
 	kubelet.awaitRunning(t)
 }
 
 func startBeforeTheRuntime(t *testing.T) {
 	const socket = "/run/slow-runtime.sock"
 	containerd, err := unixsock.Dial("/run/containerd/containerd.sock")
-	must(t, err)
+	expect.NoError(t, err)
 	var asked atomic.Int32
 	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		method, _ := grpc.MethodFromServerStream(stream)
@@ -105,7 +106,7 @@ func startBeforeTheRuntime(t *testing.T) {
 		return forward(stream, containerd, method)
 	}))
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", socket)
-	must(t, err)
+	expect.NoError(t, err)
 	go func() { _ = server.Serve(listener) }() // until it is stopped
 	t.Cleanup(server.Stop)
 
@@ -152,8 +153,8 @@ func startAfterPolicyNone(t *testing.T) {
 	awaitBerthSees(t, 15, false)
 	setOnline(t, 15, true)
 	awaitBerthSees(t, 15, true)
-	must(t, want("the pods' CPUs", read(podsRoot+"cpuset.cpus"), "0-15"))
-	must(t, want("the pods' huge pages", read(podsRoot+"hugetlb.2MB.max"), "134217728"))
+	expect.NoError(t, want("the pods' CPUs", read(podsRoot+"cpuset.cpus"), "0-15"))
+	expect.NoError(t, want("the pods' huge pages", read(podsRoot+"hugetlb.2MB.max"), "134217728"))
 }
 
 func startWithoutRoom(t *testing.T) {
@@ -167,7 +168,7 @@ func startWithoutRoom(t *testing.T) {
 	}
 	addStatic(t, probePod("wide", "cpu=6 memory=64Mi hugepages-2Mi=8Mi"))
 	kubelet := startTrial(t)
-	must(t, atStart(t, container).pinned(6))
+	expect.NoError(t, atStart(t, container).pinned(6))
 	awaitQuotas("max max")
 	awaitStaticPods(t)
 	kubelet.end()
@@ -179,11 +180,11 @@ func startWithoutRoom(t *testing.T) {
 	kubelet.end()
 
 	// As a runbook has it.
-	must(t, os.Remove("/var/lib/kubelet/cpu_manager_state"))
-	must(t, os.Remove("/var/lib/kubelet/memory_manager_state"))
+	expect.NoError(t, os.Remove("/var/lib/kubelet/cpu_manager_state"))
+	expect.NoError(t, os.Remove("/var/lib/kubelet/memory_manager_state"))
 	startTrial(t)
 	eventually(t, func() error { return now(t, container).pinned(6) })
 	awaitQuotas("max max")
 	writesHugePages(t, container)
-	must(t, want("its starts", len(strings.Fields(read(probeDir+"/"+container+".starts"))), 1))
+	expect.NoError(t, want("its starts", len(strings.Fields(read(probeDir+"/"+container+".starts"))), 1))
 }

@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -33,13 +35,6 @@ func TestMain(m *testing.M) {
 	}
 	setDeadline("the test's start", stepBudget)
 	os.Exit(m.Run())
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 type step struct {
@@ -84,7 +79,7 @@ func want[T comparable](what string, got, wanted T) error {
 
 func write(t *testing.T, path, text string) {
 	t.Helper()
-	must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)))
+	expect.NoError(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)))
 }
 
 func read(path string) string {
@@ -107,7 +102,7 @@ func run(ctx context.Context, name string, args ...string) ([]byte, error) {
 func mustRun(t *testing.T, name string, args ...string) {
 	t.Helper()
 	_, err := run(t.Context(), name, args...)
-	must(t, err)
+	expect.NoError(t, err)
 }
 
 // A daemon runs until it is stopped or the guest powers off. Its output goes to a log in /out.
@@ -116,11 +111,11 @@ type daemon struct{ *exec.Cmd }
 func start(t *testing.T, name string, args ...string) daemon {
 	t.Helper()
 	log, err := os.OpenFile("/out/"+name+".log", os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
-	must(t, err)
+	expect.NoError(t, err)
 	defer log.Close()
 	cmd := exec.CommandContext(context.WithoutCancel(t.Context()), name, args...)
 	cmd.Stdout, cmd.Stderr = log, log
-	must(t, cmd.Start())
+	expect.NoError(t, cmd.Start())
 	return daemon{cmd}
 }
 
@@ -142,7 +137,7 @@ func (d daemon) hasExited() bool {
 // stop returns the daemon's exit status.
 func (d daemon) stop(t *testing.T, signal syscall.Signal) int {
 	t.Helper()
-	must(t, d.Process.Signal(signal))
+	expect.NoError(t, d.Process.Signal(signal))
 	_ = d.Wait() // the status says more
 	return d.ProcessState.ExitCode()
 }
@@ -160,7 +155,7 @@ func installPrograms(t *testing.T) {
 func versionOf(t *testing.T, program string) string {
 	t.Helper()
 	out, err := run(t.Context(), program, "--version")
-	must(t, err)
+	expect.NoError(t, err)
 	return strings.TrimSpace(string(out))
 }
 
@@ -197,18 +192,18 @@ func archive(t *testing.T, files ...file) []byte {
 		if f.link != "" {
 			header.Typeflag = tar.TypeSymlink
 		}
-		must(t, w.WriteHeader(header))
+		expect.NoError(t, w.WriteHeader(header))
 		_, err := w.Write(f.data)
-		must(t, err)
+		expect.NoError(t, err)
 	}
-	must(t, w.Close())
+	expect.NoError(t, w.Close())
 	return out.Bytes()
 }
 
 func fileOf(t *testing.T, name, path string) file {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
+	expect.NoError(t, err)
 	return file{name: name, data: data}
 }
 
@@ -220,20 +215,20 @@ func loadImage(t *testing.T, name, entrypoint string, files ...file) {
 	manifest := fmt.Sprintf(`[{"Config":"config.json","RepoTags":[%q],"Layers":["layer.tar"]}]`, name)
 	write(t, "/tmp/image.tar", string(archive(t, file{name: "layer.tar", data: layer}, file{name: "config.json", data: []byte(config)}, file{name: "manifest.json", data: []byte(manifest)})))
 	_, err := run(t.Context(), "ctr", "-n", "k8s.io", "images", "import", "--local", "/tmp/image.tar")
-	must(t, err)
+	expect.NoError(t, err)
 }
 
 // loadProbeImage serves the sandboxes too.
 func loadProbeImage(t *testing.T) {
 	t.Helper()
 	hugePages, err := exec.LookPath("hugepages")
-	must(t, err)
+	expect.NoError(t, err)
 	files := []file{fileOf(t, "bin/busybox", "/bin/busybox"), fileOf(t, "bin/hugepages", hugePages), fileOf(t, "probe.sh", "/etc/probe.sh")}
 	for _, applet := range []string{"sh", "sleep", "grep", "sed", "mv"} {
 		files = append(files, file{name: "bin/" + applet, link: "busybox"})
 	}
 	loadImage(t, image, `["sleep","1d"]`, files...)
-	must(t, errors.Join(os.MkdirAll(probeDir, 0o755), os.MkdirAll(staticPods, 0o755)))
+	expect.NoError(t, errors.Join(os.MkdirAll(probeDir, 0o755), os.MkdirAll(staticPods, 0o755)))
 }
 
 // reserveHugePages sets 64 MiB aside on each NUMA node.
