@@ -36,7 +36,12 @@ func (e *Enforcer) moveFor(s *ledger.Snapshot, pod *ledger.Pod, run ledger.Run) 
 	if run.ID == "" || !ok || to.Equal(ledger.Limits{}) {
 		return Move{}, false
 	}
-	if at := e.whereIs(run); at != nil && e.spelledOut(s, *at).Equal(to) {
+	at := e.whereIs(run)
+	// A start without a limit gives the whole machine, but a move without one leaves the cpuset as it was.
+	if at != nil && at == run.Given {
+		at = new(e.spelledOut(s, *at))
+	}
+	if at != nil && at.Equal(to) {
 		return Move{}, false
 	}
 	return Move{RunningContainer: run.RunningContainer, To: to, Exclusive: pod.IsExclusive(run.Name)}, true

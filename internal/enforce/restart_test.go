@@ -81,3 +81,28 @@ func TestAnUnpinnedContainerGetsTheCPUsThatComeBackAfterARestart(t *testing.T) {
 		})
 	}
 }
+
+// After the restart the container is only told its memory nodes, which leaves its CPUs as they were.
+func TestAMoveWithoutCPUsDoesNotCountAsAMoveToAllOfThem(t *testing.T) {
+	shape := testnode.Small
+	shape.Offline = cpuset.New(7, 15)
+	config, m := testnode.Config(t, shape), &mover{}
+	config.Runtime = m
+	r := testnode.Open(t, config)
+	r.MustAdmit("a", "cpu=500m memory=1Gi")
+	r.MustStart("a", "1")
+	r.Setup.CPU = cpumanager.Config{}
+	_, err := r.Reconfigure(t.Context(), r.Setup)
+	expect.NoError(t, err)
+	expect.Eventually(t, "the end of the unpinning", func() bool { return !r.Snapshot().Unpinning() })
+	r.Stop()
+
+	r = testnode.Open(t, r.Setup)
+	r.MustSweep(testnode.Listing("a").Runs("a", "1"))
+	settle(r)
+	expect.Equal(t, m.take(), "1:/0")
+	_, err = r.Reconfigure(t.Context(), testnode.SmallConfig(t))
+	expect.NoError(t, err)
+	settle(r)
+	expect.Equal(t, m.take(), "1:0-15/0")
+}
