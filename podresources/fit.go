@@ -64,21 +64,20 @@ func readPods(ctx context.Context, request *berthv1.FitRequest) (requests []*led
 	} else if request.Selected != nil {
 		within = bitset.Of(selected)
 	}
-	if len(request.GetPods()) > ledger.MaxPods {
-		return nil, nil, fmt.Errorf("pods: %d are beyond the limit of %d", len(request.GetPods()), ledger.MaxPods)
+	if err := checkLists(request); err != nil {
+		return nil, nil, err
 	}
-	size := 0
+	var batch podspec.Batch
 	for i, text := range request.GetPods() {
 		if ctx.Err() != nil {
 			return nil, nil, ctx.Err()
 		}
-		manifest, expanded, err := readManifest(text)
+		manifest, size, err := readManifest(text)
+		if err == nil {
+			err = batch.Add(manifest, size, 1)
+		}
 		if err != nil {
 			return nil, nil, fmt.Errorf("pods[%d]: %w", i, err)
-		}
-		size += expanded
-		if size > document.MaxSize {
-			return nil, nil, fmt.Errorf("pods: their aliases expand %w", document.ErrTooLarge)
 		}
 		manifest.Namespace = cmp.Or(manifest.Namespace, v1.NamespaceDefault)
 		manifest.UID = cmp.Or(manifest.UID, types.UID(fmt.Sprint("dry run ", i)))

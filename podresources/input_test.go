@@ -1,7 +1,10 @@
 package podresources_test
 
 import (
+	"fmt"
 	"os"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -78,4 +81,48 @@ func TestADeletedSocketComesBack(t *testing.T) {
 		_, err := client.List(t.Context(), &api.ListPodResourcesRequest{})
 		return err == nil
 	})
+}
+
+func TestFitNamesTheLimitOfEachList(t *testing.T) {
+	node := testnode.Run(t, testnode.Config(t, testnode.Small))
+	client, _ := testnode.Serve(t, node)
+	var containers []string
+	for i := range 1000 {
+		containers = append(containers, fmt.Sprintf(`{"name": "c%d"}`, i))
+	}
+	wide := `{"spec": {"containers": [` + strings.Join(containers, ",") + `]}}`
+	for want, request := range map[string]*berthv1.FitRequest{
+		"candidates: beyond the limit of 1024":    {Candidates: make([]int32, 1025)},
+		"without_uids: beyond the limit of 20000": {WithoutUids: make([]string, 20_001)},
+		"pods: beyond the limit of 20000":         {Pods: make([]string, 20_001)},
+		"beyond the limit of 100000 containers":   {Pods: slices.Repeat([]string{wide}, 101)},
+	} {
+		_, overSocket := client.Fit(t.Context(), request)
+		_, direct := podresources.Fit(t.Context(), node, request)
+		for _, err := range []error{overSocket, direct} {
+			if status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %.300v, want %q", err, want)
+			}
+		}
+	}
+	_, err := client.Fit(t.Context(), &berthv1.FitRequest{
+		Pods:        []string{withCPU("1")},
+		Candidates:  slices.Repeat([]int32{-1}, 1024),
+		WithoutUids: make([]string, 20_000),
+	})
+	expect.NoError(t, err)
+}
+
+// Each empty string takes 2 bytes on the wire, and 16 in a list that grows.
+func TestTheSocketCountsAListBeforeItDecodesIt(t *testing.T) {
+	client, _ := testnode.Serve(t, testnode.Run(t, testnode.Config(t, testnode.Small)))
+	request := &berthv1.FitRequest{WithoutUids: make([]string, 2<<20)}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := client.Fit(t.Context(), request)
+	runtime.ReadMemStats(&after)
+	expect.Equal(t, status.Code(err), codes.InvalidArgument)
+	if spent := (after.TotalAlloc - before.TotalAlloc) >> 20; spent > 80 {
+		t.Errorf("a request of 4 MiB has taken %d MiB", spent)
+	}
 }

@@ -104,7 +104,10 @@ func ServeOn(ctx context.Context, listener net.Listener, source Source, opts ...
 		apply(&o)
 	}
 	s := &service{source: source}
-	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.UnaryInterceptor(o.intercept), grpc.MaxRecvMsgSize(unixsock.MaxMessage))
+	server := grpc.NewServer(
+		grpc.WaitForHandlers(true), grpc.UnaryInterceptor(o.intercept),
+		grpc.MaxRecvMsgSize(unixsock.MaxMessage), grpc.ForceServerCodecV2(newCountingCodec()),
+	)
 	api.RegisterPodResourcesListerServer(server, v1Service{service: s})
 	v1alpha1.RegisterPodResourcesListerServer(server, v1alpha1Service{service: s})
 	if node, ok := source.(Node); ok {

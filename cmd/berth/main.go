@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,17 +22,24 @@ import (
 )
 
 const (
-	exitFailure  = 1
-	exitBadInput = 2 // the command line, a scenario or a manifest
+	exitFailure     = 1
+	exitBadInput    = 2 // the command line, a scenario or a manifest
+	exitInterrupted = 130
+
+	// cleanUpTime is how long a command has to end by itself after a signal. A read of a file or a pipe never does.
+	cleanUpTime = time.Second
 )
 
 func main() {
 	// A closed output is then an error of the write, so "berth replay | head" still removes its temporary folder.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	status := run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
-	stop()
-	os.Exit(status)
+	context.AfterFunc(ctx, func() {
+		stop() // a second signal ends the process at once
+		time.Sleep(cleanUpTime)
+		os.Exit(exitInterrupted)
+	})
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {

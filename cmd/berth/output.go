@@ -12,7 +12,6 @@ import (
 	"golang.org/x/term"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
-	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
 )
@@ -46,6 +45,14 @@ func (f *format) Set(value string) error {
 	return nil
 }
 
+// show writes one value: as text by the function, or else as JSON or YAML.
+func show[T any](cmd *cobra.Command, output format, value T, text func(io.Writer) error) error {
+	if output == formatText {
+		return text(cmd.OutOrStdout())
+	}
+	return encode(encoder{out: cmd.OutOrStdout(), format: output}, value)
+}
+
 // An encoder writes values as JSON or YAML. In a series, each is one line, or one YAML document.
 type encoder struct {
 	out    io.Writer
@@ -62,17 +69,17 @@ func (e encoder) write(compact []byte, err error) error {
 	switch {
 	case err != nil:
 	case e.format == formatYAML:
-		if compact, err = yaml.JSONToYAML(render.EscapeJSON(compact)); e.series {
+		if e.series {
 			text.WriteString("---\n")
 		}
-		text.Write(bytes.TrimSpace(compact))
+		err = render.YAML(&text, compact)
 	case e.series:
 		err = json.Compact(&text, render.EscapeJSON(compact))
 	default:
 		err = json.Indent(&text, render.EscapeJSON(compact), "", "  ")
 	}
 	if err == nil {
-		_, err = e.out.Write(append(text.Bytes(), '\n'))
+		_, err = e.out.Write(append(bytes.TrimSpace(text.Bytes()), '\n'))
 	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/manifests"
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 )
 
@@ -47,6 +48,7 @@ func countCopies(ctx context.Context, view *planner.View, original *v1.Pod) (ren
 	count := render.Count{Namespace: original.Namespace, Name: workloadName(original)}
 	pod := *original
 	pod.Status = v1.PodStatus{}
+	var copies podspec.Batch
 	for fitting := 0; ; fitting++ {
 		pod.UID = types.UID(fmt.Sprint("copy ", fitting))
 		pod.Name = fmt.Sprint(count.Name, "-", fitting)
@@ -58,6 +60,9 @@ func countCopies(ctx context.Context, view *planner.View, original *v1.Pod) (ren
 		}
 		if err != nil || next.Snapshot().Pod(pod.UID).HoldsNothing() {
 			return count, err
+		}
+		if err := copies.Add(&pod, pod.Size(), 1); err != nil {
+			return count, badInput{fmt.Errorf("over %d copies of %s fit, and %w", fitting, count.Name, err)}
 		}
 		view = next
 	}

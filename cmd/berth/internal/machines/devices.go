@@ -94,21 +94,28 @@ func parseResources(raw json.RawMessage, machine *topology.Machine) (all []*ledg
 	if err != nil {
 		return nil, err
 	}
+	if len(resources) > ledger.MaxResources {
+		return nil, fmt.Errorf("beyond the limit of %d resources", ledger.MaxResources)
+	}
+	room := ledger.MaxDevices
 	for _, name := range slices.Sorted(maps.Keys(resources)) {
 		if err := (plugin.Endpoint{Resource: name, Versions: []string{api.Version}}).Validate(); err != nil {
 			return nil, err
 		}
-		inventory, err := parseResource(name, resources[name], machine)
+		inventory, err := parseResource(name, resources[name], machine, room)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
+		room -= len(inventory.Devices)
 		all = append(all, inventory)
 	}
 	return all, nil
 }
 
-func parseResource(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine) (*ledger.Inventory, error) {
-	devices, err := listOf(name, raw, machine)
+func parseResource(
+	name v1.ResourceName, raw json.RawMessage, machine *topology.Machine, room int,
+) (*ledger.Inventory, error) {
+	devices, err := listOf(name, raw, machine, room)
 	if err != nil {
 		return nil, err
 	}
@@ -121,8 +128,8 @@ func parseResource(name v1.ResourceName, raw json.RawMessage, machine *topology.
 	return ledger.NewInventory(name, ledger.Plugin{Instance: 1}, offers)
 }
 
-// listOf takes a list, or a count for each NUMA node that has CPUs.
-func listOf(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine) (devices []Device, err error) {
+// listOf takes a list, or a count for each NUMA node that has CPUs. There is room for so many more devices.
+func listOf(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine, room int) ([]Device, error) {
 	if raw[0] == '[' {
 		return document.DecodeStrict[[]Device](raw)
 	}
@@ -132,9 +139,10 @@ func listOf(name v1.ResourceName, raw json.RawMessage, machine *topology.Machine
 	if err != nil || each.PerNode == 0 {
 		return nil, errors.Join(errors.New("must be such as {perNode: 4}, or a list of devices"), err)
 	}
-	if int(each.PerNode) > ledger.MaxDevices/len(machine.Nodes) {
-		return nil, fmt.Errorf("beyond the limit of %d devices", ledger.MaxDevices)
+	if int(each.PerNode) > room/len(machine.Nodes) {
+		return nil, fmt.Errorf("beyond the limit of %d devices in all", ledger.MaxDevices)
 	}
+	var devices []Device
 	digits := len(fmt.Sprint(int(each.PerNode)*len(machine.Nodes) - 1))
 	for _, node := range machine.Nodes {
 		for i := 0; i < int(each.PerNode) && !node.CPUs.IsEmpty(); i++ {

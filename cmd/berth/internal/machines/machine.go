@@ -18,6 +18,9 @@ import (
 	"github.com/berth/berth/topology"
 )
 
+// maxPageSizes is as many as a view may have.
+const maxPageSizes = 16
+
 type machineFields struct {
 	Sockets          count             `json:"sockets"`
 	NodesPerSocket   count             `json:"nodesPerSocket"`
@@ -69,6 +72,8 @@ func Parse(raw json.RawMessage, dir string) (*topology.Machine, error) {
 		return captured(raw, f.Sysfs, dir)
 	case f.MemoryPerNode == 0:
 		return nil, errors.New("memoryPerNode: required")
+	case len(f.HugePagesPerNode) > maxPageSizes:
+		return nil, fmt.Errorf("hugepagesPerNode: beyond the limit of %d sizes", maxPageSizes)
 	}
 	offline, err := bitset.Parse(string(f.Offline))
 	if err != nil {

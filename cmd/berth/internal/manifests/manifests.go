@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/podspec"
 )
 
 // Stdin is the path that stands for standard input.
@@ -45,7 +46,8 @@ func Read(paths []string, stdin io.Reader) (pods []*v1.Pod, notices []string, er
 
 type reader struct {
 	stdin     io.Reader
-	workloads []workload
+	sources   []source
+	kept      podspec.Batch // has one pod of each source
 	notices   []string
 	documents int
 	nesting   int

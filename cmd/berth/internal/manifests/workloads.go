@@ -2,6 +2,7 @@ package manifests
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/podspec"
 )
 
 // A workload is an object that makes pods, or is one.
@@ -29,6 +31,16 @@ type workload struct {
 	replicas    int32
 	// unknown names the fields that its kind lacks: a typo, or a newer Kubernetes.
 	unknown error
+}
+
+// A source is what is kept of a workload: no more than a plan reads.
+type source struct {
+	where, key string
+	// owner is the key of the workload that has made it, if one has.
+	owner    string
+	first    *v1.Pod
+	size     int // of that pod's JSON
+	replicas int
 }
 
 type decoder func(data []byte) (workload, error)
@@ -86,7 +98,7 @@ func (r *reader) add(where, kind string, decode decoder, data []byte) error {
 	}
 	w.where, w.kind, w.Namespace = where, kind, cmp.Or(w.Namespace, v1.NamespaceDefault)
 	if w.Name == "" && w.GenerateName != "" {
-		w.Name = fmt.Sprint(w.GenerateName, len(r.workloads))
+		w.Name = fmt.Sprint(w.GenerateName, len(r.sources))
 	}
 	if w.unknown != nil {
 		r.notice(where, "ignoring "+strings.ReplaceAll(w.unknown.Error(), "\n", ", "))
@@ -102,11 +114,16 @@ func (r *reader) add(where, kind string, decode decoder, data []byte) error {
 	case w.replicas < 0:
 		return fmt.Errorf("%d replicas is negative", w.replicas)
 	}
-	if _, err := ledger.NewPod(w.pod(0)); err != nil {
+	first := w.firstPod()
+	if _, err := ledger.NewPod(first); err != nil {
 		return err
 	}
-	r.workloads = append(r.workloads, w)
-	return nil
+	text, err := json.Marshal(first)
+	if err != nil {
+		return err
+	}
+	r.sources = append(r.sources, source{where, w.key(), w.owner(), first, len(text), int(w.replicas)})
+	return r.kept.Add(first, len(text), 1)
 }
 
 func (w *workload) hasMisplacedClass() bool {
@@ -116,20 +133,45 @@ func (w *workload) hasMisplacedClass() bool {
 
 func (w *workload) key() string { return w.kind + " " + w.Namespace + "/" + w.Name }
 
-func (w *workload) pod(replica int32) *v1.Pod {
-	pod := &v1.Pod{Spec: w.template.Spec, Status: v1.PodStatus{Phase: w.phase}}
+func (w *workload) firstPod() *v1.Pod {
+	spec := &w.template.Spec
+	pod := &v1.Pod{Status: v1.PodStatus{Phase: w.phase}, Spec: v1.PodSpec{
+		InitContainers: resourcesOnly(spec.InitContainers),
+		Containers:     resourcesOnly(spec.Containers),
+		Resources:      spec.Resources,
+		ResourceClaims: spec.ResourceClaims,
+		Overhead:       spec.Overhead,
+		Priority:       spec.Priority,
+		NodeName:       spec.NodeName,
+	}}
 	if name, isSet := w.template.Annotations[class.Annotation]; isSet {
 		pod.Annotations = map[string]string{class.Annotation: name}
 	}
-	pod.Namespace, pod.Name, pod.UID = w.Namespace, w.Name, types.UID(fmt.Sprint(w.key(), " ", replica))
+	pod.Namespace = w.Namespace
+	pod.Name = w.Name
 	if w.kind == "Pod" {
 		pod.CreationTimestamp = w.CreationTimestamp
 	}
 	if w.kind != "Pod" && w.kind != "DaemonSet" {
 		pod.GenerateName = w.Name
-		pod.Name = fmt.Sprint(w.Name, "-", replica)
 	}
-	return pod
+	return replicaOf(pod, w.key(), 0)
+}
+
+func resourcesOnly(containers []v1.Container) (kept []v1.Container) {
+	for _, c := range containers {
+		kept = append(kept, v1.Container{Name: c.Name, Resources: c.Resources, RestartPolicy: c.RestartPolicy})
+	}
+	return kept
+}
+
+func replicaOf(first *v1.Pod, key string, number int) *v1.Pod {
+	pod := *first
+	pod.UID = types.UID(fmt.Sprint(key, " ", number))
+	if pod.GenerateName != "" {
+		pod.Name = fmt.Sprint(pod.GenerateName, "-", number)
+	}
+	return &pod
 }
 
 // IsFirstReplica is true of one pod of each workload that Read has returned.
@@ -151,25 +193,27 @@ func (w *workload) owner() string {
 // pods counts nothing twice: the last mention of an object stands, and a workload stands for its pods.
 func (r *reader) pods() (pods []*v1.Pod, err error) {
 	last := map[string]int{}
-	for i := range r.workloads {
-		last[r.workloads[i].key()] = i
+	for i, s := range r.sources {
+		last[s.key] = i
 	}
-	for i := range r.workloads {
-		w := &r.workloads[i]
-		switch _, owned := last[w.owner()]; {
-		case last[w.key()] != i:
-			r.notice(w.where, "skipping "+w.key()+", which comes again later")
+	var batch podspec.Batch
+	for i, s := range r.sources {
+		switch _, owned := last[s.owner]; {
+		case last[s.key] != i:
+			r.notice(s.where, "skipping "+s.key+", which comes again later")
 		case owned:
-			r.notice(w.where, "skipping "+w.key()+", which is counted with "+w.owner())
-		case w.replicas == 0:
-			r.notice(w.where, "skipping "+w.key()+", which has no replicas now")
-		case int(w.replicas) > ledger.MaxPods-len(pods):
-			return nil, fmt.Errorf(
-				"%s: its %d pods go beyond the limit of %d on a node", w.where, w.replicas, ledger.MaxPods,
-			)
+			r.notice(s.where, "skipping "+s.key+", which is counted with "+s.owner)
+		case s.replicas == 0:
+			r.notice(s.where, "skipping "+s.key+", which has no replicas now")
+		case s.replicas > ledger.MaxPods-len(pods):
+			const form = "%s: its %d pods go beyond the limit of %d on a node"
+			return nil, fmt.Errorf(form, s.where, s.replicas, ledger.MaxPods)
 		default:
-			for replica := range w.replicas {
-				pods = append(pods, w.pod(replica))
+			if err := batch.Add(s.first, s.size, s.replicas); err != nil {
+				return nil, fmt.Errorf("%s: %w", s.where, err)
+			}
+			for number := range s.replicas {
+				pods = append(pods, replicaOf(s.first, s.key, number))
 			}
 		}
 	}

@@ -9,8 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
-	"unicode/utf8"
 )
 
 // table writes rows in aligned columns, with a dash for an empty cell.
@@ -37,31 +35,6 @@ func withoutUnused(heading string, rows [][]string) [][]string {
 		rows[i] = slices.Delete(row, at, at+1)
 	}
 	return rows
-}
-
-// Printable escapes what a terminal would take for a control. Names come from pods and plugins.
-func Printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
-}
-
-// EscapeJSON is Printable for JSON text, in which only the first 32 controls are escaped already.
-func EscapeJSON(text []byte) (escaped []byte) {
-	for _, r := range string(text) {
-		if r >= unicode.MaxASCII && r <= 0xffff && !unicode.IsPrint(r) {
-			escaped = fmt.Appendf(escaped, `\u%04x`, r)
-		} else {
-			escaped = utf8.AppendRune(escaped, r)
-		}
-	}
-	return escaped
 }
 
 // size rounds to the largest binary unit.

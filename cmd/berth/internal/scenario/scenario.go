@@ -2,6 +2,7 @@
 package scenario
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -116,9 +117,18 @@ func parseStep(raw json.RawMessage, dir string) (step, error) {
 	if len(names) != 1 {
 		return step{}, fmt.Errorf("a step has one verb, and this has %q", names)
 	}
-	s, err := verbs[names[0]](keys[names[0]], dir)
+	parse, argument := verbs[names[0]], keys[names[0]]
+	s, err := parse(argument, dir)
 	if err != nil {
 		return step{}, fmt.Errorf("%s: %w", names[0], err)
+	}
+	// Only the text is kept until the step runs, since a few bytes can describe a machine of many megabytes.
+	s.run = func(ctx context.Context, w *world) error {
+		again, err := parse(argument, dir)
+		if err != nil {
+			return err
+		}
+		return again.run(ctx, w)
 	}
 	s.verb = names[0]
 	s.expect = expect
