@@ -43,17 +43,7 @@ func reload(path string) (class.Config, error) {
 }
 
 // Load reads a file as Parse does. An error names the file.
-func Load(path string) (class.Config, error) {
-	text, err := document.ReadFile(path)
-	if err != nil {
-		return class.Config{}, err
-	}
-	config, err := Parse(text)
-	if err != nil {
-		return class.Config{}, fmt.Errorf("%s: %w", path, err)
-	}
-	return config, nil
-}
+func Load(path string) (class.Config, error) { return document.Load(path, Parse) }
 
 // Parse reads YAML or JSON, in which apiVersion and kind may be left out. An unknown or repeated field is an error.
 // Whether a node's policies can serve the classes is for that node to say.

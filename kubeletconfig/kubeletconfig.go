@@ -39,17 +39,7 @@ func Parse(text []byte) (berth.Config, error) {
 	return convert(body)
 }
 
-func read(path string) (json.RawMessage, error) {
-	text, err := document.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	body, err := find(text)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return body, nil
-}
+func read(path string) (json.RawMessage, error) { return document.Load(path, find) }
 
 func convert(body json.RawMessage) (berth.Config, error) {
 	f, err := document.Decode[fields](body)

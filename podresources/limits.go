@@ -77,6 +77,7 @@ func countLists(body []byte) (pods, without, candidates int) {
 			without++
 		case candidatesField:
 			candidates += max(length/longestNumber, 1)
+		default:
 		}
 	}
 }

@@ -51,11 +51,7 @@ It only reads, and prints nothing if all is well. It exits 1 on a fault, and 0 i
 		if err != nil {
 			return err
 		}
-		if *output == formatText {
-			err = diagnosis.Write(cmd.OutOrStdout())
-		} else {
-			err = encode(encoder{out: cmd.OutOrStdout(), format: *output}, diagnosis)
-		}
+		err = show(cmd, *output, diagnosis, diagnosis.Write)
 		if err == nil && slices.ContainsFunc(diagnosis.Findings, isFault) {
 			return errors.New("the node has a fault")
 		}
@@ -117,15 +113,12 @@ func (p patient) look(ctx context.Context) (render.Diagnosis, error) {
 }
 
 func (p patient) ask(ctx context.Context, node *doctor.Node) error {
-	client, err := p.socket.dial()
+	report, err := ask(ctx, p.socket, (*podresources.Client).GetReport, &berthv1.GetReportRequest{})
 	if err != nil {
 		return err
 	}
-	defer client.Close()
-	if node.Report, err = client.GetReport(ctx, &berthv1.GetReportRequest{}); err != nil {
-		return err
-	}
-	reply, err := client.GetView(ctx, &berthv1.GetViewRequest{})
+	node.Report = report
+	reply, err := ask(ctx, p.socket, (*podresources.Client).GetView, &berthv1.GetViewRequest{})
 	if err != nil {
 		return err
 	}
@@ -137,13 +130,10 @@ func (p patient) ask(ctx context.Context, node *doctor.Node) error {
 
 // kubeletPins goes by what the kubelet calls allocatable. One that does not answer pins nothing.
 func (p patient) kubeletPins(ctx context.Context) bool {
-	client, err := podresources.Dial(p.kubeletSocket)
-	if err != nil {
+	if p.kubeletSocket == "" {
 		return false
 	}
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, p.socket.timeout/2)
-	defer cancel()
-	reply, _ := client.GetAllocatableResources(ctx, &api.AllocatableResourcesRequest{})
+	kubelet := &socket{path: p.kubeletSocket, timeout: p.socket.timeout / 2}
+	reply, _ := ask(ctx, kubelet, (*podresources.Client).GetAllocatableResources, &api.AllocatableResourcesRequest{})
 	return len(reply.GetCpuIds())+len(reply.GetMemory()) > 0
 }

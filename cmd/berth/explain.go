@@ -48,10 +48,7 @@ With --socket or --capture there is no history, so only a pod that is on the nod
 		if err != nil {
 			return err
 		}
-		if *output == formatText {
-			return explanation.Write(cmd.OutOrStdout())
-		}
-		return encode(encoder{out: cmd.OutOrStdout(), format: *output}, explanation)
+		return show(cmd, *output, explanation, explanation.Write)
 	}
 	return cmd
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -59,7 +58,7 @@ It exits 1 if any pod is refused, and 2 if a file is malformed.`,
 			return err
 		}
 		warn(cmd, planNotes(pods, reply, view))
-		return showPlan(cmd.OutOrStdout(), *output, plan)
+		return showPlan(cmd, *output, plan)
 	}
 	return cmd
 }
@@ -77,24 +76,20 @@ func (t *planTarget) view(cmd *cobra.Command) (*planner.View, error) {
 
 // fit leaves the planning to a live node, which may be of another release, and then returns no view.
 func (t *planTarget) fit(cmd *cobra.Command, pods []*v1.Pod) (*berthv1.FitResponse, *planner.View, error) {
+	request, err := fitRequest(pods)
+	if err != nil {
+		return nil, nil, err
+	}
 	if t.socket.path != "" {
-		reply, err := askLiveNode(cmd.Context(), t.socket, pods)
-		return reply, nil, err
+		reply, err := ask(cmd.Context(), t.socket, (*podresources.Client).Fit, request)
+		return reply, nil, t.socket.explain(err)
 	}
 	view, err := t.view(cmd)
 	if err != nil {
 		return nil, nil, err
 	}
-	reply, err := fitOn(cmd.Context(), view, pods)
+	reply, err := podresources.Fit(cmd.Context(), stillNode{view}, request)
 	return reply, view, err
-}
-
-func fitOn(ctx context.Context, view *planner.View, pods []*v1.Pod) (*berthv1.FitResponse, error) {
-	request, err := fitRequest(pods)
-	if err != nil {
-		return nil, err
-	}
-	return podresources.Fit(ctx, stillNode{view}, request)
 }
 
 func fitRequest(pods []*v1.Pod) (*berthv1.FitRequest, error) {
@@ -109,32 +104,12 @@ func fitRequest(pods []*v1.Pod) (*berthv1.FitRequest, error) {
 	return request, nil
 }
 
-func showPlan(out io.Writer, output format, plan render.Plan) (err error) {
-	if output == formatText {
-		err = render.Placements(out, plan, pictureFor(out))
-	} else {
-		err = encode(encoder{out: out, format: output}, plan)
-	}
+func showPlan(cmd *cobra.Command, output format, plan render.Plan) error {
+	err := show(cmd, output, plan, func(out io.Writer) error { return render.Placements(out, plan, pictureFor(out)) })
 	if refused := plan.Refused(); err == nil && refused > 0 {
 		return fmt.Errorf("%d of %d pods are refused", refused, len(plan.Pods))
 	}
 	return err
-}
-
-func askLiveNode(ctx context.Context, socket *socket, pods []*v1.Pod) (*berthv1.FitResponse, error) {
-	request, err := fitRequest(pods)
-	if err != nil {
-		return nil, err
-	}
-	client, err := socket.dial()
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, socket.timeout)
-	defer cancel()
-	reply, err := client.Fit(ctx, request)
-	return reply, socket.explain(err)
 }
 
 // stillNode is a view as a node that never changes.

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/podresources"
 )
 
 // count answers once for the replicas of a workload. That none fits is an answer too, and no failure.
@@ -31,17 +32,18 @@ func (t *planTarget) count(cmd *cobra.Command, output format, pods []*v1.Pod) er
 		if counts.Pods[i], err = countCopies(cmd.Context(), view, pod); err != nil {
 			return err
 		}
-		alone, err := fitOn(cmd.Context(), view, pods[i:i+1])
+		request, err := fitRequest(pods[i : i+1])
+		if err != nil {
+			return err
+		}
+		alone, err := podresources.Fit(cmd.Context(), stillNode{view}, request)
 		if err != nil {
 			return err
 		}
 		notes.Insert(planNotes(pods[i:i+1], alone, view)...)
 	}
 	warn(cmd, sets.List(notes))
-	if output == formatText {
-		return counts.Write(cmd.OutOrStdout())
-	}
-	return encode(encoder{out: cmd.OutOrStdout(), format: output}, counts)
+	return show(cmd, output, counts, counts.Write)
 }
 
 func countCopies(ctx context.Context, view *planner.View, original *v1.Pod) (render.Count, error) {

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	"github.com/berth/berth/podresources"
 )
@@ -35,4 +37,19 @@ func (s *socket) dial() (*podresources.Client, error) {
 		return nil, badInput{fmt.Errorf("--socket is required, since none of %q is there or open to this user", usualSockets)}
 	}
 	return podresources.Dial(s.path)
+}
+
+// ask makes one call within the socket's timeout.
+func ask[Request, Reply any](
+	ctx context.Context, s *socket,
+	method func(*podresources.Client, context.Context, *Request, ...grpc.CallOption) (*Reply, error), request *Request,
+) (*Reply, error) {
+	client, err := s.dial()
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	return method(client, ctx, request)
 }

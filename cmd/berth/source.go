@@ -18,10 +18,12 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/live"
 	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
 )
 
@@ -118,7 +120,7 @@ func defaultPolicies(machine *topology.Machine) berth.Config {
 }
 
 func loadCapture(path string) (*planner.View, error) {
-	view, err := capture.Load(path)
+	view, err := document.Load(path, capture.Parse)
 	if err != nil {
 		return nil, badInput{err}
 	}
@@ -127,14 +129,7 @@ func loadCapture(path string) (*planner.View, error) {
 
 // view asks a live node.
 func (s *socket) view(ctx context.Context) (*planner.View, error) {
-	client, err := s.dial()
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
-	defer cancel()
-	reply, err := client.GetView(ctx, &berthv1.GetViewRequest{})
+	reply, err := ask(ctx, s, (*podresources.Client).GetView, &berthv1.GetViewRequest{})
 	if err != nil {
 		return nil, s.explain(err)
 	}

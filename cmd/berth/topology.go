@@ -1,6 +1,8 @@
 package main
 
 import (
+	"io"
+
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 
@@ -21,11 +23,8 @@ func topologyCommand() *cobra.Command {
 			return err
 		}
 		warn(cmd, missingFiles(machine))
-		out := cmd.OutOrStdout()
-		if *output == formatText {
-			return render.Machine(out, machine, pictureFor(out))
-		}
-		return encode(encoder{out: out, format: *output}, summarize(machine))
+		draw := func(out io.Writer) error { return render.Machine(out, machine, pictureFor(out)) }
+		return show(cmd, *output, summarize(machine), draw)
 	}
 	return cmd
 }

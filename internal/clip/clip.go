@@ -11,8 +11,9 @@ import (
 const (
 	// maxName is more than any name that Kubernetes allows.
 	maxName = 512
-	// MaxCause is for what a plugin or a host says, and MaxMessage for a whole message that quotes it.
-	MaxCause   = 1024
+	// MaxCause is for what a plugin or a host says.
+	MaxCause = 1024
+	// MaxMessage is for a whole message, which may quote such causes.
 	MaxMessage = 4096
 )
 

@@ -29,6 +29,18 @@ func ReadFile(path string) ([]byte, error) {
 	return data, err
 }
 
+// Load reads a file and parses it. An error names the file.
+func Load[T any](path string, parse func([]byte) (T, error)) (value T, err error) {
+	text, err := ReadFile(path)
+	if err != nil {
+		return value, err
+	}
+	if value, err = parse(text); err != nil {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return value, err
+}
+
 // Text is a string that may be written without quotes, even if YAML takes it for a number or a boolean.
 type Text string
 

@@ -36,19 +36,6 @@ func Encode(view *planner.View, version string) ([]byte, error) {
 	return append(text, '\n'), err
 }
 
-// Load reads a file as Parse does. An error names it.
-func Load(path string) (*planner.View, error) {
-	text, err := document.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	view, err := Parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return view, nil
-}
-
 // Parse reads what Encode wrote.
 func Parse(text []byte) (*planner.View, error) {
 	documents, err := document.Split(text)

@@ -88,7 +88,8 @@ func (e *examination) checkContainers() (compared int) {
 		pod := e.View.Snapshot().Pod(types.UID(running.GetPodUid()))
 		group, found := cgroups[running.GetId()]
 		// One without a cgroup has just ended. In a resize, the kubelet and the host each change their part.
-		if pod == nil || !found || pod.IsResizing() {
+		// A summary does not say which container has what.
+		if pod == nil || !found || pod.IsResizing() || ledger.IsSummary(pod) {
 			continue
 		}
 		c := container{group.inner(), group, pod, running.GetName(), pod.String() + "/" + running.GetName()}

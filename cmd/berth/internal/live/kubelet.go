@@ -15,16 +15,6 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-func cpusOf(ids []int64) cpuset.CPUSet {
-	var list []int
-	for _, id := range ids {
-		if id >= 0 && id < topology.MaxCPUs {
-			list = append(list, int(id))
-		}
-	}
-	return cpuset.New(list...)
-}
-
 // accounts are a kubelet's NUMA nodes, by id.
 type accounts map[int64]*berthv1.NUMANode
 
@@ -43,7 +33,7 @@ func amountOf(list *[]*berthv1.Amount, resource string) *berthv1.Amount {
 
 // fromKubelet works out what is free. If the machine is not the kubelet's, all CPUs go on no node.
 func fromKubelet(machine *topology.Machine, allocatable *api.AllocatableResourcesResponse, pods []*api.PodResources) *berthv1.State {
-	out, nodes, cpus := &berthv1.State{Capacity: &berthv1.Capacity{}}, accounts{}, cpusOf(allocatable.GetCpuIds())
+	out, nodes, cpus := &berthv1.State{Capacity: &berthv1.Capacity{}}, accounts{}, render.SetOfIDs(allocatable.GetCpuIds())
 	if machine == nil || !cpus.IsSubsetOf(machine.CPUs) {
 		machine = &topology.Machine{CPUs: cpus, Nodes: []topology.Node{{ID: ledger.NoNode, CPUs: cpus}}}
 	}
@@ -51,10 +41,7 @@ func fromKubelet(machine *topology.Machine, allocatable *api.AllocatableResource
 	nodes.offer(allocatable)
 
 	var held cpuset.CPUSet
-	pods = slices.SortedFunc(slices.Values(pods), func(a, b *api.PodResources) int {
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
-	for _, pod := range pods {
+	for _, pod := range render.SortedByName(pods) {
 		own := nodes.charge(pod)
 		held = held.Union(own)
 		out.Pods = append(out.Pods, &berthv1.Pod{Uid: pod.GetNamespace() + "/" + pod.GetName(), Resources: pod, Listed: true, Cpus: own.String()})
@@ -86,9 +73,9 @@ func (a accounts) offer(allocatable *api.AllocatableResourcesResponse) {
 
 // charge takes a pod's memory and devices off its nodes, and returns its CPUs.
 func (a accounts) charge(pod *api.PodResources) cpuset.CPUSet {
-	cpus, blocks := cpusOf(pod.GetCpuIds()), pod.GetMemory()
+	cpus, blocks := render.SetOfIDs(pod.GetCpuIds()), pod.GetMemory()
 	for _, c := range pod.GetContainers() {
-		if cpus = cpus.Union(cpusOf(c.GetCpuIds())); len(pod.GetMemory()) == 0 {
+		if cpus = cpus.Union(render.SetOfIDs(c.GetCpuIds())); len(pod.GetMemory()) == 0 {
 			blocks = append(blocks, c.GetMemory()...)
 		}
 		for _, entry := range c.GetDevices() {

@@ -36,15 +36,7 @@ type Device struct {
 
 // Load reads a description that may have devices, or takes the hardware of a capture. An error names the file.
 func Load(file string) (Hardware, error) {
-	text, err := document.ReadFile(file)
-	if err != nil {
-		return Hardware{}, err
-	}
-	hardware, err := parseHardware(text, filepath.Dir(file))
-	if err != nil {
-		return Hardware{}, fmt.Errorf("%s: %w", file, err)
-	}
-	return hardware, nil
+	return document.Load(file, func(text []byte) (Hardware, error) { return parseHardware(text, filepath.Dir(file)) })
 }
 
 func parseHardware(text []byte, dir string) (h Hardware, err error) {
@@ -89,6 +81,11 @@ func ofCapture(text []byte) (Hardware, error) {
 	return h, nil
 }
 
+// CheckResource refuses a name that no plugin could register.
+func CheckResource(name v1.ResourceName) error {
+	return plugin.Endpoint{Resource: name, Versions: []string{api.Version}}.Validate()
+}
+
 func parseResources(raw json.RawMessage, machine *topology.Machine) (all []*ledger.Inventory, err error) {
 	resources, err := document.DecodeStrict[map[v1.ResourceName]json.RawMessage](raw)
 	if err != nil {
@@ -99,7 +96,7 @@ func parseResources(raw json.RawMessage, machine *topology.Machine) (all []*ledg
 	}
 	room := ledger.MaxDevices
 	for _, name := range slices.Sorted(maps.Keys(resources)) {
-		if err := (plugin.Endpoint{Resource: name, Versions: []string{api.Version}}).Validate(); err != nil {
+		if err := CheckResource(name); err != nil {
 			return nil, err
 		}
 		inventory, err := parseResource(name, resources[name], machine, room)

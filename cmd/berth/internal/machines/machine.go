@@ -61,9 +61,6 @@ func (s *size) UnmarshalJSON(data []byte) error {
 
 // Parse reads one without devices. A path in it is relative to dir.
 func Parse(raw json.RawMessage, dir string) (*topology.Machine, error) {
-	if raw == nil || string(raw) == "null" {
-		return nil, errors.New("required")
-	}
 	f, err := document.DecodeStrict[machineFields](raw)
 	switch {
 	case err != nil:

@@ -22,12 +22,7 @@ func Details(pod *berthv1.Pod) []string {
 	}
 	lines := []string{title, "  UID " + Printable(pod.GetUid())}
 	add := func(container string, parts ...string) {
-		for _, a := range pod.GetAlignments() {
-			if a.GetContainer() == container {
-				parts = append(parts, alignmentOf(a).String())
-			}
-		}
-		text := joined(parts...)
+		text := joined(append(parts, alignmentIn(pod, container))...)
 		lines = append(lines, Printable("  "+cmp.Or(container, "(pod)")+": "+cmp.Or(text, "nothing of its own")))
 	}
 	resources := pod.GetResources()
@@ -40,6 +35,10 @@ func Details(pod *berthv1.Pod) []string {
 		add(c.GetName(), cpus, labelled("memory", memory(c.GetMemory())), devices, claimed(c.GetDynamicResources()))
 	}
 	return lines
+}
+
+func holdings(cpus, mems, devices string) string {
+	return joined(labelled("CPUs", cpus), labelled("memory on node", mems), devices)
 }
 
 func labelled(label, value string) string {

@@ -6,12 +6,10 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/history"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/topology"
 )
 
 // Held is the kind of an event that says only what a pod had at its time.
@@ -54,18 +52,17 @@ func EventOf(r history.Record) Event {
 }
 
 func wholePlace(pod *ledger.Pod) *Place {
-	var mems topology.Set
-	ids := map[v1.ResourceName][]string{}
+	all := ledger.Sum(pod, ledger.MaxDevices)[0].Assignment
 	for _, a := range pod.Assignments() {
-		mems = mems.Union(a.Mems)
-		for _, grant := range a.Devices {
-			ids[grant.Resource] = append(ids[grant.Resource], grant.IDs()...)
-		}
+		all.Mems = all.Mems.Union(a.Mems)
 	}
-	place := &Place{CPUs: pod.CPUs().String(), Mems: mems.String(), Devices: map[string][]string{}}
-	for resource, list := range ids {
-		slices.Sort(list)
-		place.Devices[string(resource)] = slices.Compact(list)
+	return placeOf(all)
+}
+
+func placeOf(a ledger.Assignment) *Place {
+	place := &Place{CPUs: a.CPUs.String(), Mems: a.Mems.String(), Devices: map[string][]string{}}
+	for _, grant := range a.Devices {
+		place.Devices[string(grant.Resource)] = slices.Sorted(slices.Values(grant.IDs()))
 	}
 	return place
 }

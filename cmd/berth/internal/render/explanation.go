@@ -36,7 +36,7 @@ func PlacesOf(s *ledger.Snapshot, pod *ledger.Pod) (places []Place) {
 		}
 	}
 	add := func(name string, a ledger.Assignment) {
-		place := wholePlace(&ledger.Pod{Containers: []ledger.Container{{Assignment: a}}})
+		place := placeOf(a)
 		place.Name = name
 		place.Alignment = alignments[name]
 		places = append(places, *place)
@@ -81,8 +81,7 @@ func (e Explanation) Write(out io.Writer) error {
 	var holders []string
 	for _, holder := range e.InTheWay {
 		held := holder.Holds
-		parts := joined(labelled("CPUs", held.CPUs), labelled("memory on node", held.Mems), devices(held.Devices))
-		holders = append(holders, holder.pod+": "+parts)
+		holders = append(holders, holder.pod+": "+holdings(held.CPUs, held.Mems, devices(held.Devices)))
 	}
 	paragraph("In its way:", holders)
 	paragraph("Any one of these would have let it in:", e.Remedies)

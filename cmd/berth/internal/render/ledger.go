@@ -4,8 +4,6 @@ import (
 	"io"
 	"strconv"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/berth/berth/internal/ledger"
 )
 
@@ -13,12 +11,9 @@ import (
 func Ledger(out io.Writer, pods []*ledger.Pod, claims []*ledger.Claim) error {
 	rows := [][]string{{"POD", "CLASS", "CONTAINER", "KIND", "CPUS", "MEMS", "DEVICES"}}
 	add := func(pod *ledger.Pod, name string, kind ledger.Kind, a ledger.Assignment) {
-		ids := map[v1.ResourceName][]string{}
-		for _, grant := range a.Devices {
-			ids[grant.Resource] = grant.IDs()
-		}
+		held := placeOf(a)
 		row := []string{pod.String(), pod.Policy().Name, name, string(kind)}
-		rows = append(rows, append(row, a.CPUs.String(), a.Mems.String(), devices(ids)))
+		rows = append(rows, append(row, held.CPUs, held.Mems, devices(held.Devices)))
 	}
 	for _, pod := range pods {
 		if pod.PodLevel != nil {

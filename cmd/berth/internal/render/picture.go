@@ -13,6 +13,7 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/bitset"
+	"github.com/berth/berth/topology"
 )
 
 // DefaultWidth is for output that does not go to a terminal.
@@ -254,13 +255,15 @@ func (d *drawing) amounts(node *berthv1.NUMANode) {
 	}
 }
 
-// idList is for ids that come from a server, and leaves out those that no machine has.
-func idList(ids []int64) string {
+func idList(ids []int64) string { return SetOfIDs(ids).String() }
+
+// SetOfIDs is for ids that come from a server, and leaves out those that no machine has.
+func SetOfIDs(ids []int64) cpuset.CPUSet {
 	var list []int
 	for _, id := range ids {
-		if id >= 0 && id < bitset.Limit {
+		if id >= 0 && id < topology.MaxCPUs {
 			list = append(list, int(id))
 		}
 	}
-	return cpuset.New(list...).String()
+	return cpuset.New(list...)
 }

@@ -17,19 +17,18 @@ import (
 // Pods writes a row for each container, and one for each pod's own allocation. A kubelet does not say how they
 // are aligned, so there the state is nil.
 func Pods(out io.Writer, pods []*api.PodResources, state *berthv1.State) error {
-	pods = slices.SortedFunc(slices.Values(pods), func(a, b *api.PodResources) int {
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
-	alignments := alignmentsIn(state)
-	classes := classesIn(state)
+	described := map[[2]string]*berthv1.Pod{}
+	for _, pod := range state.GetPods() {
+		if names := pod.GetResources(); pod.GetListed() {
+			described[[2]string{names.GetNamespace(), names.GetName()}] = pod
+		}
+	}
 	rows := [][]string{{"NAMESPACE", "POD", "CLASS", "CONTAINER", "CPUS", "MEMORY", "DEVICES", "ALIGNMENT"}}
-	for _, pod := range pods {
+	for _, pod := range SortedByName(pods) {
+		more := described[[2]string{pod.GetNamespace(), pod.GetName()}]
 		add := func(container string, cpus []int64, blocks []*api.ContainerMemory, devices string) {
-			key := containerKey{pod.GetNamespace(), pod.GetName(), container}
-			name := cmp.Or(container, "(pod)")
-			class := classes[containerKey{namespace: key.namespace, pod: key.pod}]
-			row := []string{key.namespace, key.pod, class, name, idList(cpus), memory(blocks), devices}
-			rows = append(rows, append(row, alignments[key].String()))
+			row := []string{pod.GetNamespace(), pod.GetName(), more.GetClass(), cmp.Or(container, "(pod)")}
+			rows = append(rows, append(row, idList(cpus), memory(blocks), devices, alignmentIn(more, container)))
 		}
 		if len(pod.GetCpuIds())+len(pod.GetMemory()) > 0 {
 			add("", pod.GetCpuIds(), pod.GetMemory(), "")
@@ -42,43 +41,31 @@ func Pods(out io.Writer, pods []*api.PodResources, state *berthv1.State) error {
 	return table(out, "", withoutUnused("CLASS", rows))
 }
 
-type containerKey struct{ namespace, pod, container string }
-
-func alignmentsIn(state *berthv1.State) map[containerKey]Alignment {
-	alignments := map[containerKey]Alignment{}
-	for _, pod := range state.GetPods() {
-		for _, a := range pod.GetAlignments() {
-			if names := pod.GetResources(); pod.GetListed() {
-				alignments[containerKey{names.GetNamespace(), names.GetName(), a.GetContainer()}] = alignmentOf(a)
-			}
-		}
-	}
-	return alignments
+// SortedByName returns a sorted copy.
+func SortedByName(pods []*api.PodResources) []*api.PodResources {
+	return slices.SortedFunc(slices.Values(pods), func(a, b *api.PodResources) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
 }
 
-// classesIn has keys without a container.
-func classesIn(state *berthv1.State) map[containerKey]string {
-	classes := map[containerKey]string{}
-	for _, pod := range state.GetPods() {
-		if names := pod.GetResources(); pod.GetListed() {
-			classes[containerKey{namespace: names.GetNamespace(), pod: names.GetName()}] = pod.GetClass()
+func alignmentIn(pod *berthv1.Pod, container string) string {
+	for _, a := range pod.GetAlignments() {
+		if a.GetContainer() == container {
+			return alignmentOf(a).String()
 		}
 	}
-	return classes
+	return ""
 }
 
 func memory(blocks []*api.ContainerMemory) string {
 	var parts []string
 	for _, block := range blocks {
-		var nodes []int64
-		for _, node := range block.GetTopology().GetNodes() {
-			nodes = append(nodes, node.GetID())
-		}
+		nodes := idList(NodesOf(block.GetTopology()))
 		amount := size(int64(block.GetSize()))
 		if block.GetMemoryType() != "memory" {
 			amount += " " + block.GetMemoryType()
 		}
-		parts = append(parts, fmt.Sprintf("%s on node %s", amount, idList(nodes)))
+		parts = append(parts, fmt.Sprintf("%s on node %s", amount, nodes))
 	}
 	return strings.Join(parts, ", ")
 }

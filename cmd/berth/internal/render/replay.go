@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -90,20 +91,7 @@ func (r *Replay) draw() error {
 }
 
 func describe(h scenario.Holding) string {
-	var parts []string
-	if h.CPUs != "" {
-		parts = append(parts, "CPUs "+h.CPUs)
-	}
-	if h.Mems != "" {
-		parts = append(parts, "memory on node "+h.Mems)
-	}
-	if len(h.Devices) > 0 {
-		parts = append(parts, devices(h.Devices))
-	}
-	if parts == nil {
-		return "nothing pinned"
-	}
-	return strings.Join(parts, "; ")
+	return cmp.Or(holdings(h.CPUs, h.Mems, devices(h.Devices)), "nothing pinned")
 }
 
 // Unmet writes nothing for a step that has met its expectations.

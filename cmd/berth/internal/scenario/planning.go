@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/topology"
@@ -51,30 +53,18 @@ func parseFit(argument json.RawMessage, _ string) (step, error) {
 	}}, nil
 }
 
-func parsePreempt(argument json.RawMessage, _ string) (step, error) {
-	pod, err := parsePod(argument)
-	if err != nil {
-		return step{}, err
+func (w *world) preempt(ctx context.Context, pod *v1.Pod) error {
+	eviction, err := w.node.Preempt(ctx, pod, berth.PreemptQuery{})
+	w.answer.Nodes, w.answer.Victims = eviction.Nodes.String(), []string{}
+	for _, uid := range eviction.Victims {
+		w.answer.Victims = append(w.answer.Victims, w.names.byUID[uid])
 	}
-	return step{subject: pod.Name, run: func(ctx context.Context, w *world) error {
-		eviction, err := w.node.Preempt(ctx, pod, berth.PreemptQuery{})
-		w.answer.Nodes, w.answer.Victims = eviction.Nodes.String(), []string{}
-		for _, uid := range eviction.Victims {
-			w.answer.Victims = append(w.answer.Victims, w.names.byUID[uid])
-		}
-		return err
-	}}, nil
+	return err
 }
 
-func parseResize(argument json.RawMessage, _ string) (step, error) {
-	pod, err := parsePod(argument)
-	if err != nil {
-		return step{}, err
+func (w *world) resize(ctx context.Context, pod *v1.Pod) error {
+	if _, err := w.node.Resize(ctx, pod); err != nil {
+		return err
 	}
-	return step{subject: pod.Name, run: func(ctx context.Context, w *world) error {
-		if _, err := w.node.Resize(ctx, pod); err != nil {
-			return err
-		}
-		return w.node.ConfirmResize(ctx, pod)
-	}}, nil
+	return w.node.ConfirmResize(ctx, pod)
 }

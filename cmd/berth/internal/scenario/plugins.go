@@ -53,10 +53,6 @@ func (l *locator) LocateDevice(_ context.Context, resource v1.ResourceName, id s
 	return string(l.paths[resource][id])
 }
 
-func checkResource(name v1.ResourceName) error {
-	return plugin.Endpoint{Resource: name, Versions: []string{api.Version}}.Validate()
-}
-
 func parseDevices(argument json.RawMessage, _ string) (step, error) {
 	fields, err := document.DecodeStrict[map[string][]machines.Device](argument)
 	if err != nil {
@@ -67,7 +63,7 @@ func parseDevices(argument json.RawMessage, _ string) (step, error) {
 	paths := make([]pathsByID, len(resources))
 	for i, resource := range resources {
 		paths[i] = pathsByID{}
-		if err := checkResource(v1.ResourceName(resource)); err != nil {
+		if err := machines.CheckResource(v1.ResourceName(resource)); err != nil {
 			return step{}, err
 		}
 		if len(fields[resource]) > ledger.MaxDevices {
@@ -109,13 +105,10 @@ func parsePlugin(argument json.RawMessage, _ string) (step, error) {
 	if err != nil {
 		return step{}, err
 	}
-	if err := checkResource(f.Resource); err != nil {
+	if err := machines.CheckResource(f.Resource); err != nil {
 		return step{}, fmt.Errorf("resource: %w", err)
 	}
-	var preferred []string
-	for _, id := range f.Prefer {
-		preferred = append(preferred, string(id))
-	}
+	preferred := stringsOf(f.Prefer)
 	behaviour := berthtest.PluginBehavior{
 		Prefer: func(context.Context, *api.ContainerPreferredAllocationRequest) ([]string, error) {
 			return preferred, nil

@@ -67,7 +67,7 @@ func (s *Scenario) Replay(ctx context.Context, report func(Result) error) (err e
 		return err
 	}
 	w := &world{
-		dir: dir, clock: testingclock.NewFakeClock(time.Now()), machine: s.machine, config: s.config,
+		dir: dir, clock: testingclock.NewFakeClock(time.Now()), config: s.config,
 		names:      names{uids: map[string]types.UID{}, byUID: map[types.UID]string{}},
 		behaviours: map[v1.ResourceName]berthtest.PluginBehavior{},
 	}
@@ -87,7 +87,7 @@ func (s *Scenario) Replay(ctx context.Context, report func(Result) error) (err e
 		result := w.result(step)
 		result.Step, result.OK, result.Failure = i+1, failure == nil, failure
 		if step.expectation != nil {
-			result.Unmet = step.expectation.judge(result, w.machine)
+			result.Unmet = step.expectation.judge(result, w.config.Machine)
 		}
 		if err := report(result); err != nil {
 			return err

@@ -12,11 +12,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthconfig"
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/kubeletconfig"
-	"github.com/berth/berth/topology"
 )
 
 // ErrMalformed is wrapped by every error that is the scenario's fault.
@@ -24,17 +22,45 @@ var ErrMalformed = errors.New("malformed scenario")
 
 // Scenario is a machine, a configuration and a list of steps, all checked.
 type Scenario struct {
-	machine *topology.Machine
-	config  berth.Config
-	steps   []step
+	config berth.Config
+	steps  []step
 }
 
 type file struct {
-	About   document.Text     `json:"about"`
-	Machine json.RawMessage   `json:"machine"`
-	Config  json.RawMessage   `json:"config"`
-	Berth   json.RawMessage   `json:"berth"`
-	Steps   []json.RawMessage `json:"steps"`
+	setup
+
+	About document.Text     `json:"about"`
+	Steps []json.RawMessage `json:"steps"`
+}
+
+// A setup describes a node, at the start or for a restart.
+type setup struct {
+	Machine json.RawMessage `json:"machine"`
+	Config  json.RawMessage `json:"config"`
+	Berth   json.RawMessage `json:"berth"`
+}
+
+// applyTo returns the configuration with the parts that the setup has.
+func (s setup) applyTo(config berth.Config, dir string) (_ berth.Config, err error) {
+	machine, classes := config.Machine, config.Classes
+	if !absent(s.Machine) {
+		if machine, err = machines.Parse(s.Machine, dir); err != nil {
+			return config, fmt.Errorf("machine: %w", err)
+		}
+	}
+	if !absent(s.Config) {
+		if config, err = kubeletconfig.Parse(s.Config); err != nil {
+			return config, fmt.Errorf("config: %w", err)
+		}
+	}
+	if !absent(s.Berth) {
+		if classes, err = berthconfig.Parse(s.Berth); err != nil {
+			return config, fmt.Errorf("berth: %w", err)
+		}
+	}
+	config.Machine = machine
+	config.Classes = classes
+	return config, nil
 }
 
 // Load reads and checks a whole scenario. An error names the step and the field.
@@ -62,15 +88,12 @@ func parse(text []byte, dir string) (*Scenario, error) {
 	if err != nil {
 		return nil, err
 	}
+	if absent(f.Machine) {
+		return nil, errors.New("machine: required")
+	}
 	s := &Scenario{}
-	if s.machine, err = machines.Parse(f.Machine, dir); err != nil {
-		return nil, fmt.Errorf("machine: %w", err)
-	}
-	if s.config, err = parseConfig(f.Config); err != nil {
-		return nil, fmt.Errorf("config: %w", err)
-	}
-	if s.config.Classes, err = parseClasses(f.Berth); err != nil {
-		return nil, fmt.Errorf("berth: %w", err)
+	if s.config, err = f.applyTo(berth.Config{}, dir); err != nil {
+		return nil, err
 	}
 	if f.Steps == nil {
 		return nil, errors.New("steps: required")
@@ -86,20 +109,6 @@ func parse(text []byte, dir string) (*Scenario, error) {
 }
 
 func absent(raw json.RawMessage) bool { return raw == nil || string(raw) == "null" }
-
-func parseConfig(raw json.RawMessage) (berth.Config, error) {
-	if absent(raw) {
-		return berth.Config{}, nil
-	}
-	return kubeletconfig.Parse(raw)
-}
-
-func parseClasses(raw json.RawMessage) (class.Config, error) {
-	if absent(raw) {
-		return class.Config{}, nil
-	}
-	return berthconfig.Parse(raw)
-}
 
 func parseStep(raw json.RawMessage, dir string) (step, error) {
 	keys, err := document.DecodeStrict[map[string]json.RawMessage](raw)

@@ -13,10 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/topology"
 )
 
 type step struct {
@@ -32,7 +30,7 @@ type step struct {
 type parser func(argument json.RawMessage, dir string) (step, error)
 
 var verbs = map[string]parser{
-	"admit":   parseAdmit,
+	"admit":   withPod((*world).admit),
 	"release": parseRelease,
 	"active":  parseActive,
 	"start":   parseStart,
@@ -42,8 +40,8 @@ var verbs = map[string]parser{
 	"devices": parseDevices,
 	"plugin":  parsePlugin,
 	"fit":     parseFit,
-	"preempt": parsePreempt,
-	"resize":  parseResize,
+	"preempt": withPod((*world).preempt),
+	"resize":  withPod((*world).resize),
 }
 
 func parsePod(argument json.RawMessage) (*v1.Pod, error) {
@@ -62,18 +60,30 @@ func parsePod(argument json.RawMessage) (*v1.Pod, error) {
 	return &pod, err
 }
 
-func parseAdmit(argument json.RawMessage, _ string) (step, error) {
-	pod, err := parsePod(argument)
-	if err != nil {
-		return step{}, err
-	}
-	return step{subject: pod.Name, run: func(ctx context.Context, w *world) error {
-		_, err := w.node.Admit(ctx, pod)
-		if err == nil {
-			w.names.add(pod, w.node.Snapshot())
+// withPod is the parser of a verb whose argument is a manifest.
+func withPod(run func(*world, context.Context, *v1.Pod) error) parser {
+	return func(argument json.RawMessage, _ string) (step, error) {
+		pod, err := parsePod(argument)
+		if err != nil {
+			return step{}, err
 		}
-		return err
-	}}, nil
+		return step{subject: pod.Name, run: func(ctx context.Context, w *world) error { return run(w, ctx, pod) }}, nil
+	}
+}
+
+func (w *world) admit(ctx context.Context, pod *v1.Pod) error {
+	_, err := w.node.Admit(ctx, pod)
+	if err == nil {
+		w.names.add(pod, w.node.Snapshot())
+	}
+	return err
+}
+
+func stringsOf(texts []document.Text) (all []string) {
+	for _, text := range texts {
+		all = append(all, string(text))
+	}
+	return all
 }
 
 func parseName(argument json.RawMessage) (string, error) {
@@ -93,10 +103,7 @@ func parseRelease(argument json.RawMessage, _ string) (step, error) {
 
 func parseActive(argument json.RawMessage, _ string) (step, error) {
 	texts, err := document.Decode[[]document.Text](argument)
-	var names []string
-	for _, text := range texts {
-		names = append(names, string(text))
-	}
+	names := stringsOf(texts)
 	return step{subject: strings.Join(names, ", "), run: func(ctx context.Context, w *world) error {
 		h := host{running: w.running}
 		for _, name := range names {
@@ -147,40 +154,20 @@ func parseAdvance(argument json.RawMessage, _ string) (step, error) {
 
 func parseRestart(argument json.RawMessage, dir string) (step, error) {
 	f, err := document.DecodeStrict[struct {
-		Machine json.RawMessage `json:"machine"`
-		Config  json.RawMessage `json:"config"`
-		Berth   json.RawMessage `json:"berth"`
-		Reboot  bool            `json:"reboot"`
+		setup
+
+		Reboot bool `json:"reboot"`
 	}](argument)
-	if err != nil {
-		return step{}, err
+	if err == nil {
+		_, err = f.applyTo(berth.Config{}, dir)
 	}
-	var machine *topology.Machine
-	if !absent(f.Machine) {
-		if machine, err = machines.Parse(f.Machine, dir); err != nil {
-			return step{}, fmt.Errorf("machine: %w", err)
-		}
-	}
-	config, err := parseConfig(f.Config)
-	if err != nil {
-		return step{}, fmt.Errorf("config: %w", err)
-	}
-	classes, err := parseClasses(f.Berth)
-	if err != nil {
-		return step{}, fmt.Errorf("berth: %w", err)
-	}
-	return step{run: func(ctx context.Context, w *world) error {
+	return step{run: func(ctx context.Context, w *world) (err error) {
 		if err := w.close(); err != nil {
 			return err
 		}
-		w.machine = cmp.Or(machine, w.machine)
-		if absent(f.Berth) {
-			classes = w.config.Classes
+		if w.config, err = f.applyTo(w.config, dir); err != nil {
+			return err
 		}
-		if !absent(f.Config) {
-			w.config = config
-		}
-		w.config.Classes = classes
 		if f.Reboot {
 			w.boots, w.running = w.boots+1, nil
 		}
@@ -192,5 +179,5 @@ func parseRestart(argument json.RawMessage, dir string) (step, error) {
 			w.answer.Displaced = append(w.answer.Displaced, w.names.byUID[pod.UID])
 		}
 		return nil
-	}}, nil
+	}}, err
 }

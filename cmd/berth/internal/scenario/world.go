@@ -15,16 +15,14 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/topology"
 )
 
 // world is a node, and the host, plugins and time around it.
 type world struct {
-	dir     string
-	clock   *testingclock.FakeClock
-	machine *topology.Machine
-	config  berth.Config
-	boots   int
+	dir    string
+	clock  *testingclock.FakeClock
+	config berth.Config
+	boots  int
 
 	node *berth.Node // nil while it is closed
 	ran  chan error
@@ -39,7 +37,7 @@ type world struct {
 
 func (w *world) open(ctx context.Context) (err error) {
 	config := w.config
-	config.Machine, config.StateDir, config.Clock = new(*w.machine), filepath.Join(w.dir, "state"), w.clock
+	config.Machine, config.StateDir, config.Clock = new(*config.Machine), filepath.Join(w.dir, "state"), w.clock
 	config.Machine.BootID, config.Devices.Timeout = strconv.Itoa(w.boots), pluginDeadline
 	config.Devices.Locator = &w.locator
 	if w.node, err = berth.Open(ctx, config); errors.Is(err, berth.ErrInvalidConfig) {
