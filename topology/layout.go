@@ -128,8 +128,9 @@ func (l *Layout) NormalMemory() []Need {
 
 // Distance returns the sum of the distances from each node of one set to each node of another.
 func (l *Layout) Distance(from, to Set) (sum int64) {
+	ids := to.List()
 	for a := range from.All() {
-		for b := range to.All() {
+		for _, b := range ids {
 			sum += l.distances[a][b]
 		}
 	}

@@ -34,13 +34,19 @@ func (s *Search) Richest(q *Query, worth Worth) Set {
 	contest := contest{search: s, worth: worth, closest: Query{Closest: true, Cost: q.Cost}}
 	contest.enter(best)
 	judged := 0
-	listedAll := contest.isOver() || s.Each(q, best.Len(), func(nodes Set) bool {
+	mayListAll := q.Open.Len() <= exactNodes || best.Len() <= 2
+	listedAll := contest.isOver() || mayListAll && s.Each(q, best.Len(), func(nodes Set) bool {
 		contest.enter(nodes)
 		judged++
 		return !contest.isOver() && judged < maxJudged && s.Charge(worth.Steps)
 	})
 	if listedAll {
 		return contest.best
+	}
+	for _, group := range q.Groups {
+		if group.Len() == best.Len() && s.Charge(worth.Steps) && q.met(group) {
+			contest.enter(group)
+		}
 	}
 	for _, member := range contest.best.List() {
 		if contest.isOver() || s.settling() || !s.Charge(q.Open.Len()*worth.Steps) {
@@ -58,14 +64,16 @@ func (s *Search) Richest(q *Query, worth Worth) Set {
 
 // Nearest returns, of the narrowest sets that meet the needs, the nearest to the given nodes, or nil.
 func (s *Search) Nearest(q *Query, to Set) Set {
-	if s.sparing() {
+	if s.sparing() || !s.Charge(s.layout.nodes.Len()*(1+to.Len())/8) {
 		return s.Narrowest(q)
 	}
-	return s.Richest(q, Worth{
-		Of:    func(nodes Set) int64 { return -s.layout.Distance(to, nodes) },
-		Most:  1, // out of reach, so that ties are looked at
-		Steps: 5 + to.Len() + len(q.Needs),
-	})
+	nearness := Need{PerNode: make([]int64, len(s.layout.single))}
+	for from := range to.All() {
+		for id, distance := range s.layout.distances[from] {
+			nearness.PerNode[id] -= distance
+		}
+	}
+	return s.Richest(q, Worth{Of: nearness.Supply, Steps: 5 + len(q.Needs)*q.Open.Len()/16})
 }
 
 // A contest keeps the best of the sets that have entered it.
@@ -88,9 +96,10 @@ func (c *contest) enter(nodes Set) {
 	if c.worth.Ties != nil {
 		ties = c.worth.Ties(nodes)
 	}
-	c.search.Charge(nodes.Len() * nodes.Len() / 2)
-	order := cmp.Or(cmp.Compare(c.value, value), slices.Compare(ties, c.ties))
-	if c.best == nil || order < 0 || order == 0 && c.search.layout.better(&c.closest, c.best, nodes).Equal(nodes) {
+	c.search.Charge(5 + nodes.Len()*nodes.Len()/8)
+	score := c.search.layout.scoreOf(&c.closest, nodes)
+	ties = append(ties, score.distance, score.cost)
+	if c.best == nil || cmp.Or(cmp.Compare(c.value, value), slices.Compare(ties, c.ties), nodes.Compare(c.best)) < 0 {
 		c.best = bitset.Clone(nodes)
 		c.value = value
 		c.ties = ties

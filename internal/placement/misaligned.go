@@ -15,7 +15,7 @@ import (
 )
 
 // trialSteps is what one part may spend on trying out where its memory and devices would lie.
-const trialSteps = 40_000
+const trialSteps = 25_000
 
 // fewestNodes is the source that offers that place.
 func (c *chooser) fewestNodes() bool { return c.request.demand.CPUs == 0 || c.offerMisaligned() }
@@ -204,7 +204,7 @@ func (m *misfit) remoteness() func(topology.Set) []int64 {
 			further = m.reachOfDevices(nodes).Minus(nodes)
 		}
 		others := further.Union(m.anchored).Minus(nodes)
-		m.search.Charge(10 + nodes.Len()*(nodes.Len()+others.Len())/4)
+		m.search.Charge(10 + nodes.Len()*(nodes.Len()+others.Len())/8)
 		return []int64{remoteMems, m.layout.Distance(nodes, nodes), toMemory + m.layout.Distance(nodes, others)}
 	}
 }
