@@ -156,6 +156,10 @@ func compareKinds(t *rapid.T, config berth.Config, before *ledger.Snapshot, c *l
 			free = free.Minus(topology.SetOf(node.CPUs))
 		}
 	}
+	byMemory := before.Allocatable().Layout.CPUsOn(c.Mems)
+	if config.Alignment.Policy == topology.PolicyBestEffort && c.CPUs.Within(byMemory) {
+		free = free.Intersect(byMemory) // nearness comes before kinds
+	}
 	for word := free[0]; word > 0; word = (word - 1) & free[0] {
 		other := topology.Set{word}
 		splitsCore := func(core cpuset.CPUSet) bool { return other.Intersect(topology.SetOf(core)).Len()%core.Size() != 0 }
