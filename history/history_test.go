@@ -33,6 +33,9 @@ var changes = flag.Int("changes", 20_000, "how many changes the history is to ou
 
 const twoCPUs = "cpu=2 memory=1Gi"
 
+// smallest is the least Config.MaxBytes.
+const smallest = 256 << 10
+
 func TestMain(m *testing.M) {
 	klog.SetLogger(klog.Logger{})
 	os.Exit(m.Run())
@@ -127,7 +130,7 @@ func TestEachMomentIsAsTheNodeWas(t *testing.T) {
 	config := testnode.Config(t, testnode.Small)
 	node := testnode.Run(t, config)
 	clock := testingclock.NewFakeClock(time.Unix(1e9, 0))
-	stop := record(t, node, history.Config{Dir: dir, MaxBytes: history.MinBytes, Clock: clock})
+	stop := record(t, node, history.Config{Dir: dir, MaxBytes: smallest, Clock: clock})
 	random := rand.New(rand.NewPCG(1, 2))
 	before := map[int64]string{}
 	for range 1500 {
@@ -179,9 +182,9 @@ func sizeOf(dir string) (size int64) {
 
 func TestItStaysWithinItsSize(t *testing.T) {
 	dir := t.TempDir()
-	limit := int64(history.MinBytes)
+	limit := int64(smallest)
 	if *changes >= 1e6 {
-		limit = history.DefaultMaxBytes
+		limit = 16 << 20 // the default
 	}
 	node := testnode.Run(t, testnode.Config(t, testnode.Small))
 	stop := record(t, node, history.Config{Dir: dir, MaxBytes: limit})
@@ -297,7 +300,7 @@ func largePod(name, container string) *v1.Pod {
 func TestALargePodLeavesNoGap(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
 	node := testnode.Run(t, testnode.Config(t, testnode.Small))
-	config := history.Config{Dir: dir, MaxBytes: history.MinBytes}
+	config := history.Config{Dir: dir, MaxBytes: smallest}
 	stop := record(t, node, config)
 	_, err := node.Admit(ctx, largePod("refused", "cpu=99 memory=1Gi"))
 	expect.Equal(t, err != nil, true)

@@ -18,13 +18,9 @@ import (
 	"github.com/berth/berth/planner"
 )
 
-// The bounds of Config.MaxBytes.
 const (
-	DefaultMaxBytes = 16 << 20
-	MinBytes        = 256 << 10
-)
-
-const (
+	defaultMaxBytes = 16 << 20
+	minBytes        = 256 << 10
 	// writePause has a burst of changes cost one write. It is what a killed process loses.
 	writePause = 100 * time.Millisecond
 	// idleInterval is how soon a change of the machine, the policies or the devices is noticed on an idle node.
@@ -43,7 +39,7 @@ type Source interface {
 type Config struct {
 	// Dir is created if need be. While one Recorder writes there, another waits.
 	Dir string
-	// MaxBytes bounds all its files together. The oldest go first.
+	// MaxBytes bounds all its files together. The oldest go first. The default is 16 MiB, and the least 256 KiB.
 	MaxBytes int64
 	Clock    clock.PassiveClock // default: the real one
 }
@@ -78,9 +74,9 @@ type change struct {
 
 // NewRecorder starts taking note of the source's changes. It writes nothing until it is run.
 func NewRecorder(source Source, config Config) (*Recorder, error) {
-	config.MaxBytes = cmp.Or(config.MaxBytes, DefaultMaxBytes)
-	if config.Dir == "" || config.MaxBytes < MinBytes {
-		return nil, fmt.Errorf("history needs a folder, and at least %d KiB", MinBytes>>10)
+	config.MaxBytes = cmp.Or(config.MaxBytes, defaultMaxBytes)
+	if config.Dir == "" || config.MaxBytes < minBytes {
+		return nil, fmt.Errorf("history needs a folder, and at least %d KiB", minBytes>>10)
 	}
 	r := &Recorder{source: source, clock: config.Clock, writer: newWriter(config), due: make(chan struct{}, 1)}
 	if r.clock == nil {

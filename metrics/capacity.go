@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/messages"
 	"github.com/berth/berth/podresources"
 )
 
@@ -43,7 +44,7 @@ func (c capacity) Describe(out chan<- *prometheus.Desc) {
 
 func (c capacity) Collect(out chan<- prometheus.Metric) {
 	s := c.source.Snapshot()
-	for _, node := range podresources.DescribeCapacity(s).GetNodes() {
+	for _, node := range messages.Capacity(s).GetNodes() {
 		add := func(resource string, allocatable, free int64) {
 			id := strconv.FormatInt(node.GetId(), 10)
 			out <- gaugeOf(c.allocatable, allocatable, id, resource)

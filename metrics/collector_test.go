@@ -16,28 +16,22 @@ import (
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/metrics"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func scrape(t *testing.T, collector *metrics.Collector) string {
 	t.Helper()
 	registry := prometheus.NewPedanticRegistry()
-	must(t, registry.Register(collector))
+	expect.NoError(t, registry.Register(collector))
 	families, err := registry.Gather()
-	must(t, err)
+	expect.NoError(t, err)
 	var text strings.Builder
 	for _, family := range families {
 		_, err := expfmt.MetricFamilyToText(&text, family)
-		must(t, err)
+		expect.NoError(t, err)
 	}
 	return text.String()
 }
@@ -64,9 +58,9 @@ func TestWhatHappensIsCounted(t *testing.T) {
 			Behavior: berthtest.PluginBehavior{Allocate: hangs},
 		},
 	)
-	must(t, err)
+	expect.NoError(t, err)
 	defer p.Stop()
-	must(
+	expect.NoError(
 		t,
 		node.RegisterDevicePlugin(
 			ctx, plugin.Endpoint{Resource: gpu, Socket: socket, Versions: []string{deviceapi.Version}},
@@ -80,12 +74,12 @@ func TestWhatHappensIsCounted(t *testing.T) {
 			t.Fatalf("%s: %v", container, err)
 		}
 	}
-	must(t, errors.Join(node.ContainerStarted(ctx, "p1", "c0", "1"), node.Release(ctx, "p1")))
+	expect.NoError(t, errors.Join(node.ContainerStarted(ctx, "p1", "c0", "1"), node.Release(ctx, "p1")))
 	config.CPU.Reserved = config.CPU.Reserved.Union(config.Machine.Cores[1])
 	_, err = node.Reconfigure(ctx, config)
-	must(t, err)
+	expect.NoError(t, err)
 	_, err = client.List(ctx, &api.ListPodResourcesRequest{})
-	must(t, err)
+	expect.NoError(t, err)
 	_, _ = client.Get(ctx, &api.GetPodResourcesRequest{PodName: "absent"})
 
 	text := scrape(t, collector)

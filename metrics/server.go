@@ -27,14 +27,15 @@ func newServer(f *family) server {
 
 // CountCalls returns the option that has a podresources server's calls counted.
 func (c *Collector) CountCalls() podresources.Option {
-	return podresources.WithObserver(func(call podresources.Call) {
-		requests, known := c.server.requests[call.Method]
+	return podresources.WithObserver(func(version, method string, err error) {
+		requests, known := c.server.requests[method]
 		if !known {
 			return
 		}
-		c.server.total.WithLabelValues(call.Version).Inc()
-		if requests.WithLabelValues(call.Version).Inc(); call.Err != nil {
-			c.server.errors[call.Method].WithLabelValues(call.Version).Inc()
+		c.server.total.WithLabelValues(version).Inc()
+		requests.WithLabelValues(version).Inc()
+		if err != nil {
+			c.server.errors[method].WithLabelValues(version).Inc()
 		}
 	})
 }

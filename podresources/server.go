@@ -25,6 +25,7 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/messages"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/state"
 )
@@ -46,19 +47,15 @@ type Option func(*options)
 
 type options struct {
 	limiter        *rate.Limiter
-	observe        func(Call)
+	observe        func(version, method string, err error)
 	completeReport func(context.Context, *berthv1.Report)
 }
 
-// Call is one that the server has answered.
-type Call struct {
-	// Version is the service's package, such as v1, and Method is such as List.
-	Version, Method string
-	Err             error
+// WithObserver has each call that is no stream reported once it is answered, as package metrics does.
+// The version is the service's package, such as v1, and the method is such as List.
+func WithObserver(observe func(version, method string, err error)) Option {
+	return func(o *options) { o.observe = observe }
 }
-
-// WithObserver has each call that is no stream reported, as package metrics does.
-func WithObserver(observe func(Call)) Option { return func(o *options) { o.observe = observe } }
 
 // intercept applies the options to a call.
 func (o *options) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
@@ -69,7 +66,8 @@ func (o *options) intercept(ctx context.Context, request any, info *grpc.UnarySe
 	}
 	if o.observe != nil {
 		service, method := path.Split(info.FullMethod)
-		o.observe(Call{Version: strings.TrimSuffix(service[1:], path.Ext(service[:len(service)-1])+"/"), Method: method, Err: err})
+		service = strings.Trim(service, "/")
+		o.observe(strings.TrimSuffix(service, path.Ext(service)), method, err)
 	}
 	return reply, err
 }
@@ -172,7 +170,7 @@ func (s v1alpha1Service) List(context.Context, *v1alpha1.ListPodResourcesRequest
 	reply := &v1alpha1.ListPodResourcesResponse{}
 	for _, e := range v.all {
 		if e.described.GetListed() {
-			reply.PodResources = append(reply.PodResources, describePodV1alpha1(e.pod))
+			reply.PodResources = append(reply.PodResources, messages.PodV1alpha1(e.pod))
 		}
 	}
 	return reply, nil

@@ -12,6 +12,8 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/messages"
+	"github.com/berth/berth/state"
 )
 
 // A view is the replies for one snapshot. Each is made once, when it is first asked for.
@@ -25,6 +27,11 @@ type view struct {
 	list, allocatable encoding
 	machine           func() *berthv1.Machine
 	state             func() *berthv1.State
+}
+
+var phases = map[ledger.Phase]berthv1.Phase{
+	ledger.Admitting: berthv1.Phase_PHASE_ADMITTING, ledger.Admitted: berthv1.Phase_PHASE_ADMITTED,
+	ledger.Active: berthv1.Phase_PHASE_ACTIVE, ledger.Terminating: berthv1.Phase_PHASE_TERMINATING,
 }
 
 type encoding func() ([]byte, error)
@@ -54,13 +61,24 @@ func newView(s *ledger.Snapshot, previous *view) *view {
 		}
 	}
 	v.list, v.state = sync.OnceValues(v.encodeList), sync.OnceValue(v.describeState)
-	v.allocatable = sync.OnceValues(func() ([]byte, error) { return proto.Marshal(DescribeAllocatable(s)) })
+	v.allocatable = sync.OnceValues(func() ([]byte, error) { return proto.Marshal(messages.Allocatable(s)) })
 	if machine := s.Allocatable().Machine; previous != nil && previous.snapshot.Allocatable().Machine == machine {
 		v.machine = previous.machine
 	} else {
-		v.machine = sync.OnceValue(func() *berthv1.Machine { return DescribeMachine(machine) })
+		v.machine = sync.OnceValue(func() *berthv1.Machine { return messages.Machine(machine) })
 	}
 	return v
+}
+
+// DescribeState returns the reply to GetState.
+func DescribeState(s *state.Snapshot) *berthv1.State { return newView(s, nil).state() }
+
+func (v *view) describeState() *berthv1.State {
+	out := &berthv1.State{Revision: v.snapshot.Revision(), Machine: v.machine(), Capacity: messages.Capacity(v.snapshot)}
+	for _, e := range v.all {
+		out.Pods = append(out.Pods, e.described)
+	}
+	return out
 }
 
 // listedPods has one pod of each name. Clients look pods up by name, and must not be given a predecessor's devices.
@@ -90,7 +108,7 @@ func (v *view) find(s *ledger.Snapshot, pod *ledger.Pod, listed bool) *entry {
 		Uid:        string(pod.UID),
 		Phase:      phases[pod.Phase()],
 		Order:      pod.Order,
-		Resources:  Describe(s, pod),
+		Resources:  messages.Pod(s, pod),
 		Listed:     listed,
 		Cpus:       pod.CPUs().String(),
 		Alignments: describeAlignments(s, pod),

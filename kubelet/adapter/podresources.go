@@ -6,7 +6,7 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
-	"github.com/berth/berth/podresources"
+	"github.com/berth/berth/internal/messages"
 	"github.com/berth/berth/state"
 )
 
@@ -16,7 +16,7 @@ import (
 func (m *Manager) describe(uid types.UID) *api.PodResources {
 	s := m.node.Snapshot()
 	if pod := s.Pod(uid); pod != nil && pod.Phase() != state.Admitting {
-		return podresources.Describe(s, pod)
+		return messages.Pod(s, pod)
 	}
 	return nil
 }
@@ -40,7 +40,7 @@ func (m *Manager) GetPodCPUs(uid string) []int64 { return m.describe(types.UID(u
 
 // GetAllocatableCPUs returns the CPUs that can be exclusive.
 func (m *Manager) GetAllocatableCPUs() []int64 {
-	return podresources.DescribeAllocatable(m.node.Snapshot()).GetCpuIds()
+	return messages.Allocatable(m.node.Snapshot()).GetCpuIds()
 }
 
 // GetMemory returns a container's pinned memory.
@@ -55,7 +55,7 @@ func (m *Manager) GetPodMemory(_ klog.Logger, uid string) []*api.ContainerMemory
 
 // GetAllocatableMemory returns the memory that can be pinned.
 func (m *Manager) GetAllocatableMemory(klog.Logger) []*api.ContainerMemory {
-	return podresources.DescribeAllocatable(m.node.Snapshot()).GetMemory()
+	return messages.Allocatable(m.node.Snapshot()).GetMemory()
 }
 
 // GetDevices returns a container's devices from plugins.
@@ -65,7 +65,7 @@ func (m *Manager) GetDevices(uid, container string) []*api.ContainerDevices {
 
 // GetAllocatableDevices returns the healthy devices.
 func (m *Manager) GetAllocatableDevices(klog.Logger) []*api.ContainerDevices {
-	return podresources.DescribeAllocatable(m.node.Snapshot()).GetDevices()
+	return messages.Allocatable(m.node.Snapshot()).GetDevices()
 }
 
 // UpdateAllocatedDevices does nothing: in Berth, reads free nothing.

@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"internal/placement"},
 	{"cpumanager", "memorymanager", "devicemanager"},
 	{"state/kubeletfiles"},
-	{"internal/allocreply"},
+	{"internal/allocreply", "internal/messages"},
 	{"state"},
 	{"internal/ledger", "internal/testing/faultfs", "internal/testing/testpod"},
 	{"checkpoint", "berthtest"},

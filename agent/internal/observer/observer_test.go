@@ -24,6 +24,7 @@ import (
 	"github.com/berth/berth/agent/internal/observer"
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/messages"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
@@ -229,7 +230,7 @@ func TestTheViewIsWhatTheKubeletShows(t *testing.T) {
 		&api.ContainerResources{CpuIds: []int64{8, 9}, Memory: memoryOn(1), Devices: []*api.ContainerDevices{gpuOn(1)}},
 	)
 	s := r.Snapshot()
-	expect.Equal(t, proto.Equal(podresources.Describe(s, s.Pod("a")), given), true)
+	expect.Equal(t, proto.Equal(messages.Pod(s, s.Pod("a")), given), true)
 	expect.Equal(t, r.findings(), "")
 	verdict, err := r.View().Fit(t.Context(), testpod.New("b", "cpu=2 memory=1Gi "+gpu+"=1"), planner.FitQuery{})
 	expect.NoError(t, err)
@@ -360,7 +361,7 @@ func TestWithoutConfigzPodsAreShownAndNothingIsJudged(t *testing.T) {
 	given := r.place("a", &api.ContainerResources{CpuIds: []int64{2, 3}, Memory: memoryOn(0)})
 	expect.NoError(t, r.Healthy())
 	s := r.Snapshot()
-	expect.Equal(t, proto.Equal(podresources.Describe(s, s.Pod("a")), given), true)
+	expect.Equal(t, proto.Equal(messages.Pod(s, s.Pod("a")), given), true)
 	expect.Equal(t, r.View().Config().Memory.Reserved[0].Limits.Memory().String(), "31Gi")
 
 	r.change(func() { r.manifests = append(r.manifests, refused("small", "cpu=2 memory=1Mi")) })

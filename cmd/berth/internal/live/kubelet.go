@@ -11,7 +11,7 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/podresources"
+	"github.com/berth/berth/internal/messages"
 	"github.com/berth/berth/topology"
 )
 
@@ -37,7 +37,7 @@ func fromKubelet(machine *topology.Machine, allocatable *api.AllocatableResource
 	if machine == nil || !cpus.IsSubsetOf(machine.CPUs) {
 		machine = &topology.Machine{CPUs: cpus, Nodes: []topology.Node{{ID: ledger.NoNode, CPUs: cpus}}}
 	}
-	out.Machine = podresources.DescribeMachine(machine)
+	out.Machine = messages.Machine(machine)
 	nodes.offer(allocatable)
 
 	var held cpuset.CPUSet

@@ -8,7 +8,7 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/podresources"
+	"github.com/berth/berth/internal/messages"
 	"github.com/berth/berth/topology"
 )
 
@@ -49,5 +49,5 @@ func Machine(out io.Writer, m *topology.Machine, picture *Picture) error {
 			return err
 		}
 	}
-	return picture.Draw(out, &berthv1.State{Machine: podresources.DescribeMachine(m), Capacity: capacity})
+	return picture.Draw(out, &berthv1.State{Machine: messages.Machine(m), Capacity: capacity})
 }

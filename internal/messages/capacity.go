@@ -1,4 +1,4 @@
-package podresources
+package messages
 
 import (
 	"cmp"
@@ -10,28 +10,11 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-var phases = map[ledger.Phase]berthv1.Phase{
-	ledger.Admitting: berthv1.Phase_PHASE_ADMITTING, ledger.Admitted: berthv1.Phase_PHASE_ADMITTED,
-	ledger.Active: berthv1.Phase_PHASE_ACTIVE, ledger.Terminating: berthv1.Phase_PHASE_TERMINATING,
-}
-
-// DescribeState returns the reply to GetState.
-func DescribeState(s *state.Snapshot) *berthv1.State { return newView(s, nil).state() }
-
-func (v *view) describeState() *berthv1.State {
-	out := &berthv1.State{Revision: v.snapshot.Revision(), Machine: v.machine(), Capacity: DescribeCapacity(v.snapshot)}
-	for _, e := range v.all {
-		out.Pods = append(out.Pods, e.described)
-	}
-	return out
-}
-
-// DescribeMachine returns a State's machine.
-func DescribeMachine(m *topology.Machine) *berthv1.Machine {
+// Machine returns a State's machine.
+func Machine(m *topology.Machine) *berthv1.Machine {
 	if m == nil {
 		return &berthv1.Machine{}
 	}
@@ -51,8 +34,8 @@ func DescribeMachine(m *topology.Machine) *berthv1.Machine {
 	}
 }
 
-// DescribeCapacity returns a State's capacity.
-func DescribeCapacity(s *state.Snapshot) *berthv1.Capacity {
+// Capacity returns a State's capacity.
+func Capacity(s *ledger.Snapshot) *berthv1.Capacity {
 	allocatable, usage := s.Allocatable(), s.Usage()
 	out := &berthv1.Capacity{SharedCpus: s.SharedCPUs().String()}
 	byID := map[int]*berthv1.NUMANode{ledger.NoNode: {Id: ledger.NoNode}}

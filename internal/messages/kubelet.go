@@ -1,4 +1,5 @@
-package podresources
+// Package messages turns what the ledger holds into the messages of the podresources API and of Berth's own.
+package messages
 
 import (
 	"slices"
@@ -9,13 +10,11 @@ import (
 	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
 
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
 
-// Describe returns a pod of the snapshot as List shows it, for a host with a server of its own.
-// It leaves out plain init containers, as the kubelet does.
-func Describe(s *state.Snapshot, pod *state.Pod) *api.PodResources {
+// Pod returns a pod of the snapshot as List shows it. It leaves out plain init containers, as the kubelet does.
+func Pod(s *ledger.Snapshot, pod *ledger.Pod) *api.PodResources {
 	out := &api.PodResources{Name: pod.Name, Namespace: pod.Namespace}
 	if whole := pod.PodLevel; whole != nil {
 		out.CpuIds, out.Memory = cpuIDs(whole.CPUs), describeMemory(whole.Demand.Memory, whole.Mems)
@@ -64,7 +63,8 @@ func describeClaims(s *ledger.Snapshot, pod *ledger.Pod, c *ledger.Container) (o
 	return out
 }
 
-func describePodV1alpha1(pod *ledger.Pod) *v1alpha1.PodResources {
+// PodV1alpha1 is Pod for the older API, which has only devices.
+func PodV1alpha1(pod *ledger.Pod) *v1alpha1.PodResources {
 	out := &v1alpha1.PodResources{Name: pod.Name, Namespace: pod.Namespace}
 	for i := range pod.Containers {
 		if c := &pod.Containers[i]; c.Kind != ledger.Init {
@@ -78,8 +78,8 @@ func describePodV1alpha1(pod *ledger.Pod) *v1alpha1.PodResources {
 	return out
 }
 
-// DescribeAllocatable returns the reply to GetAllocatableResources.
-func DescribeAllocatable(snapshot *state.Snapshot) *api.AllocatableResourcesResponse {
+// Allocatable returns the reply to GetAllocatableResources.
+func Allocatable(snapshot *ledger.Snapshot) *api.AllocatableResourcesResponse {
 	allocatable := snapshot.Allocatable()
 	out := &api.AllocatableResourcesResponse{CpuIds: cpuIDs(allocatable.CPUs)}
 	for _, memory := range allocatable.Memory {
