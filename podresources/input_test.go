@@ -51,7 +51,7 @@ func TestFitNamesWhatIsAbsurdInAManifest(t *testing.T) {
 	}
 	// What only looks like such a quantity is none.
 	_, err := client.Fit(t.Context(), &berthv1.FitRequest{Pods: []string{`{metadata: {name: p, labels: {commit: "1e234567"}}, ` + withCPU("1e0")[1:]}})
-	must(t, err)
+	expect.NoError(t, err)
 }
 
 func FuzzFit(f *testing.F) {
@@ -73,9 +73,9 @@ func FuzzFit(f *testing.F) {
 
 func TestADeletedSocketComesBack(t *testing.T) {
 	_, socket := testnode.Serve(t, testnode.Run(t, testnode.Config(t, testnode.Small)))
-	must(t, os.Remove(socket))
+	expect.NoError(t, os.Remove(socket))
 	client, err := podresources.Dial(socket)
-	must(t, err)
+	expect.NoError(t, err)
 	defer client.Close()
 	expect.Eventually(t, "an answer", func() bool {
 		_, err := client.List(t.Context(), &api.ListPodResourcesRequest{})

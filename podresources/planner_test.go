@@ -15,9 +15,9 @@ func TestTheSocketServesThePresentView(t *testing.T) {
 	for i, name := range []string{"a", "b"} {
 		admit(t, node, name, "cpu=2 memory=1Gi")
 		reply, err := client.GetView(t.Context(), &berthv1.GetViewRequest{})
-		must(t, err)
+		expect.NoError(t, err)
 		view, err := planner.Decode(reply.GetView())
-		must(t, err)
+		expect.NoError(t, err)
 		expect.Equal(t, reply.GetRevision(), node.Snapshot().Revision())
 		expect.Equal(t, view.Snapshot().Len(), i+1)
 		expect.Equal(t, view.Snapshot().SharedCPUs().String(), node.SharedCPUs().String())

@@ -24,6 +24,7 @@ import (
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/internal/unixsock"
@@ -32,18 +33,11 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func socketPath(t *testing.T) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "berth") //nolint:usetesting // t.TempDir can be too long for a socket
-	must(t, err)
-	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	expect.NoError(t, err)
+	t.Cleanup(func() { expect.NoError(t, os.RemoveAll(dir)) })
 	return filepath.Join(dir, "pod-resources", "kubelet.sock")
 }
 
@@ -59,32 +53,34 @@ func serve(t *testing.T, options ...podresources.Option) fixture {
 	store, err := ledger.Open(t.Context(), ledger.Config{FS: &faultfs.FS{}, Allocatable: ledger.Allocatable{
 		CPUs: bitset.Of(1, 2, 3, 4), Memory: ledger.NodeMemory{{Resource: "memory", PerNode: []int64{100, 0, 300}}},
 	}})
-	must(t, err)
+	expect.NoError(t, err)
 	socket := socketPath(t)
 	listener, err := podresources.Listen(t.Context(), socket)
-	must(t, err)
+	expect.NoError(t, err)
 	served := make(chan error, 1)
 	go func() { served <- podresources.ServeOn(t.Context(), listener, store, options...) }()
 	conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	must(t, err)
-	t.Cleanup(func() { must(t, errors.Join(conn.Close(), <-served)) })
+	expect.NoError(t, err)
+	t.Cleanup(func() { expect.NoError(t, errors.Join(conn.Close(), <-served)) })
 	return fixture{store, api.NewPodResourcesListerClient(conn), t, conn}
 }
 
 func (f fixture) pod(containers ...string) *ledger.Pod {
 	pod, err := ledger.NewPod(testpod.New("a", containers...))
-	must(f.t, err)
+	expect.NoError(f.t, err)
 	return pod
 }
 
-func (f fixture) update(change func(*ledger.Tx) error) { must(f.t, f.Update(f.t.Context(), change)) }
+func (f fixture) update(change func(*ledger.Tx) error) {
+	expect.NoError(f.t, f.Update(f.t.Context(), change))
+}
 
 func (f fixture) expect(got proto.Message, err error) func(want string) {
 	return func(want string) {
 		f.t.Helper()
-		must(f.t, err)
+		expect.NoError(f.t, err)
 		expected := got.ProtoReflect().New().Interface()
-		if must(f.t, prototext.Unmarshal([]byte(want), expected)); !proto.Equal(got, expected) {
+		if expect.NoError(f.t, prototext.Unmarshal([]byte(want), expected)); !proto.Equal(got, expected) {
 			f.t.Errorf("\n got %v\nwant %v", got, expected)
 		}
 	}
@@ -96,7 +92,7 @@ func TestReplies(t *testing.T) {
 	inventory, err := ledger.NewInventory("a/gpu", ledger.Plugin{Instance: 1}, []ledger.Offer{
 		{Device: wide, Healthy: true}, {Device: plain, Healthy: true}, {Device: ledger.Device{ID: "broken"}},
 	})
-	must(t, err)
+	expect.NoError(t, err)
 	pod := f.pod("pod cpu=3 memory=50", "init cpu=2 memory=10", "sidecar", "cpu=2 memory=10 a/gpu=2")
 	pod.PodLevel.Assignment = ledger.Assignment{CPUs: bitset.Of(1, 2, 3), Mems: bitset.Of(2)}
 	pod.Containers[0].Assignment = ledger.Assignment{CPUs: bitset.Of(1, 2), Mems: bitset.Of(2)}
@@ -147,11 +143,11 @@ func TestAPodIsListedFromItsCommitUntilItIsFreedOrSucceeded(t *testing.T) {
 	lists("")
 	f.update(func(tx *ledger.Tx) error { return tx.Grant(tx.Pod("old").Clone()) })
 	lists("1")
-	must(t, errors.Join(tracker.ContainerStarted(ctx, ledger.RunningContainer{Pod: "old", Name: "c0", ID: "1"}), tracker.Release(ctx, "old")))
+	expect.NoError(t, errors.Join(tracker.ContainerStarted(ctx, ledger.RunningContainer{Pod: "old", Name: "c0", ID: "1"}), tracker.Release(ctx, "old")))
 	lists("1")
 	f.update(func(tx *ledger.Tx) error { return tx.Grant(instance("new", 2)) })
 	lists("2")
-	must(t, errors.Join(tracker.ContainerStopped(ctx, "1"), tracker.Release(ctx, "new")))
+	expect.NoError(t, errors.Join(tracker.ContainerStopped(ctx, "1"), tracker.Release(ctx, "new")))
 	lists("")
 }
 
@@ -159,7 +155,7 @@ func TestRateLimit(t *testing.T) {
 	unlimited, limited := serve(t), serve(t, podresources.WithRateLimit(0, 1))
 	for call := range 200 {
 		_, err := unlimited.List(t.Context(), &api.ListPodResourcesRequest{})
-		must(t, err)
+		expect.NoError(t, err)
 		if _, err := limited.List(t.Context(), &api.ListPodResourcesRequest{}); (call > 0) != (status.Code(err) == codes.ResourceExhausted) {
 			t.Fatalf("call %d gave %v", call, err)
 		}
@@ -168,8 +164,8 @@ func TestRateLimit(t *testing.T) {
 
 func TestReflection(t *testing.T) {
 	stream, err := reflection.NewServerReflectionClient(serve(t).conn).ServerReflectionInfo(t.Context())
-	must(t, err)
-	must(t, stream.Send(&reflection.ServerReflectionRequest{
+	expect.NoError(t, err)
+	expect.NoError(t, stream.Send(&reflection.ServerReflectionRequest{
 		MessageRequest: &reflection.ServerReflectionRequest_FileContainingSymbol{FileContainingSymbol: "v1.PodResourcesLister"},
 	}))
 	if reply, err := stream.Recv(); err != nil || reply.GetFileDescriptorResponse() == nil {
@@ -180,7 +176,7 @@ func TestReflection(t *testing.T) {
 func TestTheSocket(t *testing.T) {
 	ctx, socket := t.Context(), socketPath(t)
 	first, err := podresources.Listen(ctx, socket)
-	must(t, err)
+	expect.NoError(t, err)
 	if file, err := os.Stat(socket); err != nil || file.Mode().Perm() != 0o600 {
 		t.Errorf("got %v, %v", file.Mode(), err)
 	}
@@ -189,10 +185,10 @@ func TestTheSocket(t *testing.T) {
 	}
 
 	// A second name for the socket outlives its listener, as after a crash.
-	must(t, errors.Join(os.Link(socket, socket+"2"), first.Close(), os.Rename(socket+"2", socket)))
+	expect.NoError(t, errors.Join(os.Link(socket, socket+"2"), first.Close(), os.Rename(socket+"2", socket)))
 	second, err := podresources.Listen(ctx, socket)
-	must(t, err)
-	must(t, errors.Join(os.Remove(socket), os.WriteFile(socket, []byte("kept"), 0o600), second.Close()))
+	expect.NoError(t, err)
+	expect.NoError(t, errors.Join(os.Remove(socket), os.WriteFile(socket, []byte("kept"), 0o600), second.Close()))
 	for path, want := range map[string]string{socket: "no socket", socket + strings.Repeat("x", 100): "limit of 107 bytes", "@abstract": "permissions"} {
 		if _, err := podresources.Listen(ctx, path); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -204,18 +200,18 @@ func TestASilentClientDoesNotHoldUpTheStop(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	socket := socketPath(t)
 	listener, err := podresources.Listen(ctx, socket)
-	must(t, err)
+	expect.NoError(t, err)
 	served := make(chan error, 1)
 	go func() { served <- podresources.ServeOn(ctx, listener, &ledger.Store{}) }()
 	silent, err := new(net.Dialer).DialContext(ctx, "unix", socket)
-	must(t, err)
+	expect.NoError(t, err)
 	defer silent.Close()
 	_, err = silent.Read(make([]byte, 1)) // the server has begun its handshake
-	must(t, err)
+	expect.NoError(t, err)
 	stop()
 	select {
 	case err := <-served:
-		must(t, err)
+		expect.NoError(t, err)
 	case <-time.After(time.Minute):
 		t.Error("the server waits for the client")
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth/berth"
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
@@ -29,7 +30,7 @@ import (
 func admit(t *testing.T, node *berth.Node, name string, containers ...string) {
 	t.Helper()
 	_, err := node.Admit(t.Context(), testpod.New(name, containers...))
-	must(t, err)
+	expect.NoError(t, err)
 }
 
 func listOf(state *berthv1.State) *api.ListPodResourcesResponse {
@@ -50,12 +51,12 @@ func TestWatchSendsTheStateAndThenItsChanges(t *testing.T) {
 		admit(t, node, name, "cpu=100m memory=1Gi")
 	}
 	stream, err := client.Watch(t.Context(), &berthv1.WatchRequest{})
-	must(t, err)
+	expect.NoError(t, err)
 	var state *berthv1.State
-	expect := func(want string) {
+	awaits := func(want string) {
 		t.Helper()
 		event, err := stream.Recv()
-		must(t, err)
+		expect.NoError(t, err)
 		before := state.GetRevision()
 		state = state.Apply(event)
 		got := fmt.Sprint("state of ", len(event.GetState().GetPods()))
@@ -68,21 +69,21 @@ func TestWatchSendsTheStateAndThenItsChanges(t *testing.T) {
 		first := state.GetCapacity().GetNodes()[0]
 		got += fmt.Sprintf("; free %s, %d GiB", first.GetFreeCpus(), first.GetMemory()[0].GetFree()>>30)
 		now, err := client.GetState(t.Context(), &berthv1.GetStateRequest{})
-		if must(t, err); got != want || state.GetRevision() <= before || !proto.Equal(state, now) {
+		if expect.NoError(t, err); got != want || state.GetRevision() <= before || !proto.Equal(state, now) {
 			t.Fatalf("got %q, want %q; the watcher has %v\nand the node %v", got, want, state, now)
 		}
 	}
-	expect("state of 3; free 1-3,9-11, 28 GiB")
+	awaits("state of 3; free 1-3,9-11, 28 GiB")
 	admit(t, node, "d", "init cpu=4 memory=2Gi", "cpu=2 memory=1Gi")
-	expect("removed [], d PHASE_ADMITTED 1-2,9-10; free 3,11, 26 GiB")
-	must(t, node.ContainerStarted(t.Context(), "d", "c0", "1")) // which no client sees
-	must(t, node.Release(t.Context(), "d"))
-	expect("removed [], d PHASE_TERMINATING 1-2,9-10; free 3,11, 26 GiB")
-	must(t, node.ContainerStopped(t.Context(), "1"))
-	expect("removed [d]; free 1-3,9-11, 28 GiB")
+	awaits("removed [], d PHASE_ADMITTED 1-2,9-10; free 3,11, 26 GiB")
+	expect.NoError(t, node.ContainerStarted(t.Context(), "d", "c0", "1")) // which no client sees
+	expect.NoError(t, node.Release(t.Context(), "d"))
+	awaits("removed [], d PHASE_TERMINATING 1-2,9-10; free 3,11, 26 GiB")
+	expect.NoError(t, node.ContainerStopped(t.Context(), "1"))
+	awaits("removed [d]; free 1-3,9-11, 28 GiB")
 	_, err = node.Reconfigure(t.Context(), testnode.Config(t, topology.Synthetic{Sockets: 2, CoresPerCache: 2, MemoryPerNode: 32 << 30}))
-	must(t, err)
-	expect("state of 3; free 1, 28 GiB")
+	expect.NoError(t, err)
+	awaits("state of 3; free 1, 28 GiB")
 }
 
 // crowded has 250 pods of 4 containers, each with CPUs, memory and huge pages.
@@ -97,7 +98,7 @@ func crowded(t *testing.T) (node *berth.Node, churn func(round int)) {
 		admit(t, node, name(i), container, container, container, container)
 	}
 	return node, func(round int) {
-		must(t, node.Release(t.Context(), types.UID(name(round))))
+		expect.NoError(t, node.Release(t.Context(), types.UID(name(round))))
 		admit(t, node, name(round+250), container, container, container, container)
 	}
 }
@@ -115,10 +116,10 @@ func TestManyListersAndWatchersDuringChurn(t *testing.T) {
 	defer stop()
 	for i := range 50 {
 		own, err := podresources.Dial(socket)
-		must(t, err)
+		expect.NoError(t, err)
 		defer own.Close()
 		stream, err := own.Watch(ctx, &berthv1.WatchRequest{})
-		if must(t, err); i >= len(states) {
+		if expect.NoError(t, err); i >= len(states) {
 			continue
 		}
 		watchers.Go(func() {
@@ -153,10 +154,10 @@ func TestManyListersAndWatchersDuringChurn(t *testing.T) {
 		churn(round)
 		time.Sleep(time.Millisecond)
 	}
-	must(t, <-listed)
+	expect.NoError(t, <-listed)
 
 	list, err := client.List(ctx, &api.ListPodResourcesRequest{})
-	must(t, err)
+	expect.NoError(t, err)
 	t.Log("the list has", proto.Size(list), "bytes")
 	for i := range states {
 		for deadline := time.Now().Add(time.Minute); states[i].Load().GetRevision() != node.Snapshot().Revision(); time.Sleep(time.Millisecond) {
@@ -176,12 +177,12 @@ func TestAWatcherThatFallsBehindIsResynchronised(t *testing.T) {
 	_, socket := testnode.Serve(t, node)
 	// A fixed window, which the first event overfills.
 	conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithInitialWindowSize(1<<16))
-	must(t, err)
+	expect.NoError(t, err)
 	defer conn.Close()
 	stream, err := berthv1.NewNodeClient(conn).Watch(t.Context(), &berthv1.WatchRequest{})
-	must(t, err)
+	expect.NoError(t, err)
 	_, err = stream.Header()
-	must(t, err)
+	expect.NoError(t, err)
 	for round := range 600 {
 		churn(round)
 		time.Sleep(time.Millisecond)
@@ -190,7 +191,7 @@ func TestAWatcherThatFallsBehindIsResynchronised(t *testing.T) {
 	events, states := 0, 0
 	for ; state.GetRevision() != node.Snapshot().Revision(); events++ {
 		event, err := stream.Recv()
-		must(t, err)
+		expect.NoError(t, err)
 		if state = state.Apply(event); event.GetState() != nil {
 			states++
 		}
@@ -211,7 +212,7 @@ func TestFitJudgesPodsInTurnAndChangesNothing(t *testing.T) {
 		"1 [] 4-5,12-13; pods: 1":                                     {Pods: []string{pod + "}"}, WithoutUids: []string{"a"}, Selected: new(int32(1))},
 	} {
 		reply, err := client.Fit(t.Context(), request)
-		must(t, err)
+		expect.NoError(t, err)
 		var got strings.Builder
 		for _, v := range reply.GetVerdicts() {
 			fmt.Fprintf(&got, "%s %v %s", v.GetNodes(), v.GetUnsuitable(), v.GetRefusal().GetReason())
