@@ -8,6 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/binding"
+	"github.com/berth/berth/internal/commit"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/podspec"
@@ -21,14 +23,15 @@ import (
 // plugin; if its requests have changed, it gets a [*ResizeRequiredError]. Calls for one pod at the
 // same time share one admission. A finished pod is granted nothing, and never refused.
 func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (Grant, error) {
-	request, err := planner.NewRequest(pod, forPlanner(options)...)
+	request, err := planner.NewRequest(pod, options...)
 	if err != nil || podspec.IsFinished(pod) {
 		return Grant{}, err
 	}
 	began := time.Now()
 	granted, err := n.flights.share(ctx, request, n.admit)
-	n.store.Emit(ledger.Event{Kind: ledger.AdmissionEnded, Pod: cmp.Or(granted, request), Duration: time.Since(began), Err: err})
-	return n.grantOf(granted), ownError(err)
+	took := time.Since(began)
+	n.store.Emit(ledger.Event{Kind: ledger.AdmissionEnded, Pod: cmp.Or(granted, request), Duration: took, Err: err})
+	return n.grantOf(granted), err
 }
 
 // admit is plan, assume, bind, commit. Whatever fails, the plan is forgotten, and never used again.
@@ -41,15 +44,12 @@ func (n *Node) admit(ctx context.Context, request *ledger.Pod) (*ledger.Pod, err
 		if err != nil || pod.Phase() != ledger.Admitting {
 			return pod, err
 		}
-		bound, err := n.bind(ctx, pod, basis)
-		if err == nil {
-			err = n.commit(ctx, bound, basis)
-		}
+		bound, err := n.binder.Bind(ctx, pod, basis)
 		if err == nil {
 			return bound, nil
 		}
 		n.store.CleanUp(ctx, func(tx *ledger.Tx) { tx.Forget(pod) })
-		if !errors.Is(err, errOutdated) || plans == maxPlans {
+		if !errors.Is(err, binding.ErrOutdated) || plans == commit.MaxPlans {
 			return nil, err
 		}
 	}
@@ -57,7 +57,7 @@ func (n *Node) admit(ctx context.Context, request *ledger.Pod) (*ledger.Pod, err
 
 // awaitsAdoption reports whether the pod's admission depends on holdings that damage may have lost.
 func (n *Node) awaitsAdoption(request *ledger.Pod) bool {
-	view := n.view()
+	view := n.committer.View()
 	if !view.Snapshot().Incomplete() {
 		return false
 	}
@@ -69,7 +69,7 @@ func (n *Node) awaitsAdoption(request *ledger.Pod) bool {
 // step. The basis is the state for which the plan holds.
 func (n *Node) assume(ctx context.Context, request *ledger.Pod) (pod *ledger.Pod, basis ledger.Usage, err error) {
 	plan := func(v placement.View) (*ledger.Pod, error) { return v.Admit(request) }
-	err = n.planAndCommit(ctx, request, plan, func(tx *ledger.Tx, planned *ledger.Pod) error {
+	err = n.committer.Plan(ctx, request, plan, func(tx *ledger.Tx, planned *ledger.Pod) error {
 		err := hold(tx, planned)
 		pod = tx.Pod(request.UID)
 		basis = tx.Usage()
@@ -101,17 +101,4 @@ func hold(tx *ledger.Tx, planned *ledger.Pod) (err error) {
 		tx.Readmit(tx.Pod(planned.UID))
 	}
 	return err
-}
-
-// commit grants a bound pod, if all that its plan relied on still holds.
-func (n *Node) commit(ctx context.Context, bound *ledger.Pod, basis ledger.Usage) error {
-	return n.store.Update(ctx, func(tx *ledger.Tx) error {
-		if tx.Reservation(bound) == nil {
-			return lostReservation(bound)
-		}
-		if refusal := outdated(bound, basis, tx.Usage()); refusal != nil {
-			return refusal
-		}
-		return tx.Grant(bound)
-	})
 }

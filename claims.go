@@ -87,7 +87,7 @@ func (n *Node) claimFailure(ctx context.Context, uid types.UID, pod, container s
 	return cmp.Or[error](n.interruption(ctx), &Refusal{
 		Reason:    ledger.ClaimsNotReady,
 		Pod:       pod,
-		Class:     n.classOf(&ledger.Pod{UID: uid}),
+		Class:     n.committer.View().PolicyFor(&ledger.Pod{UID: uid}).Class,
 		Container: container,
 		Detail:    "dynamic resources",
 		Err:       cause,

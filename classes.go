@@ -1,7 +1,6 @@
 package berth
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/detach"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
 )
 
 const (
@@ -24,7 +24,20 @@ const (
 // and admissions in flight are planned again. Invalid classes change nothing.
 // Change nothing that they point to afterwards.
 func (n *Node) SetClasses(ctx context.Context, classes class.Config) (Report, error) {
-	return n.reconfigure(ctx, func(now *Config) { now.Classes = classes })
+	return n.reconfigure(ctx, func(now *Config) { now.Classes = classes }, n.switchClasses)
+}
+
+// switchClasses needs a repair only if the isolated CPUs have come free, which may be what an unpinned pod lacks.
+func (n *Node) switchClasses(ctx context.Context, config Config, planner *placement.Planner) (Report, error) {
+	if !n.Snapshot().Allocatable().Withheld.Within(planner.Allocatable().Withheld) {
+		return n.repair(ctx, config, planner)
+	}
+	return Report{Ignored: planner.Ignored()}, n.store.Update(ctx, func(tx *ledger.Tx) error {
+		n.committer.Switch(tx, planner)
+		tx.Flush() // the format of the checkpoint says whether there are classes
+		n.active.Store(&config)
+		return nil
+	})
 }
 
 // ReloadError returns why the latest answer of Config.ReloadClasses is not in force, or nil. It never waits.
@@ -33,20 +46,6 @@ func (n *Node) ReloadError() error {
 		return *err
 	}
 	return nil
-}
-
-// classOf names the class that a pod has, or else the one that it asks for.
-func (n *Node) classOf(request *ledger.Pod) string {
-	if known := n.Snapshot().Pod(request.UID); known != nil {
-		return known.Policy().Name
-	}
-	classes := n.Config().Classes
-	for _, c := range classes.Classes {
-		if c.Name == cmp.Or(request.NamedClass, classes.Default) && c.Allows(request.Namespace) {
-			return c.Name
-		}
-	}
-	return ""
 }
 
 // A reload is one answer of Config.ReloadClasses.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/binding"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
@@ -62,27 +63,28 @@ func (n *Node) PrepareUndeclared(ctx context.Context, pod types.UID, container s
 	if err != nil {
 		return ContainerOptions{}, err
 	}
-	var late lateDevices
+	var late binding.Start
 	claimed, err := n.readyClaims(ctx, pod, container)
 	if err == nil {
-		late, err = n.addLateDevices(ctx, pod, container)
-	}
-	if err == nil {
-		err = n.readyDevices(ctx, pod, container)
+		late, err = n.binder.Prepare(ctx, pod, container)
 	}
 	if err == nil {
 		err = n.addInitMemory(ctx, pod, container)
 	}
 	if err == nil {
 		unmoved := n.clearCPUs(ctx, pod, container)
-		err = n.tracker.ConfirmStart(ctx, start, func(s *ledger.Snapshot) (err error) {
-			options, err = optionsOf(s, s.Pod(pod), container)
+		err = n.tracker.ConfirmStart(ctx, start, func(s *ledger.Snapshot) (ledger.Limits, error) {
+			limits, ok := placement.LimitsOf(s, s.Pod(pod), container)
+			if !ok {
+				return limits, emptySharedPool(s, s.Pod(pod), container)
+			}
+			options = optionsOf(s.Pod(pod), container, limits)
 			options.Unmoved = unmoved
-			return cmp.Or(err, late.stillReady(s, n.bootID))
+			return limits, n.binder.Confirm(s, late)
 		})
 	}
 	if err != nil {
-		n.takeBack(ctx, late)
+		n.binder.TakeBack(ctx, late)
 		n.tracker.CancelStart(ctx, start)
 		return ContainerOptions{}, err
 	}
@@ -101,7 +103,7 @@ func (n *Node) addInitMemory(ctx context.Context, uid types.UID, container strin
 	if !placement.LacksInitMemory(pod, container) {
 		return nil
 	}
-	pod, err := n.changePod(ctx, pod, func(v placement.View) (*ledger.Pod, error) {
+	pod, err := n.committer.ChangePod(ctx, pod, func(v placement.View) (*ledger.Pod, error) {
 		return v.AddInitMemory(v.Snapshot().Pod(uid), container), nil
 	})
 	if err != nil || placement.LacksInitMemory(pod, container) {
@@ -144,27 +146,30 @@ func (n *Node) clearCPUs(ctx context.Context, pod types.UID, container string) [
 	return unmoved
 }
 
-func optionsOf(s *ledger.Snapshot, pod *ledger.Pod, container string) (ContainerOptions, error) {
-	limits, ok := s.Limits(pod, container)
-	if !ok {
-		// To a runtime, an empty cpuset means all CPUs, and so other pods' too.
-		return ContainerOptions{}, &Refusal{
-			Reason: ledger.EmptySharedPool, Pod: pod.String(), Container: container, Class: pod.Policy().Name,
-			Detail:    "every CPU is reserved or has an owner",
-			Retryable: slices.ContainsFunc(s.Passing(), func(p *ledger.Pod) bool { return !p.CPUs().IsEmpty() }),
-		}
+// emptySharedPool refuses a start, since to a runtime an empty cpuset means all CPUs, and so other pods' too.
+func emptySharedPool(s *ledger.Snapshot, pod *ledger.Pod, container string) *Refusal {
+	return &Refusal{
+		Reason:    ledger.EmptySharedPool,
+		Pod:       pod.String(),
+		Container: container,
+		Class:     pod.ClassName(),
+		Detail:    "every CPU is reserved or has an owner",
+		Retryable: slices.ContainsFunc(s.Passing(), func(p *ledger.Pod) bool { return !p.CPUs().IsEmpty() }),
 	}
+}
+
+func optionsOf(pod *ledger.Pod, container string, limits ledger.Limits) ContainerOptions {
 	c := cmp.Or(pod.Container(container), &ledger.Container{})
 	access := c.Access()
-	if pod.Policy().CPUs == class.ExclusiveAndShared {
+	if placement.MixesCPUs(pod) {
 		isOurs := func(v ledger.KeyValue) bool { return v.Key == class.ExclusiveCPUsVariable }
 		access.Env = slices.DeleteFunc(access.Env, isOurs)
 		access.Env = append(access.Env, ledger.KeyValue{Key: class.ExclusiveCPUsVariable, Value: c.CPUs.String()})
 	}
 	return ContainerOptions{
 		CPUs:         limits.CPUs.CPUSet(),
-		Exclusive:    pod.IsExclusive(container),
+		Exclusive:    placement.IsExclusive(pod, container),
 		Mems:         limits.Mems.CPUSet(),
 		DeviceAccess: access,
-	}, nil
+	}
 }

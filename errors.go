@@ -29,14 +29,4 @@ var (
 
 // ResizeRequiredError is Admit's error for a known pod that now asks for other exclusive CPUs,
 // pinned memory or devices. The pod keeps what it holds.
-type ResizeRequiredError ledger.ResizeRequiredError
-
-func (e *ResizeRequiredError) Error() string { return (*ledger.ResizeRequiredError)(e).Error() }
-
-// ownError returns an error of the planner's as this package's callers know it.
-func ownError(err error) error {
-	if required, ok := errors.AsType[*ledger.ResizeRequiredError](err); ok {
-		return (*ResizeRequiredError)(required)
-	}
-	return err
-}
+type ResizeRequiredError = ledger.ResizeRequiredError

@@ -9,8 +9,10 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/utils/cpuset"
 
+	"github.com/berth/berth/internal/binding"
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/claims"
+	"github.com/berth/berth/internal/commit"
 	"github.com/berth/berth/internal/detach"
 	"github.com/berth/berth/internal/enforce"
 	"github.com/berth/berth/internal/ledger"
@@ -22,20 +24,20 @@ import (
 // takes a context returns when that ends, unless it has begun its own write to the checkpoint.
 type Node struct {
 	config         Config
-	bootID         string
-	active         atomic.Pointer[activeConfig]
+	active         atomic.Pointer[Config]
 	store          *ledger.Store
+	committer      *commit.Committer
+	binder         *binding.Binder
 	tracker        *ledger.Tracker
 	plugins        *plugins.Registry
 	claims         *claims.Manager
 	enforcer       *enforce.Enforcer // nil without a Runtime
 	flights        flights
-	failedStarts   failedStarts
 	devicesChanged broadcast.Signal
 	report         atomic.Pointer[Report]
 	reloadError    atomic.Pointer[error]
-	configTurn     chan struct{} // a lock
-	sweepTurn      chan struct{} // a lock
+	configLock     chan struct{} // held during a reconfiguration, an adoption or a repair
+	sweepLock      chan struct{}
 	sweepDue       chan struct{}
 
 	runningPodsCalls detach.Guard
@@ -63,23 +65,33 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		config: config, bootID: config.Machine.BootID, store: store,
+		config:     config,
+		store:      store,
+		committer:  commit.New(store, planner),
 		tracker:    ledger.NewTracker(store, ledger.Grace{Admission: config.AdmissionGrace, Start: config.StartGrace}),
-		configTurn: make(chan struct{}, 1),
-		sweepTurn:  make(chan struct{}, 1),
+		configLock: make(chan struct{}, 1),
+		sweepLock:  make(chan struct{}, 1),
 		sweepDue:   make(chan struct{}, 1),
 	}
 	n.plugins = plugins.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
-	config.DRA.BootID = n.bootID
+	n.binder = &binding.Binder{
+		Store:        store,
+		Committer:    n.committer,
+		Plugins:      n.plugins,
+		BootID:       config.Machine.BootID,
+		Clock:        config.Clock,
+		Interruption: n.interruption,
+	}
+	config.DRA.BootID = config.Machine.BootID
 	n.claims = claims.New(config.DRA, store, config.Clock, n.devicesChanged.Raise)
 	if config.Runtime != nil {
 		n.enforcer = enforce.New(store, n.tracker, n.move)
 	}
-	n.active.Store(&activeConfig{config: config, planner: planner})
+	n.active.Store(&config)
 	n.lifetime, n.end = context.WithCancel(context.Background())
 	n.report.Store(&Report{Recovery: store.Recovery()})
 	if err := n.restore(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("fit the stored pods to this machine: %w", err), n.Close())
+		return nil, errors.Join(err, n.Close())
 	}
 	return n, nil
 }
@@ -88,7 +100,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 func (n *Node) Report() Report { return *n.report.Load() }
 
 // Config returns the configuration in force, with its defaults filled in. Change nothing that it points to.
-func (n *Node) Config() Config { return n.active.Load().config }
+func (n *Node) Config() Config { return *n.active.Load() }
 
 // Observe has each later event passed to observe, as package metrics does. That must be quick, safe for
 // concurrent use, and call only methods that never wait.

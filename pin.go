@@ -13,7 +13,7 @@ import (
 // displaced, or admitted under the policy none. All that it holds stays. What there is no room for stays
 // unpinned, and that is no error.
 func (n *Node) Pin(ctx context.Context, uid types.UID) (Grant, error) {
-	pod, err := n.changePod(ctx, &ledger.Pod{UID: uid}, func(v placement.View) (*ledger.Pod, error) {
+	pod, err := n.committer.ChangePod(ctx, &ledger.Pod{UID: uid}, func(v placement.View) (*ledger.Pod, error) {
 		if err := v.Snapshot().Accepts(uid); err != nil {
 			return nil, err
 		}

@@ -25,15 +25,15 @@ func wideConfig(t expect.T) berth.Config {
 	return testnode.Config(t, topology.Synthetic{Sockets: 64, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 32 << 30})
 }
 
-// slowPod fits wideConfig's machine, and takes too long for the ledger's turn.
+// slowPod fits wideConfig's machine, and takes too long for the write lock.
 func slowPod() *v1.Pod { return testpod.New("slow", slices.Repeat([]string{twoCPUs}, 300)...) }
 
-// admitSlowPod calls meanwhile after each plan that is made outside the turn.
+// admitSlowPod calls meanwhile after each plan that is made outside the lock.
 func admitSlowPod(r *testnode.Rig, ctx context.Context, meanwhile func(plans int)) (*ledger.Pod, error) {
 	request, err := ledger.NewPod(slowPod())
 	expect.NoError(r.T, err)
-	plans := -1 // the first is given up within the turn
-	return berth.ChangePod(r.Node, ctx, request, func(v placement.View) (*ledger.Pod, error) {
+	plans := -1 // the first is given up within the lock
+	return berth.CommitterOf(r.Node).ChangePod(ctx, request, func(v placement.View) (*ledger.Pod, error) {
 		planned, err := v.Admit(request)
 		plans++
 		if plans > 0 {

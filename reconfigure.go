@@ -1,7 +1,9 @@
 package berth
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
@@ -32,7 +34,8 @@ type Displaced struct {
 // Reconfigure follows a change of the machine or the policies while the node runs, as after CPU
 // hotplug or with new reservations. It reads Machine, CPU, Memory, Alignment and
 // PodLevelResourceManagers, and ignores the rest of config; for classes, see SetClasses. Pods that no longer
-// fit are repaired as at Open, and admissions in flight are planned again. An invalid config changes nothing.
+// fit are repaired as at Open, and admissions in flight are planned again. The node goes on admitting pods
+// during the repair. If config is invalid, or ctx ends first, nothing changes.
 func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, err error) {
 	return n.reconfigure(ctx, func(now *Config) {
 		now.Machine = config.Machine
@@ -40,56 +43,77 @@ func (n *Node) Reconfigure(ctx context.Context, config Config) (report Report, e
 		now.Memory = config.Memory
 		now.Alignment = config.Alignment
 		now.PodLevelResourceManagers = config.PodLevelResourceManagers
-	})
+	}, n.repair)
 }
 
-// reconfigure builds the planner outside the ledger's turn, since that takes long on a large machine.
-func (n *Node) reconfigure(ctx context.Context, change func(*Config)) (report Report, err error) {
-	select {
-	case n.configTurn <- struct{}{}:
-		defer func() { <-n.configTurn }()
-	case <-ctx.Done():
-		return Report{}, context.Cause(ctx)
+// An applyFunc puts a configuration and its planner in force.
+type applyFunc func(context.Context, Config, *placement.Planner) (Report, error)
+
+// reconfigure builds the planner outside the write lock, since that takes long on a large machine.
+func (n *Node) reconfigure(ctx context.Context, change func(*Config), apply applyFunc) (Report, error) {
+	if err := n.lockConfig(ctx); err != nil {
+		return Report{}, err
 	}
-	now := n.Config()
-	change(&now)
-	planner, err := now.planner()
+	defer n.unlockConfig()
+	config := n.Config()
+	change(&config)
+	planner, err := config.planner()
 	if err != nil {
 		return Report{}, err
 	}
-	err = n.store.Update(ctx, func(tx *ledger.Tx) error {
-		for _, pod := range tx.Passing() {
-			tx.Forget(pod)
-		}
-		tx.SetAllocatable(planner.Allocatable())
+	return apply(ctx, config, planner)
+}
+
+func (n *Node) lockConfig(ctx context.Context) error {
+	select {
+	case n.configLock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (n *Node) unlockConfig() { <-n.configLock }
+
+// repair needs the configLock.
+func (n *Node) repair(ctx context.Context, config Config, planner *placement.Planner) (Report, error) {
+	ctx, cancel := n.untilClosed(ctx)
+	defer cancel()
+	var displaced []placement.Displacement
+	err := n.committer.Repair(ctx, planner, func(tx *ledger.Tx, repaired []placement.Displacement) {
+		displaced = repaired
+		n.announce(tx, displaced)
 		n.plugins.FollowNodes(tx)
 		tx.Flush() // a pod whose release a crash undid could otherwise displace a live one under the new limits
-		report, err = n.repair(ctx, tx, planner)
-		if err != nil {
-			return err
-		}
-		// A repair needs no successful write, so the transaction cannot fail after this.
-		n.active.Store(&activeConfig{config: now, planner: planner, previous: n.viewIn(tx).Planner(), since: tx.Revision()})
-		return nil
+		n.active.Store(&config)
 	})
-	return report, err
+	if err != nil {
+		return Report{}, cmp.Or(n.interruption(ctx), err)
+	}
+	return reportOn(ctx, planner, displaced), nil
 }
 
-func (n *Node) repair(ctx context.Context, tx *ledger.Tx, planner *placement.Planner) (Report, error) {
-	displaced, err := planner.Repair(tx)
-	if err != nil {
-		return Report{}, err
+// announce tells the observers and the enforcer of the pods that the transaction has displaced.
+func (n *Node) announce(tx *ledger.Tx, displaced []placement.Displacement) {
+	for _, d := range displaced {
+		if d.Cause == nil {
+			continue
+		}
+		n.store.Emit(ledger.Event{Kind: ledger.PodDisplaced, Pod: d.Pod, Err: d.Cause})
+		if n.enforcer != nil {
+			tx.SetUnpinning(true)
+		}
 	}
+}
+
+// reportOn logs the report too.
+func reportOn(ctx context.Context, planner *placement.Planner, displaced []placement.Displacement) Report {
 	logger := klog.FromContext(ctx)
 	report := Report{Ignored: planner.Ignored()}
 	for _, d := range displaced {
 		cause := "there is room to pin it again"
 		if d.Cause != nil {
 			cause = d.Cause.Error()
-			n.store.Emit(ledger.Event{Kind: ledger.PodDisplaced, Pod: d.Pod, Err: d.Cause})
-		}
-		if d.Cause != nil && n.enforcer != nil {
-			tx.SetUnpinning(true)
 		}
 		logger.Info("Displaced a pod", "pod", d.Pod.String(), "cause", cause)
 		report.Displaced = append(report.Displaced, Displaced{d.Pod.UID, d.Pod.Namespace, d.Pod.Name, cause})
@@ -97,5 +121,18 @@ func (n *Node) repair(ctx context.Context, tx *ledger.Tx, planner *placement.Pla
 	for _, note := range report.Ignored {
 		logger.Info("Ignoring a reservation", "cause", note)
 	}
-	return report, nil
+	return report
+}
+
+// addToReport needs the configLock.
+func (n *Node) addToReport(repaired Report, losses []string) {
+	report := n.Report()
+	report.Displaced = slices.Concat(report.Displaced, repaired.Displaced)
+	report.Ignored = repaired.Ignored
+	for _, loss := range losses {
+		if !slices.Contains(report.Damage, loss) {
+			report.Damage = append(slices.Clip(report.Damage), loss)
+		}
+	}
+	n.report.Store(&report)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/detach"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state/kubeletfiles"
 )
 
@@ -65,11 +66,27 @@ func (k KubeletFiles) salvage(tx *ledger.Tx) (damage []string) {
 
 // restore adopts what damage may have lost if the host answers, and fits all to the machine in any case.
 func (n *Node) restore(ctx context.Context) error {
-	running, err := n.askRunningPods(ctx)
-	if err != nil {
+	if n.Snapshot().Incomplete() {
+		err := n.tryAdoption(ctx)
+		if err == nil {
+			return nil
+		}
 		logNoAdoption(ctx, err)
 	}
-	return n.adoptAndRepair(ctx, running, err == nil)
+	return n.repairInPlace(ctx)
+}
+
+// repairInPlace is a repair under the configuration in force. It adds what it has done to the report.
+func (n *Node) repairInPlace(ctx context.Context) error {
+	if err := n.lockConfig(ctx); err != nil {
+		return err
+	}
+	defer n.unlockConfig()
+	repaired, err := n.repair(ctx, n.Config(), n.committer.View().Planner())
+	if err == nil {
+		n.addToReport(repaired, nil)
+	}
+	return err
 }
 
 // mirror gives up on a folder that hangs once the node is closing.
@@ -106,87 +123,55 @@ func (n *Node) finishAdoption(ctx context.Context) {
 	}
 }
 
+// tryAdoption adopts and repairs in one transaction, since the adopted pods may hold what is no longer there.
 func (n *Node) tryAdoption(ctx context.Context) error {
-	running, err := n.askRunningPods(ctx)
+	running, losses, err := n.askRunningPods(ctx)
 	if err != nil {
 		return err
 	}
+	if err := n.lockConfig(ctx); err != nil {
+		return err
+	}
+	defer n.unlockConfig()
 	defer n.SweepSoon() // for the adopted pods' containers
-	return n.adoptAndRepair(ctx, running, true)
+	return n.store.Update(ctx, func(tx *ledger.Tx) error {
+		if !tx.Incomplete() {
+			return nil
+		}
+		planner := n.committer.ViewIn(tx).Planner()
+		losses = slices.Concat(losses, n.config.KubeletFiles.salvage(tx), planner.Adopt(tx, running))
+		klog.FromContext(ctx).Info("Adopted the running pods", "pods", len(running), "losses", losses)
+		n.committer.Switch(tx, planner)
+		repair := planner.NewRepair(nil)
+		repair.CatchUp(tx.Snapshot)
+		displaced := repair.MergeInto(tx)
+		n.announce(tx, displaced)
+		n.addToReport(reportOn(ctx, planner, displaced), losses)
+		return nil
+	})
 }
 
 func logNoAdoption(ctx context.Context, err error) {
 	klog.FromContext(ctx).Error(err, "Cannot learn what the running containers hold; nothing exclusive is granted until then")
 }
 
-// adoptAndRepair adds what it has done to the report.
-func (n *Node) adoptAndRepair(ctx context.Context, running []RunningPod, answered bool) error {
-	return n.store.Update(ctx, func(tx *ledger.Tx) error {
-		report := n.Report()
-		if answered && tx.Incomplete() {
-			losses := append(n.config.KubeletFiles.salvage(tx), n.adopt(tx, running)...)
-			klog.FromContext(ctx).Info("Adopted the running pods", "pods", len(running), "losses", losses)
-			for _, loss := range losses {
-				if !slices.Contains(report.Damage, loss) {
-					report.Damage = append(slices.Clip(report.Damage), loss)
-				}
-			}
-		}
-		repaired, err := n.repair(ctx, tx, n.viewIn(tx).Planner())
-		if err == nil {
-			report.Displaced, report.Ignored = slices.Concat(report.Displaced, repaired.Displaced), repaired.Ignored
-			n.report.Store(&report)
-		}
-		return err
-	})
-}
-
-func (n *Node) askRunningPods(ctx context.Context) ([]RunningPod, error) {
+// askRunningPods also returns a note on each pod that it leaves out.
+func (n *Node) askRunningPods(ctx context.Context) (running []placement.RunningPod, losses []string, _ error) {
 	if n.config.RunningPods == nil || !n.Snapshot().Incomplete() {
-		return nil, nil
+		return nil, nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, runningPodsTimeout)
 	defer cancel()
-	return detach.Call(ctx, &n.runningPodsCalls, n.config.RunningPods)
-}
-
-// adopt adds the running pods that the ledger has lost, or knows only in part. They win over others' claims.
-func (n *Node) adopt(tx *ledger.Tx, running []RunningPod) (losses []string) {
-	var pods, corrected []*ledger.Pod
-	for _, r := range running {
+	answer, err := detach.Call(ctx, &n.runningPodsCalls, n.config.RunningPods)
+	for _, r := range answer {
 		request, err := ledger.NewPod(r.Pod)
 		if err != nil {
 			losses = append(losses, "left out: "+err.Error())
 			continue
 		}
-		known := tx.Pod(request.UID)
-		if pod := n.viewIn(tx).Planner().Adopted(tx.Usage(), request, r.holdings(), known); pod != nil {
-			pods = append(pods, pod)
-			if known != nil {
-				corrected = append(corrected, known)
-			}
-		}
+		running = append(running, placement.RunningPod{Request: request, Seen: r.holdings()})
 	}
-	// All nodes may mean no limit, so such a claim goes first, and gives way to any other.
-	widest := func(pod *ledger.Pod) (nodes int) {
-		for _, block := range pod.Memory() {
-			nodes = max(nodes, block.Nodes.Len())
-		}
-		return nodes
-	}
-	slices.SortStableFunc(pods, func(a, b *ledger.Pod) int { return widest(b) - widest(a) })
-	losses = append(losses, tx.Restore(pods)...)
-	tx.MarkComplete()
-	for _, stale := range corrected {
-		refilled := n.viewIn(tx).Refill(stale)
-		if refilled == tx.Pod(stale.UID) {
-			continue
-		}
-		if err := tx.Amend(refilled); err != nil {
-			losses = append(losses, "left unpinned: "+err.Error())
-		}
-	}
-	return losses
+	return running, losses, err
 }
 
 // holdings returns the places as a pod that has nothing else.

@@ -20,7 +20,7 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 	if err != nil {
 		return Grant{}, err
 	}
-	resized, err := n.changePod(ctx, request, func(v placement.View) (*ledger.Pod, error) { return v.Resize(request) })
+	resized, err := n.committer.ChangePod(ctx, request, func(v placement.View) (*ledger.Pod, error) { return v.Resize(request) })
 	if _, refused := errors.AsType[*Refusal](err); refused {
 		n.store.Emit(ledger.Event{Kind: ledger.ResizeRefused, Pod: request, Err: err})
 	}
@@ -43,7 +43,7 @@ func (n *Node) ForceResize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 		resized, cause, err = v.ForceResize(request)
 		return resized, err
 	}
-	err = n.planAndCommit(ctx, request, plan, func(tx *ledger.Tx, planned *ledger.Pod) error {
+	err = n.committer.Plan(ctx, request, plan, func(tx *ledger.Tx, planned *ledger.Pod) error {
 		if planned == tx.Pod(planned.UID) {
 			return nil
 		}
@@ -78,6 +78,9 @@ func (n *Node) ConfirmResize(ctx context.Context, pod *v1.Pod, containers ...str
 		if request.Container(name) == nil {
 			return undeclared(request, name)
 		}
+	}
+	if known := n.Snapshot().Pod(request.UID); known != nil {
+		request = placement.WithClass(request, known.Class)
 	}
 	return n.tracker.ConfirmResize(ctx, request, containers...)
 }

@@ -13,8 +13,8 @@ import (
 const (
 	// sweepPause has a burst of calls to SweepSoon cost one sweep.
 	sweepPause = 100 * time.Millisecond
-	// turnTimeout keeps a sweep whose host hangs from holding up the next.
-	turnTimeout = time.Second
+	// lockTimeout keeps a sweep whose host hangs from holding up the next.
+	lockTimeout = time.Second
 )
 
 // Host is the program that runs the pods. A sweep asks it which pods and containers it has.
@@ -32,18 +32,18 @@ func (n *Node) RemoveStaleState(ctx context.Context, host Host) error {
 	}
 	// After Open, only a sweep shows which containers run.
 	if placement.HasLostSharedPool(n.Snapshot()) {
-		return n.adoptAndRepair(ctx, nil, false)
+		return n.repairInPlace(ctx)
 	}
 	return nil
 }
 
 // Sweep is RemoveStaleState with Config.Host, for a host that relies on the result, as before an admission.
-// It takes turns with Run's sweeps, since one passes over the pods that another has changed meanwhile.
+// It waits for a sweep of Run's, since a sweep passes over the pods that another has changed meanwhile.
 func (n *Node) Sweep(ctx context.Context) error {
 	select {
-	case n.sweepTurn <- struct{}{}:
-		defer func() { <-n.sweepTurn }()
-	case <-time.After(turnTimeout):
+	case n.sweepLock <- struct{}{}:
+		defer func() { <-n.sweepLock }()
+	case <-time.After(lockTimeout):
 	case <-ctx.Done():
 	}
 	return n.RemoveStaleState(ctx, n.config.Host)

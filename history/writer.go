@@ -222,7 +222,7 @@ func refusalOf(e entry) Record {
 		record.Retryable = refusal.Retryable
 	}
 	// Its class can make a demand of a fraction.
-	if classified, err := placement.View(*e.view).UnderClass(request); err == nil {
+	if classified, err := placement.View(*e.view).WithShares(request); err == nil {
 		request = classified
 	}
 	record.Pod = ledger.ForExport(request)

@@ -14,7 +14,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
@@ -94,7 +94,7 @@ func (a admissions) showAlignments(config berth.Config) {
 		a.aligned.WithLabelValues(container, uncoreCache)
 		a.misaligned.WithLabelValues(container, physicalCPU)
 	}
-	if alignsOnNUMANodes(config) {
+	if cmp.Or(config.Alignment.Policy, topology.PolicyNone) != topology.PolicyNone {
 		for _, scope := range []string{container, string(topology.ScopePod)} {
 			a.aligned.WithLabelValues(scope, numaNode)
 			a.misaligned.WithLabelValues(scope, numaNode)
@@ -102,41 +102,33 @@ func (a admissions) showAlignments(config berth.Config) {
 	}
 }
 
-func alignsOnNUMANodes(config berth.Config) bool {
-	return cmp.Or(config.Alignment.Policy, topology.PolicyNone) != topology.PolicyNone
-}
-
-func (a admissions) count(config berth.Config, e ledger.Event) {
+func (a admissions) count(config planner.Config, policy *placement.Policy, e ledger.Event) {
 	a.requests.WithLabelValues().Inc()
 	a.duration.WithLabelValues().Observe(e.Duration.Seconds() * 1000)
 	for _, c := range e.Pod.Containers {
-		if c.Demand.CPUs > 0 && config.CPU.Policy == cpumanager.PolicyStatic {
+		if c.Demand.CPUs > 0 && policy.PinsCPUs {
 			a.pinnings[v1.ResourceCPU].WithLabelValues().Inc()
 		}
-		if len(c.Demand.Memory) > 0 && config.Memory.Policy == memorymanager.PolicyStatic {
+		if len(c.Demand.Memory) > 0 && policy.PinsMemory {
 			a.pinnings[v1.ResourceMemory].WithLabelValues().Inc()
 		}
 	}
 	if e.Err == nil {
-		a.countGrant(config, e.Pod)
+		a.countGrant(config, policy, e.Pod)
 		return
 	}
 	a.errors.WithLabelValues().Inc()
 	if refusal, ok := errors.AsType[*berth.Refusal](e.Err); ok {
-		a.countRefusal(config, e.Pod, refusal)
+		a.countRefusal(config, policy, e.Pod, refusal)
 	}
 }
 
-func scopeOf(config berth.Config) string {
-	return string(cmp.Or(config.Alignment.Scope, topology.ScopeContainer))
-}
-
-func (a admissions) countRefusal(config berth.Config, pod *ledger.Pod, refusal *berth.Refusal) {
+func (a admissions) countRefusal(config planner.Config, policy *placement.Policy, pod *ledger.Pod, refusal *berth.Refusal) {
 	a.rejections.WithLabelValues(string(refusal.Reason)).Inc()
 	a.refusals.WithLabelValues(string(refusal.Reason), strconv.FormatBool(refusal.Retryable)).Inc()
 	switch refusal.Reason {
 	case ledger.TopologyAffinityError:
-		a.misaligned.WithLabelValues(scopeOf(config), numaNode).Inc()
+		a.misaligned.WithLabelValues(string(policy.Alignment.Scope), numaNode).Inc()
 	case ledger.SMTAlignmentError:
 		a.misaligned.WithLabelValues(string(topology.ScopeContainer), physicalCPU).Inc()
 	default:
@@ -146,7 +138,7 @@ func (a admissions) countRefusal(config berth.Config, pod *ledger.Pod, refusal *
 		resource = v1.ResourceMemory
 	}
 	source := "node"
-	if pod.PodLevel != nil && config.PodLevelResourceManagers && config.Alignment.Scope == topology.ScopePod {
+	if pod.PodLevel != nil && config.PodLevelResourceManagers && policy.Alignment.Scope == topology.ScopePod {
 		source = "pod"
 	}
 	if counter := a.pinningErrors[resource]; counter != nil {
@@ -155,7 +147,7 @@ func (a admissions) countRefusal(config berth.Config, pod *ledger.Pod, refusal *
 	}
 }
 
-func (a admissions) countGrant(config berth.Config, pod *ledger.Pod) {
+func (a admissions) countGrant(config planner.Config, policy *placement.Policy, pod *ledger.Pod) {
 	var whole ledger.Assignment
 	if pod.PodLevel != nil {
 		whole = pod.PodLevel.Assignment
@@ -178,19 +170,19 @@ func (a admissions) countGrant(config berth.Config, pod *ledger.Pod) {
 			a.aligned.WithLabelValues(string(topology.ScopeContainer), uncoreCache).Inc()
 		}
 	}
-	if alignsOnNUMANodes(config) {
-		a.aligned.WithLabelValues(scopeOf(config), numaNode).Add(float64(onOneNode(config, pod)))
+	if policy.Alignment.Policy != topology.PolicyNone {
+		a.aligned.WithLabelValues(string(policy.Alignment.Scope), numaNode).Add(float64(onOneNode(policy, pod)))
 	}
 }
 
 // onOneNode counts the containers whose exclusive CPUs lie on one NUMA node. In the scope pod, they count as one.
-func onOneNode(config berth.Config, pod *ledger.Pod) (count int) {
+func onOneNode(policy *placement.Policy, pod *ledger.Pod) (count int) {
 	for _, a := range pod.Assignments() {
 		if !a.CPUs.IsEmpty() && a.Nodes.Len() == 1 {
 			count++
 		}
 	}
-	if config.Alignment.Scope == topology.ScopePod {
+	if policy.Alignment.Scope == topology.ScopePod {
 		return min(count, 1)
 	}
 	return count

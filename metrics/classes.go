@@ -1,17 +1,9 @@
 package metrics
 
 import (
-	"cmp"
-	"errors"
-	"slices"
-
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/class"
-	"github.com/berth/berth/cpumanager"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/memorymanager"
 )
 
 // classes has only names that an administrator has defined as labels, so a pod cannot add a series.
@@ -57,36 +49,12 @@ func (c classes) collect(node *berth.Node, out chan<- prometheus.Metric) {
 	}
 }
 
-func (c classes) count(policy *class.Class, err error) {
+func (c classes) count(name string, err error) {
 	switch {
-	case policy.Name == "":
+	case name == "":
 	case err == nil:
-		c.admissions.WithLabelValues(policy.Name, "admitted").Inc()
+		c.admissions.WithLabelValues(name, "admitted").Inc()
 	default:
-		c.admissions.WithLabelValues(policy.Name, "refused").Inc()
+		c.admissions.WithLabelValues(name, "refused").Inc()
 	}
-}
-
-// policyOf returns the class of an admission's pod. A refused one has none of its own, but its refusal names it.
-func policyOf(config berth.Config, e ledger.Event) *class.Class {
-	if refusal, ok := errors.AsType[*berth.Refusal](e.Err); ok {
-		isNamed := func(c class.Class) bool { return c.Name == refusal.Class }
-		if at := slices.IndexFunc(config.Classes.Classes, isNamed); at >= 0 {
-			return &config.Classes.Classes[at]
-		}
-	}
-	return e.Pod.Policy()
-}
-
-// underClass returns the node-wide policies that come nearest to a class, for the kubelet's metrics.
-func underClass(config berth.Config, policy *class.Class) berth.Config {
-	config.Alignment.Policy = cmp.Or(policy.TopologyPolicy, config.Alignment.Policy)
-	config.Alignment.Scope = cmp.Or(policy.TopologyScope, config.Alignment.Scope)
-	if policy.CPUs == class.Shared || policy.CPUs == class.SharedLocal {
-		config.CPU.Policy = cpumanager.PolicyNone
-	}
-	if policy.Memory == class.Unpinned {
-		config.Memory.Policy = memorymanager.PolicyNone
-	}
-	return config
 }

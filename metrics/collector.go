@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
 )
 
@@ -100,10 +101,10 @@ func (c *Collector) observe(e ledger.Event) {
 	}
 	switch e.Kind {
 	case ledger.AdmissionEnded:
-		config := c.node.Config()
-		policy := policyOf(config, e)
-		c.classes.count(policy, e.Err)
-		c.admissions.count(underClass(config, policy), e)
+		view := c.node.View()
+		policy := placement.View(*view).PolicyFor(e.Pod)
+		c.classes.count(policy.Class, e.Err)
+		c.admissions.count(view.Config(), policy, e)
 		if e.Err == nil {
 			c.admissions.countAlignments(planner.GrantOf(c.node.Snapshot(), e.Pod))
 		}

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/topology"
 )
 
@@ -47,7 +47,7 @@ const (
 
 // Alignments judges the pod's own allocation, if it has one, and then each container.
 func (g Grant) Alignments() (all []Alignment) {
-	if g.pod == nil || g.around.allocatable.Layout == nil {
+	if g.pod == nil || g.around.Allocatable().Layout == nil {
 		return nil
 	}
 	// In the scope pod, a container is on the nodes that suit the whole pod.
@@ -71,7 +71,7 @@ func (g Grant) kindOf(cpus topology.Set) topology.CPUKind {
 		return ""
 	}
 	for _, kind := range topology.CPUKinds() {
-		if cpus.Within(g.around.allocatable.Layout.CPUsOf(kind)) {
+		if cpus.Within(g.around.Allocatable().Layout.CPUsOf(kind)) {
 			return kind
 		}
 	}
@@ -109,12 +109,11 @@ func (g Grant) judgeNUMA(c *ledger.Container) NUMAAlignment {
 	if nodes.Len() == 1 {
 		return NUMAAligned
 	}
-	// Under this policy the widest resource decides, and the others are meant to follow.
-	if g.pod.Policy().TopologyPolicy == class.FewestNUMANodes && nodes.Within(c.Nodes) {
+	if placement.FollowsWidestResource(g.pod) && nodes.Within(c.Nodes) {
 		return NUMAAligned
 	}
 	budget := &topology.Budget{Settle: judgingSteps, Stop: 2 * judgingSteps}
-	search := g.around.allocatable.Layout.NewSearchWithin(budget)
+	search := g.around.Allocatable().Layout.NewSearchWithin(budget)
 	for _, needs := range g.capacitiesFor(c) {
 		// The width is 0 if the devices' plugin is away.
 		if width := search.Width(needs...); width != 0 && width != nodes.Len() {
@@ -136,7 +135,7 @@ func (g Grant) nodesOf(c *ledger.Container) topology.Set {
 		}
 	}
 	devices = slices.DeleteFunc(devices, topology.Set.IsEmpty)
-	nodes := g.around.allocatable.Layout.NodesOf(c.CPUs).Union(c.Mems)
+	nodes := g.around.Allocatable().Layout.NodesOf(c.CPUs).Union(c.Mems)
 	if nodes.IsEmpty() && len(devices) == 0 {
 		return nil
 	}
@@ -157,18 +156,18 @@ func (g Grant) nodesOf(c *ledger.Container) topology.Set {
 
 // capacitiesFor returns what each of a container's resources needs of the empty machine.
 func (g Grant) capacitiesFor(c *ledger.Container) (all [][]topology.Need) {
-	machine := g.around.allocatable.Machine
+	machine := g.around.Allocatable().Machine
 	if !c.CPUs.IsEmpty() {
-		cpus := topology.Need{Amount: int64(c.CPUs.Len()), PerNode: make([]int64, g.around.allocatable.Nodes.Max()+1)}
+		cpus := topology.Need{Amount: int64(c.CPUs.Len()), PerNode: make([]int64, g.around.Allocatable().Nodes.Max()+1)}
 		for _, node := range machine.Nodes {
 			cpus.PerNode[node.ID] = int64(node.CPUs.Size())
 		}
 		all = append(all, []topology.Need{cpus})
 	}
 	if !c.Mems.IsEmpty() {
-		memory := g.around.allocatable.Layout.NormalMemory()
+		memory := g.around.Allocatable().Layout.NormalMemory()
 		for _, amount := range c.Demand.Memory {
-			if perNode := g.around.allocatable.Memory.PerNode(amount.Resource); perNode != nil {
+			if perNode := g.around.Allocatable().Memory.PerNode(amount.Resource); perNode != nil {
 				memory = append(memory, topology.Need{Amount: amount.Quantity, PerNode: perNode})
 			}
 		}
@@ -179,7 +178,7 @@ func (g Grant) capacitiesFor(c *ledger.Container) (all [][]topology.Need) {
 		for _, device := range grant.Devices {
 			count += int64(min(device.Nodes.Len(), 1))
 		}
-		if pool, offered := g.around.usage.Pool(grant.Resource); offered && count > 0 {
+		if pool, offered := g.around.Usage().Pool(grant.Resource); offered && count > 0 {
 			all = append(all, []topology.Need{devicemanager.New(machine).Capacity(pool.Inventory, count)})
 		}
 	}

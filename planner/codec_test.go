@@ -69,7 +69,7 @@ func answers(ctx context.Context, view *planner.View) string {
 		pod.Spec.Priority = new(int32(10))
 		verdict, err := view.Fit(ctx, pod, planner.FitQuery{Candidates: []int{0, 1}})
 		fmt.Fprintln(&text, verdict.Refusal, verdict.Grant.Containers(), verdict.EverFits, verdict.Unsuitable, err)
-		eviction, err := view.Preempt(ctx, pod, nil)
+		eviction, err := view.Preempt(ctx, pod, planner.PreemptQuery{})
 		fmt.Fprintln(&text, eviction, err)
 	}
 	for _, cpus := range []int{1, 6, 15} {

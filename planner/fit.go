@@ -2,8 +2,10 @@ package planner
 
 import (
 	"context"
+	"errors"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/ledger"
@@ -12,19 +14,21 @@ import (
 	"github.com/berth/berth/state"
 )
 
-// MaxUnsuitable is the most NUMA nodes that a Verdict lists as unsuitable.
-const MaxUnsuitable = placement.MaxUnsuitable
-
 // ErrOutOfTime is wrapped by the refusal of a pod that may have a place, which was not found in time.
 // Such a refusal is retryable.
 var ErrOutOfTime = placement.ErrOutOfTime
 
-// FitQuery says more about a dry run: pods to take for gone, and NUMA nodes to judge.
-type FitQuery = ledger.FitQuery
+// FitQuery says more about a dry run. The zero value asks about the node as it is.
+type FitQuery struct {
+	// Without are pods to treat as gone.
+	Without []types.UID
+	// Candidates are NUMA nodes, each to be judged on whether it can hold the whole pod.
+	Candidates []int
+}
 
 // Verdict is the answer of a dry run.
 type Verdict struct {
-	// Refusal is nil if the pod fits.
+	// Refusal is a *berth.Refusal, or nil if the pod fits.
 	Refusal *ledger.Refusal
 	// Grant is what the pod would hold, and Nodes are the NUMA nodes of that. A plugin may prefer
 	// other devices on the same nodes.
@@ -33,7 +37,7 @@ type Verdict struct {
 	// EverFits is false if the pod is known not to fit even on the empty machine, with every device healthy.
 	EverFits bool
 	// Unsuitable are those of the candidates, and of the selected node, that cannot hold the pod, in
-	// ascending order. If that is more than MaxUnsuitable, the lowest stay, and the selected one.
+	// ascending order. If there are more than 128, the lowest stay, and the selected one.
 	Unsuitable []int
 }
 
@@ -46,50 +50,24 @@ func (v *View) Fit(ctx context.Context, pod *v1.Pod, query FitQuery, options ...
 	if podspec.IsFinished(pod) {
 		return Verdict{EverFits: true}, nil
 	}
-	verdict, err := v.Without(query.Without...).fit(ctx, request, query.Candidates)
-	if err != nil {
-		return Verdict{}, err
-	}
-	return Verdict{
-		Refusal:    verdict.Refusal,
-		Grant:      GrantOf(v.Snapshot(), verdict.Pod),
-		Nodes:      verdict.Nodes.CPUSet(),
-		EverFits:   verdict.EverFits,
-		Unsuitable: verdict.Unsuitable,
-	}, nil
+	return v.Without(query.Without...).FitRequest(ctx, request, query.Candidates...)
 }
 
 // FitRequest is Fit for a manifest that [NewRequest] has read once, as for judging it on many nodes.
-func (v *View) FitRequest(ctx context.Context, request *state.Pod) (ledger.Verdict, error) {
-	return v.fit(ctx, request, nil)
-}
-
-// FitAll is Fit for several requests: each is judged as if those before it had been admitted. It also returns
-// the state that they would leave.
-func (v *View) FitAll(
-	ctx context.Context,
-	requests []*state.Pod,
-	query FitQuery,
-) ([]ledger.Verdict, *state.Snapshot, error) {
-	v = v.Without(query.Without...)
-	var verdicts []ledger.Verdict
-	for _, request := range requests {
-		verdict, err := v.fit(ctx, request, query.Candidates)
-		if err == nil && verdict.Pod != nil {
-			v, err = v.withEntry(verdict.Pod)
-		}
-		if err != nil {
-			return nil, nil, err
-		}
-		verdicts = append(verdicts, verdict)
+func (v *View) FitRequest(ctx context.Context, request *state.Pod, candidates ...int) (Verdict, error) {
+	view := v.until(ctx)
+	var verdict Verdict
+	switch pod, err := view.Admit(request); {
+	case err == nil:
+		verdict = Verdict{Grant: GrantOf(v.Snapshot(), pod), Nodes: v.planner().NodesOf(pod).CPUSet(), EverFits: true}
+	case errors.As(err, &verdict.Refusal):
+		verdict.EverFits = view.MayFitWhenEmpty(request)
+	default:
+		return Verdict{}, err
 	}
-	return verdicts, v.Snapshot(), nil
-}
-
-func (v *View) fit(ctx context.Context, request *ledger.Pod, candidates []int) (ledger.Verdict, error) {
-	verdict, err := v.until(ctx).Fit(request, candidates)
+	verdict.Unsuitable = view.Unsuitable(request, candidates)
 	if ctx.Err() != nil {
-		return ledger.Verdict{}, context.Cause(ctx)
+		return Verdict{}, context.Cause(ctx)
 	}
-	return verdict, err
+	return verdict, nil
 }

@@ -10,14 +10,9 @@ import (
 
 // Grant is what a pod holds. The zero value holds nothing.
 type Grant struct {
-	pod    *ledger.Pod
-	around *surroundings
-}
-
-// surroundings are what a grant's alignment is judged by.
-type surroundings struct {
-	allocatable ledger.Allocatable
-	usage       ledger.Usage
+	pod *ledger.Pod
+	// around is what its alignment is judged by.
+	around *ledger.Snapshot
 }
 
 // GrantOf returns what a pod holds on a snapshot's machine. The pod may be nil.
@@ -25,8 +20,11 @@ func GrantOf(s *state.Snapshot, pod *state.Pod) Grant {
 	if pod == nil {
 		return Grant{}
 	}
-	return Grant{pod, &surroundings{s.Allocatable(), s.Usage()}}
+	return Grant{pod, s}
 }
+
+// Pod returns the pod's entry in the ledger, or nil for the zero value. Do not change it.
+func (g Grant) Pod() *state.Pod { return g.pod }
 
 // Place is what one container, or a pod as a whole, has to itself. An empty set means that nothing
 // of that kind is pinned.
@@ -50,7 +48,7 @@ func (g Grant) Class() string {
 	if g.pod == nil {
 		return ""
 	}
-	return g.pod.Policy().Name
+	return g.pod.ClassName()
 }
 
 // Containers returns the place of each container, in the order in which they start.

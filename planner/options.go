@@ -54,7 +54,7 @@ func OnNode(id int) PlaceOption {
 	}}
 }
 
-// NewRequest returns a manifest and its options in the ledger's terms, as [View.FitAll] takes them.
+// NewRequest returns a manifest and its options in the ledger's terms, as [View.FitRequest] takes them.
 func NewRequest(pod *v1.Pod, options ...PlaceOption) (*state.Pod, error) {
 	request, err := ledger.NewPod(pod)
 	if err != nil {

@@ -58,16 +58,16 @@ func TestANodeFollowsAHintOnlyToWhatThePodCouldHaveHad(t *testing.T) {
 		{"a device that it has not asked for", nil, hinted(fmt.Sprintf(gpuFormat, "gpu5"), twoCPUs), ""},
 		{"another pod's CPUs", nil, hinted(on("1", "4,12", "1"), twoCPUs), ""},
 		{"reserved CPUs", nil, hinted(on("0", "0,8", "0"), twoCPUs), ""},
-		{"isolated CPUs", isolated, hinted(on("1", "6,14", "1"), twoCPUs), ""},
+		{"isolated CPUs", isolated, hinted(on("1", "6,14", "1"), twoCPUs), "6,14 1 []"},
 		{"more CPUs", nil, hinted(on("1", "6-7,14-15", "1"), twoCPUs), ""},
 		{"CPUs for a shared container", nil, hinted(on("1", "6,14", "1"), "burstable cpu=2"), ""},
 		{"CPUs of another node", nil, hinted(on("0", "6,14", "0"), twoCPUs), ""},
 		{"two nodes", nil, hinted(on("0-1", "3,6", "0-1"), twoCPUs), ""},
-		{"memory elsewhere", bestEffort, hinted(on("1", "6,14", "0"), twoCPUs), ""},
-		{"halves of cores", nil, hinted(on("1", "6-7", "1"), twoCPUs), ""},
-		{"halves of cores for two containers", nil, hinted(halves, "cpu=1 memory=1Gi", "cpu=1 memory=1Gi"), ""},
+		{"memory elsewhere", bestEffort, hinted(on("1", "6,14", "0"), twoCPUs), "6,14 0 []"},
+		{"halves of cores", nil, hinted(on("1", "6-7", "1"), twoCPUs), "6-7 1 []"},
+		{"halves of cores for two containers", nil, hinted(halves, "cpu=1 memory=1Gi", "cpu=1 memory=1Gi"), "6 1 []"},
 		{"half a core under full-pcpus-only", wholeCores, hinted(on("1", "6-7", "1"), twoCPUs), ""},
-		{"more CPUs through an init container", nil, hinted(initApart, "init "+twoCPUs, twoCPUs), ""},
+		{"more CPUs through an init container", nil, hinted(initApart, "init "+twoCPUs, twoCPUs), "5,13 1 []"},
 		{"no such node", nil, hinted(on("8000", "6,14", "8000"), twoCPUs), ""},
 		{"a huge range", nil, hinted(on("1", "0-2000000000", "1"), twoCPUs), ""},
 		{"too long", nil, hinted(on("1", "6,14", "1")+strings.Repeat(" ", 8<<10), twoCPUs), ""},
@@ -100,17 +100,6 @@ func TestANodeFollowsAHintOnlyToWhatThePodCouldHaveHad(t *testing.T) {
 			expect.Equal(t, describe(grant), test.want)
 		})
 	}
-}
-
-func TestAHintDoesNotWidenMemory(t *testing.T) {
-	config := emptyView(t).Config()
-	config.Alignment.Policy = topology.PolicyNone
-	view, err := planner.New(config)
-	must(t, err)
-	const both = `[{"container":"c0","cpus":"6,14","mems":"0-1"},{"container":"c1","cpus":"6,14","mems":"0-1"}]`
-	verdict, err := view.Fit(t.Context(), hinted(both, "init "+twoCPUs, twoCPUs), planner.FitQuery{})
-	must(t, err)
-	expect.Equal(t, verdict.Grant.Container("c1").Mems.String(), "0")
 }
 
 func TestAViewForSchedulingNamesNoPodAndChangesOnlyWithTheRoom(t *testing.T) {

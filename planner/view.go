@@ -94,6 +94,14 @@ func (v *View) With(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (*
 	return v.withEntry(planned)
 }
 
+// WithGrant returns the view as it would be if a verdict of this view had come true.
+func (v *View) WithGrant(grant Grant) (*View, error) {
+	if grant.pod == nil {
+		return v, nil
+	}
+	return v.withEntry(grant.pod)
+}
+
 // WithAt returns the view as it would be if a pod had these places, in place of any that it has. A place without
 // a container's name is the pod's own. The places must be free, and of the sizes that the pod asks for, but
 // need not be aligned: they can be another manager's choice.
@@ -107,7 +115,7 @@ func (v *View) WithAt(pod *v1.Pod, places ...Place) (*View, error) {
 			return nil, fmt.Errorf("pod %v: %w", entry, err)
 		}
 	}
-	entry, err = placement.View(*v).UnderClass(entry)
+	entry, err = placement.View(*v).WithShares(entry)
 	if err != nil {
 		return nil, err
 	}

@@ -79,7 +79,7 @@ func TestCheckResizeAndPreemptNeedNoNode(t *testing.T) {
 
 	urgent := testpod.New("urgent", "cpu=8 memory=1Gi")
 	urgent.Spec.Priority = new(int32(10))
-	eviction, err := view.Preempt(t.Context(), urgent, nil)
+	eviction, err := view.Preempt(t.Context(), urgent, planner.PreemptQuery{})
 	must(t, err)
 	expect.Equal(t, fmt.Sprint(eviction.Victims, eviction.Nodes), "[a] 1")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
 
@@ -32,14 +33,7 @@ func Fit(ctx context.Context, node Node, request *berthv1.FitRequest) (*berthv1.
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	var query ledger.FitQuery
-	for _, uid := range request.GetWithoutUids() {
-		query.Without = append(query.Without, types.UID(uid))
-	}
-	for _, id := range request.GetCandidates() {
-		query.Candidates = append(query.Candidates, int(id))
-	}
-	verdicts, after, err := node.FitAll(ctx, requests, query)
+	verdicts, after, err := fitAll(ctx, node, request, requests)
 	if ctx.Err() != nil {
 		return nil, status.FromContextError(ctx.Err()).Err()
 	} else if err != nil {
@@ -54,6 +48,38 @@ func Fit(ctx context.Context, node Node, request *berthv1.FitRequest) (*berthv1.
 		reply.Verdicts = append(reply.Verdicts, verdict)
 	}
 	return reply, nil
+}
+
+// fitAll judges each pod as if those before it had been admitted. It also returns the state that they would leave.
+func fitAll(
+	ctx context.Context,
+	node Node,
+	request *berthv1.FitRequest,
+	pods []*ledger.Pod,
+) (verdicts []planner.Verdict, after *ledger.Snapshot, _ error) {
+	if doubter, ok := node.(interface{ CanFit() error }); ok && doubter.CanFit() != nil {
+		return nil, nil, doubter.CanFit()
+	}
+	var gone []types.UID
+	for _, uid := range request.GetWithoutUids() {
+		gone = append(gone, types.UID(uid))
+	}
+	var candidates []int
+	for _, id := range request.GetCandidates() {
+		candidates = append(candidates, int(id))
+	}
+	view := node.View().Without(gone...)
+	for _, pod := range pods {
+		verdict, err := view.FitRequest(ctx, pod, candidates...)
+		if err == nil {
+			view, err = view.WithGrant(verdict.Grant)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		verdicts = append(verdicts, verdict)
+	}
+	return verdicts, view.Snapshot(), nil
 }
 
 // readPods leaves out the finished pods, which need nothing, and says of each manifest whether it is one.
@@ -105,7 +131,7 @@ func readManifest(text string) (*v1.Pod, int, error) {
 	return pod, len(data), err
 }
 
-func describeVerdict(s *ledger.Snapshot, v ledger.Verdict) *berthv1.Verdict {
+func describeVerdict(s *ledger.Snapshot, v planner.Verdict) *berthv1.Verdict {
 	out := &berthv1.Verdict{Nodes: v.Nodes.String(), EverFits: v.EverFits}
 	for _, id := range v.Unsuitable {
 		out.Unsuitable = append(out.Unsuitable, int32(id))
@@ -119,9 +145,9 @@ func describeVerdict(s *ledger.Snapshot, v ledger.Verdict) *berthv1.Verdict {
 		}
 		return out
 	}
-	out.Class = v.Pod.Policy().Name
+	out.Class = v.Grant.Pod().ClassName()
 	alignments := map[string]*berthv1.Alignment{}
-	for _, alignment := range describeAlignments(s, v.Pod) {
+	for _, alignment := range describeAlignments(s, v.Grant.Pod()) {
 		alignments[alignment.GetContainer()] = alignment
 	}
 	add := func(name string, a ledger.Assignment) {
@@ -132,10 +158,10 @@ func describeVerdict(s *ledger.Snapshot, v ledger.Verdict) *berthv1.Verdict {
 		}
 		out.Places = append(out.Places, place)
 	}
-	if whole := v.Pod.PodLevel; whole != nil && len(whole.CPUs)+len(whole.Mems) > 0 {
+	if whole := v.Grant.Pod().PodLevel; whole != nil && len(whole.CPUs)+len(whole.Mems) > 0 {
 		add("", whole.Assignment)
 	}
-	for _, c := range v.Pod.Containers {
+	for _, c := range v.Grant.Pod().Containers {
 		add(c.Name, c.Assignment)
 	}
 	return out

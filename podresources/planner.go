@@ -13,16 +13,10 @@ import (
 	"github.com/berth/berth/planner"
 )
 
-// Viewer is a Source whose view is served too. A berth.Node is one.
-type Viewer interface {
-	Source
-	View() *planner.View
-}
-
 type plannerService struct {
 	berthv1.UnimplementedPlannerServer
 
-	viewer Viewer
+	node Node
 
 	mu       sync.Mutex // has concurrent calls share one encoding
 	snapshot *ledger.Snapshot
@@ -32,7 +26,7 @@ type plannerService struct {
 func (s *plannerService) GetView(context.Context, *berthv1.GetViewRequest) (*berthv1.GetViewResponse, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if view := s.viewer.View(); view.Snapshot() != s.snapshot {
+	if view := s.node.View(); view.Snapshot() != s.snapshot {
 		encoded, err := view.Encode()
 		if errors.Is(err, planner.ErrTooLarge) {
 			return nil, status.Error(codes.ResourceExhausted, err.Error())

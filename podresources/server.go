@@ -24,13 +24,13 @@ import (
 	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/messages"
 	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
 
-// Source is where the server reads the state. A berth.Node is one, and so is a ledger.Store.
+// Source is where the server reads the state. A berth.Node is one, and so is a state.Store.
 type Source interface {
 	Snapshot() *state.Snapshot
 }
@@ -39,7 +39,7 @@ type Source interface {
 type Node interface {
 	Source
 	Changed() <-chan struct{}
-	FitAll(context.Context, []*state.Pod, ledger.FitQuery) ([]ledger.Verdict, *state.Snapshot, error)
+	View() *planner.View
 }
 
 // Option changes how the server works.
@@ -110,9 +110,7 @@ func ServeOn(ctx context.Context, listener net.Listener, source Source, opts ...
 	v1alpha1.RegisterPodResourcesListerServer(server, v1alpha1Service{service: s})
 	if node, ok := source.(Node); ok {
 		berthv1.RegisterNodeServer(server, nodeService{service: s, node: node})
-	}
-	if viewer, ok := source.(Viewer); ok {
-		berthv1.RegisterPlannerServer(server, &plannerService{viewer: viewer})
+		berthv1.RegisterPlannerServer(server, &plannerService{node: node})
 		berthv1.RegisterDoctorServer(server, doctorService{source: source, complete: o.completeReport})
 	}
 	reflection.Register(server)

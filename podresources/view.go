@@ -112,7 +112,7 @@ func (v *view) find(s *ledger.Snapshot, pod *ledger.Pod, listed bool) *entry {
 		Listed:     listed,
 		Cpus:       pod.CPUs().String(),
 		Alignments: describeAlignments(s, pod),
-		Class:      pod.Policy().Name,
+		Class:      pod.ClassName(),
 	}
 	if old != nil && proto.Equal(old.described, described) {
 		return &entry{pod, claims, old.described, old.asList} // a container has started or stopped, which no client sees

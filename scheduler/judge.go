@@ -116,10 +116,10 @@ func (f *forecast) placeOn(view *planner.View, r *request) proposal {
 		return refused(fwk.UnschedulableAndUnresolvable, describe(verdict.Refusal)+", even if empty")
 	case verdict.Refusal != nil:
 		return refused(fwk.Unschedulable, describe(verdict.Refusal))
-	case f.emptiesSharedPool(view, verdict.Pod):
+	case f.emptiesSharedPool(view, verdict.Grant.Pod()):
 		return refused(fwk.Unschedulable, reasonSharedPool)
 	default:
-		return proposal{outcome: outcome{score: scoreOf(view.Snapshot(), verdict)}, planned: verdict.Pod}
+		return proposal{outcome: outcome{score: scoreOf(view.Snapshot(), verdict)}, planned: verdict.Grant.Pod()}
 	}
 }
 

@@ -62,17 +62,17 @@ func (p *plugin) Score(_ context.Context, state fwk.CycleState, _ *v1.Pod, info 
 
 func (*plugin) ScoreExtensions() fwk.ScoreExtensions { return nil }
 
-func scoreOf(s *ledger.Snapshot, verdict ledger.Verdict) int64 {
-	planned := verdict.Pod
-	if planned.NamedClass != "" && planned.NamedClass != planned.Policy().Name {
+func scoreOf(s *ledger.Snapshot, verdict planner.Verdict) int64 {
+	planned := verdict.Grant.Pod()
+	if planned.NamedClass != "" && planned.NamedClass != planned.ClassName() {
 		return 0
 	}
 	if verdict.Nodes.IsEmpty() {
 		return pointsForView
 	}
 	var numa, pcie int64 = pointsForNUMA, pointsForPCIe
-	if verdict.Nodes.Len() > 1 || planned.HasDevices() {
-		for _, alignment := range planner.GrantOf(s, planned).Alignments() {
+	if verdict.Nodes.Size() > 1 || planned.HasDevices() {
+		for _, alignment := range verdict.Grant.Alignments() {
 			if alignment.NUMA == planner.NUMAMisaligned {
 				numa = 0
 			}
@@ -81,7 +81,7 @@ func scoreOf(s *ledger.Snapshot, verdict ledger.Verdict) int64 {
 			}
 		}
 	}
-	return pointsForView + numa + pcie + int64(pointsForPacking*fullness(s, planned, verdict.Nodes))
+	return pointsForView + numa + pcie + int64(pointsForPacking*fullness(s, planned, topology.SetOf(verdict.Nodes)))
 }
 
 // fullness is the share in use of the resource of which the NUMA nodes have most left, once the pod is there.

@@ -11,6 +11,7 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/cmd/berth/internal/manifests"
 	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/podresources"
 )
@@ -113,6 +114,10 @@ func showPlan(cmd *cobra.Command, output format, plan render.Plan) error {
 }
 
 // stillNode is a view as a node that never changes.
-type stillNode struct{ *planner.View }
+type stillNode struct{ view *planner.View }
+
+func (n stillNode) View() *planner.View { return n.view }
+
+func (n stillNode) Snapshot() *ledger.Snapshot { return n.view.Snapshot() }
 
 func (stillNode) Changed() <-chan struct{} { return nil }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/topology"
 )
 
@@ -62,7 +63,7 @@ func (e *Enforcer) intruders(owner ledger.RunningContainer, suspects func(*ledge
 	}
 	for _, pod := range suspects(s) {
 		for _, run := range possibleRuns(pod) {
-			if belongs, _ := s.Limits(pod, run.Name); belongs.CPUs.Intersects(cpus) {
+			if belongs, _ := placement.LimitsOf(s, pod, run.Name); belongs.CPUs.Intersects(cpus) {
 				continue
 			}
 			if at := e.whereIs(run); at == nil || at.CPUs.IsEmpty() || at.CPUs.Intersects(cpus) {
@@ -79,7 +80,7 @@ func heldCPUs(s *ledger.Snapshot, c ledger.RunningContainer) topology.Set {
 	if pod == nil {
 		return nil
 	}
-	limits, _ := s.Limits(pod, c.Name)
+	limits, _ := placement.LimitsOf(s, pod, c.Name)
 	return limits.CPUs.Intersect(pod.CPUs())
 }
 

@@ -1,6 +1,9 @@
 package enforce
 
-import "github.com/berth/berth/internal/ledger"
+import (
+	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
+)
 
 // Pending returns the moves that have yet to succeed.
 func (e *Enforcer) Pending() (moves []Move) {
@@ -31,7 +34,7 @@ func (e *Enforcer) moveFor(s *ledger.Snapshot, pod *ledger.Pod, run ledger.Run) 
 	if s.Incomplete() {
 		return Move{}, false // the containers' cpusets are the evidence of what was lost
 	}
-	to, ok := s.Limits(pod, run.Name)
+	to, ok := placement.LimitsOf(s, pod, run.Name)
 	to = e.spelledOut(s, to)
 	if run.ID == "" || !ok || to.Equal(ledger.Limits{}) {
 		return Move{}, false
@@ -44,7 +47,7 @@ func (e *Enforcer) moveFor(s *ledger.Snapshot, pod *ledger.Pod, run ledger.Run) 
 	if at != nil && at.Equal(to) {
 		return Move{}, false
 	}
-	return Move{RunningContainer: run.RunningContainer, To: to, Exclusive: pod.IsExclusive(run.Name)}, true
+	return Move{RunningContainer: run.RunningContainer, To: to, Exclusive: placement.IsExclusive(pod, run.Name)}, true
 }
 
 // spelledOut gives the whole machine for no limit, once limits have been lifted. Until then a container

@@ -2,32 +2,19 @@ package ledger
 
 import (
 	"slices"
-
-	"github.com/berth/berth/class"
 )
 
-// noClass stands in for the class of a pod without one. It changes nothing.
-var noClass class.Class
-
-// Policy returns the pod's class, or if it has none, one in which every field is left out. Do not change it.
-func (p *Pod) Policy() *class.Class {
+// ClassName returns the name of the pod's class, or "" if it has the node's own policy.
+func (p *Pod) ClassName() string {
 	if p.Class == nil {
-		return &noClass
+		return ""
 	}
-	return p.Class
+	return p.Class.Name
 }
 
-// WithClass returns a manifest's entry under a class, which may be nil.
-func (p *Pod) WithClass(c *class.Class) *Pod {
-	if c == p.Class {
-		return p
-	}
-	pod := new(*p)
-	pod.Class = c
-	if pod.Policy().CPUs != class.ExclusiveAndShared {
-		return pod
-	}
-	pod = pod.Clone()
+// WithWholeCPUs returns a manifest's entry in which a Guaranteed request such as 4.5 CPUs asks for 4 exclusive ones.
+func (p *Pod) WithWholeCPUs() *Pod {
+	pod := p.Clone()
 	if whole := pod.PodLevel; whole != nil {
 		whole.Demand.CPUs = max(whole.Demand.CPUs, whole.wholeCPUs)
 	}

@@ -45,7 +45,7 @@ func openJournal(logger klog.Logger, config Config, tx *Tx) (*journal, Recovery,
 		logger.Error(nil, "The stored state is damaged, and holdings may be lost", "dir", config.Dir, "damage", recovery.Damage, "setAside", recovery.SetAside)
 	}
 	j := &journal{log: log, logger: logger}
-	if err := j.snapshot(tx.Snapshot); err != nil {
+	if err := j.snapshot(tx.Snapshot, tx.records); err != nil {
 		logger.Error(err, "Cannot write the checkpoint; pods keep what they hold, but nothing is granted until a write succeeds")
 	}
 	return j, recovery, nil
@@ -60,7 +60,7 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 	}
 	err := j.append(before, tx, sync)
 	if errors.Is(err, checkpoint.ErrNeedsSnapshot) || err == nil && tx.flush && j.log.Lost() {
-		err = j.snapshot(tx.Snapshot)
+		err = j.snapshot(tx.Snapshot, tx.records)
 	}
 	if err == nil {
 		return nil
@@ -71,13 +71,13 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 		return nil
 	}
 	// The refused grant may have reached the disk. If this fails too, mend tries again.
-	_ = j.snapshot(before)
+	_ = j.snapshot(before, nil)
 	return err
 }
 
 func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
-	if tx.format() != j.format {
-		return checkpoint.ErrNeedsSnapshot // the version is in the file's header
+	if tx.format() != j.format || tx.records != nil {
+		return checkpoint.ErrNeedsSnapshot // the version is in the file's header, and a large change may not fit
 	}
 	e := entry{Offered: tx.offered, Withdrawn: tx.withdrawn, Put: make([]*Pod, 0, 1), Free: make([]types.UID, 0, 1)}
 	if tx.incomplete != before.incomplete {
@@ -110,7 +110,8 @@ func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
 	return j.log.Append(data, sync)
 }
 
-func (j *journal) snapshot(s *Snapshot) error {
+// snapshot writes the whole state. Some pods may be encoded already.
+func (j *journal) snapshot(s *Snapshot, encoded map[*Pod][]byte) error {
 	j.behind = true
 	entries := make([]entry, 0, len(s.usage.Devices)+s.Len())
 	if s.incomplete {
@@ -133,7 +134,11 @@ func (j *journal) snapshot(s *Snapshot) error {
 		entries[0].Cpusets = &now
 	}
 	records := make([][]byte, len(entries))
-	for i := range entries {
+	for i, e := range entries {
+		if len(e.Put) == 1 && e.Cpusets == nil && encoded[e.Put[0]] != nil {
+			records[i] = encoded[e.Put[0]]
+			continue
+		}
 		data, err := json.Marshal(&entries[i])
 		if err != nil {
 			return err
@@ -154,7 +159,7 @@ func (j *journal) mend(s *Snapshot) {
 	if !j.behind {
 		j.logger.Error(nil, "The checkpoint has been deleted or replaced; nothing is granted until it is written again")
 	}
-	if j.snapshot(s) == nil {
+	if j.snapshot(s, nil) == nil {
 		j.logger.Info("The checkpoint is up to date again")
 	}
 }
@@ -162,7 +167,7 @@ func (j *journal) mend(s *Snapshot) {
 func (j *journal) close(last *Snapshot) error {
 	var err error
 	if j.behind || j.log.Lost() {
-		err = j.snapshot(last)
+		err = j.snapshot(last, nil)
 	}
 	return errors.Join(err, j.log.Close())
 }

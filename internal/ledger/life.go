@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/berth/berth/topology"
 )
 
 // Phase is where a pod stands with the tracker.
@@ -70,3 +72,34 @@ func (l *life) admit(now time.Time) { l.phase, l.admitted, l.released = Admitted
 func (l *life) mayRun() bool { return l.unverified || len(l.runs) > 0 }
 
 func (l *life) endRuns(ended func(run) bool) { l.runs = slices.DeleteFunc(l.runs, ended) }
+
+// Limits are where a container may run. An empty set means no limit.
+type Limits struct {
+	CPUs, Mems topology.Set
+	// Mixed is set if it has CPUs of its own beside shared ones. It can gain or lose those, and so need another
+	// quota, while its cpuset stays the same.
+	Mixed bool
+}
+
+// Equal reports whether l and m are the same.
+func (l Limits) Equal(m Limits) bool {
+	return l.CPUs.Equal(m.CPUs) && l.Mems.Equal(m.Mems) && l.Mixed == m.Mixed
+}
+
+// Run is a container that may be running.
+type Run struct {
+	// RunningContainer has no ID while its start is awaited.
+	RunningContainer
+	// Given is what it was prepared with, or nil if this process did not prepare it.
+	Given *Limits
+}
+
+// Runs returns the pod's containers that have been handed to the host, or found running.
+func (p *Pod) Runs() (runs []Run) {
+	for _, r := range p.life.runs {
+		if r.ticket == 0 {
+			runs = append(runs, Run{RunningContainer{Pod: p.UID, Name: r.container, ID: r.id}, r.given})
+		}
+	}
+	return runs
+}

@@ -30,7 +30,7 @@ type Pod struct {
 	Partial bool `json:"partial,omitempty"`
 	// Unpinned is set while the pod lacks CPUs or memory that a repair took. Each later repair tries to give them back.
 	Unpinned bool `json:"unpinned,omitempty"`
-	// Class is its policy as that was at its admission, or nil if it has the node's. See [Pod.Policy].
+	// Class is its policy as that was at its admission, or nil if it has the node's.
 	Class *class.Class `json:"class,omitempty"`
 	// NamedClass is what its manifest's annotation says. Only an admission reads it.
 	NamedClass string `json:"-"`
@@ -65,7 +65,7 @@ type Kind string
 // The kinds of container.
 const (
 	App     Kind = "app"
-	Sidecar Kind = "sidecar" // runs from its turn on, beside everything after it
+	Sidecar Kind = "sidecar" // runs beside everything after it
 	Init    Kind = "init"    // runs beside earlier sidecars only
 	Unknown Kind = "unknown" // in a partial pod
 )
@@ -182,7 +182,7 @@ func (p *Pod) Container(name string) *Container {
 }
 
 // InitsLast yields the containers' indexes in the order in which they choose: sidecars and apps, then
-// the plain init containers, which take turns on what those hold.
+// the plain init containers, which reuse what those hold.
 func (p *Pod) InitsLast() iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for _, inits := range [...]bool{false, true} {
@@ -201,11 +201,8 @@ func (p *Pod) RunTogether(i, j int) bool {
 	return i != j && first.Kind != Init && (first.Kind != Unknown || !first.CPUs.Intersects(second.CPUs))
 }
 
-// SameDemands reports whether q has the same containers as p, and under p's class asks for the same.
+// SameDemands reports whether q has the same containers as p, and asks for the same.
 func (p *Pod) SameDemands(q *Pod) bool {
-	if q.Class == nil {
-		q = q.WithClass(p.Class)
-	}
 	if (p.PodLevel == nil) != (q.PodLevel == nil) || p.PodLevel != nil && !p.PodLevel.Demand.Equal(q.PodLevel.Demand) {
 		return false
 	}
@@ -287,7 +284,7 @@ func (p *Pod) HasDevices() bool {
 	return slices.ContainsFunc(p.Containers, func(c Container) bool { return len(c.Devices) > 0 })
 }
 
-// Devices returns the devices of a resource that the pod holds. One that containers take turns on
+// Devices returns the devices of a resource that the pod holds. A device that an init container reuses
 // is there more than once.
 func (p *Pod) Devices(resource v1.ResourceName) (devices []Device) {
 	for i := range p.Containers {

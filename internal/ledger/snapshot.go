@@ -20,12 +20,17 @@ type Snapshot struct {
 	widened     string // the whole machine as it was when the last unpinning ended, if there has been one
 	allocatable Allocatable
 	usage       Usage
-	pods        pmap.Map[types.UID, *Pod]
-	passing     pmap.Map[types.UID, *Pod]
-	owners      pmap.Map[string, types.UID] // by the id of a started container
-	claims      pmap.Map[types.UID, *Claim]
-	claimsOf    pmap.Map[types.UID, []types.UID] // by pod
-	inFormat2   int                              // how many pods need that
+	podIndex
+	claims   pmap.Map[types.UID, *Claim]
+	claimsOf pmap.Map[types.UID, []types.UID] // by pod
+}
+
+// podIndex is the pods, and all that is derived from them but the usage.
+type podIndex struct {
+	pods      pmap.Map[types.UID, *Pod]
+	passing   pmap.Map[types.UID, *Pod]
+	owners    pmap.Map[string, types.UID] // by the id of a started container
+	inFormat2 int                         // how many pods need that
 }
 
 // Revision grows with every change. It starts afresh with each process.
@@ -76,4 +81,24 @@ func inOrder(pods iter.Seq[*Pod], count int) []*Pod {
 	list := slices.AppendSeq(make([]*Pod, 0, count), pods)
 	slices.SortFunc(list, func(a, b *Pod) int { return cmp.Compare(a.Order, b.Order) })
 	return list
+}
+
+// Without returns the state as it would be if the pods were gone.
+func (s *Snapshot) Without(uids ...types.UID) *Snapshot {
+	if !slices.ContainsFunc(uids, func(uid types.UID) bool { return s.Pod(uid) != nil }) {
+		return s
+	}
+	tx := Tx{Snapshot: new(*s)}
+	for _, uid := range uids {
+		tx.Free(uid)
+	}
+	tx.leaveClaims()
+	return tx.Snapshot
+}
+
+// With returns the state as it would be if a planned pod were granted.
+func (s *Snapshot) With(planned *Pod) (*Snapshot, error) {
+	tx, pod := Tx{Snapshot: new(*s)}, *planned
+	pod.life.phase = Admitted
+	return tx.Snapshot, tx.hold(&pod)
 }

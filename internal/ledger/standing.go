@@ -41,5 +41,8 @@ func (p *Pod) Standing() Standing {
 // IsTrackedOnly reports whether the pod's standing is StandingTracked.
 func (p *Pod) IsTrackedOnly() bool { return p.Standing() == StandingTracked }
 
+// HasManifest reports whether the ledger has the demands, the priority and the class of a pod of this standing.
+func (s Standing) HasManifest() bool { return s == StandingAdmitted || s == StandingDamaged }
+
 // MayLackDevices reports whether a pod of this standing may use devices that are not on record.
 func (s Standing) MayLackDevices() bool { return s == StandingImported || s == StandingDamaged }

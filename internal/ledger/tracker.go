@@ -80,14 +80,14 @@ func (t *Tracker) BeginStart(ctx context.Context, uid types.UID, container strin
 }
 
 // ConfirmStart hands the start to the host, unless the pod has been released meanwhile, or accept
-// returns an error for the state at that moment.
-func (t *Tracker) ConfirmStart(ctx context.Context, start Start, accept func(*Snapshot) error) error {
+// returns an error for the state at that moment. Otherwise accept returns the limits that the container is given.
+func (t *Tracker) ConfirmStart(ctx context.Context, start Start, accept func(*Snapshot) (Limits, error)) error {
 	return t.store.Update(ctx, func(tx *Tx) error {
 		pod, err := tx.startable(start.uid, start.container)
 		if err != nil {
 			return err
 		}
-		given, _ := tx.Limits(pod, start.container)
+		var given Limits
 		tx.live(pod, func(l *life) {
 			// A host that prepares a container again has given up on the earlier try.
 			l.endRuns(func(r run) bool { return start.owns(r) || r.awaitsStart(start.container) })
@@ -96,7 +96,8 @@ func (t *Tracker) ConfirmStart(ctx context.Context, start Start, accept func(*Sn
 			}
 			l.runs = append(l.runs, run{container: start.container, since: tx.clock.Now(), given: &given})
 		})
-		return accept(tx.Snapshot)
+		given, err = accept(tx.Snapshot)
+		return err
 	})
 }
 
@@ -173,7 +174,7 @@ func (s *Snapshot) accepts(uid types.UID, container string) error {
 		return &Refusal{
 			Reason:    PodTerminating,
 			Pod:       pod.String(),
-			Class:     pod.Policy().Name,
+			Class:     pod.ClassName(),
 			Container: container,
 			Detail:    "the pod is terminating",
 		}

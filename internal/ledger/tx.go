@@ -25,6 +25,8 @@ type Tx struct {
 	withdrawn    []v1.ResourceName
 	grants       bool // the transaction fails unless it reaches the disk
 	flush        bool // it is synced if that is possible
+	// records, if set, are pods that are encoded already. The checkpoint is then written whole.
+	records map[*Pod][]byte
 }
 
 // Reserve holds a planned pod's resources in memory, in the phase Admitting. It replaces an earlier
@@ -154,6 +156,19 @@ func (tx *Tx) hold(pod *Pod) error {
 	if err := tx.usage.checkOffered(pod); err != nil {
 		return err
 	}
+	if err := tx.count(pod); err != nil {
+		return err
+	}
+	if pod.Order == 0 {
+		tx.lastOrder++
+		pod.Order = tx.lastOrder
+	}
+	tx.put(pod)
+	return nil
+}
+
+// count puts a pod's holdings in the usage, in place of those of its present entry.
+func (tx *Tx) count(pod *Pod) error {
 	usage := tx.usage
 	if old := tx.Pod(pod.UID); old != nil {
 		usage = usage.Without(old)
@@ -167,12 +182,7 @@ func (tx *Tx) hold(pod *Pod) error {
 	if err := tx.allocatable.Covers(pod, usage); err != nil {
 		return err
 	}
-	if pod.Order == 0 {
-		tx.lastOrder++
-		pod.Order = tx.lastOrder
-	}
 	tx.usage = usage
-	tx.put(pod)
 	return nil
 }
 
@@ -195,10 +205,14 @@ func (tx *Tx) live(pod *Pod, change func(*life)) {
 }
 
 func (tx *Tx) put(pod *Pod) {
+	pod.life.changed = tx.revision
+	tx.index(pod)
+}
+
+func (tx *Tx) index(pod *Pod) {
 	if old := tx.Pod(pod.UID); old != nil {
 		tx.unindex(old)
 	}
-	pod.life.changed = tx.revision
 	tx.pods, tx.changed = tx.pods.With(pod.UID, pod), true
 	if pod.needsFormat2() {
 		tx.inFormat2++

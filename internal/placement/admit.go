@@ -21,7 +21,8 @@ func (v View) Admit(request *ledger.Pod) (*ledger.Pod, error) {
 // prepared returns a request with what only the node knows: its class, and where its outside devices lie.
 // Doing so twice changes nothing.
 func (v View) prepared(request *ledger.Pod) (*ledger.Pod, *ledger.Refusal) {
-	return v.planner.classify(v.planner.located(request), v.snapshot.Pod(request.UID))
+	c, refusal := v.classOf(request)
+	return WithClass(v.planner.located(request), c), refusal
 }
 
 func (s *solver) admit(v View, request *ledger.Pod) (*ledger.Pod, error) {

@@ -1,27 +1,149 @@
 package placement
 
+// After damage to the ledger, the host says where its containers run, and those places are adopted.
+
 import (
 	"cmp"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
-// Adopted returns a running pod's entry: from its manifest, from where its containers run, and for the
-// rest from what the ledger still knows. It returns nil if the ledger's entry will do.
-func (p *Planner) Adopted(usage ledger.Usage, request, running, known *ledger.Pod) *ledger.Pod {
-	request, _ = p.classify(request, known) // it runs already, so a class that it may not have is none
-	found := p.pinnedPart(usage, withMatching(request, running))
+// A RunningPod is a manifest's entry, and the same pod with only its containers' cpusets and devices.
+type RunningPod struct {
+	Request, Seen *ledger.Pod
+}
+
+// Adopt adds the running pods that the ledger has lost, or knows only in part. They win over other pods' claims.
+// It returns a note on each loss. A repair must follow.
+func (p *Planner) Adopt(tx *ledger.Tx, running []RunningPod) (losses []string) {
+	var pods, corrected []*ledger.Pod
+	shared := cpusOfSeveral(running)
+	for _, r := range running {
+		known := tx.Pod(r.Request.UID)
+		pod := adopted(p.At(tx.Snapshot).pinnedPart(r, shared), known)
+		if pod == nil {
+			continue
+		}
+		pods = append(pods, pod)
+		if known != nil {
+			corrected = append(corrected, known)
+		}
+	}
+	// All nodes may mean no limit, so such a claim goes first, and gives way to any other.
+	slices.SortStableFunc(pods, func(a, b *ledger.Pod) int { return widestMemory(b) - widestMemory(a) })
+	losses = tx.Restore(pods)
+	tx.MarkComplete()
+	// The containers that were not running have lost their places with a stale record, and get new ones.
+	for _, stale := range corrected {
+		pod := tx.Pod(stale.UID)
+		if pod == nil {
+			continue
+		}
+		former := withMatching(pod.Stripped(unpin), stale)
+		refilled := p.At(tx.Snapshot).pin(goal{purpose: pinning, pod: pod, wants: wantsWhatItHad(former)})
+		if refilled == pod {
+			continue
+		}
+		if err := tx.Amend(refilled); err != nil {
+			losses = append(losses, "left unpinned: "+err.Error())
+		}
+	}
+	return losses
+}
+
+func widestMemory(pod *ledger.Pod) (nodes int) {
+	for _, block := range pod.Memory() {
+		nodes = max(nodes, block.Nodes.Len())
+	}
+	return nodes
+}
+
+// cpusOfSeveral returns the CPUs on which several containers run at once.
+func cpusOfSeveral(running []RunningPod) (shared topology.Set) {
+	var used topology.Set
+	for _, r := range running {
+		for _, seen := range r.Seen.Containers {
+			if c := r.Request.Container(seen.Name); c == nil || c.Kind != ledger.Init {
+				shared = shared.Union(used.Intersect(seen.CPUs))
+				used = used.Union(seen.CPUs)
+			}
+		}
+	}
+	return shared
+}
+
+// pinnedPart returns a running pod with what it is seen to have to itself.
+//
+// If the record of its class is lost, it gets today's. It gets none if it has a place that today's would not have
+// given it, since it is then older than that class.
+func (v View) pinnedPart(r RunningPod, shared topology.Set) *ledger.Pod {
+	request, _ := v.prepared(r.Request) // it runs already, so a class that it may not have is none
+	pod := v.withoutLackOfLimits(withMatching(request, r.Seen))
+	if known := v.snapshot.Pod(pod.UID); pod.Class == nil || known != nil && known.Standing().HasManifest() {
+		return pod
+	}
+	classless := v.withoutLackOfLimits(withMatching(r.Request, r.Seen))
+	allNodes := v.planner.memory.Mems(v.planner.layout.Nodes())
+	allowed := v.planner.PolicyOf(pod.Class).allowedCPUs
+	for _, part := range partsOf(pod) {
+		_, held := part.of(pod)
+		_, seen := part.of(classless)
+		losesCPUs := !seen.CPUs.Intersects(shared) && !seen.CPUs.Within(held.CPUs.Intersect(allowed))
+		losesMemory := !seen.Mems.Equal(allNodes) && !seen.Mems.Within(held.Mems)
+		if losesCPUs || losesMemory {
+			return classless
+		}
+	}
+	return pod
+}
+
+// withoutLackOfLimits drops the cpusets that only show that a container is not pinned.
+func (v View) withoutLackOfLimits(pod *ledger.Pod) *ledger.Pod {
+	policy := v.planner.PolicyOf(pod.Class)
+	reserved := policy.sharedPool.Minus(policy.cpu.Allocatable())
+	allNodes := policy.memory.Mems(policy.layout.Nodes())
+	groups := v.snapshot.Usage().Memory
+	for _, part := range partsOf(pod) {
+		_, held := part.of(pod)
+		pinned := policy.pinned(pod, part)
+		// The shared pool can happen to be of the size asked for, but it has the reserved CPUs in it.
+		if pinned.CPUs == 0 || !reserved.IsEmpty() && reserved.Within(held.CPUs) {
+			held.CPUs = nil
+		}
+		clashes := slices.ContainsFunc(groups, func(group ledger.MemoryGroup) bool {
+			return !policy.memoryMode.canJoin(group.Nodes, held.Mems)
+		})
+		if len(pinned.Memory) == 0 || allNodes.Within(held.Mems) && clashes {
+			held.Mems = nil
+		}
+		// A cpuset does not show which of its CPUs are the container's own. The repair pins those again.
+		if MixesCPUs(pod) && pinned.CPUs > held.CPUs.Len() {
+			pod.Unpinned = true
+		}
+	}
+	// Nor does it show the shares of split memory. The repair divides those again if they are in the way.
+	if divided := v.planner.divideAnew(pod, nil); divided != nil {
+		return divided
+	}
+	pod.Unpinned = true
+	return pod.Stripped((*ledger.Assignment).DropMemory)
+}
+
+// adopted returns a running pod's entry: from where its containers run, and for the rest from what the ledger
+// still knows. It returns nil if the ledger's entry will do.
+func adopted(found, known *ledger.Pod) *ledger.Pod {
 	if known == nil {
 		found.Partial = missesDevices(found)
 		return found
 	}
+	request := found.Stripped(func(a *ledger.Assignment) { *a = ledger.Assignment{} })
 	pod := withMatching(request, known)
 	pod.Unpinned = known.Unpinned
+	pod.HintOutcome = known.HintOutcome
 	seen := found.Assignments()
 	dropContradicted(pod.Assignments(), seen)
 	news := known.Standing().MayLackDevices()
@@ -70,6 +192,7 @@ func addMissing(a, from *ledger.Assignment) (added bool) {
 	}
 	if a.Mems.IsEmpty() && !from.Mems.IsEmpty() {
 		a.Mems = from.Mems
+		a.Shares = from.Shares
 		added = true
 	}
 	for _, grant := range from.Devices {
@@ -80,45 +203,6 @@ func addMissing(a, from *ledger.Assignment) (added bool) {
 	}
 	slices.SortFunc(a.Devices, func(a, b ledger.DeviceGrant) int { return cmp.Compare(a.Resource, b.Resource) })
 	return added
-}
-
-// pinnedPart drops the cpusets that only show the lack of a limit.
-func (p *Planner) pinnedPart(usage ledger.Usage, pod *ledger.Pod) *ledger.Pod {
-	reserved := p.sharedPool.Minus(p.cpu.Allocatable())
-	allNodes := p.memory.Mems(p.layout.Nodes())
-	for _, part := range partsOf(pod) {
-		_, a := partOf(pod, part)
-		pinned := p.pinned(pod, part)
-		// The shared pool can happen to be of the size asked for, but it has the reserved CPUs in it.
-		if pinned.CPUs == 0 || !reserved.IsEmpty() && reserved.Within(a.CPUs) {
-			a.CPUs = nil
-		}
-		clashesWithGroups := len(usage.Memory) > 0 && usage.Memory.Find(a.Mems) < 0
-		if len(pinned.Memory) == 0 || allNodes.Within(a.Mems) && clashesWithGroups {
-			a.Mems = nil
-		}
-		// A cpuset shows neither the shares of split memory, nor which of several CPUs are a container's own.
-		// The repair that follows an adoption pins those again.
-		if pod.Policy().Memory == class.Split && a.Mems.Len() > 1 {
-			a.Mems = nil
-			pod.Unpinned = true
-		}
-		if pod.Policy().CPUs == class.ExclusiveAndShared && pinned.CPUs > a.CPUs.Len() {
-			pod.Unpinned = true
-		}
-	}
-	return pod
-}
-
-// Refill follows an adoption. The containers that were not running, and so lost their places with a stale
-// record, get new ones beside the others. Those for which there is no room stay unpinned.
-func (v View) Refill(stale *ledger.Pod) *ledger.Pod {
-	adopted := v.snapshot.Pod(stale.UID)
-	if adopted == nil {
-		return nil
-	}
-	former := withMatching(adopted.Stripped(unpin), stale)
-	return v.pin(goal{purpose: pinning, pod: adopted, wants: wantsWhatItHad(former)})
 }
 
 // withMatching returns the request with those of the holdings that are of the size that it asks for.

@@ -1,8 +1,7 @@
 package placement
 
-// An attempt places the sidecars and the app containers one after the other, each in what the earlier ones
-// have left. Then each plain init container takes turns on what those hold, and takes more only if it must.
-// Placing is recursive, so that a later container's failure can return to an earlier one's next choice.
+// An attempt places the containers one after the other, each in what the earlier ones have left. Placing is
+// recursive, so that a later container's failure can return to an earlier one's next choice.
 
 import (
 	"slices"
@@ -11,16 +10,22 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// An attempt places one pod under one spec. Through that it has the goal's pod, and the managers.
-type attempt struct {
+// A problem is a spec beside some neighbours, with the budget for solving it.
+type problem struct {
 	*spec
 
 	search *topology.Search
 	others neighbours
+}
+
+// An attempt solves one problem.
+type attempt struct {
+	problem
+
 	// free is what there is for the containers.
 	free freeResources
-	// order has the indexes of the containers with demands. It is replaced, and never edited.
-	order []int
+	// order has the containers with demands. It is replaced, and never edited.
+	order []part
 
 	// podChoice is where all containers go, if they are aligned as one.
 	podChoice *choice
@@ -32,16 +37,16 @@ type attempt struct {
 }
 
 func (s *solver) attempt(spec *spec, others neighbours) *attempt {
-	a := &attempt{spec: spec, search: &s.search, others: others}
+	a := &attempt{problem: problem{spec: spec, search: &s.search, others: others}}
 	if !a.prepare() {
 		return a
 	}
 	switch {
-	case spec.purpose == admission && !spec.pod.Within.Within(spec.nodes):
+	case spec.purpose == admission && !spec.pod.Within.Within(spec.layout.Nodes()):
 		a.fail(failure{cause: noSuchNode})
 	case spec.machine.MissingMeminfo != "" && len(spec.total().Memory) > 0:
 		a.fail(failure{cause: unknownMemory})
-	case spec.asOne:
+	case spec.alignsAsOne():
 		a.placed = a.placeAsOne() && a.sparesSharedPool()
 	default:
 		a.placed = a.placeEach() && a.sparesSharedPool()
@@ -51,78 +56,47 @@ func (s *solver) attempt(spec *spec, others neighbours) *attempt {
 
 // prepare returns false if the budget does not cover it.
 func (a *attempt) prepare() bool {
-	if !a.search.Charge(10 * len(a.containers)) {
+	if !a.search.Charge(prepareCost * len(a.containers)) {
 		return false
 	}
 	a.planned = a.pod.Clone()
 	a.free = a.freeBesideOthers()
-
-	a.order = make([]int, 0, len(a.containers))
-	for i := range a.pod.InitsLast() {
-		if !a.containers[i].demand.IsZero() {
-			a.order = append(a.order, i)
-		}
-	}
-	if a.keeps {
-		slices.SortStableFunc(a.order, func(i, j int) int { return a.rank(i) - a.rank(j) })
-	}
-	if a.asKubelet {
-		a.prepareAsKubelet()
-	}
+	needsNothing := func(container part) bool { return a.containers[container].demand.IsZero() }
+	a.order = slices.DeleteFunc(a.procedure.order(a.spec), needsNothing)
 	return a.search.Charge(freeCost(&a.free))
 }
 
-// rank has the complete containers go first, so that no other takes the memory that they keep.
-func (a *attempt) rank(container int) int {
-	switch r := &a.containers[container]; {
-	case r.kind == ledger.Init:
-		return 3
-	case a.redivides && r.keep.Mems.Len() > 1:
-		return 2
-	case r.complete:
-		return 0
-	default:
-		return 1
-	}
-}
-
-// hasInits reports whether an init container has another container to take turns with.
+// hasInits reports whether an init container can reuse what another container holds.
 func (a *attempt) hasInits() bool {
 	return len(a.order) > 1 && a.containers[a.order[len(a.order)-1]].kind == ledger.Init
 }
 
-// place assigns the containers from that step of the order on.
-func (a *attempt) place(step int, free freeResources) (placed bool) {
+// place assigns the containers from that step of the order on. It is given what there was for the one before.
+func (a *attempt) place(step int, before freeResources) (placed bool) {
 	if step == len(a.order) {
 		return !a.holdsTooMuch()
 	}
 	r := &a.containers[a.order[step]]
-	if r.kind == ledger.Init && !a.asKubelet {
-		free = a.freeForInit(step, free)
-	}
-	if !a.search.Charge(40 + freeCost(&free)) {
+	free := a.procedure.freeFor(a, step, before)
+	if !a.search.Charge(containerCost + freeCost(&free)) {
 		return false
 	}
 	usable := a.usableBy(r, free)
 	tries := 0
 	a.offer(r, &usable, func(where choice) (goOn bool) {
 		tries++
-		if (a.backtracks || tries > 1) && !a.search.Spend(20) {
+		if (a.backtracks || tries > 1) && !a.search.Spend(retryCost) {
 			return false
 		}
-		assignment, verdict := a.assign(r, &usable, where)
-		if verdict != assigned {
-			return verdict == tryElsewhere && !a.asKubelet
+		assignment, result := a.assign(r, &usable, where)
+		if result != assigned {
+			return result == tryElsewhere && a.procedure.looksBack()
 		}
 		a.planned.Containers[r.part].Assignment = assignment
 		if !a.backtracks && a.podChoice == nil {
 			a.failure = failure{} // an earlier choice may have failed, but this container is not the obstacle
 		}
-		next := free
-		if step+1 < len(a.order) {
-			next = a.after(r, free)
-		}
-		placed = a.place(step+1, next)
+		placed = a.place(step+1, free)
 		return !placed && a.backtracks
 	})
 	if !placed && !a.backtracks {

@@ -21,8 +21,8 @@ type backtracking struct {
 	backtracks bool
 	// excess, if set, rules out the plans for which it is true.
 	excess func() bool
-	// favoured are offered first to sidecars and apps: they are where the init containers went.
-	favoured []topology.Set
+	// favoured, if set, has the init containers of an earlier pass. Sidecars and apps take their nodes and devices first.
+	favoured *ledger.Pod
 	// misaligned are the containers for which best-effort has settled for a set that is not preferred.
 	misaligned topology.Set
 	// stuck is the step at which the last single pass failed.
@@ -31,7 +31,7 @@ type backtracking struct {
 
 // placeEach finds nodes for each container by itself.
 func (a *attempt) placeEach() bool {
-	if a.singlePass() {
+	if !a.procedure.looksBack() {
 		return a.place(0, a.free)
 	}
 	if !a.place(0, a.free) && !a.placeByBacktracking() {
@@ -54,12 +54,12 @@ func (a *attempt) placeByBacktracking() bool {
 	return placed
 }
 
-func (a *attempt) fitsAlone(container int) bool {
+func (a *attempt) fitsAlone(container part) bool {
 	if a.containers[container].kind == ledger.Init {
 		return true // it may fit only in a set of nodes that another container opens
 	}
 	alone := *a
-	alone.order = []int{container}
+	alone.order = []part{container}
 	return alone.place(0, a.free)
 }
 
@@ -71,7 +71,7 @@ func (a *attempt) placeWithBacktracking() bool {
 // guess is a single pass, for when backtracking has given up, or cannot help: it changes only the nodes, and
 // not a container's shares or devices on those.
 func (a *attempt) guess() bool {
-	isWorthIt := a.search.GaveUp() || a.splitsMemory || a.mustPair
+	isWorthIt := a.search.GaveUp() || a.memoryMode == splitMemory{} || a.pairing == requiredPairing{}
 	if !isWorthIt || a.search.Spent() > lastResortSteps {
 		return false
 	}
@@ -87,7 +87,7 @@ func (a *attempt) placeHardestFirst() bool {
 		if a.stuck == 0 || a.containers[hardest].kind == ledger.Init {
 			break
 		}
-		a.order = slices.Concat([]int{hardest}, a.order[:a.stuck], a.order[a.stuck+1:])
+		a.order = slices.Concat([]part{hardest}, a.order[:a.stuck], a.order[a.stuck+1:])
 		if a.guess() {
 			return true
 		}
@@ -119,13 +119,10 @@ func (a *attempt) shed(excess func() bool) bool {
 	if a.placeWithBacktracking() {
 		return true
 	}
-	for _, c := range sofar.Containers {
-		if c.Kind == ledger.Init {
-			a.favoured = append(a.favoured, c.Nodes)
-		}
-	}
-	slices.SortFunc(a.favoured, topology.Set.Compare)
-	a.favoured = slices.CompactFunc(a.favoured, topology.Set.Equal)
+	a.favoured = sofar.Clone()
+	a.favoured.Containers = slices.DeleteFunc(a.favoured.Containers, func(c ledger.Container) bool {
+		return c.Kind != ledger.Init
+	})
 	if a.guess() {
 		return true
 	}
@@ -143,7 +140,7 @@ func (a *attempt) holdsTooMuch() bool {
 }
 
 func (a *attempt) holdsExcessCPUsOrDevices() bool {
-	return a.planned.CPUs().Len() > a.total().CPUs || slices.ContainsFunc(a.free.devices, func(d freeDevices) bool {
+	return a.planned.CPUs().Len() > a.total().CPUs || slices.ContainsFunc(a.free.devices, func(d deviceSet) bool {
 		return int64(d.Positions(a.planned.Devices(d.Resource)).Len()) > a.peak.Devices.Of(d.Resource)
 	})
 }
@@ -165,9 +162,14 @@ func (a *attempt) totalsFit() bool {
 		}
 	}
 	for _, amount := range total.Devices {
-		if int64(a.free.devicesOf(amount.Resource).free.Len()) < amount.Quantity {
+		if int64(a.free.devices.of(amount.Resource).positions.Len()) < amount.Quantity {
 			return false
 		}
 	}
-	return total.CPUs <= a.free.cpus.Intersect(a.cpus).Len()
+	return total.CPUs <= a.free.cpus.Intersect(a.givableCPUs).Len()
+}
+
+// failedOnOddCount reports whether a container has failed because it asks for no whole number of cores.
+func (a *attempt) failedOnOddCount() bool {
+	return a.failure.cause == splitCore && !a.isWholeCores(a.failure.request.demand.CPUs)
 }

@@ -16,17 +16,20 @@ import (
 )
 
 const (
-	// QuickSteps is what a plan may take while others wait for it.
-	QuickSteps = 50_000
+	// quickSteps is what a plan may take while others wait for it.
+	quickSteps = 50_000
 	// After settleSteps, nothing more is tried again, and wide sets of nodes are chosen greedily.
 	settleSteps = 500_000
 	// After lastResortSteps, no further pass begins, and best-effort gives up alignment.
 	lastResortSteps = 750_000
 	// After stopSteps, the pod is refused.
 	stopSteps = 1_100_000
-	// After hintSteps, a hint is ignored. They are extra, so that a hint cannot cost a pod its place.
+	// After hintSteps, a hint is ignored.
 	hintSteps = 20_000
 )
+
+// IsSlow is for [View.Until]. It ends a plan that takes too long to be made under the ledger's write lock.
+func IsSlow(spent int) bool { return spent > quickSteps }
 
 // ErrOutOfTime is wrapped by the refusal of a pod that may have a place, which was not found in time.
 var ErrOutOfTime = errors.New("the search hit its budget of time, so a place may exist")
@@ -74,27 +77,33 @@ func resolveCost(pod *ledger.Pod) int {
 // pairsCost is the price of comparing each of a pod's containers with each other.
 func pairsCost(pod *ledger.Pod) int { return len(pod.Containers) * len(pod.Containers) / 4 }
 
-// neighbourCost is the price of looking at one other pod.
-const neighbourCost = 8
+// The prices of work that does not grow with the machine.
+const (
+	prepareCost   = 10 // of setting an attempt up, for each container
+	containerCost = 40 // of beginning on one container
+	retryCost     = 20 // of one more offer to a container
+	neighbourCost = 8  // of looking at one other pod
+	positionCost  = 7  // of finding one device in its inventory
+)
 
 // freeCost is the price of copying what is free.
 func freeCost(free *freeResources) int {
 	steps := 10 + len(free.cpus) + 4*len(free.memory)
 	for _, devices := range free.devices {
-		steps += 3 + len(devices.free)
+		steps += 3 + len(devices.positions)
 	}
 	return steps
 }
 
 // queryCost is the price of putting a request to the NUMA search.
-func (a *attempt) queryCost(r *request, free *freeResources) int {
-	nodes := a.layout.Nodes()
+func (m *managers) queryCost(r *request, free *freeResources) int {
+	nodes := m.layout.Nodes()
 	perNeed := 15 + nodes.Max() + len(free.memory)
-	memoryless := nodes.Len() - a.memory.Mems(nodes).Len()
+	memoryless := nodes.Len() - m.memory.Mems(nodes).Len()
 	steps := perNeed*(1+len(r.demand.Memory)+len(r.near)) + 5*len(free.memory)*memoryless
 	for _, amount := range r.demand.Devices {
-		devices := free.devicesOf(amount.Resource)
-		steps += perNeed + 10*len(devices.Groups) + len(devices.free)/4
+		devices := free.devices.of(amount.Resource)
+		steps += perNeed + 10*len(devices.Groups) + len(devices.positions)/4
 	}
 	return steps
 }
@@ -127,10 +136,7 @@ func cpuCost(options cpumanager.Options, machine *topology.Machine) int {
 }
 
 // devicesCost is the price of choosing so many of the devices.
-func devicesCost(devices freeDevices, count int64) int {
+func devicesCost(devices deviceSet, count int64) int {
 	groups := len(devices.Groups)
-	return 20 + 5*groups + len(devices.free) + int(min(count, int64(len(devices.Devices))))*(4+groups)*2/3
+	return 20 + 5*groups + len(devices.positions) + int(min(count, int64(len(devices.Devices))))*(4+groups)*2/3
 }
-
-// positionCost is the price of finding one device in its inventory.
-const positionCost = 7

@@ -4,6 +4,8 @@ package placement
 // the planner's whole order of preference among nodes. A source offers nothing where its rule does not apply.
 
 import (
+	"slices"
+
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
@@ -57,14 +59,6 @@ var (
 		(*chooser).nearDevices,
 		(*chooser).anywhere,
 	}
-	// preferredSources are for a part that a stock kubelet may refuse if no set is preferred.
-	preferredSources = []source{
-		(*chooser).preferredSets,
-	}
-	// unalignedSources are for a part for which no set of nodes is chosen.
-	unalignedSources = []source{
-		(*chooser).anywhere,
-	}
 )
 
 // A chooser makes the offers for one part.
@@ -75,6 +69,8 @@ type chooser struct {
 	free    *freeResources
 	take    func(choice) (goOn bool)
 
+	// within, if set, has the only nodes worth looking at.
+	within topology.Set
 	// query is nil, or has no needs, if the part is not aligned.
 	query  *numaQuery
 	shapes []shape
@@ -92,43 +88,32 @@ func (a *attempt) offer(r *request, free *freeResources, take func(choice) (goOn
 	if !r.ownNodes.IsEmpty() && !take(choice{nodes: r.ownNodes, mems: a.memory.Mems(r.ownNodes), stays: true}) {
 		return
 	}
-	if r.hinted != nil {
-		take = r.hinted.only(take)
-	}
 	c := &chooser{attempt: a, request: r, free: free, take: take}
-	for _, source := range c.sources() {
-		if a.search.Stopped() || !source(c) {
-			return
-		}
+	if a.procedure.offer(c) && !a.search.Stopped() {
+		a.fail(failure{cause: noAlignedSet, request: r, free: *free})
 	}
-	a.fail(failure{cause: noAlignedSet, request: r, free: *free})
 }
 
-func (c *chooser) sources() []source {
-	r := c.request
-	switch {
-	case r.complete && r.keep.Mems.IsEmpty():
-		return unalignedSources // only memory has to follow another container to wider nodes
-	case c.alignment.Policy == topology.PolicyNone:
-		return unalignedSources
-	case c.alignment.Policy == topology.PolicyBestEffort && c.search.Spent() > lastResortSteps:
-		return unalignedSources
-	case !r.ownNodes.IsEmpty() && c.purpose != resize:
-		return settledSources
+func (c *chooser) offerFrom(sources []source) (goOn bool) {
+	for _, source := range sources {
+		if c.search.Stopped() || !source(c) {
+			return false
+		}
 	}
-	c.query = c.newQuery(r, c.free)
+	return true
+}
+
+// buildQuery reports whether the part has any resource to align.
+func (c *chooser) buildQuery() bool {
+	c.query = c.newQuery(c.request, c.free)
+	if !c.within.IsEmpty() {
+		c.query.Query = *c.query.Within(c.within)
+	}
 	if c.query.resources() == 0 {
-		return unalignedSources
+		return false
 	}
 	c.shapes = c.preferredShapes(c.query)
-	if c.asKubelet && c.mayFailMisaligned() {
-		return preferredSources
-	}
-	if c.free.held == nil {
-		return appSources
-	}
-	c.inside = c.newQueryInsidePod(r, c.free)
-	return initSources
+	return true
 }
 
 func (c *chooser) takeSet(nodes topology.Set) (goOn bool) {
@@ -140,7 +125,17 @@ func (c *chooser) takeSet(nodes topology.Set) (goOn bool) {
 	return c.take(choice{nodes: nodes, mems: mems})
 }
 
-func (c *chooser) favouredSets() bool { return c.offerPreferredAmong(c.favoured) }
+func (c *chooser) favouredSets() bool {
+	if c.favoured == nil {
+		return true
+	}
+	var sets []topology.Set
+	for i := range c.favoured.Containers {
+		sets = append(sets, c.favoured.Containers[i].Nodes)
+	}
+	slices.SortFunc(sets, topology.Set.Compare)
+	return c.offerPreferredAmong(slices.CompactFunc(sets, topology.Set.Equal))
+}
 
 func (c *chooser) preferredSets() bool { return c.offerPreferred(c.query, c.shapes) }
 
@@ -159,7 +154,7 @@ func (c *chooser) anywhere() bool {
 	switch {
 	case aligned && c.strict():
 		return true
-	case aligned && r.part == wholePod && c.alignment.Policy == topology.PolicyBestEffort:
+	case aligned && r.part == wholePod && c.Alignment.Policy == topology.PolicyBestEffort:
 		return true // the containers then try one by one
 	case r.keep.Mems.IsEmpty() && len(r.demand.Memory) > 0:
 		return c.anywhereWithNewMemory()
@@ -206,7 +201,7 @@ func (c *chooser) anywhereWithNewMemory() bool {
 		}
 	}
 	goOn := true
-	if c.hint == nil && (c.hasInits() || c.backtracks) {
+	if c.hasInits() || c.backtracks {
 		// A container that needs several nodes can share them only with containers as wide.
 		goOn = c.offerNarrowest(q, takeMems)
 	} else if best := c.search.Narrowest(&q.Query); best != nil {

@@ -1,7 +1,6 @@
 package placement
 
-// A pod's class is settled once, at its admission, with the node's own settings filled in. From then on the
-// planner reads only the copy that the pod has.
+// A pod's class is settled once, at its admission. From then on the planner reads only the copy that the pod has.
 
 import (
 	"cmp"
@@ -9,131 +8,86 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/class"
-	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/topology"
 )
 
-// A definedClass is a class as the administrator wrote it, and as pods get it.
-type definedClass struct{ written, resolved *class.Class }
+// A definedClass is a class as the administrator wrote it, as pods are stored with it, and as the planner acts on it.
+type definedClass struct {
+	written, stored *class.Class
+	policy          *Policy
+}
 
 func (p *Planner) defineClasses() error {
 	if err := p.config.Classes.Validate(); err != nil {
 		return err
 	}
-	p.classes = map[string]definedClass{}
-	for i := range p.config.Classes.Classes {
-		written := &p.config.Classes.Classes[i]
-		resolved := p.filledIn(*written)
-		if err := p.canServe(written, resolved); err != nil {
-			return fmt.Errorf("class %q: %w", written.Name, err)
+	classes := p.config.Classes.Classes
+	for i := range classes {
+		if err := p.canServe(&classes[i]); err != nil {
+			return fmt.Errorf("class %q: %w", classes[i].Name, err)
 		}
-		p.classes[written.Name] = definedClass{written, resolved}
-		if written.CPUKind == topology.IsolatedCPU {
-			p.withheld = p.layout.CPUsOf(topology.IsolatedCPU).Intersect(p.cpu.SharedPool())
-		}
-		if !p.withheld.IsEmpty() && p.withheld.Equal(p.cpu.SharedPool()) {
-			return fmt.Errorf(
-				"class %q: cpuKind: the isolated CPUs %v are all that the shared pool has", written.Name, p.withheld,
-			)
-		}
+		p.withheld = p.withheld.Union(p.withheldBy(&classes[i]))
 	}
 	p.sharedPool = p.cpu.SharedPool().Minus(p.withheld)
+	p.own = p.resolve(nil)
+	p.classes = map[string]definedClass{}
+	for i := range classes {
+		written := &classes[i]
+		p.classes[written.Name] = definedClass{written, p.filledIn(written), p.resolve(written)}
+	}
 	return nil
 }
 
-func (p *Planner) filledIn(c class.Class) *class.Class {
-	node := p.config.CPU.Options
-	c.Namespaces = nil
-	c.TopologyPolicy = cmp.Or(c.TopologyPolicy, p.config.Alignment.Policy, topology.PolicyNone)
-	c.TopologyScope = cmp.Or(c.TopologyScope, p.config.Alignment.Scope, topology.ScopeContainer)
-	c.CPUOptions = new(*cmp.Or(c.CPUOptions, &class.CPUOptions{
-		FullPCPUsOnly:            node.FullPCPUsOnly,
-		DistributeAcrossNUMA:     node.DistributeAcrossNUMA,
-		DistributeAcrossCores:    node.DistributeAcrossCores,
-		AlignBySocket:            node.AlignBySocket,
-		PreferAlignByUncoreCache: node.PreferAlignByUncoreCache,
-	}))
-	c.CPUs = cmp.Or(c.CPUs, class.Exclusive)
-	c.Memory = cmp.Or(c.Memory, class.Pinned)
-	c.DevicePairing = cmp.Or(c.DevicePairing, class.Preferred)
-	return &c
-}
-
-// cpuOptionsOf has the node's strict-cpu-reservation.
-func (p *Planner) cpuOptionsOf(c *class.Class) cpumanager.Options {
-	if c.CPUOptions == nil {
-		return p.config.CPU.Options
+// classOf says which class applies to a pod: the one that it was admitted under, or else the one that it names, or
+// else the default. It returns nil for the node's own policy.
+func (v View) classOf(request *ledger.Pod) (*class.Class, *ledger.Refusal) {
+	known := v.snapshot.Pod(request.UID)
+	if known != nil && known.Phase() != ledger.Admitting && known.Standing().HasManifest() {
+		return known.Class, nil
 	}
-	return cpumanager.Options{
-		FullPCPUsOnly:            c.CPUOptions.FullPCPUsOnly,
-		StrictCPUReservation:     p.config.CPU.Options.StrictCPUReservation,
-		DistributeAcrossNUMA:     c.CPUOptions.DistributeAcrossNUMA,
-		DistributeAcrossCores:    c.CPUOptions.DistributeAcrossCores,
-		AlignBySocket:            c.CPUOptions.AlignBySocket,
-		PreferAlignByUncoreCache: c.CPUOptions.PreferAlignByUncoreCache,
-	}
-}
-
-// canServe refuses a class that would silently do less than it says.
-func (p *Planner) canServe(written, resolved *class.Class) error {
-	const needsStatic = "needs the node's cpuManagerPolicy to be static"
-	options := p.cpuOptionsOf(resolved)
+	p := v.planner
+	defined, found := p.classes[cmp.Or(request.NamedClass, p.config.Classes.Default)]
 	switch {
-	case !p.cpu.Static() && written.CPUs != "" && written.CPUs != class.Shared:
-		return fmt.Errorf("cpus: %q %s", written.CPUs, needsStatic)
-	case !p.cpu.Static() && written.CPUKind != "":
-		return errors.New("cpuKind: " + needsStatic)
-	case !p.cpu.Static() && options != (cpumanager.Options{}):
-		return errors.New("cpuOptions: " + needsStatic)
-	case !p.memory.Static() && written.Memory != "" && written.Memory != class.Unpinned:
-		return fmt.Errorf("memory: %q needs the node's memoryManagerPolicy to be Static", written.Memory)
-	case options.AlignBySocket && resolved.TopologyPolicy == topology.PolicySingleNUMANode:
-		return fmt.Errorf("cpuOptions: %w", errSocketsOnOneNode)
+	case found && defined.written.Allows(request.Namespace):
+		return defined.stored, nil
+	case len(p.classes) == 0 || request.NamedClass == "":
+		return request.Class, nil
+	case known != nil && known.Standing() == ledger.StandingImported:
+		return nil, nil // it runs already, and a refusal would end it
+	default:
+		return nil, p.refuseClass(request)
 	}
-	if err := p.cpu.CheckOptions(options); err != nil {
-		return fmt.Errorf("cpuOptions: %w", err)
-	}
-	return nil
 }
 
-// classify returns a request under the class that its pod has already, or else under the one that it names.
-func (p *Planner) classify(request, known *ledger.Pod) (*ledger.Pod, *ledger.Refusal) {
-	if known != nil && known.Phase() != ledger.Admitting {
-		if standing := known.Standing(); standing == ledger.StandingAdmitted || standing == ledger.StandingDamaged {
-			return request.WithClass(known.Class), nil
-		}
-	}
-	if len(p.classes) == 0 {
-		return request, nil
-	}
-	name := cmp.Or(request.NamedClass, p.config.Classes.Default)
-	if defined, found := p.classes[name]; found && defined.written.Allows(request.Namespace) {
-		return request.WithClass(defined.resolved), nil
-	}
-	// An imported pod runs already, and a refusal would end it.
-	if request.NamedClass == "" || known != nil && known.Standing() == ledger.StandingImported {
-		return request, nil
-	}
-	return request, p.refuseClass(request)
+// PolicyFor returns the policy under which a pod is, or would be, admitted. For a pod that names a class that it
+// may not have, that is the node's own.
+func (v View) PolicyFor(request *ledger.Pod) *Policy {
+	c, _ := v.classOf(request)
+	return v.planner.PolicyOf(c)
 }
 
-// UnderClass is for a pod whose places somebody else has chosen. It gives it its class, and divides split memory.
-func (v View) UnderClass(placed *ledger.Pod) (*ledger.Pod, error) {
-	pod, refusal := v.prepared(placed)
-	if refusal != nil {
-		return nil, refusal
+// PolicyOf returns the policy of a pod that has this class, which may be nil.
+func (p *Planner) PolicyOf(c *class.Class) *Policy {
+	if c == nil {
+		return p.own
 	}
-	if pod.Policy().Memory != class.Split {
-		return pod, nil
+	if defined := p.classes[c.Name]; defined.stored == c {
+		return defined.policy
 	}
-	isWide := func(a *ledger.Assignment) bool { return a.Mems.Len() > 1 }
-	narrow := withMemory(pod, func(a *ledger.Assignment) bool { return !isWide(a) })
-	divided, fits := v.planner.withNewShares(pod, v.othersThan(pod).usage.Memory.With(narrow...), isWide)
-	if !fits {
-		return nil, fmt.Errorf("pod %v holds more memory than its nodes have left", pod)
+	return p.resolve(c)
+}
+
+// WithClass returns a manifest's entry under a class, which may be nil.
+func WithClass(request *ledger.Pod, c *class.Class) *ledger.Pod {
+	if c == request.Class {
+		return request
 	}
-	return divided, nil
+	pod := new(*request)
+	pod.Class = c
+	if MixesCPUs(pod) {
+		return pod.WithWholeCPUs()
+	}
+	return pod
 }
 
 func (p *Planner) refuseClass(request *ledger.Pod) *ledger.Refusal {
@@ -164,8 +118,11 @@ const maxClassNames = 32
 
 // namingClass has a refusal name the pod's class.
 func namingClass(err error, pod *ledger.Pod) error {
-	if refusal, ok := errors.AsType[*ledger.Refusal](err); ok && pod != nil {
-		refusal.Class = pod.Policy().Name
+	if err == nil || pod == nil {
+		return err
+	}
+	if refusal, ok := errors.AsType[*ledger.Refusal](err); ok {
+		refusal.Class = pod.ClassName()
 	}
 	return err
 }

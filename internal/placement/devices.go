@@ -5,39 +5,42 @@ import (
 	"math"
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
-// addDevices takes first those that the pod holds anyway.
-func (a *attempt) addDevices(to *ledger.Assignment, amount ledger.Amount, free *freeResources, where choice) bool {
-	from := free.devicesOf(amount.Resource)
-	if !a.search.Charge(devicesCost(from, amount.Quantity)) || int64(from.free.Len()) < amount.Quantity {
+// reusedDevices returns those of a resource that cost the pod nothing more: it holds them anyway, or one of its
+// init containers needs just those.
+func (s *assigner) reusedDevices(from deviceSet) (reused topology.Set) {
+	if held := cmp.Or(s.free.held, s.free.reusable); held != nil {
+		reused = held.devices.of(from.Resource).positions
+	} else if s.favoured != nil {
+		reused = from.Positions(s.favoured.Devices(from.Resource))
+	}
+	if s.keeps {
+		reused = reused.Union(from.Positions(s.pod.Devices(from.Resource)))
+	}
+	return reused.Intersect(from.positions)
+}
+
+// addDevices takes first those that it can reuse.
+func (s *assigner) addDevices(amount ledger.Amount) bool {
+	from := s.free.devices.of(amount.Resource)
+	if !s.search.Charge(devicesCost(from, amount.Quantity)) || int64(from.positions.Len()) < amount.Quantity {
 		return false
 	}
-	var held topology.Set
-	if free.held != nil {
-		held = devicesOf(free.held.devices, amount.Resource).free
-	}
-	if free.reusable != nil {
-		held = devicesOf(free.reusable.devices, amount.Resource).free
-	}
-	if a.keeps {
-		held = held.Union(from.Positions(a.pod.Devices(amount.Resource)))
-	}
+	reused := s.reusedDevices(from)
 	devices := make([]ledger.Device, 0, amount.Quantity)
-	for _, open := range [...]topology.Set{held.Intersect(from.free), from.free.Minus(held)} {
+	for _, open := range [...]topology.Set{reused, from.positions.Minus(reused)} {
 		if open.IsEmpty() {
 			continue
 		}
-		devices = devicemanager.Take(devices, from.Inventory, open, where.nodes, amount.Quantity)
-		for _, nodes := range a.furtherNodes(where) {
+		devices = devicemanager.Take(devices, from.Inventory, open, s.where.nodes, amount.Quantity)
+		for _, nodes := range s.furtherNodes(s.where) {
 			isShort := int64(len(devices)) < amount.Quantity
-			if isShort && a.search.Charge(devicesCost(from, 0)+positionCost*len(devices)) {
+			if isShort && s.search.Charge(devicesCost(from, 0)+positionCost*len(devices)) {
 				open = open.Minus(from.Positions(devices))
 				devices = devicemanager.Take(devices, from.Inventory, open, nodes, amount.Quantity)
 			}
@@ -47,6 +50,7 @@ func (a *attempt) addDevices(to *ledger.Assignment, amount ledger.Amount, free *
 		return false
 	}
 
+	to := &s.to
 	to.Devices = slices.Clone(to.Devices)
 	if to.Grant(amount.Resource) == nil {
 		to.Devices = append(to.Devices, ledger.DeviceGrant{Resource: amount.Resource})
@@ -66,8 +70,8 @@ const anyNumber = math.MaxInt64
 func needingNodes(r *request, free *freeResources, most int64) *request {
 	var anywhere ledger.Amounts
 	for _, amount := range r.demand.Devices {
-		devices := free.devicesOf(amount.Resource)
-		if count := min(devicemanager.Anywhere(devices.Inventory, devices.free), most); count > 0 {
+		devices := free.devices.of(amount.Resource)
+		if count := min(devicemanager.Anywhere(devices.Inventory, devices.positions), most); count > 0 {
 			anywhere = append(anywhere, ledger.Amount{Resource: amount.Resource, Quantity: count})
 		}
 	}
@@ -82,9 +86,6 @@ func needingNodes(r *request, free *freeResources, most int64) *request {
 // preferredSetsWithAnyDevices is the source that makes up for local devices with ones that have no node: as few
 // as it can, or among very many, at most twice that.
 func (c *chooser) preferredSetsWithAnyDevices() bool {
-	if c.asKubelet {
-		return true
-	}
 	const exactUpTo = 8
 	last := c.request
 	for most := int64(1); !c.search.Stopped(); most += max(1, most/exactUpTo*exactUpTo) {
@@ -99,36 +100,6 @@ func (c *chooser) preferredSetsWithAnyDevices() bool {
 		last = r
 	}
 	return true
-}
-
-// pairDevices follows a finished plan. It brings each container's new devices together on the PCI tree.
-func (a *attempt) pairDevices() {
-	if a.mustPair {
-		return // each has been paired as it was placed
-	}
-	for i := range a.pod.InitsLast() {
-		c := &a.planned.Containers[i]
-		if len(a.containers[i].demand.Devices) == 0 || !devicemanager.CanPair(c, a.others.usage) {
-			continue
-		}
-		var steps int
-		if a.keeps {
-			// The pod's other containers may be running, and cannot swap.
-			alone := &ledger.Pod{Containers: a.planned.Containers[i : i+1]}
-			steps = devicemanager.Pair(alone, 0, a.others.usage, a.isKept)
-		} else {
-			steps = devicemanager.Pair(a.planned, i, a.others.usage, nil)
-		}
-		if !a.search.Charge(steps) {
-			return
-		}
-	}
-}
-
-func (a *attempt) isKept(resource v1.ResourceName, device ledger.Device) bool {
-	pool, _ := a.others.usage.Pool(resource)
-	at, listed := pool.Position(device.ID)
-	return !listed || pool.Held.Has(at)
 }
 
 // located returns a request in which outside devices have all that the machine knows of their paths and nodes.

@@ -38,11 +38,19 @@ type failure struct {
 	where   choice
 	free    freeResources
 	// order is that of the pass that failed.
-	order []int
+	order []part
 	// resource is set for tooFewDevices and emptyPodPool.
 	resource v1.ResourceName
 	// stranded is set for lastSharedCPU.
 	stranded *ledger.Pod
+}
+
+// An explainer turns a failure into a refusal.
+type explainer struct {
+	*problem
+	*failure
+
+	planned *ledger.Pod
 }
 
 // maxNames keeps a refusal short enough for an event.
@@ -54,7 +62,7 @@ func (a *attempt) refusal() *ledger.Refusal {
 		return outOfTime(a.pod)
 	}
 	mayHavePlace := a.mayHavePlace()
-	refusal := a.explain()
+	refusal := explainer{&a.problem, &a.failure, a.planned}.explain()
 	if a.search.Stopped() {
 		return outOfTime(a.pod)
 	}
@@ -81,113 +89,106 @@ func outOfTime(pod *ledger.Pod) *ledger.Refusal {
 	}
 }
 
-func (a *attempt) explain() *ledger.Refusal {
-	f := &a.failure
+func (e explainer) explain() *ledger.Refusal {
 	var refusal *ledger.Refusal
-	switch f.cause {
+	switch e.cause {
 	case noAlignedSet:
-		refusal = a.explainMisalignment(f)
+		refusal = e.explainMisalignment()
 	case tooFewDevices:
-		refusal = a.explainDevices(f)
+		refusal = e.explainDevices()
 	case devicesApart:
 		refusal = &ledger.Refusal{
 			Reason: ledger.TopologyAffinityError,
 			Detail: "devicePairing is required, and too few free devices are known to share a PCIe root port",
 		}
 	case tooFewCPUs:
-		refusal = a.explainCPUs(f)
+		refusal = e.explainCPUs()
 	case splitCore:
-		refusal = a.explainSplitCore(f)
+		refusal = e.explainSplitCore()
 	case tooLittleMemory:
-		refusal = a.explainMemory(f)
+		refusal = e.explainMemory()
 	case emptyPodPool:
-		return a.explainPodPool(f)
+		return e.explainPodPool()
 	case lastSharedCPU:
 		return &ledger.Refusal{
 			Reason:    ledger.UnexpectedAdmissionError,
-			Detail:    fmt.Sprintf("it would take the last CPU of the shared pool, in which pod %v runs", f.stranded),
-			Shortfall: a.sharedPoolShortfall(),
+			Detail:    fmt.Sprintf("it would take the last CPU of the shared pool, in which pod %v runs", e.stranded),
+			Shortfall: e.sharedPoolShortfall(),
 		}
 	case noSuchNode:
 		return &ledger.Refusal{
 			Reason: ledger.TopologyAffinityError,
-			Detail: fmt.Sprintf("the machine has no NUMA node %v", a.pod.Within),
+			Detail: fmt.Sprintf("the machine has no NUMA node %v", e.pod.Within),
 		}
 	case unknownMemory:
 		return &ledger.Refusal{
 			Reason: ledger.UnexpectedAdmissionError,
-			Detail: fmt.Sprintf("its memory cannot be pinned, since the file %s is missing", a.machine.MissingMeminfo),
+			Detail: fmt.Sprintf("its memory cannot be pinned, since the file %s is missing", e.machine.MissingMeminfo),
 		}
 	default:
 		return &ledger.Refusal{Reason: ledger.UnexpectedAdmissionError, Detail: "no place was found"}
 	}
-	refusal.Container = f.request.name
-	if nodes := a.confinedTo(f); !nodes.IsEmpty() {
+	refusal.Container = e.request.name
+	if nodes := e.confinedTo(); !nodes.IsEmpty() {
 		refusal.Detail = fmt.Sprintf("it cannot grow on NUMA node %v: %s", nodes, refusal.Detail)
-		if a.strict() && f.cause != splitCore {
+		if e.strict() && e.cause != splitCore {
 			refusal.Reason = ledger.TopologyAffinityError
 		}
 	}
-	refusal.Detail += a.describeOwnContainers(f, refusal.Shortfall)
+	refusal.Detail += e.describeOwnContainers(refusal.Shortfall)
 	for _, shortfall := range refusal.Alongside {
-		refusal.Detail += a.describeOwnContainers(f, shortfall)
+		refusal.Detail += e.describeOwnContainers(shortfall)
 	}
-	refusal.Detail += a.describeMovableOnly(refusal) + a.describeKind(refusal)
-	if !a.pod.Within.IsEmpty() {
-		refusal.Detail += fmt.Sprintf(" (only the selected NUMA node %v counts)", a.pod.Within)
+	refusal.Detail += e.describeMovableOnly(refusal) + e.describeCPURule(refusal)
+	if !e.pod.Within.IsEmpty() {
+		refusal.Detail += fmt.Sprintf(" (only the selected NUMA node %v counts)", e.pod.Within)
 	}
 	return refusal
 }
 
 // describeMovableOnly says why memory that a refusal lists as free may be of no use.
-func (a *attempt) describeMovableOnly(refusal *ledger.Refusal) string {
-	isMemory := func(s ledger.Shortfall) bool { return a.memory.Allocatable().PerNode(s.Resource) != nil }
+func (e explainer) describeMovableOnly(refusal *ledger.Refusal) string {
+	isMemory := func(s ledger.Shortfall) bool { return e.memory.Allocatable().PerNode(s.Resource) != nil }
 	if !isMemory(refusal.Shortfall) && !slices.ContainsFunc(refusal.Alongside, isMemory) {
 		return ""
 	}
-	nodes := a.machine.MovableOnlyNodes()
+	nodes := e.machine.MovableOnlyNodes()
 	if nodes.IsEmpty() {
 		return ""
 	}
 	return fmt.Sprintf("; NUMA nodes {%v} have no normal memory, and serve only together with one that has", nodes)
 }
 
-// describeKind says which CPUs a refusal does not count as free.
-func (a *attempt) describeKind(refusal *ledger.Refusal) string {
+// describeCPURule says which CPUs a refusal does not count as free.
+func (e explainer) describeCPURule(refusal *ledger.Refusal) string {
 	isCPU := func(s ledger.Shortfall) bool { return s.Resource == v1.ResourceCPU }
-	switch {
-	case !isCPU(refusal.Shortfall) && !slices.ContainsFunc(refusal.Alongside, isCPU):
-		return ""
-	case a.cpuKind != "":
-		return fmt.Sprintf("; only %s CPUs count, and the machine has %d to give", a.cpuKind, a.cpus.Len())
-	case !a.withheld.IsEmpty():
-		return fmt.Sprintf("; the isolated CPUs %v are only for the classes that ask for them", a.withheld)
-	default:
+	if e.cpuRule == "" || !isCPU(refusal.Shortfall) && !slices.ContainsFunc(refusal.Alongside, isCPU) {
 		return ""
 	}
+	return "; " + e.cpuRule
 }
 
 // confinedTo returns the nodes to which what the pod keeps has bound the failed part, if it has.
-func (a *attempt) confinedTo(f *failure) topology.Set {
+func (e explainer) confinedTo() topology.Set {
 	switch {
-	case !f.where.stays:
+	case !e.where.stays:
 		return nil
-	case f.cause == tooLittleMemory && !f.request.keep.Mems.IsEmpty():
-		return f.request.keep.Mems
+	case e.cause == tooLittleMemory && !e.request.keep.Mems.IsEmpty():
+		return e.request.keep.Mems
 	default:
-		return f.where.nodes
+		return e.where.nodes
 	}
 }
 
 // shortfall lists what is free on each of the nodes that has the resource at all.
 // No nodes means all that the pod may use.
-func (a *attempt) shortfall(
+func (e explainer) shortfall(
 	resource v1.ResourceName,
 	need, capacity topology.Need,
 	nodes topology.Set,
 ) ledger.Shortfall {
 	if nodes.IsEmpty() {
-		nodes = a.nodes
+		nodes = e.nodes
 	}
 	shortfall := ledger.Shortfall{Resource: resource, Requested: need.Amount}
 	shortfall.Free = make([]ledger.NodeAmount, 0, nodes.Len())
@@ -199,18 +200,18 @@ func (a *attempt) shortfall(
 	return shortfall
 }
 
-func (a *attempt) cpuShortfall(count int, free, nodes topology.Set) ledger.Shortfall {
-	return a.shortfall(v1.ResourceCPU, a.cpu.Need(count, free), a.cpu.Capacity(count), nodes)
+func (e explainer) cpuShortfall(count int, free, nodes topology.Set) ledger.Shortfall {
+	return e.shortfall(v1.ResourceCPU, e.cpu.Need(count, free), e.cpu.Capacity(count), nodes)
 }
 
 // sharedPoolShortfall does not count the pool's last CPU as free.
-func (a *attempt) sharedPoolShortfall() ledger.Shortfall {
-	taken := a.planned.CPUs().Minus(a.keptCPUs)
-	return a.cpuShortfall(taken.Len(), taken.Minus(bitset.Of(taken.Max())), nil)
+func (e explainer) sharedPoolShortfall() ledger.Shortfall {
+	taken := e.planned.CPUs().Minus(e.keptCPUs)
+	return e.cpuShortfall(taken.Len(), taken.Minus(bitset.Of(taken.Max())), nil)
 }
 
 // blame makes a refusal about a range of the query's needs.
-func (a *attempt) blame(
+func (e explainer) blame(
 	reason ledger.Reason,
 	detail string,
 	q *numaQuery,
@@ -222,29 +223,29 @@ func (a *attempt) blame(
 	}
 	var all []ledger.Shortfall
 	for i := from; i < to; i++ {
-		all = append(all, a.shortfall(q.capacities[i].resource, q.Needs[i], q.capacities[i].need, nodes))
+		all = append(all, e.shortfall(q.capacities[i].resource, q.Needs[i], q.capacities[i].need, nodes))
 	}
 	return &ledger.Refusal{Reason: reason, Detail: detail, Shortfall: all[0], Alongside: all[1:]}
 }
 
-func (a *attempt) explainDevices(f *failure) *ledger.Refusal {
-	devices := f.free.devicesOf(f.resource)
-	count := f.request.demand.Devices.Of(f.resource)
-	need := a.devices.Need(devices.Inventory, count, devices.free)
-	shortfall := a.shortfall(f.resource, need, a.devices.Capacity(devices.Inventory, count), f.where.nodes)
+func (e explainer) explainDevices() *ledger.Refusal {
+	devices := e.free.devices.of(e.resource)
+	count := e.request.demand.Devices.Of(e.resource)
+	need := e.devices.Need(devices.Inventory, count, devices.positions)
+	shortfall := e.shortfall(e.resource, need, e.devices.Capacity(devices.Inventory, count), e.where.nodes)
 	if len(devices.Groups) == 0 || devices.Groups[0].Nodes.IsEmpty() {
-		withoutNode := int64(devices.free.Len()) - need.Supply(a.layout.Nodes())
+		withoutNode := int64(devices.positions.Len()) - need.Supply(e.layout.Nodes())
 		shortfall.Free = append(shortfall.Free, ledger.NodeAmount{Node: ledger.NoNode, Quantity: withoutNode})
 	}
 	return &ledger.Refusal{
 		Reason:    ledger.UnexpectedAdmissionError,
-		Detail:    "too few devices are free" + a.describeHealth(f.resource),
+		Detail:    "too few devices are free" + e.describeHealth(e.resource),
 		Shortfall: shortfall,
 	}
 }
 
-func (a *attempt) describeHealth(resource v1.ResourceName) string {
-	pool, offered := a.others.usage.Pool(resource)
+func (e explainer) describeHealth(resource v1.ResourceName) string {
+	pool, offered := e.others.usage.Pool(resource)
 	if !offered || pool.Healthy.Len() == len(pool.Devices) {
 		return ""
 	}
@@ -252,31 +253,31 @@ func (a *attempt) describeHealth(resource v1.ResourceName) string {
 }
 
 // missingCPUs returns how many CPUs the failed part lacks, and which were there for it.
-func (a *attempt) missingCPUs(f *failure) (count int, free topology.Set) {
-	kept := f.request.keep.CPUs
-	return f.request.demand.CPUs - kept.Len(), a.cpu.On(f.where.nodes, f.free.cpus.Minus(kept))
+func (e explainer) missingCPUs() (count int, free topology.Set) {
+	kept := e.request.keep.CPUs
+	return e.request.demand.CPUs - kept.Len(), e.cpu.On(e.where.nodes, e.free.cpus.Minus(kept))
 }
 
-func (a *attempt) explainCPUs(f *failure) *ledger.Refusal {
-	count, free := a.missingCPUs(f)
+func (e explainer) explainCPUs() *ledger.Refusal {
+	count, free := e.missingCPUs()
 	return &ledger.Refusal{
 		Reason:    ledger.UnexpectedAdmissionError,
 		Detail:    "too few CPUs are free",
-		Shortfall: a.cpuShortfall(count, free, f.where.nodes),
+		Shortfall: e.cpuShortfall(count, free, e.where.nodes),
 	}
 }
 
 // explainSplitCore counts only whole cores as free, and lists none if no shortage is the cause.
-func (a *attempt) explainSplitCore(f *failure) *ledger.Refusal {
-	count, free := a.missingCPUs(f)
+func (e explainer) explainSplitCore() *ledger.Refusal {
+	count, free := e.missingCPUs()
 	refusal := &ledger.Refusal{Reason: ledger.SMTAlignmentError, Detail: "full-pcpus-only is set, and "}
 	refusal.Shortfall = ledger.Shortfall{Resource: v1.ResourceCPU, Requested: int64(count)}
-	usable := a.cpu.WholeCores(a.cpu.Allocatable())
-	whole := a.cpu.WholeCores(free)
+	usable := e.cpu.WholeCores(e.cpu.Allocatable())
+	whole := e.cpu.WholeCores(free)
 	switch {
-	case count <= usable.Len() && !a.isWholeCores(count):
+	case count <= usable.Len() && !e.isWholeCores(count):
 		threads := 0
-		for _, core := range a.machine.Cores {
+		for _, core := range e.machine.Cores {
 			threads = max(threads, core.Size())
 		}
 		refusal.Detail += fmt.Sprintf("%d is no whole number of cores, which have %d threads", count, threads)
@@ -284,7 +285,7 @@ func (a *attempt) explainSplitCore(f *failure) *ledger.Refusal {
 		refusal.Detail += fmt.Sprintf("the free whole cores, which differ in size, do not add up to %d", count)
 	default:
 		refusal.Detail += "too few whole cores are free"
-		refusal.Shortfall = a.cpuShortfall(count, whole, f.where.nodes)
+		refusal.Shortfall = e.cpuShortfall(count, whole, e.where.nodes)
 		if strays := free.Minus(usable); !strays.IsEmpty() {
 			refusal.Detail += fmt.Sprintf("; CPUs %v are free, but are siblings of reserved CPUs", strays)
 		}
@@ -295,40 +296,36 @@ func (a *attempt) explainSplitCore(f *failure) *ledger.Refusal {
 	return refusal
 }
 
-func (a *attempt) explainMemory(f *failure) *ledger.Refusal {
+func (e explainer) explainMemory() *ledger.Refusal {
 	const reason, detail = ledger.UnexpectedAdmissionError, "too little memory is free"
-	q := a.newMemoryQuery(f.request, &f.free)
+	q := e.newMemoryQuery(e.request, &e.free)
 	types := len(q.capacities)
-	nodes := a.confinedTo(f)
+	nodes := e.confinedTo()
 	if nodes.IsEmpty() {
-		nodes = a.nodes
+		nodes = e.nodes
 	}
 	for i, need := range q.Needs[:types] {
 		if need.Supply(nodes) < need.Amount {
-			return a.blame(reason, detail, q, i, i+1, nodes)
+			return e.blame(reason, detail, q, i, i+1, nodes)
 		}
 	}
-	roomy := a.confinedTo(f)
+	roomy := e.confinedTo()
 	if roomy.IsEmpty() {
-		roomy = a.search.Narrowest(&topology.Query{Needs: q.Needs, Open: nodes})
+		roomy = e.search.Narrowest(&topology.Query{Needs: q.Needs, Open: nodes})
 	}
-	return a.blame(reason, a.describeGroupInTheWay(f, roomy), q, 0, types, nodes)
+	return e.blame(reason, e.describeGroupInTheWay(roomy), q, 0, types, nodes)
 }
 
 // describeGroupInTheWay names the owner of memory that keeps the nodes from serving as one set.
-func (a *attempt) describeGroupInTheWay(f *failure, nodes topology.Set) string {
-	for _, group := range f.free.memory {
-		canJoin := group.Nodes.Equal(nodes)
-		if a.splitsMemory {
-			canJoin = group.Nodes.Len() == 1
-		}
-		if canJoin || !group.Nodes.Intersects(nodes) {
+func (e explainer) describeGroupInTheWay(nodes topology.Set) string {
+	for _, group := range e.free.memory {
+		if !group.Nodes.Intersects(nodes) || e.memoryMode.canJoin(group.Nodes, nodes) {
 			continue
 		}
 		owner := "another container of this pod"
-		if a.others.usage.Memory.Find(group.Nodes) >= 0 && a.search.Charge(neighbourCost*a.others.count()) {
+		if e.others.usage.Memory.Find(group.Nodes) >= 0 && e.search.Charge(neighbourCost*e.others.count()) {
 			isInGroup := func(pod *ledger.Pod) bool { return hasMemoryOn(pod, group.Nodes.Equal) }
-			owner = fmt.Sprint("pod ", a.others.find(a.pod, isInGroup))
+			owner = fmt.Sprint("pod ", e.others.find(e.pod, isInGroup))
 		}
 		const rule = "a node serves only one set of nodes at a time"
 		return fmt.Sprintf("NUMA nodes {%v} have room, but %s has memory on {%v}, and %s",
@@ -337,35 +334,35 @@ func (a *attempt) describeGroupInTheWay(f *failure, nodes topology.Set) string {
 	return fmt.Sprintf("NUMA nodes {%v} have room, but were not found in time", nodes)
 }
 
-func (a *attempt) explainPodPool(f *failure) *ledger.Refusal {
+func (e explainer) explainPodPool() *ledger.Refusal {
 	lacks := "CPUs"
-	requested := int64(a.whole.demand.CPUs)
-	if f.resource == v1.ResourceMemory {
+	requested := int64(e.whole.demand.CPUs)
+	if e.resource == v1.ResourceMemory {
 		lacks = "memory"
-		requested = a.whole.demand.Memory.Of(v1.ResourceMemory)
+		requested = e.whole.demand.Memory.Of(v1.ResourceMemory)
 	}
 	return &ledger.Refusal{
 		Reason:    ledger.EmptyPodSharedPoolError,
-		Container: f.request.name,
+		Container: e.request.name,
 		Detail:    fmt.Sprintf("the containers beside it take all the pod's %s for themselves", lacks),
-		Shortfall: ledger.Shortfall{Resource: f.resource, Requested: requested},
+		Shortfall: ledger.Shortfall{Resource: e.resource, Requested: requested},
 	}
 }
 
 // describeOwnContainers says how much of a resource the pod's other containers have taken from what was free.
-func (a *attempt) describeOwnContainers(f *failure, shortfall ledger.Shortfall) string {
-	if f.request.part == wholePod || len(shortfall.Free) == 0 {
+func (e explainer) describeOwnContainers(shortfall ledger.Shortfall) string {
+	if e.request.part == wholePod || len(shortfall.Free) == 0 {
 		return ""
 	}
 	var names []string
 	var taken int64
-	for _, i := range f.order[:slices.Index(f.order, f.request.part)] {
-		other := &a.containers[i]
+	for _, i := range e.order[:slices.Index(e.order, e.request.part)] {
+		other := &e.containers[i]
 		amount := other.demand.Memory.Of(shortfall.Resource) + other.demand.Devices.Of(shortfall.Resource)
 		if shortfall.Resource == v1.ResourceCPU {
 			amount = int64(other.demand.CPUs)
 		}
-		if amount > 0 && a.pod.RunTogether(i, f.request.part) {
+		if amount > 0 && e.pod.RunTogether(int(i), int(e.request.part)) {
 			names = append(names, other.name)
 			taken += amount
 		}

@@ -1,44 +1,24 @@
 package placement
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
 )
 
-// MaxUnsuitable is the most NUMA nodes that a verdict lists as unsuitable.
-const MaxUnsuitable = 128
+// maxUnsuitable is the most NUMA nodes that a verdict lists as unsuitable.
+const maxUnsuitable = 128
 
-// Fit returns Admit's answer as a verdict. It judges the empty machine and each candidate node within a
-// budget of their own.
-func (v View) Fit(request *ledger.Pod, candidates []int) (ledger.Verdict, error) {
+// MayFitWhenEmpty reports whether a pod may fit on the empty machine, with every device healthy, on any NUMA node.
+func (v View) MayFitWhenEmpty(request *ledger.Pod) bool {
 	request, refusal := v.prepared(request)
 	if refusal != nil {
-		fitsNowhere := func(int) bool { return false }
-		verdict := ledger.Verdict{Refusal: refusal, Unsuitable: unsuitable(request, candidates, fitsNowhere)}
-		return verdict, nil //nolint:nilerr // a refusal is a verdict
+		return false
 	}
-	pod, err := v.Admit(request)
-	verdict := ledger.Verdict{Pod: pod, EverFits: true}
-	switch {
-	case err == nil:
-		verdict.Nodes = v.planner.NodesOf(pod)
-	case errors.As(err, &verdict.Refusal):
-		verdict.EverFits = v.newSolver().mayFitWhenEmpty(request, v.snapshot.Usage())
-	default:
-		return ledger.Verdict{}, err
-	}
-	verdict.Unsuitable = unsuitable(request, candidates, func(node int) bool { return v.fitsOn(request, node) })
-	return verdict, nil
-}
-
-// mayFitWhenEmpty takes every device for healthy, and the pod for free to go anywhere.
-func (s *solver) mayFitWhenEmpty(request *ledger.Pod, usage ledger.Usage) bool {
 	anywhere := *request
 	anywhere.Within = nil
-	result := s.solve(admissionOf(&anywhere), emptyMachine(usage))
+	result := v.newSolver().solve(admissionOf(&anywhere), emptyMachine(v.snapshot.Usage()))
 	return result.placed || result.mayHavePlace()
 }
 
@@ -52,15 +32,21 @@ func emptyMachine(usage ledger.Usage) (empty neighbours) {
 	return empty
 }
 
-// unsuitable always judges and keeps the selected node. A scheduler that is not told that its choice
+// Unsuitable returns the candidate NUMA nodes that cannot hold the whole pod, each judged within a budget of its own.
+// It always judges and keeps the selected node. A scheduler that is not told that its choice
 // is doomed makes it again for ever (kubernetes#120871).
-func unsuitable(request *ledger.Pod, candidates []int, fitsOn func(node int) bool) (nodes []int) {
+func (v View) Unsuitable(request *ledger.Pod, candidates []int) (nodes []int) {
+	if request.Within.IsEmpty() && len(candidates) == 0 {
+		return nil
+	}
+	request, refusal := v.prepared(request)
+	fitsOn := func(node int) bool { return refusal == nil && v.fitsOn(request, node) }
 	selected := request.Within.Max()
 	if selected >= 0 && !fitsOn(selected) {
 		nodes = append(nodes, selected)
 	}
 	for _, node := range slices.Compact(slices.Sorted(slices.Values(candidates))) {
-		if len(nodes) == MaxUnsuitable {
+		if len(nodes) == maxUnsuitable {
 			break
 		}
 		if (selected < 0 || node != selected) && !fitsOn(node) {

@@ -64,7 +64,7 @@ func TestTheSelectedNodeSurvivesTheCut(t *testing.T) {
 	for _, selected := range []int{0, 126, 127, 128, 199} {
 		for _, candidates := range [][]int{all, slices.Delete(slices.Clone(all), selected, selected+1)} {
 			got := s.fit(planner.FitQuery{Candidates: candidates}, "cpu=3 memory=1Gi", planner.OnNode(selected)).Unsuitable
-			if len(got) != planner.MaxUnsuitable || !slices.Contains(got, selected) || len(slices.Compact(got)) != len(got) {
+			if len(got) != 128 || !slices.Contains(got, selected) || len(slices.Compact(got)) != len(got) {
 				t.Errorf("with node %d selected: %v", selected, got)
 			}
 		}

@@ -14,42 +14,87 @@ import (
 type freeResources struct {
 	cpus topology.Set
 	// memory is what is in use, by set of nodes.
-	memory ledger.MemoryGroups
-	// devices are those of the resources that the pod asks for.
-	devices []freeDevices
+	memory  ledger.MemoryGroups
+	devices deviceSets
 	// held is the part of all this that the pod holds anyway. Only an init container has it.
 	held *heldResources
-	// reusable takes its place on a stock kubelet.
-	reusable *reusableResources
+	// reusable is what earlier init containers have had on a stock kubelet, and no later container has taken.
+	reusable *heldResources
 }
 
-type freeDevices struct {
-	*ledger.Inventory
-
-	free topology.Set
-}
-
-// heldResources are what an init container can take turns on.
+// heldResources are what a container can reuse of its own pod's.
 type heldResources struct {
 	cpus    topology.Set
 	memory  []ledger.Block
-	devices []freeDevices
+	devices deviceSets
 	// sets are the nodes on which the pod's other containers are aligned, in ascending order.
 	sets []topology.Set
-	// next is the index of the first container that has yet to start.
-	next int
+	// next is the first container that has yet to start.
+	next part
+}
+
+// deviceSets have some devices of each resource that the pod asks for. Their methods change no operand.
+type deviceSets []deviceSet
+
+type deviceSet struct {
+	*ledger.Inventory
+
+	positions topology.Set
+}
+
+func (d deviceSets) of(resource v1.ResourceName) deviceSet {
+	return d[slices.IndexFunc(d, func(set deviceSet) bool { return set.Resource == resource })]
+}
+
+// none returns empty sets of the same resources.
+func (d deviceSets) none() (empty deviceSets) {
+	for _, set := range d {
+		empty = append(empty, deviceSet{Inventory: set.Inventory})
+	}
+	return empty
+}
+
+// combined returns each set's union with, or difference from, the devices of a container.
+func (d deviceSets) combined(with holding, combine func(a, b topology.Set) topology.Set) deviceSets {
+	if len(with.Devices) == 0 {
+		return d
+	}
+	d = slices.Clone(d)
+	for i, set := range d {
+		grant := with.Grant(set.Resource)
+		if grant != nil && with.search.Charge(positionCost*len(grant.Devices)+len(set.Devices)/32) {
+			d[i].positions = combine(set.positions, set.Positions(grant.Devices))
+		}
+	}
+	return d
+}
+
+// A holding is a container's place, with the budget for going through it.
+type holding struct {
+	*ledger.Assignment
+
+	kind   ledger.Kind
+	memory []ledger.Block
+	search *topology.Search
+}
+
+// holdingOf returns what is planned for a container so far.
+func (a *attempt) holdingOf(container part) holding {
+	r := &a.containers[container]
+	place := &a.planned.Containers[container].Assignment
+	return holding{Assignment: place, kind: r.kind, memory: place.AppendBlocks(nil, r.demand.Memory), search: a.search}
 }
 
 // freeBesideOthers counts all that the pod itself holds as free.
-func (a *attempt) freeBesideOthers() freeResources {
-	usage := a.others.usage
-	free := freeResources{cpus: a.cpu.Allocatable().Minus(usage.CPUs), memory: usage.Memory}
-	for _, amount := range a.peak.Devices {
+func (p *problem) freeBesideOthers() freeResources {
+	usage := p.others.usage
+	free := freeResources{cpus: p.cpu.Allocatable().Minus(usage.CPUs), memory: usage.Memory}
+	for _, amount := range p.peak.Devices {
 		pool, _ := usage.Pool(amount.Resource)
-		if own := a.others.own; own != nil && a.search.Charge(positionCost*countDevices(own)) {
+		if own := p.others.own; own != nil && p.search.Charge(positionCost*countDevices(own)) {
 			pool.Held = pool.Held.Minus(pool.Positions(own.Devices(pool.Resource)))
 		}
-		free.devices = append(free.devices, freeDevices{pool.Inventory, a.usableDevices(pool)})
+		free.devices = append(free.devices, deviceSet{pool.Inventory, p.usableDevices(pool)})
 	}
 	return free
 }
@@ -68,143 +113,94 @@ func (s *spec) usableDevices(pool ledger.DevicePool) topology.Set {
 	return free
 }
 
-func (f *freeResources) devicesOf(resource v1.ResourceName) freeDevices {
-	return devicesOf(f.devices, resource)
-}
-
-func devicesOf(all []freeDevices, resource v1.ResourceName) freeDevices {
-	return all[slices.IndexFunc(all, func(d freeDevices) bool { return d.Resource == resource })]
-}
-
 // usableBy leaves out what a container may not use, and the devices that it or those beside it keep.
-func (a *attempt) usableBy(r *request, free freeResources) freeResources {
+func (p *problem) usableBy(r *request, free freeResources) freeResources {
 	free.cpus = free.cpus.Intersect(r.cpus)
-	if !a.keeps || len(r.demand.Devices) == 0 || r.part == wholePod {
+	if !p.keeps || len(r.demand.Devices) == 0 || r.part == wholePod {
 		return free
 	}
-	for j := range a.pod.Containers {
-		if j == r.part || a.pod.RunTogether(r.part, j) {
-			free.devices = a.changeDevices(free.devices, a.containers[j].keep, topology.Set.Minus)
+	for j := range p.containers {
+		if j == int(r.part) || p.pod.RunTogether(int(r.part), j) {
+			kept := holding{Assignment: p.containers[j].keep, search: p.search}
+			free.devices = free.devices.combined(kept, topology.Set.Minus)
 		}
 	}
 	return free
-}
-
-type (
-	combineSets    func(a, b topology.Set) topology.Set
-	combineAmounts func(a, b ledger.Amounts) ledger.Amounts
-)
-
-// changeDevices combines each set of devices with those of an assignment.
-func (a *attempt) changeDevices(all []freeDevices, by *ledger.Assignment, combine combineSets) []freeDevices {
-	if len(by.Devices) == 0 {
-		return all
-	}
-	all = slices.Clone(all)
-	for i, devices := range all {
-		grant := by.Grant(devices.Resource)
-		if grant != nil && a.search.Charge(positionCost*len(grant.Devices)+len(devices.Devices)/32) {
-			all[i].free = combine(devices.free, devices.Positions(grant.Devices))
-		}
-	}
-	return all
-}
-
-// after returns what is there for the next container, once this one has its place.
-func (a *attempt) after(r *request, free freeResources) freeResources {
-	switch {
-	case a.asKubelet:
-		return a.afterAsKubelet(r, free)
-	case r.kind == ledger.Init:
-		return a.withHeld(r, free, ledger.Amounts.Max)
-	default:
-		return a.beside(r, free)
-	}
 }
 
 // beside returns what is left while a container runs.
-func (a *attempt) beside(r *request, free freeResources) freeResources {
-	place := &a.planned.Containers[r.part].Assignment
-	free.cpus = free.cpus.Minus(place.CPUs)
-	if !place.Mems.IsEmpty() {
-		free.memory = free.memory.With(a.blocksOf(r)...)
+func (f freeResources) beside(running holding) freeResources {
+	f.cpus = f.cpus.Minus(running.CPUs)
+	if running.memory != nil {
+		f.memory = f.memory.With(running.memory...)
 	}
-	free.devices = a.changeDevices(free.devices, place, topology.Set.Minus)
-	return free
+	f.devices = f.devices.combined(running, topology.Set.Minus)
+	return f
 }
 
+type combineAmounts func(a, b ledger.Amounts) ledger.Amounts
+
 // withHeld adds a container's place to what the pod holds anyway.
-func (a *attempt) withHeld(r *request, free freeResources, combine combineAmounts) freeResources {
-	place := &a.planned.Containers[r.part].Assignment
-	held := *free.held
+func (f freeResources) withHeld(place holding, combine combineAmounts) freeResources {
+	held := *f.held
 	held.cpus = held.cpus.Union(place.CPUs)
-	held.devices = a.changeDevices(held.devices, place, topology.Set.Union)
-	for _, block := range a.blocksOf(r) {
-		held.memory = changeBlock(held.memory, block.Nodes, block.Amounts, combine)
+	held.devices = held.devices.combined(place, topology.Set.Union)
+	for _, block := range place.memory {
+		held.memory = changeBlock(held.memory, block, combine)
 		// Each of the pod's sets of memory nodes stays one set, even while nothing uses it.
-		if free.memory.Find(block.Nodes) < 0 {
-			free.memory = free.memory.With(ledger.Block{Nodes: block.Nodes})
+		if f.memory.Find(block.Nodes) < 0 {
+			f.memory = f.memory.With(ledger.Block{Nodes: block.Nodes})
 		}
 	}
 	at, known := slices.BinarySearchFunc(held.sets, place.Nodes, topology.Set.Compare)
 	if !known && !place.Nodes.IsEmpty() {
 		held.sets = slices.Insert(slices.Clone(held.sets), at, place.Nodes)
 	}
-	free.held = &held
-	return free
+	f.held = &held
+	return f
 }
 
-func changeBlock(blocks []ledger.Block, nodes topology.Set, by ledger.Amounts, combine combineAmounts) []ledger.Block {
-	blocks = slices.Clone(blocks)
-	at := slices.IndexFunc(blocks, func(b ledger.Block) bool { return b.Nodes.Equal(nodes) })
-	if at < 0 {
-		return append(blocks, ledger.Block{Nodes: nodes, Amounts: by})
+// besideSidecar is beside for an init container, which cannot reuse what a running sidecar holds.
+func (f freeResources) besideSidecar(running holding) freeResources {
+	held := *f.held
+	held.cpus = held.cpus.Minus(running.CPUs)
+	held.devices = held.devices.combined(running, topology.Set.Minus)
+	for _, block := range running.memory {
+		held.memory = changeBlock(held.memory, block, ledger.Amounts.Minus)
 	}
-	blocks[at].Amounts = combine(blocks[at].Amounts, by)
+	f.held = &held
+	return f.beside(running)
+}
+
+func changeBlock(blocks []ledger.Block, by ledger.Block, combine combineAmounts) []ledger.Block {
+	blocks = slices.Clone(blocks)
+	at := slices.IndexFunc(blocks, func(b ledger.Block) bool { return b.Nodes.Equal(by.Nodes) })
+	if at < 0 {
+		return append(blocks, by)
+	}
+	blocks[at].Amounts = combine(blocks[at].Amounts, by.Amounts)
 	return blocks
 }
 
-// freeForInit returns what there is for the init container at that step, which runs beside the earlier
-// sidecars only. It is given what there was for the container before it.
+// freeForInit returns what there is for the init container at that step, which runs beside the earlier sidecars only.
 func (a *attempt) freeForInit(step int, free freeResources) freeResources {
 	if free.held == nil {
-		free = a.freeBeforeAnyStart(a.order[:step])
-	}
-	index := a.order[step]
-	for j := free.held.next; j < index; j++ {
-		if sidecar := &a.containers[j]; sidecar.kind != ledger.Init && a.search.Charge(2*freeCost(&free)) {
-			free = a.besideSidecar(sidecar, free)
+		// Before any container starts, the places of the sidecars and the app containers are free, and held.
+		free = a.free
+		free.held = &heldResources{devices: free.devices.none()}
+		for _, placed := range a.order[:step] {
+			if a.search.Charge(retryCost + freeCost(&free)) {
+				free = free.withHeld(a.holdingOf(placed), ledger.Amounts.Plus)
+			}
 		}
 	}
-	held := *free.held
-	held.next = index + 1
-	free.held = &held
-	return free
-}
-
-// freeBeforeAnyStart has the places of the sidecars and the app containers as free, and as held.
-func (a *attempt) freeBeforeAnyStart(placed []int) freeResources {
-	free := a.free
-	free.held = &heldResources{}
-	for _, devices := range free.devices {
-		free.held.devices = append(free.held.devices, freeDevices{Inventory: devices.Inventory})
-	}
-	for _, i := range placed {
-		if a.search.Charge(20 + freeCost(&free)) {
-			free = a.withHeld(&a.containers[i], free, ledger.Amounts.Plus)
+	container := a.order[step]
+	for earlier := free.held.next; earlier < container; earlier++ {
+		if !earlier.isInit(a.pod) && a.search.Charge(2*freeCost(&free)) {
+			free = free.besideSidecar(a.holdingOf(earlier))
 		}
 	}
+	free.held = new(*free.held)
+	free.held.next = container + 1
 	return free
-}
-
-func (a *attempt) besideSidecar(r *request, free freeResources) freeResources {
-	place := &a.planned.Containers[r.part].Assignment
-	held := *free.held
-	held.cpus = held.cpus.Minus(place.CPUs)
-	held.devices = a.changeDevices(held.devices, place, topology.Set.Minus)
-	for _, block := range a.blocksOf(r) {
-		held.memory = changeBlock(held.memory, block.Nodes, block.Amounts, ledger.Amounts.Minus)
-	}
-	free.held = &held
-	return a.beside(r, free)
 }

@@ -3,34 +3,32 @@ package placement
 // A node can admit pods in another order than a scheduler has planned them, and after more releases. With a hint,
 // each pod gets the place that was planned for it all the same, so none takes another's.
 //
-// Anyone can write a hint. So it only narrows the pod's spec, and the usual search must arrive at it. It is never
-// followed to a place that a pod gets only for lack of a better one. What is left depends on the other pods in one
-// way alone: it must be free.
+// A node that follows hints trusts the scheduler's choice among the places that a pod's policy allows. So a hint
+// only narrows the usual search to one place, and gets a pod nothing that its policy forbids.
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/topology"
 )
 
-// A hint's text is its places in JSON, in the order in which the containers start. One that has nothing is left out.
+// A hint is the value of the annotation, and the procedure that follows it.
 type hint struct {
-	places []hintedPlace
-	// hasDevices is set if the devices are to be the very ones, too.
-	hasDevices bool
-}
+	ownProcedure
 
-type hintText struct {
-	UID    types.UID     `json:"uid"`
+	UID types.UID `json:"uid"`
+	// Places are in the order in which the containers start. A container that holds nothing is left out.
 	Places []hintedPlace `json:"places"`
+	// anyDevices lets other devices stand in for the hinted ones.
+	anyDevices bool
 }
 
 type hintedPlace struct {
@@ -42,18 +40,16 @@ type hintedPlace struct {
 	Devices   map[v1.ResourceName][]string `json:"devices,omitempty"`
 }
 
-// Hint returns the text that gets a pod its planned place whenever that is free, or "" if none does.
+// Hint returns the text that gets a pod its planned place whenever that is free, or "" if none does. Split memory
+// has none, since its shares depend on what is free at the admission.
 func (v View) Hint(planned *ledger.Pod) string {
-	h := &hint{places: placesOf(planned), hasDevices: true}
-	if len(h.places) == 0 || !v.planner.config.FollowHints {
+	h := &hint{UID: planned.UID, Places: placesOf(planned)}
+	if len(h.Places) == 0 || !v.planner.config.FollowHints || hasShares(planned) {
 		return ""
 	}
+	text, err := json.Marshal(h)
 	request := planned.Stripped(func(a *ledger.Assignment) { *a = ledger.Assignment{} })
-	if v.newHintSolver().solveHinted(request, h, emptyMachine(v.snapshot.Usage())) == nil {
-		return ""
-	}
-	text, err := json.Marshal(hintText{planned.UID, h.places})
-	if err != nil || len(text) > podspec.MaxHint {
+	if err != nil || len(text) > podspec.MaxHint || v.solveHinted(request, h, emptyMachine(v.snapshot.Usage())) == nil {
 		return ""
 	}
 	return string(text)
@@ -61,45 +57,117 @@ func (v View) Hint(planned *ledger.Pod) string {
 
 // followHint returns the pod at its hinted place, or nil if it is to be planned afresh.
 func (v View) followHint(request *ledger.Pod, others neighbours) (*ledger.Pod, ledger.HintOutcome) {
-	var text hintText
-	switch {
-	case request.Hint == "":
+	if request.Hint == "" {
 		return nil, ""
+	}
+	h := &hint{}
+	switch {
 	case !v.planner.config.FollowHints:
 		return nil, ledger.HintsOff
-	case len(request.Hint) > podspec.MaxHint || json.Unmarshal([]byte(request.Hint), &text) != nil:
+	case len(request.Hint) > podspec.MaxHint || json.Unmarshal([]byte(request.Hint), h) != nil:
 		return nil, ledger.HintMalformed
-	case text.UID != request.UID:
+	case h.UID != request.UID:
 		return nil, ledger.HintForOtherPod
 	}
-	s := v.newHintSolver()
-	if planned := s.solveHinted(request, &hint{places: text.Places, hasDevices: true}, others); planned != nil {
+	if planned := v.solveHinted(request, h, others); planned != nil {
 		return planned, ledger.HintFollowed
 	}
 	// A plugin may have preferred that device for another pod, which then has left one on the same NUMA node.
-	if namesHeldDevice(text.Places, others.usage) {
-		if planned := s.solveHinted(request, &hint{places: text.Places}, others); planned != nil {
+	if h.anyDevices = h.namesHeldDevice(others.usage); h.anyDevices {
+		if planned := v.solveHinted(request, h, others); planned != nil {
 			return planned, ledger.HintOtherDevices
 		}
 	}
 	return nil, ledger.HintUnavailable
 }
 
-func (v View) newHintSolver() *solver {
+// solveHinted has a budget of its own, so that a hint cannot cost a pod its place.
+func (v View) solveHinted(request *ledger.Pod, h *hint, others neighbours) *ledger.Pod {
 	s := v.newSolver()
 	s.budget.Settle = hintSteps
 	s.budget.Stop = hintSteps
-	return s
-}
-
-func (s *solver) solveHinted(request *ledger.Pod, h *hint, others neighbours) *ledger.Pod {
 	g := admissionOf(request)
 	g.hint = h
 	result := s.solve(g, others)
-	if !result.placed || !slices.EqualFunc(placesOf(result.planned), h.places, h.matches) || result.isLastResort() {
+	if !result.placed || !slices.EqualFunc(placesOf(result.planned), h.Places, h.matches) {
 		return nil
 	}
 	return result.planned
+}
+
+func (h *hint) narrowSpec(s *spec) {
+	s.procedure = h
+	if s.cpu.AlignsBySocket() {
+		s.cpuRange = cpusInSockets
+	}
+	if !s.strict() {
+		s.Alignment.Scope = topology.ScopeContainer // best-effort may have placed each container by itself
+	}
+}
+
+// offer makes only the hinted offer. Under a strict policy, the usual search must come up with it.
+func (h *hint) offer(c *chooser) bool {
+	place := h.placeOf(c.request.name)
+	mems := c.memory.Mems(place.Mems)
+	if !c.strict() {
+		hasRoom := len(c.request.demand.Memory) == 0 || c.newMemoryQuery(c.request, c.free).Allows(mems)
+		return !hasRoom || !place.Nodes.Within(c.nodes) || c.take(choice{nodes: place.Nodes, mems: mems, reach: c.nodes})
+	}
+	take := c.take
+	c.within = place.Nodes
+	c.take = func(where choice) (goOn bool) { return !where.nodes.Equal(place.Nodes) || take(where) }
+	return h.ownProcedure.offer(c)
+}
+
+func (h *hint) narrow(s *assigner) {
+	place := h.placeOf(s.request.name)
+	s.free.cpus = s.free.cpus.Intersect(place.CPUs)
+	if h.anyDevices {
+		return
+	}
+	s.free.devices = slices.Clone(s.free.devices)
+	for i, devices := range s.free.devices {
+		s.free.devices[i].positions = devices.positions.Intersect(place.positionsIn(devices.Inventory))
+	}
+}
+
+func (*hint) looksBack() bool { return false }
+
+func (h *hint) finish(_ *solver, a *attempt) {
+	if h.anyDevices {
+		a.pairing.afterPlan(a)
+	}
+}
+
+// placeOf returns an empty place for a container that the hint leaves out. A pod that is aligned as one, and has no
+// allocation of its own, goes on the nodes of its containers.
+func (h *hint) placeOf(container string) (place hintedPlace) {
+	for _, hinted := range h.Places {
+		if hinted.Container == container {
+			return hinted
+		}
+		if container == "" {
+			place.Nodes = place.Nodes.Union(hinted.Nodes)
+		}
+	}
+	return place
+}
+
+func (h *hint) matches(got, want hintedPlace) bool {
+	sameIDs := func(a, b []string) bool { return len(a) == len(b) && (h.anyDevices || slices.Equal(a, b)) }
+	samePlace := got.Nodes.Equal(want.Nodes) && got.CPUs.Equal(want.CPUs) && got.Mems.Equal(want.Mems)
+	return got.Container == want.Container && samePlace && maps.EqualFunc(got.Devices, want.Devices, sameIDs)
+}
+
+func (h *hint) namesHeldDevice(usage ledger.Usage) bool {
+	for _, place := range h.Places {
+		for _, pool := range usage.Devices {
+			if place.positionsIn(pool.Inventory).Intersects(pool.Held) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func placesOf(pod *ledger.Pod) (places []hintedPlace) {
@@ -124,102 +192,11 @@ func placesOf(pod *ledger.Pod) (places []hintedPlace) {
 	return places
 }
 
-func (h *hint) matches(got, want hintedPlace) bool {
-	if got.Container != want.Container || len(got.Devices) != len(want.Devices) {
-		return false
-	}
-	for resource, ids := range got.Devices {
-		wanted := want.Devices[resource]
-		if len(ids) != len(wanted) || h.hasDevices && !slices.Equal(ids, wanted) {
-			return false
-		}
-	}
-	return got.Nodes.Equal(want.Nodes) && got.CPUs.Equal(want.CPUs) && got.Mems.Equal(want.Mems)
-}
-
-func namesHeldDevice(places []hintedPlace, usage ledger.Usage) bool {
-	for _, place := range places {
-		for _, pool := range usage.Devices {
-			if place.positionsIn(pool.Inventory).Intersects(pool.Held) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// placeOf returns an empty place for a part that the hint leaves out.
-func (h *hint) placeOf(container string) *hintedPlace {
-	for i := range h.places {
-		if h.places[i].Container == container {
-			return &h.places[i]
-		}
-	}
-	return &hintedPlace{}
-}
-
-// total returns the nodes of all the places, for a pod that is aligned as one.
-func (h *hint) total() *hintedPlace {
-	total := &hintedPlace{}
-	for _, place := range h.places {
-		total.Nodes = total.Nodes.Union(place.Nodes)
-		total.Mems = total.Mems.Union(place.Mems)
-	}
-	return total
-}
-
-// only passes on the offers of the place's nodes.
-func (p *hintedPlace) only(take func(choice) bool) func(choice) bool {
-	return func(where choice) (goOn bool) {
-		if !where.nodes.Equal(p.Nodes) || !p.Mems.IsEmpty() && !where.mems.Equal(p.Mems) {
-			return true
-		}
-		return take(where)
-	}
-}
-
-func (p *hintedPlace) positionsIn(inventory *ledger.Inventory) (positions topology.Set) {
+func (p hintedPlace) positionsIn(inventory *ledger.Inventory) (positions topology.Set) {
 	for _, id := range p.Devices[inventory.Resource] {
 		if at, listed := inventory.Position(id); listed {
 			bitset.Add(&positions, at)
 		}
 	}
 	return positions
-}
-
-func (a *attempt) withHintedDevices(place *hintedPlace, free freeResources) *freeResources {
-	free.devices = slices.Clone(free.devices)
-	for i, devices := range free.devices {
-		free.devices[i].free = devices.free.Intersect(place.positionsIn(devices.Inventory))
-	}
-	return &free
-}
-
-// addHintedCPUs has the CPU manager take them, so that its options hold.
-func (a *attempt) addHintedCPUs(to *ledger.Assignment, r *request, free *freeResources, where choice) (err error) {
-	allowed := a.cpu.On(where.nodes, a.cpus)
-	if a.cpu.AlignsBySocket() {
-		allowed = a.cpu.SocketsOf(allowed)
-	}
-	if !r.hinted.CPUs.Within(allowed.Intersect(free.cpus)) {
-		return cpumanager.ErrShortage
-	}
-	to.CPUs, err = a.takeCPUs(cpuPick{from: r.hinted.CPUs}, r.demand.CPUs)
-	return err
-}
-
-// isLastResort reports whether a finished plan costs other pods more than it would on a node with room.
-// Split memory counts too, since its shares depend on what is free.
-func (a *attempt) isLastResort() bool {
-	isSplit := func(part *ledger.Assignment) bool { return part.Shares != nil }
-	if slices.ContainsFunc(a.planned.Assignments(), isSplit) {
-		return true
-	}
-	return a.holdsExcessCPUsOrDevices() || a.holdsExcessMemory() || a.breaksUpCores()
-}
-
-// breaksUpCores allows the pod one core in part on each of its NUMA nodes, as packing does.
-func (a *attempt) breaksUpCores() bool {
-	cpus := a.planned.CPUs()
-	return a.cpu.BrokenCores(cpus) > a.layout.NodesOf(cpus).Len()
 }

@@ -1,10 +1,5 @@
 package placement
 
-// A stock kubelet places a pod's containers in the order in which they start, and never looks back. What a plain
-// init container gets stays the pod's. Later containers may get the same again, and until they have, they are
-// aligned with it. This file has what an attempt does differently to foresee that. The differential test measures
-// how well it does.
-
 import (
 	"slices"
 
@@ -13,69 +8,93 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// reusableResources are what init containers have had, and no later container has taken. They count as free.
-type reusableResources struct {
-	cpus    topology.Set
-	devices []freeDevices
+// kubeletProcedure foresees a stock kubelet. That places a pod's containers in the order in which they start, and
+// never looks back. What an init container gets stays the pod's. Later containers may reuse it, and until they have,
+// they are aligned with it. The differential test measures how good the forecast is.
+type kubeletProcedure struct {
+	ownProcedure
+
+	fullPCPUsOnly bool
 }
 
-func (a *attempt) prepareAsKubelet() {
-	a.order = a.order[:0]
-	for i := range a.containers {
-		if !a.containers[i].demand.IsZero() {
-			a.order = append(a.order, i)
-		}
-	}
-	a.free.reusable = &reusableResources{}
-	for _, devices := range a.free.devices {
-		a.free.reusable.devices = append(a.free.reusable.devices, freeDevices{Inventory: devices.Inventory})
-	}
+// kubeletSources lack those that only Berth has.
+var kubeletSources = []source{
+	(*chooser).preferredSets,
+	(*chooser).fewestNodes,
+	(*chooser).narrowestSets,
+	(*chooser).nearDevices,
+	(*chooser).anywhere,
 }
 
-// afterAsKubelet is [attempt.after].
-func (a *attempt) afterAsKubelet(r *request, free freeResources) freeResources {
-	place := &a.planned.Containers[r.part].Assignment
+func (kubeletProcedure) order(s *spec) (order []part) {
+	for i := range s.containers {
+		order = append(order, part(i))
+	}
+	return order
+}
+
+func (kubeletProcedure) freeFor(a *attempt, step int, free freeResources) freeResources {
+	if step == 0 {
+		free.reusable = &heldResources{devices: free.devices.none()}
+		return free
+	}
+	last := a.holdingOf(a.order[step-1])
 	combine := topology.Set.Union
-	if r.kind != ledger.Init {
+	if last.kind != ledger.Init {
 		combine = topology.Set.Minus
-		free = a.beside(r, free)
-	} else if !place.Mems.IsEmpty() {
-		free.memory = free.memory.With(ledger.Block{Nodes: place.Mems})
+		free = free.beside(last)
+	} else if !last.Mems.IsEmpty() {
+		free.memory = free.memory.With(ledger.Block{Nodes: last.Mems})
 	}
-	free.reusable = &reusableResources{
-		cpus:    combine(free.reusable.cpus, place.CPUs),
-		devices: a.changeDevices(free.reusable.devices, place, combine),
+	free.reusable = &heldResources{
+		cpus:    combine(free.reusable.cpus, last.CPUs),
+		devices: free.reusable.devices.combined(last, combine),
 	}
 	return free
 }
 
+func (kubeletProcedure) offer(c *chooser) bool {
+	switch {
+	case !c.aligns() || !c.buildQuery():
+		return c.anywhere()
+	case c.mayFailMisaligned():
+		return c.preferredSets()
+	default:
+		return c.offerFrom(kubeletSources)
+	}
+}
+
+// narrow is the kubelet's check for full-pcpus-only, which does not count the reusable CPUs.
+func (k kubeletProcedure) narrow(s *assigner) {
+	if !k.fullPCPUsOnly || !s.whole.demand.IsZero() {
+		return
+	}
+	if idle := s.free.cpus.Minus(s.free.reusable.cpus); s.cpu.WholeCores(idle).Len() < s.request.demand.CPUs {
+		s.free.cpus = idle
+	}
+}
+
+func (kubeletProcedure) looksBack() bool { return false }
+
 // nodesOfReusable returns the nodes that a request's set must include.
-func (a *attempt) nodesOfReusable(r *request, free *freeResources) (nodes topology.Set) {
-	if free.reusable == nil {
+func (m *managers) nodesOfReusable(r *request, reusable *heldResources) (nodes topology.Set) {
+	if reusable == nil {
 		return nil
 	}
 	if r.demand.CPUs > 0 {
-		nodes = a.layout.NodesOf(free.reusable.cpus)
+		nodes = m.layout.NodesOf(reusable.cpus)
 	}
-	for _, devices := range free.reusable.devices {
+	for _, devices := range reusable.devices {
 		if r.demand.Devices.Of(devices.Resource) == 0 {
 			continue
 		}
 		for _, group := range devices.Groups {
-			if bitset.CountRange(devices.free, group.From, group.To) > 0 && !group.Nodes.Intersects(nodes) {
+			if bitset.CountRange(devices.positions, group.From, group.To) > 0 && !group.Nodes.Intersects(nodes) {
 				nodes = nodes.Union(group.Nodes)
 			}
 		}
 	}
-	return nodes.Intersect(a.layout.Nodes())
-}
-
-// lacksWholeCores is the kubelet's check for full-pcpus-only, which does not count the reusable CPUs.
-func (a *attempt) lacksWholeCores(r *request, free *freeResources) bool {
-	if free.reusable == nil || !a.checksIdleCores || !a.whole.demand.IsZero() {
-		return false
-	}
-	return a.cpu.WholeCores(free.cpus.Minus(free.reusable.cpus)).Len() < r.demand.CPUs
+	return nodes.Intersect(m.layout.Nodes())
 }
 
 // mayFailMisaligned is about best-effort without a preferred set. The kubelet then intersects one set for each

@@ -4,35 +4,59 @@ import (
 	"slices"
 
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/topology"
 )
 
+// A memoryMode says how memory on several NUMA nodes is counted.
+type memoryMode interface {
+	// constrain adds a demand to a query, and limits that to the sets of nodes that can serve it.
+	constrain(m *memorymanager.Manager, q *topology.Query, demand ledger.Amounts, groups ledger.MemoryGroups)
+	// canJoin reports whether memory on the nodes can stand beside a group that overlaps them.
+	canJoin(group, nodes topology.Set) bool
+	// mustDivide reports whether a part's memory has yet to be divided into shares.
+	mustDivide(*ledger.Assignment) bool
+}
+
+// memoryAsOneBlock is the kubelet's way: the nodes serve as one set, and then serve no other.
+type memoryAsOneBlock struct{}
+
+func (memoryAsOneBlock) constrain(
+	m *memorymanager.Manager, q *topology.Query, demand ledger.Amounts, groups ledger.MemoryGroups,
+) {
+	m.Constrain(q, demand, groups)
+}
+
+func (memoryAsOneBlock) canJoin(group, nodes topology.Set) bool { return group.Equal(nodes) }
+
+func (memoryAsOneBlock) mustDivide(*ledger.Assignment) bool { return false }
+
 // addMemory never takes a node from memory that is kept, since its pages may be there.
-func (a *attempt) addMemory(to *ledger.Assignment, r *request, free *freeResources, where choice) bool {
+func (s *assigner) addMemory() bool {
+	r, to := s.request, &s.to
 	if len(r.demand.Memory) == 0 {
 		return true
 	}
-	isNew := to.Mems.IsEmpty() && a.hasNormalMemory(where.mems)
-	widens := !to.Mems.IsEmpty() && !where.stays && a.purpose == resize && to.Mems.Within(where.mems)
+	isNew := to.Mems.IsEmpty() && s.hasNormalMemory(s.where.mems)
+	widens := !to.Mems.IsEmpty() && !s.where.stays && s.purpose == resize && to.Mems.Within(s.where.mems)
 	if isNew || widens {
-		to.Mems = where.mems
+		to.Mems = s.where.mems
 	}
 	if to.Mems.IsEmpty() {
 		return false
 	}
-	if r.part != wholePod && len(a.whole.demand.Memory) > 0 {
+	if r.part != wholePod && len(s.whole.demand.Memory) > 0 {
 		return true // it is a slice of the pod's, which has been counted
 	}
-	// An imported pod can have shares without a class.
-	if (a.splitsMemory || to.Shares != nil) && (isNew || widens || !r.complete || a.redivides) {
+	if widens || !r.complete {
 		to.Shares = nil
-		if to.Mems.Len() > 1 && free.memory.Find(to.Mems) < 0 && !a.divide(to, r.demand.Memory, free) {
-			return false
-		}
+	}
+	if s.memoryMode.mustDivide(to) && s.free.memory.Find(to.Mems) < 0 && !s.divide() {
+		return false
 	}
 	// A pod that keeps nothing has only choices that the NUMA search has checked.
-	isShort := func(block ledger.Block) bool { return !a.memoryFits(block, free.memory) }
-	return !a.keeps || !slices.ContainsFunc(to.AppendBlocks(nil, r.demand.Memory), isShort)
+	isShort := func(block ledger.Block) bool { return !s.memoryFits(block, s.free.memory) }
+	return !s.keeps || !slices.ContainsFunc(to.AppendBlocks(nil, r.demand.Memory), isShort)
 }
 
 func (m *managers) hasNormalMemory(nodes topology.Set) bool {
@@ -55,11 +79,6 @@ func (m *managers) memoryFits(block ledger.Block, groups ledger.MemoryGroups) bo
 		}
 	}
 	return true
-}
-
-// blocksOf returns what a container's place takes of what is free.
-func (a *attempt) blocksOf(r *request) []ledger.Block {
-	return a.planned.Containers[r.part].AppendBlocks(nil, r.demand.Memory)
 }
 
 // hasBlockOn reports whether any of an assignment's memory is counted on a set of nodes that matches.

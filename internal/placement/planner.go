@@ -1,7 +1,8 @@
 // Package placement plans whole pods. A plan is a pure function of the machine, the policies, a snapshot
-// and the pod, and is made in two steps:
+// and the pod, and is made in three steps:
 //
-//	resolve   turns the policies and a goal into a spec (resolve.go, spec.go)
+//	resolve   adds a pod's class to the node's configuration, which gives its policy (resolve.go)
+//	specify   says what each container is to have under that policy (spec.go)
 //	solve     searches for places that meet the spec (solve.go, and the files that it names)
 //
 // Admissions, resizes, repairs and late additions differ only in their goals: in what the pod must keep,
@@ -38,7 +39,9 @@ type Config struct {
 type Planner struct {
 	managers
 
-	config  Config
+	config Config
+	// own is the policy of a pod without a class.
+	own     *Policy
 	classes map[string]definedClass
 }
 
@@ -90,7 +93,6 @@ func New(config Config) (*Planner, error) {
 			cpu:     cpu,
 			memory:  memory,
 			devices: devicemanager.New(config.Machine),
-			cpuCost: cpuCost(config.CPU.Options, config.Machine),
 		},
 	}
 	if err := p.defineClasses(); err != nil {

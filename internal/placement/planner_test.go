@@ -255,11 +255,12 @@ func TestRepair(t *testing.T) {
 			planner, store := s.open(t, disk, test.change)
 			var got []string
 			must(t, store.Update(t.Context(), func(tx *ledger.Tx) error {
-				displaced, err := planner.Repair(tx)
-				for _, d := range displaced {
+				repair := planner.NewRepair(nil)
+				repair.CatchUp(tx.Snapshot)
+				for _, d := range repair.MergeInto(tx) {
 					got = append(got, d.Pod.Name+" "+places(d.Pod))
 				}
-				return err
+				return nil
 			}))
 			if must(t, store.Snapshot().Check()); strings.Join(got, "; ") != test.want {
 				t.Errorf("got %q, want %q", got, test.want)

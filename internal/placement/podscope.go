@@ -11,16 +11,13 @@ func (a *attempt) podRequest() *request {
 	pod := &request{
 		part:   wholePod,
 		demand: a.total(),
-		cpus:   a.cpus,
+		cpus:   a.givableCPUs,
 		near:   a.anchorsOf(a.pod.Containers...),
 		keep:   &ledger.Assignment{CPUs: a.keptCPUs},
 	}
-	if a.hint != nil {
-		pod.hinted = a.hint.total()
-	}
 	if a.keeps {
 		for _, part := range partsOf(a.pod) {
-			r := a.request(part)
+			r := a.requestOf(part)
 			pod.ownNodes = pod.ownNodes.Union(r.ownNodes)
 			pod.keep.Mems = pod.keep.Mems.Union(r.keep.Mems)
 		}
@@ -35,21 +32,21 @@ func (a *attempt) placeAsOne() (placed bool) {
 	usable := a.usableBy(pod, free)
 	a.offer(pod, &usable, func(where choice) (goOn bool) {
 		a.podChoice = &where
-		verdict := a.placeWithin(where)
+		result := a.placeWithin(where)
 		a.podChoice = nil
 		a.free = free
-		placed = verdict == assigned
-		return verdict == tryElsewhere && !a.asKubelet && a.search.Spend(20)
+		placed = result == assigned
+		return result == tryElsewhere && a.procedure.looksBack() && a.search.Spend(retryCost)
 	})
 	return placed
 }
 
-func (a *attempt) placeWithin(where choice) verdict {
+func (a *attempt) placeWithin(where choice) outcome {
 	if !a.whole.demand.IsZero() {
 		usable := a.usableBy(&a.whole, a.free)
-		whole, verdict := a.assign(&a.whole, &usable, where)
-		if verdict != assigned {
-			return verdict
+		whole, result := a.assign(&a.whole, &usable, where)
+		if result != assigned {
+			return result
 		}
 		if !a.leavesPodPool() {
 			return hopeless

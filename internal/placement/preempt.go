@@ -14,8 +14,8 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// Budget is a disruption budget: how many of some pods may be evicted without violating it.
-type Budget struct {
+// DisruptionBudget says how many of some pods may be evicted. Each further one is a violation.
+type DisruptionBudget struct {
 	Pods    []types.UID
 	Allowed int
 }
@@ -43,14 +43,6 @@ func (e Eviction) Compare(other Eviction) int {
 	return slices.CompareFunc(other.Victims, e.Victims, byOrder)
 }
 
-// UIDs returns those of the victims.
-func (e Eviction) UIDs() (uids []types.UID) {
-	for _, pod := range e.Victims {
-		uids = append(uids, pod.UID)
-	}
-	return uids
-}
-
 func byOrder(a, b *ledger.Pod) int { return cmp.Compare(a.Order, b.Order) }
 
 // Preemption is the search for one pod's victims in one snapshot.
@@ -61,7 +53,7 @@ type Preemption struct {
 	spec     *spec
 	refusal  *ledger.Refusal
 	demand   ledger.Demand // of the pod as a whole
-	budgets  []Budget
+	budgets  []DisruptionBudget
 	covering map[types.UID][]int // indexes of budgets
 
 	// The work so far. gaveUp is set once a trial has run out of time.
@@ -71,7 +63,7 @@ type Preemption struct {
 
 // PreemptQuery says what, apart from priorities, bears on the choice of victims.
 type PreemptQuery struct {
-	Budgets []Budget
+	Budgets []DisruptionBudget
 	Policy  *v1.PreemptionPolicy
 	// Alternatives is the most evictions to return.
 	Alternatives int
@@ -121,7 +113,7 @@ func (x *Preemption) Refuse(cause string) *ledger.Refusal {
 	return x.refusal
 }
 
-func (v View) newPreemption(request *ledger.Pod, budgets []Budget) *Preemption {
+func (v View) newPreemption(request *ledger.Pod, budgets []DisruptionBudget) *Preemption {
 	x := &Preemption{budgets: budgets, covering: map[types.UID][]int{}}
 	for _, pod := range v.snapshot.Passing() {
 		if pod.Phase() == ledger.Terminating && pod.UID != request.UID {
@@ -133,7 +125,7 @@ func (v View) newPreemption(request *ledger.Pod, budgets []Budget) *Preemption {
 	if known := v.snapshot.Pod(request.UID); known != nil && known.Standing() == ledger.StandingTracked {
 		request = withManifest(known, request)
 	}
-	x.spec = v.planner.resolve(admissionOf(request), v.snapshot.Usage())
+	x.spec = v.planner.specOf(admissionOf(request), v.snapshot.Usage())
 	x.demand = x.spec.total()
 	for i, budget := range budgets {
 		for _, uid := range budget.Pods {
@@ -147,9 +139,7 @@ func (v View) newPreemption(request *ledger.Pod, budgets []Budget) *Preemption {
 
 // mayEvict spares a pod whose priority is not known yet.
 func (x *Preemption) mayEvict(pod *ledger.Pod) bool {
-	standing := pod.Standing()
-	hasPriority := standing == ledger.StandingAdmitted || standing == ledger.StandingDamaged
-	return hasPriority && pod.Priority < x.spec.pod.Priority && pod.UID != x.spec.pod.UID
+	return pod.Standing().HasManifest() && pod.Priority < x.spec.pod.Priority && pod.UID != x.spec.pod.UID
 }
 
 func (x *Preemption) search(most int) []Eviction {
@@ -246,7 +236,7 @@ func (x *Preemption) hasRoom(usage ledger.Usage) bool {
 	if x.spec.cpu.Allocatable().Len()-usage.CPUs.Len() < x.demand.CPUs {
 		return false
 	}
-	if x.spec.alignment.Policy == topology.PolicyBestEffort && x.monotonic() {
+	if x.spec.Alignment.Policy == topology.PolicyBestEffort && x.monotonic() {
 		// Alignment only decides where one container goes, and not whether it does.
 		return x.try(x.spec.unaligned(), usage) != nil
 	}

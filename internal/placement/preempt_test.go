@@ -22,7 +22,7 @@ import (
 )
 
 func (s *sim) preempt(ctx context.Context, pod *v1.Pod, budgets ...planner.DisruptionBudget) (planner.Eviction, error) {
-	return s.Preempt(ctx, pod, budgets)
+	return s.Preempt(ctx, pod, planner.PreemptQuery{Budgets: budgets})
 }
 
 func ranked(name string, priority int32, containers ...string) *v1.Pod {

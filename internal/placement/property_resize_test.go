@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/topology"
@@ -50,7 +51,7 @@ func (m *model) resize(t *rapid.T) {
 		if !old.CPUs.Within(a.CPUs) && !a.CPUs.Within(old.CPUs) || !old.Mems.Within(a.Mems) || old.Mems.IsEmpty() != a.Mems.IsEmpty() {
 			t.Fatalf("the pod moved from %s to %s", holdings(was), holdings(now))
 		}
-		policy := cmp.Or(now.Policy().TopologyPolicy, m.config.Alignment.Policy)
+		policy := cmp.Or(cmp.Or(now.Class, &class.Class{}).TopologyPolicy, m.config.Alignment.Policy)
 		if policy != topology.PolicySingleNUMANode || old.Nodes.Len() != 1 {
 			continue
 		}

@@ -195,7 +195,7 @@ func (m *model) verifyGrant(t *rapid.T, pod *ledger.Pod) {
 	if pod.PodLevel != nil {
 		return
 	}
-	own := pod.Policy()
+	own := cmp.Or(pod.Class, &class.Class{})
 	policy := cmp.Or(own.TopologyPolicy, m.config.Alignment.Policy)
 	static := m.config.CPU.Policy != "" && own.CPUs != class.Shared && own.CPUs != class.SharedLocal
 	unpinned := m.config.Memory.Policy == "" || own.Memory == class.Unpinned

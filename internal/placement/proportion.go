@@ -5,34 +5,34 @@ package placement
 import (
 	"slices"
 
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
-// weightsOf returns nil unless the CPUs that a part lacks are to be spread: evenly, or as its devices are.
-func (a *attempt) weightsOf(to *ledger.Assignment, r *request, free *freeResources, where choice) []int {
-	if !where.spread && !a.takesFewestNodes() || where.nodes.Len() < 2 {
+// weights returns nil unless the CPUs that the part lacks are to be spread: evenly, or as its devices are.
+func (s *assigner) weights() []int {
+	r, nodes := s.request, s.where.nodes
+	if !s.where.spread && !s.takesFewestNodes() || nodes.Len() < 2 {
 		return nil
 	}
-	if where.spread {
-		weights := make([]int, a.layout.Nodes().Max()+1)
-		for id := range where.nodes.All() {
+	if s.where.spread {
+		weights := make([]int, s.layout.Nodes().Max()+1)
+		for id := range nodes.All() {
 			weights[id] = 1
 		}
 		return weights
 	}
 	if r.part != wholePod {
-		own := ledger.Container{Outside: a.pod.Containers[r.part].Outside, Assignment: *to}
-		return a.shortOf(a.devicesByNode(where.nodes, own), r.demand.CPUs, to.CPUs)
+		own := ledger.Container{Outside: s.pod.Containers[r.part].Outside, Assignment: s.to}
+		return s.shortOf(s.devicesByNode(nodes, own), r.demand.CPUs, s.to.CPUs)
 	}
 	// The pod's own CPUs come before its containers' devices, so this is what those are likely to be.
-	var likely ledger.Container
-	for _, amount := range a.peak.Devices {
-		a.addDevices(&likely.Assignment, amount, free, where)
+	likely := assigner{attempt: s.attempt, free: s.free, where: s.where}
+	for _, amount := range s.peak.Devices {
+		likely.addDevices(amount)
 	}
-	devices := a.devicesByNode(where.nodes, append(slices.Clip(a.pod.Containers), likely)...)
-	return a.shortOf(devices, r.demand.CPUs, to.CPUs)
+	containers := append(slices.Clip(s.pod.Containers), ledger.Container{Assignment: likely.to})
+	return s.shortOf(s.devicesByNode(nodes, containers...), r.demand.CPUs, s.to.CPUs)
 }
 
 // devicesByNode counts the containers' devices on each of the nodes.
@@ -77,26 +77,22 @@ func (m *managers) shortOf(devices []int, total int, have topology.Set) []int {
 }
 
 // weightsToKeep is for a part that shrinks to count CPUs, among them those that it is sure to have.
-func (m *managers) weightsToKeep(pod *ledger.Pod, part, count int, have topology.Set) []int {
-	_, held := partOf(pod, part)
-	if pod.Policy().TopologyPolicy != class.FewestNUMANodes || held.Nodes.Len() < 2 {
+func (p *Policy) weightsToKeep(pod *ledger.Pod, part part, count int, have topology.Set) []int {
+	_, held := part.of(pod)
+	if !p.takesFewestNodes() || held.Nodes.Len() < 2 {
 		return nil
 	}
 	containers := pod.Containers
 	if part != wholePod {
 		containers = containers[part : part+1]
 	}
-	return m.shortOf(m.devicesByNode(held.Nodes, containers...), count, have)
+	return p.shortOf(p.devicesByNode(held.Nodes, containers...), count, have)
 }
 
-// FollowDevices is for a reserved pod whose devices a plugin may have exchanged for those of another node.
-// It returns the pod with its CPUs chosen again, or else the pod itself.
-func (v View) FollowDevices(pod *ledger.Pod) *ledger.Pod {
-	return v.newSolver().followDevices(pod, v.othersThan(pod))
-}
-
+// followDevices is for a new pod whose devices may have been exchanged for those of another node. It returns the
+// pod with its CPUs chosen again, or else the pod itself.
 func (s *solver) followDevices(pod *ledger.Pod, others neighbours) *ledger.Pod {
-	if pod.Policy().TopologyPolicy != class.FewestNUMANodes || pod.CPUs().IsEmpty() {
+	if !FollowsWidestResource(pod) || pod.CPUs().IsEmpty() {
 		return pod
 	}
 	isWide := func(c ledger.Container) bool { return c.Nodes.Len() > 1 && len(c.Devices) > 0 }
@@ -106,9 +102,9 @@ func (s *solver) followDevices(pod *ledger.Pod, others neighbours) *ledger.Pod {
 	g := goal{
 		purpose: addition,
 		pod:     pod.Stripped((*ledger.Assignment).DropCPUs),
-		wants:   func(int) wanted { return wantCPUs },
+		wants:   func(part) wanted { return wantCPUs },
 	}
-	result := s.solveInPlace(g, others)
+	result := s.solve(g, others)
 	sameNodes := func(a, b *ledger.Assignment) bool { return a.Nodes.Equal(b.Nodes) }
 	if !result.placed || !slices.EqualFunc(result.planned.Assignments(), pod.Assignments(), sameNodes) {
 		return pod

@@ -32,41 +32,39 @@ func (q *numaQuery) add(resource v1.ResourceName, free, empty topology.Need) {
 }
 
 // newQuery puts a request to what is free.
-func (a *attempt) newQuery(r *request, free *freeResources) *numaQuery {
-	q := a.newQueryWithoutMemory(r, free)
-	if len(r.demand.Memory) > 0 && a.splitsMemory {
-		a.memory.ConstrainSplit(&q.Query, r.demand.Memory, free.memory)
-	} else if len(r.demand.Memory) > 0 {
-		a.memory.Constrain(&q.Query, r.demand.Memory, free.memory)
+func (p *problem) newQuery(r *request, free *freeResources) *numaQuery {
+	q := p.newQueryWithoutMemory(r, free)
+	if len(r.demand.Memory) > 0 {
+		p.memoryMode.constrain(p.memory, &q.Query, r.demand.Memory, free.memory)
 	}
-	return a.finishQuery(q, r, r.ownNodes.Union(a.nodesOfReusable(r, free)))
+	return p.finishQuery(q, r, r.ownNodes.Union(p.nodesOfReusable(r, free.reusable)))
 }
 
 // newQueryInsidePod puts an init container's request to what the pod holds anyway.
-func (a *attempt) newQueryInsidePod(r *request, free *freeResources) *numaQuery {
+func (p *problem) newQueryInsidePod(r *request, free *freeResources) *numaQuery {
 	held := free.held
-	q := a.newQueryWithoutMemory(r, &freeResources{cpus: held.cpus, memory: free.memory, devices: held.devices})
+	q := p.newQueryWithoutMemory(r, &freeResources{cpus: held.cpus, memory: free.memory, devices: held.devices})
 	if len(r.demand.Memory) > 0 {
-		a.memory.ConstrainTo(&q.Query, r.demand.Memory, held.memory)
+		p.memory.ConstrainTo(&q.Query, r.demand.Memory, held.memory)
 	}
-	return a.finishQuery(q, r, r.ownNodes)
+	return p.finishQuery(q, r, r.ownNodes)
 }
 
 // newMemoryQuery asks about a request's memory alone.
-func (a *attempt) newMemoryQuery(r *request, free *freeResources) *numaQuery {
-	return a.newQuery(&request{demand: ledger.Demand{Memory: r.demand.Memory}, ownNodes: r.keep.Mems}, free)
+func (p *problem) newMemoryQuery(r *request, free *freeResources) *numaQuery {
+	return p.newQuery(&request{demand: ledger.Demand{Memory: r.demand.Memory}, ownNodes: r.keep.Mems}, free)
 }
 
-func (a *attempt) newQueryWithoutMemory(r *request, free *freeResources) *numaQuery {
-	a.search.Charge(a.queryCost(r, free)) // the search then notices if that was too much
+func (p *problem) newQueryWithoutMemory(r *request, free *freeResources) *numaQuery {
+	p.search.Charge(p.queryCost(r, free)) // the search then notices if that was too much
 	size := len(r.demand.Devices) + 1 + len(r.demand.Memory)
 	q := &numaQuery{capacities: make([]capacity, 0, size)}
 	q.Needs = make([]topology.Need, 0, size)
-	q.Open = a.layout.Nodes()
+	q.Open = p.layout.Nodes()
 	for _, amount := range r.demand.Devices {
-		if d := free.devicesOf(amount.Resource); devicemanager.Aligned(d.Inventory) {
-			need := a.devices.Need(d.Inventory, amount.Quantity, d.free)
-			q.add(amount.Resource, need, a.devices.Capacity(d.Inventory, amount.Quantity))
+		if d := free.devices.of(amount.Resource); devicemanager.Aligned(d.Inventory) {
+			need := p.devices.Need(d.Inventory, amount.Quantity, d.positions)
+			q.add(amount.Resource, need, p.devices.Capacity(d.Inventory, amount.Quantity))
 		}
 	}
 	if len(q.Needs) > 0 || r.demand.CPUs > 0 || len(r.demand.Memory) > 0 {
@@ -75,31 +73,29 @@ func (a *attempt) newQueryWithoutMemory(r *request, free *freeResources) *numaQu
 		}
 	}
 	if r.demand.CPUs > 0 {
-		q.add(v1.ResourceCPU, a.cpu.Need(r.demand.CPUs, free.cpus), a.cpuCapacity(r.demand.CPUs))
+		empty := topology.Need{Amount: int64(r.demand.CPUs), PerNode: p.cpuCapacity}
+		q.add(v1.ResourceCPU, p.cpu.Need(r.demand.CPUs, free.cpus), empty)
 	}
 	q.firstMemory = len(q.Needs)
 	return q
 }
 
 // finishQuery follows the needs of memory. Every set will include the given nodes.
-func (a *attempt) finishQuery(q *numaQuery, r *request, include topology.Set) *numaQuery {
+func (p *problem) finishQuery(q *numaQuery, r *request, include topology.Set) *numaQuery {
 	for _, amount := range r.demand.Memory {
-		q.capacities = append(q.capacities, capacity{amount.Resource, a.memory.Capacity(amount)})
+		q.capacities = append(q.capacities, capacity{amount.Resource, p.memory.Capacity(amount)})
 	}
-	if a.confined() {
-		q.Query = *q.Within(a.nodes)
+	if p.confined() {
+		q.Query = *q.Within(p.nodes)
 	}
-	if r.hinted != nil && !r.hinted.Nodes.IsEmpty() {
-		q.Query = *q.Within(r.hinted.Nodes)
-	}
-	q.Avoid = a.layout.NodesWithoutCPUs()
-	q.Closest = a.alignment.PreferClosest && a.alignment.Policy != topology.PolicySingleNUMANode
-	q.Cost = q.costs(a.alignment.Strategy)
+	q.Avoid = p.layout.NodesWithoutCPUs()
+	q.Closest = p.Alignment.PreferClosest && p.Alignment.Policy != topology.PolicySingleNUMANode
+	q.Cost = q.costs(p.Alignment.Strategy)
 	if len(r.demand.Memory) > 0 {
-		q.Needs = append(q.Needs, a.layout.NormalMemory()...)
+		q.Needs = append(q.Needs, p.layout.NormalMemory()...)
 	}
 	if !include.IsEmpty() {
-		q.Needs = append(q.Needs, a.someOf(include, include.Len()))
+		q.Needs = append(q.Needs, p.someOf(include, include.Len()))
 	}
 	return q
 }
@@ -144,16 +140,16 @@ func (q *numaQuery) needsOf(i int) (from, to int) {
 }
 
 // width returns the fewest nodes that could hold the resource at index i on the empty machine, or 0.
-func (a *attempt) width(q *numaQuery, i int) int {
+func (p *problem) width(q *numaQuery, i int) int {
 	from, to := q.needsOf(i)
 	needs := make([]topology.Need, 0, 4)
 	for _, c := range q.capacities[from:to] {
 		needs = append(needs, c.need)
 	}
 	if i == q.firstMemory {
-		needs = append(needs, a.layout.NormalMemory()...)
+		needs = append(needs, p.layout.NormalMemory()...)
 	}
-	return a.search.Width(needs...)
+	return p.search.Width(needs...)
 }
 
 // A shape is a kind of preferred set.
@@ -161,15 +157,15 @@ type shape struct{ size, maxSockets int }
 
 // preferredShapes returns the shapes of the preferred sets, best first. Usually there is one: the width
 // that all resources have in common.
-func (a *attempt) preferredShapes(q *numaQuery) (shapes []shape) {
-	if a.takesFewestNodes() {
-		return a.widestShape(q)
+func (p *problem) preferredShapes(q *numaQuery) (shapes []shape) {
+	if p.takesFewestNodes() {
+		return p.widestShape(q)
 	}
 	cpuWidth := 0
 	otherWidth := 0
 	for i := range q.resources() {
-		switch width := a.width(q, i); {
-		case width == 0 || width > 1 && a.alignment.Policy == topology.PolicySingleNUMANode:
+		switch width := p.width(q, i); {
+		case width == 0 || width > 1 && p.Alignment.Policy == topology.PolicySingleNUMANode:
 			return nil
 		case q.capacities[i].resource == v1.ResourceCPU:
 			cpuWidth = width
@@ -179,7 +175,7 @@ func (a *attempt) preferredShapes(q *numaQuery) (shapes []shape) {
 			otherWidth = width
 		}
 	}
-	if sockets, nodes := a.cpu.SocketAlignment(cpuWidth); sockets > 0 {
+	if sockets, nodes := p.cpu.SocketAlignment(cpuWidth); sockets > 0 {
 		for size := cpuWidth; size <= nodes; size++ {
 			if otherWidth == 0 || otherWidth == size {
 				shapes = append(shapes, shape{size, sockets})
@@ -192,10 +188,10 @@ func (a *attempt) preferredShapes(q *numaQuery) (shapes []shape) {
 	return shapes
 }
 
-func (a *attempt) widestShape(q *numaQuery) []shape {
+func (p *problem) widestShape(q *numaQuery) []shape {
 	widest := 1
 	for i := range q.resources() {
-		width := a.width(q, i)
+		width := p.width(q, i)
 		if width == 0 {
 			return nil
 		}

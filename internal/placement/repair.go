@@ -1,14 +1,17 @@
 package placement
 
-// A repair follows a change of the machine or the policies. Each pod that no longer fits first keeps what is
-// still there, so that none takes another's. Then each gets replacements, in the order of admission. One that
-// cannot have them lets go of the CPUs that it had left, which can be just what another was short of. So
-// there is a second round, which also takes in the pods that earlier repairs left unpinned.
+// A repair follows a change of the machine or the policies. The pods that still fit stay as they are. Each of the
+// others first keeps what is still there, so that none takes another's. Then each gets replacements, in the order of
+// admission. A pod that cannot have them lets go of the CPUs that it had left, which can be just what another was
+// short of. So there is a second round, which also takes in the pods that earlier repairs left unpinned.
 
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
@@ -19,196 +22,169 @@ var (
 	errSharedPoolLost = errors.New("containers run in the shared pool, which has no other CPU left")
 )
 
-// Displacement is a pod whose holdings have changed.
+// A Repair fits a node's pods to a planner's machine and policies. It works on a draft, while the node goes on.
+// Devices always stay. It cannot fail: at worst a pod is unpinned.
+type Repair struct {
+	planner   *Planner
+	interrupt func(spent int) bool
+	draft     *ledger.Draft
+	// causes has each displaced pod. That of a pod that has only been pinned again is nil.
+	causes map[types.UID]error
+}
+
+// Displacement is a pod whose holdings a repair has changed.
 type Displacement struct {
 	Pod *ledger.Pod // as it is now
 	// Cause is nil for a pod that has only been pinned again.
 	Cause error
 }
 
-// Repair mends the pods that hold what today's machine and configuration cannot give, and pins again those
-// that an earlier repair unpinned. No other pod is touched, and devices always stay.
-func (p *Planner) Repair(tx *ledger.Tx) ([]Displacement, error) {
-	if err := p.redivide(tx); err != nil {
-		return nil, err
-	}
-	displaced := p.findDisplaced(tx.Snapshot)
-	if err := p.replace(tx, displaced); err != nil {
-		return nil, err
-	}
-	// An admission under way gives way first. It is planned again.
-	for _, pod := range tx.Passing() {
-		if !pod.CPUs().IsEmpty() && pod.Phase() == ledger.Admitting && HasLostSharedPool(tx.Snapshot) {
-			tx.Forget(pod)
-		}
-	}
-	if pod := unpinForSharedPool(tx.Snapshot); pod != nil {
-		if err := tx.Amend(pod); err != nil {
-			return nil, err
-		}
-		displaced = slices.DeleteFunc(displaced, func(d Displacement) bool { return d.Pod.UID == pod.UID })
-		displaced = append(displaced, Displacement{Pod: pod, Cause: errSharedPoolLost})
-	}
-	for _, pod := range tx.Pods() {
-		if !pod.Unpinned || pod.Phase() == ledger.Terminating {
-			continue
-		}
-		at := slices.IndexFunc(displaced, func(d Displacement) bool { return d.Pod.UID == pod.UID })
-		purpose := pinning
-		if at >= 0 && !pod.Standing().MayLackDevices() {
-			purpose = repair
-		}
-		pinned := p.At(tx.Snapshot).pin(goal{purpose: purpose, pod: pod, wants: wantsAllButInitMemory(pod)})
-		if pinned == pod {
-			continue
-		}
-		if err := tx.Amend(pinned); err != nil {
-			return nil, err
-		}
-		if at < 0 {
-			displaced = append(displaced, Displacement{Pod: pinned})
-		}
-	}
-	for i, d := range displaced {
-		displaced[i].Pod = tx.Pod(d.Pod.UID)
-		// A full disk must not block the start. The same state is always repaired in the same way, so
-		// nothing is lost if this is never written.
-		tx.Flush()
-	}
-	return displaced, nil
+// NewRepair returns a repair that has seen no pods yet. Once interrupt has returned true, the repair is of no use.
+func (p *Planner) NewRepair(interrupt func(spent int) bool) *Repair {
+	return &Repair{p, interrupt, ledger.NewDraft(p.Allocatable()), map[types.UID]error{}}
 }
 
-// findDisplaced goes through the pods in the order of their admission, so where memory has shrunk,
-// the latest give way.
-func (p *Planner) findDisplaced(s *ledger.Snapshot) (displaced []Displacement) {
-	var kept ledger.Usage
-	isGone := func(nodes topology.Set) bool { return !p.memory.Mems(nodes).Equal(nodes) }
-	for _, pod := range s.Pods() {
-		with, err := kept.With(pod)
-		if extra := pod.CPUs().Minus(p.allowedCPUs(pod)); err == nil && !extra.IsEmpty() {
-			err = fmt.Errorf("pod %v holds CPUs %v, which are not allocatable", pod, extra)
-		}
-		if err == nil {
-			err = s.Allocatable().Covers(pod, with)
-		}
-		if err == nil && hasMemoryOn(pod, isGone) {
-			err = errNodeGone
-		}
-		if err != nil {
-			displaced = append(displaced, Displacement{Pod: pod, Cause: err})
-			continue
-		}
-		kept = with
+// Draft returns the repaired pods.
+func (r *Repair) Draft() *ledger.Draft { return r.draft }
+
+// MergeInto enters a repair that has caught up with the transaction. It returns the pods whose places have changed,
+// in the order of their admission.
+func (r *Repair) MergeInto(tx *ledger.Tx) (displaced []Displacement) {
+	tx.Merge(r.draft)
+	for uid, cause := range r.causes {
+		displaced = append(displaced, Displacement{r.draft.Pod(uid), cause})
 	}
+	slices.SortFunc(displaced, func(a, b Displacement) int { return byOrder(a.Pod, b.Pod) })
 	return displaced
 }
 
-// unpinForSharedPool returns, without its CPUs, the last admitted of the pods that have any of the pool's.
-// It returns nil unless the shared pool needs them.
-func unpinForSharedPool(s *ledger.Snapshot) *ledger.Pod {
-	if !HasLostSharedPool(s) {
-		return nil
-	}
-	for _, pod := range slices.Backward(s.Pods()) {
-		if pod.CPUs().Intersects(s.Allocatable().SharedPool) {
-			unpinned := pod.Stripped((*ledger.Assignment).DropCPUs)
-			unpinned.Unpinned = true
-			return unpinned
+func (r *Repair) view() View { return r.planner.At(r.draft.Snapshot()).Until(r.interrupt) }
+
+// CatchUp repairs the pods that have come or changed since the last call, and returns how many it had to plan.
+func (r *Repair) CatchUp(now *ledger.Snapshot) (planned int) {
+	pending := r.draft.CatchUp(now)
+	maps.DeleteFunc(r.causes, func(uid types.UID, _ error) bool { return r.draft.Pod(uid) == nil })
+
+	var displaced []*ledger.Pod
+	for _, pod := range r.redivided(pending) {
+		if err := r.keep(pod); err != nil {
+			r.causes[pod.UID] = err
+			displaced = append(displaced, pod)
 		}
 	}
-	return nil
+	r.replace(displaced)
+	if pod := unpinForSharedPool(r.draft.Snapshot()); pod != nil {
+		r.causes[pod.UID] = errSharedPoolLost
+		r.put(pod)
+	}
+	planned = len(displaced)
+	for _, pod := range pending {
+		pod = r.draft.Pod(pod.UID)
+		if pod.Unpinned && pod.Phase() != ledger.Terminating && !r.view().interrupted() {
+			r.pinAgain(pod)
+			planned++
+		}
+	}
+	return planned
+}
+
+// redivided divides all split memory again, if there is too little memory as it is, and then enough.
+func (r *Repair) redivided(pods []*ledger.Pod) []*ledger.Pod {
+	all := r.draft.Snapshot().Usage().Memory
+	others := all
+	for _, pod := range pods {
+		all = all.With(pod.Memory()...)
+		if !hasShares(pod) {
+			others = others.With(pod.Memory()...)
+		}
+	}
+	isOver := func(group ledger.MemoryGroup) bool { return !r.planner.memory.Allocatable().Holds(group.Block) }
+	if !slices.ContainsFunc(all, isOver) || slices.ContainsFunc(others, isOver) {
+		return pods
+	}
+	divided := slices.Clone(pods)
+	for i, pod := range pods {
+		if !hasShares(pod) {
+			continue
+		}
+		if divided[i] = r.planner.divideAnew(pod, others); divided[i] == nil {
+			return pods
+		}
+		others = others.With(divided[i].Memory()...)
+	}
+	return divided
+}
+
+// keep enters a pod as it is, or says why it no longer fits. Where memory has shrunk, the latest pods give way.
+func (r *Repair) keep(pod *ledger.Pod) error {
+	if extra := pod.CPUs().Minus(r.planner.PolicyOf(pod.Class).allowedCPUs); !extra.IsEmpty() {
+		return fmt.Errorf("pod %v holds CPUs %v, which are not allocatable", pod, extra)
+	}
+	if hasMemoryOn(pod, func(nodes topology.Set) bool { return !r.planner.memory.Mems(nodes).Equal(nodes) }) {
+		return errNodeGone
+	}
+	return r.draft.Put(pod)
+}
+
+// put enters a pod that the repair has changed. If the ledger refuses that, the fault is the planner's, and must
+// not keep the node from opening.
+func (r *Repair) put(pod *ledger.Pod) {
+	if err := r.draft.Put(pod); err != nil {
+		r.causes[pod.UID] = errors.Join(r.causes[pod.UID], err)
+		pod = pod.Stripped(unpin)
+		pod.Unpinned = true
+		r.draft.PutUnpinned(pod)
+	}
 }
 
 // replace is the first round.
-func (p *Planner) replace(tx *ledger.Tx, displaced []Displacement) error {
-	for _, d := range displaced {
-		tx.Free(d.Pod.UID)
-	}
+func (r *Repair) replace(displaced []*ledger.Pod) {
 	remains := make([]*ledger.Pod, len(displaced))
 	var remainingCPUs topology.Set
-	for i, d := range displaced {
-		remains[i] = p.remainsOf(d.Pod, tx.Usage().Memory)
+	for i, former := range displaced {
+		remains[i] = r.planner.remainsOf(former, r.draft.Snapshot().Usage())
 		remainingCPUs = remainingCPUs.Union(remains[i].CPUs())
-		if err := tx.Amend(withoutShortCPUs(remains[i])); err != nil {
-			return err
-		}
+		r.put(withoutShortCPUs(remains[i]))
 	}
-	for i, d := range displaced {
+	for i, former := range displaced {
 		remainingCPUs = remainingCPUs.Minus(remains[i].CPUs())
-		g := goal{purpose: repair, pod: remains[i], wants: wantsWhatItHad(d.Pod)}
-		if d.Pod.Standing().MayLackDevices() {
-			g.purpose = pinning // it must stay near devices that we do not know
-		}
-		pod := withoutShortCPUs(g.pod)
+		g := goal{purpose: purposeOfRepair(former), pod: remains[i], wants: wantsWhatItHad(former)}
+		pod := g.pod
 		// While the state is incomplete, what seems free may be a lost pod's.
-		if !tx.Incomplete() {
-			v := p.At(tx.Snapshot)
+		if v := r.view(); !v.snapshot.Incomplete() && !v.interrupted() {
 			others := v.othersThan(pod)
 			others.usage.CPUs = others.usage.CPUs.Union(remainingCPUs)
-			pod = withoutShortCPUs(v.newSolver().solve(g, others).planned)
+			pod = v.newSolver().solveAsFarAsPossible(g, others)
 		}
-		pod.Unpinned = d.Pod.Unpinned || isUnpinned(pod, g.wants)
-		if err := tx.Amend(pod); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// remainsOf returns a displaced pod with what it can keep beside the memory that is in use.
-func (p *Planner) remainsOf(former *ledger.Pod, inUse ledger.MemoryGroups) *ledger.Pod {
-	pod := former.Stripped(func(a *ledger.Assignment) {
-		a.CPUs = p.keepable(former, a.CPUs)
-		a.Growth = nil
-		a.Leaving = ledger.Leaving{}
-	})
-	p.dropMemoryBeyond(pod, inUse)
-	for _, a := range pod.Assignments() {
-		if a.CPUs.IsEmpty() && a.Mems.IsEmpty() && len(a.Devices) == 0 {
-			a.Nodes = nil
-		}
-	}
-	return pod
-}
-
-// dropMemoryBeyond unpins the blocks that do not fit beside those in use. Init containers give way first.
-func (p *Planner) dropMemoryBeyond(pod *ledger.Pod, inUse ledger.MemoryGroups) {
-	for _, initsOnly := range [...]bool{true, false} {
-		for _, block := range pod.Memory() {
-			if p.memoryFits(block, inUse) {
-				continue
-			}
-			for _, part := range partsOf(pod) {
-				_, held := partOf(pod, part)
-				if hasBlockOn(held, block.Nodes.Equal) && (!initsOnly || isInit(pod, part)) {
-					held.DropMemory()
-				}
-			}
-		}
+		pod = withoutShortCPUs(pod)
+		pod.Unpinned = former.Unpinned || slices.ContainsFunc(partsOf(pod), func(part part) bool {
+			return part.lacks(pod, g.wants(part))
+		})
+		r.put(pod)
 	}
 }
 
-// withoutShortCPUs returns a pod that the ledger can hold, since each part has all its CPUs or none.
-func withoutShortCPUs(pod *ledger.Pod) *ledger.Pod {
-	pod = pod.Clone()
-	for _, part := range partsOf(pod) {
-		if lacks(pod, part, wantCPUs) {
-			_, held := partOf(pod, part)
-			held.DropCPUs()
-		}
+// purposeOfRepair keeps a pod in its place if it must stay near devices that are not on record.
+func purposeOfRepair(pod *ledger.Pod) purpose {
+	if pod.Standing().MayLackDevices() {
+		return pinning
 	}
-	return pod
+	return repair
 }
 
-func wantsWhatItHad(former *ledger.Pod) func(int) wanted {
-	return func(part int) (wants wanted) {
-		_, had := partOf(former, part)
-		if !had.CPUs.IsEmpty() {
-			wants |= wantCPUs
-		}
-		if !had.Mems.IsEmpty() {
-			wants |= wantMemory
-		}
-		return wants
+// pinAgain is the second round. Only a pod that this repair has displaced may move.
+func (r *Repair) pinAgain(pod *ledger.Pod) {
+	g := goal{purpose: pinning, pod: pod, wants: wantsAllButInitMemory(pod)}
+	cause := r.causes[pod.UID]
+	if cause != nil {
+		g.purpose = purposeOfRepair(pod)
 	}
+	pinned := r.view().pin(g)
+	if pinned == pod {
+		return
+	}
+	if !samePlaces(pinned, pod) {
+		r.causes[pod.UID] = cause
+	}
+	r.put(pinned)
 }

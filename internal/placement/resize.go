@@ -27,7 +27,7 @@ func (v View) resize(request *ledger.Pod) (*ledger.Pod, error) {
 		return nil, err
 	}
 	old := v.snapshot.Pod(request.UID)
-	request = request.WithClass(old.Class)
+	request = WithClass(request, old.Class)
 	if old.SameDemands(request) {
 		return old, nil
 	}
@@ -65,8 +65,8 @@ func notResizable(old, request *ledger.Pod) string {
 		return "a resize cannot add, remove or reorder containers or pod-level resources"
 	}
 	for _, part := range partsOf(old) {
-		was, _ := partOf(old, part)
-		now, _ := partOf(request, part)
+		was, _ := part.of(old)
+		now, _ := part.of(request)
 		if !slices.Equal(was.Devices, now.Devices) {
 			return "a resize cannot change devices"
 		}
@@ -81,17 +81,18 @@ func (s *solver) resize(old, request *ledger.Pod, others neighbours) (*ledger.Po
 	if !s.search.Charge(pairsCost(old) + 4*podCost(withoutDevices(old))) {
 		return nil, outOfTime(old)
 	}
+	policy := s.planner.PolicyOf(old.Class)
 	kept := old.Clone()
-	wants := map[int]wanted{}
+	wants := map[part]wanted{}
 	// The pod-level allocation comes last, since it must keep its containers' slices.
 	for _, part := range slices.Backward(partsOf(old)) {
-		demand, held := partOf(kept, part)
-		asked, _ := partOf(request, part)
-		count := s.planner.pinned(request, part).CPUs
+		demand, held := part.of(kept)
+		asked, _ := part.of(request)
+		count := policy.pinned(request, part).CPUs
 		// A part stays as it is, pinned or not, unless its CPUs are what changes.
-		if asked.CPUs != demand.CPUs || count != s.planner.pinned(old, part).CPUs {
+		if asked.CPUs != demand.CPUs || count != policy.pinned(old, part).CPUs {
 			wants[part] |= wantCPUs
-			if refusal := s.shrink(kept, part, count); refusal != nil {
+			if refusal := s.shrink(policy, kept, part, count); refusal != nil {
 				return nil, refusal
 			}
 		}
@@ -102,19 +103,20 @@ func (s *solver) resize(old, request *ledger.Pod, others neighbours) (*ledger.Po
 	}
 	noteLeaving(kept, old)
 
-	result := s.solve(goal{purpose: resize, pod: kept, wants: func(part int) wanted { return wants[part] }}, others)
+	result := s.solve(goal{purpose: resize, pod: kept, wants: func(part part) wanted { return wants[part] }}, others)
 	if !result.placed {
 		return nil, result.refusal()
 	}
 	pod := result.planned
 	for _, part := range partsOf(pod) {
-		_, before := partOf(kept, part)
-		_, now := partOf(pod, part)
+		_, before := part.of(kept)
+		_, now := part.of(pod)
 		if added := now.CPUs.Minus(before.CPUs); !added.IsEmpty() && !before.CPUs.IsEmpty() {
 			now.Growth = append(slices.Clip(now.Growth), added)
 		}
 	}
 	noteLeaving(pod, old)
+	pod.Unpinned = pod.Unpinned && (pod.CPUs().Within(old.CPUs()) || policy.leavesUnpinned(pod))
 	if !others.joinSharedPool(s.planner.sharedPool, pod) {
 		return nil, &ledger.Refusal{
 			Reason: ledger.UnexpectedAdmissionError,
@@ -126,8 +128,8 @@ func (s *solver) resize(old, request *ledger.Pod, others neighbours) (*ledger.Po
 }
 
 // shrink leaves a part at most count CPUs. It gives up the latest additions first.
-func (s *solver) shrink(pod *ledger.Pod, part, count int) *ledger.Refusal {
-	_, held := partOf(pod, part)
+func (s *solver) shrink(policy *Policy, pod *ledger.Pod, part part, count int) *ledger.Refusal {
+	_, held := part.of(pod)
 	if count == 0 {
 		held.CPUs = nil
 		held.Growth = nil
@@ -142,13 +144,12 @@ func (s *solver) shrink(pod *ledger.Pod, part, count int) *ledger.Refusal {
 		switch cpus := pod.Containers[j].CPUs; {
 		case part == wholePod:
 			slicesKept = slicesKept.Union(cpus.Intersect(held.CPUs))
-		case j != part:
+		case j != int(part):
 			alsoHeld = alsoHeld.Union(cpus.Intersect(held.CPUs))
 		}
 	}
-	m := s.planner.managersFor(pod)
 	for held.CPUs.Len() > count {
-		if !s.search.Charge(len(pod.Containers)*(2+len(held.CPUs)/4) + m.takeCost(held.CPUs, count)) {
+		if !s.search.Charge(len(pod.Containers)*(2+len(held.CPUs)/4) + policy.takeCost(held.CPUs, count)) {
 			return outOfTime(pod)
 		}
 		latest := held.CPUs.Minus(slicesKept)
@@ -163,8 +164,8 @@ func (s *solver) shrink(pod *ledger.Pod, part, count int) *ledger.Refusal {
 			staying = max(staying, 0)
 		}
 		pick := cpuPick{from: latest, held: alsoHeld}
-		pick.weights = m.weightsToKeep(pod, part, count, held.CPUs.Minus(latest))
-		kept, err := m.takeHeldFirst(pick, staying)
+		pick.weights = policy.weightsToKeep(pod, part, count, held.CPUs.Minus(latest))
+		kept, err := policy.takeHeldFirst(pick, staying)
 		if err != nil {
 			return refuseShrink(pod, part, count, err)
 		}
@@ -176,7 +177,7 @@ func (s *solver) shrink(pod *ledger.Pod, part, count int) *ledger.Refusal {
 	return nil
 }
 
-func refuseShrink(pod *ledger.Pod, part, count int, cause error) *ledger.Refusal {
+func refuseShrink(pod *ledger.Pod, part part, count int, cause error) *ledger.Refusal {
 	refusal := &ledger.Refusal{
 		Reason:    ledger.UnexpectedAdmissionError,
 		Pod:       pod.String(),

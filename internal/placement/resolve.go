@@ -1,135 +1,202 @@
 package placement
 
-// Resolving is the one place that reads the policies. It says for each part of a pod how much of its demand
-// the node acts on, which CPUs and NUMA nodes it may use, and what it must keep or be near.
-// A new rule on what a pod may have belongs here, as a narrower spec. A repair judges what pods already
-// hold by the same allowedCPUs.
+// This file is the only reader of a class's fields. It adds them to the node's configuration, and the rest of the
+// planner knows only the resulting Policy. A new rule belongs here: it narrows the Policy, and then holds for
+// admissions, dry runs, resizes, repairs and hints alike.
 
 import (
 	"cmp"
-	"slices"
+	"errors"
+	"fmt"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
-// resolve needs the usage only for the resources that plugins offer.
-func (p *Planner) resolve(g goal, usage ledger.Usage) *spec {
-	pod := g.pod
-	s := &spec{
-		managers:   p.managersFor(pod),
-		goal:       g,
-		alignment:  p.alignmentFor(pod),
-		nodes:      p.layout.Nodes(),
-		containers: make([]request, len(pod.Containers)),
-		keeps:      g.purpose != admission && !pod.HoldsNothing(),
-	}
-	s.cpuKind = pod.Policy().CPUKind
-	s.splitsMemory = pod.Policy().Memory == class.Split
-	s.mustPair = pod.Policy().DevicePairing == class.Required
-	if !pod.Within.IsEmpty() {
-		s.nodes = s.nodes.Intersect(pod.Within)
-	}
-	if s.keeps {
-		s.keptCPUs = pod.CPUs()
-	}
-	s.cpus = p.cpu.On(pod.Within, p.givableCPUs(pod)).Union(s.keptCPUs.Intersect(p.withheld))
-	if pod.PodLevel != nil {
-		s.whole = p.requestOf(g, wholePod, s.cpus, usage)
-	}
-	var peak ledger.Peak
-	for i := range s.containers {
-		s.containers[i] = p.requestOf(g, i, s.cpus, usage)
-		peak.Add(s.containers[i].kind, s.containers[i].demand)
-	}
-	s.peak = peak.Demand()
-	s.asOne = s.alignment.Scope == topology.ScopePod || !s.whole.demand.IsZero()
-	if s.keeps {
-		s.barKeptCPUs()
-	}
-	if g.hint != nil {
-		s.narrowToHint()
-	}
-	if p.config.StockKubelet && g.purpose == admission {
-		s.asKubelet = true
-		s.checksIdleCores = p.config.CPU.Options.FullPCPUsOnly
-	}
-	return s
+// A Policy is what the node's configuration and a pod's class add up to. It is immutable.
+type Policy struct {
+	*managers
+
+	// Class is empty for the node's own policy.
+	Class string
+	// Alignment has its policy and its scope filled in.
+	Alignment topology.Alignment
+	// PinsCPUs and PinsMemory say whether a Guaranteed container gets those to itself.
+	PinsCPUs, PinsMemory bool
+	// pinsPodLevel is false if a pod with pod-level resources gets nothing pinned.
+	pinsPodLevel bool
+
+	// nodes are the NUMA nodes that the pod may use.
+	nodes topology.Set
+	// allowedCPUs may be the pod's own; a repair takes any others away. givableCPUs are those that it may get now.
+	allowedCPUs, givableCPUs topology.Set
+	// cpuCapacity is how many CPUs each NUMA node has for the pod on the empty machine, by node id.
+	cpuCapacity []int64
+	// cpuRule, if set, tells a pod that is refused for lack of CPUs why some free ones do not count.
+	cpuRule string
+
+	memoryMode memoryMode
+	pairing    pairingMode
+	// admission is how a new pod without a hint is placed.
+	admission procedure
 }
 
-// narrowToHint allows only the hinted places, and only if the policy would like them however full the node is.
-func (s *spec) narrowToHint() {
-	if s.alignment.Policy == topology.PolicyBestEffort {
-		s.alignment.Policy = topology.PolicyRestricted
+// resolve returns the policy for a class, which may be nil.
+func (p *Planner) resolve(c *class.Class) *Policy {
+	c = p.filledIn(c)
+	policy := &Policy{
+		managers:     p.managersFor(c),
+		Class:        c.Name,
+		Alignment:    p.alignmentFor(c),
+		PinsCPUs:     p.cpu.Static() && c.CPUs != class.Shared && c.CPUs != class.SharedLocal,
+		PinsMemory:   p.memory.Static() && c.Memory != class.Unpinned,
+		pinsPodLevel: p.config.PodLevelResourceManagers,
+		nodes:        p.layout.Nodes(),
+		memoryMode:   memoryAsOneBlock{},
+		pairing:      preferredPairing{},
+		admission:    ownProcedure{},
 	}
-	var onlyAsLastResort topology.Set
-	if s.cpuKind != topology.IsolatedCPU {
-		onlyAsLastResort = s.layout.CPUsOf(topology.IsolatedCPU)
+	policy.limitCPUs(c)
+	if c.Memory == class.Split {
+		policy.memoryMode = splitMemory{}
 	}
-	for _, part := range partsOf(s.pod) {
-		r := s.request(part)
-		r.hinted = s.hint.placeOf(r.name)
-		r.cpus = r.cpus.Minus(onlyAsLastResort)
+	if c.DevicePairing == class.Required {
+		policy.pairing = requiredPairing{}
 	}
+	if p.config.StockKubelet {
+		policy.admission = kubeletProcedure{fullPCPUsOnly: c.CPUOptions.FullPCPUsOnly}
+	}
+	return policy
 }
 
-// alignmentFor has its defaults filled in.
-func (p *Planner) alignmentFor(pod *ledger.Pod) topology.Alignment {
+// filledIn returns a copy of a class with the node's settings in the fields that it leaves out. A pod is stored
+// with such a copy, so that its policy stays the same when the node's changes.
+func (p *Planner) filledIn(written *class.Class) *class.Class {
+	c := *cmp.Or(written, &class.Class{})
+	node := p.config.CPU.Options
+	c.Namespaces = nil
+	c.TopologyPolicy = cmp.Or(c.TopologyPolicy, p.config.Alignment.Policy, topology.PolicyNone)
+	c.TopologyScope = cmp.Or(c.TopologyScope, p.config.Alignment.Scope, topology.ScopeContainer)
+	c.CPUOptions = new(*cmp.Or(c.CPUOptions, &class.CPUOptions{
+		FullPCPUsOnly:            node.FullPCPUsOnly,
+		DistributeAcrossNUMA:     node.DistributeAcrossNUMA,
+		DistributeAcrossCores:    node.DistributeAcrossCores,
+		AlignBySocket:            node.AlignBySocket,
+		PreferAlignByUncoreCache: node.PreferAlignByUncoreCache,
+	}))
+	c.CPUs = cmp.Or(c.CPUs, class.Exclusive)
+	c.Memory = cmp.Or(c.Memory, class.Pinned)
+	c.DevicePairing = cmp.Or(c.DevicePairing, class.Preferred)
+	return &c
+}
+
+// canServe refuses a class that would silently do less on this node than it says.
+func (p *Planner) canServe(written *class.Class) error {
+	const needsStatic = "needs the node's cpuManagerPolicy to be static"
+	c := p.filledIn(written)
+	options := p.cpuOptionsFor(c)
+	switch {
+	case !p.cpu.Static() && written.CPUs != "" && written.CPUs != class.Shared:
+		return fmt.Errorf("cpus: %q %s", written.CPUs, needsStatic)
+	case !p.cpu.Static() && c.CPUKind != "":
+		return errors.New("cpuKind: " + needsStatic)
+	case !p.cpu.Static() && options != (cpumanager.Options{}):
+		return errors.New("cpuOptions: " + needsStatic)
+	case !p.memory.Static() && written.Memory != "" && written.Memory != class.Unpinned:
+		return fmt.Errorf("memory: %q needs the node's memoryManagerPolicy to be Static", written.Memory)
+	case options.AlignBySocket && c.TopologyPolicy == topology.PolicySingleNUMANode:
+		return fmt.Errorf("cpuOptions: %w", errSocketsOnOneNode)
+	}
+	if err := p.cpu.CheckOptions(options); err != nil {
+		return fmt.Errorf("cpuOptions: %w", err)
+	}
+	if withheld := p.withheldBy(c); !withheld.IsEmpty() && withheld.Equal(p.cpu.SharedPool()) {
+		return fmt.Errorf("cpuKind: the isolated CPUs %v are all that the shared pool has", withheld)
+	}
+	return nil
+}
+
+// withheldBy returns the CPUs that leave the shared pool once the class is defined.
+func (p *Planner) withheldBy(c *class.Class) topology.Set {
+	if c.CPUKind != topology.IsolatedCPU {
+		return nil
+	}
+	return p.layout.CPUsOf(topology.IsolatedCPU).Intersect(p.cpu.SharedPool())
+}
+
+func (p *Planner) alignmentFor(c *class.Class) topology.Alignment {
+	if c.TopologyPolicy == topology.PolicyNone {
+		return noAlignment // as in the kubelet, the scope and the options then have no effect
+	}
 	alignment := p.config.Alignment
-	alignment.Policy = cmp.Or(pod.Policy().TopologyPolicy, alignment.Policy, topology.PolicyNone)
-	alignment.Scope = cmp.Or(pod.Policy().TopologyScope, alignment.Scope)
-	if alignment.Policy == topology.PolicyNone {
-		return topology.Alignment{Policy: topology.PolicyNone} // as in the kubelet, the rest has no effect
-	}
+	alignment.Policy = c.TopologyPolicy
+	alignment.Scope = c.TopologyScope
 	return alignment
 }
 
-// managersFor has the pod's CPU options.
-func (p *Planner) managersFor(pod *ledger.Pod) *managers {
-	options := p.cpuOptionsOf(pod.Policy())
-	if options == p.config.CPU.Options {
-		return &p.managers
+var noAlignment = topology.Alignment{Policy: topology.PolicyNone, Scope: topology.ScopeContainer}
+
+// cpuOptionsFor keeps the node's strict-cpu-reservation.
+func (p *Planner) cpuOptionsFor(c *class.Class) cpumanager.Options {
+	return cpumanager.Options{
+		FullPCPUsOnly:            c.CPUOptions.FullPCPUsOnly,
+		StrictCPUReservation:     p.config.CPU.Options.StrictCPUReservation,
+		DistributeAcrossNUMA:     c.CPUOptions.DistributeAcrossNUMA,
+		DistributeAcrossCores:    c.CPUOptions.DistributeAcrossCores,
+		AlignBySocket:            c.CPUOptions.AlignBySocket,
+		PreferAlignByUncoreCache: c.CPUOptions.PreferAlignByUncoreCache,
 	}
+}
+
+func (p *Planner) managersFor(c *class.Class) *managers {
+	options := p.cpuOptionsFor(c)
 	own := p.managers
 	own.cpu = p.cpu.WithOptions(options)
 	own.cpuCost = cpuCost(options, p.machine)
 	return &own
 }
 
-// allowedCPUs returns the CPUs that a pod may have to itself.
-func (p *Planner) allowedCPUs(pod *ledger.Pod) topology.Set {
-	if kind := pod.Policy().CPUKind; kind != "" {
-		return p.cpu.Allocatable().Intersect(p.layout.CPUsOf(kind))
+// limitCPUs says which CPUs the pod may have, and which count on the empty machine. As in the kubelet, the reserved
+// CPUs count there, but not under the rules that are Berth's own.
+func (p *Policy) limitCPUs(c *class.Class) {
+	if c.CPUKind == "" {
+		p.allowedCPUs = p.cpu.Allocatable()
+		p.givableCPUs = p.allowedCPUs.Minus(p.withheld) // a pod that has withheld CPUs from earlier keeps them
+	} else {
+		p.allowedCPUs = p.cpu.Allocatable().Intersect(p.layout.CPUsOf(c.CPUKind))
+		p.givableCPUs = p.allowedCPUs
 	}
-	return p.cpu.Allocatable()
+
+	counted := p.layout.CPUsOn(p.layout.Nodes()).Minus(p.withheld)
+	if c.CPUKind != "" || p.takesFewestNodes() {
+		counted = p.cpu.Givable(p.givableCPUs)
+	}
+	p.cpuCapacity = p.cpu.Need(0, counted).PerNode
+
+	if c.CPUKind != "" {
+		p.cpuRule = fmt.Sprintf("only %s CPUs count, and the machine has %d to give", c.CPUKind, p.givableCPUs.Len())
+	} else if !p.withheld.IsEmpty() {
+		p.cpuRule = fmt.Sprintf("the isolated CPUs %v are only for the classes that ask for them", p.withheld)
+	}
 }
 
-// givableCPUs are those of them that it may get now. One that holds withheld CPUs from earlier keeps them.
-func (p *Planner) givableCPUs(pod *ledger.Pod) topology.Set {
-	if pod.Policy().CPUKind == topology.IsolatedCPU {
-		return p.allowedCPUs(pod)
-	}
-	return p.allowedCPUs(pod).Minus(p.withheld)
-}
-
-// pinned returns the CPUs and the memory that the policies pin for a part.
-func (p *Planner) pinned(pod *ledger.Pod, part int) ledger.Demand {
-	asked, _ := partOf(pod, part)
-	var demand ledger.Demand
-	policy := pod.Policy()
-	if p.cpu.Static() && policy.CPUs != class.Shared && policy.CPUs != class.SharedLocal {
+// pinned returns the CPUs and the memory that a part of a pod is to have to itself.
+func (p *Policy) pinned(pod *ledger.Pod, part part) (demand ledger.Demand) {
+	asked, _ := part.of(pod)
+	if p.PinsCPUs {
 		demand.CPUs = asked.CPUs
 	}
-	if p.memory.Static() && policy.Memory != class.Unpinned {
+	if p.PinsMemory {
 		demand.Memory = asked.Memory
 	}
 	if pod.PodLevel == nil {
 		return demand
 	}
-	podScope := p.alignmentFor(pod).Scope == topology.ScopePod
+	podScope := p.Alignment.Scope == topology.ScopePod
 	switch {
-	case !p.config.PodLevelResourceManagers || part == wholePod && !podScope:
+	case !p.pinsPodLevel || part == wholePod && !podScope:
 		return ledger.Demand{}
 	case podScope && pod.PodLevel.Demand.CPUs == 0:
 		demand.CPUs = 0 // there is no allocation of which it could have a slice
@@ -137,126 +204,28 @@ func (p *Planner) pinned(pod *ledger.Pod, part int) ledger.Demand {
 	return demand
 }
 
-func (p *Planner) requestOf(g goal, part int, cpus topology.Set, usage ledger.Usage) request {
-	asked, keep := partOf(g.pod, part)
-	r := request{part: part, keep: keep, cpus: cpus, complete: true}
-	if part != wholePod {
-		c := &g.pod.Containers[part]
-		r.name = c.Name
-		r.kind = c.Kind
-		r.near = p.anchorsOf(*c)
-	}
-	if !keep.CPUs.IsEmpty() || !keep.Mems.IsEmpty() {
-		r.ownNodes = keep.Nodes.Intersect(p.layout.Nodes()).Union(p.layout.NodesOf(keep.CPUs)).Union(keep.Mems)
-	}
-
-	wants := g.wants(part)
-	pinned := p.pinned(g.pod, part)
-	r.demand.CPUs = keep.CPUs.Len()
-	if wants.has(wantCPUs) && pinned.CPUs > r.demand.CPUs {
-		r.demand.CPUs = pinned.CPUs
-		r.complete = false
-	}
-	if !keep.Mems.IsEmpty() {
-		r.demand.Memory = asked.Memory.Plus(leavingMemory(g.pod, part))
-	} else if wants.has(wantMemory) {
-		r.demand.Memory = pinned.Memory
-	}
-	if wants.has(wantMemory) && len(r.demand.Memory) > 0 {
-		r.complete = false
-	}
-	if wants.has(wantDevices) {
-		r.demand.Devices = lackedDevices(asked.Devices, keep, usage)
-		r.complete = r.complete && len(r.demand.Devices) == 0
-	}
-	return r
+// strict reports whether a pod is refused rather than misaligned.
+func (p *Policy) strict() bool {
+	return p.Alignment.Policy != topology.PolicyNone && p.Alignment.Policy != topology.PolicyBestEffort
 }
 
-// leavingMemory returns what a part still holds after a resize. A pod-level allocation holds its containers'.
-func leavingMemory(pod *ledger.Pod, part int) ledger.Amounts {
-	switch {
-	case part == wholePod:
-		return pod.Memory()[0].Amounts.Minus(pod.PodLevel.Demand.Memory)
-	case pod.PodLevel != nil && !pod.PodLevel.Mems.IsEmpty():
-		return nil
-	default:
-		return pod.Containers[part].Leaving.Memory
-	}
+// takesFewestNodes reports whether the widest resource decides the number of NUMA nodes, and the others follow.
+func (p *Policy) takesFewestNodes() bool { return p.Alignment.Policy == class.FewestNUMANodes }
+
+// The functions below need no planner, since a pod's own class alone decides them.
+
+// MixesCPUs reports whether a pod's containers run on shared CPUs beside their own. They then get the whole part
+// of a request such as 4.5 CPUs to themselves.
+func MixesCPUs(pod *ledger.Pod) bool {
+	return pod.Class != nil && pod.Class.CPUs == class.ExclusiveAndShared
 }
 
-// lackedDevices leaves out the resources that no plugin serves now.
-func lackedDevices(asked ledger.Amounts, keep *ledger.Assignment, usage ledger.Usage) (lacked ledger.Amounts) {
-	for _, amount := range asked {
-		if grant := keep.Grant(amount.Resource); grant != nil {
-			amount.Quantity -= int64(len(grant.Devices))
-		}
-		if pool, offered := usage.Pool(amount.Resource); offered && pool.Connected() && amount.Quantity > 0 {
-			lacked = append(lacked, amount)
-		}
-	}
-	return lacked
+// sharesLocally reports whether a container without CPUs of its own stays on the nodes of its memory and devices.
+func sharesLocally(pod *ledger.Pod) bool {
+	return pod.Class != nil && pod.Class.CPUs == class.SharedLocal
 }
 
-// barKeptCPUs keeps each container off what those that run beside it keep, or have yet to leave.
-func (s *spec) barKeptCPUs() {
-	occupied := func(r *request) topology.Set { return r.keep.CPUs.Union(r.keep.Leaving.CPUs) }
-	var earlier topology.Set // of those that are still running when the next starts
-	for i := range s.containers {
-		r := &s.containers[i]
-		r.cpus = r.cpus.Minus(earlier)
-		if r.kind != ledger.Init {
-			earlier = earlier.Union(occupied(r))
-		}
-	}
-	var later topology.Set
-	for i := range slices.Backward(s.containers) {
-		r := &s.containers[i]
-		if r.kind != ledger.Init {
-			r.cpus = r.cpus.Minus(later)
-		}
-		later = later.Union(occupied(r))
-	}
-}
-
-// anchorsOf returns the containers' outside devices, and those that they hold. It leaves out the nodes
-// that the machine lacks.
-func (m *managers) anchorsOf(containers ...ledger.Container) (anchors []anchor) {
-	add := func(name string, nodes topology.Set) {
-		nodes = nodes.Intersect(m.layout.Nodes())
-		if nodes.IsEmpty() {
-			return
-		}
-		at := slices.IndexFunc(anchors, func(a anchor) bool { return a.name == name })
-		if at < 0 {
-			at = len(anchors)
-			anchors = append(anchors, anchor{name, topology.Need{PerNode: make([]int64, m.layout.Nodes().Max()+1)}})
-		}
-		need := &anchors[at].need
-		need.Amount++
-		if nodes.Len() == 1 {
-			need.PerNode[nodes.Max()]++
-		} else {
-			need.Spanning = append(need.Spanning, topology.Span{Nodes: nodes, Amount: 1})
-		}
-	}
-	for i := range containers {
-		for _, device := range containers[i].Outside {
-			add(device.Name, device.Nodes)
-		}
-		for _, grant := range containers[i].Devices {
-			for _, device := range grant.Devices {
-				add(string(grant.Resource), device.Nodes)
-			}
-		}
-	}
-	return anchors
-}
-
-// keepable returns those of a displaced part's CPUs that it can build on.
-func (p *Planner) keepable(pod *ledger.Pod, cpus topology.Set) topology.Set {
-	left := cpus.Intersect(p.allowedCPUs(pod))
-	if p.cpuOptionsOf(pod.Policy()).FullPCPUsOnly && !left.Equal(cpus) {
-		return p.cpu.WholeCores(left)
-	}
-	return left
+// FollowsWidestResource reports whether a pod is meant to have all its resources on the nodes that the widest needs.
+func FollowsWidestResource(pod *ledger.Pod) bool {
+	return pod.Class != nil && pod.Class.TopologyPolicy == class.FewestNUMANodes
 }

@@ -81,15 +81,45 @@ func (n neighbours) joinSharedPool(pool topology.Set, resized *ledger.Pod) bool 
 	return !joined || !isEmpty()
 }
 
-// HasLostSharedPool reports whether a container is known to run in a shared pool that has no CPU left.
-// No plan leads to that, but a change of the machine or the policies can. Repair mends it.
+// hasStartedInSharedPool reports whether one of a pod's containers is known to run there.
+func hasStartedInSharedPool(pod *ledger.Pod) bool {
+	return slices.ContainsFunc(pod.Runs(), func(run ledger.Run) bool {
+		return run.ID != "" && isInSharedPool(pod, run.Name)
+	})
+}
+
+// borrowedCPUs is for a shared pool that is empty. If containers run there, a new class has withheld the isolated
+// CPUs that were its last. They stay on those until another CPU is free, so that the class costs no pod its place.
+func borrowedCPUs(s *ledger.Snapshot, pod *ledger.Pod) topology.Set {
+	free := s.Allocatable().Withheld.Minus(s.Usage().CPUs)
+	if free.IsEmpty() || !hasStartedInSharedPool(pod) && s.Find(hasStartedInSharedPool) == nil {
+		return nil
+	}
+	return free
+}
+
+// HasLostSharedPool reports whether a container is known to run in a shared pool that has no CPU left, nor any to
+// borrow. No plan leads to that, but a change of the machine or the policies can. A repair mends it.
 func HasLostSharedPool(s *ledger.Snapshot) bool {
-	if !s.Allocatable().StaticCPUs || !s.SharedCPUs().IsEmpty() || s.Usage().CPUs.IsEmpty() || s.Incomplete() {
+	allocatable, held := s.Allocatable(), s.Usage().CPUs
+	if !allocatable.StaticCPUs || held.IsEmpty() || s.Incomplete() {
 		return false
 	}
-	return s.Find(func(pod *ledger.Pod) bool {
-		return slices.ContainsFunc(pod.Runs(), func(run ledger.Run) bool {
-			return run.ID != "" && isInSharedPool(pod, run.Name)
-		})
-	}) != nil
+	return allocatable.SharedPool.Within(held) && allocatable.Withheld.Within(held) && s.Find(hasStartedInSharedPool) != nil
+}
+
+// unpinForSharedPool returns, without its CPUs, the last admitted of the pods that have any of the pool's.
+// It returns nil unless the shared pool needs them.
+func unpinForSharedPool(s *ledger.Snapshot) *ledger.Pod {
+	if !HasLostSharedPool(s) {
+		return nil
+	}
+	for _, pod := range slices.Backward(s.Pods()) {
+		if pod.CPUs().Intersects(s.Allocatable().SharedPool) {
+			unpinned := pod.Stripped((*ledger.Assignment).DropCPUs)
+			unpinned.Unpinned = true
+			return unpinned
+		}
+	}
+	return nil
 }

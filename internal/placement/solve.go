@@ -6,13 +6,14 @@ package placement
 //	attempt.go      one attempt: the containers in order, and podscope.go for all as one
 //	backtrack.go    other nodes for the earlier containers, if a later one fails or the pod holds too much
 //	candidates.go   which sets of NUMA nodes a container is offered, best first
-//	misaligned.go   what best-effort offers if no set is preferred
-//	assign.go       its CPUs and memory within one such set, and devices.go its devices
-//
-// explain.go turns the first failure into a refusal. hint.go narrows the search to one place, and kubelet.go to
-// what a stock kubelet would find.
+//	besteffort.go   what best-effort offers if no set is preferred
+//	assign.go       what it gets within one such set: devices.go, cpus.go and memory.go
+//	explain.go      the refusal, if the first failure stands
 
 import (
+	"slices"
+
+	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
@@ -31,54 +32,39 @@ func (v View) newSolver() *solver {
 	return s
 }
 
-// solve returns the attempt that has placed the pod, or the one whose failure stands. For the purposes
-// that may leave parts unpinned, there is always a place.
+// solve keeps all that the goal's pod holds. It returns the attempt that has placed the pod, or the one whose
+// failure stands.
 func (s *solver) solve(g goal, others neighbours) *attempt {
-	result := s.solveInPlace(g, others)
-	if !result.placed && g.purpose == repair {
-		moved := g
-		moved.pod = g.pod.Stripped(unpinAndUnalign)
-		result = s.solveInPlace(moved, others)
-	}
-	if !result.placed && (g.purpose == repair || g.purpose == pinning) {
-		return &attempt{placed: true, planned: s.solvePartByPart(g, others)}
-	}
-	return result
-}
-
-// solveInPlace keeps all that the goal's pod holds.
-func (s *solver) solveInPlace(g goal, others neighbours) *attempt {
 	if !s.search.Charge(resolveCost(g.pod)) {
-		return &attempt{spec: &spec{goal: g}, search: &s.search}
+		return &attempt{problem: problem{spec: &spec{goal: g}, search: &s.search}}
 	}
-	result := s.solveSpec(s.planner.resolve(g, others.usage), others)
-	if !result.placed || g.hint != nil && g.hint.hasDevices {
-		return result
-	}
-	result.pairDevices()
-	if g.purpose == admission && g.hint == nil {
-		result.planned = s.followDevices(result.planned, others)
+	result := s.solveSpec(s.planner.specOf(g, others.usage), others)
+	if result.placed {
+		result.procedure.finish(s, result)
 	}
 	return result
 }
 
 // solveSpec gives up alignment last.
 func (s *solver) solveSpec(spec *spec, others neighbours) *attempt {
-	if spec.singlePass() {
+	if !spec.procedure.looksBack() {
 		return s.attempt(spec, others)
 	}
 	result := s.solveAligned(spec, others)
-	if result.placed || spec.alignment.Policy != topology.PolicyBestEffort {
+	if result.placed || spec.Alignment.Policy != topology.PolicyBestEffort {
 		return result
 	}
-	if spec.asOne && spec.whole.demand.IsZero() && len(spec.containers) > 1 {
-		if again := s.solveAligned(spec.eachByItself(), others); again.placed {
+	if spec.alignsAsOne() && spec.whole.demand.IsZero() && len(spec.containers) > 1 {
+		eachByItself := *spec
+		eachByItself.Alignment.Scope = topology.ScopeContainer
+		if again := s.solveAligned(&eachByItself, others); again.placed {
 			return again
 		}
 	}
 	return s.solveAligned(spec.unaligned(), others)
 }
 
+// relaxations each loosen a spec further, or return nil if they would change nothing.
 var relaxations = [...]func(*spec) *spec{
 	(*spec).redividing,
 	(*spec).ignoringKinds,
@@ -87,62 +73,75 @@ var relaxations = [...]func(*spec) *spec{
 }
 
 // solveAligned lets earlier parts have other shares, or other CPUs on their nodes or sockets, if a later one then fits.
-func (s *solver) solveAligned(first *spec, others neighbours) *attempt {
-	result := s.attempt(first, others)
-	if result.placed || len(first.containers) == 1 && first.whole.demand.IsZero() {
+func (s *solver) solveAligned(spec *spec, others neighbours) *attempt {
+	result := s.attempt(spec, others)
+	if result.placed || len(spec.containers) == 1 && spec.whole.demand.IsZero() {
 		return result
 	}
-	last := first
 	for _, relax := range relaxations {
-		relaxed := relax(last)
-		if relaxed == last {
+		relaxed := relax(spec)
+		if relaxed == nil {
 			continue
 		}
 		if again := s.attempt(relaxed, others); again.placed {
 			return again
 		}
-		last = relaxed
+		spec = relaxed
 	}
 	return result
 }
 
-// solvePartByPart gives each part its CPUs and its memory if there is room. One that cannot have all
-// its CPUs lets go of those that it kept.
-func (s *solver) solvePartByPart(g goal, others neighbours) *ledger.Pod {
-	pod := g.pod.Clone()
-	for _, part := range partsOf(pod) {
-		for _, kind := range [...]wanted{wantCPUs, wantMemory} {
-			if !g.wants(part).has(kind) || !lacks(pod, part, kind) || s.search.Stopped() {
-				continue
-			}
-			one := goal{purpose: addition, pod: pod, wants: wantsOnly(part, kind)}
-			if result := s.solveInPlace(one, others); result.placed {
-				pod = result.planned
-			}
-		}
-		if lacks(pod, part, wantCPUs) {
-			_, held := partOf(pod, part)
-			held.DropCPUs()
-		}
+// unaligned returns the spec under the topology policy none.
+func (s *spec) unaligned() *spec {
+	relaxed := *s
+	relaxed.Alignment = noAlignment
+	return &relaxed
+}
+
+// redividing forgets the shares of split memory, so that they are divided again.
+func (s *spec) redividing() *spec {
+	if !hasShares(s.pod) {
+		return nil
 	}
-	return pod
-}
-
-// lacks reports whether a part has less of its CPUs or its memory than its manifest asks for.
-func lacks(pod *ledger.Pod, part int, kind wanted) bool {
-	asked, held := partOf(pod, part)
-	if kind == wantCPUs {
-		return held.CPUs.Len() < asked.CPUs
+	relaxed := *s
+	relaxed.pod = s.pod.Stripped(func(a *ledger.Assignment) { a.Shares = nil })
+	relaxed.containers = slices.Clone(s.containers)
+	for _, part := range partsOf(s.pod) {
+		_, relaxed.requestOf(part).keep = part.of(relaxed.pod)
 	}
-	return held.Mems.IsEmpty() && len(asked.Memory) > 0
+	return &relaxed
 }
 
-func unpin(a *ledger.Assignment) {
-	a.DropCPUs()
-	a.DropMemory()
+// ignoringKinds treats all CPUs as alike, since kinds must not cost a pod its place.
+func (s *spec) ignoringKinds() *spec {
+	if !s.cpu.HasKinds() {
+		return nil
+	}
+	return s.withCPUManager(s.cpu.IgnoringKinds())
 }
 
-func unpinAndUnalign(a *ledger.Assignment) {
-	unpin(a)
-	a.Nodes = nil
+// acrossSockets can leave room on a node for a later container's device.
+func (s *spec) acrossSockets() *spec {
+	if !s.cpu.AlignsBySocket() || s.Alignment.Policy == topology.PolicyNone {
+		return nil
+	}
+	relaxed := *s
+	relaxed.cpuRange = cpusInSockets
+	return &relaxed
+}
+
+// packed takes whole nodes before it spreads CPUs or picks caches, as the kubelet does. That can leave another
+// node to a later container.
+func (s *spec) packed() *spec {
+	if !s.cpu.Shapes() || s.Alignment.Policy == topology.PolicyNone {
+		return nil
+	}
+	return s.withCPUManager(s.cpu.Packing())
+}
+
+func (s *spec) withCPUManager(cpu *cpumanager.Manager) *spec {
+	relaxed := *s
+	relaxed.managers = new(*s.managers)
+	relaxed.cpu = cpu
+	return &relaxed
 }

@@ -1,105 +1,20 @@
 package placement
 
 import (
-	"github.com/berth/berth/class"
-	"github.com/berth/berth/cpumanager"
+	"slices"
+
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
 
-// A part of a pod is a container, given by its index, or wholePod for its pod-level allocation.
-const wholePod = -1
-
-// partOf returns a part's demand and assignment.
-func partOf(pod *ledger.Pod, part int) (*ledger.Demand, *ledger.Assignment) {
-	if part == wholePod {
-		return &pod.PodLevel.Demand, &pod.PodLevel.Assignment
-	}
-	return &pod.Containers[part].Demand, &pod.Containers[part].Assignment
-}
-
-// partsOf returns the parts in the order in which they choose.
-func partsOf(pod *ledger.Pod) []int {
-	parts := make([]int, 0, len(pod.Containers)+1)
-	if pod.PodLevel != nil {
-		parts = append(parts, wholePod)
-	}
-	for i := range pod.InitsLast() {
-		parts = append(parts, i)
-	}
-	return parts
-}
-
-// A goal is what a caller asks of the planner.
-type goal struct {
-	purpose purpose
-	// pod has the demands. All that it holds must be kept, which may be only some of a part's CPUs or devices.
-	pod *ledger.Pod
-	// wants says which of the things that a part lacks it is to get. With kept memory, wantMemory means more of it.
-	wants func(part int) wanted
-	// hint, if set, has the only places that will do.
-	hint *hint
-}
-
-// The purpose says what may happen if a part cannot have the rest beside what it keeps.
-type purpose int
-
-const (
-	admission purpose = iota // it keeps nothing
-	addition                 // it is refused
-	resize                   // it may take more NUMA nodes
-	pinning                  // it stays unpinned
-	repair                   // the pod may move; failing that, the part stays unpinned
-)
-
-// wanted is a set of kinds of resource.
-type wanted int
-
-const (
-	wantCPUs wanted = 1 << iota
-	wantMemory
-	wantDevices
-)
-
-func (w wanted) has(kind wanted) bool { return w&kind != 0 }
-
-func wantsAll(int) wanted { return wantCPUs | wantMemory | wantDevices }
-
-func wantsOnly(part int, kind wanted) func(int) wanted {
-	return func(other int) wanted {
-		if other == part {
-			return kind
-		}
-		return 0
-	}
-}
-
-// A spec is a goal under the policies. It has all that the search may know of them.
+// A spec is a goal under a policy. It says what each part is to have, may use, and must keep or be near.
 type spec struct {
-	*managers
+	// Policy is a copy, which the pod's own options narrow and the fallbacks loosen.
+	Policy
 	goal
 
-	alignment topology.Alignment
-	// asOne has all containers aligned on one set of NUMA nodes.
-	asOne bool
-	// socketWide lets CPUs come from anywhere in the sockets of the chosen nodes.
-	socketWide bool
-	// packs puts whole nodes before the CPU options' measures.
-	packs bool
-	// nodes and cpus are the NUMA nodes and the CPUs that the pod may use.
-	nodes, cpus topology.Set
-	// cpuKind is set if those CPUs are only the ones of that kind.
-	cpuKind topology.CPUKind
-	// splitsMemory has memory on several nodes counted on each by itself.
-	splitsMemory bool
-	// redivides lets that be divided again for the parts that get nothing more.
-	redivides bool
-	// mustPair allows only devices that share root ports.
-	mustPair bool
-	// asKubelet has the containers placed as in kubelet.go.
-	asKubelet bool
-	// checksIdleCores is set for such a kubelet under full-pcpus-only.
-	checksIdleCores bool
+	procedure procedure
+	cpuRange  cpuRange
 
 	// whole is the pod-level allocation. Its demand is zero if the pod gets none.
 	whole      request
@@ -113,7 +28,7 @@ type spec struct {
 
 // A request is what one part is to have.
 type request struct {
-	part int
+	part part
 	name string // empty for the whole pod
 	kind ledger.Kind
 
@@ -123,8 +38,6 @@ type request struct {
 	cpus topology.Set
 	// near are the devices with which it is aligned, apart from those that it is to get.
 	near []anchor
-	// hinted, if set, is the only place that will do.
-	hinted *hintedPlace
 
 	keep *ledger.Assignment
 	// ownNodes are the NUMA nodes of the CPUs and the memory that it keeps.
@@ -139,7 +52,169 @@ type anchor struct {
 	need topology.Need
 }
 
-func (s *spec) request(part int) *request {
+// specOf needs the usage only for the resources that plugins offer.
+func (p *Planner) specOf(g goal, usage ledger.Usage) *spec {
+	pod := g.pod
+	s := &spec{Policy: *p.PolicyOf(pod.Class), goal: g, procedure: ownProcedure{}, cpuRange: cpusOnNodes}
+	if g.purpose == admission {
+		s.procedure = s.admission
+	} else {
+		s.noteHoldings()
+	}
+	if !pod.Within.IsEmpty() {
+		s.nodes = s.nodes.Intersect(pod.Within)
+	}
+	if s.confined() {
+		s.givableCPUs = s.givableCPUs.Intersect(s.layout.CPUsOn(s.nodes))
+	}
+	s.givableCPUs = s.givableCPUs.Union(s.keptCPUs.Intersect(s.allowedCPUs))
+
+	if pod.PodLevel != nil {
+		s.whole = s.newRequest(wholePod, usage)
+	}
+	var peak ledger.Peak
+	s.containers = make([]request, len(pod.Containers))
+	for i := range s.containers {
+		s.containers[i] = s.newRequest(part(i), usage)
+		peak.Add(s.containers[i].kind, s.containers[i].demand)
+	}
+	s.peak = peak.Demand()
+	if s.keeps {
+		s.barKeptCPUs()
+	}
+	if g.hint != nil {
+		g.hint.narrowSpec(s)
+	}
+	return s
+}
+
+func (s *spec) noteHoldings() {
+	s.keeps = !s.pod.HoldsNothing()
+	s.keptCPUs = s.pod.CPUs()
+	if hasShares(s.pod) {
+		s.memoryMode = splitMemory{} // an imported pod can have shares without a class
+	}
+}
+
+func (s *spec) newRequest(part part, usage ledger.Usage) request {
+	asked, keep := part.of(s.pod)
+	r := request{part: part, keep: keep, cpus: s.givableCPUs, complete: true}
+	if part != wholePod {
+		c := &s.pod.Containers[part]
+		r.name = c.Name
+		r.kind = c.Kind
+		r.near = s.anchorsOf(*c)
+	}
+	if !keep.CPUs.IsEmpty() || !keep.Mems.IsEmpty() {
+		r.ownNodes = keep.Nodes.Intersect(s.layout.Nodes()).Union(s.layout.NodesOf(keep.CPUs)).Union(keep.Mems)
+	}
+
+	wants := s.wants(part)
+	pinned := s.pinned(s.pod, part)
+	r.demand.CPUs = keep.CPUs.Len()
+	if wants.has(wantCPUs) && pinned.CPUs > r.demand.CPUs {
+		r.demand.CPUs = pinned.CPUs
+		r.complete = false
+	}
+	if !keep.Mems.IsEmpty() {
+		r.demand.Memory = asked.Memory.Plus(leavingMemory(s.pod, part))
+	} else if wants.has(wantMemory) {
+		r.demand.Memory = pinned.Memory
+	}
+	if wants.has(wantMemory) && len(r.demand.Memory) > 0 {
+		r.complete = false
+	}
+	if wants.has(wantDevices) {
+		r.demand.Devices = lackedDevices(asked.Devices, keep, usage)
+		r.complete = r.complete && len(r.demand.Devices) == 0
+	}
+	return r
+}
+
+// leavingMemory returns what a part still holds after a resize. A pod-level allocation holds its containers'.
+func leavingMemory(pod *ledger.Pod, part part) (leaving ledger.Amounts) {
+	switch {
+	case part == wholePod:
+		for i := range pod.Containers {
+			leaving = leaving.Max(pod.Containers[i].Leaving.Memory)
+		}
+		return leaving
+	case pod.PodLevel != nil && !pod.PodLevel.Mems.IsEmpty():
+		return nil
+	default:
+		return pod.Containers[part].Leaving.Memory
+	}
+}
+
+// lackedDevices leaves out the resources that no plugin serves now.
+func lackedDevices(asked ledger.Amounts, keep *ledger.Assignment, usage ledger.Usage) (lacked ledger.Amounts) {
+	for _, amount := range asked {
+		if grant := keep.Grant(amount.Resource); grant != nil {
+			amount.Quantity -= int64(len(grant.Devices))
+		}
+		if pool, offered := usage.Pool(amount.Resource); offered && pool.Connected() && amount.Quantity > 0 {
+			lacked = append(lacked, amount)
+		}
+	}
+	return lacked
+}
+
+// barKeptCPUs keeps each container off what those that run beside it keep, or have yet to leave.
+func (s *spec) barKeptCPUs() {
+	occupied := func(r *request) topology.Set { return r.keep.CPUs.Union(r.keep.Leaving.CPUs) }
+	var earlier topology.Set // of those that are still running when the next starts
+	for i := range s.containers {
+		r := &s.containers[i]
+		r.cpus = r.cpus.Minus(earlier)
+		if r.kind != ledger.Init {
+			earlier = earlier.Union(occupied(r))
+		}
+	}
+	var later topology.Set
+	for i := range slices.Backward(s.containers) {
+		r := &s.containers[i]
+		if r.kind != ledger.Init {
+			r.cpus = r.cpus.Minus(later)
+		}
+		later = later.Union(occupied(r))
+	}
+}
+
+// anchorsOf returns the containers' outside devices, and those that they hold. It leaves out the nodes
+// that the machine lacks.
+func (m *managers) anchorsOf(containers ...ledger.Container) (anchors []anchor) {
+	add := func(name string, nodes topology.Set) {
+		nodes = nodes.Intersect(m.layout.Nodes())
+		if nodes.IsEmpty() {
+			return
+		}
+		at := slices.IndexFunc(anchors, func(a anchor) bool { return a.name == name })
+		if at < 0 {
+			at = len(anchors)
+			anchors = append(anchors, anchor{name, topology.Need{PerNode: make([]int64, m.layout.Nodes().Max()+1)}})
+		}
+		need := &anchors[at].need
+		need.Amount++
+		if nodes.Len() == 1 {
+			need.PerNode[nodes.Max()]++
+		} else {
+			need.Spanning = append(need.Spanning, topology.Span{Nodes: nodes, Amount: 1})
+		}
+	}
+	for i := range containers {
+		for _, device := range containers[i].Outside {
+			add(device.Name, device.Nodes)
+		}
+		for _, grant := range containers[i].Devices {
+			for _, device := range grant.Devices {
+				add(string(grant.Resource), device.Nodes)
+			}
+		}
+	}
+	return anchors
+}
+
+func (s *spec) requestOf(part part) *request {
 	if part == wholePod {
 		return &s.whole
 	}
@@ -158,82 +233,10 @@ func (s *spec) total() ledger.Demand {
 	return total
 }
 
-// singlePass reports whether no container gets a second try, and there is no fallback.
-func (s *spec) singlePass() bool { return s.hint != nil || s.asKubelet }
+// alignsAsOne reports whether all containers go on one set of NUMA nodes.
+func (s *spec) alignsAsOne() bool {
+	return s.Alignment.Scope == topology.ScopePod || !s.whole.demand.IsZero()
+}
 
 // confined reports whether there are NUMA nodes that the pod may not use.
 func (s *spec) confined() bool { return !s.nodes.Equal(s.layout.Nodes()) }
-
-// strict reports whether a part is refused rather than misaligned.
-func (s *spec) strict() bool {
-	return s.alignment.Policy != topology.PolicyNone && s.alignment.Policy != topology.PolicyBestEffort
-}
-
-// takesFewestNodes reports whether the widest resource decides the size of a set, and the others follow.
-func (s *spec) takesFewestNodes() bool { return s.alignment.Policy == class.FewestNUMANodes }
-
-// cpuCapacity describes a request against the empty machine. As in the kubelet, the reserved CPUs count,
-// but not under the rules that are Berth's own.
-func (s *spec) cpuCapacity(count int) topology.Need {
-	switch {
-	case s.takesFewestNodes() || s.cpuKind != "":
-		return s.cpu.Need(count, s.cpu.Givable(s.cpus))
-	case !s.withheld.IsEmpty():
-		return s.cpu.Need(count, s.layout.CPUsOn(s.layout.Nodes()).Minus(s.withheld))
-	default:
-		return s.cpu.Capacity(count)
-	}
-}
-
-// unaligned returns the spec under the topology policy none.
-func (s *spec) unaligned() *spec {
-	relaxed := *s
-	relaxed.alignment = topology.Alignment{Policy: topology.PolicyNone}
-	relaxed.asOne = !s.whole.demand.IsZero()
-	return &relaxed
-}
-
-// eachByItself returns the spec in the scope container.
-func (s *spec) eachByItself() *spec {
-	relaxed := *s
-	relaxed.asOne = false
-	return &relaxed
-}
-
-// Each of the next three returns the spec itself if it would change nothing.
-
-// ignoringKinds takes all CPUs for alike, since kinds must not cost a pod its place.
-func (s *spec) ignoringKinds() *spec {
-	if !s.cpu.HasKinds() {
-		return s
-	}
-	return s.withCPUManager(s.cpu.IgnoringKinds())
-}
-
-// acrossSockets sets socketWide. That can leave room on a node for a later container's device.
-func (s *spec) acrossSockets() *spec {
-	if !s.cpu.AlignsBySocket() || s.alignment.Policy == topology.PolicyNone {
-		return s
-	}
-	relaxed := *s
-	relaxed.socketWide = true
-	return &relaxed
-}
-
-// packed takes whole nodes before it spreads CPUs or picks caches, as the kubelet does. That can leave another
-// node to a later container.
-func (s *spec) packed() *spec {
-	if !s.cpu.Shapes() || s.alignment.Policy == topology.PolicyNone {
-		return s
-	}
-	relaxed := s.withCPUManager(s.cpu.Packing())
-	relaxed.packs = true
-	return relaxed
-}
-
-func (s *spec) withCPUManager(cpu *cpumanager.Manager) *spec {
-	relaxed := *s
-	relaxed.managers = new(*s.managers)
-	relaxed.cpu = cpu
-	return &relaxed
-}

@@ -4,27 +4,48 @@ package placement
 // whenever that makes room: for the pod's own other containers, or in a repair for other pods.
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/topology"
 )
 
-// divide gives an assignment a share of what is free on each of its memory nodes. An init container first
-// takes turns on what its pod holds there.
-func (a *attempt) divide(to *ledger.Assignment, memory ledger.Amounts, free *freeResources) (fits bool) {
-	if !a.search.Charge(len(memory) * (40*to.Mems.Len() + 2*len(free.memory) + a.layout.Nodes().Max())) {
+// splitMemory counts a share on each node, so the nodes can serve other pods singly.
+type splitMemory struct{}
+
+func (splitMemory) constrain(
+	m *memorymanager.Manager, q *topology.Query, demand ledger.Amounts, groups ledger.MemoryGroups,
+) {
+	m.ConstrainSplit(q, demand, groups)
+}
+
+func (splitMemory) canJoin(group, _ topology.Set) bool { return group.Len() == 1 }
+
+func (splitMemory) mustDivide(a *ledger.Assignment) bool { return a.Mems.Len() > 1 && a.Shares == nil }
+
+func hasShares(pod *ledger.Pod) bool {
+	return slices.ContainsFunc(pod.Assignments(), func(a *ledger.Assignment) bool { return a.Shares != nil })
+}
+
+// divide gives the part a share of what is free on each of its memory nodes. An init container first reuses what
+// its pod holds there.
+func (s *assigner) divide() (fits bool) {
+	memory, to := s.request.demand.Memory, &s.to
+	if !s.search.Charge(len(memory) * (40*to.Mems.Len() + 2*len(s.free.memory) + s.layout.Nodes().Max())) {
 		return false
 	}
-	room := a.roomOn(to.Mems, memory, free.memory)
-	if free.held == nil {
+	room := s.roomOn(to.Mems, memory, s.free.memory)
+	if s.free.held == nil {
 		to.Shares, fits = ledger.Divide(memory, room)
 		return fits
 	}
 	held := make([]ledger.Share, len(room))
 	for i, share := range room {
 		held[i].Node = share.Node
-		for _, block := range free.held.memory {
+		for _, block := range s.free.held.memory {
 			if block.Nodes.Len() == 1 && block.Nodes.Has(share.Node) {
 				held[i].Memory = share.Memory.Minus(share.Memory.Minus(block.Amounts))
 			}
@@ -57,91 +78,29 @@ func (m *managers) roomOn(nodes topology.Set, types ledger.Amounts, groups ledge
 	return room
 }
 
-// redividing has the containers that keep split memory go last, and divide it again.
-func (s *spec) redividing() *spec {
-	if !s.splitsMemory || !s.keeps {
-		return s
+// divideAnew returns a pod with its split memory divided over what the groups leave, or nil if there is no room.
+// It returns any other pod as it is.
+func (p *Planner) divideAnew(pod *ledger.Pod, groups ledger.MemoryGroups) *ledger.Pod {
+	if !hasShares(pod) && !slices.ContainsFunc(pod.Assignments(), p.PolicyOf(pod.Class).memoryMode.mustDivide) {
+		return pod
 	}
-	relaxed := *s
-	relaxed.redivides = true
-	return &relaxed
-}
-
-// withNewShares divides the memory of each part that isSplit selects over what the groups leave. The groups
-// have all other memory, the pod's own too. It reports whether there is room.
-func (m *managers) withNewShares(
-	pod *ledger.Pod,
-	groups ledger.MemoryGroups,
-	isSplit func(*ledger.Assignment) bool,
-) (divided *ledger.Pod, fits bool) {
-	divided = pod.Clone()
-	besideSidecars := groups
-	for _, part := range partsOf(pod) {
-		asked, held := partOf(divided, part)
-		isSlice := part != wholePod && pod.PodLevel != nil && !pod.PodLevel.Mems.IsEmpty()
-		if !isSplit(held) || isSlice {
-			continue
-		}
-		beside := groups
-		if isInit(pod, part) {
-			beside = besideSidecars
-		}
-		memory := asked.Memory.Plus(leavingMemory(pod, part))
-		held.Shares, fits = ledger.Divide(memory, m.roomOn(held.Mems, memory, beside))
-		if !fits {
-			return pod, false
-		}
-		groups = groups.With(held.AppendBlocks(nil, memory)...)
-		if part != wholePod && pod.Containers[part].Kind == ledger.Sidecar {
-			besideSidecars = besideSidecars.With(held.AppendBlocks(nil, memory)...)
-		}
-	}
-	return divided, true
-}
-
-func hasShares(a *ledger.Assignment) bool { return a.Shares != nil }
-
-// withMemory returns the blocks of the pod's parts that match.
-func withMemory(pod *ledger.Pod, matches func(*ledger.Assignment) bool) []ledger.Block {
-	return pod.Stripped(func(a *ledger.Assignment) {
-		if !matches(a) {
-			a.DropMemory()
-		}
-	}).Memory()
-}
-
-// redivide comes before a repair. It changes nothing unless all the memory then fits.
-func (p *Planner) redivide(tx *ledger.Tx) error {
-	var split []*ledger.Pod
-	var groups ledger.MemoryGroups
-	for _, pod := range tx.Pods() {
-		blocks := pod.Memory()
-		if slices.ContainsFunc(pod.Assignments(), hasShares) {
-			split = append(split, pod)
-			isSlice := pod.PodLevel != nil && pod.PodLevel.Shares != nil
-			blocks = withMemory(pod, func(a *ledger.Assignment) bool { return !hasShares(a) && !isSlice })
-		}
-		groups = groups.With(blocks...)
-	}
-	isOver := func(group ledger.MemoryGroup) bool { return !tx.Allocatable().Memory.Holds(group.Block) }
-	if !slices.ContainsFunc(tx.Usage().Memory, isOver) || slices.ContainsFunc(groups, isOver) {
+	spec := p.specOf(goal{purpose: addition, pod: pod, wants: func(part) wanted { return 0 }}, ledger.Usage{})
+	result := p.At(nil).newSolver().attempt(cmp.Or(spec.redividing(), spec), neighbours{usage: ledger.Usage{Memory: groups}})
+	if !result.placed {
 		return nil
 	}
-	for i, pod := range split {
-		divided, fits := p.withNewShares(pod, groups, hasShares)
-		if !fits || !pod.CPUs().Within(p.cpu.Allocatable()) {
-			return nil
-		}
-		split[i] = divided
-		groups = groups.With(withMemory(divided, hasShares)...)
+	return result.planned
+}
+
+// WithShares is for a pod whose places somebody else has chosen. It gives it its class, and divides split memory.
+func (v View) WithShares(placed *ledger.Pod) (*ledger.Pod, error) {
+	pod, refusal := v.prepared(placed)
+	if refusal != nil {
+		return nil, refusal
 	}
-	for _, pod := range split {
-		tx.Free(pod.UID)
+	divided := v.planner.divideAnew(pod, v.othersThan(pod).usage.Memory)
+	if divided == nil {
+		return nil, fmt.Errorf("pod %v holds more memory than its nodes have left", pod)
 	}
-	for _, pod := range split {
-		if err := tx.Amend(pod); err != nil {
-			return err
-		}
-	}
-	return nil
+	return divided, nil
 }

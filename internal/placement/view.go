@@ -32,7 +32,7 @@ func (v View) Until(interrupt func(spent int) bool) View {
 func (v View) interrupted() bool { return v.interrupt != nil && v.interrupt(0) }
 
 // StillHolds returns a test for whether a plan that was made on this view can be granted in a later one.
-// The test is for the ledger's turn, so the work that grows with the pod's devices is done now.
+// The test is for the ledger's write lock, so the work that grows with the pod's devices is done now.
 func (v View) StillHolds(planned *ledger.Pod) func(later View) bool {
 	then := v.snapshot
 	known := then.Pod(planned.UID)

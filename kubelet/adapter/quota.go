@@ -14,7 +14,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/placement"
 )
 
 // A container with exclusive CPUs runs without a CFS quota, and so does its pod. If it is displaced into
@@ -30,7 +30,7 @@ func (m *Manager) ContainerHasExclusiveCPUs(_ klog.Logger, pod *v1.Pod, containe
 	if known == nil || wholeCPUs(known, container.Resources.Limits.Cpu()) == 0 {
 		return false
 	}
-	return known.IsExclusive(container.Name)
+	return placement.IsExclusive(known, container.Name)
 }
 
 // PodHasExclusiveCPUs reports whether any container has. With pod-level resources all must, since the
@@ -65,7 +65,7 @@ func (m *Manager) quotaChange(move berth.Move, actual *runtimeapi.LinuxContainer
 	// The ledger does not say what a container used to hold, but its cpuset does.
 	cpus, err := cpuset.Parse(actual.GetCpusetCpus())
 	wasPinned := err == nil && cpus.Size() == c.Demand.CPUs
-	if pod.Policy().CPUs == class.ExclusiveAndShared {
+	if placement.MixesCPUs(pod) {
 		limit = max(limit, cm.MilliCPUToQuota(m.milliCPULimit(move.RunningContainer), period))
 		wasPinned = true // its cpuset had shared CPUs too, and nothing else lifts its quota
 	}

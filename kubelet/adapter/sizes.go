@@ -10,8 +10,8 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/kubernetes/pkg/features"
 
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
 )
 
 // A size is what a resize can change of what Berth pins.
@@ -45,7 +45,7 @@ func sizesAsked(manifest *v1.Pod, known *ledger.Pod) (sizes, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sizesHeld(pod.WithClass(known.Class)), nil
+	return sizesHeld(placement.WithClass(pod, known.Class)), nil
 }
 
 // overheadOf returns what a pod's status counts beyond its pod-level resources, such as its RuntimeClass's overhead.
@@ -89,7 +89,7 @@ func sizeOf(known *ledger.Pod, list v1.ResourceList) size {
 // wholeCPUs returns how many CPUs of its own a Guaranteed container of the pod asks for with a quantity.
 func wholeCPUs(known *ledger.Pod, quantity *resource.Quantity) int {
 	millis := quantity.MilliValue()
-	if millis%1000 != 0 && known.Policy().CPUs != class.ExclusiveAndShared {
+	if millis%1000 != 0 && !placement.MixesCPUs(known) {
 		return 0
 	}
 	return int(millis / 1000)

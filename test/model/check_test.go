@@ -89,8 +89,8 @@ func (h *history) checkClass(manifest *v1.Pod, pod *state.Pod) {
 	}
 	cpus := pod.CPUs().CPUSet()
 	switch {
-	case pod.Policy().Name != written.Name:
-		h.fail(fmt.Sprintf("it has the class %q", pod.Policy().Name))
+	case pod.ClassName() != written.Name:
+		h.fail(fmt.Sprintf("it has the class %q", pod.ClassName()))
 	case (written.CPUs == class.Shared || written.CPUs == class.SharedLocal) && !cpus.IsEmpty():
 		h.fail("it has CPUs of its own")
 	case written.Memory == class.Unpinned && len(pod.Memory()) > 0:
@@ -107,7 +107,7 @@ func (h *history) checkClass(manifest *v1.Pod, pod *state.Pod) {
 // localCPUs returns the shared ones that a class adds to a container's own, or confines it to.
 func (h *history) localCPUs(pod *state.Pod, own state.Assignment, cpus cpuset.CPUSet) cpuset.CPUSet {
 	local := cpuset.New()
-	way := pod.Policy().CPUs
+	way := cmp.Or(pod.Class, &class.Class{}).CPUs
 	if way != class.SharedLocal && way != class.ExclusiveAndShared {
 		return local
 	}

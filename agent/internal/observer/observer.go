@@ -242,15 +242,5 @@ func (o *Observer) Snapshot() *ledger.Snapshot { return o.View().Snapshot() }
 // Changed returns a channel that is closed at the next change.
 func (o *Observer) Changed() <-chan struct{} { return o.changed.Next() }
 
-// FitAll says what Berth would do beside the kubelet's pods.
-func (o *Observer) FitAll(
-	ctx context.Context,
-	requests []*ledger.Pod,
-	query ledger.FitQuery,
-) ([]ledger.Verdict, *ledger.Snapshot, error) {
-	latest := o.latest.Load()
-	if err := latest.policyError(); err != nil {
-		return nil, nil, err
-	}
-	return latest.view.FitAll(ctx, requests, query)
-}
+// CanFit returns why the socket cannot say what Berth would do beside the kubelet's pods, or nil.
+func (o *Observer) CanFit() error { return o.latest.Load().policyError() }

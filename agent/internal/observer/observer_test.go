@@ -367,7 +367,7 @@ func TestWithoutConfigzPodsAreShownAndNothingIsJudged(t *testing.T) {
 	r.change(func() { r.manifests = append(r.manifests, refused("small", "cpu=2 memory=1Mi")) })
 	r.awaitRounds(1)
 	expect.Equal(t, r.findings(), "kubelet-config:")
-	_, _, err := r.FitAll(t.Context(), nil, planner.FitQuery{})
+	_, err := podresources.Fit(t.Context(), r.Observer, &berthv1.FitRequest{})
 	expect.Equal(t, errors.Is(err, kubelet.ErrNoConfigz), true)
 	expect.Equal(t, errors.Is(r.CanForecast(), kubelet.ErrNoConfigz), true)
 }

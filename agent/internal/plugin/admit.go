@@ -95,7 +95,7 @@ func (p *Plugin) place(ctx context.Context, manifest *v1.Pod) error {
 	}
 	_, err = p.node.Admit(ctx, manifest, berth.Near(devices...))
 	if refusal, refused := errors.AsType[*berth.Refusal](err); refused && p.isDueToKubelet(refusal, manifest, devices) {
-		return fmt.Errorf("%w. %s", err, p.adviceOnDevices(refusal))
+		return fmt.Errorf("%w. %s", err, p.adviceOnDevices(refusal, manifest))
 	}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/agent/internal/cgroups"
-	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -214,7 +214,7 @@ func keepsOwnCPUs(pod *state.Pod, name string, cpu *api.LinuxCPU) bool {
 	if c == nil || c.CPUs.IsEmpty() || period == 0 {
 		return false
 	}
-	return quota%period == 0 || quota > period && pod.Policy().CPUs == class.ExclusiveAndShared
+	return quota%period == 0 || quota > period && placement.MixesCPUs(pod)
 }
 
 // correctLateMove keeps a move over CRI that a reply has overtaken from undoing that. It returns nil for any other update.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -166,7 +167,7 @@ func (p *Plugin) belongsElsewhere(c berth.RunningContainer, cpus string) (berth.
 	if cpus == "" || pod == nil || s.Incomplete() {
 		return berth.Move{}, false
 	}
-	limits, _ := s.Limits(pod, c.Name)
+	limits, _ := placement.LimitsOf(s, pod, c.Name)
 	if limits.CPUs.IsEmpty() || limits.CPUs.String() == cpus {
 		return berth.Move{}, false
 	}
@@ -174,7 +175,7 @@ func (p *Plugin) belongsElsewhere(c berth.RunningContainer, cpus string) (berth.
 		RunningContainer: c,
 		CPUs:             limits.CPUs.CPUSet(),
 		Mems:             limits.Mems.CPUSet(),
-		Exclusive:        pod.IsExclusive(c.Name),
+		Exclusive:        placement.IsExclusive(pod, c.Name),
 	}, true
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -64,11 +65,11 @@ func (p *Plugin) optionsFromSnapshot(c berth.RunningContainer) berth.ContainerOp
 	if s.Accepts(c.Pod) == nil {
 		pod = s.Pod(c.Pod)
 	}
-	limits, hasCPUs := s.Limits(pod, c.Name)
+	limits, hasCPUs := placement.LimitsOf(s, pod, c.Name)
 	if !hasCPUs {
 		limits.CPUs = s.Allocatable().Online.Minus(s.Usage().CPUs) // only the reserved ones are left
 	}
-	options := berth.ContainerOptions{CPUs: limits.CPUs.CPUSet(), Mems: limits.Mems.CPUSet(), Exclusive: pod.IsExclusive(c.Name)}
+	options := berth.ContainerOptions{CPUs: limits.CPUs.CPUSet(), Mems: limits.Mems.CPUSet(), Exclusive: placement.IsExclusive(pod, c.Name)}
 	if limits.Mixed {
 		options.Env = []state.KeyValue{{Key: class.ExclusiveCPUsVariable, Value: pod.Container(c.Name).CPUs.String()}}
 	}

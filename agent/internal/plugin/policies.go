@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -34,17 +35,10 @@ func (p *Plugin) kubeletAlignment() topology.Alignment {
 	return topology.Alignment{Policy: settings.TopologyPolicy, Scope: settings.TopologyScope}
 }
 
-// alignmentOf returns that of the named class, which may be none.
-func (p *Plugin) alignmentOf(className string) topology.Alignment {
-	config := p.node.Config()
-	alignment := config.Alignment
-	for _, c := range config.Classes.Classes {
-		if c.Name == className {
-			alignment.Policy = cmp.Or(c.TopologyPolicy, alignment.Policy)
-			alignment.Scope = cmp.Or(c.TopologyScope, alignment.Scope)
-		}
-	}
-	return alignment
+// alignmentOf returns the alignment under which a pod was refused.
+func (p *Plugin) alignmentOf(refusal *berth.Refusal, manifest *v1.Pod) topology.Alignment {
+	request := &state.Pod{UID: manifest.UID, Namespace: manifest.Namespace, NamedClass: refusal.Class}
+	return placement.View(*p.node.View()).PolicyFor(request).Alignment
 }
 
 // isDueToKubelet reports whether a pod is refused only for where a more lenient kubelet has put its devices.
@@ -52,7 +46,7 @@ func (p *Plugin) isDueToKubelet(refusal *berth.Refusal, manifest *v1.Pod, device
 	if refusal.Reason != state.TopologyAffinityError || len(devices) == 0 {
 		return false
 	}
-	if !asksMore(p.alignmentOf(refusal.Class), p.kubeletAlignment()) {
+	if !asksMore(p.alignmentOf(refusal, manifest), p.kubeletAlignment()) {
 		return false
 	}
 	verdict, err := p.node.Fit(manifest, berth.FitQuery{}, berth.Near(devices...))
@@ -63,10 +57,10 @@ func (p *Plugin) isDueToKubelet(refusal *berth.Refusal, manifest *v1.Pod, device
 	return err == nil && verdict.EverFits
 }
 
-func (p *Plugin) adviceOnDevices(refusal *berth.Refusal) string {
+func (p *Plugin) adviceOnDevices(refusal *berth.Refusal, manifest *v1.Pod) string {
 	const text = "No free room can help: the kubelet has chosen the devices under its %s. " +
 		"Give the kubelet %s, and recreate the pod"
-	return fmt.Sprintf(text, describe(p.kubeletAlignment()), describe(p.alignmentOf(refusal.Class)))
+	return fmt.Sprintf(text, describe(p.kubeletAlignment()), describe(p.alignmentOf(refusal, manifest)))
 }
 
 func describe(alignment topology.Alignment) string {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/agent/internal/cgroups"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -62,7 +63,7 @@ func (q *podQuotas) keepOnly(s *state.Snapshot) {
 // needsNoQuota is true if any container has exclusive CPUs. With pod-level resources all must,
 // because the pod's quota is what limits the others.
 func needsNoQuota(pod *state.Pod) bool {
-	isExclusive := func(c state.Container) bool { return pod.IsExclusive(c.Name) }
+	isExclusive := func(c state.Container) bool { return placement.IsExclusive(pod, c.Name) }
 	isShared := func(c state.Container) bool { return !isExclusive(c) }
 	if pod == nil || pod.PodLevel != nil && slices.ContainsFunc(pod.Containers, isShared) {
 		return false

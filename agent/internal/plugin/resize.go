@@ -12,6 +12,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -118,7 +119,7 @@ func hasReachedWholeCPUs(c container, pod *state.Pod, manifest *v1.Pod) bool {
 	if err != nil {
 		return false
 	}
-	asked := request.WithClass(pod.Class).Container(c.Name)
+	asked := placement.WithClass(request, pod.Class).Container(c.Name)
 	return asked != nil && int64(asked.Demand.CPUs) == c.size.cpus
 }
 
@@ -131,5 +132,6 @@ func hasFinishedResize(pod *state.Pod, manifest *v1.Pod) bool {
 		return false
 	}
 	request, err := state.NewPod(manifest)
-	return err == nil && pod.SameDemands(request) && !slices.ContainsFunc(pod.Containers, isLeavingCPUs)
+	return err == nil && pod.SameDemands(placement.WithClass(request, pod.Class)) &&
+		!slices.ContainsFunc(pod.Containers, isLeavingCPUs)
 }

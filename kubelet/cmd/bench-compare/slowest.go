@@ -51,7 +51,7 @@ func slowest(b *bench) {
 	var plans, turns ranking
 	for seed := range *hardNodes {
 		node := newHardNode(seed)
-		inTurn := node.view.Until(func(spent int) bool { return spent > placement.QuickSteps })
+		inTurn := node.view.Until(placement.IsSlow)
 		for range podsPerNode {
 			request, about := node.hardPod()
 			about = fmt.Sprintf("seed %d: %s; %s", seed, node.about, about)
@@ -72,7 +72,7 @@ func slowest(b *bench) {
 
 func tryResize(plans, turns *ranking, node hardNode, pod *state.Pod, about string) {
 	view := node.view.Planner().At(must(node.view.Snapshot().With(pod)))
-	inTurn := view.Until(func(spent int) bool { return spent > placement.QuickSteps })
+	inTurn := view.Until(placement.IsSlow)
 	resized := node.resized(pod)
 	plans.try("a resize; "+about, func() { _, _ = view.Resize(resized) })
 	turns.try("a resize; "+about, func() { _, _ = inTurn.Resize(resized) })

@@ -14,6 +14,7 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
 )
 
@@ -112,11 +113,11 @@ func (e *examination) putRight() string {
 
 func (e *examination) checkCpuset(c container) {
 	s := e.View.Snapshot()
-	limits, _ := s.Limits(c.pod, c.name)
+	limits, _ := placement.LimitsOf(s, c.pod, c.name)
 	cpus, known := c.set("cpuset.cpus.effective")
 	foreign := cpus.Intersect(s.Usage().CPUs).Minus(c.pod.CPUs())
 	// A kubelet does not show which CPUs init containers have taken from its shared pool.
-	mayBeFewer := e.Report.GetHost() == observerHost && !c.pod.IsExclusive(c.name)
+	mayBeFewer := e.Report.GetHost() == observerHost && !placement.IsExclusive(c.pod, c.name)
 	switch {
 	case limits.CPUs.IsEmpty() && limits.Mems.IsEmpty():
 		return
@@ -145,7 +146,7 @@ func (e *examination) checkCpuset(c container) {
 }
 
 func (e *examination) checkQuota(c container) {
-	if !c.pod.IsExclusive(c.name) {
+	if !placement.IsExclusive(c.pod, c.name) {
 		return
 	}
 	const advice = "it can be throttled on its own CPUs. Find what has set the quota, and restart the pod"

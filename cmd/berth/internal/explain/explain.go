@@ -27,15 +27,16 @@ func IsNamed(pod *ledger.Pod, name string) bool {
 
 // Policy describes what a pod is placed under.
 func Policy(before *planner.View, pod *ledger.Pod) string {
-	node := before.Config().Alignment
-	own := pod.Policy()
-	text := fmt.Sprintf("the topology policy %s, in the scope %s",
-		cmp.Or(own.TopologyPolicy, node.Policy, topology.PolicyNone),
-		cmp.Or(own.TopologyScope, node.Scope, topology.ScopeContainer))
-	if own.Name != "" {
-		return fmt.Sprintf("the class %s, with %s", own.Name, text)
+	policy := policyOf(before, pod)
+	text := fmt.Sprintf("the topology policy %s, in the scope %s", policy.Alignment.Policy, policy.Alignment.Scope)
+	if policy.Class != "" {
+		return fmt.Sprintf("the class %s, with %s", policy.Class, text)
 	}
 	return text
+}
+
+func policyOf(view *planner.View, pod *ledger.Pod) *placement.Policy {
+	return placement.View(*view).Planner().PolicyOf(pod.Class)
 }
 
 // A question is a pod's request, and a view of the node without that pod.
@@ -173,10 +174,10 @@ func whyNothing(before *planner.View, pod *ledger.Pod) string {
 		return "it has lost its place to a change of the machine or the policies, and there is no room for another"
 	case !asks:
 		return "it is not Guaranteed, and has no devices, so it runs in the shared pool"
-	case pod.Policy().CPUs == class.Shared || pod.Policy().CPUs == class.SharedLocal:
-		return fmt.Sprintf("its class has cpus: %s", pod.Policy().CPUs)
 	case !before.Snapshot().Allocatable().StaticCPUs:
 		return "the node's cpuManagerPolicy is none"
+	case !policyOf(before, pod).PinsCPUs:
+		return "its class keeps it in the shared pool"
 	case pod.PodLevel != nil:
 		return "its pod-level resources are not pinned: that needs PodLevelResourceManagers, and a Guaranteed pod"
 	default:
@@ -205,7 +206,7 @@ func shortage(refusal *ledger.Refusal, node int) string {
 func ranking(before *planner.View, pod *ledger.Pod) string {
 	node := before.Config().Alignment
 	switch {
-	case cmp.Or(pod.Policy().TopologyPolicy, node.Policy, topology.PolicyNone) == topology.PolicyNone:
+	case policyOf(before, pod).Alignment.Policy == topology.PolicyNone:
 		return "the policy none packs CPUs over the whole machine, and aligns nothing"
 	case node.Strategy != "":
 		return fmt.Sprintf("the strategy is %s", node.Strategy)

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -139,7 +140,7 @@ func (q question) looserPolicies() (remedies []string) {
 			c.Memory = class.Split
 		}},
 	} {
-		changed := *q.request.Policy()
+		changed := *cmp.Or(q.request.Class, &class.Class{})
 		changed.Name = ""
 		loosening.apply(&changed)
 		if looser, valid := q.under(changed); valid && looser.fits() {

@@ -39,7 +39,7 @@ func EventOf(r history.Record) Event {
 		e.UID = pod.UID
 		e.Namespace = pod.Namespace
 		e.Name = pod.Name
-		e.Class = pod.Policy().Name
+		e.Class = pod.ClassName()
 		e.pod = pod.String()
 	}
 	if r.Pod != nil && r.Kind != history.Refusal && r.Kind != history.ResizeRefusal {

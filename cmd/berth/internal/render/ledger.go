@@ -12,7 +12,7 @@ func Ledger(out io.Writer, pods []*ledger.Pod, claims []*ledger.Claim) error {
 	rows := [][]string{{"POD", "CLASS", "CONTAINER", "KIND", "CPUS", "MEMS", "DEVICES"}}
 	add := func(pod *ledger.Pod, name string, kind ledger.Kind, a ledger.Assignment) {
 		held := placeOf(a)
-		row := []string{pod.String(), pod.Policy().Name, name, string(kind)}
+		row := []string{pod.String(), pod.ClassName(), name, string(kind)}
 		rows = append(rows, append(row, held.CPUs, held.Mems, devices(held.Devices)))
 	}
 	for _, pod := range pods {

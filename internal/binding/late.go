@@ -1,4 +1,4 @@
-package berth
+package binding
 
 import (
 	"context"
@@ -12,8 +12,8 @@ import (
 	"github.com/berth/berth/internal/placement"
 )
 
-// lateDevices is what one start knows of the devices that its container did not get at admission.
-type lateDevices struct {
+// A Start is what one start of a container knows of the devices that it did not get at its pod's admission.
+type Start struct {
 	pod       types.UID
 	container string
 	// added are the resources that this start has granted. Their plugins have yet to allocate.
@@ -24,9 +24,9 @@ type lateDevices struct {
 }
 
 // addLateDevices gives a container its devices of the resources whose plugins have come since its pod's admission.
-func (n *Node) addLateDevices(ctx context.Context, uid types.UID, container string) (lateDevices, error) {
-	pod := n.Snapshot().Pod(uid) // held by the start
-	late := lateDevices{pod: uid, container: container}
+func (b *Binder) addLateDevices(ctx context.Context, uid types.UID, container string) (Start, error) {
+	pod := b.Store.Snapshot().Pod(uid) // held by the start
+	late := Start{pod: uid, container: container}
 	c := pod.Container(container)
 	if c == nil {
 		return late, nil
@@ -35,7 +35,7 @@ func (n *Node) addLateDevices(ctx context.Context, uid types.UID, container stri
 	if len(c.Devices) == len(c.Demand.Devices) {
 		return late, nil
 	}
-	before, after, err := n.addDevices(ctx, grantKey{pod: uid, container: container})
+	before, after, err := b.addDevices(ctx, grantKey{pod: uid, container: container})
 	if err != nil || after.Container(container) == nil {
 		return late, err
 	}
@@ -46,50 +46,61 @@ func (n *Node) addLateDevices(ctx context.Context, uid types.UID, container stri
 			late.added = append(late.added, grant.Resource)
 		}
 	}
-	return late, n.followLatePreferences(ctx, late)
+	return late, b.followLatePreferences(ctx, late, after)
 }
 
-// stillReady refuses a start whose devices another has taken back or exchanged meanwhile.
-func (l lateDevices) stillReady(s *ledger.Snapshot, bootID string) error {
-	pod := s.Pod(l.pod)
-	c := pod.Container(l.container)
-	lacksReply := func(grant ledger.DeviceGrant) bool { return grant.BootID != bootID }
-	if c == nil || len(c.Devices) >= l.grants && !slices.ContainsFunc(c.Devices, lacksReply) {
+func (b *Binder) followLatePreferences(ctx context.Context, late Start, pod *ledger.Pod) error {
+	var preferences []placement.Preference
+	for _, resource := range late.added {
+		preference, err := b.askPreference(ctx, pod, late.container, resource)
+		if err != nil {
+			return b.startFailure(ctx, pod, grantKey{late.pod, late.container, resource}, pluginFailed, err)
+		}
+		preferences = append(preferences, preference)
+	}
+	if !slices.ContainsFunc(preferences, hasIDs) {
 		return nil
 	}
-	return &Refusal{
-		Reason:    ledger.DevicesNotReady,
-		Pod:       pod.String(),
-		Class:     pod.Policy().Name,
-		Container: l.container,
-		Detail:    "its devices changed during the start",
-		Retryable: true,
+	_, err := b.Committer.ChangePod(ctx, pod, func(v placement.View) (*ledger.Pod, error) {
+		return v.Prefer(v.Snapshot().Pod(late.pod), late.container, preferences), nil
+	})
+	return err
+}
+
+// Confirm refuses a start whose devices another start has taken back or exchanged meanwhile.
+func (b *Binder) Confirm(s *ledger.Snapshot, late Start) error {
+	pod := s.Pod(late.pod)
+	c := pod.Container(late.container)
+	lacksReply := func(grant ledger.DeviceGrant) bool { return grant.BootID != b.BootID }
+	if c == nil || len(c.Devices) >= late.grants && !slices.ContainsFunc(c.Devices, lacksReply) {
+		return nil
 	}
+	return refuse(ledger.DevicesNotReady, pod, grantKey{container: c.Name}, "its devices changed during the start", nil)
 }
 
 // addDevices grants a container the devices that it lacks. If the key has a resource, that includes
 // replacements for those of its devices that are not healthy.
 // It returns the pod's entry before and after that very change.
-func (n *Node) addDevices(ctx context.Context, key grantKey) (before, after *ledger.Pod, err error) {
-	after, err = n.changePod(ctx, n.Snapshot().Pod(key.pod), func(v placement.View) (*ledger.Pod, error) {
+func (b *Binder) addDevices(ctx context.Context, key grantKey) (before, after *ledger.Pod, err error) {
+	after, err = b.Committer.ChangePod(ctx, b.Store.Snapshot().Pod(key.pod), func(v placement.View) (*ledger.Pod, error) {
 		before = v.Snapshot().Pod(key.pod)
 		return v.AddDevices(before, key.container, key.resource)
 	})
-	if refusal, ok := errors.AsType[*Refusal](err); ok {
+	if refusal, ok := errors.AsType[*ledger.Refusal](err); ok {
 		refusal.Reason = ledger.DevicesNotReady
 	}
 	return before, after, err
 }
 
-// takeBack follows a start that has failed, so that the refusal leaves no trace.
-func (n *Node) takeBack(ctx context.Context, late lateDevices) {
+// TakeBack follows a start that has failed, so that the refusal leaves no trace.
+func (b *Binder) TakeBack(ctx context.Context, late Start) {
 	if len(late.added) == 0 {
 		return
 	}
 	isAdded := func(grant ledger.DeviceGrant) bool { return slices.Contains(late.added, grant.Resource) }
 	// Another call may have prepared the container with these devices meanwhile.
 	isAnotherStart := func(run ledger.Run) bool { return run.Name == late.container && !slices.Contains(late.runs, run) }
-	n.store.CleanUp(ctx, func(tx *ledger.Tx) {
+	b.Store.CleanUp(ctx, func(tx *ledger.Tx) {
 		pod := tx.Pod(late.pod)
 		if pod == nil || pod.Container(late.container) == nil || slices.ContainsFunc(pod.Runs(), isAnotherStart) {
 			return

@@ -17,12 +17,12 @@ func (v View) ForceResize(request *ledger.Pod) (pod *ledger.Pod, cause *ledger.R
 		return pod, nil, err
 	}
 	old := v.snapshot.Pod(request.UID)
-	request = request.WithClass(old.Class)
+	request = WithClass(request, old.Class)
 	pod = old.Clone()
 	var otherCPUs, otherMemory bool
 	for _, part := range partsOf(pod) {
-		demand, _ := partOf(pod, part)
-		asked, _ := partOf(request, part)
+		demand, _ := part.of(pod)
+		asked, _ := part.of(request)
 		otherCPUs = otherCPUs || asked.CPUs != demand.CPUs
 		otherMemory = otherMemory || !slices.Equal(asked.Memory, demand.Memory)
 		*demand = *asked
@@ -35,10 +35,8 @@ func (v View) ForceResize(request *ledger.Pod) (pod *ledger.Pod, cause *ledger.R
 		if otherMemory {
 			held.DropMemory()
 		}
-		if held.CPUs.IsEmpty() && held.Mems.IsEmpty() && len(held.Devices) == 0 {
-			held.Nodes = nil
-		}
+		unalignIfEmpty(held)
 	}
-	pod.Unpinned = true
+	pod.Unpinned = v.planner.PolicyOf(pod.Class).leavesUnpinned(pod)
 	return v.Pin(pod), cause, nil
 }

@@ -22,7 +22,7 @@ func (v View) AddDevices(pod *ledger.Pod, container string, replace v1.ResourceN
 
 func (v View) addDevices(pod *ledger.Pod, container string, replace v1.ResourceName) (*ledger.Pod, error) {
 	usage := v.snapshot.Usage()
-	part := indexOf(pod, container)
+	part := partNamed(pod, container)
 	if part < 0 {
 		return pod, nil
 	}
@@ -62,8 +62,8 @@ func (v View) addDevices(pod *ledger.Pod, container string, replace v1.ResourceN
 
 // LacksInitMemory reports whether a container is an init container that has given its memory back.
 func LacksInitMemory(pod *ledger.Pod, container string) bool {
-	part := indexOf(pod, container)
-	return part >= 0 && isInit(pod, part) && lacks(pod, part, wantMemory) && len(pod.Memory()) > 0
+	part := partNamed(pod, container)
+	return part >= 0 && part.isInit(pod) && part.lacks(pod, wantMemory) && len(pod.Memory()) > 0
 }
 
 // AddInitMemory returns a pod in which an init container has memory again.
@@ -72,7 +72,7 @@ func (v View) AddInitMemory(pod *ledger.Pod, container string) *ledger.Pod {
 	if v.snapshot.Incomplete() || !LacksInitMemory(pod, container) {
 		return pod
 	}
-	g := goal{purpose: addition, pod: pod, wants: wantsOnly(indexOf(pod, container), wantMemory)}
+	g := goal{purpose: addition, pod: pod, wants: wantsOnly(partNamed(pod, container), wantMemory)}
 	result := v.newSolver().solve(g, v.othersThan(pod))
 	if result.placed && !LacksInitMemory(result.planned, container) {
 		return result.planned
@@ -80,6 +80,7 @@ func (v View) AddInitMemory(pod *ledger.Pod, container string) *ledger.Pod {
 	return pod
 }
 
-func indexOf(pod *ledger.Pod, container string) int {
-	return slices.IndexFunc(pod.Containers, func(c ledger.Container) bool { return c.Name == container })
+// partNamed returns a negative part if the pod has no such container.
+func partNamed(pod *ledger.Pod, container string) part {
+	return part(slices.IndexFunc(pod.Containers, func(c ledger.Container) bool { return c.Name == container }))
 }

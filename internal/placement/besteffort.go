@@ -52,9 +52,9 @@ func (c *chooser) mayMisalign() bool {
 		return true
 	}
 	if c.excess == nil {
-		c.misaligned = c.misaligned.Union(bitset.Of(part))
+		c.misaligned = c.misaligned.Union(bitset.Of(int(part)))
 	}
-	return c.misaligned.Has(part)
+	return c.misaligned.Has(int(part))
 }
 
 // A misfit is a part that has no preferred set, with a query for each of its resources.
@@ -74,7 +74,7 @@ type misfit struct {
 }
 
 func (c *chooser) offerMisaligned() bool {
-	if c.alignment.Policy != topology.PolicyBestEffort || c.request.complete {
+	if c.Alignment.Policy != topology.PolicyBestEffort || c.request.complete {
 		return true
 	}
 	if !c.mayMisalign() {
@@ -281,12 +281,12 @@ func (m *managers) furtherNodes(where choice) (rings []topology.Set) {
 
 // memoryToFollow returns the nodes of a part's memory if those are not the chosen ones, which only best-effort
 // allows. An init container does not follow its memory, since it would then add to the CPUs that its pod holds.
-func (a *attempt) memoryToFollow(to *ledger.Assignment, free *freeResources, where choice) topology.Set {
-	mems := where.mems
-	if !to.Mems.IsEmpty() {
-		mems = to.Mems
+func (s *assigner) memoryToFollow() topology.Set {
+	mems := s.where.mems
+	if !s.to.Mems.IsEmpty() {
+		mems = s.to.Mems
 	}
-	if a.alignment.Policy != topology.PolicyBestEffort || free.held != nil || mems.Equal(a.memory.Mems(where.nodes)) {
+	if s.Alignment.Policy != topology.PolicyBestEffort || s.free.held != nil || mems.Equal(s.memory.Mems(s.where.nodes)) {
 		return nil
 	}
 	return mems

@@ -1,4 +1,4 @@
-package berth
+package binding
 
 import (
 	"context"
@@ -59,19 +59,19 @@ func (f *failedStarts) forget(key grantKey) {
 
 // hasLostDevice follows a failed start. A device is lost if the plugin lists others without it after a
 // reboot, or if it has not been healthy for the whole grace.
-func (n *Node) hasLostDevice(key grantKey) bool {
-	s := n.Snapshot()
+func (b *Binder) hasLostDevice(key grantKey) bool {
+	s := b.Store.Snapshot()
 	grant := key.grant(s)
 	pool, offered := s.Usage().Pool(key.resource)
 	if grant == nil || !offered || !pool.Connected() || s.Incomplete() || unhealthyDevice(grant, pool) == "" {
-		n.failedStarts.forget(key)
+		b.failedStarts.forget(key)
 		return false
 	}
 	unlisted := pool.Positions(grant.Devices).Len() < len(grant.Devices)
-	if unlisted && len(pool.Devices) > 0 && grant.BootID != n.bootID {
+	if unlisted && len(pool.Devices) > 0 && grant.BootID != b.BootID {
 		return true
 	}
-	return n.failedStarts.note(s, key, n.config.Clock.Now()) >= deviceGrace
+	return b.failedStarts.note(s, key, b.Clock.Now()) >= deviceGrace
 }
 
 // unhealthyDevice returns an id for a message, or "".
@@ -85,11 +85,11 @@ func unhealthyDevice(grant *ledger.DeviceGrant, pool ledger.DevicePool) string {
 }
 
 // replaceDevices gives a container others for its devices that are not healthy, or refuses it.
-func (n *Node) replaceDevices(ctx context.Context, key grantKey) error {
+func (b *Binder) replaceDevices(ctx context.Context, key grantKey) error {
 	klog.FromContext(ctx).Info("Replacing a device that is gone",
 		"podUID", key.pod, "container", key.container, "resource", key.resource)
-	_, _, err := n.addDevices(ctx, key)
-	if refusal, ok := errors.AsType[*Refusal](err); ok {
+	_, _, err := b.addDevices(ctx, key)
+	if refusal, ok := errors.AsType[*ledger.Refusal](err); ok {
 		refusal.Detail = "one of its devices is gone, and cannot be replaced: " + refusal.Detail
 	}
 	return err

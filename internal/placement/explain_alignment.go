@@ -12,11 +12,11 @@ import (
 )
 
 // explainMisalignment says why there is no preferred set, even with the devices that go with any node.
-func (a *attempt) explainMisalignment(f *failure) *ledger.Refusal {
-	local := needingNodes(f.request, &f.free, anyNumber)
-	refusal := a.explainQuery(f, a.newQuery(local, &f.free))
+func (e explainer) explainMisalignment() *ledger.Refusal {
+	local := needingNodes(e.request, &e.free, anyNumber)
+	refusal := e.explainQuery(e.newQuery(local, &e.free))
 	addAnywhere := func(s *ledger.Shortfall) {
-		if count := f.request.demand.Devices.Minus(local.demand.Devices).Of(s.Resource); count > 0 {
+		if count := e.request.demand.Devices.Minus(local.demand.Devices).Of(s.Resource); count > 0 {
 			s.Requested += count
 			s.Free = append(s.Free, ledger.NodeAmount{Node: ledger.NoNode, Quantity: count})
 		}
@@ -29,44 +29,44 @@ func (a *attempt) explainMisalignment(f *failure) *ledger.Refusal {
 }
 
 // explainQuery names one resource if that is short by itself.
-func (a *attempt) explainQuery(f *failure, q *numaQuery) *ledger.Refusal {
-	shapes := a.preferredShapes(q)
+func (e explainer) explainQuery(q *numaQuery) *ledger.Refusal {
+	shapes := e.preferredShapes(q)
 	all := len(q.capacities)
 	blame := func(from, to int, why string) *ledger.Refusal {
-		detail := fmt.Sprintf("cannot be aligned under %s: %s", a.alignment.Policy, why)
-		detail += describeAnchors(f.request.near)
-		return a.blame(ledger.TopologyAffinityError, detail, q, from, to, nil)
+		detail := fmt.Sprintf("cannot be aligned under %s: %s", e.Alignment.Policy, why)
+		detail += describeAnchors(e.request.near)
+		return e.blame(ledger.TopologyAffinityError, detail, q, from, to, nil)
 	}
 	var widths []string
 	for i := range q.resources() {
-		width := a.width(q, i)
-		from, to := a.shortestOf(q, i, width)
+		width := e.width(q, i)
+		from, to := e.shortestOf(q, i, width)
 		resource := q.capacities[from].resource
 		needs := q.Needs[from:to]
 		if i == q.firstMemory {
-			needs = append(a.layout.NormalMemory(), needs...)
+			needs = append(e.layout.NormalMemory(), needs...)
 		}
 		switch {
 		case width == 0:
 			return blame(from, to, fmt.Sprintf("the machine has too little %s even when empty", resource))
-		case width > 1 && a.alignment.Policy == topology.PolicySingleNUMANode:
+		case width > 1 && e.Alignment.Policy == topology.PolicySingleNUMANode:
 			return blame(from, to, fmt.Sprintf("%s takes %s even on an empty machine", resource, countNodes(width)))
 		case len(shapes) == 0:
 			widths = append(widths, fmt.Sprintf("%s takes %s", resource, countNodes(width)))
-		case !a.anySetMeets(needs, shapes[0].size):
+		case !e.anySetMeets(needs, shapes[0].size):
 			why := fmt.Sprintf("no set of %s has enough %s free", countNodes(shapes[0].size), resource)
-			return blame(from, to, why+a.describeHealth(resource)+a.describeReserved(f, resource, shapes[0].size))
+			return blame(from, to, why+e.describeHealth(resource)+e.describeReserved(resource, shapes[0].size))
 		}
 	}
 	if len(shapes) == 0 {
 		return blame(0, all, "all must take the same nodes, but "+strings.Join(widths, " and "))
 	}
 	size := shapes[0].size
-	hasGroups := len(q.Groups) > 0 || a.splitsMemory && !a.nodes.Within(q.Open)
-	if q.firstMemory < all && hasGroups && !a.search.GaveUp() {
-		ungrouped := topology.Query{Needs: q.Needs, Open: a.nodes, MaxSockets: shapes[0].maxSockets}
-		if nodes := a.search.Any(&ungrouped, size); nodes != nil {
-			return blame(q.firstMemory, all, a.describeGroupInTheWay(f, nodes))
+	hasGroups := len(q.Groups) > 0 || !e.nodes.Within(q.Open)
+	if q.firstMemory < all && hasGroups && !e.search.GaveUp() {
+		ungrouped := topology.Query{Needs: q.Needs, Open: e.nodes, MaxSockets: shapes[0].maxSockets}
+		if nodes := e.search.Any(&ungrouped, size); nodes != nil {
+			return blame(q.firstMemory, all, e.describeGroupInTheWay(nodes))
 		}
 	}
 	return blame(0, all, "each resource fits by itself, but no set of "+countNodes(size)+" has them all free")
@@ -74,13 +74,13 @@ func (a *attempt) explainQuery(f *failure, q *numaQuery) *ledger.Refusal {
 
 // shortestOf returns the needs of the resource at index i. Of several types of memory, it returns only
 // the one that is short by itself, if one is.
-func (a *attempt) shortestOf(q *numaQuery, i, width int) (from, to int) {
+func (e explainer) shortestOf(q *numaQuery, i, width int) (from, to int) {
 	from, to = q.needsOf(i)
 	isShort := func(k int) bool {
 		if width == 0 {
-			return a.search.Width(q.capacities[k].need) == 0
+			return e.search.Width(q.capacities[k].need) == 0
 		}
-		return !a.anySetMeets(q.Needs[k:k+1], width)
+		return !e.anySetMeets(q.Needs[k:k+1], width)
 	}
 	for k := from; k < to && to-from > 1; k++ {
 		if isShort(k) {
@@ -90,20 +90,20 @@ func (a *attempt) shortestOf(q *numaQuery, i, width int) (from, to int) {
 	return from, to
 }
 
-func (a *attempt) anySetMeets(needs []topology.Need, size int) bool {
-	return a.search.Best(&topology.Query{Needs: needs, Open: a.nodes}, size) != nil
+func (e explainer) anySetMeets(needs []topology.Need, size int) bool {
+	return e.search.Best(&topology.Query{Needs: needs, Open: e.nodes}, size) != nil
 }
 
 // describeReserved mentions the reserved CPUs if they alone keep the request from every set of that size.
-func (a *attempt) describeReserved(f *failure, resource v1.ResourceName, size int) string {
+func (e explainer) describeReserved(resource v1.ResourceName, size int) string {
 	if resource != v1.ResourceCPU {
 		return ""
 	}
-	whenEmpty := a.cpu.Need(f.request.demand.CPUs, a.cpu.Allocatable())
-	if a.anySetMeets([]topology.Need{whenEmpty}, size) {
+	whenEmpty := e.cpu.Need(e.request.demand.CPUs, e.cpu.Allocatable())
+	if e.anySetMeets([]topology.Need{whenEmpty}, size) {
 		return ""
 	}
-	reserved := bitset.FromCPUSet(a.machine.CPUs).Minus(a.cpu.Allocatable())
+	reserved := bitset.FromCPUSet(e.machine.CPUs).Minus(e.cpu.Allocatable())
 	return fmt.Sprintf(", even when empty, since CPUs %v are reserved", reserved)
 }
 

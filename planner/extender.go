@@ -1,4 +1,4 @@
-package berth
+package planner
 
 import (
 	"cmp"
@@ -15,8 +15,8 @@ import (
 	"github.com/berth/berth/internal/placement"
 )
 
-// DefaultExtenderTimeout is the scheduler's too.
-const DefaultExtenderTimeout = 5 * time.Second
+// defaultExtenderTimeout is the scheduler's too.
+const defaultExtenderTimeout = 5 * time.Second
 
 // maxExtenderAnswer bounds the work of checking one answer.
 const maxExtenderAnswer = 1024
@@ -30,7 +30,7 @@ type Extender struct {
 	Review func(ctx context.Context, pod *v1.Pod, evictions []Eviction) ([]Eviction, error)
 	// Ignorable has a bad answer logged and dropped. Otherwise Preempt fails with an [*ExtenderError].
 	Ignorable bool
-	// Timeout defaults to DefaultExtenderTimeout. A Review that outlasts it is left to finish by itself.
+	// Timeout defaults to 5 s. A Review that outlasts it is left to finish by itself.
 	Timeout time.Duration
 }
 
@@ -46,7 +46,12 @@ func (e *ExtenderError) Error() string { return fmt.Sprintf("extender %q: %v", e
 func (e *ExtenderError) Unwrap() error { return e.Err }
 
 // consult returns the evictions that remain, best first.
-func (e Extender) consult(ctx context.Context, pod *v1.Pod, search *placement.Preemption, offered []placement.Eviction) ([]placement.Eviction, error) {
+func (e Extender) consult(
+	ctx context.Context,
+	pod *v1.Pod,
+	search *placement.Preemption,
+	offered []placement.Eviction,
+) ([]placement.Eviction, error) {
 	copies := make([]Eviction, len(offered))
 	for i, eviction := range offered {
 		copies[i] = evictionOf(eviction)
@@ -70,7 +75,7 @@ func (e Extender) consult(ctx context.Context, pod *v1.Pod, search *placement.Pr
 }
 
 func (e Extender) ask(ctx context.Context, pod *v1.Pod, evictions []Eviction) ([]Eviction, error) {
-	timeout := cmp.Or(e.Timeout, DefaultExtenderTimeout)
+	timeout := cmp.Or(e.Timeout, defaultExtenderTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var answer []Eviction

@@ -1,0 +1,123 @@
+package ledger
+
+import (
+	"encoding/json"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// A Draft is the pods of a ledger as they are to be under another Allocatable. It is built outside the write lock
+// while the ledger goes on changing, catches up with that, and is then merged in one short transaction.
+// It leaves out the reservations. It is not safe for concurrent use.
+type Draft struct {
+	tx Tx
+	// base is the state with which it has last caught up.
+	base *Snapshot
+	// records are the pods as a checkpoint's snapshot has them, once Encode has made those.
+	records map[*Pod][]byte
+}
+
+// NewDraft returns a draft without pods.
+func NewDraft(allocatable Allocatable) *Draft {
+	return &Draft{tx: Tx{Snapshot: &Snapshot{allocatable: allocatable}}, base: &Snapshot{}}
+}
+
+// Snapshot returns the draft's pods. It shows later changes too.
+func (d *Draft) Snapshot() *Snapshot { return d.tx.Snapshot }
+
+// Pod returns one of the draft's pods, or nil.
+func (d *Draft) Pod(uid types.UID) *Pod { return d.tx.Pod(uid) }
+
+// CatchUp takes out the pods that have gone or changed since the last call. It returns the pods that the draft
+// now lacks, in the order of their admission, for the caller to Put. A pod also comes back if the draft has given it
+// a CPU that the ledger has since given to another.
+func (d *Draft) CatchUp(now *Snapshot) (lacking []*Pod) {
+	for pod := range d.base.pods.Values() {
+		if now.Pod(pod.UID) != pod {
+			d.tx.Free(pod.UID)
+		}
+	}
+	for pod := range now.pods.Values() {
+		if d.base.Pod(pod.UID) != pod && pod.Phase() != Admitting {
+			lacking = append(lacking, pod)
+		}
+	}
+	for _, pod := range lacking {
+		for cpus := pod.CPUs(); cpus.Intersects(d.tx.usage.CPUs); {
+			rival := d.tx.Find(func(other *Pod) bool { return other.CPUs().Intersects(cpus) })
+			d.tx.Free(rival.UID)
+			lacking = append(lacking, now.Pod(rival.UID))
+		}
+	}
+	d.base = now
+	d.tx.revision = now.revision + 1
+	d.tx.incomplete = now.incomplete
+	// Devices never change hands in a draft, so it need not know which are held.
+	d.tx.usage.Devices = nil
+	for _, pool := range now.usage.Devices {
+		d.tx.usage.Devices = append(d.tx.usage.Devices, DevicePool{Inventory: pool.Inventory})
+	}
+	return inOrder(slices.Values(lacking), len(lacking))
+}
+
+// Put enters a pod as the ledger has it, or a changed copy. After an error the draft is as it was.
+func (d *Draft) Put(pod *Pod) error {
+	if pod != d.base.Pod(pod.UID) {
+		return d.tx.Amend(pod)
+	}
+	if err := d.tx.count(pod); err != nil {
+		return err
+	}
+	d.tx.index(pod)
+	return nil
+}
+
+// PutUnpinned enters a copy that holds no CPUs and no memory, and so cannot clash with any pod.
+func (d *Draft) PutUnpinned(pod *Pod) {
+	d.tx.Free(pod.UID)
+	d.tx.put(pod)
+}
+
+// changed returns the pods that are not as the ledger has them.
+func (d *Draft) changed() (uids []types.UID) {
+	for pod := range d.tx.pods.Values() {
+		if pod != d.base.Pod(pod.UID) {
+			uids = append(uids, pod.UID)
+		}
+	}
+	return uids
+}
+
+// fewPods is how many pods a transaction can encode in less time than a slow plan takes.
+const fewPods = 16
+
+// Encode does the slow part of writing a large change now, so that Merge has little left to do.
+func (d *Draft) Encode() {
+	if d.records == nil && len(d.changed()) > fewPods {
+		d.records = map[*Pod][]byte{}
+	}
+	if d.records == nil {
+		return
+	}
+	for pod := range d.tx.pods.Values() {
+		if d.records[pod] == nil {
+			d.records[pod], _ = json.Marshal(&entry{Put: []*Pod{pod}}) // the journal meets the same error
+		}
+	}
+}
+
+// Merge replaces the pods with those of a draft that has caught up with this transaction. That must have the draft's
+// Allocatable, and no reservations.
+func (tx *Tx) Merge(d *Draft) {
+	changed := d.changed()
+	tx.stored = append(tx.stored, changed...)
+	tx.records = d.records
+	tx.podIndex = d.tx.podIndex
+	tx.usage.CPUs = d.tx.usage.CPUs
+	tx.usage.Memory = d.tx.usage.Memory
+	// A full disk must not block the start. The same state is repaired again if this is never written.
+	if len(changed) > 0 {
+		tx.Flush()
+	}
+}

@@ -1,0 +1,104 @@
+package placement
+
+// Where a container runs follows from what its pod holds, its class, and what the other pods leave.
+
+import (
+	"slices"
+
+	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/topology"
+)
+
+// LimitsOf returns a container's own CPUs, or else its pod's pool, or else the shared pool, as its class has those;
+// and its memory nodes. A container that the pod's entry lacks, such as an ephemeral one, has nothing of its own.
+// It returns false if the container belongs in the shared pool, and that is empty.
+func LimitsOf(s *ledger.Snapshot, pod *ledger.Pod, container string) (limits ledger.Limits, ok bool) {
+	if i := int(partNamed(pod, container)); i >= 0 {
+		c := &pod.Containers[i]
+		limits = ledger.Limits{CPUs: c.CPUs, Mems: c.Mems, Mixed: MixesCPUs(pod) && !c.CPUs.IsEmpty()}
+		if limits.CPUs.IsEmpty() {
+			limits.CPUs = poolNow(pod, i)
+		}
+		if limits.Mems.IsEmpty() && pod.PodLevel != nil {
+			limits.Mems = pod.PodLevel.Mems
+		}
+		if MixesCPUs(pod) || sharesLocally(pod) && limits.CPUs.IsEmpty() {
+			limits.CPUs = limits.CPUs.Union(localSharedCPUs(s, c, limits))
+		}
+	}
+	if !limits.CPUs.IsEmpty() || !s.Allocatable().StaticCPUs {
+		return limits, true
+	}
+	limits.CPUs = s.SharedCPUs()
+	if limits.CPUs.IsEmpty() {
+		limits.CPUs = borrowedCPUs(s, pod)
+	}
+	return limits, !limits.CPUs.IsEmpty()
+}
+
+// localSharedCPUs returns those on the nodes of a container's own CPUs, or without any, of its devices and memory.
+func localSharedCPUs(s *ledger.Snapshot, c *ledger.Container, own ledger.Limits) topology.Set {
+	layout := s.Allocatable().Layout
+	if !s.Allocatable().StaticCPUs || layout == nil {
+		return nil
+	}
+	nodes := layout.NodesOf(own.CPUs)
+	if nodes.IsEmpty() {
+		nodes = own.Mems.Union(nodesOfDevices(c))
+	}
+	return s.SharedCPUs().Intersect(layout.CPUsOn(nodes))
+}
+
+func nodesOfDevices(c *ledger.Container) (nodes topology.Set) {
+	for _, device := range c.Outside {
+		nodes = nodes.Union(device.Nodes)
+	}
+	for _, grant := range c.Devices {
+		for _, device := range grant.Devices {
+			nodes = nodes.Union(device.Nodes)
+		}
+	}
+	return nodes
+}
+
+// poolNow is Pool without the CPUs of a later init container that may not have finished. A sidecar
+// that would have none left shares them.
+func poolNow(pod *ledger.Pod, i int) topology.Set {
+	pool := pod.Pool(i)
+	if pool.IsEmpty() {
+		return nil
+	}
+	rest := pool
+	for j, c := range pod.Containers {
+		if c.Kind == ledger.Init && pod.RunTogether(i, j) && !hasFinished(pod, j) {
+			rest = rest.Minus(c.CPUs)
+		}
+	}
+	if rest.IsEmpty() {
+		return pool
+	}
+	return rest
+}
+
+// hasFinished reports whether an init container has made way for a later container.
+func hasFinished(pod *ledger.Pod, i int) bool {
+	runs := func(c ledger.Container) bool { return pod.MayRun(c.Name) }
+	return !runs(pod.Containers[i]) && slices.ContainsFunc(pod.Containers[i+1:], runs)
+}
+
+// IsExclusive reports whether a container has CPUs of its own, on which no other is to run.
+func IsExclusive(pod *ledger.Pod, container string) bool {
+	i := int(partNamed(pod, container))
+	if i < 0 || pod.Containers[i].CPUs.IsEmpty() {
+		return false
+	}
+	if pod.Containers[i].Kind != ledger.Init {
+		return true
+	}
+	for j, earlier := range pod.Containers[:i] {
+		if earlier.CPUs.IsEmpty() && pod.RunTogether(i, j) && poolNow(pod, j).Intersects(pod.Containers[i].CPUs) {
+			return false
+		}
+	}
+	return true
+}
