@@ -64,7 +64,8 @@ func TestAViewWithManyPluginsAndRunningContainersDecodes(t *testing.T) {
 		Presences: []ledger.Presence{{Phase: ledger.Active, Running: make([]string, 20_000)}},
 	}
 	for i := range ledger.MaxResources {
-		parts.Inventories = append(parts.Inventories, &ledger.Inventory{Resource: v1.ResourceName(fmt.Sprint("x.io/r", i))})
+		name := v1.ResourceName(fmt.Sprint("x.io/r", i))
+		parts.Inventories = append(parts.Inventories, &ledger.Inventory{Resource: name})
 	}
 	view, err := emptyView(t).Assemble(parts)
 	must(t, err)

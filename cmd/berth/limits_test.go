@@ -39,15 +39,18 @@ func TestPlanNamesTheLimitOfWhatExpands(t *testing.T) {
 	for i := range 17 {
 		sizes = append(sizes, fmt.Sprintf("%dKi: 1", 4<<i))
 	}
+	longYAML := "kind: Pod\nspec:\n  containers:\n" + strings.Repeat("  - name: a\n", 250_000)
 	small := deploymentOf("a", 1, 1, "")
 	for _, c := range []struct{ manifest, machine, flag, want string }{
 		{deploymentOf("a", 101, 1000, ""), "", "", "limit of 100000 containers"},
+		{longYAML, "", "", "limit of 500000 values"},
 		{deploymentOf("a", 700, 1, longName), "", "", "limit of 64 MiB"},
 		{deploymentOf("a", 1, 200, oneByte), "", "--count", "limit of 100000 containers"},
 		{small, "devices: {x.io/a: {perNode: 1}, x.io/b: {perNode: 500000}}", "", "limit of 500000 devices"},
 		{small, "hugepagesPerNode: {" + strings.Join(sizes, ", ") + "}", "", "limit of 16"},
 	} {
-		args := []string{"plan", "-f", write(t, "a.json", c.manifest), "--machine", write(t, "m", plainMachine+c.machine)}
+		machine := write(t, "m.yaml", plainMachine+c.machine)
+		args := []string{"plan", "-f", write(t, "a.json", c.manifest), "--machine", machine}
 		contains(t, expect(t, exitBadInput, append(args, strings.Fields(c.flag)...)...), c.want)
 	}
 }
@@ -75,7 +78,8 @@ func TestEveryFormatEscapesWhatATerminalWouldObey(t *testing.T) {
 		"spec": {"containers": [{"name": "\u200bc"}]}}`
 	args := []string{"plan", "-f", write(t, "a.json", manifest), "--machine", write(t, "m.yaml", plainMachine), "-o"}
 	for _, format := range formats {
-		if out := expect(t, 0, append(args, format)...); strings.ContainsAny(out, "\u202e\u2028\u0085\x7f\U000e0041\u200b") {
+		out := expect(t, 0, append(args, format)...)
+		if strings.ContainsAny(out, "\u202e\u2028\u0085\x7f\U000e0041\u200b") {
 			t.Errorf("%s: %q", format, out)
 		}
 	}

@@ -65,7 +65,8 @@ func (m *Manager) followHealth(ctx context.Context, in *instance, client healtha
 		}
 		return err
 	}, func(err error) {
-		klog.FromContext(ctx).V(2).Info("A DRA driver's health stream ended", "driver", in.Driver, "cause", clip.Error(err))
+		logger := klog.FromContext(ctx).V(2)
+		logger.Info("A DRA driver's health stream ended", "driver", in.Driver, "cause", clip.Error(err))
 	})
 }
 

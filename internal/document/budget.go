@@ -24,6 +24,8 @@ type limits struct {
 
 var (
 	fileLimits = limits{bytes: MaxSize, values: 8_000_000, of: "a file"}
+	// yamlLimits are for a document that is not JSON, whose parser takes up to 700 bytes for each value.
+	yamlLimits = limits{bytes: MaxSize, values: 500_000, of: "one document in YAML; JSON may have more"}
 	// podLimits are for what a socket brings into a kubelet. The API server takes no object beyond 3 MiB.
 	podLimits = limits{bytes: 4 << 20, values: 200_000, of: fmt.Sprintf("a pod of up to %d containers", podspec.MaxContainers)}
 )
@@ -39,7 +41,7 @@ func (l limits) check(bytes, values int) error {
 	}
 }
 
-// admit is the check before parsing, which takes some 200 bytes for each value. In YAML and in JSON,
+// admit is the check before parsing. In YAML and in JSON,
 // each member of a list or a map needs one of the characters that it counts.
 func (l limits) admit(text []byte) error {
 	values := 0
@@ -57,6 +59,9 @@ type budget struct {
 
 // spendOnYAML measures one document without expanding it.
 func (b *budget) spendOnYAML(document []byte) error {
+	if err := yamlLimits.admit(document); err != nil {
+		return err
+	}
 	decoder := yaml.NewDecoder(bytes.NewReader(document))
 	var root yaml.Node
 	if err := decoder.Decode(&root); errors.Is(err, io.EOF) {

@@ -33,7 +33,9 @@ func amountOf(list *[]*berthv1.Amount, resource string) *berthv1.Amount {
 
 // fromKubelet works out what is free. If the machine is not the kubelet's, all CPUs go on no node.
 func fromKubelet(machine *topology.Machine, allocatable *api.AllocatableResourcesResponse, pods []*api.PodResources) *berthv1.State {
-	out, nodes, cpus := &berthv1.State{Capacity: &berthv1.Capacity{}}, accounts{}, render.SetOfIDs(allocatable.GetCpuIds())
+	out := &berthv1.State{Capacity: &berthv1.Capacity{}}
+	nodes := accounts{}
+	cpus := render.SetOfIDs(allocatable.GetCpuIds())
 	if machine == nil || !cpus.IsSubsetOf(machine.CPUs) {
 		machine = &topology.Machine{CPUs: cpus, Nodes: []topology.Node{{ID: ledger.NoNode, CPUs: cpus}}}
 	}
