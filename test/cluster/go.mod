@@ -1,4 +1,5 @@
-module github.com/berth/berth/test/cluster
+// The path is below the agent's, so that these tests can run the agent's internal publisher. Nothing imports this module.
+module github.com/berth/berth/agent/test/cluster
 
 go 1.26.0
 

@@ -19,7 +19,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/agent/publish"
+	"github.com/berth/berth/agent/internal/publish"
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/broadcast"

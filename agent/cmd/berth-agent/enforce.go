@@ -18,7 +18,7 @@ import (
 	"github.com/berth/berth/agent/internal/cgroups"
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/plugin"
-	"github.com/berth/berth/agent/publish"
+	"github.com/berth/berth/agent/internal/publish"
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/kubeletconfig"

@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/agent/internal/observer"
-	"github.com/berth/berth/agent/publish"
+	"github.com/berth/berth/agent/internal/publish"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/podresources"

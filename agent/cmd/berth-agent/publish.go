@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/agent/internal/kubelet"
-	"github.com/berth/berth/agent/publish"
+	"github.com/berth/berth/agent/internal/publish"
 	"github.com/berth/berth/podresources"
 )
 
