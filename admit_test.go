@@ -144,7 +144,7 @@ func TestAReservationGivesWayToTheSharedPoolBeforeAnOlderPodDoes(t *testing.T) {
 	)
 	r.MustAdmit("old", "cpu=4 memory=1Gi")
 	r.MustAdmit("web", "burstable cpu=1")
-	admitted := admitLater(r, t.Context(), "new", "cpu=5 memory=1Gi "+gpu+"=1")
+	admitted := admitLater(t.Context(), r, "new", "cpu=5 memory=1Gi "+gpu+"=1")
 	<-allocation.reached
 	r.MustSweep(testnode.Listing("old", "web").Runs("web", "1"))
 	allocation.open()

@@ -71,9 +71,9 @@ func TestInitContainersFollowTheAppsDevices(t *testing.T) {
 
 func TestAPreferredDeviceThatWasTakenMeanwhileIsPassedOver(t *testing.T) {
 	r, p, _ := pluggedRig(t)
-	expect.NoError(t, interleave(r, p, inPreference, func() error { return <-admitLater(r, t.Context(), "a", withGPU) }, func(ctx context.Context) error {
+	expect.NoError(t, interleave(r, p, inPreference, func() error { return <-admitLater(t.Context(), r, "a", withGPU) }, func(ctx context.Context) error {
 		p.SetBehavior(berthtest.PluginBehavior{})
-		return <-admitLater(r, ctx, "b", withGPU)
+		return <-admitLater(ctx, r, "b", withGPU)
 	}))
 	if a, b := devicesOf(r.MustAdmit("a", withGPU)), devicesOf(r.MustAdmit("b", withGPU)); a != "gpu0" || b != "gpu1" {
 		t.Errorf("a has %s, and b has %s", a, b)
@@ -109,10 +109,10 @@ func TestAnAbandonedBindIsForgottenEvenBehindASlowDisk(t *testing.T) {
 	hung, disk := newGate(), newGate()
 	p.SetBehavior(berthtest.PluginBehavior{Allocate: hung.allocate})
 	ctx, cancel := context.WithCancel(t.Context())
-	abandoned := admitLater(r, ctx, "a", withGPU)
+	abandoned := admitLater(ctx, r, "a", withGPU)
 	<-hung.reached
 	r.Disk().SetHook(disk.on(faultfs.SyncFile))
-	slow := admitLater(r, t.Context(), "b", twoCPUs)
+	slow := admitLater(t.Context(), r, "b", twoCPUs)
 	<-disk.reached
 	if cancel(); !errors.Is(<-abandoned, context.Canceled) {
 		t.Error("Admit ignores its context")
@@ -138,7 +138,7 @@ func TestCommitPlansAgainWhenTheWorldHasMoved(t *testing.T) {
 			r, p, _ := pluggedRig(t)
 			g := newGate()
 			inAllocate.stall(r, p, g)
-			admitted := admitLater(r, t.Context(), "a", withGPU)
+			admitted := admitLater(t.Context(), r, "a", withGPU)
 			<-g.reached
 			test.meanwhile(r, p)
 			g.open()
@@ -154,10 +154,10 @@ func TestTwoAdmitsOfOnePodMakeOneBind(t *testing.T) {
 	r, p, _ := pluggedRig(t)
 	g := newGate()
 	inAllocate.stall(r, p, g)
-	first := admitLater(r, t.Context(), "a", withGPU)
+	first := admitLater(t.Context(), r, "a", withGPU)
 	<-g.reached
 	ctx := watched(t.Context())
-	second := admitLater(r, ctx, "a", withGPU)
+	second := admitLater(ctx, r, "a", withGPU)
 	<-ctx.waiting
 	g.open()
 	expect.NoError(t, errors.Join(<-first, <-second))
@@ -171,10 +171,10 @@ func TestAWaitingAdmitTakesOverFromOneThatGivesUp(t *testing.T) {
 	g := newGate()
 	inAllocate.stall(r, p, g)
 	leaving, cancel := context.WithCancel(t.Context())
-	first := admitLater(r, leaving, "a", withGPU)
+	first := admitLater(leaving, r, "a", withGPU)
 	<-g.reached
 	ctx := watched(t.Context())
-	second := admitLater(r, ctx, "a", withGPU)
+	second := admitLater(ctx, r, "a", withGPU)
 	<-ctx.waiting
 	if cancel(); !errors.Is(<-first, context.Canceled) {
 		t.Error("Admit ignores its context")
@@ -187,9 +187,9 @@ func TestAWaitingAdmitTakesOverFromOneThatGivesUp(t *testing.T) {
 func TestAReleaseEndsTheAdmitsThatWaitToo(t *testing.T) {
 	r, p, _ := pluggedRig(t)
 	var waiting <-chan error
-	err := interleave(r, p, inAllocate, func() error { return <-admitLater(r, t.Context(), "a", withGPU) }, func(ctx context.Context) error {
+	err := interleave(r, p, inAllocate, func() error { return <-admitLater(t.Context(), r, "a", withGPU) }, func(ctx context.Context) error {
 		waiter := watched(t.Context())
-		waiting = admitLater(r, waiter, "a", twoCPUs)
+		waiting = admitLater(waiter, r, "a", twoCPUs)
 		<-waiter.waiting
 		return releasingA(r)(ctx)
 	})
@@ -214,7 +214,7 @@ func TestAHungPluginDelaysNobodyElse(t *testing.T) {
 	r.Plug(berthtest.PluginConfig{Resource: "example.com/nic"})
 	g := newGate()
 	inAllocate.stall(r, p, g)
-	hung := admitLater(r, t.Context(), "hung", "cpu=8 memory=1Gi "+gpu+"=1")
+	hung := admitLater(t.Context(), r, "hung", "cpu=8 memory=1Gi "+gpu+"=1")
 	<-g.reached
 	r.MustAdmit("b", twoCPUs+" example.com/nic=1")
 	if refusal := r.MustRefuse("c", "cpu=8 memory=1Gi"); !refusal.Retryable || !strings.Contains(refusal.Error(), "default/hung (admitting)") {
@@ -235,7 +235,7 @@ func TestEveryCallHasADeadline(t *testing.T) {
 			config.Devices.Timeout = 2 * time.Second
 			r := testnode.OpenWithPlugins(t, config)
 			at.stall(r, r.Plug(berthtest.PluginConfig{Prefers: true, PreStart: true}), newGate())
-			err := <-admitLater(r, t.Context(), "a", withGPU)
+			err := <-admitLater(t.Context(), r, "a", withGPU)
 			if err == nil {
 				_, err = r.PrepareContainer(t.Context(), "a", "c0")
 			}

@@ -78,12 +78,12 @@ func TestASweepOrAReleaseAtEachPointOfAnAdmission(t *testing.T) {
 	for _, at := range []point{inPreference, inAllocate, inWrite, inSync} {
 		t.Run("a sweep in "+at.name, func(t *testing.T) {
 			r, p, clock := pluggedRig(t)
-			expect.NoError(t, interleave(r, p, at, func() error { return <-admitLater(r, t.Context(), "a", withGPU) }, lateSweep(r, clock)))
+			expect.NoError(t, interleave(r, p, at, func() error { return <-admitLater(t.Context(), r, "a", withGPU) }, lateSweep(r, clock)))
 			r.ExpectPhases("a:admitted")
 		})
 		t.Run("a release in "+at.name, func(t *testing.T) {
 			r, p, _ := pluggedRig(t)
-			err := interleave(r, p, at, func() error { return <-admitLater(r, t.Context(), "a", withGPU) }, releasingA(r))
+			err := interleave(r, p, at, func() error { return <-admitLater(t.Context(), r, "a", withGPU) }, releasingA(r))
 			// Once its record is being written, the admission comes first.
 			if at.locked && err != nil || !at.locked && !errors.Is(err, berth.ErrReleased) {
 				t.Errorf("Admit gave %v", err)
@@ -100,9 +100,9 @@ func TestASweepOrAReleaseWhileAnAdmissionAwaitsItsTurn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, p, clock := pluggedRig(t)
 			var admitted <-chan error
-			expect.NoError(t, interleave(r, p, inSync, func() error { return <-admitLater(r, t.Context(), "first", twoCPUs) }, func(ctx context.Context) error {
+			expect.NoError(t, interleave(r, p, inSync, func() error { return <-admitLater(t.Context(), r, "first", twoCPUs) }, func(ctx context.Context) error {
 				waiter := watched(t.Context())
-				admitted = admitLater(r, waiter, "a", twoCPUs)
+				admitted = admitLater(waiter, r, "a", twoCPUs)
 				<-waiter.waiting
 				if name == "release" {
 					return releasingA(r)(ctx)

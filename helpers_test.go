@@ -9,7 +9,6 @@ import (
 
 	"go.uber.org/goleak"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	testingclock "k8s.io/utils/clock/testing"
@@ -19,7 +18,6 @@ import (
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/topology"
 )
 
@@ -76,7 +74,7 @@ func background(do func() error) <-chan error {
 	return result
 }
 
-func admitLater(r *testnode.Rig, ctx context.Context, name string, containers ...string) <-chan error {
+func admitLater(ctx context.Context, r *testnode.Rig, name string, containers ...string) <-chan error {
 	return background(func() error {
 		_, err := r.Admit(ctx, testpod.New(name, containers...))
 		return err
@@ -99,10 +97,6 @@ func (c *watchedContext) Done() <-chan struct{} {
 		close(c.waiting)
 	}
 	return c.Context.Done()
-}
-
-func reservation(node int, memory string) memorymanager.Reservation {
-	return memorymanager.Reservation{Node: node, Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse(memory)}}
 }
 
 func devicesOf(grant berth.Grant) string {

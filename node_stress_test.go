@@ -114,7 +114,7 @@ func (h *busyHost) live(random *rand.Rand, name string, containers []string) {
 	ctx, pod := h.T.Context(), testpod.New(name, containers...)
 	uid, pause := pod.UID, func() { time.Sleep(time.Duration(random.IntN(1500)) * time.Microsecond) }
 	if random.IntN(8) == 0 {
-		admitted := admitLater(h.Rig, ctx, name, containers...)
+		admitted := admitLater(ctx, h.Rig, name, containers...)
 		pause()
 		h.report(h.Release(ctx, uid))
 		if err := <-admitted; !errors.Is(err, berth.ErrReleased) {

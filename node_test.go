@@ -69,7 +69,7 @@ func TestASweepErasesARefusedGrantFromADiskThatHasRecovered(t *testing.T) {
 		}
 		return nil
 	})
-	if err := <-admitLater(r, t.Context(), "a", twoCPUs); !errors.Is(err, syscall.EIO) {
+	if err := <-admitLater(t.Context(), r, "a", twoCPUs); !errors.Is(err, syscall.EIO) {
 		t.Fatalf("got %v", err)
 	}
 	r.Disk().SetHook(nil)
@@ -83,13 +83,13 @@ func TestASlowDiskHoldsUpNoReadAndNoCancelledCall(t *testing.T) {
 	r.MustAdmit("a", twoCPUs)
 	disk := newGate()
 	r.Disk().SetHook(disk.on(faultfs.SyncFile))
-	slow := admitLater(r, t.Context(), "slow", twoCPUs)
+	slow := admitLater(t.Context(), r, "slow", twoCPUs)
 	<-disk.reached
 
 	r.ExpectPhases("a:admitted")
 	for name, call := range map[string]func(context.Context) error{
-		"Admit":            func(ctx context.Context) error { return <-admitLater(r, ctx, "b", twoCPUs) },
-		"the same Admit":   func(ctx context.Context) error { return <-admitLater(r, ctx, "slow", twoCPUs) },
+		"Admit":            func(ctx context.Context) error { return <-admitLater(ctx, r, "b", twoCPUs) },
+		"the same Admit":   func(ctx context.Context) error { return <-admitLater(ctx, r, "slow", twoCPUs) },
 		"Release":          func(ctx context.Context) error { return r.Release(ctx, "a") },
 		"RemoveStaleState": func(ctx context.Context) error { return r.RemoveStaleState(ctx, testnode.Listing("a")) },
 		"ContainerStopped": func(ctx context.Context) error { return r.ContainerStopped(ctx, "1") },
@@ -113,7 +113,7 @@ func TestCallsAfterClose(t *testing.T) {
 	r.MustAdmit("a", twoCPUs)
 	r.Stop()
 	_, prepared := r.PrepareContainer(t.Context(), "a", "c0")
-	for _, err := range []error{<-admitLater(r, t.Context(), "b", twoCPUs), prepared, r.Release(t.Context(), "a"), r.RemoveStaleState(t.Context(), testnode.Listing())} {
+	for _, err := range []error{<-admitLater(t.Context(), r, "b", twoCPUs), prepared, r.Release(t.Context(), "a"), r.RemoveStaleState(t.Context(), testnode.Listing())} {
 		if !errors.Is(err, berth.ErrClosed) {
 			t.Errorf("got %v", err)
 		}

@@ -29,7 +29,7 @@ func wideConfig(t expect.T) berth.Config {
 func slowPod() *v1.Pod { return testpod.New("slow", slices.Repeat([]string{twoCPUs}, 300)...) }
 
 // admitSlowPod calls meanwhile after each plan that is made outside the lock.
-func admitSlowPod(r *testnode.Rig, ctx context.Context, meanwhile func(plans int)) (*ledger.Pod, error) {
+func admitSlowPod(ctx context.Context, r *testnode.Rig, meanwhile func(plans int)) (*ledger.Pod, error) {
 	request, err := ledger.NewPod(slowPod())
 	expect.NoError(r.T, err)
 	plans := -1 // the first is given up within the lock
@@ -47,7 +47,7 @@ func TestOthersGoOnWhileASlowPodIsPlanned(t *testing.T) {
 	r := testnode.Open(t, wideConfig(t))
 	r.MustAdmit("web", "burstable cpu=1")
 	plans := 0
-	_, err := admitSlowPod(r, t.Context(), func(n int) {
+	_, err := admitSlowPod(t.Context(), r, func(n int) {
 		plans = n
 		r.MustStart("web", "1")
 	})
@@ -69,7 +69,7 @@ func TestASlowPlanIsMadeAgainIfItNoLongerHolds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := testnode.Open(t, wideConfig(t))
 			plans := 0
-			pod, err := admitSlowPod(r, t.Context(), func(n int) {
+			pod, err := admitSlowPod(t.Context(), r, func(n int) {
 				plans = n
 				if n == 1 {
 					change(r)
@@ -84,7 +84,7 @@ func TestASlowPlanIsMadeAgainIfItNoLongerHolds(t *testing.T) {
 
 func TestASlowPodIsRefusedIfTheNodeKeepsChanging(t *testing.T) {
 	r := testnode.Open(t, wideConfig(t))
-	_, err := admitSlowPod(r, t.Context(), func(n int) { r.MustAdmit(fmt.Sprint("p", n), twoCPUs) })
+	_, err := admitSlowPod(t.Context(), r, func(n int) { r.MustAdmit(fmt.Sprint("p", n), twoCPUs) })
 	expect.Equal(t, expect.ErrorAs[*berth.Refusal](t, err).Retryable && errors.Is(err, planner.ErrOutOfTime), true)
 	r.ExpectPhases("p1:admitted p2:admitted p3:admitted")
 }
@@ -92,7 +92,7 @@ func TestASlowPodIsRefusedIfTheNodeKeepsChanging(t *testing.T) {
 func TestADeadlineEndsAPlanWithARetryableRefusal(t *testing.T) {
 	r := testnode.Open(t, wideConfig(t))
 	ctx := &expiringContext{Context: t.Context()}
-	_, err := admitSlowPod(r, ctx, func(int) { ctx.expired = true })
+	_, err := admitSlowPod(ctx, r, func(int) { ctx.expired = true })
 	expect.Equal(t, expect.ErrorAs[*berth.Refusal](t, err).Retryable && errors.Is(err, planner.ErrOutOfTime), true)
 	expect.Equal(t, errors.Is(err, context.DeadlineExceeded), true)
 	r.ExpectPhases("")

@@ -67,7 +67,7 @@ func TestAnInvalidReconfigurationChangesNothing(t *testing.T) {
 func TestAnAdmissionInFlightIsPlannedAgainAfterHotplug(t *testing.T) {
 	for _, at := range []point{inPreference, inAllocate} {
 		r, p, _ := pluggedRig(t)
-		expect.NoError(t, interleave(r, p, at, func() error { return <-admitLater(r, t.Context(), "a", withGPU) }, func(ctx context.Context) error {
+		expect.NoError(t, interleave(r, p, at, func() error { return <-admitLater(t.Context(), r, "a", withGPU) }, func(ctx context.Context) error {
 			shape := topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, MemoryPerNode: 32 << 30, Offline: cpuset.New(1, 9)}
 			_, err := r.Reconfigure(ctx, testnode.Config(t, shape))
 			return err
@@ -271,7 +271,7 @@ func TestAReleaseCancelsAnAdmissionThatIsAskingTheHost(t *testing.T) {
 	}
 	r := testnode.Open(t, config)
 	opened = true
-	admitted := admitLater(r, t.Context(), "a", twoCPUs)
+	admitted := admitLater(t.Context(), r, "a", twoCPUs)
 	<-g.reached
 	expect.NoError(t, r.Release(t.Context(), "a"))
 	g.open()

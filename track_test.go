@@ -18,7 +18,7 @@ func TestAPodThatIsTrackedDuringAFailingAdmissionStaysTracked(t *testing.T) {
 	r.Plug(berthtest.PluginConfig{Behavior: berthtest.PluginBehavior{Allocate: allocation.allocate}})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	admitted := admitLater(r, ctx, "a", withGPU)
+	admitted := admitLater(ctx, r, "a", withGPU)
 	<-allocation.reached
 
 	tracking := watched(t.Context())

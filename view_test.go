@@ -19,7 +19,7 @@ import (
 func TestDryRunsWaitForNoWrite(t *testing.T) {
 	r, g := testnode.Open(t, testnode.SmallConfig(t)), newGate()
 	r.Disk().SetHook(g.on(faultfs.SyncFile))
-	admitted := admitLater(r, t.Context(), "a", twoCPUs)
+	admitted := admitLater(t.Context(), r, "a", twoCPUs)
 	<-g.reached
 	_, err := r.Preempt(t.Context(), testpod.New("b", twoCPUs), berth.PreemptQuery{})
 	expect.NoError(t, err)
