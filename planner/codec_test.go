@@ -31,16 +31,16 @@ const header = "BRTHVIEW\x00\x01"
 func encode(t testing.TB, view *planner.View) []byte {
 	t.Helper()
 	encoded, err := view.Encode()
-	must(t, err)
+	expect.NoError(t, err)
 	return encoded
 }
 
 func bodyOf(t testing.TB, encoded []byte) []byte {
 	t.Helper()
 	unpacker, err := gzip.NewReader(bytes.NewReader(encoded[len(header):]))
-	must(t, err)
+	expect.NoError(t, err)
 	body, err := io.ReadAll(unpacker)
-	must(t, err)
+	expect.NoError(t, err)
 	return body
 }
 
@@ -48,9 +48,9 @@ func withBody(t testing.TB, body []byte) []byte {
 	t.Helper()
 	out := bytes.NewBufferString(header)
 	packer, err := gzip.NewWriterLevel(out, gzip.HuffmanOnly)
-	must(t, err)
+	expect.NoError(t, err)
 	_, err = packer.Write(body)
-	must(t, errors.Join(err, packer.Close()))
+	expect.NoError(t, errors.Join(err, packer.Close()))
 	return out.Bytes()
 }
 
@@ -83,8 +83,8 @@ func TestADecodedViewAnswersAsItsNode(t *testing.T) {
 	view := busyNode(t, berthtest.PluginBehavior{}).View()
 	encoded := encode(t, view)
 	decoded, err := planner.Decode(encoded)
-	must(t, err)
-	must(t, decoded.Snapshot().Check())
+	expect.NoError(t, err)
+	expect.NoError(t, decoded.Snapshot().Check())
 	expect.Equal(t, answers(t.Context(), decoded), answers(t.Context(), view))
 	expect.Equal(t, bytes.Equal(encode(t, decoded), encoded), true)
 	expect.Equal(t, fmt.Sprint(decoded.Config().Machine), fmt.Sprint(view.Config().Machine))
@@ -102,9 +102,9 @@ func TestUnevenHardwareIsEncoded(t *testing.T) {
 		{Path: "pci0000:80/0000:80:01.0", Node: 1},
 	}
 	view, err := planner.New(config)
-	must(t, err)
+	expect.NoError(t, err)
 	decoded, err := planner.Decode(encode(t, view))
-	must(t, err)
+	expect.NoError(t, err)
 	expect.Equal(t, fmt.Sprint(decoded.Config().Machine), fmt.Sprint(machine))
 }
 
@@ -120,9 +120,9 @@ func TestEveryCPUOptionIsEncoded(t *testing.T) {
 		}
 		reflect.ValueOf(&config.CPU.Options).Elem().Field(i).SetBool(true)
 		view, err := planner.New(config)
-		must(t, err)
+		expect.NoError(t, err)
 		decoded, err := planner.Decode(encode(t, view))
-		must(t, err)
+		expect.NoError(t, err)
 		expect.Equal(t, decoded.Config().CPU.Options, config.CPU.Options)
 		expect.Equal(t, decoded.Config().Alignment, config.Alignment)
 	}
@@ -138,9 +138,9 @@ func idsAndNodes(devices []ledger.Device) (all []string) {
 // The sample never changes: every release must read it.
 func TestVersion1(t *testing.T) {
 	sample, err := os.ReadFile("testdata/version-1.view")
-	must(t, err)
+	expect.NoError(t, err)
 	decoded, err := planner.Decode(sample)
-	must(t, err)
+	expect.NoError(t, err)
 	var pods []string
 	for _, pod := range decoded.Snapshot().Pods() {
 		pods = append(pods, fmt.Sprint(pod.Name, " ", pod.Phase(), " ", pod.CPUs(), " ", idsAndNodes(pod.Devices(gpu))))
@@ -185,7 +185,7 @@ func TestANewerVersionIsNamed(t *testing.T) {
 
 func TestAbsurdViewsAreRefused(t *testing.T) {
 	sound := &viewpb.View{}
-	must(t, proto.Unmarshal(bodyOf(t, encode(t, busyNode(t, berthtest.PluginBehavior{}).View())), sound))
+	expect.NoError(t, proto.Unmarshal(bodyOf(t, encode(t, busyNode(t, berthtest.PluginBehavior{}).View())), sound))
 	for _, c := range []struct {
 		name   string
 		want   error
@@ -206,7 +206,7 @@ func TestAbsurdViewsAreRefused(t *testing.T) {
 		absurd := proto.CloneOf(sound)
 		c.change(absurd)
 		body, err := proto.Marshal(absurd)
-		must(t, err)
+		expect.NoError(t, err)
 		if _, err := planner.Decode(withBody(t, body)); !errors.Is(err, c.want) {
 			t.Errorf("%s: %v", c.name, err)
 		}
@@ -215,7 +215,7 @@ func TestAbsurdViewsAreRefused(t *testing.T) {
 
 func TestABodyThatWouldExpandBeyondTheLimitsIsRefused(t *testing.T) {
 	emptyPod, err := proto.Marshal(&viewpb.View{Pods: []*viewpb.Pod{{}}})
-	must(t, err)
+	expect.NoError(t, err)
 	for limit, body := range map[string][]byte{
 		"64 MiB":  make([]byte, 64<<20+1),
 		"512 MiB": bytes.Repeat(emptyPod, 8<<20),
@@ -230,7 +230,7 @@ func TestABodyThatWouldExpandBeyondTheLimitsIsRefused(t *testing.T) {
 // FuzzDecode changes the body, since gzip's checksum would stop all else. A view that decodes must be usable.
 func FuzzDecode(f *testing.F) {
 	sample, err := os.ReadFile("testdata/version-1.view")
-	must(f, err)
+	expect.NoError(f, err)
 	f.Add(bodyOf(f, sample))
 	f.Add(bodyOf(f, encode(f, emptyView(f))))
 	f.Fuzz(func(t *testing.T, body []byte) {
@@ -238,10 +238,10 @@ func FuzzDecode(f *testing.F) {
 		if errors.Is(err, planner.ErrDamaged) || errors.Is(err, planner.ErrTooLarge) {
 			return
 		}
-		must(t, err)
-		must(t, view.Snapshot().Check())
+		expect.NoError(t, err)
+		expect.NoError(t, view.Snapshot().Check())
 		again, err := planner.Decode(encode(t, view))
-		must(t, err)
+		expect.NoError(t, err)
 		expect.Equal(t, answers(t.Context(), again), answers(t.Context(), view))
 	})
 }

@@ -22,19 +22,12 @@ const (
 	twoCPUs = "cpu=2 memory=1Gi"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // emptyView has the CPUs 0-3,8-11 on node 0, of which 0 and 8 are reserved, and 4-7,12-15 on node 1.
 func emptyView(t testing.TB) *planner.View {
 	t.Helper()
 	c := testnode.Config(t, testnode.Small)
 	view, err := planner.New(planner.Config{Machine: c.Machine, CPU: c.CPU, Memory: c.Memory, Alignment: c.Alignment})
-	must(t, err)
+	expect.NoError(t, err)
 	return view
 }
 
@@ -48,10 +41,10 @@ func plug(t testing.TB, node *berth.Node, count int, behavior berthtest.PluginBe
 	}
 	config.Devices[0].Health = api.Unhealthy
 	p, err := berthtest.StartPlugin(ctx, config)
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(p.Stop)
 	endpoint := plugin.Endpoint{Resource: gpu, Socket: config.Socket, Versions: []string{api.Version}}
-	must(t, node.RegisterDevicePlugin(ctx, endpoint))
+	expect.NoError(t, node.RegisterDevicePlugin(ctx, endpoint))
 	expect.Eventually(t, "the plugin's list", func() bool {
 		pool, _ := node.Snapshot().Usage().Pool(gpu)
 		return pool.Connected()
@@ -78,14 +71,14 @@ func busyNode(t testing.TB, behavior berthtest.PluginBehavior) *berth.Node {
 		{"shared", "burstable cpu=1"},
 	} {
 		_, err := node.Admit(ctx, testpod.New(pod[0], pod[1:]...))
-		must(t, err)
+		expect.NoError(t, err)
 	}
-	must(t, node.ContainerStarted(ctx, "dying", "c0", "1"))
-	must(t, node.ContainerStarted(ctx, "resized", "c0", "2"))
-	must(t, node.Release(ctx, "dying"))
+	expect.NoError(t, node.ContainerStarted(ctx, "dying", "c0", "1"))
+	expect.NoError(t, node.ContainerStarted(ctx, "resized", "c0", "2"))
+	expect.NoError(t, node.Release(ctx, "dying"))
 	for _, size := range []string{"cpu=4 memory=2Gi", "cpu=3 memory=1Gi"} {
 		_, err := node.Resize(ctx, testpod.New("resized", size+" hugepages-1Gi=1Gi"))
-		must(t, err)
+		expect.NoError(t, err)
 	}
 	return node
 }

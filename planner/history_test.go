@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/internal/testing/expect"
 	_ "github.com/berth/berth/internal/testing/seeded"
 	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testnode"
@@ -55,13 +56,13 @@ func TestAPlanDependsOnlyOnWhatIsHeld(t *testing.T) {
 		config.Classes = testclass.Draw(func(n int) int { return rapid.IntRange(0, n-1).Draw(r, "class") }, config)
 		open := func() *berth.Node {
 			node, err := berth.Open(ctx, config)
-			must(t, err)
+			expect.NoError(t, err)
 			go func() { _ = node.Run(ctx) }() // Close ends it
 			plug(t, node, 8, berthtest.PluginBehavior{})
 			return node
 		}
 		node := open()
-		defer func() { must(t, node.Close()) }()
+		defer func() { expect.NoError(t, node.Close()) }()
 		for range 20 {
 			pod := drawSmallPod(r, fmt.Sprint("p", rapid.IntRange(0, 5).Draw(r, "pod")))
 			switch {
@@ -70,7 +71,7 @@ func TestAPlanDependsOnlyOnWhatIsHeld(t *testing.T) {
 			case rapid.Bool().Draw(r, "resize"):
 				_, _ = node.Resize(ctx, pod)
 			default:
-				must(t, node.Release(ctx, pod.UID))
+				expect.NoError(t, node.Release(ctx, pod.UID))
 			}
 		}
 		var next []*v1.Pod
@@ -79,10 +80,10 @@ func TestAPlanDependsOnlyOnWhatIsHeld(t *testing.T) {
 		}
 		live := plansOf(t, node.View(), next)
 		encoded, err := node.View().Encode()
-		must(t, err)
+		expect.NoError(t, err)
 		decoded, err := planner.Decode(encoded)
-		must(t, err)
-		must(t, node.Close())
+		expect.NoError(t, err)
+		expect.NoError(t, node.Close())
 		node = open()
 		for name, view := range map[string]*planner.View{"decoded": decoded, "restarted": node.View()} {
 			for i, plan := range plansOf(t, view, next) {

@@ -40,7 +40,7 @@ func TestTheViewOfAnyPodDecodes(t *testing.T) {
 	admit := func(pod *v1.Pod, options ...berth.PlaceOption) {
 		t.Helper()
 		_, err := node.Admit(ctx, pod, options...)
-		must(t, err)
+		expect.NoError(t, err)
 	}
 	admit(withResources(testpod.New("resources", twoCPUs), "example.com/%x", 5000))
 	admit(withResources(testpod.New("pages", twoCPUs), "hugepages-%d", 300))
@@ -49,10 +49,10 @@ func TestTheViewOfAnyPodDecodes(t *testing.T) {
 	admit(testpod.New("outside", twoCPUs), berth.Near(topology.OutsideDevice{
 		Container: "c0", Name: "\xff", Nodes: cpuset.New(1), PCI: topology.PCIPath(strings.Repeat("\xff/", 2000)),
 	}))
-	must(t, node.ContainerStarted(ctx, "outside", "\xff", "id"))
+	expect.NoError(t, node.ContainerStarted(ctx, "outside", "\xff", "id"))
 
 	decoded, err := planner.Decode(encode(t, node.View()))
-	must(t, err)
+	expect.NoError(t, err)
 	expect.Equal(t, decoded.Snapshot().Len(), 5)
 	expect.Equal(t, decoded.Snapshot().SharedCPUs().String(), node.SharedCPUs().String())
 	expect.Equal(t, decoded.Snapshot().Pod("resources").SameDemands(node.Snapshot().Pod("resources")), true)
@@ -68,9 +68,9 @@ func TestAViewWithManyPluginsAndRunningContainersDecodes(t *testing.T) {
 		parts.Inventories = append(parts.Inventories, &ledger.Inventory{Resource: name})
 	}
 	view, err := emptyView(t).Assemble(parts)
-	must(t, err)
+	expect.NoError(t, err)
 	decoded, err := planner.Decode(encode(t, view))
-	must(t, err)
+	expect.NoError(t, err)
 	expect.Equal(t, len(decoded.Snapshot().Usage().Devices), ledger.MaxResources)
 }
 
@@ -84,23 +84,23 @@ func TestAnAbridgedViewKeepsWhatIsHeld(t *testing.T) {
 		offers[i].Healthy = i%7 != 0
 	}
 	inventory, err := ledger.NewInventory(gpu, ledger.Plugin{Instance: 1}, offers)
-	must(t, err)
+	expect.NoError(t, err)
 	view, err := emptyView(t).Assemble(ledger.Parts{Inventories: []*ledger.Inventory{inventory}})
-	must(t, err)
+	expect.NoError(t, err)
 	for _, pod := range []*v1.Pod{
 		withResources(testpod.New("large", twoCPUs, ""), "example.com/%x", 5000),
 		testpod.New("greedy", twoCPUs+" "+gpu+"=3000"),
 		testpod.New("small", twoCPUs+" "+gpu+"=1"),
 	} {
 		view, err = view.With(ctx, pod)
-		must(t, err)
+		expect.NoError(t, err)
 	}
 	const room = 8 << 10
 	encoded, err := view.EncodeWithin(room)
-	must(t, err)
+	expect.NoError(t, err)
 	expect.Equal(t, len(encoded) <= room && len(encode(t, view)) > 10*room, true)
 	decoded, err := planner.Decode(encoded)
-	must(t, err)
+	expect.NoError(t, err)
 	for _, pod := range view.Snapshot().Pods() {
 		got := decoded.Snapshot().Pod(pod.UID)
 		expect.Equal(t, fmt.Sprint(got, got.CPUs(), got.Memory()), fmt.Sprint(pod, pod.CPUs(), pod.Memory()))

@@ -83,7 +83,7 @@ func TestANodeFollowsAHintOnlyToWhatThePodCouldHaveHad(t *testing.T) {
 			node := testnode.Run(t, config)
 			plug(t, node, 6, berthtest.PluginBehavior{})
 			_, err := node.Admit(t.Context(), testpod.New("neighbour", twoCPUs+" "+gpu+"=1"), berth.OnNode(1))
-			must(t, err)
+			expect.NoError(t, err)
 			describe := func(grant berth.Grant) string {
 				place := grant.Container("c0")
 				return fmt.Sprint(place.CPUs, " ", place.Mems, " ", place.Devices[gpu])
@@ -92,11 +92,11 @@ func TestANodeFollowsAHintOnlyToWhatThePodCouldHaveHad(t *testing.T) {
 				plain := test.pod.DeepCopy()
 				plain.Annotations = nil
 				verdict, err := node.Fit(plain, berth.FitQuery{})
-				must(t, err)
+				expect.NoError(t, err)
 				test.want = describe(verdict.Grant)
 			}
 			grant, err := node.Admit(t.Context(), test.pod)
-			must(t, err)
+			expect.NoError(t, err)
 			expect.Equal(t, describe(grant), test.want)
 		})
 	}
@@ -106,10 +106,10 @@ func TestAViewForSchedulingNamesNoPodAndChangesOnlyWithTheRoom(t *testing.T) {
 	node := busyNode(t, berthtest.PluginBehavior{})
 	encode := func() []byte {
 		view, err := node.View().ForScheduling()
-		must(t, err)
+		expect.NoError(t, err)
 		expect.Equal(t, view.Snapshot().SharedCPUs().String(), node.SharedCPUs().String())
 		encoded, err := view.Encode()
-		must(t, err)
+		expect.NoError(t, err)
 		return encoded
 	}
 	pod := testpod.New("secret", twoCPUs)
@@ -117,33 +117,33 @@ func TestAViewForSchedulingNamesNoPodAndChangesOnlyWithTheRoom(t *testing.T) {
 	pod.Namespace = "secret"
 	pod.Spec.Containers[0].Name = "secret"
 	_, err := node.Admit(t.Context(), pod)
-	must(t, err)
+	expect.NoError(t, err)
 	before := encode()
 	unpacker, err := gzip.NewReader(bytes.NewReader(before[len("BRTHVIEW")+2:]))
-	must(t, err)
+	expect.NoError(t, err)
 	body, err := io.ReadAll(unpacker)
-	must(t, err)
+	expect.NoError(t, err)
 	expect.Equal(t, bytes.Contains(body, []byte("uid")), true)
 	expect.Equal(t, bytes.Contains(body, []byte("secret")), false)
 
 	_, err = node.Admit(t.Context(), testpod.New("web", "burstable cpu=1"))
-	must(t, err)
-	must(t, node.ContainerStarted(t.Context(), "uid", "secret", "3"))
-	must(t, node.Release(t.Context(), "uid"))
+	expect.NoError(t, err)
+	expect.NoError(t, node.ContainerStarted(t.Context(), "uid", "secret", "3"))
+	expect.NoError(t, node.Release(t.Context(), "uid"))
 	expect.Equal(t, bytes.Equal(encode(), before), true)
 }
 
 func TestAStockKubeletGetsNoHintAndNoSecondTry(t *testing.T) {
 	own := emptyView(t)
 	stock, err := own.OnStockKubelet(nil)
-	must(t, err)
+	expect.NoError(t, err)
 	encoded, err := stock.Encode()
-	must(t, err)
+	expect.NoError(t, err)
 	stock, err = planner.Decode(encoded)
-	must(t, err)
+	expect.NoError(t, err)
 	fit := func(view *planner.View, pod *v1.Pod) planner.Verdict {
 		verdict, err := view.Fit(t.Context(), pod, planner.FitQuery{})
-		must(t, err)
+		expect.NoError(t, err)
 		return verdict
 	}
 
@@ -164,16 +164,16 @@ func TestWhatAKubeletKeepsForAnInitContainerIsNotFree(t *testing.T) {
 		return planner.Place{Container: container, CPUs: cpuset.New(cpus...), Mems: cpuset.New(0)}
 	}
 	observed, err := emptyView(t).WithAt(testpod.New("p", "init cpu=4 memory=1Gi", twoCPUs), place("c1", 1, 9))
-	must(t, err)
+	expect.NoError(t, err)
 	stock, err := observed.OnStockKubelet(nil)
-	must(t, err)
+	expect.NoError(t, err)
 	expect.Equal(t, stock.Snapshot().Usage().CPUs.String(), "1-2,9-10")
 
 	// The estimate gives way to what is seen.
 	observed, err = observed.WithAt(testpod.New("q", twoCPUs), place("c0", 2, 10))
-	must(t, err)
+	expect.NoError(t, err)
 	stock, err = observed.OnStockKubelet(stock)
-	must(t, err)
+	expect.NoError(t, err)
 	expect.Equal(t, stock.Snapshot().Usage().CPUs.String(), "1-3,9-11")
 	expect.Equal(t, stock.Without("p").Snapshot().Usage().CPUs.String(), "2,10")
 }

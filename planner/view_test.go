@@ -20,12 +20,12 @@ func TestWithAndWithoutLeaveTheirViewAsItIs(t *testing.T) {
 	empty := emptyView(t)
 	large := testpod.New("large", "cpu=8 memory=1Gi")
 	with, err := empty.With(t.Context(), large)
-	must(t, err)
+	expect.NoError(t, err)
 	without := with.Without("large")
 
 	fits := func(view *planner.View) bool {
 		verdict, err := view.Fit(t.Context(), testpod.New("other", "cpu=8 memory=1Gi"), planner.FitQuery{})
-		must(t, err)
+		expect.NoError(t, err)
 		return verdict.Refusal == nil
 	}
 	expect.Equal(t, fmt.Sprint(fits(empty), fits(with), fits(without)), "true false true")
@@ -46,8 +46,8 @@ func TestWithAtTakesAnyFreePlace(t *testing.T) {
 
 	want := place("gpu5", free[0], free[len(free)-1])
 	with, err := view.WithAt(pod, want)
-	must(t, err)
-	must(t, with.Snapshot().Check())
+	expect.NoError(t, err)
+	expect.NoError(t, with.Snapshot().Check())
 	got := planner.GrantOf(with.Snapshot(), with.Snapshot().Pod("new")).Container("c0")
 	expect.Equal(t, fmt.Sprint(got.CPUs, got.Mems, got.Devices), fmt.Sprint(want.CPUs, want.Mems, want.Devices))
 
@@ -69,8 +69,8 @@ func TestWithAtTakesAnyFreePlace(t *testing.T) {
 
 func TestCheckResizeAndPreemptNeedNoNode(t *testing.T) {
 	view, err := emptyView(t).With(t.Context(), testpod.New("a", "cpu=7 memory=1Gi"))
-	must(t, err)
-	must(t, view.CheckResize(t.Context(), testpod.New("a", "cpu=8 memory=1Gi")))
+	expect.NoError(t, err)
+	expect.NoError(t, view.CheckResize(t.Context(), testpod.New("a", "cpu=8 memory=1Gi")))
 	expect.Equal(
 		t,
 		errors.As(view.CheckResize(t.Context(), testpod.New("a", "cpu=9 memory=1Gi")), new(*ledger.Refusal)),
@@ -80,7 +80,7 @@ func TestCheckResizeAndPreemptNeedNoNode(t *testing.T) {
 	urgent := testpod.New("urgent", "cpu=8 memory=1Gi")
 	urgent.Spec.Priority = new(int32(10))
 	eviction, err := view.Preempt(t.Context(), urgent, planner.PreemptQuery{})
-	must(t, err)
+	expect.NoError(t, err)
 	expect.Equal(t, fmt.Sprint(eviction.Victims, eviction.Nodes), "[a] 1")
 }
 
