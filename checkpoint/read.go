@@ -130,7 +130,7 @@ func (s *scan) tail() {
 	case !s.sealed && s.raw[len(s.raw)-1] != 0:
 		// A file never fills up entirely, so one that does not end in a zero has been cut.
 		s.damaged("the file is cut short after record %d", s.seq)
-	case slices.ContainsFunc(s.rest, neverWritten):
+	case stray > 0 && slices.ContainsFunc(s.rest, neverWritten):
 		s.damaged("what follows record %d is no unfinished write", s.seq)
 	default:
 		s.TornBytes = stray

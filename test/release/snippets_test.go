@@ -168,6 +168,6 @@ func declares(t *testing.T, dir, name string) bool {
 		}
 		file, err := parser.ParseFile(token.NewFileSet(), path.Join(checkout, source), nil, 0)
 		expect.NoError(t, err)
-		return file.Scope.Lookup(name) != nil //nolint:staticcheck // the file's own declarations need no type checker
+		return file.Scope.Lookup(name) != nil
 	})
 }

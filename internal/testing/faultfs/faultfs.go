@@ -48,10 +48,12 @@ type write struct {
 }
 
 func apply(data []byte, writes ...write) []byte {
+	size := len(data)
 	for _, w := range writes {
-		if short := int(w.at) + len(w.data) - len(data); short > 0 {
-			data = append(data, make([]byte, short)...)
-		}
+		size = max(size, int(w.at)+len(w.data))
+	}
+	data = append(data, make([]byte, size-len(data))...)
+	for _, w := range writes {
 		copy(data[w.at:], w.data)
 	}
 	return data
