@@ -59,14 +59,14 @@ func (c Config) Validate() error {
 	if c.ReservedCount < 0 {
 		return fmt.Errorf("ReservedCount: %d is negative", c.ReservedCount)
 	}
-	if err := c.Options.Validate(); err != nil {
+	if err := c.Options.validate(); err != nil {
 		return fmt.Errorf("Options: %w", err)
 	}
 	return nil
 }
 
-// Validate refuses options that pull in opposite directions.
-func (o Options) Validate() error {
+// validate refuses options that pull in opposite directions.
+func (o Options) validate() error {
 	switch {
 	case o.DistributeAcrossCores && o.FullPCPUsOnly:
 		return errors.New("distribute-cpus-across-cores splits cores, which full-pcpus-only forbids")

@@ -70,7 +70,7 @@ func (m *Manager) CheckOptions(options Options) error {
 			len(m.sockets), m.cpuNodes,
 		)
 	}
-	return options.Validate()
+	return options.validate()
 }
 
 // WithOptions returns a manager that has the same CPUs reserved, and chooses by other options.
