@@ -73,7 +73,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 		sweepLock:  make(chan struct{}, 1),
 		sweepDue:   make(chan struct{}, 1),
 	}
-	n.plugins = plugins.NewRegistry(config.Devices, store, config.Clock, n.devicesChanged.Raise)
+	n.plugins = plugins.NewRegistry(config.Devices, store, config.Clock, &n.devicesChanged)
 	n.binder = &binding.Binder{
 		Store:        store,
 		Committer:    n.committer,

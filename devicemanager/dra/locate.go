@@ -24,22 +24,16 @@ const (
 	addressAttribute resourceapi.QualifiedName = "resource.kubernetes.io/pciBusID"
 )
 
-// numaNode returns the node of a ResourceSlice's device, and whether it names one. Of a list, that
-// is the first: the node to which it is attached.
-func numaNode(device *resourceapi.Device) (int, bool) {
-	attribute, node := device.Attributes[numaAttribute], int64(-1)
-	if attribute.IntValue != nil {
-		node = *attribute.IntValue
-	} else if len(attribute.IntValues) > 0 {
-		node = attribute.IntValues[0]
-	}
-	return int(node), node >= 0 && node < topology.MaxNodes
-}
-
-// placeOf has neither nodes nor a path if the device does not say where it lies.
+// placeOf has neither nodes nor a path if the device does not say where it lies. Of a list of NUMA nodes it takes
+// the first, to which the device is attached.
 func placeOf(device *resourceapi.Device) (place topology.OutsideDevice) {
-	if node, known := numaNode(device); known {
-		place.Nodes = cpuset.New(node)
+	numa := device.Attributes[numaAttribute]
+	node := ptr.Deref(numa.IntValue, -1)
+	if numa.IntValue == nil && len(numa.IntValues) > 0 {
+		node = numa.IntValues[0]
+	}
+	if node >= 0 && node < topology.MaxNodes {
+		place.Nodes = cpuset.New(int(node))
 	}
 	root := ptr.Deref(device.Attributes[rootAttribute].StringValue, "")
 	address := ptr.Deref(device.Attributes[addressAttribute].StringValue, "")

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -31,12 +31,17 @@ type operation struct {
 	method string
 	skips  func(ledger.ClaimDriver) bool
 	call   func(context.Context, api.DRAPluginClient, []*api.Claim) (map[types.UID]outcome, error)
+	// settle changes a copy of a claim to what its drivers have answered. It returns nil if the claim is to go.
+	settle func(m *Manager, claim *ledger.Claim, byDriver map[string]outcome) *ledger.Claim
 }
 
 var (
-	prepareCall   = operation{"NodePrepareResources", func(d ledger.ClaimDriver) bool { return d.SkipPrepare }, callPrepare}
-	unprepareCall = operation{"NodeUnprepareResources", func(d ledger.ClaimDriver) bool { return d.SkipUnprepare }, callUnprepare}
+	prepareCall   = operation{"NodePrepareResources", skipsPrepare, callPrepare, (*Manager).prepared}
+	unprepareCall = operation{"NodeUnprepareResources", skipsUnprepare, callUnprepare, (*Manager).unprepared}
 )
+
+func skipsPrepare(driver ledger.ClaimDriver) bool   { return driver.SkipPrepare }
+func skipsUnprepare(driver ledger.ClaimDriver) bool { return driver.SkipUnprepare }
 
 func callPrepare(ctx context.Context, client api.DRAPluginClient, claims []*api.Claim) (map[types.UID]outcome, error) {
 	reply, err := client.NodePrepareResources(ctx, &api.NodePrepareResourcesRequest{Claims: claims})
@@ -85,20 +90,17 @@ func (op operation) batches(claims []*ledger.Claim) map[string][]*ledger.Claim {
 	return batches
 }
 
-// A settler records what a claim's drivers have answered, and ends its being busy.
-type settler func(ctx context.Context, uid types.UID, byDriver map[string]outcome) error
-
 // perform returns when ctx ends, but its calls go on. Cancelling one does not stop the driver, and the
 // next call for the claim could then overtake it.
-func (m *Manager) perform(ctx context.Context, op operation, claims []*ledger.Claim, settle settler) error {
+func (m *Manager) perform(ctx context.Context, op operation, claims []*ledger.Claim) error {
 	done := make(chan error, 1)
 	m.mu.Lock()
 	running := m.running
 	if running == nil || running.Err() != nil {
 		m.mu.Unlock()
-		return m.callDrivers(ctx, op, claims, settle) // none is connected
+		return m.callDrivers(ctx, op, claims) // none is connected
 	}
-	m.tasks.Go(func() { done <- m.callDrivers(klog.NewContext(running, klog.FromContext(ctx)), op, claims, settle) })
+	m.tasks.Go(func() { done <- m.callDrivers(klog.NewContext(running, klog.FromContext(ctx)), op, claims) })
 	m.mu.Unlock()
 	select {
 	case err := <-done:
@@ -110,47 +112,41 @@ func (m *Manager) perform(ctx context.Context, op operation, claims []*ledger.Cl
 
 // callDrivers makes one call to each, all at once. It settles each claim as soon as its own drivers
 // have answered, so that a slow driver holds up no pod that does not need it.
-func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*ledger.Claim, settle settler) error {
-	type answer struct {
-		driver   string
-		outcomes map[types.UID]outcome
+func (m *Manager) callDrivers(ctx context.Context, op operation, claims []*ledger.Claim) error {
+	var calls sync.WaitGroup
+	answers := map[string]func() map[types.UID]outcome{}
+	for driver, batch := range op.batches(claims) {
+		answer := sync.OnceValue(func() map[types.UID]outcome { return m.callDriver(ctx, op, driver, batch) })
+		answers[driver] = answer
+		calls.Go(func() { answer() })
 	}
-	batches, awaited := op.batches(claims), map[types.UID]int{}
-	answers := make(chan answer, len(batches))
-	for driver, batch := range batches {
-		for _, claim := range batch {
-			awaited[claim.UID]++
-		}
-		go func() { answers <- answer{driver, m.callDriver(ctx, op, driver, batch)} }()
-	}
-	for _, claim := range claims {
-		for _, driver := range claim.Drivers {
-			if op.skips(driver) {
-				m.store.Emit(ledger.Event{Kind: ledger.DriverSkipped, Peer: driver.Name, Method: op.method})
+	errs := make([]error, len(claims))
+	for i, claim := range claims {
+		calls.Go(func() {
+			byDriver := map[string]outcome{}
+			for _, driver := range claim.Drivers {
+				if op.skips(driver) {
+					m.store.Emit(ledger.Event{Kind: ledger.DriverSkipped, Peer: driver.Name, Method: op.method})
+					continue
+				}
+				byDriver[driver.Name] = answers[driver.Name]()[claim.UID]
+				errs[i] = errors.Join(errs[i], byDriver[driver.Name].err)
 			}
-		}
-	}
-	var errs []error
-	results := map[types.UID]map[string]outcome{}
-	for open := slices.Clone(claims); ; {
-		open = slices.DeleteFunc(open, func(claim *ledger.Claim) bool {
-			if len(results[claim.UID]) < awaited[claim.UID] {
-				return false
-			}
-			errs = append(errs, settle(ctx, claim.UID, results[claim.UID]))
-			return true
+			errs[i] = errors.Join(errs[i], m.settle(ctx, op, claim.UID, byDriver))
 		})
-		if len(open) == 0 {
-			return errors.Join(errs...)
-		}
-		a := <-answers
-		for uid, o := range a.outcomes {
-			if results[uid] == nil {
-				results[uid] = map[string]outcome{}
-			}
-			results[uid][a.driver], errs = o, append(errs, o.err)
-		}
 	}
+	calls.Wait()
+	return errors.Join(errs...)
+}
+
+// settle ends a claim's being busy, even if ctx has ended: nobody else may touch the claim until then.
+func (m *Manager) settle(ctx context.Context, op operation, uid types.UID, byDriver map[string]outcome) error {
+	return m.change(context.WithoutCancel(ctx), "note "+op.method, func(s *ledger.Snapshot) ([]swap, error) {
+		read := s.Claim(uid)
+		next := read.Clone()
+		next.Busy = false
+		return []swap{{read, op.settle(m, next, byDriver)}}, nil
+	}, nil)
 }
 
 // callDriver returns an outcome for each of the claims, and for no other.

@@ -14,6 +14,7 @@ import (
 	healthv1alpha1 "k8s.io/kubelet/pkg/apis/dra-health/v1alpha1"
 	api "k8s.io/kubelet/pkg/apis/dra/v1"
 	"k8s.io/kubelet/pkg/apis/dra/v1beta1"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/internal/detach"
@@ -57,16 +58,17 @@ func (m *Manager) disconnect(driver, socket string) {
 	}
 }
 
-func (m *Manager) registerWatched(ctx context.Context, found pluginwatch.Plugin) (pluginwatch.Connection, error) {
-	endpoint := dra.Endpoint{Driver: found.Name, Socket: found.Socket, Services: found.Versions}
+// registerWatched never asks for another registration, since an instance connects again by itself.
+func (m *Manager) registerWatched(ctx context.Context, found *registration.PluginInfo) (<-chan struct{}, error) {
+	endpoint := dra.Endpoint{Driver: found.GetName(), Socket: found.GetEndpoint(), Services: found.GetSupportedVersions()}
 	if err := endpoint.Validate(); err != nil {
-		return pluginwatch.Connection{}, fmt.Errorf("%w: %w", pluginwatch.ErrUnusable, err)
+		return nil, fmt.Errorf("%w: %w", pluginwatch.ErrUnusable, err)
 	}
 	in, err := m.register(ctx, endpoint)
-	if err != nil {
-		return pluginwatch.Connection{}, err
+	if err == nil {
+		context.AfterFunc(ctx, in.disconnect)
 	}
-	return pluginwatch.Connection{Disconnect: in.disconnect}, nil
+	return nil, err
 }
 
 func (m *Manager) register(ctx context.Context, endpoint dra.Endpoint) (*instance, error) {
@@ -121,25 +123,18 @@ func (in *instance) tryToConnect(ctx context.Context) bool {
 	}
 }
 
-// await waits until the connection is ready, or until it is not. It returns false if ctx ends first.
-func (in *instance) await(ctx context.Context, ready bool) bool {
-	for now := in.conn.GetState(); ctx.Err() == nil; now = in.conn.GetState() {
-		if (now == connectivity.Ready) == ready {
-			return true
+// follow keeps track of the connection, since a driver that is killed leaves its sockets behind.
+func (m *Manager) follow(ctx context.Context, in *instance, connected bool) {
+	for ctx.Err() == nil {
+		now := in.conn.GetState()
+		if ready := now == connectivity.Ready; ready != connected {
+			connected = ready
+			m.mu.Lock()
+			m.setConnected(in, connected && ctx.Err() == nil)
+			m.mu.Unlock()
 		}
 		in.conn.Connect()
 		in.conn.WaitForStateChange(ctx, now)
-	}
-	return false
-}
-
-// follow keeps track of the connection, since a driver that is killed leaves its sockets behind.
-func (m *Manager) follow(ctx context.Context, in *instance, connected bool) {
-	for in.await(ctx, !connected) {
-		connected = !connected
-		m.mu.Lock()
-		m.setConnected(in, connected && ctx.Err() == nil)
-		m.mu.Unlock()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

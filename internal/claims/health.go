@@ -107,9 +107,6 @@ func (b *healthBook) of(device ledger.ClaimedDevice) v1.ResourceHealth {
 func (b *healthBook) note(driver string, devices []*healthapi.DeviceHealth) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.byDriver == nil {
-		b.byDriver = map[string]map[deviceName]report{}
-	}
 	if b.byDriver[driver] == nil {
 		b.byDriver[driver] = map[deviceName]report{}
 	}

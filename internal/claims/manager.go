@@ -9,7 +9,6 @@ package claims
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -49,7 +48,8 @@ func New(config dra.Config, store *ledger.Store, clock clock.Clock, healthChange
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
 	config.GoneAfter = cmp.Or(config.GoneAfter, dra.DefaultGoneAfter)
 	return &Manager{
-		config: config, store: store, clock: clock, health: healthBook{clock: clock, changed: healthChanged},
+		config: config, store: store, clock: clock,
+		health:  healthBook{clock: clock, changed: healthChanged, byDriver: map[string]map[deviceName]report{}},
 		started: make(chan struct{}), pendingRemovals: map[string]pendingRemoval{},
 	}
 }
@@ -60,10 +60,6 @@ func (m *Manager) Run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	m.mu.Lock()
-	if m.running != nil {
-		m.mu.Unlock()
-		return errors.New("the DRA manager has already been run")
-	}
 	m.running = ctx
 	close(m.started)
 	m.tasks.Go(func() { m.tearDownRegularly(ctx) })

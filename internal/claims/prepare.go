@@ -2,7 +2,6 @@ package claims
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -44,7 +43,8 @@ type joining struct {
 	wanted  []*ledger.Claim
 
 	// What the last decision left to do. If neither has any claim, the pod is ready.
-	toPrepare, inTheWay []*ledger.Claim
+	toPrepare []*ledger.Claim
+	inTheWay  []types.UID
 }
 
 func (j *joining) run(ctx context.Context) error {
@@ -53,11 +53,9 @@ func (j *joining) run(ctx context.Context) error {
 		switch {
 		case err != nil:
 		case len(j.inTheWay) > 0:
-			err = j.tearDown(ctx, func(c *ledger.Claim) bool {
-				return slices.ContainsFunc(j.inTheWay, func(other *ledger.Claim) bool { return other.UID == c.UID })
-			})
+			err = j.tearDown(ctx, func(c *ledger.Claim) bool { return slices.Contains(j.inTheWay, c.UID) })
 		case len(j.toPrepare) > 0:
-			err = j.perform(ctx, prepareCall, j.toPrepare, j.notePrepared)
+			err = j.perform(ctx, prepareCall, j.toPrepare)
 		default:
 			return nil
 		}
@@ -114,13 +112,13 @@ func (j *joining) decide(s *ledger.Snapshot) (swaps []swap, err error) {
 }
 
 // predecessors returns the claims that must be torn down before the wanted ones can be prepared.
-func predecessors(s *ledger.Snapshot, wanted []*ledger.Claim) (inTheWay []*ledger.Claim, err error) {
+func predecessors(s *ledger.Snapshot, wanted []*ledger.Claim) (inTheWay []types.UID, err error) {
 	for _, held := range s.Claims() {
 		for _, want := range wanted {
 			switch {
 			case held.UID != want.UID && (held.Namespace != want.Namespace || held.Name != want.Name):
 			case held.Phase == ledger.ClaimUnpreparing:
-				inTheWay = append(inTheWay, held)
+				inTheWay = append(inTheWay, held.UID)
 			case held.UID != want.UID || held.Allocation != nil && !slices.Equal(held.Allocation, want.Allocation):
 				return nil, fmt.Errorf("claim %v (UID %s): %w (UID %s, pod %s)", want, want.UID, dra.ErrReplaced, held.UID, held.Users[0].Pod)
 			}
@@ -155,26 +153,22 @@ func (j *joining) finish(tx *ledger.Tx) error {
 	return nil
 }
 
-// notePrepared ends a call, even if ctx has ended: nobody else may touch the claim until then.
-func (m *Manager) notePrepared(ctx context.Context, uid types.UID, byDriver map[string]outcome) error {
-	return m.change(context.WithoutCancel(ctx), "note a preparation", func(s *ledger.Snapshot) ([]swap, error) {
-		read := s.Claim(uid)
-		next := read.Clone()
-		var failure error
-		for i, driver := range next.Drivers {
-			if o, called := byDriver[driver.Name]; called && o.err == nil {
-				next.Drivers[i].Devices = o.devices
-			} else {
-				failure = errors.Join(failure, o.err)
-			}
+// prepared keeps the devices of the drivers that succeeded.
+func (m *Manager) prepared(claim *ledger.Claim, byDriver map[string]outcome) *ledger.Claim {
+	failed := false
+	for i, driver := range claim.Drivers {
+		if o, called := byDriver[driver.Name]; o.err != nil {
+			failed = true
+		} else if called {
+			claim.Drivers[i].Devices = o.devices
 		}
-		// If its users have left meanwhile, the teardown goes ahead.
-		if next.Busy = false; failure == nil && next.Phase != ledger.ClaimUnpreparing {
-			next.Phase, next.Confirmed = ledger.ClaimPrepared, true
-			next.BootID = m.config.BootID
-		}
-		return []swap{{read, next}}, nil
-	}, nil)
+	}
+	// If its users have left meanwhile, the teardown goes ahead.
+	if !failed && claim.Phase != ledger.ClaimUnpreparing {
+		claim.Phase, claim.Confirmed = ledger.ClaimPrepared, true
+		claim.BootID = m.config.BootID
+	}
+	return claim
 }
 
 // undo leaves the claims that the pod was not yet ready to use, and unprepares those that nobody

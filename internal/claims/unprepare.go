@@ -51,20 +51,17 @@ func (m *Manager) tearDown(ctx context.Context, matches func(*ledger.Claim) bool
 	if err != nil || len(taken) == 0 {
 		return err
 	}
-	return m.perform(ctx, unprepareCall, taken, m.noteUnprepared)
+	return m.perform(ctx, unprepareCall, taken)
 }
 
-// noteUnprepared keeps the drivers that failed on record, for the next try.
-func (m *Manager) noteUnprepared(ctx context.Context, uid types.UID, byDriver map[string]outcome) error {
-	return m.change(context.WithoutCancel(ctx), "note a teardown", func(s *ledger.Snapshot) ([]swap, error) {
-		read := s.Claim(uid)
-		next := read.Clone()
-		next.Busy, next.Drivers = false, slices.DeleteFunc(next.Drivers, func(d ledger.ClaimDriver) bool { return byDriver[d.Name].err == nil })
-		if len(next.Drivers) == 0 {
-			next = nil
-		}
-		return []swap{{read, next}}, nil
-	}, nil)
+// unprepared keeps the drivers that failed on record, for the next try.
+func (*Manager) unprepared(claim *ledger.Claim, byDriver map[string]outcome) *ledger.Claim {
+	succeeded := func(driver ledger.ClaimDriver) bool { return byDriver[driver.Name].err == nil }
+	claim.Drivers = slices.DeleteFunc(claim.Drivers, succeeded)
+	if len(claim.Drivers) == 0 {
+		return nil
+	}
+	return claim
 }
 
 // tearDownRegularly gives each pod's teardown a goroutine, so that a driver that hangs holds up no other.

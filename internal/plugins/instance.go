@@ -101,7 +101,6 @@ func (r *Registry) adopt(in *instance, conn *grpc.ClientConn) error {
 	r.supersede(in, func(old *instance) bool { return old.list == nil })
 	r.instances = append(r.instances, in)
 
-	running := r.running
 	r.following.Go(func() {
 		defer close(in.gone)
 		logger := klog.FromContext(ctx).WithValues("resource", in.resource, "socket", in.socket)
@@ -113,7 +112,7 @@ func (r *Registry) adopt(in *instance, conn *grpc.ClientConn) error {
 		r.mu.Lock()
 		r.instances = slices.DeleteFunc(r.instances, func(other *instance) bool { return other == in })
 		r.mu.Unlock()
-		r.publish(running, in.resource)
+		r.publish(r.running, in.resource)
 		_ = conn.Close() // fails only if it is closed already
 	})
 	return nil

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"path"
 	"strings"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -29,7 +28,7 @@ type pciPaths map[string]topology.PCIPath
 // locate returns the paths of a list's devices. If that takes too long, it has those of the last list,
 // and what it has found so far.
 func (r *Registry) locate(ctx context.Context, in *instance, devices []*api.Device) pciPaths {
-	finder := &finder{resource: in.resource, host: r.config.Locator, earlier: in.paths, found: pciPaths{}}
+	finder := &finder{resource: in.resource, host: r.config.Locator, earlier: in.paths}
 	if machine := r.store.Snapshot().Allocatable().Machine; machine != nil {
 		finder.root = machine.Root
 	}
@@ -41,26 +40,24 @@ func (r *Registry) locate(ctx context.Context, in *instance, devices []*api.Devi
 		return in.paths
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(locateTimeout, r.config.Timeout))
-	defer cancel()
-	done := make(chan struct{})
+	answers := make(chan topology.PCIPath, len(devices))
 	go func() {
-		defer close(done)
+		defer cancel()
 		defer in.locating.Unlock()
-		finder.findAll(ctx, devices)
+		finder.findAll(ctx, devices, answers)
 	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	finder.mu.Lock()
-	defer finder.mu.Unlock()
-	if finder.complete {
-		return finder.found
-	}
-	klog.FromContext(ctx).Info("Not all devices' PCI paths could be looked up", "resource", in.resource)
+	<-ctx.Done()
 	paths := pciPaths{}
-	maps.Copy(paths, in.paths)
-	maps.Copy(paths, finder.found)
+	answered := devices[:len(answers)]
+	if len(answered) < len(devices) {
+		klog.FromContext(ctx).Info("Not all devices' PCI paths could be looked up", "resource", in.resource)
+		maps.Copy(paths, in.paths)
+	}
+	for _, device := range answered {
+		if found := <-answers; found != "" {
+			paths[device.GetID()] = found
+		}
+	}
 	return paths
 }
 
@@ -71,13 +68,10 @@ type finder struct {
 	root     fs.FS
 	earlier  pciPaths
 	gpus     map[string]string // addresses by UUID, once they are needed
-
-	mu       sync.Mutex
-	found    pciPaths
-	complete bool
 }
 
-func (f *finder) findAll(ctx context.Context, devices []*api.Device) {
+// findAll sends one answer for each device, in order, until ctx ends.
+func (f *finder) findAll(ctx context.Context, devices []*api.Device, answers chan<- topology.PCIPath) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			klog.FromContext(ctx).Error(nil, "The host's look-up of a device has panicked", "cause", cause)
@@ -88,15 +82,8 @@ func (f *finder) findAll(ctx context.Context, devices []*api.Device) {
 		if ctx.Err() != nil {
 			return
 		}
-		if found != "" {
-			f.mu.Lock()
-			f.found[device.GetID()] = found
-			f.mu.Unlock()
-		}
+		answers <- found
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.complete = true
 }
 
 func (f *finder) find(ctx context.Context, id string) topology.PCIPath {

@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/pluginwatch"
@@ -78,17 +79,19 @@ func (s registrar) Register(ctx context.Context, request *api.RegisterRequest) (
 	return &api.Empty{}, nil
 }
 
-func (r *Registry) registerWatched(ctx context.Context, found pluginwatch.Plugin) (pluginwatch.Connection, error) {
-	socket, err := socketWithin(found.Socket, r.config.WatchDir, r.config.Dir)
-	endpoint := plugin.Endpoint{Resource: v1.ResourceName(found.Name), Socket: socket, Versions: found.Versions}
+func (r *Registry) registerWatched(ctx context.Context, found *registration.PluginInfo) (<-chan struct{}, error) {
+	socket, err := socketWithin(found.GetEndpoint(), r.config.WatchDir, r.config.Dir)
+	resource := v1.ResourceName(found.GetName())
+	endpoint := plugin.Endpoint{Resource: resource, Socket: socket, Versions: found.GetSupportedVersions()}
 	if err = cmp.Or(endpoint.Validate(), err); err != nil {
-		return pluginwatch.Connection{}, fmt.Errorf("%w: %w", pluginwatch.ErrUnusable, err)
+		return nil, fmt.Errorf("%w: %w", pluginwatch.ErrUnusable, err)
 	}
 	in, err := r.register(ctx, endpoint)
 	if err != nil {
-		return pluginwatch.Connection{}, err
+		return nil, err
 	}
-	return pluginwatch.Connection{Gone: in.gone, Disconnect: in.disconnect}, nil
+	context.AfterFunc(ctx, in.disconnect)
+	return in.gone, nil
 }
 
 // socketWithin returns the path of an endpoint, which must lie in one of the folders, also once

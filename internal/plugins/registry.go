@@ -7,7 +7,6 @@ package plugins
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -32,12 +31,11 @@ const (
 
 // Registry tracks the plugins of one node. It is safe for concurrent use.
 type Registry struct {
-	config plugin.Config
-	store  *ledger.Store
-	clock  clock.Clock
-	report func()
+	config  plugin.Config
+	store   *ledger.Store
+	clock   clock.Clock
+	changed *broadcast.Signal
 
-	changed   broadcast.Signal
 	started   chan struct{}
 	following sync.WaitGroup
 
@@ -50,21 +48,17 @@ type Registry struct {
 	instances []*instance
 }
 
-// NewRegistry returns a registry that does nothing until it is run. It calls changed after each
+// NewRegistry returns a registry that does nothing until it is run. It raises changed after each
 // change to any resource's devices or health.
-func NewRegistry(config plugin.Config, store *ledger.Store, clock clock.Clock, changed func()) *Registry {
+func NewRegistry(config plugin.Config, store *ledger.Store, clock clock.Clock, changed *broadcast.Signal) *Registry {
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
-	return &Registry{config: config, store: store, clock: clock, report: changed, started: make(chan struct{})}
+	return &Registry{config: config, store: store, clock: clock, changed: changed, started: make(chan struct{})}
 }
 
 // Run accepts plugins until ctx ends, and returns once all its goroutines have. It can be called once.
 func (r *Registry) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	r.mu.Lock()
-	if r.running != nil {
-		r.mu.Unlock()
-		return errors.New("the plugin registry has already been run")
-	}
 	r.running = ctx
 	close(r.started)
 	r.mu.Unlock()
@@ -85,11 +79,6 @@ func (r *Registry) Run(ctx context.Context) error {
 	return err
 }
 
-func (r *Registry) notify() {
-	r.changed.Raise()
-	r.report()
-}
-
 // publish brings a resource's inventory up to date. It looks at the instances within the
 // transaction, so that of two calls, the later never publishes the older list.
 func (r *Registry) publish(ctx context.Context, resource v1.ResourceName) {
@@ -104,7 +93,7 @@ func (r *Registry) publish(ctx context.Context, resource v1.ResourceName) {
 			tx.SetInventory(pool.Disconnected())
 		}
 	})
-	r.notify()
+	r.changed.Raise()
 }
 
 func (r *Registry) currentList(resource v1.ResourceName, online topology.Set) *ledger.Inventory {
@@ -153,5 +142,5 @@ func (r *Registry) drop(ctx context.Context, abandoned *ledger.Inventory) {
 			tx.SetInventory(&ledger.Inventory{Resource: abandoned.Resource, Dropped: true})
 		}
 	})
-	r.notify()
+	r.changed.Raise()
 }

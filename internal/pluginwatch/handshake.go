@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"google.golang.org/grpc"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
@@ -15,56 +17,34 @@ import (
 	"github.com/berth/berth/internal/unixsock"
 )
 
-// The pauses between tries at a plugin whose socket is still there.
-const (
-	firstRetry   = 100 * time.Millisecond
-	longestRetry = 30 * time.Second
-)
+// retries are the pauses between tries at a plugin whose socket is still there.
+var retries = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: 30 * time.Second, Steps: math.MaxInt}
 
 // ErrUnusable ends the tries at a socket.
 var ErrUnusable = errors.New("not a usable plugin")
 
-// Plugin is a plugin as it introduces itself.
-type Plugin struct {
-	Name, Socket string
-	Versions     []string
-}
-
-// Connection is a registered plugin.
-type Connection struct {
-	// Gone is closed if the plugin must register again.
-	Gone       <-chan struct{}
-	Disconnect func()
-}
-
 // attend keeps the plugin behind a socket registered until ctx ends.
 func (w Watcher) attend(ctx context.Context, socket string) {
-	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
-		connection, err := w.handshake(ctx, socket)
+	_ = retries.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (unusable bool, _ error) {
+		registered, disconnect := context.WithCancel(ctx)
+		defer disconnect()
+		gone, err := w.handshake(registered, socket)
 		if err == nil {
 			select {
-			case <-connection.Gone:
+			case <-gone:
 			case <-ctx.Done():
-				connection.Disconnect()
 			}
 		} else if ctx.Err() == nil {
 			klog.FromContext(ctx).V(2).Info("Not registering a plugin", "socket", socket, "cause", err)
 		}
-		if errors.Is(err, ErrUnusable) {
-			return
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-	}
+		return errors.Is(err, ErrUnusable), nil
+	})
 }
 
-func (w Watcher) handshake(ctx context.Context, socket string) (Connection, error) {
+func (w Watcher) handshake(ctx context.Context, socket string) (gone <-chan struct{}, err error) {
 	conn, err := unixsock.Dial(socket)
 	if err != nil {
-		return Connection{}, err
+		return nil, err
 	}
 	defer conn.Close()
 	client := registration.NewRegistrationClient(conn)
@@ -72,14 +52,15 @@ func (w Watcher) handshake(ctx context.Context, socket string) (Connection, erro
 	defer cancel()
 	info, err := client.GetInfo(call, &registration.InfoRequest{}, grpc.WaitForReady(true))
 	if err != nil {
-		return Connection{}, err
+		return nil, err
 	}
 	if info.GetType() != w.Type {
 		// Plugins of all types share the folder. They are not told "no", which would make them exit.
-		return Connection{}, fmt.Errorf("%w: its type is %.40q", ErrUnusable, info.GetType())
+		return nil, fmt.Errorf("%w: its type is %.40q", ErrUnusable, info.GetType())
 	}
 
-	connection, err := w.Register(ctx, Plugin{info.GetName(), cmp.Or(info.GetEndpoint(), socket), info.GetSupportedVersions()})
+	info.Endpoint = cmp.Or(info.GetEndpoint(), socket)
+	gone, err = w.Register(ctx, info)
 	err = clip.Error(err) // it may quote the endpoint
 	if errors.Is(err, ErrUnusable) {
 		klog.FromContext(ctx).Error(err, "Refused a plugin", "type", w.Type, "socket", socket)
@@ -90,9 +71,6 @@ func (w Watcher) handshake(ctx context.Context, socket string) (Connection, erro
 	}
 	notify, cancel := context.WithTimeout(ctx, w.Timeout)
 	defer cancel()
-	if _, notifyErr := client.NotifyRegistrationStatus(notify, verdict); notifyErr != nil && err == nil {
-		connection.Disconnect()
-		return Connection{}, notifyErr
-	}
-	return connection, err
+	_, notifyErr := client.NotifyRegistrationStatus(notify, verdict)
+	return gone, cmp.Or(err, notifyErr)
 }

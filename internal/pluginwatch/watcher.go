@@ -14,6 +14,7 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	"k8s.io/klog/v2"
+	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 )
 
 // Watcher registers the plugins of one type, and leaves the others alone.
@@ -21,8 +22,9 @@ type Watcher struct {
 	Dir, Type string
 	// Timeout is the deadline of each call to a plugin.
 	Timeout time.Duration
-	// Register is tried again after an error, unless that wraps ErrUnusable.
-	Register func(context.Context, Plugin) (Connection, error)
+	// Register connects to a plugin until the context ends, and closes gone if the plugin must register again.
+	// It is tried again after an error, unless that wraps ErrUnusable.
+	Register func(context.Context, *registration.PluginInfo) (gone <-chan struct{}, err error)
 }
 
 type watchedSocket struct {

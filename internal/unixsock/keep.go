@@ -15,7 +15,7 @@ const checkInterval = time.Second
 // ListenAndKeep is Listen, but Accept binds the socket again whenever its file or folder has been
 // deleted. That leaves open connections alone, and does not run beforeBind.
 func ListenAndKeep(ctx context.Context, path string, beforeBind func() error) (net.Listener, error) {
-	first, err := listen(ctx, path, beforeBind)
+	first, err := Listen(ctx, path, beforeBind)
 	if err != nil {
 		return nil, err
 	}
@@ -24,11 +24,11 @@ func ListenAndKeep(ctx context.Context, path string, beforeBind func() error) (n
 
 type keeper struct {
 	mu      sync.Mutex
-	current *listener
+	current *Listener
 	closed  bool
 }
 
-func (k *keeper) listener() *listener {
+func (k *keeper) listener() *Listener {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.current
@@ -57,7 +57,7 @@ func (k *keeper) rebind() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), checkInterval)
 	defer cancel()
-	if next, err := listen(ctx, k.current.path, nil); err == nil {
+	if next, err := Listen(ctx, k.current.path, nil); err == nil {
 		_ = k.current.Close() // nobody can reach it
 		k.current = next
 	}

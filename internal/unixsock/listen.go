@@ -26,15 +26,7 @@ var ErrLive = errors.New("another server is listening there")
 // Listen binds a socket that only this user can connect to, and creates its folder if need be.
 // It replaces a stale socket, but never a live one or another kind of file. If beforeBind is not
 // nil, it runs once the path is known to be free.
-func Listen(ctx context.Context, path string, beforeBind func() error) (net.Listener, error) {
-	l, err := listen(ctx, path, beforeBind)
-	if err != nil {
-		return nil, err
-	}
-	return l, nil
-}
-
-func listen(ctx context.Context, path string, beforeBind func() error) (*listener, error) {
+func Listen(ctx context.Context, path string, beforeBind func() error) (*Listener, error) {
 	l, err := takePath(ctx, path, beforeBind)
 	if err != nil {
 		return nil, fmt.Errorf("listen on %s: %w", path, err)
@@ -42,7 +34,7 @@ func listen(ctx context.Context, path string, beforeBind func() error) (*listene
 	return l, nil
 }
 
-func takePath(ctx context.Context, path string, beforeBind func() error) (*listener, error) {
+func takePath(ctx context.Context, path string, beforeBind func() error) (*Listener, error) {
 	if path == "" || strings.HasPrefix(path, "@") {
 		return nil, errors.New("the socket needs a file's path, since only a file has permissions")
 	}
@@ -76,7 +68,7 @@ func takePath(ctx context.Context, path string, beforeBind func() error) (*liste
 	if err != nil {
 		return nil, errors.Join(err, inner.Close())
 	}
-	return &listener{UnixListener: socket, path: path, file: file}, nil
+	return &Listener{UnixListener: socket, path: path, file: file}, nil
 }
 
 func lockFolder(ctx context.Context, dir string) (unlock func(), err error) {
@@ -121,20 +113,21 @@ func removeStale(ctx context.Context, path string) error {
 	}
 }
 
-type listener struct {
+// A Listener knows its socket's file.
+type Listener struct {
 	*net.UnixListener
 	path   string
 	file   fs.FileInfo
 	unlink sync.Once
 }
 
-func (l *listener) isInPlace() bool {
+func (l *Listener) isInPlace() bool {
 	file, err := os.Lstat(l.path)
 	return err == nil && os.SameFile(file, l.file)
 }
 
 // Close removes the socket's file, unless a successor has put its own there.
-func (l *listener) Close() error {
+func (l *Listener) Close() error {
 	l.unlink.Do(func() {
 		if l.isInPlace() {
 			_ = os.Remove(l.path) // a stale socket is replaced at the next start
