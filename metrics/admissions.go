@@ -29,7 +29,7 @@ const (
 type admissions struct {
 	duration                                   *prometheus.HistogramVec
 	requests, errors, rejections, refusals     *prometheus.CounterVec
-	aligned, misaligned, alignments            *prometheus.CounterVec
+	aligned, misaligned, alignments, byClass   *prometheus.CounterVec
 	allocations, allocationErrors, assignments *prometheus.CounterVec
 	pinnings, pinningErrors                    map[v1.ResourceName]*prometheus.CounterVec
 }
@@ -46,6 +46,8 @@ func newAdmissions(own, kubelets *family) admissions {
 		errors:     own.counter(topologyManager+"errors_total", "Admissions that failed."),
 		rejections: kubelets.counter("kubelet_admission_rejections_total", "Pods refused.", "reason"),
 		refusals:   own.counter("berth_refusals_total", "Pods that Berth refused.", "reason", "retryable"),
+		// Only a name that an administrator has defined is a label, so a pod cannot add a series.
+		byClass: own.counter("berth_class_admissions_total", "Admissions under a class.", "class", "outcome"),
 		aligned: own.counter(
 			"kubelet_container_aligned_compute_resources_count",
 			"Grants of exclusive CPUs that keep to a boundary.", "scope", "boundary",
@@ -113,11 +115,16 @@ func (a admissions) count(config planner.Config, policy *placement.Policy, e led
 			a.pinnings[v1.ResourceMemory].WithLabelValues().Inc()
 		}
 	}
+	outcome := "admitted"
 	if e.Err == nil {
 		a.countGrant(config, policy, e.Pod)
-		return
+	} else {
+		outcome = "refused"
+		a.errors.WithLabelValues().Inc()
 	}
-	a.errors.WithLabelValues().Inc()
+	if policy.Class != "" {
+		a.byClass.WithLabelValues(policy.Class, outcome).Inc()
+	}
 	if refusal, ok := errors.AsType[*berth.Refusal](e.Err); ok {
 		a.countRefusal(config, policy, e.Pod, refusal)
 	}

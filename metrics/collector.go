@@ -21,12 +21,11 @@ import (
 
 // Collector is a prometheus.Collector. Collecting waits for no admission, disk or plugin.
 type Collector struct {
-	node *berth.Node
-	all  family
+	node      *berth.Node
+	all       family
+	inKubelet bool
 
 	admissions admissions
-	classes    classes
-	holdings   holdings
 	server     server
 
 	commits, allocations, driverCalls, claimOperations *prometheus.HistogramVec
@@ -35,28 +34,25 @@ type Collector struct {
 }
 
 // Option changes what a Collector has.
-type Option func(*options)
-
-type options struct{ inKubelet bool }
+type Option func(*Collector)
 
 // InKubelet leaves out what a kubelet around the node counts by itself: its podresources socket, and
 // its rejections.
-func InKubelet() Option { return func(o *options) { o.inKubelet = true } }
+func InKubelet() Option { return func(c *Collector) { c.inKubelet = true } }
 
 // NewCollector starts counting. The pods that Open displaced are counted too.
 func NewCollector(node *berth.Node, opts ...Option) *Collector {
-	var o options
-	for _, apply := range opts {
-		apply(&o)
-	}
 	c := &Collector{node: node}
+	for _, apply := range opts {
+		apply(c)
+	}
 	own, kubelets := &c.all, &c.all
-	if o.inKubelet {
+	if c.inKubelet {
 		kubelets = new(family)
 	}
-	c.admissions, c.holdings, c.server = newAdmissions(own, kubelets), newHoldings(), newServer(kubelets)
-	c.classes = newClasses(own)
-	c.all = append(c.all, NewCapacityCollector(node))
+	c.admissions = newAdmissions(own, kubelets)
+	c.server = newServer(kubelets)
+	c.all = append(c.all, gauges(c.readNode))
 
 	draBuckets := prometheus.ExponentialBucketsRange(0.1, 40, 15)
 	c.commits = own.histogram("berth_commit_duration_seconds", "Time to write and sync a change to the checkpoint.", prometheus.ExponentialBuckets(50e-6, 2, 16))
@@ -75,23 +71,12 @@ func NewCollector(node *berth.Node, opts ...Option) *Collector {
 }
 
 // Describe implements prometheus.Collector.
-func (c *Collector) Describe(out chan<- *prometheus.Desc) {
-	for _, metric := range c.all {
-		metric.Describe(out)
-	}
-	c.holdings.describe(out)
-	c.classes.describe(out)
-}
+func (c *Collector) Describe(out chan<- *prometheus.Desc) { c.all.Describe(out) }
 
 // Collect implements prometheus.Collector.
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
-	config := c.node.Config()
-	c.admissions.showAlignments(config)
-	for _, metric := range c.all {
-		metric.Collect(out)
-	}
-	c.holdings.collect(c.node.Snapshot(), config.Machine, out)
-	c.classes.collect(c.node, out)
+	c.admissions.showAlignments(c.node.Config())
+	c.all.Collect(out)
 }
 
 func (c *Collector) observe(e ledger.Event) {
@@ -103,7 +88,6 @@ func (c *Collector) observe(e ledger.Event) {
 	case ledger.AdmissionEnded:
 		view := c.node.View()
 		policy := placement.View(*view).PolicyFor(e.Pod)
-		c.classes.count(policy.Class, e.Err)
 		c.admissions.count(view.Config(), policy, e)
 		if e.Err == nil {
 			c.admissions.countAlignments(planner.GrantOf(c.node.Snapshot(), e.Pod))
@@ -141,6 +125,18 @@ func codeOf(err error) codes.Code {
 
 // A family makes metrics, and keeps them. One without labels is shown from the start.
 type family []prometheus.Collector
+
+func (f family) Describe(out chan<- *prometheus.Desc) {
+	for _, metric := range f {
+		metric.Describe(out)
+	}
+}
+
+func (f family) Collect(out chan<- prometheus.Metric) {
+	for _, metric := range f {
+		metric.Collect(out)
+	}
+}
 
 func (f *family) counter(name, help string, labels ...string) *prometheus.CounterVec {
 	counter := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
