@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"os"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/document"
@@ -74,7 +76,7 @@ func Parse(text []byte) (class.Config, error) {
 
 // checkHeader goes first, since of another kind of file every field would be unknown.
 func checkHeader(body []byte) error {
-	h, err := document.Decode[header](body)
+	h, err := document.Decode[metav1.TypeMeta](body)
 	switch {
 	case err != nil:
 		return fmt.Errorf("not a %s: %w", kind, err)

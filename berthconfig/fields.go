@@ -5,33 +5,24 @@ import (
 	"fmt"
 	"strconv"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/topology"
 )
 
-type header struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-}
-
 type file struct {
-	header
+	metav1.TypeMeta
 	DefaultClass string  `json:"defaultClass"`
 	Classes      []entry `json:"classes"`
 }
 
-// An entry's names are plain strings. YAML takes "no" for false and "1.10" for 1.1, and those must be errors.
+// An entry is a class as the ledger stores it, but for two fields. Its names are plain strings. YAML takes "no" for
+// false and "1.10" for 1.1, and those must be errors.
 type entry struct {
-	Name           string           `json:"name"`
-	Namespaces     []string         `json:"namespaces"`
-	TopologyPolicy topology.Policy  `json:"topologyPolicy"`
-	TopologyScope  topology.Scope   `json:"topologyScope"`
-	CPUOptions     *cpuOptions      `json:"cpuOptions"`
-	CPUs           class.CPUs       `json:"cpus"`
-	CPUKind        topology.CPUKind `json:"cpuKind"`
-	Memory         class.Memory     `json:"memory"`
-	DevicePairing  class.Pairing    `json:"devicePairing"`
+	Namespaces []string    `json:"namespaces"`
+	CPUOptions *cpuOptions `json:"cpuOptions"`
+	class.Class
 }
 
 type cpuOptions struct {
@@ -62,39 +53,22 @@ func (f *flag) UnmarshalJSON(data []byte) error {
 func (f *file) config() (class.Config, error) {
 	config := class.Config{Default: f.DefaultClass}
 	for _, e := range f.Classes {
-		options, err := e.CPUOptions.convert()
-		if err != nil {
-			return class.Config{}, fmt.Errorf("class %.100q: cpuOptions: %w", e.Name, err)
+		e.Class.Namespaces = e.Namespaces
+		if o := e.CPUOptions; o != nil {
+			if o.StrictCPUReservation != nil {
+				return class.Config{}, fmt.Errorf("class %.100q: cpuOptions: %w", e.Name, errNodeWide)
+			}
+			e.Class.CPUOptions = &class.CPUOptions{
+				FullPCPUsOnly:            bool(o.FullPCPUsOnly),
+				DistributeAcrossNUMA:     bool(o.DistributeAcrossNUMA),
+				DistributeAcrossCores:    bool(o.DistributeAcrossCores),
+				AlignBySocket:            bool(o.AlignBySocket),
+				PreferAlignByUncoreCache: bool(o.PreferAlignByUncoreCache),
+			}
 		}
-		config.Classes = append(config.Classes, class.Class{
-			Name:           e.Name,
-			Namespaces:     e.Namespaces,
-			TopologyPolicy: e.TopologyPolicy,
-			TopologyScope:  e.TopologyScope,
-			CPUOptions:     options,
-			CPUs:           e.CPUs,
-			CPUKind:        e.CPUKind,
-			Memory:         e.Memory,
-			DevicePairing:  e.DevicePairing,
-		})
+		config.Classes = append(config.Classes, e.Class)
 	}
 	return config, config.Validate()
 }
 
 var errNodeWide = errors.New("strict-cpu-reservation is for the whole node, and belongs in the KubeletConfiguration")
-
-func (o *cpuOptions) convert() (options *class.CPUOptions, err error) {
-	if o != nil && o.StrictCPUReservation != nil {
-		return nil, errNodeWide
-	}
-	if o != nil {
-		options = &class.CPUOptions{
-			FullPCPUsOnly:            bool(o.FullPCPUsOnly),
-			DistributeAcrossNUMA:     bool(o.DistributeAcrossNUMA),
-			DistributeAcrossCores:    bool(o.DistributeAcrossCores),
-			AlignBySocket:            bool(o.AlignBySocket),
-			PreferAlignByUncoreCache: bool(o.PreferAlignByUncoreCache),
-		}
-	}
-	return options, nil
-}

@@ -4,6 +4,7 @@ package kubeletconfig
 // a wrapper that was not recognized would read as a configuration that pins nothing.
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubelet/config/v1beta1"
 
 	"github.com/berth/berth/internal/document"
@@ -21,11 +23,6 @@ const maxWrappers = 3
 
 // A notOne is a document that neither is a configuration nor has one inside.
 type notOne struct{ error }
-
-type header struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-}
 
 type object = map[string]json.RawMessage
 
@@ -48,9 +45,7 @@ func pick(documents []json.RawMessage, depth int) (body json.RawMessage, err err
 		found, err := unwrap(candidate, depth)
 		switch {
 		case errors.As(err, new(notOne)):
-			if passedOver == nil {
-				passedOver = err
-			}
+			passedOver = cmp.Or(passedOver, err)
 		case err != nil:
 			return nil, err
 		case body != nil:
@@ -59,14 +54,10 @@ func pick(documents []json.RawMessage, depth int) (body json.RawMessage, err err
 			body = found
 		}
 	}
-	switch {
-	case body != nil:
-		return body, nil
-	case passedOver != nil:
-		return nil, passedOver
-	default:
-		return nil, notOne{errors.New("empty, and so no " + kind)}
+	if body == nil {
+		return nil, cmp.Or[error](passedOver, notOne{errors.New("empty, and so no " + kind)})
 	}
+	return body, nil
 }
 
 func unwrap(data json.RawMessage, depth int) (json.RawMessage, error) {
@@ -74,7 +65,7 @@ func unwrap(data json.RawMessage, depth int) (json.RawMessage, error) {
 	if err != nil {
 		return nil, notOne{fmt.Errorf("not a %s: %w", kind, err)}
 	}
-	h, err := document.Decode[header](data)
+	h, err := document.Decode[metav1.TypeMeta](data)
 	if err != nil {
 		return nil, fmt.Errorf("not a %s: %w", kind, err)
 	}
@@ -98,7 +89,7 @@ func unwrap(data json.RawMessage, depth int) (json.RawMessage, error) {
 	}
 	names := slices.Sorted(maps.Keys(keys))
 	hasField := slices.ContainsFunc(names, document.HasField[v1beta1.KubeletConfiguration])
-	if h == (header{}) && len(names) > 0 && !hasField {
+	if h == (metav1.TypeMeta{}) && len(names) > 0 && !hasField {
 		return nil, notOne{fmt.Errorf("not a %s: it has no kind, and none of the fields, but %.100q", kind, names[0])}
 	}
 	return data, nil

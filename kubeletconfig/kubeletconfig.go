@@ -6,7 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/kubelet/config/v1beta1"
 
 	"github.com/berth/berth"
@@ -16,16 +20,55 @@ import (
 const kind = "KubeletConfiguration"
 
 // Load reads a file as Parse does. An error names the file.
-func Load(path string) (berth.Config, error) {
-	body, err := read(path)
-	if err != nil {
-		return berth.Config{}, err
+func Load(path string) (berth.Config, error) { return document.Load(path, Parse) }
+
+// LoadWithDropIns reads a file, and over it the .conf files in and below a folder, as the kubelet's --config and
+// --config-dir do. Either name may be empty. It also returns the other files there, which a kubelet ignores too.
+func LoadWithDropIns(path, dir string) (config berth.Config, ignored []string, err error) {
+	if dir == "" && path != "" {
+		config, err = Load(path)
+		return config, nil, err
 	}
-	config, err := convert(body)
-	if err != nil {
-		return berth.Config{}, fmt.Errorf("%s: %w", path, err)
+	body := json.RawMessage("{}")
+	if path != "" {
+		if body, err = document.Load(path, find); err != nil {
+			return berth.Config{}, nil, err
+		}
 	}
-	return config, nil
+	if dir != "" {
+		if body, ignored, err = applyDropIns(body, dir); err != nil {
+			return berth.Config{}, nil, err
+		}
+	}
+	if config, err = convert(body); err != nil {
+		return berth.Config{}, nil, fmt.Errorf("with the drop-ins in %s: %w", dir, err)
+	}
+	return config, ignored, nil
+}
+
+func applyDropIns(body json.RawMessage, dir string) (merged json.RawMessage, ignored []string, err error) {
+	// The trailing separator makes the walk follow a folder that is a link.
+	root := filepath.Clean(dir) + string(filepath.Separator)
+	err = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		if filepath.Ext(path) != ".conf" {
+			if !strings.HasPrefix(entry.Name(), ".") {
+				ignored = append(ignored, path)
+			}
+			return nil
+		}
+		patch, err := document.Load(path, find)
+		if err != nil {
+			return err
+		}
+		if body, err = jsonpatch.MergePatch(body, patch); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		return nil
+	})
+	return body, ignored, err
 }
 
 // Parse reads YAML or JSON: a configuration file, in which apiVersion and kind may be left out; a kubeadm
@@ -38,8 +81,6 @@ func Parse(text []byte) (berth.Config, error) {
 	}
 	return convert(body)
 }
-
-func read(path string) (json.RawMessage, error) { return document.Load(path, find) }
 
 func convert(body json.RawMessage) (berth.Config, error) {
 	f, err := document.Decode[fields](body)
