@@ -11,6 +11,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/unixsock"
 )
 
@@ -42,7 +43,7 @@ type Plugin struct {
 	stop     func()
 	mu       sync.Mutex
 	config   PluginConfig
-	updated  chan struct{}
+	updated  broadcast.Signal
 }
 
 // Device returns a healthy device on the nodes.
@@ -73,7 +74,7 @@ func StartPlugin(ctx context.Context, config PluginConfig) (*Plugin, error) {
 		return nil, err
 	}
 	verdicts := make(chan *registration.RegistrationStatus, 16)
-	p := &Plugin{config: config, updated: make(chan struct{}), Verdicts: verdicts, verdicts: verdicts}
+	p := &Plugin{config: config, Verdicts: verdicts, verdicts: verdicts}
 	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(unixsock.MaxMessage))
 	api.RegisterDevicePluginServer(server, service{plugin: p})
 	registration.RegisterRegistrationServer(server, service{plugin: p})
@@ -88,7 +89,7 @@ func (p *Plugin) Stop() { p.stop() }
 
 // Register calls kubelet.sock in the plugin's folder, and waits for that to be served.
 func (p *Plugin) Register(ctx context.Context) error {
-	config, _ := p.current()
+	config := p.current()
 	conn, err := unixsock.Dial(filepath.Join(filepath.Dir(config.Socket), "kubelet.sock"))
 	if err != nil {
 		return err
@@ -107,8 +108,7 @@ func (p *Plugin) SetDevices(devices []*api.Device) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.config.Devices = devices
-	close(p.updated)
-	p.updated = make(chan struct{})
+	p.updated.Raise()
 }
 
 // SetBehavior applies to later calls.
@@ -118,8 +118,8 @@ func (p *Plugin) SetBehavior(behavior PluginBehavior) {
 	p.config.Behavior = behavior
 }
 
-func (p *Plugin) current() (PluginConfig, <-chan struct{}) {
+func (p *Plugin) current() PluginConfig {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.config, p.updated
+	return p.config
 }

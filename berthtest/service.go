@@ -16,7 +16,7 @@ type service struct {
 }
 
 func (s service) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
-	config, _ := s.plugin.current()
+	config := s.plugin.current()
 	return &api.DevicePluginOptions{
 		GetPreferredAllocationAvailable: config.Prefers,
 		PreStartRequired:                config.PreStart,
@@ -25,8 +25,8 @@ func (s service) GetDevicePluginOptions(context.Context, *api.Empty) (*api.Devic
 
 func (s service) ListAndWatch(_ *api.Empty, stream api.DevicePlugin_ListAndWatchServer) error {
 	for {
-		config, updated := s.plugin.current()
-		if err := stream.Send(&api.ListAndWatchResponse{Devices: config.Devices}); err != nil {
+		updated := s.plugin.updated.Next()
+		if err := stream.Send(&api.ListAndWatchResponse{Devices: s.plugin.current().Devices}); err != nil {
 			return err
 		}
 		select {
@@ -41,7 +41,7 @@ func (s service) GetPreferredAllocation(
 	ctx context.Context,
 	request *api.PreferredAllocationRequest,
 ) (*api.PreferredAllocationResponse, error) {
-	config, _ := s.plugin.current()
+	config := s.plugin.current()
 	if config.Behavior.Prefer == nil {
 		return &api.PreferredAllocationResponse{}, nil
 	}
@@ -53,7 +53,7 @@ func (s service) GetPreferredAllocation(
 
 func (s service) Allocate(ctx context.Context, request *api.AllocateRequest) (*api.AllocateResponse, error) {
 	ids := request.GetContainerRequests()[0].GetDevicesIds()
-	if config, _ := s.plugin.current(); config.Behavior.Allocate != nil {
+	if config := s.plugin.current(); config.Behavior.Allocate != nil {
 		return config.Behavior.Allocate(ctx, ids)
 	}
 	return AllocateReply(ids), nil
@@ -63,14 +63,14 @@ func (s service) PreStartContainer(
 	ctx context.Context,
 	request *api.PreStartContainerRequest,
 ) (*api.PreStartContainerResponse, error) {
-	if config, _ := s.plugin.current(); config.Behavior.PreStart != nil {
+	if config := s.plugin.current(); config.Behavior.PreStart != nil {
 		return &api.PreStartContainerResponse{}, config.Behavior.PreStart(ctx, request.GetDevicesIds())
 	}
 	return &api.PreStartContainerResponse{}, nil
 }
 
 func (s service) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	config, _ := s.plugin.current()
+	config := s.plugin.current()
 	if config.Info != nil {
 		return config.Info, nil
 	}

@@ -11,12 +11,10 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/topology"
@@ -34,12 +32,8 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	machine, err := topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, MemoryPerNode: 32 << 30}.Build()
-	if err != nil {
-		return err
-	}
 	node, err := berth.Open(ctx, berth.Config{
-		Machine:   machine,
+		Machine:   berthtest.Machine(),
 		StateDir:  filepath.Join(dir, "state"),
 		CPU:       cpumanager.Config{Policy: cpumanager.PolicyStatic, ReservedCount: 2},
 		Alignment: topology.Alignment{Policy: topology.PolicySingleNUMANode},
@@ -75,20 +69,18 @@ func startPod(ctx context.Context, node *berth.Node) error {
 		}
 	}
 
-	pod := &v1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "inference", UID: "inference-1"},
-		Spec: v1.PodSpec{Containers: []v1.Container{{Name: "app", Resources: v1.ResourceRequirements{Limits: v1.ResourceList{
-			v1.ResourceCPU: resource.MustParse("4"), v1.ResourceMemory: resource.MustParse("2Gi"), resourceName: resource.MustParse("2"),
-		}}}}},
+	pod, err := berthtest.Pod("inference", "cpu=4 memory=2Gi "+resourceName+"=2")
+	if err != nil {
+		return err
 	}
 	grant, err := node.Admit(ctx, pod)
 	if err != nil {
 		return err
 	}
-	place := grant.Container("app")
+	place := grant.Container("c0")
 	fmt.Printf("The pod gets %v and CPUs %v, all on NUMA node %v.\n", place.Devices[resourceName], place.CPUs, place.Nodes)
 
-	options, err := node.PrepareContainer(ctx, pod.UID, "app")
+	options, err := node.PrepareContainer(ctx, pod.UID, "c0")
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -114,18 +115,12 @@ func admitAll(ctx context.Context, node *berth.Node) error {
 			return err
 		}
 		for _, place := range grant.Containers() {
-			fmt.Printf("  %-17s CPUs %-14s memory nodes %s\n", pod.Name+"/"+place.Container, or(place.CPUs, "shared"), or(place.Mems, "any"))
+			cpus, mems := cmp.Or(place.CPUs.String(), "shared"), cmp.Or(place.Mems.String(), "any")
+			fmt.Printf("  %-17s CPUs %-14s memory nodes %s\n", pod.Name+"/"+place.Container, cpus, mems)
 		}
 	}
 	fmt.Printf("  The shared pool is now %v.\n", node.SharedCPUs())
 	return nil
-}
-
-func or(set cpuset.CPUSet, empty string) string {
-	if set.IsEmpty() {
-		return empty
-	}
-	return set.String()
 }
 
 // list uses nothing of Berth's: any client of the kubelet's socket works.
