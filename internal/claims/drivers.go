@@ -60,7 +60,8 @@ func (m *Manager) disconnect(driver, socket string) {
 
 // registerWatched never asks for another registration, since an instance connects again by itself.
 func (m *Manager) registerWatched(ctx context.Context, found *registration.PluginInfo) (<-chan struct{}, error) {
-	endpoint := dra.Endpoint{Driver: found.GetName(), Socket: found.GetEndpoint(), Services: found.GetSupportedVersions()}
+	services := found.GetSupportedVersions()
+	endpoint := dra.Endpoint{Driver: found.GetName(), Socket: found.GetEndpoint(), Services: services}
 	if err := endpoint.Validate(); err != nil {
 		return nil, fmt.Errorf("%w: %w", pluginwatch.ErrUnusable, err)
 	}
