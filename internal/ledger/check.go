@@ -43,13 +43,10 @@ func (s *Snapshot) Check() error {
 }
 
 func (u Usage) equal(v Usage) bool {
-	for _, group := range u.Memory {
-		at := v.Memory.Find(group.Nodes)
-		if at < 0 || v.Memory[at].blocks != group.blocks || !slices.Equal(v.Memory[at].Amounts, group.Amounts) {
-			return false
-		}
+	sameGroup := func(a, b MemoryGroup) bool {
+		return a.Nodes.Equal(b.Nodes) && a.blocks == b.blocks && slices.Equal(a.Amounts, b.Amounts)
 	}
-	return u.CPUs.Equal(v.CPUs) && len(u.Memory) == len(v.Memory) &&
+	return u.CPUs.Equal(v.CPUs) && slices.EqualFunc(u.Memory, v.Memory, sameGroup) &&
 		slices.EqualFunc(u.Devices, v.Devices, func(a, b DevicePool) bool { return a.Held.Equal(b.Held) })
 }
 
@@ -66,14 +63,12 @@ func (s *Snapshot) checkDevices() error {
 			return err
 		}
 		for i := range pod.Containers {
-			for _, grant := range pod.Containers[i].Devices {
-				for _, device := range grant.Devices {
-					key := deviceKey{grant.Resource, device.ID}
-					if owner, taken := owners[key]; taken && owner != pod.UID {
-						return fmt.Errorf("pods %v and %v both hold device %s of %s", s.Pod(owner), pod, device.ID, grant.Resource)
-					}
-					owners[key] = pod.UID
+			for _, key := range pod.Containers[i].deviceKeys() {
+				if owner, taken := owners[key]; taken && owner != pod.UID {
+					rival := s.Pod(owner)
+					return fmt.Errorf("pods %v and %v both hold device %s of %s", rival, pod, key.id, key.resource)
 				}
+				owners[key] = pod.UID
 			}
 		}
 	}

@@ -105,8 +105,8 @@ func (c *Claim) Without(pod types.UID) *Claim {
 	return c
 }
 
-// pods returns those that the claim concerns.
-func (c *Claim) pods() (uids []types.UID) {
+// Pods returns the claim's users, or during its teardown its last user.
+func (c *Claim) Pods() (uids []types.UID) {
 	for _, user := range c.Users {
 		uids = append(uids, user.Pod)
 	}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,10 +15,7 @@ var ErrConflict = errors.New("changed since it was read")
 // SwapClaim replaces the claim that was read, or adds one if read is nil. A nil next forgets a claim
 // whose teardown is complete. It is not synced unless the transaction calls Sync or Flush.
 func (tx *Tx) SwapClaim(read, next *Claim) error {
-	named := next
-	if named == nil {
-		named = read
-	}
+	named := cmp.Or(next, read)
 	if named == nil {
 		return errors.New("no claim to change")
 	}
@@ -61,7 +59,7 @@ func checkClaimStep(from, to *Claim) error {
 
 func (tx *Tx) setClaim(uid types.UID, claim *Claim) {
 	if old := tx.Claim(uid); old != nil {
-		for _, pod := range old.pods() {
+		for _, pod := range old.Pods() {
 			uids, _ := tx.claimsOf.Get(pod)
 			if uids = slices.DeleteFunc(slices.Clone(uids), func(other types.UID) bool { return other == uid }); len(uids) > 0 {
 				tx.claimsOf = tx.claimsOf.With(pod, uids)
@@ -77,7 +75,7 @@ func (tx *Tx) setClaim(uid types.UID, claim *Claim) {
 	}
 	claim.revision = tx.revision
 	tx.claims = tx.claims.With(uid, claim)
-	for _, pod := range claim.pods() {
+	for _, pod := range claim.Pods() {
 		uids, _ := tx.claimsOf.Get(pod)
 		at, _ := slices.BinarySearch(uids, uid)
 		tx.claimsOf = tx.claimsOf.With(pod, slices.Insert(slices.Clone(uids), at, uid))
@@ -183,7 +181,7 @@ func (s *Snapshot) checkClaims() error {
 		if err := s.checkClaim(claim); err != nil {
 			return err
 		}
-		for _, pod := range claim.pods() {
+		for _, pod := range claim.Pods() {
 			if mentions++; !slices.Contains(s.ClaimsOf(pod), claim) {
 				return fmt.Errorf("claim %v is not indexed under pod %s", claim, pod)
 			}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/checkpoint"
@@ -35,11 +36,9 @@ func Inspect(dir string) (*Snapshot, Recovery, error) {
 
 // load keeps all that can be made sense of.
 func (tx *Tx) load(contents checkpoint.Contents) Recovery {
-	type stored struct {
-		pod    *Pod
-		record int
-	}
-	recovery, pods := Recovery{TornBytes: contents.TornBytes, Damage: contents.Damage}, map[types.UID]stored{}
+	recovery := Recovery{TornBytes: contents.TornBytes, Damage: contents.Damage}
+	pods := map[types.UID]*Pod{}
+	recordOf := map[types.UID]int{} // the last that has the pod
 	claims := map[types.UID]*Claim{}
 	for i, record := range contents.Records {
 		var e entry
@@ -57,7 +56,8 @@ func (tx *Tx) load(contents checkpoint.Contents) Recovery {
 			delete(pods, uid)
 		}
 		for _, pod := range e.Put {
-			pods[pod.UID] = stored{pod, i}
+			pods[pod.UID] = pod
+			recordOf[pod.UID] = i
 		}
 		for _, uid := range e.Unprepared {
 			delete(claims, uid)
@@ -73,14 +73,45 @@ func (tx *Tx) load(contents checkpoint.Contents) Recovery {
 			tx.widened = e.Cpusets.Widened
 		}
 	}
-	inOrder := make([]*Pod, 0, len(pods))
-	for _, s := range slices.SortedFunc(maps.Values(pods), func(a, b stored) int {
-		return cmp.Or(cmp.Compare(a.record, b.record), cmp.Compare(a.pod.UID, b.pod.UID))
-	}) {
-		inOrder = append(inOrder, s.pod)
-	}
-	recovery.Damage = append(recovery.Damage, tx.Restore(inOrder)...)
+	oldestFirst := slices.SortedFunc(maps.Values(pods), func(a, b *Pod) int {
+		return cmp.Or(cmp.Compare(recordOf[a.UID], recordOf[b.UID]), cmp.Compare(a.UID, b.UID))
+	})
+	recovery.Damage = append(recovery.Damage, tx.Restore(oldestFirst)...)
 	byUID := slices.SortedFunc(maps.Values(claims), func(a, b *Claim) int { return cmp.Compare(a.UID, b.UID) })
 	recovery.Damage = append(recovery.Damage, tx.RestoreClaims(byUID)...)
 	return recovery
+}
+
+// An entry is one transaction as the checkpoint stores it. A snapshot is a series of them.
+type entry struct {
+	Offered    []v1.ResourceName `json:"offered,omitempty"`
+	Withdrawn  []v1.ResourceName `json:"withdrawn,omitempty"`
+	Free       []types.UID       `json:"free,omitempty"`
+	Put        []*Pod            `json:"put,omitempty"`
+	Unprepared []types.UID       `json:"unprepared,omitempty"`
+	Claims     []*Claim          `json:"claims,omitempty"`
+	// Incomplete is set when Snapshot.Incomplete changes.
+	Incomplete *bool `json:"incomplete,omitempty"`
+	// Cpusets is set when it changes.
+	Cpusets *cpusets `json:"cpusets,omitempty"`
+}
+
+// cpusets says what the running containers' cpusets may be, for a next start under other policies.
+type cpusets struct {
+	Static    bool `json:"static,omitempty"`
+	Unpinning bool `json:"unpinning,omitempty"`
+	// Widened is as in Snapshot.
+	Widened string `json:"widened,omitempty"`
+}
+
+func (s *Snapshot) cpusets() cpusets {
+	return cpusets{Static: s.allocatable.StaticCPUs, Unpinning: s.unpinning, Widened: s.widened}
+}
+
+// wholeMachine names the CPUs and memory nodes of a container without limits.
+func (a Allocatable) wholeMachine() string { return a.Online.String() + "/" + a.MemoryNodes.String() }
+
+// isOutdatedOn reports whether containers without limits have to be moved on a machine, under its policies.
+func (c cpusets) isOutdatedOn(a Allocatable) bool {
+	return c.Unpinning || c.Static && !a.StaticCPUs || c.Widened != "" && c.Widened != a.wholeMachine()
 }

@@ -260,21 +260,25 @@ func (p *Pod) appendMemory(blocks []Block) []Block {
 		}
 		return p.PodLevel.AppendBlocks(blocks, p.PodLevel.Demand.Memory.Plus(leaving))
 	}
+	running := make([]Amounts, 0, 2) // in each block, what the sidecars and apps so far hold
 	for i := range p.Containers {
-		if p.Containers[i].Shares != nil {
-			return p.splitMemory()
-		}
-		nodes := p.Containers[i].Mems
-		if nodes.IsEmpty() || slices.ContainsFunc(blocks, func(b Block) bool { return b.Nodes.Equal(nodes) }) {
+		c := &p.Containers[i]
+		if c.Mems.IsEmpty() {
 			continue
 		}
-		var peak Peak
-		for j := i; j < len(p.Containers); j++ {
-			if c := &p.Containers[j]; c.Mems.Equal(nodes) {
-				peak.Add(c.Kind, Demand{Memory: c.Demand.Memory.Plus(c.Leaving.Memory)})
+		for _, own := range c.AppendBlocks(make([]Block, 0, 2), c.Demand.Memory.Plus(c.Leaving.Memory)) {
+			at := slices.IndexFunc(blocks, func(b Block) bool { return b.Nodes.Equal(own.Nodes) })
+			if at < 0 {
+				at = len(blocks)
+				blocks = append(blocks, Block{Nodes: own.Nodes})
+				running = append(running, nil)
+			}
+			now := running[at].Plus(own.Amounts)
+			blocks[at].Amounts = blocks[at].Amounts.Max(now)
+			if c.Kind != Init {
+				running[at] = now
 			}
 		}
-		blocks = append(blocks, Block{Nodes: nodes, Amounts: peak.Demand().Memory})
 	}
 	return blocks
 }

@@ -93,16 +93,14 @@ func (r *restoration) add(pod *Pod) error {
 	pod.life.unverified = true
 	pod.life.restored = tx.revision
 	r.note(pod)
-	return r.put(pod)
-}
-
-func (r *restoration) put(pod *Pod) error {
-	usage, err := r.tx.usage.With(pod)
-	if err == nil {
-		r.tx.usage, r.tx.stored = usage, append(r.tx.stored, pod.UID)
-		r.tx.put(pod)
+	usage, err := tx.usage.With(pod)
+	if err != nil {
+		return err
 	}
-	return err
+	tx.usage = usage
+	tx.stored = append(tx.stored, pod.UID)
+	tx.put(pod)
+	return nil
 }
 
 func (r *restoration) takeDevices(winner *Pod) {
@@ -138,6 +136,5 @@ func (r *restoration) takeCPUsAndMemory(winner *Pod) {
 
 func (r *restoration) lose(stripped *Pod, kind string, winner *Pod) {
 	r.losses = append(r.losses, fmt.Sprintf("pod %v loses its %s to the later pod %v", stripped, kind, winner))
-	r.tx.Free(stripped.UID)
-	_ = r.put(stripped) // it holds less than it did, so nothing clashes
+	r.tx.holdLess(r.tx.Pod(stripped.UID), stripped)
 }

@@ -98,25 +98,6 @@ func sumOf(shares []Share) (sum Amounts) {
 	return sum
 }
 
-// splitMemory is Pod.Memory for a pod in which any container has shares.
-func (p *Pod) splitMemory() (blocks []Block) {
-	var peaks []Peak
-	for i := range p.Containers {
-		c := &p.Containers[i]
-		for _, block := range c.AppendBlocks(nil, c.Demand.Memory.Plus(c.Leaving.Memory)) {
-			at := slices.IndexFunc(blocks, func(b Block) bool { return b.Nodes.Equal(block.Nodes) })
-			if at < 0 {
-				at = len(blocks)
-				blocks = append(blocks, block)
-				peaks = append(peaks, Peak{})
-			}
-			peaks[at].Add(c.Kind, Demand{Memory: block.Amounts})
-			blocks[at].Amounts = peaks[at].Demand().Memory
-		}
-	}
-	return blocks
-}
-
 // CompleteShares changes a pod that has got its manifest's demands after an import. The kubelet's file gives an
 // init container only what it needs beyond the other containers, so its memory is divided again over all that
 // the imported pod holds. Any other part whose shares are too small loses its pinned memory.

@@ -1,28 +1,19 @@
 package ledger
 
-import "fmt"
-
 // Standing says how much the ledger knows of a pod. Its [Phase] says how alive it is.
-type Standing int
+type Standing string
 
 // The standings. An admission brings a pod from each of the others to StandingAdmitted.
 const (
 	// StandingAdmitted: the entry has the manifest's demands, and all that the pod holds.
-	StandingAdmitted Standing = iota
+	StandingAdmitted Standing = "admitted"
 	// StandingTracked: the pod is only known to run. It has a name, no containers, and holds nothing.
-	StandingTracked
+	StandingTracked Standing = "tracked"
 	// StandingImported: the entry comes from a kubelet's files. It has no name, and its demands are what it holds.
-	StandingImported
+	StandingImported Standing = "imported"
 	// StandingDamaged: the entry has the manifest's demands, but the pod may have devices that are not on record.
-	StandingDamaged
+	StandingDamaged Standing = "damaged"
 )
-
-func (s Standing) String() string {
-	if names := [...]string{"admitted", "tracked", "imported", "damaged"}; uint(s) < uint(len(names)) {
-		return names[s]
-	}
-	return fmt.Sprintf("Standing(%d)", int(s))
-}
 
 // Standing returns the pod's standing. It is the one reader of how format 1 stores that.
 func (p *Pod) Standing() Standing {

@@ -44,11 +44,7 @@ func NewTracker(store *Store, grace Grace) *Tracker {
 // run. An unknown pod is no error.
 func (t *Tracker) Release(ctx context.Context, uid types.UID) error {
 	return t.store.Update(ctx, func(tx *Tx) error {
-		switch pod := tx.Pod(uid); {
-		case pod == nil || pod.life.released:
-		case !pod.life.mayRun():
-			tx.Free(uid)
-		default:
+		if pod := tx.Pod(uid); pod != nil && !pod.life.released {
 			tx.live(pod, func(l *life) { l.phase, l.released = Terminating, true })
 		}
 		return nil

@@ -8,6 +8,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/ledger"
@@ -83,9 +84,7 @@ func (e claimEntry) claim() *ledger.Claim {
 		driver.SkipPrepare, driver.SkipUnprepare = podspec.Skips(e.Drivers[name].Skips)
 		for _, d := range e.Drivers[name].Devices {
 			device := ledger.ClaimDevice{Pool: d.Pool, Name: d.Name, Requests: d.Requests, CDIDevices: d.CDI}
-			if d.ShareID != nil {
-				device.ShareID = *d.ShareID
-			}
+			device.ShareID = ptr.Deref(d.ShareID, "")
 			driver.Devices = append(driver.Devices, device)
 		}
 		claim.Drivers = append(claim.Drivers, driver)
@@ -99,13 +98,9 @@ func (e claimEntry) claim() *ledger.Claim {
 func writeClaims(s *ledger.Snapshot) ([]byte, error) {
 	body := claimBody{Kind: claimKind, Version: claimVersion, Claims: []claimEntry{}}
 	for _, claim := range s.Claims() {
-		entry := claimEntry{UID: claim.UID, Name: claim.Name, Namespace: claim.Namespace, Pods: sets.New[types.UID](), Drivers: map[string]claimDriver{}}
-		for _, user := range claim.Users {
-			entry.Pods.Insert(user.Pod)
-		}
-		if claim.LastUser != "" {
-			entry.Pods.Insert(claim.LastUser) // a kubelet unprepares the claims of pods that are gone
-		}
+		entry := claimEntry{UID: claim.UID, Name: claim.Name, Namespace: claim.Namespace}
+		entry.Pods = sets.New(claim.Pods()...) // a kubelet unprepares the claims of pods that are gone
+		entry.Drivers = map[string]claimDriver{}
 		for _, driver := range claim.Drivers {
 			entry.Drivers[driver.Name] = describeDriver(driver)
 		}

@@ -51,26 +51,21 @@ func (h *holdings) list() (pods []*ledger.Pod) {
 	return pods
 }
 
-func hasDevicesBeyond(pod *ledger.Pod, ledger *ledger.Snapshot) bool {
-	known := ledger.Pod(pod.UID)
-	return known == nil || !devicesOf(known).IsSuperset(devicesOf(pod))
-}
-
-type deviceName struct {
-	resource v1.ResourceName
-	id       string
-}
-
-func devicesOf(pod *ledger.Pod) sets.Set[deviceName] {
-	names := sets.New[deviceName]()
+// hasDevicesBeyond reports whether the snapshot lacks the pod, or any of its devices.
+func hasDevicesBeyond(pod *ledger.Pod, s *ledger.Snapshot) bool {
+	known := s.Pod(pod.UID)
+	if known == nil {
+		return true
+	}
 	for _, c := range pod.Containers {
 		for _, grant := range c.Devices {
-			for _, device := range grant.Devices {
-				names.Insert(deviceName{grant.Resource, device.ID})
+			held := ledger.DeviceGrant{Devices: known.Devices(grant.Resource)}
+			if !sets.New(held.IDs()...).HasAll(grant.IDs()...) {
+				return true
 			}
 		}
 	}
-	return names
+	return false
 }
 
 // granted leaves out reservations, which may come to nothing, and takes each resize for finished.
