@@ -25,14 +25,6 @@ type folder struct {
 	last   [32]byte
 }
 
-func lockFolder(dir string) (*folder, error) {
-	f := &folder{dir: filepath.Clean(dir)}
-	if err := f.renew(); err != nil {
-		return nil, err
-	}
-	return f, nil
-}
-
 // renew creates and locks the folder and its lock file, if they are not there.
 func (f *folder) renew() error {
 	if f.hasLockFile() {
@@ -45,7 +37,7 @@ func (f *folder) renew() error {
 	if _, err := os.Stat(filepath.Join(f.dir, lockName)); first && err != nil {
 		// A folder that has been deleted must not get another's lock file, which would keep its owner out.
 		if err := flock.CheckPath(f.dir); err != nil {
-			return asErrLocked(err)
+			return err
 		}
 	}
 	lock, err := os.OpenFile(filepath.Join(f.dir, lockName), os.O_RDWR|os.O_CREATE, 0o600)
@@ -53,7 +45,7 @@ func (f *folder) renew() error {
 		return err
 	}
 	if err := flock.TryLock(lock); err != nil {
-		return errors.Join(asErrLocked(err), lock.Close())
+		return errors.Join(err, lock.Close())
 	}
 	if !first {
 		_ = flock.Release(f.lock) // that file is gone
@@ -61,13 +53,6 @@ func (f *folder) renew() error {
 	f.lock = lock
 	f.path.Hold(f.dir)
 	return nil
-}
-
-func asErrLocked(err error) error {
-	if errors.Is(err, flock.ErrHeld) {
-		return ErrLocked
-	}
-	return err
 }
 
 func (f *folder) hasLockFile() bool {

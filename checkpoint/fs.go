@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 )
 
 // FS is all the disk access that a Log makes, so that tests can fail or cut it at any operation.
@@ -35,11 +36,11 @@ type OS struct{}
 // Lock uses locks that the kernel releases when the process dies. On Linux they hold even if the
 // folder is deleted, and a Log then writes its files again.
 func (OS) Lock(dir string) (io.Closer, error) {
-	folder, err := lockFolder(dir)
-	if err != nil {
+	f := &folder{dir: filepath.Clean(dir)}
+	if err := f.renew(); err != nil {
 		return nil, err
 	}
-	return folder, nil
+	return f, nil
 }
 
 // ReadFile implements FS.

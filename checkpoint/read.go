@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+
+	"github.com/berth/berth/internal/flock"
 )
 
 // newestVersion is the newest format that this release reads and writes.
@@ -17,7 +19,7 @@ const formatName = "berth-checkpoint"
 // The ways in which a checkpoint cannot be opened. In each case it is left untouched.
 var (
 	ErrNewerVersion = errors.New("written in a newer format")
-	ErrLocked       = errors.New("in use by another process")
+	ErrLocked       = flock.ErrHeld
 )
 
 // header is the data of a file's first record. Every format version starts with one.

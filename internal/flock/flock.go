@@ -4,4 +4,4 @@ package flock
 import "errors"
 
 // ErrHeld is TryLock's error for a file that another has locked.
-var ErrHeld = errors.New("locked")
+var ErrHeld = errors.New("in use by another process")

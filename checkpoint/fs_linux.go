@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"syscall"
@@ -26,4 +27,17 @@ func isSameFile(path string, known fs.FileInfo) bool {
 // keepAccessTime stops reads from changing the inode. Where the kernel refuses, they only cost more.
 func keepAccessTime(file *os.File) {
 	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETFL, unix.O_NOATIME)
+}
+
+// Sync leaves out the modification time, which would cost a journal commit.
+func (f osFile) Sync() error {
+	for {
+		err := unix.Fdatasync(int(f.Fd()))
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return &fs.PathError{Op: "fdatasync", Path: f.Name(), Err: err}
+		}
+	}
 }
