@@ -72,17 +72,15 @@ func beyondLimit(id int) error { return fmt.Errorf("id %d is beyond the limit of
 func (s Set) CPUSet() cpuset.CPUSet { return cpuset.New(s.List()...) }
 
 // String returns s in the kernel's list format.
-func (s Set) String() string { return string(AppendList(nil, s)) }
+func (s Set) String() string { return string(s.list()) }
 
-// AppendList appends what String returns.
-func AppendList(text []byte, s Set) []byte {
-	start := len(text)
+func (s Set) list() (text []byte) {
 	for first := s.Next(0); first >= 0; {
 		last := first
 		for s.Has(last + 1) {
 			last++
 		}
-		if len(text) > start {
+		if len(text) > 0 {
 			text = append(text, ',')
 		}
 		text = strconv.AppendInt(text, int64(first), 10)
@@ -95,7 +93,7 @@ func AppendList(text []byte, s Set) []byte {
 }
 
 // MarshalText writes the list format.
-func (s Set) MarshalText() ([]byte, error) { return AppendList(nil, s), nil }
+func (s Set) MarshalText() ([]byte, error) { return s.list(), nil }
 
 // UnmarshalText reads the list format.
 func (s *Set) UnmarshalText(text []byte) (err error) {

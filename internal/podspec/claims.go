@@ -13,6 +13,41 @@ import (
 	"github.com/berth/berth/internal/clip"
 )
 
+// Claim is a ResourceClaim that a manifest needs.
+type Claim struct {
+	// Name is what the pod calls it, and Claim its own name, which is empty until it has been made from its template.
+	Name, Claim string
+	// Generated is set if it was made for this pod, which must then own it.
+	Generated bool
+}
+
+// Claims lists a manifest's claims, with that for its extended resources. It leaves out a template
+// from which, by the pod's status, no claim needs to be made.
+func Claims(manifest *v1.Pod) (claims []Claim) {
+	for _, ref := range manifest.Spec.ResourceClaims {
+		at := slices.IndexFunc(manifest.Status.ResourceClaimStatuses, func(s v1.PodResourceClaimStatus) bool { return s.Name == ref.Name })
+		switch {
+		case ref.ResourceClaimName != nil:
+			claims = append(claims, Claim{Name: ref.Name, Claim: *ref.ResourceClaimName})
+		case at < 0:
+			claims = append(claims, Claim{Name: ref.Name, Generated: true})
+		case manifest.Status.ResourceClaimStatuses[at].ResourceClaimName != nil:
+			claims = append(claims, Claim{Name: ref.Name, Claim: *manifest.Status.ResourceClaimStatuses[at].ResourceClaimName, Generated: true})
+		}
+	}
+	if extended := manifest.Status.ExtendedResourceClaimStatus; extended != nil {
+		claims = append(claims, Claim{Name: extended.ResourceClaimName, Claim: extended.ResourceClaimName, Generated: true})
+	}
+	return claims
+}
+
+// Skips reads a device's skipNodeOperations.
+func Skips(operations []resourceapi.SkipNodeOperation) (prepare, unprepare bool) {
+	all := slices.Contains(operations, resourceapi.SkipNodeOperationAll)
+	return all || slices.Contains(operations, resourceapi.SkipNodeOperationNodePrepareResources),
+		all || slices.Contains(operations, resourceapi.SkipNodeOperationNodeUnprepareResources)
+}
+
 // The faults that Read finds in a claim.
 var (
 	ErrUnallocated = errors.New("it is not allocated")

@@ -2,11 +2,10 @@
 package podspec
 
 import (
-	"slices"
+	"fmt"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	resourceapi "k8s.io/api/resource/v1"
 )
 
 // MaxContainers is the most containers that one pod may have.
@@ -33,37 +32,25 @@ func IsRunning(manifest *v1.Pod) bool {
 	return manifest.Status.Phase == v1.PodRunning && manifest.DeletionTimestamp == nil
 }
 
-// Claim is a ResourceClaim that a manifest needs.
-type Claim struct {
-	// Name is what the pod calls it, and Claim its own name, which is empty until it has been made from its template.
-	Name, Claim string
-	// Generated is set if it was made for this pod, which must then own it.
-	Generated bool
-}
+// The limits on all the pods of one dry run together.
+const (
+	maxBatchContainers = 100_000
+	maxBatchBytes      = 64 << 20
+)
 
-// Claims lists a manifest's claims, with that for its extended resources. It leaves out a template
-// from which, by the pod's status, no claim needs to be made.
-func Claims(manifest *v1.Pod) (claims []Claim) {
-	for _, ref := range manifest.Spec.ResourceClaims {
-		at := slices.IndexFunc(manifest.Status.ResourceClaimStatuses, func(s v1.PodResourceClaimStatus) bool { return s.Name == ref.Name })
-		switch {
-		case ref.ResourceClaimName != nil:
-			claims = append(claims, Claim{Name: ref.Name, Claim: *ref.ResourceClaimName})
-		case at < 0:
-			claims = append(claims, Claim{Name: ref.Name, Generated: true})
-		case manifest.Status.ResourceClaimStatuses[at].ResourceClaimName != nil:
-			claims = append(claims, Claim{Name: ref.Name, Claim: *manifest.Status.ResourceClaimStatuses[at].ResourceClaimName, Generated: true})
-		}
-	}
-	if extended := manifest.Status.ExtendedResourceClaimStatus; extended != nil {
-		claims = append(claims, Claim{Name: extended.ResourceClaimName, Claim: extended.ResourceClaimName, Generated: true})
-	}
-	return claims
-}
+// A Batch adds up the pods of one dry run. The zero value is empty.
+type Batch struct{ containers, bytes int64 }
 
-// Skips reads a device's skipNodeOperations.
-func Skips(operations []resourceapi.SkipNodeOperation) (prepare, unprepare bool) {
-	all := slices.Contains(operations, resourceapi.SkipNodeOperationAll)
-	return all || slices.Contains(operations, resourceapi.SkipNodeOperationNodePrepareResources),
-		all || slices.Contains(operations, resourceapi.SkipNodeOperationNodeUnprepareResources)
+// Add counts so many copies of a pod whose encoding has that size, and returns an error beyond a limit.
+func (b *Batch) Add(pod *v1.Pod, size, copies int) error {
+	b.containers += int64(copies) * int64(len(pod.Spec.InitContainers)+len(pod.Spec.Containers))
+	b.bytes += int64(copies) * int64(size)
+	switch {
+	case b.containers > maxBatchContainers:
+		return fmt.Errorf("the pods together are beyond the limit of %d containers", maxBatchContainers)
+	case b.bytes > maxBatchBytes:
+		return fmt.Errorf("the pods together expand beyond the limit of %d MiB", maxBatchBytes>>20)
+	default:
+		return nil
+	}
 }
