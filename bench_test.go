@@ -89,8 +89,8 @@ func BenchmarkAdmitRelease(b *testing.B) {
 
 func TestAdmitAndReleaseAllocateLittle(t *testing.T) {
 	r, pod := busyRig(t, t.TempDir()), testpod.New("pod", twoCPUs)
-	if allocations := testing.AllocsPerRun(50, func() { cycle(r, pod) }); allocations > 100 {
-		t.Errorf("%v allocations, want at most 100", allocations)
+	if allocations := testing.AllocsPerRun(50, func() { cycle(r, pod) }); allocations > 50 {
+		t.Errorf("%v allocations, want at most 50", allocations)
 	}
 }
 

@@ -192,13 +192,17 @@ func (l *Log) SnapshotAs(version int, records [][]byte) error {
 	if err != nil {
 		return err
 	}
-	var raw []byte
+	size := int64(len(head) + recordOverhead)
+	for _, data := range records {
+		size += int64(len(data) + recordOverhead)
+	}
+	raw := make([]byte, 0, size)
 	for _, data := range append([][]byte{head}, records...) {
 		l.seq++
 		raw = record{seq: l.seq, synced: l.seq - 1, data: data}.appendTo(raw)
 	}
 	end := int64(len(raw))
-	size := end + max(minRoom, 2*end)
+	size = end + max(minRoom, 2*end)
 
 	file, err := l.fs.Create(l.path(tempName))
 	if err != nil {

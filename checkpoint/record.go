@@ -21,7 +21,9 @@ type record struct {
 
 const (
 	crcPrefix = `{"crc":"`
-	bodyStart = len(crcPrefix + `00000000",`)
+	// recordOverhead is about what a record adds to its data.
+	recordOverhead = 64
+	bodyStart      = len(crcPrefix + `00000000",`)
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

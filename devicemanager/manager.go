@@ -21,13 +21,6 @@ func New(machine *topology.Machine) *Manager {
 	return &Manager{nodeSlots: machine.NodeIDs().Max() + 1}
 }
 
-// Aligned reports whether the resource has a say in the choice of nodes: whether any of its devices
-// has topology.
-func Aligned(inventory *state.Inventory) bool {
-	groups := inventory.Groups
-	return len(groups) > 0 && !groups[len(groups)-1].Nodes.IsEmpty()
-}
-
 // Need describes a request against the free devices. Those without topology do not count.
 func (m *Manager) Need(inventory *state.Inventory, count int64, free topology.Set) topology.Need {
 	return m.need(inventory, count, func(c ledger.DeviceGroup) int { return bitset.CountRange(free, c.From, c.To) })
@@ -51,57 +44,30 @@ func (m *Manager) need(inventory *ledger.Inventory, count int64, supply func(led
 	return need
 }
 
-// Anywhere returns how many of the free devices go with any node: those without topology, if others have it.
-func Anywhere(inventory *state.Inventory, free topology.Set) int64 {
-	if !Aligned(inventory) || !inventory.Groups[0].Nodes.IsEmpty() {
-		return 0
-	}
-	return int64(bitset.CountRange(free, inventory.Groups[0].From, inventory.Groups[0].To))
-}
-
-// A distance says how far a device is from the chosen nodes. The nearer are taken first.
-type distance int
-
-const (
-	local distance = iota
-	unknown
-	remote
-)
-
-// distanceOf takes every device for local if no nodes are chosen, or if none of the resource has topology.
-func distanceOf(inventory *ledger.Inventory, device, chosen topology.Set) distance {
-	switch {
-	case chosen.IsEmpty() || device.Intersects(chosen) || !Aligned(inventory):
-		return local
-	case device.IsEmpty():
-		return unknown
-	default:
-		return remote
-	}
-}
-
 // Take appends free devices on the nodes, and then those without a node, until the list has count or none
 // is left. Among equals it takes the lowest ids. No nodes means all.
 func Take(list []state.Device, inventory *state.Inventory, free, nodes topology.Set, count int64) []state.Device {
-	list = takeAt(local, list, inventory, free, nodes, count)
-	if int64(len(list)) < count {
-		list = takeAt(unknown, list, inventory, free, nodes, count)
+	anyNode := nodes.IsEmpty() || !inventory.HasTopology()
+	list = takeFrom(list, inventory, free, count, func(own topology.Set) bool { return anyNode || own.Intersects(nodes) })
+	if anyNode || int64(len(list)) == count {
+		return list
 	}
-	return list
+	return takeFrom(list, inventory, free, count, topology.Set.IsEmpty)
 }
 
-func takeAt(
-	wanted distance,
+// takeFrom takes from the groups whose NUMA nodes match.
+func takeFrom(
 	list []ledger.Device,
 	inventory *ledger.Inventory,
-	free, nodes topology.Set,
+	free topology.Set,
 	count int64,
+	matches func(nodes topology.Set) bool,
 ) []ledger.Device {
 	// Each group is sorted by id, so this merges them.
 	type cursor struct{ at, end int }
 	var cursors []cursor
 	for _, group := range inventory.Groups {
-		if distanceOf(inventory, group.Nodes, nodes) == wanted {
+		if matches(group.Nodes) {
 			cursors = append(cursors, cursor{free.Next(group.From), group.To})
 		}
 	}

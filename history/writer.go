@@ -217,16 +217,16 @@ func refusalOf(e entry) Record {
 	if e.refusal.Kind == ledger.ResizeRefused {
 		record.Kind = ResizeRefusal
 	}
-	if refusal, ok := errors.AsType[*ledger.Refusal](e.refusal.Err); ok {
-		record.Reason = refusal.Reason
-		record.Retryable = refusal.Retryable
-	}
 	// Its class can make a demand of a fraction.
 	if classified, err := placement.View(*e.view).WithShares(request); err == nil {
 		request = classified
 	}
 	record.Pod = ledger.ForExport(request)
-	record.Pod.HintOutcome = hintOutcomeOf(e)
+	if refusal, ok := errors.AsType[*ledger.Refusal](e.refusal.Err); ok {
+		record.Reason = refusal.Reason
+		record.Retryable = refusal.Retryable
+		record.Pod.HintOutcome = refusal.Hint
+	}
 	return record
 }
 

@@ -5,12 +5,12 @@ package planner
 
 import (
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/pairing"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/topology"
 )
@@ -80,23 +80,14 @@ func (g Grant) kindOf(cpus topology.Set) topology.CPUKind {
 
 // wholeOf returns all that a pod holds, as one container.
 func wholeOf(pod *ledger.Pod) *ledger.Container {
-	whole := &ledger.Container{}
-	whole.CPUs = pod.CPUs()
-	for _, block := range pod.Memory() {
-		whole.Mems = whole.Mems.Union(block.Nodes)
-		whole.Demand.Memory = whole.Demand.Memory.Plus(block.Amounts)
+	sum := ledger.Sum(pod, ledger.MaxDevices)
+	whole := &sum[0]
+	for _, wide := range sum[1:] {
+		whole.Mems = whole.Mems.Union(wide.Mems)
+		whole.Demand.Memory = whole.Demand.Memory.Plus(wide.Demand.Memory)
 	}
 	for i := range pod.Containers {
-		c := &pod.Containers[i]
-		whole.Outside = append(whole.Outside, c.Outside...)
-		for _, grant := range c.Devices {
-			if whole.Grant(grant.Resource) == nil {
-				devices := pod.Devices(grant.Resource)
-				slices.SortFunc(devices, func(a, b ledger.Device) int { return strings.Compare(a.ID, b.ID) })
-				devices = slices.CompactFunc(devices, func(a, b ledger.Device) bool { return a.ID == b.ID })
-				whole.Devices = append(whole.Devices, ledger.DeviceGrant{Resource: grant.Resource, Devices: devices})
-			}
-		}
+		whole.Outside = append(whole.Outside, pod.Containers[i].Outside...)
 	}
 	return whole
 }
@@ -186,7 +177,7 @@ func (g Grant) capacitiesFor(c *ledger.Container) (all [][]topology.Need) {
 }
 
 func judgePCIe(c *ledger.Container) PCIeAlignment {
-	switch steps, known := devicemanager.Closeness(c); {
+	switch steps, known := pairing.Closeness(c); {
 	case !known:
 		return ""
 	case steps == topology.SameRootPort:

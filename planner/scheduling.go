@@ -9,13 +9,12 @@ import (
 	"github.com/berth/berth/internal/podspec"
 )
 
-// HintAnnotation is where an admission looks for the result of [View.Hint]. It follows that if the place is free
-// and the pod's policy allows it, and otherwise plans afresh.
+// HintAnnotation is where an admission looks for the result of [View.Hint], on a node with Config.FollowHints.
+// If that place is taken, or the pod's policy forbids it, the node plans afresh.
 const HintAnnotation = podspec.HintAnnotation
 
-// Hint returns the annotation's value that gets a pod this grant whenever that is free, whatever else the node
-// holds by then. It is empty for a place that the pod gets only for lack of a better one, such as a misaligned one,
-// and on a stock kubelet.
+// Hint returns the annotation's value that gets this pod its grant whenever that is free, whatever else the node
+// holds by then. It is empty if the node follows no hints, and for split memory.
 func (v *View) Hint(grant Grant) string {
 	if grant.pod == nil {
 		return ""

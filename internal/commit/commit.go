@@ -12,6 +12,10 @@ import (
 type Committer struct {
 	store  *ledger.Store
 	active atomic.Pointer[activePlanner]
+
+	// noteSlow ends a plan that is made under the write lock, and sets slow. That lock guards it.
+	noteSlow func(spent int) bool
+	slow     bool
 }
 
 // An activePlanner is in force between two reconfigurations. It is set a moment before its first snapshot is published.
@@ -26,6 +30,10 @@ type activePlanner struct {
 func New(store *ledger.Store, planner *placement.Planner) *Committer {
 	c := &Committer{store: store}
 	c.active.Store(&activePlanner{planner: planner})
+	c.noteSlow = func(spent int) bool {
+		c.slow = placement.IsSlow(spent)
+		return c.slow
+	}
 	return c
 }
 

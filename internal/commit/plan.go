@@ -27,12 +27,9 @@ type EnterFunc func(*ledger.Tx, *ledger.Pod) error
 // Plan calls enter with a plan that holds in that transaction. The subject names the pod in a refusal.
 func (c *Committer) Plan(ctx context.Context, subject *ledger.Pod, plan PlanFunc, enter EnterFunc) error {
 	err := c.store.Update(ctx, func(tx *ledger.Tx) error {
-		slow := false
-		planned, err := plan(c.ViewIn(tx).Until(func(spent int) bool {
-			slow = placement.IsSlow(spent)
-			return slow
-		}))
-		if slow {
+		c.slow = false
+		planned, err := plan(c.ViewIn(tx).Until(c.noteSlow))
+		if c.slow {
 			return errSlowPlan
 		}
 		if err != nil {

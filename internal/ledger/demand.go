@@ -77,7 +77,7 @@ type Demand struct {
 }
 
 // IsZero reports whether d asks for nothing.
-func (d Demand) IsZero() bool { return d.CPUs == 0 && len(d.Memory) == 0 && len(d.Devices) == 0 }
+func (d *Demand) IsZero() bool { return d.CPUs == 0 && len(d.Memory) == 0 && len(d.Devices) == 0 }
 
 // Equal reports whether d and e ask for the same.
 func (d Demand) Equal(e Demand) bool {

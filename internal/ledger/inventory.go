@@ -112,6 +112,11 @@ func busesOf(devices []Device) (buses []Bus) {
 	return buses
 }
 
+// HasTopology reports whether any device has a NUMA node. Otherwise the resource has no say in the choice of nodes.
+func (inv *Inventory) HasTopology() bool {
+	return len(inv.Groups) > 0 && !inv.Groups[len(inv.Groups)-1].Nodes.IsEmpty()
+}
+
 // Connected reports whether a plugin serves the resource now.
 func (inv *Inventory) Connected() bool { return inv.Plugin.Instance != 0 }
 

@@ -1,12 +1,12 @@
 package ledger
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/checkpoint"
@@ -22,6 +22,10 @@ type journal struct {
 	cpusets cpusets
 	// format is that of the last snapshot.
 	format int
+
+	// entry and encoded are used again for each record.
+	entry   entry
+	encoded bytes.Buffer
 }
 
 // openJournal loads the checkpoint, or the seed if there has never been one, into an empty transaction.
@@ -79,7 +83,8 @@ func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
 	if tx.format() != j.format || tx.records != nil {
 		return checkpoint.ErrNeedsSnapshot // the version is in the file's header, and a large change may not fit
 	}
-	e := entry{Offered: tx.offered, Withdrawn: tx.withdrawn, Put: make([]*Pod, 0, 1), Free: make([]types.UID, 0, 1)}
+	e := &j.entry
+	*e = entry{Offered: tx.offered, Withdrawn: tx.withdrawn, Put: e.Put[:0], Free: e.Free[:0]}
 	if tx.incomplete != before.incomplete {
 		e.Incomplete = new(tx.incomplete)
 	}
@@ -103,11 +108,11 @@ func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
 			e.Unprepared = append(e.Unprepared, uid)
 		}
 	}
-	data, err := json.Marshal(&e)
-	if err != nil {
+	j.encoded.Reset()
+	if err := json.NewEncoder(&j.encoded).Encode(e); err != nil {
 		return err
 	}
-	return j.log.Append(data, sync)
+	return j.log.Append(bytes.TrimSpace(j.encoded.Bytes()), sync)
 }
 
 // snapshot writes the whole state. Some pods may be encoded already.

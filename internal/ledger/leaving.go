@@ -17,7 +17,7 @@ type Leaving struct {
 }
 
 // IsZero reports whether nothing is being left.
-func (l Leaving) IsZero() bool { return len(l.CPUs)+len(l.Memory) == 0 }
+func (l *Leaving) IsZero() bool { return len(l.CPUs)+len(l.Memory) == 0 }
 
 // MayRun reports whether an instance of the container may be running, or about to.
 func (p *Pod) MayRun(container string) bool {

@@ -52,6 +52,8 @@ type Refusal struct {
 	// admitted, a plugin that is absent, slow or failing, or a lack of time to plan. For a resize it is
 	// true whenever the pod would fit without its neighbours.
 	Retryable bool
+	// Hint says why the pod's berth/place was ignored, if it has one.
+	Hint HintOutcome
 	// Err is the cause, if that is an error: a plugin's, or the lack of time.
 	Err error
 }

@@ -98,41 +98,6 @@ func sumOf(shares []Share) (sum Amounts) {
 	return sum
 }
 
-// CompleteShares changes a pod that has got its manifest's demands after an import. The kubelet's file gives an
-// init container only what it needs beyond the other containers, so its memory is divided again over all that
-// the imported pod holds. Any other part whose shares are too small loses its pinned memory.
-func CompleteShares(pod, imported *Pod) {
-	if whole := pod.PodLevel; whole != nil && whole.checkShares(whole.Demand) != nil {
-		whole.DropMemory()
-	}
-	var sidecars MemoryGroups
-	for i := range pod.Containers {
-		c := &pod.Containers[i]
-		if c.Kind == Init && c.checkShares(c.Demand) != nil {
-			held := MemoryGroups{}.With(imported.Memory()...)
-			var room []Share
-			for node := range c.Mems.All() {
-				room = append(room, Share{Node: node, Memory: held.on(node).Minus(sidecars.on(node))})
-			}
-			c.Shares, _ = Divide(c.Demand.Memory, room)
-		}
-		if c.checkShares(c.Demand) != nil {
-			c.DropMemory()
-		}
-		if c.Kind == Sidecar {
-			sidecars = sidecars.With(c.AppendBlocks(nil, c.Demand.Memory)...)
-		}
-	}
-}
-
-// on returns what the group of just one node holds.
-func (g MemoryGroups) on(node int) Amounts {
-	if at := g.Find(bitset.Of(node)); at >= 0 {
-		return g[at].Amounts
-	}
-	return nil
-}
-
 func (a *Assignment) checkShares(d Demand) error {
 	if a.Shares == nil {
 		return nil

@@ -196,8 +196,8 @@ func (u Usage) Without(pod *Pod) Usage {
 
 // Covers returns an error if the pod, which the usage includes, holds what cannot be given out.
 func (a Allocatable) Covers(pod *Pod, u Usage) error {
-	if extra := pod.CPUs().Minus(a.CPUs); !extra.IsEmpty() {
-		return fmt.Errorf("pod %v holds CPUs %v, which are not allocatable", pod, extra)
+	if cpus := pod.CPUs(); !cpus.Within(a.CPUs) {
+		return fmt.Errorf("pod %v holds CPUs %v, which are not allocatable", pod, cpus.Minus(a.CPUs))
 	}
 	for _, block := range pod.Memory() {
 		if !a.Memory.Holds(u.Memory[u.Memory.Find(block.Nodes)].Block) {

@@ -68,7 +68,9 @@ func (s *solver) admitAfresh(v View, request *ledger.Pod) (*ledger.Pod, error) {
 	if planned == nil {
 		result := s.solve(admissionOf(request), others)
 		if !result.placed {
-			return nil, s.refuse(v, result)
+			refusal := s.refuse(v, result)
+			refusal.Hint = outcome
+			return nil, refusal
 		}
 		planned = result.planned
 	}
@@ -167,7 +169,11 @@ func (s *solver) complete(v View, known, request *ledger.Pod) (*ledger.Pod, erro
 	pod.Partial = known.Standing() == ledger.StandingDamaged && missesDevices(pod)
 
 	// The manifest's amounts can exceed what was on record, and its containers can overlap where none seemed to.
-	v.planner.dropMemoryBeyond(pod, v.othersThan(pod).usage.Memory)
+	inUse := v.othersThan(pod).usage.Memory
+	if _, err := v.snapshot.With(pod); err != nil && hasShares(pod) {
+		pod = v.planner.divideOrUnpin(pod, inUse)
+	}
+	v.planner.dropMemoryBeyond(pod, inUse)
 	if _, err := v.snapshot.With(pod); err != nil {
 		pod = pod.Stripped(unpin)
 	}

@@ -28,10 +28,13 @@ func (p *Planner) Adopt(tx *ledger.Tx, running []RunningPod) (losses []string) {
 		if pod == nil {
 			continue
 		}
-		pods = append(pods, pod)
 		if known != nil {
 			corrected = append(corrected, known)
+			if hasShares(pod) && !known.SameDemands(pod) {
+				pod = p.divideOrUnpin(pod, nil)
+			}
 		}
+		pods = append(pods, pod)
 	}
 	// All nodes may mean no limit, so such a claim goes first, and gives way to any other.
 	slices.SortStableFunc(pods, func(a, b *ledger.Pod) int { return widestMemory(b) - widestMemory(a) })
@@ -126,11 +129,7 @@ func (v View) withoutLackOfLimits(pod *ledger.Pod) *ledger.Pod {
 		}
 	}
 	// Nor does it show the shares of split memory. The repair divides those again if they are in the way.
-	if divided := v.planner.divideAnew(pod, nil); divided != nil {
-		return divided
-	}
-	pod.Unpinned = true
-	return pod.Stripped((*ledger.Assignment).DropMemory)
+	return v.planner.divideOrUnpin(pod, nil)
 }
 
 // adopted returns a running pod's entry: from where its containers run, and for the rest from what the ledger
@@ -217,7 +216,6 @@ func withMatching(request, holdings *ledger.Pod) *ledger.Pod {
 			c.Assignment = matching(held.Assignment, c.Demand)
 		}
 	}
-	ledger.CompleteShares(pod, holdings)
 	return pod
 }
 

@@ -76,33 +76,47 @@ func (a *attempt) place(step int, before freeResources) (placed bool) {
 	if step == len(a.order) {
 		return !a.holdsTooMuch()
 	}
-	r := &a.containers[a.order[step]]
-	free := a.procedure.freeFor(a, step, before)
-	if !a.search.Charge(containerCost + freeCost(&free)) {
+	c := &containerChoice{attempt: a, step: step, request: &a.containers[a.order[step]]}
+	c.free = a.procedure.freeFor(a, step, before)
+	if !a.search.Charge(containerCost + freeCost(&c.free)) {
 		return false
 	}
-	usable := a.usableBy(r, free)
-	tries := 0
-	a.offer(r, &usable, func(where choice) (goOn bool) {
-		tries++
-		if (a.backtracks || tries > 1) && !a.search.Spend(retryCost) {
-			return false
-		}
-		assignment, result := a.assign(r, &usable, where)
-		if result != assigned {
-			return result == tryElsewhere && a.procedure.looksBack()
-		}
-		a.planned.Containers[r.part].Assignment = assignment
-		if !a.backtracks && a.podChoice == nil {
-			a.failure = failure{} // an earlier choice may have failed, but this container is not the obstacle
-		}
-		placed = a.place(step+1, free)
-		return !placed && a.backtracks
-	})
-	if !placed && !a.backtracks {
+	c.usable = a.usableBy(c.request, c.free)
+	a.offer(c.request, &c.usable, c.try)
+	if !c.placed && !a.backtracks {
 		a.stuck = max(a.stuck, step)
 	}
-	return placed
+	return c.placed
+}
+
+// A containerChoice is one container's step in a pass.
+type containerChoice struct {
+	*attempt
+
+	step    int
+	request *request
+	// usable is the part of what is free that this container may use.
+	free, usable freeResources
+	tries        int
+	placed       bool
+}
+
+// try places the container on the offered nodes, and the later containers after it.
+func (c *containerChoice) try(where choice) (goOn bool) {
+	c.tries++
+	if (c.backtracks || c.tries > 1) && !c.search.Spend(retryCost) {
+		return false
+	}
+	assignment, result := c.assign(c.request, &c.usable, where)
+	if result != assigned {
+		return result == tryElsewhere && c.procedure.looksBack()
+	}
+	c.planned.Containers[c.request.part].Assignment = assignment
+	if !c.backtracks && c.podChoice == nil {
+		c.failure = failure{} // an earlier choice may have failed, but this container is not the obstacle
+	}
+	c.placed = c.place(c.step+1, c.free)
+	return !c.placed && c.backtracks
 }
 
 // fail keeps the first failure.

@@ -62,6 +62,14 @@ func (s *assigner) addDevices(amount ledger.Amount) bool {
 	return true
 }
 
+// anywhere returns how many of the devices go with any node: those without topology, if others have it.
+func (d deviceSet) anywhere() int64 {
+	if !d.HasTopology() || !d.Groups[0].Nodes.IsEmpty() {
+		return 0
+	}
+	return int64(bitset.CountRange(d.positions, d.Groups[0].From, d.Groups[0].To))
+}
+
 // anyNumber is for needingNodes.
 const anyNumber = math.MaxInt64
 
@@ -70,8 +78,7 @@ const anyNumber = math.MaxInt64
 func needingNodes(r *request, free *freeResources, most int64) *request {
 	var anywhere ledger.Amounts
 	for _, amount := range r.demand.Devices {
-		devices := free.devices.of(amount.Resource)
-		if count := min(devicemanager.Anywhere(devices.Inventory, devices.positions), most); count > 0 {
+		if count := min(free.devices.of(amount.Resource).anywhere(), most); count > 0 {
 			anywhere = append(anywhere, ledger.Amount{Resource: amount.Resource, Quantity: count})
 		}
 	}

@@ -8,9 +8,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/pairing"
 	"github.com/berth/berth/topology"
 )
 
@@ -40,9 +40,9 @@ func (preferredPairing) afterPlan(a *attempt) {
 		if a.keeps {
 			// The pod's other containers may be running, and cannot swap.
 			alone := &ledger.Pod{Containers: a.planned.Containers[i : i+1]}
-			steps = devicemanager.Pair(alone, 0, a.others.usage, a.isKept)
+			steps = pairing.Pair(alone, 0, a.others.usage, a.isKept)
 		} else {
-			steps = devicemanager.Pair(a.planned, i, a.others.usage, nil)
+			steps = pairing.Pair(a.planned, i, a.others.usage, nil)
 		}
 		if !a.search.Charge(steps) {
 			return
@@ -62,7 +62,7 @@ type requiredPairing struct{}
 
 func (requiredPairing) afterPlan(*attempt) {}
 
-func (requiredPairing) accepts(c *ledger.Container) bool { return devicemanager.SharesRootPorts(c) }
+func (requiredPairing) accepts(c *ledger.Container) bool { return pairing.SharesRootPorts(c) }
 
 func (requiredPairing) whilePlacing(s *assigner) bool {
 	if s.pairReusing(s.isKept) {
@@ -90,7 +90,7 @@ func (requiredPairing) whilePlacing(s *assigner) bool {
 
 // pairReusing holds no more devices than it must. It first keeps to the reused devices of every resource that has
 // enough of them, then to those of one such resource, and then takes any.
-func (s *assigner) pairReusing(stays devicemanager.Stays) bool {
+func (s *assigner) pairReusing(stays pairing.Stays) bool {
 	all := slices.Clone(s.free.devices)
 	var singly []deviceSets
 	for i, devices := range s.free.devices {
@@ -109,7 +109,7 @@ func (s *assigner) pairReusing(stays devicemanager.Stays) bool {
 }
 
 // pairAmong changes the assignment only if the result shares root ports.
-func (s *assigner) pairAmong(open deviceSets, stays devicemanager.Stays) bool {
+func (s *assigner) pairAmong(open deviceSets, stays pairing.Stays) bool {
 	c := ledger.Container{Outside: s.pod.Containers[s.request.part].Outside, Assignment: s.to}
 	c.Devices = slices.Clone(c.Devices)
 	alone := &ledger.Pod{Containers: []ledger.Container{c}}
@@ -119,8 +119,8 @@ func (s *assigner) pairAmong(open deviceSets, stays devicemanager.Stays) bool {
 			usage.Devices[i].Held = pool.Healthy.Minus(open.of(pool.Resource).positions)
 		}
 	}
-	steps := devicemanager.Pair(alone, 0, usage, stays) + freeCost(&s.free) + 20*countDevices(alone)
-	if !s.search.Charge(steps) || !devicemanager.SharesRootPorts(&alone.Containers[0]) {
+	steps := pairing.Pair(alone, 0, usage, stays) + freeCost(&s.free) + 20*countDevices(alone)
+	if !s.search.Charge(steps) || !pairing.SharesRootPorts(&alone.Containers[0]) {
 		return false
 	}
 	s.to = alone.Containers[0].Assignment

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testnode"
@@ -187,5 +188,22 @@ func TestAPreferenceNeverBreaksARequiredPair(t *testing.T) {
 		r := testnode.OpenWithPlugins(t, pcieConfig(t))
 		plugPairs(r, testnode.Preferring(preferred))
 		expect.Equal(t, allDevices(r.MustAdmitAs("paired", "p", onePair).Container("c0").Devices), want)
+	}
+}
+
+func TestRequiredPairingHoldsNoMoreDevicesThanThePodNeedsAtOnce(t *testing.T) {
+	for _, containers := range [][]string{
+		{"init " + onePair, gpu + "=1"},
+		{"init " + onePair, "init " + onePair, gpu + "=1"},
+		{"init " + gpu + "=1", onePair},
+		{"init " + onePair, nic + "=1", gpu + "=1"},
+	} {
+		config := testnode.SmallConfig(t)
+		config.Classes.Classes = []class.Class{{Name: "paired", DevicePairing: class.Required}}
+		s := simulate(t, config)
+		s.offer(gpu, []*api.Device{berthtest.Device("GPU-a", 0), berthtest.Device("GPU-b", 0)})
+		s.offer(nic, []*api.Device{berthtest.Device("0000:22:00.0", 0)})
+		s.admitAs("paired", "a", containers...)
+		expect.Equal(t, s.pool(gpu).Held.Len(), 1)
 	}
 }

@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/pairing"
 )
 
 // A Preference is a plugin's answer for one resource of a container. It may have no ids.
@@ -20,13 +20,13 @@ type Preference struct {
 }
 
 // ChoiceFor returns what a plugin may choose from for a container. It reports false if there is nothing to choose.
-func (v View) ChoiceFor(pod *ledger.Pod, container string, resource v1.ResourceName) (devicemanager.Choice, bool) {
+func (v View) ChoiceFor(pod *ledger.Pod, container string, resource v1.ResourceName) (pairing.Choice, bool) {
 	if !v.mayExchange(pod, container, resource) {
-		return devicemanager.Choice{}, false
+		return pairing.Choice{}, false
 	}
 	pool, _ := v.snapshot.Usage().Pool(resource)
 	open, i := openPart(pod, container)
-	return devicemanager.ChoiceFor(open, i, pool)
+	return pairing.ChoiceFor(open, i, pool)
 }
 
 // Prefer is the one choice of devices after a plan, at an admission and at a container's start. It returns a pod of
@@ -58,8 +58,8 @@ func (v View) Prefer(pod *ledger.Pod, container string, preferences []Preference
 		}
 		staying[preference.Resource] = sets.New(preference.IDs...)
 		pool, _ := usage.Pool(preference.Resource)
-		next := devicemanager.Prefer(open, i, pool, preference.IDs)
-		devicemanager.Pair(next, i, usage, stays)
+		next := pairing.Prefer(open, i, pool, preference.IDs)
+		pairing.Pair(next, i, usage, stays)
 		if slices.ContainsFunc(next.Containers, isApart) {
 			staying[preference.Resource] = nil
 		} else {

@@ -3,7 +3,6 @@ package placement
 import (
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
@@ -62,7 +61,7 @@ func (p *problem) newQueryWithoutMemory(r *request, free *freeResources) *numaQu
 	q.Needs = make([]topology.Need, 0, size)
 	q.Open = p.layout.Nodes()
 	for _, amount := range r.demand.Devices {
-		if d := free.devices.of(amount.Resource); devicemanager.Aligned(d.Inventory) {
+		if d := free.devices.of(amount.Resource); d.HasTopology() {
 			need := p.devices.Need(d.Inventory, amount.Quantity, d.positions)
 			q.add(amount.Resource, need, p.devices.Capacity(d.Inventory, amount.Quantity))
 		}

@@ -129,6 +129,9 @@ func (r *Repair) keep(pod *ledger.Pod) error {
 // put enters a pod that the repair has changed. If the ledger refuses that, the fault is the planner's, and must
 // not keep the node from opening.
 func (r *Repair) put(pod *ledger.Pod) {
+	if r.causes[pod.UID] != nil {
+		pod.HintOutcome = "" // the scheduler has not chosen this place
+	}
 	if err := r.draft.Put(pod); err != nil {
 		r.causes[pod.UID] = errors.Join(r.causes[pod.UID], err)
 		pod = pod.Stripped(unpin)

@@ -92,6 +92,16 @@ func (p *Planner) divideAnew(pod *ledger.Pod, groups ledger.MemoryGroups) *ledge
 	return result.planned
 }
 
+// divideOrUnpin is divideAnew for a pod that runs already, and so cannot be refused.
+func (p *Planner) divideOrUnpin(pod *ledger.Pod, groups ledger.MemoryGroups) *ledger.Pod {
+	if divided := p.divideAnew(pod, groups); divided != nil {
+		return divided
+	}
+	pod = pod.Stripped((*ledger.Assignment).DropMemory)
+	pod.Unpinned = true
+	return pod
+}
+
 // WithShares is for a pod whose places somebody else has chosen. It gives it its class, and divides split memory.
 func (v View) WithShares(placed *ledger.Pod) (*ledger.Pod, error) {
 	pod, refusal := v.prepared(placed)

@@ -13,10 +13,10 @@ import (
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/devicemanager/plugin"
 	"github.com/berth/berth/internal/allocreply"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/pairing"
 )
 
 // maxAllocateReply is also the kubelet's limit. A reply is stored, and every pod waits for that write.
@@ -57,7 +57,7 @@ func (r *Registry) call(ctx context.Context, to ledger.Plugin, method string, do
 
 // Preferred asks a plugin which devices it would choose. The answer is unchecked. A preference is
 // only advice, so a plugin that answers with an error has none; one that does not answer fails.
-func (r *Registry) Preferred(ctx context.Context, to ledger.Plugin, choice devicemanager.Choice) (ids []string, err error) {
+func (r *Registry) Preferred(ctx context.Context, to ledger.Plugin, choice pairing.Choice) (ids []string, err error) {
 	err = r.call(ctx, to, "GetPreferredAllocation", func(ctx context.Context, client api.DevicePluginClient) error {
 		reply, err := client.GetPreferredAllocation(ctx, &api.PreferredAllocationRequest{
 			ContainerRequests: []*api.ContainerPreferredAllocationRequest{{

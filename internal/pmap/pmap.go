@@ -9,7 +9,7 @@ import (
 const (
 	fanoutBits = 4
 	fanout     = 1 << fanoutBits
-	leafSize   = 8
+	leafSize   = 16
 	maxDepth   = 64 / fanoutBits
 )
 

@@ -23,7 +23,7 @@ var layers = [][]string{
 	{"planner"},
 	{"internal/commit"},
 	{"internal/placement"},
-	{"cpumanager", "memorymanager", "devicemanager"},
+	{"cpumanager", "memorymanager", "devicemanager", "internal/pairing"},
 	{"state/kubeletfiles"},
 	{"internal/allocreply", "internal/messages"},
 	{"state"},
@@ -62,7 +62,7 @@ func layerOf(path string) (layer int, entry string) {
 
 func TestPackagesImportOnlyLowerLayers(t *testing.T) {
 	// Planning is pure: no lock, file, clock, log or network.
-	pure, impure := []string{"internal/placement", "cpumanager", "memorymanager", "devicemanager"}, []string{"sync", "os", "time", "net", "context", "k8s.io/klog/v2"}
+	pure, impure := []string{"internal/placement", "internal/pairing", "cpumanager", "memorymanager", "devicemanager"}, []string{"sync", "os", "time", "net", "context", "k8s.io/klog/v2"}
 	for _, line := range list(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
 		paths := strings.Fields(line)
 		layer, entry := layerOf(paths[0])

@@ -368,7 +368,7 @@ func TestWithoutConfigzPodsAreShownAndNothingIsJudged(t *testing.T) {
 	r.awaitRounds(1)
 	expect.Equal(t, r.findings(), "kubelet-config:")
 	_, err := podresources.Fit(t.Context(), r.Observer, &berthv1.FitRequest{})
-	expect.Equal(t, errors.Is(err, kubelet.ErrNoConfigz), true)
+	expect.Mentions(t, err, "FailedPrecondition", kubelet.ErrNoConfigz.Error())
 	expect.Equal(t, errors.Is(r.CanForecast(), kubelet.ErrNoConfigz), true)
 }
 

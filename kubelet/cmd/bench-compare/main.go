@@ -31,7 +31,7 @@ var cases = []benchCase{
 	{"8-nodes", eightNodes},
 	{"16-nodes", sixteenNodes},
 	{"planning", planning},
-	{"pairing", pairing},
+	{"pairing", devicePairing},
 	{"slowest", slowest},
 	{"view", encodedView},
 	{"list", listing},

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/berth/berth/devicemanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/pairing"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/kubelet/internal/measure"
 	"github.com/berth/berth/topology"
@@ -15,7 +15,7 @@ import (
 const nic = "example.com/nic"
 
 // pairing has 8 switches on two NUMA nodes, each with a GPU and a NIC of 64 virtual functions.
-func pairing(*bench) {
+func devicePairing(*bench) {
 	for _, policy := range []topology.Policy{topology.PolicySingleNUMANode, topology.PolicyNone} {
 		with := pairingPlans(policy, true)
 		without := pairingPlans(policy, false)
@@ -45,7 +45,7 @@ func pairingPlans(policy topology.Policy, withPaths bool) *measure.Series {
 		},
 	})))
 	request := must(ledger.NewPod(measure.Pod(1, fmt.Sprintf("%s %s=4 %s=4", measure.Container, gpu, nic))))
-	steps, _ := devicemanager.Closeness(&must(view.Admit(request)).Containers[0])
+	steps, _ := pairing.Closeness(&must(view.Admit(request)).Containers[0])
 	if withPaths && steps < topology.SameRootPort {
 		check(errors.New("the devices are not paired"))
 	}

@@ -1,4 +1,6 @@
-package devicemanager
+// Package pairing exchanges a container's devices for others that are as near to its NUMA nodes: those that a plugin
+// prefers, and those that lie closest to each other on the PCI tree. It is pure policy, and only the planner calls it.
+package pairing
 
 // Pairing follows a plan, and only exchanges devices for others that would have done as well. So it never
 // changes a verdict. The two resources that can be brought closest go first, and each further one follows
@@ -15,8 +17,8 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// MaxPairingSteps bounds the pairing for one container, in the steps of a [topology.Budget].
-const MaxPairingSteps = 30_000
+// maxSteps bounds the pairing for one container, in the steps of a [topology.Budget].
+const maxSteps = 30_000
 
 // Stays reports whether a container's device must not be exchanged, such as one that its plugin has preferred.
 type Stays func(v1.ResourceName, ledger.Device) bool
@@ -24,8 +26,8 @@ type Stays func(v1.ResourceName, ledger.Device) bool
 // outside stands for the resource of a container's outside devices.
 const outside v1.ResourceName = ""
 
-// A pairing is of one container's devices.
-type pairing struct {
+// A run is the pairing of one container's devices.
+type run struct {
 	pod   *ledger.Pod
 	index int
 	usage ledger.Usage
@@ -35,8 +37,8 @@ type pairing struct {
 	settled, open []v1.ResourceName
 }
 
-// CanPair reports whether a container has several resources whose devices have PCI paths.
-func CanPair(c *state.Container, usage ledger.Usage) bool {
+// canPair reports whether a container has several resources whose devices have PCI paths.
+func canPair(c *state.Container, usage ledger.Usage) bool {
 	resources := 0
 	if hasOutsidePaths(c) {
 		resources++
@@ -56,10 +58,10 @@ func hasOutsidePaths(c *ledger.Container) bool {
 // Pair moves the container at index i to the devices of its resources that share the longest PCI paths, as
 // [Prefer] would. It changes the pod, and returns the steps that it has taken. stays may be nil.
 func Pair(pod *state.Pod, i int, usage ledger.Usage, stays Stays) (steps int) {
-	if !CanPair(&pod.Containers[i], usage) {
+	if !canPair(&pod.Containers[i], usage) {
 		return 0
 	}
-	p := &pairing{pod: pod, index: i, usage: usage, stays: stays}
+	p := &run{pod: pod, index: i, usage: usage, stays: stays}
 	p.pair()
 	if pod.Containers[i].Kind == ledger.Init && len(pod.Containers) > 1 {
 		p.pairWithinPod()
@@ -67,15 +69,15 @@ func Pair(pod *state.Pod, i int, usage ledger.Usage, stays Stays) (steps int) {
 	return p.spent
 }
 
-func (p *pairing) spend(steps int) bool {
-	if p.spent+steps > MaxPairingSteps {
+func (p *run) spend(steps int) bool {
+	if p.spent+steps > maxSteps {
 		return false
 	}
 	p.spent += steps
 	return true
 }
 
-func (p *pairing) pair() {
+func (p *run) pair() {
 	c := &p.pod.Containers[p.index]
 	if hasOutsidePaths(c) {
 		p.settled = append(p.settled, outside)
@@ -104,7 +106,7 @@ func (p *pairing) pair() {
 }
 
 // closest returns the best next two resources, matched, or nil if no two have a bridge in common.
-func (p *pairing) closest() (leader, follower *partner) {
+func (p *run) closest() (leader, follower *partner) {
 	most := 0
 	all := slices.Concat(p.settled, p.open)
 	for i, first := range all {
@@ -131,7 +133,7 @@ type partner struct {
 }
 
 // partner returns nil if there is no time left.
-func (p *pairing) partner(name v1.ResourceName) *partner {
+func (p *run) partner(name v1.ResourceName) *partner {
 	r := &partner{side: &side{}, name: name}
 	if name == outside {
 		for _, device := range p.pod.Containers[p.index].Outside {
@@ -168,7 +170,7 @@ func (p *pairing) partner(name v1.ResourceName) *partner {
 	return r
 }
 
-func (p *pairing) resourceCost(pool ledger.DevicePool) int {
+func (p *run) resourceCost(pool ledger.DevicePool) int {
 	steps := 50 + len(pool.Devices)/8 + len(pool.Groups) + 2*len(p.pod.Containers)
 	for i := range p.pod.Containers {
 		if grant := p.pod.Containers[i].Grant(pool.Resource); grant != nil {
@@ -178,7 +180,7 @@ func (p *pairing) resourceCost(pool ledger.DevicePool) int {
 	return steps
 }
 
-func (p *pairing) settle(r *partner) {
+func (p *run) settle(r *partner) {
 	if at := slices.Index(p.open, r.name); at >= 0 {
 		r.chooser.prefer(p.pod, append(r.kept, r.chosen...))
 		p.open = slices.Delete(p.open, at, at+1)
@@ -186,9 +188,9 @@ func (p *pairing) settle(r *partner) {
 	}
 }
 
-// pairWithinPod has an init container choose again among the devices on which it can take turns.
+// pairWithinPod has an init container choose again among the devices that it can reuse.
 // Nobody else's change by that.
-func (p *pairing) pairWithinPod() {
+func (p *run) pairWithinPod() {
 	c := &p.pod.Containers[p.index]
 	var lent ledger.Usage
 	for _, grant := range c.Devices {
@@ -198,14 +200,14 @@ func (p *pairing) pairWithinPod() {
 			lent.Devices = append(lent.Devices, pool)
 		}
 	}
-	alone := &pairing{pod: &ledger.Pod{Containers: []ledger.Container{*c}}, usage: lent, stays: p.stays, spent: p.spent}
+	alone := &run{pod: &ledger.Pod{Containers: []ledger.Container{*c}}, usage: lent, stays: p.stays, spent: p.spent}
 	alone.pair()
 	*c = alone.pod.Containers[0]
 	p.spent = alone.spent
 }
 
 // lendable returns the devices of the sidecars and apps that do not run beside the container.
-func (p *pairing) lendable(pool ledger.DevicePool) (devices topology.Set) {
+func (p *run) lendable(pool ledger.DevicePool) (devices topology.Set) {
 	for j := range p.pod.Containers {
 		other := &p.pod.Containers[j]
 		grant := other.Grant(pool.Resource)

@@ -1,4 +1,4 @@
-package devicemanager
+package pairing
 
 import (
 	"cmp"
@@ -7,6 +7,27 @@ import (
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
+
+// A distance says how far a device is from the chosen nodes. The nearer are taken first.
+type distance int
+
+const (
+	local distance = iota
+	unknown
+	remote
+)
+
+// distanceOf takes every device for local if no nodes are chosen, or if none of the resource has topology.
+func distanceOf(inventory *ledger.Inventory, device, chosen topology.Set) distance {
+	switch {
+	case chosen.IsEmpty() || device.Intersects(chosen) || !inventory.HasTopology():
+		return local
+	case device.IsEmpty():
+		return unknown
+	default:
+		return remote
+	}
+}
 
 // holders knows which of a pod's containers have each device of one resource.
 type holders struct {

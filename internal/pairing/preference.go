@@ -1,4 +1,4 @@
-package devicemanager
+package pairing
 
 import (
 	"slices"
@@ -46,8 +46,8 @@ func newChooser(pod *ledger.Pod, i int, pool ledger.DevicePool) chooser {
 	return c
 }
 
-// mustKeep reports whether a planned device is not the container's to give up. An init container takes turns
-// on it with one that has chosen before, or it is nearer than some that the container has had to take.
+// mustKeep reports whether a planned device is not the container's to give up. An init container reuses
+// it from a container that has chosen before, or it is nearer than some that the container has had to take.
 func (c chooser) mustKeep(device ledger.Device) bool {
 	return c.settled.Has(device.ID) || c.distance(device, c.container) < c.furthest
 }
@@ -102,7 +102,7 @@ func ChoiceFor(pod *state.Pod, i int, pool state.DevicePool) (Choice, bool) {
 
 // Prefer returns the pod with the container at index i moved to the preferred devices, as far as the
 // preference is sound: ids that are unknown, taken, unhealthy, repeated, on other nodes or too many
-// are passed over. Init containers that take turns on a device move with it, and a later container
+// are passed over. Init containers that reuse a device move with it, and a later container
 // that loses one gets the one that was given up.
 func Prefer(pod *state.Pod, i int, pool state.DevicePool, preferred []string) *state.Pod {
 	pod = pod.Clone()

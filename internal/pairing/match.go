@@ -1,4 +1,4 @@
-package devicemanager
+package pairing
 
 // Two resources are matched one to one, the pairs with the longest common PCI paths first. On a tree that is
 // the best matching: a pair that is made low down takes from each bridge above it what any pair there would.
@@ -60,7 +60,7 @@ func (s *side) take(g *group) {
 }
 
 // match returns the sum of the pairs' common steps.
-func (p *pairing) match(a, b *side) (closeness int) {
+func (p *run) match(a, b *side) (closeness int) {
 	if !p.spend(2 * len(a.groups) * len(b.groups)) {
 		return 0
 	}
@@ -91,7 +91,7 @@ func (p *pairing) match(a, b *side) (closeness int) {
 }
 
 // matchSurplus has a side with more devices than its partner go round the partner's again.
-func (p *pairing) matchSurplus(s, other *side) {
+func (p *run) matchSurplus(s, other *side) {
 	for s.choices > 0 {
 		again := &side{}
 		for _, bridge := range other.matched {
