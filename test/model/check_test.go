@@ -1,7 +1,6 @@
 package model_test
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -9,24 +8,22 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
-	"github.com/berth/berth/state"
-	"github.com/berth/berth/topology"
+	"github.com/berth/berth/internal/ledger"
 )
 
 // holdings is empty for a pod that has nothing of its own. It leaves out init containers' memory, which comes and goes.
-func holdings(pod *state.Pod) (text string) {
+func holdings(pod *ledger.Pod) (text string) {
 	if pod == nil {
 		return ""
 	}
 	pod = pod.Clone()
 	for i := range pod.Containers {
-		if c := &pod.Containers[i]; c.Kind == state.Init {
+		if c := &pod.Containers[i]; c.Kind == ledger.Init {
 			c.DropMemory()
 		}
 	}
@@ -68,6 +65,9 @@ func (h *history) check() {
 		if got != nil && !reflect.DeepEqual(got.Class, p.class) {
 			h.fail(fmt.Sprintf("pod %s had the class %+v, and has %+v", p.manifest.Name, p.class, got.Class))
 		}
+		if got != nil {
+			h.checkUnpinned(p, got)
+		}
 	}
 	h.checkSocket()
 	if h.swept {
@@ -75,39 +75,10 @@ func (h *history) check() {
 	}
 }
 
-// checkClass judges a new grant by the classes as the administrator has written them.
-func (h *history) checkClass(manifest *v1.Pod, pod *state.Pod) {
-	var written class.Class
-	withheld := cpuset.New()
-	for _, c := range h.config.Classes.Classes {
-		if c.Name == cmp.Or(manifest.Annotations[class.Annotation], h.config.Classes.Default) {
-			written = c
-		}
-		if c.CPUKind == topology.IsolatedCPU {
-			withheld = h.config.Machine.Isolated
-		}
-	}
-	cpus := pod.CPUs().CPUSet()
-	switch {
-	case pod.ClassName() != written.Name:
-		h.fail(fmt.Sprintf("it has the class %q", pod.ClassName()))
-	case (written.CPUs == class.Shared || written.CPUs == class.SharedLocal) && !cpus.IsEmpty():
-		h.fail("it has CPUs of its own")
-	case written.Memory == class.Unpinned && len(pod.Memory()) > 0:
-		h.fail("its memory is pinned")
-	case written.CPUKind != "" && !cpus.IsSubsetOf(h.config.Machine.CPUsOf(written.CPUKind).CPUSet()):
-		h.fail(fmt.Sprint("it has CPUs of another kind: ", cpus))
-	case written.CPUKind != topology.IsolatedCPU && !cpus.Intersection(withheld).IsEmpty():
-		h.fail(fmt.Sprint("it has isolated CPUs: ", cpus))
-	case !h.node.SharedCPUs().Intersection(withheld).IsEmpty():
-		h.fail("isolated CPUs are in the shared pool")
-	}
-}
-
 // localCPUs returns the shared ones that a class adds to a container's own, or confines it to.
-func (h *history) localCPUs(pod *state.Pod, own state.Assignment, cpus cpuset.CPUSet) cpuset.CPUSet {
+func (h *history) localCPUs(pod *ledger.Pod, own ledger.Assignment, cpus cpuset.CPUSet) cpuset.CPUSet {
 	local := cpuset.New()
-	way := cmp.Or(pod.Class, &class.Class{}).CPUs
+	way := classOf(pod).CPUs
 	if way != class.SharedLocal && way != class.ExclusiveAndShared {
 		return local
 	}
@@ -144,7 +115,7 @@ func (h *history) misplaced() string {
 			continue
 		}
 		pod := s.Pod(c.Pod)
-		var own state.Assignment
+		var own ledger.Assignment
 		if declared := pod.Container(c.Name); declared != nil {
 			own = declared.Assignment
 		}
@@ -187,10 +158,10 @@ func (h *history) misplaced() string {
 // checkStart judges what PrepareContainer has said.
 func (h *history) checkStart(p *pod, name string, options berth.ContainerOptions, err error) {
 	refusal, refused := errors.AsType[*berth.Refusal](err)
-	if refused && refusal.Reason == state.ClaimsNotReady && !h.diskFull {
+	if refused && refusal.Reason == ledger.ClaimsNotReady && !h.diskFull {
 		h.fail("no start on a prepared claim: " + err.Error())
 	}
-	if refused && refusal.Reason == state.DevicesNotReady && refusal.Retryable && h.plugin != nil &&
+	if refused && refusal.Reason == ledger.DevicesNotReady && refusal.Retryable && h.plugins != nil &&
 		len(h.node.Snapshot().Passing()) == 0 {
 		h.fail("retry for ever: " + err.Error())
 	}
@@ -204,7 +175,7 @@ func (h *history) checkStart(p *pod, name string, options berth.ContainerOptions
 	}
 	own := h.node.Snapshot().Pod(p.manifest.UID).Container(name).CPUs.CPUSet()
 	if p.class != nil && p.class.CPUs == class.ExclusiveAndShared {
-		if !slices.Contains(options.Env, state.KeyValue{Key: class.ExclusiveCPUsVariable, Value: own.String()}) {
+		if !slices.Contains(options.Env, ledger.KeyValue{Key: class.ExclusiveCPUsVariable, Value: own.String()}) {
 			h.fail(fmt.Sprintf("its own CPUs are %v, and its environment is %v", own, options.Env))
 		}
 		options.CPUs = own

@@ -32,6 +32,7 @@ import (
 	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/memorymanager"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
 )
@@ -44,6 +45,7 @@ var (
 const (
 	stepsPerHistory = 50
 	gpu             = "example.com/gpu"
+	nic             = "example.com/nic"
 	driver          = "net.example.com"
 )
 
@@ -59,6 +61,8 @@ type pod struct {
 	holds string
 	// class is the one that it was admitted under.
 	class *class.Class
+	// hadCPUs and hadMemory are set once it has been seen with exclusive CPUs, or with pinned memory.
+	hadCPUs, hadMemory bool
 	// next is the index of the container that starts next.
 	next    int
 	deleted bool
@@ -79,15 +83,22 @@ type history struct {
 	pods     []*pod
 	serial   int
 	boots    int
+	// sockets have one NUMA node each. Only the first two have devices.
+	sockets int
 	// everOffline are CPUs that a container can lack without being confined: it was let go without them.
 	everOffline cpuset.CPUSet
 	// gpuSeries changes when the GPUs are swapped for others.
 	gpuSeries int
+	// oldView is what a scheduler that lags behind plans on.
+	oldView *planner.View
+	// lastHint is the latest that a pod has carried.
+	lastHint string
 
 	node   *berth.Node
 	client *podresources.Client
-	plugin *berthtest.Plugin
-	stop   func()
+	// plugins are those for GPUs and NICs, or none.
+	plugins []*berthtest.Plugin
+	stop    func()
 	// swept is set once this process has been told which containers run.
 	swept bool
 }
@@ -120,10 +131,12 @@ func newHistory(t *testing.T, seed uint64) *history {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 
+	h.sockets = pick(h, 2, 2, 3)
 	h.config = h.drawConfig()
 	h.open()
 	t.Cleanup(func() { h.stop() })
 	h.plug()
+	h.oldView = h.node.View()
 	return h
 }
 
@@ -148,20 +161,32 @@ func pick[T any](h *history, choices ...T) T { return choices[h.IntN(len(choices
 func (h *history) drawConfig() berth.Config {
 	offline := pick(h, cpuset.New(), cpuset.New(), cpuset.New(2, 10), cpuset.New(7))
 	h.everOffline = h.everOffline.Union(offline)
-	config := testnode.Config(h.t, topology.Synthetic{Sockets: 2, CoresPerCache: 4, ThreadsPerCore: 2, MemoryPerNode: 32 << 30, Offline: offline})
+	shape := testnode.Small
+	shape.Sockets = h.sockets
+	shape.Offline = offline
+	shape.MemoryPerNode = pick[int64](h, 32, 32, 18) << 30
+	config := testnode.Config(h.t, shape)
 	config.Machine.BootID = fmt.Sprint("boot ", h.boots)
 	config.CPU.Options.StrictCPUReservation = h.oneIn(2)
 	if h.oneIn(5) {
 		config.CPU = cpumanager.Config{}
 	}
-	if h.oneIn(2) {
+	if h.oneIn(3) {
 		config.Memory = memorymanager.Config{}
 	}
-	config.Alignment.Policy = pick(h, topology.PolicySingleNUMANode, topology.PolicyBestEffort)
+	config.Alignment.Policy = pick(h, topology.PolicySingleNUMANode, topology.PolicyBestEffort, topology.PolicyRestricted)
 	config.Alignment.Scope = pick(h, topology.ScopeContainer, topology.ScopePod)
 	config.PodLevelResourceManagers = true
-	h.note("config:", fmt.Sprint(config.CPU, config.Memory.Policy, config.Alignment, "offline", offline))
-	config.Machine.Isolated = pick(h, cpuset.New(), cpuset.New(3, 11, 6, 14)).Intersection(config.Machine.CPUs)
+	config.FollowHints = !h.oneIn(3)
+	machine := config.Machine
+	machine.Isolated = pick(h, cpuset.New(), cpuset.New(3, 11, 6, 14), cpuset.New(2, 3, 5, 6, 7, 10, 11, 13, 14, 15))
+	machine.Isolated = machine.Isolated.Intersection(machine.CPUs)
+	machine.Efficient = pick(h, cpuset.New(), cpuset.New(4, 12))
+	h.note("config:", fmt.Sprint(config.CPU, config.Memory.Policy, config.Alignment), "hints:", fmt.Sprint(config.FollowHints))
+	h.note(fmt.Sprintf(
+		"machine: %d nodes of %d GiB, offline {%v}, isolated {%v}, efficient {%v}",
+		h.sockets, shape.MemoryPerNode>>30, offline, machine.Isolated, machine.Efficient,
+	))
 	config.Classes = h.drawClasses(config)
 	return config
 }
@@ -174,16 +199,19 @@ func (h *history) drawClasses(config berth.Config) class.Config {
 	return classes
 }
 
-// open starts a process: the node, its socket, and its connection to the driver.
+// open starts a process: the node, its socket, and its connection to the driver. Whatever is stored, the node opens.
 func (h *history) open() {
 	config := h.config
 	config.StateDir, config.FS = "state", h.disk
 	config.Runtime, config.MoveTimeout = h.world, 20*time.Millisecond
 	config.AdmissionGrace = time.Nanosecond
 	config.DRA.Claims = h.world
+	config.Devices.Locator = h.world
 	ctx, cancel := context.WithCancel(h.t.Context())
 	node, err := berth.Open(ctx, config)
-	h.must(err)
+	if err != nil {
+		h.fail("the node does not open: " + err.Error())
+	}
 	socket := filepath.Join(h.dir, "berth.sock")
 	listener, err := podresources.Listen(ctx, socket)
 	h.must(err)
@@ -206,5 +234,4 @@ func (h *history) open() {
 		h.stop = func() {}
 	}
 	h.must(node.RegisterDRADriver(ctx, dra.Endpoint{Driver: driver, Socket: filepath.Join(h.dir, "dra.sock"), Services: []string{draapi.DRAPluginService}}))
-	h.followReport(node.Report())
 }

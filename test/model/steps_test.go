@@ -17,10 +17,11 @@ import (
 	"github.com/berth/berth/berthtest"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
 // steps are drawn evenly, so a likelier one is listed more often.
@@ -28,33 +29,56 @@ var steps = slices.Concat(
 	slices.Repeat([]func(*history){(*history).admit}, 5),
 	slices.Repeat([]func(*history){(*history).start}, 9),
 	slices.Repeat([]func(*history){(*history).stopContainer, (*history).deletePod, (*history).sweep, (*history).healAll}, 2),
+	slices.Repeat([]func(*history){(*history).compareWithDecodedView}, 2),
 	[]func(*history){
 		(*history).track, (*history).resize, (*history).badSweep, (*history).restart, (*history).reboot, (*history).reconfigure,
 		(*history).plug, (*history).plug, (*history).unplug, (*history).fillDisk, (*history).breakRuntime,
-		(*history).changeClasses, (*history).editAnnotation,
+		(*history).changeClasses, (*history).editAnnotation, (*history).restartWithOtherClasses, (*history).damageLedger,
+		(*history).restartWithOtherMemory, (*history).compareWithRestart,
 	},
 )
 
-const twoCPUs = "cpu=2 memory=1Gi"
+const (
+	twoCPUs = "cpu=2 memory=1Gi"
+	onePair = gpu + "=1 " + nic + "=1"
+)
 
-var shapes = [][]string{
+// wideShapes have more memory than one NUMA node.
+var wideShapes = [][]string{
+	{"cpu=1 memory=40Gi"},
+	{"cpu=2 memory=34Gi", "", "pod cpu=4 memory=44Gi"},
+	{"cpu=1 memory=1Gi", "", "pod cpu=2500m memory=36Gi"},
+}
+
+var shapes = append([][]string{
 	{""},
 	{"burstable cpu=1"},
 	{"cpu=1 memory=1Gi"},
 	{twoCPUs},
 	{"cpu=2500m memory=1Gi"},
-	{"cpu=1 memory=40Gi"},
 	{twoCPUs, "cpu=500m memory=1Gi"},
 	{"init cpu=4 memory=1Gi", twoCPUs},
 	{twoCPUs + " " + gpu + "=1"},
 	{gpu + "=1", gpu + "=1"},
+	{"cpu=4 memory=20Gi"},
+	{"init cpu=1 memory=1Gi", "init " + twoCPUs, "cpu=500m memory=10Gi"},
+	{twoCPUs + " " + onePair},
+	{"init " + onePair, gpu + "=1"},
+	{"cpu=4 memory=1Gi " + gpu + "=3"},
 	{"sidecar", "init " + twoCPUs, "", "pod cpu=4 memory=4Gi"},
-}
+	{onePair, "pod cpu=2 memory=2Gi"},
+}, wideShapes...)
 
 func (h *history) newManifest() *v1.Pod {
 	h.serial++
 	shape := pick(h, shapes...)
 	className := testclass.Name(h.IntN)
+	for _, c := range h.config.Classes.Classes {
+		// Chance alone would seldom bring such a class and such a pod together.
+		if c.Memory == class.Split && c.TopologyPolicy != topology.PolicySingleNUMANode && h.oneIn(3) {
+			className, shape = c.Name, pick(h, wideShapes...)
+		}
+	}
 	manifest := testpod.InClass(className, fmt.Sprint("p", h.serial), shape...)
 	if h.oneIn(4) {
 		manifest.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: "nic", ResourceClaimName: &manifest.Name}}
@@ -86,19 +110,21 @@ func (h *history) excused(err error) bool {
 
 func (h *history) admit() {
 	manifest := h.newManifest()
+	h.addHint(manifest)
 	verdict, err := h.node.Fit(manifest, berth.FitQuery{})
 	h.must(err)
 	before := h.node.Snapshot()
 	_, err = h.node.Admit(h.t.Context(), manifest)
 	if !h.excused(err) {
 		granted := h.node.Snapshot().Pod(manifest.UID)
+		h.note("   granted", holdings(granted))
 		h.checkClass(manifest, granted)
 		h.pods = append(h.pods, &pod{manifest: manifest, holds: holdings(granted), class: granted.Class})
 	} else if h.node.Snapshot().Pod(manifest.UID) != nil {
 		h.fail("a refusal has left a trace")
 	}
 	// What a resize leaves is freed in the background.
-	if verdict.Refusal == nil && err != nil && !h.diskFull && before.Find((*state.Pod).IsResizing) == nil {
+	if verdict.Refusal == nil && err != nil && !h.diskFull && before.Find((*ledger.Pod).IsResizing) == nil {
 		h.fail("Fit has promised what Admit refuses")
 	}
 }
@@ -127,7 +153,7 @@ func (h *history) start() {
 	next := min(p.next, len(containers)-1)
 	name := containers[next].Name
 	for _, c := range h.world.running() {
-		if c.Pod == uid && (c.Name == name || h.node.Snapshot().Pod(uid).Container(c.Name).Kind == state.Init) {
+		if c.Pod == uid && (c.Name == name || h.node.Snapshot().Pod(uid).Container(c.Name).Kind == ledger.Init) {
 			h.end(c)
 		}
 	}
@@ -185,10 +211,12 @@ func (h *history) stopContainer() {
 
 // deletePod leaves its containers running, and sometimes leaves the news to a sweep.
 func (h *history) deletePod() {
-	p := h.livePod()
-	if p == nil {
-		return
+	if p := h.livePod(); p != nil {
+		h.delete(p)
 	}
+}
+
+func (h *history) delete(p *pod) {
 	p.deleted = true
 	h.note("delete", p.manifest.Name)
 	if !h.world.runs(p.manifest.UID) {
@@ -235,7 +263,10 @@ func (h *history) lists(meanwhile func(context.Context) error) lists {
 
 // sweep may have the host go on while its answer is under way.
 func (h *history) sweep() {
-	meanwhile := pick(h, nil, nil, h.readmitAll, h.admit, h.start, h.stopContainer)
+	h.sweepWhile(pick(h, nil, nil, h.readmitAll, h.admit, h.start, h.stopContainer))
+}
+
+func (h *history) sweepWhile(meanwhile func()) {
 	h.note("sweep, lagging:", fmt.Sprint(meanwhile != nil))
 	h.must(h.node.RemoveStaleState(h.t.Context(), h.lists(func(context.Context) error {
 		if meanwhile != nil {
@@ -318,6 +349,7 @@ func (h *history) reopen() {
 	h.disk.SetHook(nil)
 	h.diskFull = false
 	h.open()
+	h.followReport(h.node.Report())
 	for _, p := range h.pods {
 		if p.holds == "" && h.node.Snapshot().Pod(p.manifest.UID) == nil {
 			h.trackAgain(p.manifest)
@@ -344,8 +376,11 @@ func (h *history) reconfigure() {
 	if h.diskFull {
 		return // a restart would undo it
 	}
+	h.note("reconfigure")
 	h.setClasses(class.Config{}) // the new policies may not serve the old ones
+	followsHints := h.config.FollowHints
 	h.config = h.drawConfig()
+	h.config.FollowHints = followsHints // only Open reads it
 	report, err := h.node.Reconfigure(h.t.Context(), h.config)
 	h.must(err)
 	h.followReport(report)
@@ -360,9 +395,59 @@ func (h *history) changeClasses() {
 
 func (h *history) setClasses(classes class.Config) {
 	h.config.Classes = classes
+	before := h.node.Snapshot()
 	report, err := h.node.SetClasses(h.t.Context(), classes)
 	h.must(err)
+	h.checkNothingTaken(before)
 	h.followReport(report)
+}
+
+// restartWithOtherClasses is an edit of the file while the node is down.
+func (h *history) restartWithOtherClasses() {
+	h.settle()
+	h.note("restart with other classes")
+	before := h.node.Snapshot()
+	h.config.Classes = h.drawClasses(h.config)
+	h.restartSettled()
+	h.checkNothingTaken(before)
+}
+
+// restartWithOtherMemory changes nothing else, so that what is pinned has to be fitted again.
+func (h *history) restartWithOtherMemory() {
+	h.settle()
+	machine := *h.config.Machine
+	machine.Nodes = slices.Clone(machine.Nodes)
+	for i := range machine.Nodes {
+		machine.Nodes[i].Memory = pick[int64](h, 18, 24, 32) << 30
+		h.note(fmt.Sprintf("restart with %d GiB on node %d", machine.Nodes[i].Memory>>30, i))
+	}
+	h.config.Machine = &machine
+	h.restartSettled()
+}
+
+// settle ends all that is under way, so that the ledger says just what runs where.
+func (h *history) settle() {
+	h.healAll()
+	if h.plugins == nil {
+		h.plug()
+	}
+	h.sweepWhile(nil)
+	h.check()
+	for _, p := range h.pods {
+		if h.node.Snapshot().Pod(p.manifest.UID).IsResizing() {
+			h.must(h.node.ConfirmResize(h.t.Context(), p.manifest))
+		}
+	}
+	h.check()
+}
+
+// restartSettled is a clean restart, after which the plugins and the host report at once.
+func (h *history) restartSettled() {
+	h.stop()
+	h.open()
+	h.followReport(h.node.Report())
+	h.plug()
+	h.sweepWhile(nil)
 }
 
 // editAnnotation must change nothing, now or in a later resize or admission.
@@ -389,34 +474,47 @@ func (h *history) followReport(report berth.Report) {
 func (h *history) plug() {
 	h.unplug()
 	h.note("plug")
-	config := berthtest.PluginConfig{Resource: gpu, Socket: filepath.Join(h.dir, "gpu.sock"), Prefers: true}
-	for i := range 4 {
-		config.Devices = append(config.Devices, berthtest.Device(fmt.Sprint("gpu", h.gpuSeries, "-", i), i/2))
+	h.startPlugin(gpu, fmt.Sprint("gpu", h.gpuSeries, "-"))
+	h.startPlugin(nic, "nic")
+	h.awaitPlugins(true)
+}
+
+// startPlugin starts one that always prefers the last of the available devices.
+func (h *history) startPlugin(resource, idPrefix string) {
+	config := berthtest.PluginConfig{Resource: resource, Socket: filepath.Join(h.dir, idPrefix+".sock"), Prefers: true}
+	for i, port := range rootPorts[v1.ResourceName(resource)] {
+		config.Devices = append(config.Devices, berthtest.Device(fmt.Sprint(idPrefix, i), port/2))
 	}
 	config.Behavior.Prefer = func(_ context.Context, request *api.ContainerPreferredAllocationRequest) ([]string, error) {
 		available := request.GetAvailableDeviceIDs()
 		return available[len(available)-1:], nil
 	}
-	var err error
-	h.plugin, err = berthtest.StartPlugin(h.t.Context(), config)
+	started, err := berthtest.StartPlugin(h.t.Context(), config)
 	h.must(err)
-	h.must(h.node.RegisterDevicePlugin(h.t.Context(), plugin.Endpoint{Resource: gpu, Socket: config.Socket, Versions: []string{api.Version}}))
-	h.awaitPlugin(true)
+	h.plugins = append(h.plugins, started)
+	endpoint := plugin.Endpoint{Resource: v1.ResourceName(resource), Socket: config.Socket, Versions: []string{api.Version}}
+	h.must(h.node.RegisterDevicePlugin(h.t.Context(), endpoint))
 }
 
 func (h *history) unplug() {
-	if h.plugin != nil {
-		h.note("unplug")
-		h.plugin.Stop()
-		h.plugin = nil
-		h.awaitPlugin(false)
+	if h.plugins == nil {
+		return
 	}
+	h.note("unplug")
+	for _, p := range h.plugins {
+		p.Stop()
+	}
+	h.plugins = nil
+	h.awaitPlugins(false)
 }
 
-func (h *history) awaitPlugin(connected bool) {
+func (h *history) awaitPlugins(connected bool) {
 	h.eventually(func() string {
-		if pool, _ := h.node.Snapshot().Usage().Pool(gpu); pool.Connected() != connected && h.t.Context().Err() == nil {
-			return "the plugin's coming or going is not noticed"
+		for resource := range rootPorts {
+			pool, _ := h.node.Snapshot().Usage().Pool(resource)
+			if pool.Connected() != connected && h.t.Context().Err() == nil {
+				return "a plugin's coming or going is not noticed"
+			}
 		}
 		return ""
 	})

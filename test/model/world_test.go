@@ -3,9 +3,11 @@ package model_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
+	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -103,6 +105,20 @@ func (w *world) heal() {
 		close(w.healed)
 		w.healed = make(chan struct{})
 	})
+}
+
+// rootPorts has the PCIe root port of each GPU and NIC, by the last digit of its id. Ports 0 and 1 are on NUMA node 0.
+// So the first GPU has no NIC beside it, and the last has two.
+var rootPorts = map[v1.ResourceName][]int{gpu: {0, 1, 2, 3}, nic: {1, 2, 3, 3}}
+
+func rootPortOf(resource v1.ResourceName, id string) int {
+	return rootPorts[resource][id[len(id)-1]-'0']
+}
+
+func (w *world) LocateDevice(_ context.Context, resource v1.ResourceName, id string) string {
+	port := rootPortOf(resource, id)
+	bus := map[v1.ResourceName]int{gpu: 1, nic: 2}[resource]
+	return fmt.Sprintf("/sys/devices/pci0000:%d0/0000:00:0%d.0/0000:%[2]d%d:00.%s", port/2, port, bus, id[len(id)-1:])
 }
 
 func (w *world) ResourceClaim(_ context.Context, namespace, name string) (*resourceapi.ResourceClaim, error) {

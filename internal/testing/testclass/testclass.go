@@ -55,7 +55,7 @@ func drawClass(below Source, name string, node berth.Config) class.Class {
 	c.CPUOptions = pick(below, nil, nil, &class.CPUOptions{}, &class.CPUOptions{FullPCPUsOnly: true},
 		&class.CPUOptions{DistributeAcrossNUMA: true}, &class.CPUOptions{DistributeAcrossCores: true})
 	if c.CPUs != class.Shared && c.CPUs != class.SharedLocal {
-		c.CPUKind = pick(below, "", "", "", topology.PerformanceCPU, topology.IsolatedCPU)
+		c.CPUKind = pick(below, "", "", "", topology.PerformanceCPU, topology.EfficientCPU, topology.IsolatedCPU)
 	}
 	if c.CPUKind == topology.IsolatedCPU &&
 		node.Machine.CPUs.IsSubsetOf(node.Machine.Isolated.Union(node.CPU.Reserved)) {
