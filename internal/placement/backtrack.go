@@ -140,7 +140,11 @@ func (a *attempt) holdsTooMuch() bool {
 }
 
 func (a *attempt) holdsExcessCPUsOrDevices() bool {
-	return a.planned.CPUs().Len() > a.total().CPUs || slices.ContainsFunc(a.free.devices, func(d deviceSet) bool {
+	return a.planned.CPUs().Len() > a.total().CPUs || a.holdsExcessDevices()
+}
+
+func (a *attempt) holdsExcessDevices() bool {
+	return slices.ContainsFunc(a.free.devices, func(d deviceSet) bool {
 		return int64(d.Positions(a.planned.Devices(d.Resource)).Len()) > a.peak.Devices.Of(d.Resource)
 	})
 }

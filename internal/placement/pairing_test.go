@@ -207,3 +207,16 @@ func TestRequiredPairingHoldsNoMoreDevicesThanThePodNeedsAtOnce(t *testing.T) {
 		expect.Equal(t, s.pool(gpu).Held.Len(), 1)
 	}
 }
+
+// The app would take the first GPU, which has no NIC beside it.
+func TestARequiredPairHoldsNoDeviceTooManyUnderEitherScope(t *testing.T) {
+	for _, scope := range []topology.Scope{topology.ScopeContainer, topology.ScopePod} {
+		config := pcieConfig(t)
+		config.Alignment.Scope = scope
+		s := simulate(t, config)
+		s.offer(gpu, threeGPUs)
+		s.offer(nic, fourNICs)
+		s.admitAs("paired", "a", "init "+onePair, gpu+"=1")
+		expect.Equal(t, s.pool(gpu).Held.Len(), 1)
+	}
+}

@@ -62,6 +62,9 @@ func (a *attempt) placeWithin(where choice) outcome {
 	}
 	switch {
 	case a.place(0, a.free):
+		if a.hasInits() && !a.keeps && a.procedure.looksBack() {
+			a.shed(a.holdsExcessDevices) // a required pair can keep an init container from reusing the apps' devices
+		}
 		return assigned
 	case a.failedOnOddCount():
 		return hopeless
