@@ -22,9 +22,15 @@ type RunningPod struct {
 func (p *Planner) Adopt(tx *ledger.Tx, running []RunningPod) (losses []string) {
 	var pods, corrected []*ledger.Pod
 	shared := cpusOfSeveral(running)
+	wasSplit := p.showsSplitMemory(running)
 	for _, r := range running {
 		known := tx.Pod(r.Request.UID)
-		pod := adopted(p.At(tx.Snapshot).pinnedPart(r, shared), known)
+		v := p.At(tx.Snapshot)
+		found := v.pinnedPart(r, shared)
+		if known == nil && slices.ContainsFunc(found.Memory(), wasSplit) {
+			found = v.withoutLackOfLimits(WithClass(found, p.withSplitMemory(found.Class)))
+		}
+		pod := adopted(found, known)
 		if pod == nil {
 			continue
 		}
@@ -79,6 +85,28 @@ func cpusOfSeveral(running []RunningPod) (shared topology.Set) {
 	return shared
 }
 
+// showsSplitMemory returns a test for memory on several nodes, some of which serve another set of nodes too.
+// Only split memory can be there. All nodes say nothing, since they may mean no limit.
+func (p *Planner) showsSplitMemory(running []RunningPod) func(ledger.Block) bool {
+	allNodes := p.memory.Mems(p.layout.Nodes())
+	distinct := map[string]topology.Set{}
+	for _, r := range running {
+		for _, seen := range r.Seen.Assignments() {
+			distinct[seen.Mems.String()] = seen.Mems
+		}
+	}
+	var used, overlap topology.Set
+	for _, nodes := range distinct {
+		if !allNodes.Within(nodes) {
+			overlap = overlap.Union(used.Intersect(nodes))
+			used = used.Union(nodes)
+		}
+	}
+	return func(b ledger.Block) bool {
+		return b.Nodes.Len() > 1 && !allNodes.Within(b.Nodes) && b.Nodes.Intersects(overlap)
+	}
+}
+
 // pinnedPart returns a running pod with what it is seen to have to itself.
 //
 // If the record of its class is lost, it gets today's. It gets none if it has a place that today's would not have
@@ -104,7 +132,8 @@ func (v View) pinnedPart(r RunningPod, shared topology.Set) *ledger.Pod {
 	return pod
 }
 
-// withoutLackOfLimits drops the cpusets that only show that a container is not pinned.
+// withoutLackOfLimits drops the cpusets that only show that a container is not pinned. It keeps what the pod
+// can have got under another topology scope.
 func (v View) withoutLackOfLimits(pod *ledger.Pod) *ledger.Pod {
 	policy := v.planner.PolicyOf(pod.Class)
 	reserved := policy.sharedPool.Minus(policy.cpu.Allocatable())
@@ -114,13 +143,13 @@ func (v View) withoutLackOfLimits(pod *ledger.Pod) *ledger.Pod {
 		_, held := part.of(pod)
 		pinned := policy.pinned(pod, part)
 		// The shared pool can happen to be of the size asked for, but it has the reserved CPUs in it.
-		if pinned.CPUs == 0 || !reserved.IsEmpty() && reserved.Within(held.CPUs) {
+		if !policy.PinsCPUs || !reserved.IsEmpty() && reserved.Within(held.CPUs) {
 			held.CPUs = nil
 		}
 		clashes := slices.ContainsFunc(groups, func(group ledger.MemoryGroup) bool {
 			return !policy.memoryMode.canJoin(group.Nodes, held.Mems)
 		})
-		if len(pinned.Memory) == 0 || allNodes.Within(held.Mems) && clashes {
+		if !policy.PinsMemory || allNodes.Within(held.Mems) && (clashes || len(pinned.Memory) == 0) {
 			held.Mems = nil
 		}
 		// A cpuset does not show which of its CPUs are the container's own. The repair pins those again.

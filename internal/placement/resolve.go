@@ -92,6 +92,14 @@ func (p *Planner) filledIn(written *class.Class) *class.Class {
 	return &c
 }
 
+// withSplitMemory stands in for the lost class of a running pod that is seen to have split memory.
+func (p *Planner) withSplitMemory(todays *class.Class) *class.Class {
+	c := p.filledIn(todays)
+	c.Name = cmp.Or(c.Name, "adopted")
+	c.Memory = class.Split
+	return c
+}
+
 // canServe refuses a class that would silently do less on this node than it says.
 func (p *Planner) canServe(written *class.Class) error {
 	const needsStatic = "needs the node's cpuManagerPolicy to be static"
