@@ -113,7 +113,7 @@ func (p *Planner) showsSplitMemory(running []RunningPod) func(ledger.Block) bool
 // given it, since it is then older than that class.
 func (v View) pinnedPart(r RunningPod, shared topology.Set) *ledger.Pod {
 	request, _ := v.prepared(r.Request) // it runs already, so a class that it may not have is none
-	pod := v.withoutLackOfLimits(withMatching(request, r.Seen))
+	pod := v.withoutLackOfLimits(withMatching(request, v.withoutMixedInCPUs(request, r.Seen, shared)))
 	if known := v.snapshot.Pod(pod.UID); pod.Class == nil || known != nil && known.Standing().HasManifest() {
 		return pod
 	}
@@ -123,13 +123,26 @@ func (v View) pinnedPart(r RunningPod, shared topology.Set) *ledger.Pod {
 	for _, part := range partsOf(pod) {
 		_, held := part.of(pod)
 		_, seen := part.of(classless)
-		losesCPUs := !seen.CPUs.Intersects(shared) && !seen.CPUs.Within(held.CPUs.Intersect(allowed))
+		isOwn := part == wholePod || !seen.CPUs.Intersects(shared)
+		losesCPUs := isOwn && !seen.CPUs.Within(held.CPUs.Intersect(allowed))
 		losesMemory := !seen.Mems.Equal(allNodes) && !seen.Mems.Within(held.Mems)
 		if losesCPUs || losesMemory {
 			return classless
 		}
 	}
 	return pod
+}
+
+// withoutMixedInCPUs takes the reserved CPUs, and those that other containers run on, from each cpuset that has
+// shared CPUs beside the container's own.
+func (v View) withoutMixedInCPUs(request, seen *ledger.Pod, shared topology.Set) *ledger.Pod {
+	seen = seen.Clone()
+	for i, c := range seen.Containers {
+		if asked := request.Container(c.Name); MixesCPUs(request) && asked != nil && c.CPUs.Len() > asked.Demand.CPUs {
+			seen.Containers[i].CPUs = c.CPUs.Minus(shared).Intersect(v.planner.cpu.Allocatable())
+		}
+	}
+	return seen
 }
 
 // withoutLackOfLimits drops the cpusets that only show that a container is not pinned. It keeps what the pod
@@ -152,7 +165,7 @@ func (v View) withoutLackOfLimits(pod *ledger.Pod) *ledger.Pod {
 		if !policy.PinsMemory || allNodes.Within(held.Mems) && (clashes || len(pinned.Memory) == 0) {
 			held.Mems = nil
 		}
-		// A cpuset does not show which of its CPUs are the container's own. The repair pins those again.
+		// A cpuset may not show which of its CPUs are the container's own. The repair then pins some again.
 		if MixesCPUs(pod) && pinned.CPUs > held.CPUs.Len() {
 			pod.Unpinned = true
 		}

@@ -5,9 +5,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/testing/expect"
-	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testclass"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
@@ -37,9 +35,10 @@ func (n *lostNode) run(className, name string, containers ...string) planner.Gra
 	return grant
 }
 
-func (n *lostNode) adopt(t *testing.T) *testnode.Rig {
+func (n *lostNode) adopt(t *testing.T, todaysClasses string) *testnode.Rig {
 	t.Helper()
-	n.config.FS, n.config.Classes, n.config.AdoptAtFirstStart = &faultfs.FS{}, class.Config{}, true
+	n.config.Classes = testclass.Parse(t, todaysClasses)
+	n.config.AdoptAtFirstStart = true
 	n.config.RunningPods = func(context.Context) ([]berth.RunningPod, error) { return n.running, nil }
 	return testnode.Open(t, n.config)
 }
@@ -47,7 +46,7 @@ func (n *lostNode) adopt(t *testing.T) *testnode.Rig {
 func TestAdoptionKeepsTheCPUsOfAPodThatHadAnotherScope(t *testing.T) {
 	n := newLostNode(t, testnode.SmallConfig(t), "{name: whole, topologyScope: pod}")
 	had := n.run("whole", "a", "pod cpu=4 memory=4Gi", "").PodLevel()
-	r := n.adopt(t)
+	r := n.adopt(t, "")
 	r.ExpectCPUs("a", had.CPUs.String())
 	expect.Equal(t, r.Snapshot().Pod("a").PodLevel.Mems.String(), had.Mems.String())
 
@@ -55,7 +54,7 @@ func TestAdoptionKeepsTheCPUsOfAPodThatHadAnotherScope(t *testing.T) {
 	config.Alignment.Scope = topology.ScopePod
 	n = newLostNode(t, config, "{name: each, topologyScope: container}")
 	had = n.run("each", "a", "pod cpu=2500m memory=4Gi", twoCPUs, "").Container("c0")
-	n.adopt(t).ExpectCPUs("a", had.CPUs.String())
+	n.adopt(t, "").ExpectCPUs("a", had.CPUs.String())
 }
 
 func TestAdoptionKeepsSplitMemoryBesideItsNeighbour(t *testing.T) {
@@ -63,7 +62,27 @@ func TestAdoptionKeepsSplitMemoryBesideItsNeighbour(t *testing.T) {
 	n := newLostNode(t, config, "{name: wide, topologyPolicy: fewest-numa-nodes, memory: split}")
 	expect.Equal(t, n.run("wide", "a", gibibytes(40)).Container("c0").Mems.String(), "0-1")
 	expect.Equal(t, n.run("", "b", gibibytes(1)).Container("c0").Mems.String(), "0")
-	r := n.adopt(t)
+	r := n.adopt(t, "")
 	expect.Equal(t, memoryOf(r, "a"), "0:20 1:20")
 	expect.Equal(t, memoryOf(r, "b"), "0:1")
+}
+
+func TestAdoptionKeepsAnAllocationThatSeveralContainersShare(t *testing.T) {
+	n := newLostNode(t, testnode.SmallConfig(t), "{name: whole, topologyScope: pod}")
+	had := n.run("whole", "a", "pod cpu=4 memory=4Gi", "", "").PodLevel().CPUs
+	n.running[0].Containers[0].CPUs = had
+	n.running[0].Containers[1].CPUs = had
+	n.adopt(t, "{name: whole, cpus: shared}").ExpectCPUs("a", had.String())
+}
+
+func TestAdoptionTellsAMixedContainersOwnCPUsFromTheSharedOnes(t *testing.T) {
+	const classes = "{name: mixed, cpus: exclusive-and-shared}"
+	n := newLostNode(t, testnode.SmallConfig(t), classes)
+	n.admit("not running", twoCPUs)
+	had := n.run("mixed", "a", "cpu=2500m memory=1Gi").Container("c0").CPUs
+	n.run("", "web", "burstable cpu=1")
+	shared := n.Snapshot().SharedCPUs().CPUSet()
+	n.running[0].Containers[0].CPUs = had.Union(shared.Intersection(n.config.Machine.Nodes[0].CPUs))
+	n.running[1].Containers[0].CPUs = shared
+	n.adopt(t, classes).ExpectCPUs("a", had.String())
 }

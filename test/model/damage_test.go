@@ -43,7 +43,7 @@ func (h *history) damageLedger() {
 	h.followAdoption()
 	h.sweepWhile(nil)
 	for _, c := range containers {
-		h.checkAdopted(c, before.Pod(c.Pod))
+		h.checkAdopted(c, containers, before.Pod(c.Pod))
 	}
 	// A small shared pool can look like a container's own CPUs, until the sweep shows who else runs there.
 	for _, p := range h.pods {
@@ -98,7 +98,7 @@ func (h *history) runningPods(told *ledger.Snapshot, containers []container) (po
 
 // checkAdopted expects a running container to keep the CPUs and the memory nodes that it had to itself,
 // whatever its class says today.
-func (h *history) checkAdopted(c container, was *ledger.Pod) {
+func (h *history) checkAdopted(c container, containers []container, was *ledger.Pod) {
 	if was.IsTrackedOnly() {
 		return
 	}
@@ -108,14 +108,7 @@ func (h *history) checkAdopted(c container, was *ledger.Pod) {
 	}
 	hadCPUs, hadMems := h.pinnedPlace(was, c.Name)
 	hasCPUs, hasMems := h.pinnedPlace(now, c.Name)
-	keepsCPUs := hadCPUs.IsEmpty() || hasCPUs.Equals(hadCPUs)
-	if classOf(was).CPUs == class.ExclusiveAndShared {
-		// Its cpuset has shared CPUs too, so nothing shows which were its own. It must have the next pod kept
-		// off as many, if its class is still known to mix them.
-		keepsCPUs = hadCPUs.IsEmpty() || classOf(now).CPUs != class.ExclusiveAndShared ||
-			hasCPUs.Size() == hadCPUs.Size() && hasCPUs.IsSubsetOf(c.cpus)
-	}
-	if !keepsCPUs {
+	if !hadCPUs.IsEmpty() && !hasCPUs.Equals(hadCPUs) && h.showsOwnCPUs(c, containers, was, now) {
 		h.fail(fmt.Sprintf("adoption took CPUs: %s of %s had {%v}, and has {%v}", c.Name, was.Name, hadCPUs, hasCPUs))
 	}
 	// Pinned to all nodes is the same cpuset as not pinned. So it may end unpinned, or be pinned as another class says.
@@ -124,6 +117,27 @@ func (h *history) checkAdopted(c container, was *ledger.Pod) {
 	if !hadMems.IsEmpty() && !hasMems.Equals(hadMems) && !isExcused {
 		h.fail(fmt.Sprintf("adoption took memory: %s of %s had {%v}, and has {%v}", c.Name, was.Name, hadMems, hasMems))
 	}
+}
+
+// showsOwnCPUs reports whether the host's answer shows which CPUs a container has to itself. If its cpuset has
+// shared CPUs too, its class must still say so, and each of those must be reserved or have another container on it.
+func (h *history) showsOwnCPUs(c container, containers []container, was, now *ledger.Pod) bool {
+	if classOf(was).CPUs != class.ExclusiveAndShared {
+		return true
+	}
+	own := was.Container(c.Name).CPUs.CPUSet()
+	alone := c.cpus.Difference(h.config.CPU.Reserved)
+	for _, other := range containers {
+		if other.ID != c.ID && !h.isInit(other) {
+			alone = alone.Difference(other.cpus)
+		}
+	}
+	return classOf(now).CPUs == class.ExclusiveAndShared && (own.IsEmpty() || alone.Equals(own) && !h.isInit(c))
+}
+
+func (h *history) isInit(c container) bool {
+	declared := h.node.Snapshot().Pod(c.Pod).Container(c.Name)
+	return declared != nil && declared.Kind == ledger.Init
 }
 
 // pinnedPlace returns a container's own CPUs and memory nodes, or else its pod's.
