@@ -88,6 +88,9 @@ func (m *Manager) reserve(count int) topology.Set {
 	return m.choose(m.placed, count, 1)
 }
 
+// Options returns the options by which the manager chooses.
+func (m *Manager) Options() Options { return m.options }
+
 // Static reports whether containers get CPUs of their own.
 func (m *Manager) Static() bool { return m.static }
 
@@ -157,23 +160,6 @@ func (m *Manager) takeAny(free topology.Set, count int) (topology.Set, error) {
 	default:
 		return m.choose(free, count, 1), nil
 	}
-}
-
-// Reuse is Take for a container that can take turns on some CPUs that its pod holds anyway. It adds
-// as few free ones as it can.
-func (m *Manager) Reuse(held, free topology.Set, count int) (topology.Set, error) {
-	if held.IsEmpty() {
-		return m.Take(free, count)
-	}
-	if held.Len() >= count {
-		if cpus, err := m.Take(held, count); err == nil {
-			return cpus, nil
-		}
-	} else if more, err := m.Add(held, free, count-held.Len()); err == nil {
-		return held.Union(more), nil
-	}
-	// Cores of different sizes can add up in the whole where they did not in the parts.
-	return m.Take(held.Union(free), count)
 }
 
 // choose takes count CPUs, in whole multiples, from free ones that are known to suffice.

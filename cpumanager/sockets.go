@@ -4,9 +4,6 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// AlignsBySocket reports whether align-by-socket is set.
-func (m *Manager) AlignsBySocket() bool { return m.options.AlignBySocket }
-
 // SocketsOf returns all CPUs of the sockets that have any of the given ones.
 func (m *Manager) SocketsOf(cpus topology.Set) (all topology.Set) {
 	for _, socket := range m.sockets {

@@ -66,13 +66,10 @@ func (m *Manager) cost(cpus topology.Set) (cost int) {
 		}
 		cost = max(unevenness, 1)*topology.MaxNodes + len(nodes)
 	case m.options.PreferAlignByUncoreCache:
-		cost = len(portions(m.caches, cpus))*topology.MaxCPUs + m.BrokenCores(cpus)
+		cost = len(portions(m.caches, cpus))*topology.MaxCPUs + m.brokenCores(cpus)
 	}
 	return cost
 }
-
-// DistributesAcrossNUMA reports whether distribute-cpus-across-numa is set.
-func (m *Manager) DistributesAcrossNUMA() bool { return m.options.DistributeAcrossNUMA }
 
 // acrossNodes takes one node if that will do. Otherwise it takes the fewest nodes that can share the
 // request evenly, or failing that, those that come closest.

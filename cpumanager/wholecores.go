@@ -26,8 +26,8 @@ func (m *Manager) takeWholeCores(free topology.Set, count int) (topology.Set, er
 	return m.choose(whole, count, m.maxThreads), nil
 }
 
-// BrokenCores counts the cores of which the CPUs are only a part. It is 0 if an option asks for that.
-func (m *Manager) BrokenCores(cpus topology.Set) (count int) {
+// brokenCores counts the cores of which the CPUs are only a part. It is 0 if an option asks for that.
+func (m *Manager) brokenCores(cpus topology.Set) (count int) {
 	if m.options.DistributeAcrossCores {
 		return 0
 	}

@@ -149,32 +149,5 @@ func (m *Manager) Constrain(q *topology.Query, demand state.Amounts, groups stat
 	}
 }
 
-// ConstrainSplit is Constrain for memory that is counted on each of its nodes by itself. So nodes that serve
-// alone can be combined, and those that serve as a set are out.
-func (m *Manager) ConstrainSplit(q *topology.Query, demand state.Amounts, groups state.MemoryGroups) {
-	m.Constrain(q, demand, groups)
-	for _, group := range q.Groups {
-		if m.Mems(group).Len() == 1 {
-			q.Open = q.Open.Union(group)
-		}
-	}
-	q.Groups = nil
-}
-
-// ConstrainTo is Constrain for a demand that must fit in one of the blocks.
-func (m *Manager) ConstrainTo(q *topology.Query, demand state.Amounts, blocks []ledger.Block) {
-	for _, request := range demand {
-		perNode := slices.Clone(m.nothing)
-		for _, block := range blocks {
-			perNode[block.Nodes.Max()] = block.Amounts.Of(request.Resource)
-		}
-		q.Needs = append(q.Needs, topology.Need{Amount: request.Quantity, PerNode: perNode})
-	}
-	q.Open, q.Groups = nil, nil
-	for _, block := range blocks {
-		q.Groups = append(q.Groups, block.Nodes)
-	}
-}
-
 // Mems returns those of the nodes that have memory. The kernel takes no others in cpuset.mems.
 func (m *Manager) Mems(nodes topology.Set) topology.Set { return nodes.Intersect(m.withMemory) }

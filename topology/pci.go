@@ -99,21 +99,6 @@ func (p PCIPath) Prefix(steps int) PCIPath {
 	return ""
 }
 
-// Common returns how many steps two paths have in common.
-func (p PCIPath) Common(q PCIPath) (steps int) {
-	for p != "" && q != "" {
-		ours, restOfP, _ := strings.Cut(string(p), "/")
-		theirs, restOfQ, _ := strings.Cut(string(q), "/")
-		if ours != theirs {
-			break
-		}
-		steps++
-		p = PCIPath(restOfP)
-		q = PCIPath(restOfQ)
-	}
-	return steps
-}
-
 // ReadPCIPath looks an address up in a file system that holds sys. It returns nothing if the text is
 // no address, or if there is no such device.
 func ReadPCIPath(root fs.FS, address string) PCIPath {

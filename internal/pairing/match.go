@@ -4,6 +4,8 @@ package pairing
 // the best matching: a pair that is made low down takes from each bridge above it what any pair there would.
 
 import (
+	"strings"
+
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"
 )
@@ -68,7 +70,7 @@ func (p *run) match(a, b *side) (closeness int) {
 	longest := 0
 	for _, ours := range a.groups {
 		for _, theirs := range b.groups {
-			steps := ours.bridge.Common(theirs.bridge)
+			steps := commonSteps(ours.bridge, theirs.bridge)
 			common = append(common, steps)
 			longest = max(longest, steps)
 		}
@@ -101,4 +103,19 @@ func (p *run) matchSurplus(s, other *side) {
 			return
 		}
 	}
+}
+
+// commonSteps returns how many steps two paths have in common.
+func commonSteps(p, q topology.PCIPath) (steps int) {
+	for p != "" && q != "" {
+		ours, restOfP, _ := strings.Cut(string(p), "/")
+		theirs, restOfQ, _ := strings.Cut(string(q), "/")
+		if ours != theirs {
+			break
+		}
+		steps++
+		p = topology.PCIPath(restOfP)
+		q = topology.PCIPath(restOfQ)
+	}
+	return steps
 }

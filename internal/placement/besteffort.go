@@ -144,7 +144,7 @@ func (m *misfit) withAnchors() topology.Query {
 
 // nodesToSpreadOver is for distribute-cpus-across-numa. It returns nil if the devices' nodes have too few CPUs.
 func (m *misfit) nodesToSpreadOver() topology.Set {
-	if !m.cpu.DistributesAcrossNUMA() || m.request.demand.CPUs == 0 {
+	if !m.cpu.Options().DistributeAcrossNUMA || m.request.demand.CPUs == 0 {
 		return nil
 	}
 	q := m.withAnchors()

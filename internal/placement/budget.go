@@ -112,7 +112,7 @@ func (m *managers) queryCost(r *request, free *freeResources) int {
 func (m *managers) takeCost(cpus topology.Set, count int) int {
 	free := cpus.Len()
 	steps := 30 + 3*len(cpus) + 2*m.layout.Nodes().Max() + len(m.machine.Sockets) + 2*min(count, free) + m.cpuCost*free
-	if m.cpu.AlignsBySocket() && m.cpu.Shapes() {
+	if m.cpu.Options().AlignBySocket && m.cpu.Shapes() {
 		steps *= 3 // it compares several choices
 	}
 	if m.cpu.HasKinds() {

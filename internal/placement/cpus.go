@@ -24,7 +24,8 @@ func cpusOnNodes(s *assigner, pick cpuPick, count int) (topology.Set, error) {
 	pick.from = s.cpu.On(s.where.nodes, usable)
 	cpus, err := s.takeBesideKept(pick, count)
 	isAligned := !s.where.nodes.IsEmpty() && s.where.reach.IsEmpty() && pick.weights == nil
-	if err != nil || !isAligned || !s.cpu.AlignsBySocket() || !s.cpu.Shapes() || s.hasInits() || !pick.have.IsEmpty() {
+	mayWiden := isAligned && s.cpu.Options().AlignBySocket && s.cpu.Shapes()
+	if err != nil || !mayWiden || s.hasInits() || !pick.have.IsEmpty() {
 		return cpus, err
 	}
 	pick.from = s.cpu.SocketsOf(cpus).Intersect(usable)
@@ -98,8 +99,22 @@ func (m *managers) takeHeldFirst(pick cpuPick, count int) (topology.Set, error) 
 	case !pick.held.Intersects(pick.from):
 		return cpu.Add(pick.have, pick.from, count)
 	default:
-		return cpu.Reuse(pick.from.Intersect(pick.held), pick.from.Minus(pick.held), count)
+		return reuseCPUs(cpu, pick.from.Intersect(pick.held), pick.from.Minus(pick.held), count)
 	}
+}
+
+// reuseCPUs chooses CPUs for a container that can reuse some that its pod holds anyway. It adds as few free ones as
+// it can.
+func reuseCPUs(cpu *cpumanager.Manager, held, free topology.Set, count int) (topology.Set, error) {
+	if held.Len() >= count {
+		if cpus, err := cpu.Take(held, count); err == nil {
+			return cpus, nil
+		}
+	} else if more, err := cpu.Add(held, free, count-held.Len()); err == nil {
+		return held.Union(more), nil
+	}
+	// Cores of different sizes can add up in the whole where they did not in the parts.
+	return cpu.Take(held.Union(free), count)
 }
 
 // isWholeCores reports whether any of the machine's cores add up to so many CPUs.

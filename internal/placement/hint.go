@@ -97,7 +97,7 @@ func (v View) solveHinted(request *ledger.Pod, h *hint, others neighbours) *ledg
 
 func (h *hint) narrowSpec(s *spec) {
 	s.procedure = h
-	if s.cpu.AlignsBySocket() {
+	if s.cpu.Options().AlignBySocket {
 		s.cpuRange = cpusInSockets
 	}
 	if !s.strict() {

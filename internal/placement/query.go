@@ -44,9 +44,24 @@ func (p *problem) newQueryInsidePod(r *request, free *freeResources) *numaQuery 
 	held := free.held
 	q := p.newQueryWithoutMemory(r, &freeResources{cpus: held.cpus, memory: free.memory, devices: held.devices})
 	if len(r.demand.Memory) > 0 {
-		p.memory.ConstrainTo(&q.Query, r.demand.Memory, held.memory)
+		p.constrainTo(&q.Query, r.demand.Memory, held.memory)
 	}
 	return p.finishQuery(q, r, r.ownNodes)
+}
+
+// constrainTo adds a demand for memory that must fit in one of the blocks.
+func (p *problem) constrainTo(q *topology.Query, demand ledger.Amounts, blocks []ledger.Block) {
+	for _, request := range demand {
+		perNode := make([]int64, p.layout.Nodes().Max()+1)
+		for _, block := range blocks {
+			perNode[block.Nodes.Max()] = block.Amounts.Of(request.Resource)
+		}
+		q.Needs = append(q.Needs, topology.Need{Amount: request.Quantity, PerNode: perNode})
+	}
+	q.Open, q.Groups = nil, nil
+	for _, block := range blocks {
+		q.Groups = append(q.Groups, block.Nodes)
+	}
 }
 
 // newMemoryQuery asks about a request's memory alone.

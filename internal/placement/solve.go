@@ -122,7 +122,7 @@ func (s *spec) ignoringKinds() *spec {
 
 // acrossSockets can leave room on a node for a later container's device.
 func (s *spec) acrossSockets() *spec {
-	if !s.cpu.AlignsBySocket() || s.Alignment.Policy == topology.PolicyNone {
+	if !s.cpu.Options().AlignBySocket || s.Alignment.Policy == topology.PolicyNone {
 		return nil
 	}
 	relaxed := *s

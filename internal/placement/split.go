@@ -16,10 +16,17 @@ import (
 // splitMemory counts a share on each node, so the nodes can serve other pods singly.
 type splitMemory struct{}
 
+// constrain lets nodes that serve alone be combined, and leaves out the nodes that serve as a set.
 func (splitMemory) constrain(
 	m *memorymanager.Manager, q *topology.Query, demand ledger.Amounts, groups ledger.MemoryGroups,
 ) {
-	m.ConstrainSplit(q, demand, groups)
+	m.Constrain(q, demand, groups)
+	for _, group := range q.Groups {
+		if m.Mems(group).Len() == 1 {
+			q.Open = q.Open.Union(group)
+		}
+	}
+	q.Groups = nil
 }
 
 func (splitMemory) canJoin(group, _ topology.Set) bool { return group.Len() == 1 }
