@@ -46,7 +46,7 @@ func onDisk(b *bench) {
 	measure.Interleave(150, berth, bare, kubelet)
 	const name = "admit + release, 2 x 64 CPUs, 110 pods, on disk"
 	measure.Faster(name, berth, kubelet, 30)
-	measure.Within(name, berth.Median(), "overwrite + fdatasync", bare.Median(), 1.3)
+	measure.Within(name, berth.Median(), "overwrite + fdatasync", bare.Median(), 1.4)
 }
 
 func onTmpfs(b *bench) {

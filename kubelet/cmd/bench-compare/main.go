@@ -33,6 +33,7 @@ var cases = []benchCase{
 	{"planning", planning},
 	{"pairing", devicePairing},
 	{"slowest", slowest},
+	{"repair", largeRepair},
 	{"view", encodedView},
 	{"list", listing},
 	{"scale", scale},

@@ -1,7 +1,7 @@
 package main
 
 // The slowest pod is looked for at random, among hard machines and hard pods. Each plan is timed whole, and as far
-// as the ledger's turn lets it go. The few slowest of each kind are then timed again, in turns with the yardstick.
+// as it may go under the write lock. The few slowest of each kind are then timed again, in turns with the yardstick.
 
 import (
 	"cmp"
@@ -51,13 +51,13 @@ func slowest(b *bench) {
 	var plans, turns ranking
 	for seed := range *hardNodes {
 		node := newHardNode(seed)
-		inTurn := node.view.Until(placement.IsSlow)
+		locked := node.view.Until(placement.IsSlow)
 		for range podsPerNode {
 			request, about := node.hardPod()
 			about = fmt.Sprintf("seed %d: %s; %s", seed, node.about, about)
 			// A refusal is a result.
 			plans.try(about, func() { _, _ = node.view.Admit(request) })
-			turns.try(about, func() { _, _ = inTurn.Admit(request) })
+			turns.try(about, func() { _, _ = locked.Admit(request) })
 			if planned, err := node.view.Admit(request); err == nil {
 				holdsIn := node.view.StillHolds(planned)
 				turns.try("the commit's check; "+about, func() { holdsIn(node.view) })
@@ -67,15 +67,15 @@ func slowest(b *bench) {
 	}
 	pods := *hardNodes * podsPerNode
 	plans.report(b, fmt.Sprintf("the slowest of %d hard pods, on up to 64 NUMA nodes", pods), 10_000)
-	turns.report(b, "the longest that one of them holds the ledger's turn", 1_000)
+	turns.report(b, "the longest that one of them holds the write lock", 1_000)
 }
 
 func tryResize(plans, turns *ranking, node hardNode, pod *state.Pod, about string) {
 	view := node.view.Planner().At(must(node.view.Snapshot().With(pod)))
-	inTurn := view.Until(placement.IsSlow)
+	locked := view.Until(placement.IsSlow)
 	resized := node.resized(pod)
 	plans.try("a resize; "+about, func() { _, _ = view.Resize(resized) })
-	turns.try("a resize; "+about, func() { _, _ = inTurn.Resize(resized) })
+	turns.try("a resize; "+about, func() { _, _ = locked.Resize(resized) })
 }
 
 func (r *ranking) report(b *bench, name string, target float64) {
