@@ -19,7 +19,7 @@ import (
 // A point is a place at which a call can be held up.
 type point struct {
 	name   string
-	locked bool // the call has the store's turn there, so another change waits for it
+	locked bool // the call holds the write lock there, so another change waits for it
 	stall  func(*testnode.Rig, *berthtest.Plugin, *gate)
 }
 

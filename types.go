@@ -6,7 +6,7 @@ import (
 )
 
 // A Node has these terms in common with its planner.View, which describes them.
-type (
+type ( //nolint:revive // each aliased type has its own comment
 	Grant       = planner.Grant
 	Place       = planner.Place
 	Alignment   = planner.Alignment

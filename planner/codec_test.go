@@ -17,6 +17,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/berthtest"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/expect"
@@ -244,4 +245,35 @@ func FuzzDecode(f *testing.F) {
 		expect.NoError(t, err)
 		expect.Equal(t, answers(t.Context(), again), answers(t.Context(), view))
 	})
+}
+
+// A scheduler plans with a decoded view, so it would ignore a field that the encoding lacks.
+func TestEveryFieldOfAClassIsEncoded(t *testing.T) {
+	full := class.Class{
+		Name:           "full",
+		Namespaces:     []string{"telco"},
+		TopologyPolicy: topology.PolicyRestricted,
+		TopologyScope:  topology.ScopePod,
+		CPUOptions:     &class.CPUOptions{FullPCPUsOnly: true},
+		CPUs:           class.ExclusiveAndShared,
+		CPUKind:        topology.PerformanceCPU,
+		Memory:         class.Split,
+		DevicePairing:  class.Required,
+	}
+	for field, value := range reflect.ValueOf(full).Fields() {
+		if value.IsZero() {
+			t.Fatalf("give the new field %s a value here, and add it to the view's encoding", field.Name)
+		}
+	}
+	config := emptyView(t).Config()
+	config.Classes.Classes = []class.Class{full}
+	view, err := planner.New(config)
+	expect.NoError(t, err)
+	encoded, err := view.Encode()
+	expect.NoError(t, err)
+	view, err = planner.Decode(encoded)
+	expect.NoError(t, err)
+	if decoded := view.Config().Classes.Classes[0]; !reflect.DeepEqual(decoded, full) {
+		t.Errorf("%+v was decoded as %+v", full, decoded)
+	}
 }

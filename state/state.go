@@ -15,7 +15,7 @@ import (
 )
 
 // What a node holds at one moment.
-type (
+type ( //nolint:revive // each aliased type has its own comment
 	Snapshot     = ledger.Snapshot
 	Allocatable  = ledger.Allocatable
 	MemoryGroups = ledger.MemoryGroups
@@ -26,7 +26,7 @@ type (
 )
 
 // Devices: what a plugin offers, and what a container gets.
-type (
+type ( //nolint:revive // each aliased type has its own comment
 	Plugin       = ledger.Plugin
 	Offer        = ledger.Offer
 	Inventory    = ledger.Inventory
@@ -70,7 +70,7 @@ const (
 )
 
 // For a program that keeps a ledger without a berth.Node, as the example does.
-type (
+type ( //nolint:revive // each aliased type has its own comment
 	Config  = ledger.Config
 	Store   = ledger.Store
 	Tx      = ledger.Tx

@@ -29,7 +29,7 @@ type Config struct {
 	Seed func(*Tx) (damage []string)
 }
 
-// Store is the ledger. It is safe for concurrent use: changes take turns, and reads never wait.
+// Store is the ledger. It is safe for concurrent use: changes hold its write lock, and reads never wait.
 type Store struct {
 	clock    clock.PassiveClock
 	current  atomic.Pointer[Snapshot]
@@ -90,7 +90,7 @@ func (s *Store) Update(ctx context.Context, change func(*Tx) error) error {
 }
 
 // CleanUp runs a change that must not be skipped, and that grants nothing. If ctx ends while another
-// change has its turn, CleanUp returns, and the change is made at the end of that turn.
+// change holds the write lock, CleanUp returns, and the change is made before that lock is released.
 func (s *Store) CleanUp(ctx context.Context, change func(*Tx)) {
 	s.mu.Lock()
 	s.cleanups = append(s.cleanups, change)
@@ -176,7 +176,7 @@ func (s *Store) lock(ctx context.Context) error {
 	}
 }
 
-// unlock looks again after it has let go, since a cleanup queued just then found the turn taken.
+// unlock looks again after it has let go, since a cleanup queued just then found the lock taken.
 func (s *Store) unlock() {
 	for {
 		s.runCleanups()

@@ -63,7 +63,7 @@ func TestSplitMemoryMakesRoomForItsOwnPod(t *testing.T) {
 		resize(r, "sidecar "+gibibytes(8), gibibytes(50))
 		resize(r, "sidecar "+gibibytes(12), gibibytes(51))
 	})
-	t.Run("an init container takes turns", func(t *testing.T) {
+	t.Run("an init container reuses the CPUs", func(t *testing.T) {
 		s := simulate(t, twoNodeConfig(t))
 		s.admitAs("wide", "a", "init "+gibibytes(40), gibibytes(28))
 		var total int64

@@ -39,7 +39,8 @@ type Config struct {
 type Planner struct {
 	managers
 
-	config Config
+	config      Config
+	allocatable ledger.Allocatable
 	// own is the policy of a pod without a class.
 	own     *Policy
 	classes map[string]definedClass
@@ -98,6 +99,7 @@ func New(config Config) (*Planner, error) {
 	if err := p.defineClasses(); err != nil {
 		return nil, fmt.Errorf("Classes: %w", err)
 	}
+	p.allocatable = p.describeAllocatable()
 	return p, nil
 }
 
@@ -105,7 +107,9 @@ func New(config Config) (*Planner, error) {
 func (p *Planner) Config() Config { return p.config }
 
 // Allocatable returns what plans draw on.
-func (p *Planner) Allocatable() ledger.Allocatable {
+func (p *Planner) Allocatable() ledger.Allocatable { return p.allocatable }
+
+func (p *Planner) describeAllocatable() ledger.Allocatable {
 	return ledger.Allocatable{
 		Machine:     p.machine,
 		Layout:      p.layout,

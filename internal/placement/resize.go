@@ -138,7 +138,7 @@ func (s *solver) shrink(policy *Policy, pod *ledger.Pod, part part, count int) *
 		return nil
 	}
 	// A pod-level allocation must keep its containers' slices. A container had best keep what an init
-	// container takes turns on, which the pod holds anyway.
+	// container reuses, which the pod holds anyway.
 	var slicesKept, alsoHeld topology.Set
 	for j := range pod.Containers {
 		switch cpus := pod.Containers[j].CPUs; {

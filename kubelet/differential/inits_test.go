@@ -43,7 +43,7 @@ func (tr *trial) compareSizes() {
 }
 
 // compareAlignment lets a container be on more nodes than the kubelet's only if it is an init container
-// that takes turns on the place of another.
+// that reuses the place of another.
 func (tr *trial) compareAlignment() {
 	if tr.config.TopologyManagerPolicy == "none" {
 		return
