@@ -92,6 +92,9 @@ func (v View) solveHinted(request *ledger.Pod, h *hint, others neighbours) *ledg
 	if !result.placed || !slices.EqualFunc(placesOf(result.planned), h.Places, h.matches) {
 		return nil
 	}
+	if h.anyDevices && result.holdsExcessDevices() {
+		return nil // a fresh plan looks for devices that its init containers can reuse
+	}
 	return result.planned
 }
 

@@ -220,3 +220,21 @@ func TestARequiredPairHoldsNoDeviceTooManyUnderEitherScope(t *testing.T) {
 		expect.Equal(t, s.pool(gpu).Held.Len(), 1)
 	}
 }
+
+// In place of the hinted pair, the app would take the first free GPU, which has no NIC beside it.
+func TestAHintForAPairThatIsTakenHoldsNoDeviceTooMany(t *testing.T) {
+	config := pcieConfig(t)
+	config.FollowHints = true
+	s := simulate(t, config)
+	s.offer(gpu, threeGPUs)
+	s.offer(nic, fourNICs)
+	pod := testpod.InClass("paired", "a", "init "+onePair, gpu+"=1")
+	planned, err := s.Fit(t.Context(), pod, planner.FitQuery{})
+	expect.NoError(t, err)
+	pod.Annotations[planner.HintAnnotation] = s.Hint(planned.Grant)
+
+	s.admitAs("paired", "first", onePair)
+	_, err = s.try(pod)
+	expect.NoError(t, err)
+	expect.Equal(t, s.pool(gpu).Held.Len(), 2)
+}
