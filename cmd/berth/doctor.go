@@ -15,7 +15,6 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/cmd/berth/internal/doctor"
-	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/podresources"
 )
@@ -45,14 +44,14 @@ It only reads, and prints nothing if all is well. It exits 1 on a fault, and 0 i
 	patience := cmd.Flags().Duration(
 		"patience", 12*time.Second, "how long a fault must last; a kubelet moves containers every 10 s",
 	)
-	output := formatFlag(cmd)
+	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		diagnosis, err := p.diagnose(cmd.Context(), *patience)
 		if err != nil {
 			return err
 		}
-		err = show(cmd, *output, diagnosis, diagnosis.Write)
-		if err == nil && slices.ContainsFunc(diagnosis.Findings, isFault) {
+		err = show(output, diagnosis, diagnosis.Text)
+		if err == nil && slices.ContainsFunc(diagnosis.Findings, doctor.Finding.IsFault) {
 			return errors.New("the node has a fault")
 		}
 		return err
@@ -60,13 +59,11 @@ It only reads, and prints nothing if all is well. It exits 1 on a fault, and 0 i
 	return cmd
 }
 
-func isFault(f render.Finding) bool { return f.Severity == render.Fault }
-
 // diagnose keeps only the faults that each look has found, since containers move while it looks.
-func (p patient) diagnose(ctx context.Context, patience time.Duration) (render.Diagnosis, error) {
+func (p patient) diagnose(ctx context.Context, patience time.Duration) (doctor.Diagnosis, error) {
 	deadline := time.Now().Add(patience)
 	d, err := p.look(ctx)
-	for err == nil && slices.ContainsFunc(d.Findings, isFault) && time.Now().Before(deadline) {
+	for err == nil && slices.ContainsFunc(d.Findings, doctor.Finding.IsFault) && time.Now().Before(deadline) {
 		select {
 		case <-ctx.Done():
 			return d, ctx.Err()
@@ -74,50 +71,33 @@ func (p patient) diagnose(ctx context.Context, patience time.Duration) (render.D
 		}
 		earlier := d.Findings
 		d, err = p.look(ctx)
-		d.Findings = slices.DeleteFunc(d.Findings, func(f render.Finding) bool {
-			isSame := func(other render.Finding) bool { return other.Kind == f.Kind && other.Subject == f.Subject }
-			return isFault(f) && !slices.ContainsFunc(earlier, isSame)
+		d.Findings = slices.DeleteFunc(d.Findings, func(f doctor.Finding) bool {
+			isSame := func(other doctor.Finding) bool { return other.Kind == f.Kind && other.Subject == f.Subject }
+			return f.IsFault() && !slices.ContainsFunc(earlier, isSame)
 		})
 	}
 	return d, err
 }
 
-func (p patient) look(ctx context.Context) (render.Diagnosis, error) {
+func (p patient) look(ctx context.Context) (doctor.Diagnosis, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.socket.timeout)
 	defer cancel()
 	node := doctor.Node{Root: os.DirFS(p.root), KubeletPins: p.kubeletPins(ctx)}
-	var findings []*berthv1.Finding
-	d := render.Diagnosis{Findings: []render.Finding{}}
 	switch err := p.ask(ctx, &node); {
 	case status.Code(err) == codes.Unavailable:
-		findings = append(findings, &berthv1.Finding{
-			Kind:    "socket",
-			Fault:   true,
-			Problem: p.socket.explain(err).Error(),
-			Advice:  "start berth-agent or berth-kubelet. If it keeps ending, its log says why",
-		})
-		if node.KubeletPins && p.socket.path == usualSockets[0] {
-			findings = append(findings, doctor.KubeletPins())
-		}
+		return doctor.Unreachable(p.socket.explain(err), node.KubeletPins && p.socket.path == usualSockets[0]), nil
 	case err != nil:
-		return d, p.socket.explain(err)
+		return doctor.Diagnosis{}, p.socket.explain(err)
 	default:
-		d.Host = node.Report.GetHost()
-		d.Runtime = node.Report.GetRuntime()
-		findings, d.Containers = doctor.Examine(node)
+		return doctor.Examine(node), nil
 	}
-	for _, finding := range findings {
-		d.Findings = append(d.Findings, render.FindingOf(finding))
-	}
-	return d, nil
 }
 
-func (p patient) ask(ctx context.Context, node *doctor.Node) error {
-	report, err := ask(ctx, p.socket, (*podresources.Client).GetReport, &berthv1.GetReportRequest{})
+func (p patient) ask(ctx context.Context, node *doctor.Node) (err error) {
+	node.Report, err = ask(ctx, p.socket, (*podresources.Client).GetReport, &berthv1.GetReportRequest{})
 	if err != nil {
 		return err
 	}
-	node.Report = report
 	reply, err := ask(ctx, p.socket, (*podresources.Client).GetView, &berthv1.GetViewRequest{})
 	if err != nil {
 		return err

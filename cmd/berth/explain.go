@@ -28,7 +28,7 @@ With --socket or --capture there is no history, so only a pod that is on the nod
 	folder := historyFlag(cmd)
 	socket := socketFlags(cmd)
 	captured := cmd.Flags().String("capture", "", captureUsage)
-	output := formatFlag(cmd)
+	output := outputFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("history", "socket", "capture")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		s := &story{name: args[0], namespaces: sets.New[string]()}
@@ -48,7 +48,7 @@ With --socket or --capture there is no history, so only a pod that is on the nod
 		if err != nil {
 			return err
 		}
-		return show(cmd, *output, explanation, explanation.Write)
+		return show(output, explanation, explanation.Text)
 	}
 	return cmd
 }
@@ -124,7 +124,7 @@ func (s *story) explain(now *planner.View) (render.Explanation, error) {
 		}
 	case s.decision.Kind == history.Refusal:
 		e.Policy = explain.Policy(s.before, pod)
-		s.addObstacles(&e)
+		explain.Refusal(&e, s.before, s.decision)
 	default:
 		e.Policy = explain.Policy(s.before, pod)
 		e.Places = render.PlacesOf(s.before.Snapshot(), latest)
@@ -150,23 +150,5 @@ func (s *story) findAmong(now *planner.View) {
 			s.decision = history.Record{Time: time.Now(), Kind: render.Held, Pod: pod}
 			s.before = now
 		}
-	}
-}
-
-func (s *story) addObstacles(e *render.Explanation) {
-	obstacles := explain.Refusal(s.before, s.decision.Pod, s.decision.NamedClass)
-	e.Remedies = obstacles.Remedies
-	for _, pod := range obstacles.InTheWay {
-		e.InTheWay = append(
-			e.InTheWay, render.EventOf(history.Record{Time: s.decision.Time, Kind: render.Held, Pod: pod}),
-		)
-	}
-	switch {
-	case obstacles.Unoffered != "":
-		e.Why = []string{fmt.Sprintf("no device plugin offered %s", obstacles.Unoffered)}
-	case obstacles.Place != nil:
-		e.Places = render.PlacesOf(s.before.Snapshot(), obstacles.Place)
-	case obstacles.InTheWay == nil && s.decision.Reason != ledger.InvalidClass:
-		e.Why = []string{"no other pod was to blame: it would not have fitted without them either"}
 	}
 }

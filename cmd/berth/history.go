@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -104,6 +105,8 @@ type historyFilter struct {
 	pod, device  string
 	cpu          int
 	since, until time.Time
+	// at selects no records, but the pods of one moment.
+	at time.Time
 }
 
 func historyCommand() *cobra.Command {
@@ -121,43 +124,40 @@ A time is such as 03:10, "2026-01-31 03:10:05", 2026-01-31T03:10:05Z, or 90m for
 	cmd.Flags().IntVar(&filter.cpu, "cpu", -1, "a CPU's id")
 	cmd.Flag("cpu").DefValue = "0" // which the help does not show
 	cmd.Flags().StringVar(&filter.device, "device", "", "a device's id, or a resource's name")
-	since := timeFlag(cmd, "since", "from this time on")
-	until := timeFlag(cmd, "until", "up to this time")
-	at := timeFlag(cmd, "at", "only what was held at this time")
+	timeFlag(cmd, &filter.since, "since", "from this `time` on")
+	timeFlag(cmd, &filter.until, "until", "up to this `time`")
+	timeFlag(cmd, &filter.at, "at", "only what was held at this `time`")
 	folder := historyFlag(cmd)
-	output := formatFlag(cmd)
+	output := outputFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("at", "since")
 	cmd.MarkFlagsMutuallyExclusive("at", "until")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		filter.since = since.Time
-		filter.until = until.Time
-		var events []render.Event
-		var err error
-		if at.IsZero() {
-			events, err = filter.events(folder)
-		} else {
-			events, err = filter.holders(folder, at.Time)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		list := filter.events
+		if !filter.at.IsZero() {
+			list = filter.holders
 		}
+		events, err := list(folder)
 		if err != nil {
 			return err
 		}
-		if *output == formatText {
-			return render.Events(cmd.OutOrStdout(), events)
+		if output.format == formatText {
+			return output.writeText(render.Events(events))
 		}
+		output.series = true
 		for _, event := range events {
-			err = errors.Join(err, encode(encoder{cmd.OutOrStdout(), *output, true}, event))
+			err = errors.Join(err, output.writeJSON(json.Marshal(event)))
 		}
 		return err
 	}
 	return cmd
 }
 
-func (f historyFilter) holders(folder *historyFolder, at time.Time) ([]render.Event, error) {
-	view, err := folder.viewAt(at)
+func (f historyFilter) holders(folder *historyFolder) ([]render.Event, error) {
+	view, err := folder.viewAt(f.at)
 	if err != nil {
 		return nil, err
 	}
-	return f.held(view.Snapshot().Pods(), at), nil
+	return f.held(view.Snapshot().Pods(), f.at), nil
 }
 
 func (f historyFilter) held(pods []*ledger.Pod, at time.Time) (events []render.Event) {

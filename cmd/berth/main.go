@@ -16,7 +16,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/cmd/berth/internal/manifests"
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/cmd/berth/internal/scenario"
 )
@@ -72,7 +71,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return exitBadInput
 	}
 	fmt.Fprintln(stderr, "berth:", render.Printable(err.Error()))
-	if errors.Is(err, scenario.ErrMalformed) || errors.Is(err, manifests.ErrMalformed) || errors.As(err, new(badInput)) {
+	if errors.Is(err, scenario.ErrMalformed) || errors.As(err, new(badInput)) {
 		return exitBadInput
 	}
 	return exitFailure

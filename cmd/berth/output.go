@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/charmbracelet/colorprofile"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -16,70 +17,84 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/render"
 )
 
-// format is the value of --output.
-type format string
-
 const (
-	formatText format = "text"
-	formatJSON format = "json"
-	formatYAML format = "yaml"
+	formatText = "text"
+	formatJSON = "json"
+	formatYAML = "yaml"
 )
 
-var formats = []string{string(formatText), string(formatJSON), string(formatYAML)}
+var formats = []string{formatText, formatJSON, formatYAML}
 
-func formatFlag(cmd *cobra.Command) *format {
-	f := formatText
-	cmd.Flags().VarP(&f, "output", "o", "text, json or yaml")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)))
-	return &f
+// An output writes a command's results. It is the value of --output.
+type output struct {
+	cmd    *cobra.Command
+	format string
+	// In a series, each value is one line of JSON, or one YAML document.
+	series bool
+	// screen is the command's output, without the colours that it cannot show.
+	screen io.Writer
 }
 
-func (f *format) String() string { return string(*f) }
+func outputFlag(cmd *cobra.Command) *output {
+	o := &output{cmd: cmd, format: formatText}
+	cmd.Flags().VarP(o, "output", "o", "text, json or yaml")
+	completions := cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", completions))
+	return o
+}
 
-func (f *format) Type() string { return "format" }
+func (o *output) String() string { return o.format }
 
-func (f *format) Set(value string) error {
-	if *f = format(value); !slices.Contains(formats, value) {
+func (o *output) Type() string { return "format" }
+
+func (o *output) Set(value string) error {
+	if !slices.Contains(formats, value) {
 		return errors.New("must be text, json or yaml")
 	}
+	o.format = value
 	return nil
 }
 
-// show writes one value: as text by the function, or else as JSON or YAML.
-func show[T any](cmd *cobra.Command, output format, value T, text func(io.Writer) error) error {
-	if output == formatText {
-		return text(cmd.OutOrStdout())
+// show writes one value: as the function's text, or else as JSON or YAML.
+func show[T any](o *output, value T, text func() string) error {
+	if o.format == formatText {
+		return o.writeText(text())
 	}
-	return encode(encoder{out: cmd.OutOrStdout(), format: output}, value)
+	return o.writeJSON(json.Marshal(value))
 }
 
-// An encoder writes values as JSON or YAML. In a series, each is one line, or one YAML document.
-type encoder struct {
-	out    io.Writer
-	format format
-	series bool
+func (o *output) showMessage(m proto.Message, text func() string) error {
+	if o.format == formatText {
+		return o.writeText(text())
+	}
+	return o.writeJSON(protojson.Marshal(m))
 }
 
-func encode[T any](e encoder, value T) error { return e.write(json.Marshal(value)) }
+func (o *output) writeText(text string) error {
+	if o.screen == nil {
+		o.screen = colorprofile.NewWriter(o.cmd.OutOrStdout(), os.Environ())
+	}
+	_, err := io.WriteString(o.screen, text)
+	return err
+}
 
-func (e encoder) message(m proto.Message) error { return e.write(protojson.Marshal(m)) }
-
-func (e encoder) write(compact []byte, err error) error {
+// writeJSON converts to YAML if that is the format.
+func (o *output) writeJSON(compact []byte, err error) error {
 	var text bytes.Buffer
 	switch {
 	case err != nil:
-	case e.format == formatYAML:
-		if e.series {
+	case o.format == formatYAML:
+		if o.series {
 			text.WriteString("---\n")
 		}
 		err = render.YAML(&text, compact)
-	case e.series:
+	case o.series:
 		err = json.Compact(&text, render.EscapeJSON(compact))
 	default:
 		err = json.Indent(&text, render.EscapeJSON(compact), "", "  ")
 	}
 	if err == nil {
-		_, err = e.out.Write(append(bytes.TrimSpace(text.Bytes()), '\n'))
+		_, err = o.cmd.OutOrStdout().Write(append(bytes.TrimSpace(text.Bytes()), '\n'))
 	}
 	return err
 }
@@ -94,7 +109,7 @@ func terminalWidth(out io.Writer) (width int, ok bool) {
 	return render.DefaultWidth, false
 }
 
-func pictureFor(out io.Writer) *render.Picture {
-	width, _ := terminalWidth(out)
+func (o *output) newPicture() *render.Picture {
+	width, _ := terminalWidth(o.cmd.OutOrStdout())
 	return &render.Picture{Width: width}
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
@@ -38,17 +37,17 @@ It exits 1 if any pod is refused, and 2 if a file is malformed.`,
 	cmd.Flag("socket").Usage = "the socket of a Berth node to ask"
 	cmd.Flags().StringVar(&target.capture, "capture", "", captureUsage)
 	target.files = nodeFlags(cmd, "socket", "capture")
-	output := formatFlag(cmd)
+	output := outputFlag(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("filename"))
 	cmd.MarkFlagsMutuallyExclusive("socket", "capture")
 	cmd.RunE = func(cmd *cobra.Command, more []string) error {
 		pods, notices, err := manifests.Read(append(*paths, more...), cmd.InOrStdin())
-		warn(cmd, notices)
 		if err != nil {
-			return err
+			return badInput{fmt.Errorf("cannot read %w", err)}
 		}
+		warn(cmd, notices)
 		if *count {
-			return target.count(cmd, *output, pods)
+			return target.count(cmd, output, pods)
 		}
 		reply, view, err := target.fit(cmd, pods)
 		if err != nil {
@@ -59,7 +58,11 @@ It exits 1 if any pod is refused, and 2 if a file is malformed.`,
 			return err
 		}
 		warn(cmd, planNotes(pods, reply, view))
-		return showPlan(cmd, *output, plan)
+		err = show(output, plan, func() string { return plan.Text(output.newPicture()) })
+		if refused := plan.Refused(); err == nil && refused > 0 {
+			return fmt.Errorf("%d of %d pods are refused", refused, len(plan.Pods))
+		}
+		return err
 	}
 	return cmd
 }
@@ -103,14 +106,6 @@ func fitRequest(pods []*v1.Pod) (*berthv1.FitRequest, error) {
 		request.Pods = append(request.Pods, string(text))
 	}
 	return request, nil
-}
-
-func showPlan(cmd *cobra.Command, output format, plan render.Plan) error {
-	err := show(cmd, output, plan, func(out io.Writer) error { return render.Placements(out, plan, pictureFor(out)) })
-	if refused := plan.Refused(); err == nil && refused > 0 {
-		return fmt.Errorf("%d of %d pods are refused", refused, len(plan.Pods))
-	}
-	return err
 }
 
 // stillNode is a view as a node that never changes.

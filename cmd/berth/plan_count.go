@@ -20,7 +20,7 @@ import (
 )
 
 // count answers once for the replicas of a workload. That none fits is an answer too, and no failure.
-func (t *planTarget) count(cmd *cobra.Command, output format, pods []*v1.Pod) error {
+func (t *planTarget) count(cmd *cobra.Command, output *output, pods []*v1.Pod) error {
 	view, err := t.view(cmd)
 	if err != nil {
 		return err
@@ -43,7 +43,7 @@ func (t *planTarget) count(cmd *cobra.Command, output format, pods []*v1.Pod) er
 		notes.Insert(planNotes(pods[i:i+1], alone, view)...)
 	}
 	warn(cmd, sets.List(notes))
-	return show(cmd, output, counts, counts.Write)
+	return show(output, counts, counts.Text)
 }
 
 func countCopies(ctx context.Context, view *planner.View, original *v1.Pod) (render.Count, error) {

@@ -13,18 +13,17 @@ import (
 func podsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "pods", Short: "List the assignments behind a podresources socket", Args: cobra.NoArgs}
 	socket := socketFlags(cmd)
-	output := formatFlag(cmd)
+	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		reply, err := ask(cmd.Context(), socket, (*podresources.Client).List, &api.ListPodResourcesRequest{})
 		if err != nil {
 			return live.Explain("list the pods", socket.path, err)
 		}
-		if *output == formatText {
+		return output.showMessage(reply, func() string {
 			// A kubelet has no state.
 			state, _ := ask(cmd.Context(), socket, (*podresources.Client).GetState, &berthv1.GetStateRequest{})
-			return render.Pods(cmd.OutOrStdout(), reply.GetPodResources(), state)
-		}
-		return encoder{out: cmd.OutOrStdout(), format: *output}.message(reply)
+			return render.Pods(reply.GetPodResources(), state)
+		})
 	}
 	return cmd
 }

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"errors"
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -21,7 +21,7 @@ With --check, each step must meet its "expect", or succeed if it has none; other
 	pictures := cmd.Flags().Bool("pictures", false, "draw the node after each step, and not only after the last")
 	check := cmd.Flags().Bool("check", false, "judge the steps' expectations, and print only those that are unmet")
 	cmd.MarkFlagsMutuallyExclusive("pictures", "check")
-	output := formatFlag(cmd)
+	output := outputFlag(cmd)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if *check {
 			return cobra.MinimumNArgs(1)(cmd, args)
@@ -29,36 +29,35 @@ With --check, each step must meet its "expect", or succeed if it has none; other
 		return cobra.ExactArgs(1)(cmd, args)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		output.series = true
 		if *check {
-			return checkScenarios(cmd, *output, args)
+			return checkScenarios(cmd.Context(), output, args)
 		}
 		s, err := scenario.Load(args[0])
 		if err != nil {
 			return err
 		}
-		out := cmd.OutOrStdout()
-		if *output == formatText {
-			text := &render.Replay{Out: out, Picture: pictureFor(out), EveryStep: *pictures}
-			if err := s.Replay(cmd.Context(), text.Step); err != nil {
-				return err
-			}
-			return text.End()
-		}
-		return s.Replay(cmd.Context(), func(result scenario.Result) error {
-			return encode(encoder{out, *output, true}, result)
+		text := &render.Replay{Picture: output.newPicture(), EveryStep: *pictures}
+		err = s.Replay(cmd.Context(), func(result scenario.Result) error {
+			return show(output, result, func() string { return text.Step(result) })
 		})
+		if err != nil || output.format != formatText {
+			return err
+		}
+		return output.writeText(text.End())
 	}
 	return cmd
 }
 
-func checkScenarios(cmd *cobra.Command, output format, paths []string) error {
+func checkScenarios(ctx context.Context, output *output, paths []string) error {
 	failed := 0
 	for _, path := range paths {
-		err := checkScenario(cmd, output, path)
-		if errors.Is(err, errUnmet) {
-			failed++
-		} else if err != nil {
+		isMet, err := checkScenario(ctx, output, path)
+		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
+		}
+		if !isMet {
+			failed++
 		}
 	}
 	if failed > 0 {
@@ -67,32 +66,21 @@ func checkScenarios(cmd *cobra.Command, output format, paths []string) error {
 	return nil
 }
 
-var errUnmet = errors.New("an expectation is unmet")
-
-func checkScenario(cmd *cobra.Command, output format, path string) error {
+func checkScenario(ctx context.Context, output *output, path string) (isMet bool, err error) {
 	s, err := scenario.Load(path)
 	if err == nil {
-		s, err = s.Judged()
+		err = s.ReadExpectations()
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
-	out := cmd.OutOrStdout()
-	var verdict error
-	err = s.Replay(cmd.Context(), func(result scenario.Result) error {
-		if result.Unmet != nil {
-			verdict = errUnmet
-		}
-		if output != formatText {
-			return encode(encoder{out, output, true}, result)
-		}
-		return render.Unmet(out, path, result)
+	isMet = true
+	err = s.Replay(ctx, func(result scenario.Result) error {
+		isMet = isMet && result.Unmet == nil
+		return show(output, result, func() string { return render.Unmet(path, result) })
 	})
-	if err == nil && verdict == nil && output == formatText {
-		_, err = fmt.Fprintln(out, "ok  ", render.Printable(path))
+	if err == nil && isMet && output.format == formatText {
+		err = output.writeText("ok   " + render.Printable(path) + "\n")
 	}
-	if err != nil {
-		return err
-	}
-	return verdict
+	return isMet, err
 }

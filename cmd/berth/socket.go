@@ -8,7 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/cmd/berth/internal/live"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/podresources"
 )
 
@@ -52,4 +57,23 @@ func ask[Request, Reply any](
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	return method(client, ctx, request)
+}
+
+// view asks a live node.
+func (s *socket) view(ctx context.Context) (*planner.View, error) {
+	reply, err := ask(ctx, s, (*podresources.Client).GetView, &berthv1.GetViewRequest{})
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	return planner.Decode(reply.GetView())
+}
+
+// explain is for a call that only Berth answers.
+func (s *socket) explain(err error) error {
+	if status.Code(err) == codes.Unimplemented {
+		return fmt.Errorf(
+			"%s is a kubelet's socket, and only Berth's own can answer that; berth-agent --observe serves one", s.path,
+		)
+	}
+	return live.Explain("ask the node", s.path, err)
 }

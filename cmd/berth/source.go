@@ -1,21 +1,16 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/berth/berth"
-	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/cmd/berth/internal/capture"
-	"github.com/berth/berth/cmd/berth/internal/live"
 	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/document"
@@ -23,7 +18,6 @@ import (
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
-	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
 )
 
@@ -125,23 +119,4 @@ func loadCapture(path string) (*planner.View, error) {
 		return nil, badInput{err}
 	}
 	return view, nil
-}
-
-// view asks a live node.
-func (s *socket) view(ctx context.Context) (*planner.View, error) {
-	reply, err := ask(ctx, s, (*podresources.Client).GetView, &berthv1.GetViewRequest{})
-	if err != nil {
-		return nil, s.explain(err)
-	}
-	return planner.Decode(reply.GetView())
-}
-
-// explain is for a call that only Berth answers.
-func (s *socket) explain(err error) error {
-	if status.Code(err) == codes.Unimplemented {
-		return fmt.Errorf(
-			"%s is a kubelet's socket, and only Berth's own can answer that; berth-agent --observe serves one", s.path,
-		)
-	}
-	return live.Explain("ask the node", s.path, err)
 }

@@ -23,21 +23,19 @@ func stateCommand() *cobra.Command {
 
 func showCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "show FOLDER", Short: "Show who holds what; safe beside a running node", Args: cobra.ExactArgs(1)}
-	output := formatFlag(cmd)
+	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		snapshot, recovery, err := inspect(args[0])
 		if err != nil {
 			return err
 		}
 		warn(cmd, recovery.Damage)
-		if *output == formatText {
-			return render.Ledger(cmd.OutOrStdout(), snapshot.Pods(), snapshot.Claims())
-		}
-		return encode(encoder{out: cmd.OutOrStdout(), format: *output}, struct {
+		held := struct {
 			Pods   []*ledger.Pod   `json:"pods"`
 			Claims []*ledger.Claim `json:"claims,omitempty"`
 			Damage []string        `json:"damage,omitempty"`
-		}{snapshot.Pods(), snapshot.Claims(), recovery.Damage})
+		}{snapshot.Pods(), snapshot.Claims(), recovery.Damage}
+		return show(output, held, func() string { return render.Ledger(held.Pods, held.Claims) })
 	}
 	return cmd
 }

@@ -7,27 +7,12 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// moment is the value of a flag that takes a time.
-type moment struct{ time.Time }
-
-func timeFlag(cmd *cobra.Command, name, usage string) *moment {
-	m := &moment{}
-	cmd.Flags().Var(m, name, usage)
-	return m
-}
-
-func (m *moment) String() string {
-	if m.IsZero() {
-		return ""
-	}
-	return m.Format(time.RFC3339)
-}
-
-func (m *moment) Type() string { return "time" }
-
-func (m *moment) Set(text string) (err error) {
-	m.Time, err = parseTime(text, time.Now())
-	return err
+// timeFlag needs the word `time` in the usage, in backquotes, from which the help takes the name of the value.
+func timeFlag(cmd *cobra.Command, value *time.Time, name, usage string) {
+	cmd.Flags().Func(name, usage, func(text string) (err error) {
+		*value, err = parseTime(text, time.Now())
+		return err
+	})
 }
 
 var layoutsWithDate = []string{

@@ -1,10 +1,10 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -29,9 +29,10 @@ func topCommand() *cobra.Command {
 	watch := cmd.Flags().BoolP("watch", "w", false, "redraw at each change; in a terminal, scroll and select pods")
 	sysfs := cmd.Flags().String("sysfs", "/", "for a kubelet's socket, which does not show the cores: "+sysfsUsage)
 	captured := cmd.Flags().String("capture", "", captureUsage)
-	at := timeFlag(cmd, "at", "draw the node as it was at a time, from its history")
+	var at time.Time
+	timeFlag(cmd, &at, "at", "draw the node as it was at a `time`, from its history")
 	folder := historyFlag(cmd)
-	output := formatFlag(cmd)
+	output := outputFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("watch", "capture", "at")
 	cmd.MarkFlagsMutuallyExclusive("socket", "capture", "at")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -41,19 +42,19 @@ func topCommand() *cobra.Command {
 		case *captured != "":
 			view, err = loadCapture(*captured)
 		case !at.IsZero() || cmd.Flags().Changed("history"):
-			view, err = folder.viewAt(at.Time)
+			view, err = folder.viewAt(at)
 		default:
-			return showLiveNode(cmd, socket, *sysfs, *output, *watch)
+			return showLiveNode(cmd, socket, *sysfs, output, *watch)
 		}
 		if err != nil {
 			return err
 		}
-		return printer(cmd, *output, false)(podresources.DescribeState(view.Snapshot()), nil)
+		return printer(output)(podresources.DescribeState(view.Snapshot()), nil)
 	}
 	return cmd
 }
 
-func showLiveNode(cmd *cobra.Command, socket *socket, sysfs string, output format, watch bool) error {
+func showLiveNode(cmd *cobra.Command, socket *socket, sysfs string, output *output, watch bool) error {
 	client, err := socket.dial()
 	if err != nil {
 		return err
@@ -67,11 +68,12 @@ func showLiveNode(cmd *cobra.Command, socket *socket, sysfs string, output forma
 		}
 		return machine
 	})}
-	show := printer(cmd, output, watch)
+	output.series = watch
+	show := printer(output)
 	switch _, isTerminal := terminalWidth(out); {
 	case !watch:
 		err = show(node.State(cmd.Context()))
-	case isTerminal && output == formatText:
+	case isTerminal && output.format == formatText:
 		err = screen.Run(cmd.Context(), keyboard(cmd.InOrStdin()), out, node)
 	default:
 		err = node.Follow(cmd.Context(), show)
@@ -88,25 +90,24 @@ func keyboard(in io.Reader) io.Reader {
 }
 
 // printer writes one state after another, but not the same twice.
-func printer(cmd *cobra.Command, output format, series bool) func(*berthv1.State, error) error {
-	out := cmd.OutOrStdout()
-	picture := pictureFor(out)
+func printer(output *output) func(*berthv1.State, error) error {
+	picture := output.newPicture()
 	var last *berthv1.State
 	return func(state *berthv1.State, err error) error {
 		before := last
-		switch last = state; {
-		case err != nil && series:
+		last = state
+		switch {
+		case err != nil && output.series:
 			if before != nil {
-				warn(cmd, []string{"the node is away: " + err.Error()})
+				warn(output.cmd, []string{"the node is away: " + err.Error()})
 			}
 			return nil
 		case err != nil || proto.Equal(before, state):
 			return err
-		case output != formatText:
-			return encoder{out, output, series}.message(state)
 		case before != nil:
-			fmt.Fprintln(out)
+			return output.showMessage(state, func() string { return "\n" + picture.Draw(state) })
+		default:
+			return output.showMessage(state, func() string { return picture.Draw(state) })
 		}
-		return picture.Draw(out, state)
 	}
 }

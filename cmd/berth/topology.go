@@ -1,8 +1,6 @@
 package main
 
 import (
-	"io"
-
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 
@@ -16,15 +14,14 @@ func topologyCommand() *cobra.Command {
 	sysfs := cmd.Flags().String("sysfs", "/", sysfsUsage)
 	captured := cmd.Flags().String("capture", "", captureUsage)
 	cmd.MarkFlagsMutuallyExclusive("sysfs", "capture")
-	output := formatFlag(cmd)
+	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		machine, err := machineOf(*sysfs, *captured)
 		if err != nil {
 			return err
 		}
 		warn(cmd, missingFiles(machine))
-		draw := func(out io.Writer) error { return render.Machine(out, machine, pictureFor(out)) }
-		return show(cmd, *output, summarize(machine), draw)
+		return show(output, summarize(machine), func() string { return render.Machine(machine, output.newPicture()) })
 	}
 	return cmd
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
 	berthv1 "github.com/berth/berth/api/v1"
@@ -68,7 +67,7 @@ func countDevices(pool ledger.DevicePool, byID map[int]*berthv1.NUMANode) {
 	free := pool.Free()
 	for _, group := range pool.Groups {
 		for _, node := range nodesAmong(byID, group.Nodes) {
-			amount := lastAmount(&node.Devices, pool.Resource)
+			amount := AmountOf(&node.Devices, pool.Resource)
 			amount.Allocatable += int64(bitset.CountRange(pool.Healthy, group.From, group.To))
 			amount.Free += int64(bitset.CountRange(free, group.From, group.To))
 		}
@@ -86,7 +85,7 @@ func countByRootPort(pool ledger.DevicePool, byID map[int]*berthv1.NUMANode) {
 			if !known {
 				node.RootPorts = slices.Insert(node.RootPorts, at, &berthv1.RootPort{Path: path})
 			}
-			amount := lastAmount(&node.RootPorts[at].Devices, pool.Resource)
+			amount := AmountOf(&node.RootPorts[at].Devices, pool.Resource)
 			for _, position := range bus.Positions {
 				amount.Allocatable += int64(bitset.CountRange(pool.Healthy, position, position+1))
 				amount.Free += int64(bitset.CountRange(free, position, position+1))
@@ -108,10 +107,12 @@ func nodesAmong(byID map[int]*berthv1.NUMANode, ids topology.Set) (nodes []*bert
 	return nodes
 }
 
-// lastAmount returns the entry of the resource that is being counted, which it adds if need be.
-func lastAmount(amounts *[]*berthv1.Amount, resource v1.ResourceName) *berthv1.Amount {
-	if len(*amounts) == 0 || (*amounts)[len(*amounts)-1].GetResourceName() != string(resource) {
-		*amounts = append(*amounts, &berthv1.Amount{ResourceName: string(resource)})
+// AmountOf returns a resource's entry in a list that is sorted by name. It adds the entry if need be.
+func AmountOf[Name ~string](amounts *[]*berthv1.Amount, resource Name) *berthv1.Amount {
+	byName := func(a *berthv1.Amount, name string) int { return cmp.Compare(a.GetResourceName(), name) }
+	at, found := slices.BinarySearchFunc(*amounts, string(resource), byName)
+	if !found {
+		*amounts = slices.Insert(*amounts, at, &berthv1.Amount{ResourceName: string(resource)})
 	}
-	return (*amounts)[len(*amounts)-1]
+	return (*amounts)[at]
 }

@@ -1,62 +1,17 @@
-// Package doctor compares what a node has decided with what the kernel does, and checks its set-up. It only reads.
 package doctor
 
 import (
 	"cmp"
 	"fmt"
-	"io/fs"
-	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
-	"github.com/berth/berth/planner"
 )
-
-// The hosts, as their reports name them.
-const (
-	agentHost    = "berth-agent"
-	observerHost = "observer"
-)
-
-// Node is all that is examined.
-type Node struct {
-	View   *planner.View
-	Report *berthv1.Report
-	// Root holds sys.
-	Root fs.FS
-	// KubeletPins is set if the kubelet's own socket shows a static policy.
-	KubeletPins bool
-}
-
-// An examination collects findings.
-type examination struct {
-	Node
-
-	findings []*berthv1.Finding
-}
-
-// Examine returns the host's own findings too, and how many containers it has compared.
-func Examine(node Node) (findings []*berthv1.Finding, compared int) {
-	e := &examination{Node: node, findings: slices.Clone(node.Report.GetFindings())}
-	e.checkSetUp()
-	compared = e.checkContainers()
-	return e.findings, compared
-}
-
-func (e *examination) fault(kind, subject, problem, advice string) {
-	e.warning(kind, subject, problem, advice)
-	e.findings[len(e.findings)-1].Fault = true
-}
-
-func (e *examination) warning(kind, subject, problem, advice string) {
-	e.findings = append(e.findings, &berthv1.Finding{Kind: kind, Subject: subject, Problem: problem, Advice: advice})
-}
 
 // A container is one that runs.
 type container struct {

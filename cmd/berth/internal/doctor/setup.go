@@ -5,24 +5,18 @@ import (
 	"io/fs"
 	"strings"
 
-	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/topology"
 )
 
-// KubeletPins is the finding for a kubelet with a static policy beside the agent.
-func KubeletPins() *berthv1.Finding {
-	return &berthv1.Finding{
-		Kind:    "kubelet-policies",
-		Fault:   true,
-		Problem: "the kubelet pins containers itself, so berth-agent cannot run beside it",
-		Advice:  "set its cpuManagerPolicy to none and its memoryManagerPolicy to None, or use --observe",
-	}
+func (e *examination) reportKubeletPins() {
+	e.fault("kubelet-policies", "", "the kubelet pins containers itself, so berth-agent cannot run beside it",
+		"set its cpuManagerPolicy to none and its memoryManagerPolicy to None, or use --observe")
 }
 
 func (e *examination) checkSetUp() {
 	if e.KubeletPins && e.Report.GetHost() == agentHost {
-		e.findings = append(e.findings, KubeletPins())
+		e.reportKubeletPins()
 	}
 	e.checkOnline()
 	e.checkReserved()

@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/history"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
@@ -18,38 +20,34 @@ import (
 // maxClasses bounds how many other classes are tried.
 const maxClasses = 32
 
-// Obstacles is what stood between a pod and its admission.
-type Obstacles struct {
-	// InTheWay are pods that would all have had to go. None of them is needless.
-	InTheWay []*ledger.Pod
-	// Remedies would each have let it in.
-	Remedies []string
-	// Place is set if the planner admits it on that state, so that the cause lay elsewhere.
-	Place *ledger.Pod
-	// Unoffered may be set with Place. It is a resource that the planner has ignored, since no plugin offers it.
-	Unoffered v1.ResourceName
-}
-
-// Refusal is given what the pod asked for, and the class that it named.
-func Refusal(before *planner.View, pod *ledger.Pod, namedClass string) (o Obstacles) {
-	q := ask(before, pod)
-	q.request.NamedClass = namedClass
-	var refusal *ledger.Refusal
-	if o.Place, refusal = q.answer(); refusal == nil {
-		o.Unoffered = unoffered(o.Place)
-		return o
+// Refusal adds to an explanation what stood between a pod and its admission. The record has what the pod asked for.
+func Refusal(e *render.Explanation, before *planner.View, record history.Record) {
+	q := ask(before, record.Pod)
+	q.request.NamedClass = record.NamedClass
+	placed, refusal := q.answer()
+	if refusal == nil { // the cause lay elsewhere
+		if resource := unoffered(placed); resource != "" {
+			e.Why = []string{fmt.Sprintf("no device plugin offered %s", resource)}
+		} else {
+			e.Places = render.PlacesOf(before.Snapshot(), placed)
+		}
+		return
 	}
-	o.InTheWay = q.inTheWay()
-	if o.InTheWay != nil {
-		o.Remedies = append(o.Remedies, "the end of the pods that were in its way")
+	for _, pod := range q.inTheWay() {
+		e.InTheWay = append(e.InTheWay, render.EventOf(history.Record{Time: record.Time, Kind: render.Held, Pod: pod}))
+	}
+	if e.InTheWay != nil {
+		e.Remedies = []string{"the end of the pods that were in its way"}
+	} else if record.Reason != ledger.InvalidClass {
+		e.Why = []string{"no other pod was to blame: it would not have fitted without them either"}
 	}
 	if refusal.Reason != ledger.InvalidClass {
-		o.Remedies = slices.Concat(o.Remedies, q.smallerRequests(refusal), q.looserPolicies())
+		e.Remedies = slices.Concat(e.Remedies, q.smallerRequests(refusal), q.looserPolicies())
 	}
-	o.Remedies = append(o.Remedies, q.otherClasses()...)
-	return o
+	e.Remedies = append(e.Remedies, q.otherClasses()...)
 }
 
+// unoffered returns a resource that the planner has ignored, since no plugin offers it.
 func unoffered(placed *ledger.Pod) v1.ResourceName {
 	for _, c := range placed.Containers {
 		for _, amount := range c.Demand.Devices {
@@ -61,6 +59,7 @@ func unoffered(placed *ledger.Pod) v1.ResourceName {
 	return ""
 }
 
+// inTheWay returns pods that would all have had to go. None of them is needless.
 func (q question) inTheWay() []*ledger.Pod {
 	urgent := q.request.Clone()
 	urgent.Priority = math.MaxInt32

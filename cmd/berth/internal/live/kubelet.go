@@ -23,14 +23,6 @@ func (a accounts) node(id int64) *berthv1.NUMANode {
 	return a[id]
 }
 
-func amountOf(list *[]*berthv1.Amount, resource string) *berthv1.Amount {
-	at, found := slices.BinarySearchFunc(*list, resource, func(a *berthv1.Amount, name string) int { return cmp.Compare(a.GetResourceName(), name) })
-	if !found {
-		*list = slices.Insert(*list, at, &berthv1.Amount{ResourceName: resource})
-	}
-	return (*list)[at]
-}
-
 // fromKubelet works out what is free. If the machine is not the kubelet's, all CPUs go on no node.
 func fromKubelet(machine *topology.Machine, allocatable *api.AllocatableResourcesResponse, pods []*api.PodResources) *berthv1.State {
 	out := &berthv1.State{Capacity: &berthv1.Capacity{}}
@@ -63,34 +55,33 @@ func (a accounts) offer(allocatable *api.AllocatableResourcesResponse) {
 	}
 	for _, block := range allocatable.GetMemory() {
 		if block.GetSize() > 0 {
-			add(amountOf(&a.node(render.NodesOf(block.GetTopology())[0]).Memory, block.GetMemoryType()), int64(block.GetSize()))
+			node := a.node(render.NodesOf(block.GetTopology())[0])
+			add(messages.AmountOf(&node.Memory, block.GetMemoryType()), int64(block.GetSize()))
 		}
 	}
 	for _, entry := range allocatable.GetDevices() {
 		for _, id := range render.NodesOf(entry.GetTopology()) {
-			add(amountOf(&a.node(id).Devices, entry.GetResourceName()), int64(len(entry.GetDeviceIds())))
+			add(messages.AmountOf(&a.node(id).Devices, entry.GetResourceName()), int64(len(entry.GetDeviceIds())))
 		}
 	}
 }
 
 // charge takes a pod's memory and devices off its nodes, and returns its CPUs.
 func (a accounts) charge(pod *api.PodResources) cpuset.CPUSet {
-	cpus, blocks := render.SetOfIDs(pod.GetCpuIds()), pod.GetMemory()
+	cpus := render.SetOfIDs(pod.GetCpuIds())
 	for _, c := range pod.GetContainers() {
-		if cpus = cpus.Union(render.SetOfIDs(c.GetCpuIds())); len(pod.GetMemory()) == 0 {
-			blocks = append(blocks, c.GetMemory()...)
-		}
+		cpus = cpus.Union(render.SetOfIDs(c.GetCpuIds()))
 		for _, entry := range c.GetDevices() {
 			for _, id := range render.NodesOf(entry.GetTopology()) {
-				amount := amountOf(&a.node(id).Devices, entry.GetResourceName())
+				amount := messages.AmountOf(&a.node(id).Devices, entry.GetResourceName())
 				amount.Free = max(amount.GetFree()-int64(len(entry.GetDeviceIds())), 0)
 			}
 		}
 	}
-	for _, block := range blocks {
+	for _, block := range render.MemoryOf(pod) {
 		left := int64(block.GetSize())
 		for _, id := range render.NodesOf(block.GetTopology()) {
-			amount := amountOf(&a.node(id).Memory, block.GetMemoryType())
+			amount := messages.AmountOf(&a.node(id).Memory, block.GetMemoryType())
 			part := min(left, amount.GetFree())
 			amount.Free, left = amount.GetFree()-part, left-part
 		}

@@ -24,24 +24,20 @@ const Stdin = "-"
 // maxNesting is for lists within lists. Each level holds a copy of those within it.
 const maxNesting = 5
 
-// ErrMalformed is wrapped by every error that is the input's fault.
-var ErrMalformed = errors.New("cannot read")
-
 // Read returns the pods in the files and folders, in order, and notices of what it has passed over.
+// Every error is the input's fault, and starts with the place of the fault.
 func Read(paths []string, stdin io.Reader) (pods []*v1.Pod, notices []string, err error) {
 	r := reader{stdin: stdin}
 	for _, path := range paths {
 		if err := r.readPath(path); err != nil {
-			return nil, nil, fmt.Errorf("%w %w", ErrMalformed, err)
+			return nil, nil, err
 		}
 	}
 	if r.documents == 0 {
-		return nil, nil, fmt.Errorf("%w %s: there is no manifest in it", ErrMalformed, strings.Join(paths, ", "))
+		return nil, nil, fmt.Errorf("%s: there is no manifest in it", strings.Join(paths, ", "))
 	}
-	if pods, err = r.pods(); err != nil {
-		return nil, nil, fmt.Errorf("%w %w", ErrMalformed, err)
-	}
-	return pods, r.notices, nil
+	pods, err = r.pods()
+	return pods, r.notices, err
 }
 
 type reader struct {

@@ -25,10 +25,10 @@ import (
 // A workload is an object that makes pods, or is one.
 type workload struct {
 	metav1.ObjectMeta
-	where, kind string
-	template    v1.PodTemplateSpec
-	phase       v1.PodPhase
-	replicas    int32
+	kind     string
+	template v1.PodTemplateSpec
+	phase    v1.PodPhase
+	replicas int32
 	// unknown names the fields that its kind lacks: a typo, or a newer Kubernetes.
 	unknown error
 }
@@ -96,7 +96,8 @@ func (r *reader) add(where, kind string, decode decoder, data []byte) error {
 	if err != nil {
 		return err
 	}
-	w.where, w.kind, w.Namespace = where, kind, cmp.Or(w.Namespace, v1.NamespaceDefault)
+	w.kind = kind
+	w.Namespace = cmp.Or(w.Namespace, v1.NamespaceDefault)
 	if w.Name == "" && w.GenerateName != "" {
 		w.Name = fmt.Sprint(w.GenerateName, len(r.sources))
 	}

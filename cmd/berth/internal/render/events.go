@@ -1,9 +1,8 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
-	"io"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -59,32 +58,20 @@ func wholePlace(pod *ledger.Pod) *Place {
 	return placeOf(all)
 }
 
-func placeOf(a ledger.Assignment) *Place {
-	place := &Place{CPUs: a.CPUs.String(), Mems: a.Mems.String(), Devices: map[string][]string{}}
-	for _, grant := range a.Devices {
-		place.Devices[string(grant.Resource)] = slices.Sorted(slices.Values(grant.IDs()))
-	}
-	return place
-}
-
 // Time is local, and can be given back to a flag.
 func Time(t time.Time) string { return t.Local().Format("2006-01-02T15:04:05.000Z07:00") }
 
-// Events writes a row for each.
-func Events(out io.Writer, events []Event) error {
+// Events has a row for each.
+func Events(events []Event) string {
 	rows := [][]string{{"TIME", "EVENT", "POD", "CPUS", "MEMS", "DEVICES", "DETAIL"}}
 	for _, e := range events {
-		var place Place
-		if e.Holds != nil {
-			place = *e.Holds
-		}
+		place := cmp.Or(e.Holds, &Place{})
 		detail := e.Message
 		if e.Before != nil && e.Before.CPUs != place.CPUs {
 			detail = fmt.Sprintf("it had CPUs {%s}. %s", e.Before.CPUs, detail)
 		}
-		rows = append(
-			rows, []string{Time(e.Time), string(e.Kind), e.pod, place.CPUs, place.Mems, devices(place.Devices), detail},
-		)
+		row := place.row(Time(e.Time), string(e.Kind), e.pod)
+		rows = append(rows, append(row, detail))
 	}
-	return table(out, "", withoutUnused("DETAIL", withoutUnused("DEVICES", rows)))
+	return table("", withoutUnused("DETAIL", withoutUnused("DEVICES", rows)))
 }

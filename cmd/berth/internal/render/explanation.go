@@ -3,12 +3,10 @@ package render
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/berth/berth/history"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/planner"
 )
 
 // Explanation is the account of one pod. The JSON names are the output of berth explain.
@@ -27,31 +25,8 @@ type Explanation struct {
 	Later    []Event  `json:"later,omitempty"`
 }
 
-// PlacesOf has no alignments without a snapshot.
-func PlacesOf(s *ledger.Snapshot, pod *ledger.Pod) (places []Place) {
-	alignments := map[string]Alignment{}
-	if s != nil {
-		for _, a := range planner.GrantOf(s, pod).Alignments() {
-			alignments[a.Container] = Alignment{NUMA: string(a.NUMA), PCIe: string(a.PCIe), CPUKind: string(a.CPUKind)}
-		}
-	}
-	add := func(name string, a ledger.Assignment) {
-		place := placeOf(a)
-		place.Name = name
-		place.Alignment = alignments[name]
-		places = append(places, *place)
-	}
-	if pod.PodLevel != nil {
-		add("", pod.PodLevel.Assignment)
-	}
-	for _, c := range pod.Containers {
-		add(c.Name, c.Assignment)
-	}
-	return places
-}
-
-// Write leaves out the parts that have nothing to say.
-func (e Explanation) Write(out io.Writer) error {
+// Text leaves out the parts that have nothing to say.
+func (e Explanation) Text() string {
 	var text strings.Builder
 	paragraph := func(title string, items []string) {
 		if len(items) > 0 {
@@ -71,11 +46,9 @@ func (e Explanation) Write(out io.Writer) error {
 	if e.Places != nil {
 		rows := [][]string{nil, {"CONTAINER", "CPUS", "MEMS", "DEVICES", "ALIGNMENT"}}
 		for _, p := range e.Places {
-			rows = append(
-				rows, []string{cmp.Or(p.Name, "(pod)"), p.CPUs, p.Mems, devices(p.Devices), p.Alignment.String()},
-			)
+			rows = append(rows, append(p.row(cmp.Or(p.Name, "(pod)")), p.Alignment.String()))
 		}
-		_ = table(&text, "", rows) // a builder takes all
+		text.WriteString(table("", rows))
 	}
 	paragraph("Why:", e.Why)
 	var holders []string
@@ -86,11 +59,9 @@ func (e Explanation) Write(out io.Writer) error {
 	paragraph("In its way:", holders)
 	paragraph("Any one of these would have let it in:", e.Remedies)
 	if e.Later != nil {
-		fmt.Fprintln(&text, "\nSince then:")
-		_ = Events(&text, e.Later) // likewise
+		text.WriteString("\nSince then:\n" + Events(e.Later))
 	}
-	_, err := io.WriteString(out, text.String())
-	return err
+	return text.String()
 }
 
 func (e Explanation) headline() string {

@@ -1,19 +1,16 @@
 package render
 
 import (
-	"io"
 	"strconv"
 
 	"github.com/berth/berth/internal/ledger"
 )
 
-// Ledger writes a row for each container, and one for each pod's own allocation; then one for each claim.
-func Ledger(out io.Writer, pods []*ledger.Pod, claims []*ledger.Claim) error {
+// Ledger has a row for each container, and one for each pod's own allocation; then one for each claim.
+func Ledger(pods []*ledger.Pod, claims []*ledger.Claim) string {
 	rows := [][]string{{"POD", "CLASS", "CONTAINER", "KIND", "CPUS", "MEMS", "DEVICES"}}
 	add := func(pod *ledger.Pod, name string, kind ledger.Kind, a ledger.Assignment) {
-		held := placeOf(a)
-		row := []string{pod.String(), pod.ClassName(), name, string(kind)}
-		rows = append(rows, append(row, held.CPUs, held.Mems, devices(held.Devices)))
+		rows = append(rows, placeOf(a).row(pod.String(), pod.ClassName(), name, string(kind)))
 	}
 	for _, pod := range pods {
 		if pod.PodLevel != nil {
@@ -23,8 +20,9 @@ func Ledger(out io.Writer, pods []*ledger.Pod, claims []*ledger.Claim) error {
 			add(pod, c.Name, c.Kind, c.Assignment)
 		}
 	}
-	if err := table(out, "", withoutUnused("CLASS", rows)); err != nil || len(claims) == 0 {
-		return err
+	text := table("", withoutUnused("CLASS", rows))
+	if len(claims) == 0 {
+		return text
 	}
 	rows = [][]string{{}, {"CLAIM", "PHASE", "DEVICES", "USERS"}}
 	for _, claim := range claims {
@@ -34,5 +32,5 @@ func Ledger(out io.Writer, pods []*ledger.Pod, claims []*ledger.Claim) error {
 		}
 		rows = append(rows, []string{claim.String(), string(claim.Phase), devices(ids), strconv.Itoa(len(claim.Users))})
 	}
-	return table(out, "", rows)
+	return text + table("", rows)
 }

@@ -109,11 +109,11 @@ func (d *drawing) legend() {
 	d.add(faint.Render(key))
 	nameWidth := 0
 	for _, o := range d.owners {
-		nameWidth = max(nameWidth, lipgloss.Width(o.name()))
+		nameWidth = max(nameWidth, lipgloss.Width(PodName(o.Pod)))
 	}
 	nameWidth = min(nameWidth, d.width/2)
 	for _, o := range d.owners {
-		name := shortened(o.name(), nameWidth)
+		name := shortened(PodName(o.Pod), nameWidth)
 		line := o.mark + " " + name + strings.Repeat(" ", nameWidth-lipgloss.Width(name))
 		for _, part := range o.holdings() {
 			if lipgloss.Width(line)+2+lipgloss.Width(part) > d.width {
@@ -146,13 +146,6 @@ func (d *drawing) classesOfOthers() {
 	}
 }
 
-func (o *owner) name() string {
-	if o.GetResources().GetName() == "" {
-		return Printable(o.GetUid())
-	}
-	return Printable(o.GetResources().GetNamespace() + "/" + o.GetResources().GetName())
-}
-
 // shortened keeps a name's end, which is what tells replicas apart.
 func shortened(name string, width int) string {
 	if lipgloss.Width(name) <= width {
@@ -176,13 +169,7 @@ func (o *owner) holdings() (parts []string) {
 		parts = append(parts, "CPUs "+o.cpus.String())
 	}
 	var bytes int64
-	blocks := o.GetResources().GetMemory()
-	for _, c := range o.GetResources().GetContainers() {
-		if len(o.GetResources().GetMemory()) == 0 {
-			blocks = append(blocks, c.GetMemory()...)
-		}
-	}
-	for _, block := range blocks {
+	for _, block := range MemoryOf(o.GetResources()) {
 		bytes += int64(block.GetSize())
 	}
 	if bytes > 0 {

@@ -3,7 +3,6 @@ package render
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,11 +53,8 @@ type drawing struct {
 	lines []string
 }
 
-// Draw writes the picture, in colour if out is a terminal that has it.
-func (p *Picture) Draw(out io.Writer, state *berthv1.State) error {
-	_, err := lipgloss.Fprintln(out, strings.Join(p.Lines(state), "\n"))
-	return err
-}
+// Draw returns the lines as one text.
+func (p *Picture) Draw(state *berthv1.State) string { return strings.Join(p.Lines(state), "\n") + "\n" }
 
 // Lines returns the picture with its colours. No line is wider than Width.
 func (p *Picture) Lines(state *berthv1.State) []string {

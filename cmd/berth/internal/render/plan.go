@@ -2,7 +2,8 @@ package render
 
 import (
 	"fmt"
-	"io"
+	"strconv"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -27,16 +28,6 @@ type Placement struct {
 	Message    string  `json:"message,omitempty"`
 	PodLevel   *Place  `json:"podLevel,omitempty"`
 	Containers []Place `json:"containers,omitempty"`
-}
-
-// Place is what a container, or a pod as a whole, has to itself.
-type Place struct {
-	Name    string              `json:"name,omitempty"`
-	CPUs    string              `json:"cpus"`
-	Mems    string              `json:"mems"`
-	Devices map[string][]string `json:"devices,omitempty"`
-
-	Alignment Alignment `json:"alignment,omitzero"`
 }
 
 // NewPlan takes a verdict for each pod.
@@ -82,17 +73,19 @@ func (p Plan) Refused() (count int) {
 	return count
 }
 
-// Placements writes a row for each container, the picture, and then each refusal in full.
-func Placements(out io.Writer, plan Plan, picture *Picture) error {
+// Text has a row for each container, the picture, and then each refusal in full.
+func (p Plan) Text(picture *Picture) string {
 	rows := [][]string{{"NAMESPACE", "POD", "CLASS", "CONTAINER", "CPUS", "MEMS", "DEVICES", "ALIGNMENT"}}
-	for _, pod := range plan.Pods {
-		add := func(name string, p Place) {
-			row := []string{pod.Namespace, pod.Name, pod.Class, name, p.CPUs, p.Mems, devices(p.Devices)}
-			rows = append(rows, append(row, p.Alignment.String()))
+	var refusals strings.Builder
+	for _, pod := range p.Pods {
+		add := func(name string, place Place) {
+			row := place.row(pod.Namespace, pod.Name, pod.Class, name)
+			rows = append(rows, append(row, place.Alignment.String()))
 		}
 		switch {
 		case !pod.OK:
 			add("(refused)", Place{})
+			fmt.Fprintf(&refusals, "\n%s\n", Printable(pod.Message))
 		case pod.Containers == nil:
 			add("(finished)", Place{})
 		case pod.PodLevel != nil:
@@ -102,14 +95,37 @@ func Placements(out io.Writer, plan Plan, picture *Picture) error {
 			add(c.Name, c)
 		}
 	}
-	err := table(out, "", append(withoutUnused("CLASS", rows), nil))
-	if err == nil {
-		err = picture.Draw(out, plan.state)
-	}
-	for _, pod := range plan.Pods {
-		if err == nil && !pod.OK {
-			_, err = fmt.Fprintf(out, "\n%s\n", Printable(pod.Message))
+	return table("", withoutUnused("CLASS", rows)) + "\n" + picture.Draw(p.state) + refusals.String()
+}
+
+// Counts say how many copies of some pods fit. The JSON names are the output of berth plan --count.
+type Counts struct {
+	Pods []Count `json:"pods"`
+}
+
+// Count is for one pod by itself.
+type Count struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Count is nil for a pod that holds nothing, of which only the scheduler's totals limit the copies.
+	Count *int `json:"count"`
+	// Next is the refusal of one more.
+	Next string `json:"next,omitempty"`
+}
+
+// Text has a row for each pod, and then the refusals.
+func (c Counts) Text() string {
+	rows := [][]string{{"NAMESPACE", "POD", "COPIES THAT FIT"}}
+	var refusals strings.Builder
+	for _, pod := range c.Pods {
+		count := "any number: it has nothing of its own"
+		if pod.Count != nil {
+			count = strconv.Itoa(*pod.Count)
+		}
+		rows = append(rows, []string{pod.Namespace, pod.Name, count})
+		if pod.Next != "" {
+			fmt.Fprintf(&refusals, "\nOne more is refused: %s\n", Printable(pod.Next))
 		}
 	}
-	return err
+	return table("", rows) + refusals.String()
 }

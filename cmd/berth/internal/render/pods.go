@@ -3,7 +3,6 @@ package render
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -14,9 +13,9 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 )
 
-// Pods writes a row for each container, and one for each pod's own allocation. A kubelet does not say how they
+// Pods has a row for each container, and one for each pod's own allocation. A kubelet does not say how they
 // are aligned, so there the state is nil.
-func Pods(out io.Writer, pods []*api.PodResources, state *berthv1.State) error {
+func Pods(pods []*api.PodResources, state *berthv1.State) string {
 	described := map[[2]string]*berthv1.Pod{}
 	for _, pod := range state.GetPods() {
 		if names := pod.GetResources(); pod.GetListed() {
@@ -26,19 +25,33 @@ func Pods(out io.Writer, pods []*api.PodResources, state *berthv1.State) error {
 	rows := [][]string{{"NAMESPACE", "POD", "CLASS", "CONTAINER", "CPUS", "MEMORY", "DEVICES", "ALIGNMENT"}}
 	for _, pod := range SortedByName(pods) {
 		more := described[[2]string{pod.GetNamespace(), pod.GetName()}]
-		add := func(container string, cpus []int64, blocks []*api.ContainerMemory, devices string) {
-			row := []string{pod.GetNamespace(), pod.GetName(), more.GetClass(), cmp.Or(container, "(pod)")}
-			rows = append(rows, append(row, idList(cpus), memory(blocks), devices, alignmentIn(more, container)))
-		}
-		if len(pod.GetCpuIds())+len(pod.GetMemory()) > 0 {
-			add("", pod.GetCpuIds(), pod.GetMemory(), "")
-		}
-		for _, c := range pod.GetContainers() {
-			devices := deviceEntries(c.GetDevices()) + " " + claimed(c.GetDynamicResources())
-			add(c.GetName(), c.GetCpuIds(), c.GetMemory(), strings.TrimSpace(devices))
+		for _, c := range partsOf(pod) {
+			row := []string{pod.GetNamespace(), pod.GetName(), more.GetClass(), cmp.Or(c.GetName(), "(pod)")}
+			devices := strings.TrimSpace(deviceEntries(c.GetDevices()) + " " + claimed(c.GetDynamicResources()))
+			row = append(row, idList(c.GetCpuIds()), memory(c.GetMemory()), devices, alignmentIn(more, c.GetName()))
+			rows = append(rows, row)
 		}
 	}
-	return table(out, "", withoutUnused("CLASS", rows))
+	return table("", withoutUnused("CLASS", rows))
+}
+
+// partsOf returns a pod's containers. If the pod has an allocation of its own, that comes first, without a name.
+func partsOf(pod *api.PodResources) (parts []*api.ContainerResources) {
+	if len(pod.GetCpuIds())+len(pod.GetMemory()) > 0 {
+		parts = append(parts, &api.ContainerResources{CpuIds: pod.GetCpuIds(), Memory: pod.GetMemory()})
+	}
+	return append(parts, pod.GetContainers()...)
+}
+
+// MemoryOf counts no memory twice: a pod's own allocation includes its containers'.
+func MemoryOf(pod *api.PodResources) (blocks []*api.ContainerMemory) {
+	if len(pod.GetMemory()) > 0 {
+		return pod.GetMemory()
+	}
+	for _, c := range pod.GetContainers() {
+		blocks = append(blocks, c.GetMemory()...)
+	}
+	return blocks
 }
 
 // SortedByName returns a sorted copy.
@@ -94,4 +107,48 @@ func devices[R ~string](ids map[R][]string) string {
 		parts = append(parts, fmt.Sprintf("%s=%s", resource, strings.Join(sets.List(sets.New(ids[resource]...)), ",")))
 	}
 	return strings.Join(parts, " ")
+}
+
+// PodName is namespace/name, or the UID of a pod without a name.
+func PodName(pod *berthv1.Pod) string {
+	if pod.GetResources().GetName() == "" {
+		return Printable(pod.GetUid())
+	}
+	return Printable(pod.GetResources().GetNamespace() + "/" + pod.GetResources().GetName())
+}
+
+// Details returns a pod's name and state, and then a line for each thing that it has.
+func Details(pod *berthv1.Pod) []string {
+	title := bold.Render(PodName(pod))
+	if pod.GetClass() != "" {
+		title += "  class " + Printable(pod.GetClass())
+	}
+	if pod.GetPhase() != berthv1.Phase_PHASE_UNSPECIFIED {
+		title += "  " + strings.ToLower(strings.TrimPrefix(pod.GetPhase().String(), "PHASE_"))
+	}
+	lines := []string{title, "  UID " + Printable(pod.GetUid())}
+	for _, c := range partsOf(pod.GetResources()) {
+		text := joined(
+			labelled("CPUs", idList(c.GetCpuIds())), labelled("memory", memory(c.GetMemory())),
+			deviceEntries(c.GetDevices()), claimed(c.GetDynamicResources()), alignmentIn(pod, c.GetName()),
+		)
+		lines = append(lines, Printable("  "+cmp.Or(c.GetName(), "(pod)")+": "+cmp.Or(text, "nothing of its own")))
+	}
+	return lines
+}
+
+func holdings(cpus, mems, devices string) string {
+	return joined(labelled("CPUs", cpus), labelled("memory on node", mems), devices)
+}
+
+func labelled(label, value string) string {
+	if value == "" {
+		return ""
+	}
+	return label + " " + value
+}
+
+// joined leaves out the parts that are empty.
+func joined(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
 }

@@ -3,7 +3,6 @@ package render
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -12,9 +11,8 @@ import (
 	"github.com/berth/berth/podresources"
 )
 
-// Replay writes each step's outcome, and what it changed.
+// Replay describes each step's outcome, and what it changed.
 type Replay struct {
-	Out     io.Writer
 	Picture *Picture
 	// EveryStep has the picture drawn after each step, and not only at the End.
 	EveryStep bool
@@ -23,7 +21,7 @@ type Replay struct {
 }
 
 // Step takes the results in order.
-func (r *Replay) Step(result scenario.Result) error {
+func (r *Replay) Step(result scenario.Result) string {
 	outcome := "ok"
 	switch {
 	case result.Failure != nil && result.Retryable:
@@ -41,9 +39,7 @@ func (r *Replay) Step(result scenario.Result) error {
 		outcome += fmt.Sprintf("; unsuitable nodes: %v", result.Unsuitable)
 	}
 	title := strings.TrimSpace(result.Verb + " " + result.Subject)
-	if _, err := fmt.Fprintf(r.Out, "%d. %s\n", result.Step, Printable(title+": "+outcome)); err != nil {
-		return err
-	}
+	headline := fmt.Sprintf("%d. %s\n", result.Step, Printable(title+": "+outcome))
 
 	var rows [][]string
 	for _, pod := range slices.Sorted(maps.Keys(r.before.Pods)) {
@@ -67,37 +63,33 @@ func (r *Replay) Step(result scenario.Result) error {
 		rows = append(rows, []string{"shared pool", result.Shared})
 	}
 	r.before = result
-	if err := table(r.Out, "     ", rows); err != nil || !r.EveryStep {
-		return err
+	text := headline + table("     ", rows)
+	if r.EveryStep {
+		text += r.draw() + "\n"
 	}
-	if err := r.draw(); err != nil {
-		return err
-	}
-	_, err := fmt.Fprintln(r.Out)
-	return err
+	return text
 }
 
 // End follows the last step.
-func (r *Replay) End() error {
+func (r *Replay) End() string {
 	if r.EveryStep || r.before.Snapshot == nil {
-		return nil
+		return ""
 	}
 	return r.draw()
 }
 
-func (r *Replay) draw() error {
-	fmt.Fprintln(r.Out)
-	return r.Picture.Draw(r.Out, podresources.DescribeState(r.before.Snapshot))
+func (r *Replay) draw() string {
+	return "\n" + r.Picture.Draw(podresources.DescribeState(r.before.Snapshot))
 }
 
 func describe(h scenario.Holding) string {
 	return cmp.Or(holdings(h.CPUs, h.Mems, devices(h.Devices)), "nothing pinned")
 }
 
-// Unmet writes nothing for a step that has met its expectations.
-func Unmet(out io.Writer, path string, result scenario.Result) error {
+// Unmet is empty for a step that has met its expectations.
+func Unmet(path string, result scenario.Result) string {
 	if result.Unmet == nil {
-		return nil
+		return ""
 	}
 	title := strings.TrimSpace(result.Verb + " " + result.Subject)
 	lines := slices.Concat([]string{fmt.Sprintf("FAIL %s: step %d, %s", path, result.Step, title)}, result.Unmet)
@@ -107,6 +99,5 @@ func Unmet(out io.Writer, path string, result scenario.Result) error {
 	for i, line := range lines {
 		lines[i] = Printable(line)
 	}
-	_, err := fmt.Fprintln(out, strings.Join(lines, "\n     "))
-	return err
+	return strings.Join(lines, "\n     ") + "\n"
 }

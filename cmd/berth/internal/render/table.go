@@ -1,28 +1,27 @@
-// Package render writes the command's output for people.
+// Package render makes the command's text for people. Each text is whole lines, and may have colours.
 package render
 
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 )
 
-// table writes rows in aligned columns, with a dash for an empty cell.
-func table(out io.Writer, indent string, rows [][]string) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+// table aligns rows in columns, with a dash for an empty cell.
+func table(indent string, rows [][]string) string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = cmp.Or(Printable(cell), "-")
 		}
-		if _, err := fmt.Fprintln(w, indent+strings.Join(row, "\t")); err != nil {
-			return err
-		}
+		fmt.Fprintln(w, indent+strings.Join(row, "\t"))
 	}
-	return w.Flush()
+	_ = w.Flush() // a builder takes all
+	return text.String()
 }
 
 // withoutUnused drops the column under a heading if no row has anything in it.

@@ -76,22 +76,19 @@ func (d *wantedDevices) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, &d.count)
 }
 
-// Judged returns the scenario with its expectations read, so that each result says which of them are unmet.
-func (s *Scenario) Judged() (*Scenario, error) {
-	judged := *s
-	judged.steps = slices.Clone(s.steps)
-	for i := range judged.steps {
-		step := &judged.steps[i]
+// ReadExpectations has the scenario judged, so that each result says which of its expectations are unmet.
+func (s *Scenario) ReadExpectations() (err error) {
+	for i := range s.steps {
+		step := &s.steps[i]
 		step.expectation = &expectation{}
 		if absent(step.expect) {
 			continue
 		}
-		var err error
 		if *step.expectation, err = document.DecodeStrict[expectation](step.expect); err != nil {
-			return nil, fmt.Errorf("%w: step %d: expect: %w", ErrMalformed, i+1, err)
+			return fmt.Errorf("%w: step %d: expect: %w", ErrMalformed, i+1, err)
 		}
 	}
-	return &judged, nil
+	return nil
 }
 
 // A judge collects what is unmet.

@@ -41,9 +41,6 @@ type pathsByID map[string]topology.PCIPath
 func (l *locator) set(resource v1.ResourceName, paths pathsByID) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.paths == nil {
-		l.paths = map[v1.ResourceName]pathsByID{}
-	}
 	l.paths[resource] = paths
 }
 

@@ -70,6 +70,7 @@ func (s *Scenario) Replay(ctx context.Context, report func(Result) error) (err e
 		dir: dir, clock: testingclock.NewFakeClock(time.Now()), config: s.config,
 		names:      names{uids: map[string]types.UID{}, byUID: map[types.UID]string{}},
 		behaviours: map[v1.ResourceName]berthtest.PluginBehavior{},
+		locator:    locator{paths: map[v1.ResourceName]pathsByID{}},
 	}
 	defer func() { err = errors.Join(err, w.close(), os.RemoveAll(dir)) }()
 	ctx = klog.NewContext(ctx, klog.Logger{}) // the results say all that the log would

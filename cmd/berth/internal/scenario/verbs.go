@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/topology"
 )
 
 type step struct {
@@ -31,10 +32,10 @@ type parser func(argument json.RawMessage, dir string) (step, error)
 
 var verbs = map[string]parser{
 	"admit":   withPod((*world).admit),
-	"release": parseRelease,
+	"release": withName((*world).release),
 	"active":  parseActive,
 	"start":   parseStart,
-	"stop":    parseStop,
+	"stop":    withName((*world).stop),
 	"advance": parseAdvance,
 	"restart": parseRestart,
 	"devices": parseDevices,
@@ -94,11 +95,16 @@ func parseName(argument json.RawMessage) (string, error) {
 	return string(name), err
 }
 
-func parseRelease(argument json.RawMessage, _ string) (step, error) {
-	name, err := parseName(argument)
-	return step{subject: name, run: func(ctx context.Context, w *world) error {
-		return w.node.Release(ctx, w.names.uid(name))
-	}}, err
+// withName is the parser of a verb whose argument is a pod's name or a container's id.
+func withName(run func(*world, context.Context, string) error) parser {
+	return func(argument json.RawMessage, _ string) (step, error) {
+		name, err := parseName(argument)
+		return step{subject: name, run: func(ctx context.Context, w *world) error { return run(w, ctx, name) }}, err
+	}
+}
+
+func (w *world) release(ctx context.Context, name string) error {
+	return w.node.Release(ctx, w.names.uid(name))
 }
 
 func parseActive(argument json.RawMessage, _ string) (step, error) {
@@ -130,11 +136,6 @@ func required(field string, value document.Text) error {
 		return fmt.Errorf("%s: required", field)
 	}
 	return nil
-}
-
-func parseStop(argument json.RawMessage, _ string) (step, error) {
-	id, err := parseName(argument)
-	return step{subject: id, run: func(ctx context.Context, w *world) error { return w.stop(ctx, id) }}, err
 }
 
 func parseAdvance(argument json.RawMessage, _ string) (step, error) {
@@ -180,4 +181,60 @@ func parseRestart(argument json.RawMessage, dir string) (step, error) {
 		}
 		return nil
 	}}, err
+}
+
+func parseFit(argument json.RawMessage, _ string) (step, error) {
+	f, err := document.DecodeStrict[struct {
+		Pod        json.RawMessage `json:"pod"`
+		Without    []document.Text `json:"without"`
+		Candidates []int           `json:"candidates"`
+		Selected   *int            `json:"selected"`
+	}](argument)
+	if err != nil {
+		return step{}, err
+	}
+	if absent(f.Pod) {
+		return step{}, errors.New("pod: required")
+	}
+	pod, err := parsePod(f.Pod)
+	if err != nil {
+		return step{}, fmt.Errorf("pod: %w", err)
+	}
+	var options []berth.PlaceOption
+	if f.Selected != nil {
+		if *f.Selected < 0 || *f.Selected >= topology.MaxNodes {
+			return step{}, fmt.Errorf("selected: %d is outside 0 to %d", *f.Selected, topology.MaxNodes-1)
+		}
+		options = append(options, berth.OnNode(*f.Selected))
+	}
+	return step{subject: pod.Name, run: func(_ context.Context, w *world) error {
+		query := berth.FitQuery{Candidates: f.Candidates}
+		for _, name := range f.Without {
+			query.Without = append(query.Without, w.names.uid(string(name)))
+		}
+		verdict, err := w.node.Fit(pod, query, options...)
+		if w.answer.Unsuitable = append([]int{}, verdict.Unsuitable...); err != nil {
+			return err
+		}
+		if w.answer.Nodes, w.answer.EverFits = verdict.Nodes.String(), &verdict.EverFits; verdict.Refusal != nil {
+			return verdict.Refusal
+		}
+		return nil
+	}}, nil
+}
+
+func (w *world) preempt(ctx context.Context, pod *v1.Pod) error {
+	eviction, err := w.node.Preempt(ctx, pod, berth.PreemptQuery{})
+	w.answer.Nodes, w.answer.Victims = eviction.Nodes.String(), []string{}
+	for _, uid := range eviction.Victims {
+		w.answer.Victims = append(w.answer.Victims, w.names.byUID[uid])
+	}
+	return err
+}
+
+func (w *world) resize(ctx context.Context, pod *v1.Pod) error {
+	if _, err := w.node.Resize(ctx, pod); err != nil {
+		return err
+	}
+	return w.node.ConfirmResize(ctx, pod)
 }

@@ -1,0 +1,99 @@
+// Package doctor compares what a node has decided with what the kernel does, and checks its set-up. It only reads.
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/planner"
+)
+
+// Diagnosis is the output of berth doctor, under its JSON names.
+type Diagnosis struct {
+	Host       string    `json:"host"`
+	Runtime    string    `json:"runtime,omitempty"`
+	Containers int       `json:"containers"`
+	Findings   []Finding `json:"findings"`
+}
+
+// Finding has the severity "fault" or "warning".
+type Finding struct {
+	Severity string `json:"severity"`
+	Kind     string `json:"kind"`
+	Subject  string `json:"subject,omitempty"`
+	Problem  string `json:"problem"`
+	Advice   string `json:"advice"`
+}
+
+// IsFault reports whether the finding breaks a promise.
+func (f Finding) IsFault() bool { return f.Severity == "fault" }
+
+// Text is empty if there are no findings.
+func (d Diagnosis) Text() string {
+	var text strings.Builder
+	for _, f := range d.Findings {
+		problem := fmt.Sprintf("%s: %s: %s", f.Severity, cmp.Or(f.Subject, "the node"), f.Problem)
+		fmt.Fprintf(&text, "%s\n    %s\n", render.Printable(problem), render.Printable(f.Advice))
+	}
+	return text.String()
+}
+
+// The hosts, as their reports name them.
+const (
+	agentHost    = "berth-agent"
+	observerHost = "observer"
+)
+
+// Node is all that is examined.
+type Node struct {
+	View   *planner.View
+	Report *berthv1.Report
+	// Root holds sys.
+	Root fs.FS
+	// KubeletPins is set if the kubelet's own socket shows a static policy.
+	KubeletPins bool
+}
+
+// An examination collects findings.
+type examination struct {
+	Node
+
+	findings []Finding
+}
+
+// Examine includes the host's own findings.
+func Examine(node Node) Diagnosis {
+	e := &examination{Node: node, findings: []Finding{}}
+	for _, f := range node.Report.GetFindings() {
+		add := e.warning
+		if f.GetFault() {
+			add = e.fault
+		}
+		add(f.GetKind(), f.GetSubject(), f.GetProblem(), f.GetAdvice())
+	}
+	e.checkSetUp()
+	compared := e.checkContainers()
+	return Diagnosis{node.Report.GetHost(), node.Report.GetRuntime(), compared, e.findings}
+}
+
+// Unreachable is the diagnosis of a node whose host does not answer. A kubelet that pins can be the cause.
+func Unreachable(cause error, kubeletPinsBesideAgent bool) Diagnosis {
+	var e examination
+	e.fault("socket", "", cause.Error(), "start berth-agent or berth-kubelet. If it keeps ending, its log says why")
+	if kubeletPinsBesideAgent {
+		e.reportKubeletPins()
+	}
+	return Diagnosis{Findings: e.findings}
+}
+
+func (e *examination) fault(kind, subject, problem, advice string) {
+	e.findings = append(e.findings, Finding{"fault", kind, subject, problem, advice})
+}
+
+func (e *examination) warning(kind, subject, problem, advice string) {
+	e.findings = append(e.findings, Finding{"warning", kind, subject, problem, advice})
+}
