@@ -24,7 +24,7 @@ func early(t *testing.T) *testnode.Rig {
 }
 
 func devicesOfA(r *testnode.Rig) string {
-	return devicesOf(berth.Grant(planner.GrantOf(r.Snapshot(), r.Snapshot().Pod("a"))))
+	return devicesOf(planner.GrantOf(r.Snapshot(), r.Snapshot().Pod("a")))
 }
 
 func TestAPodThatCameBeforeItsPluginGetsAlignedDevicesAtItsStart(t *testing.T) {

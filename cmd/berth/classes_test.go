@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/cmd/berth/internal/scenario"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 func TestTheExamplesOfClasses(t *testing.T) {
@@ -27,9 +28,9 @@ func TestTheExamplesOfClasses(t *testing.T) {
 		"opt-in": {"web": "{  map[]}", "database": "{1-2,17-18 0 map[]}"},
 	} {
 		path := "../../examples/classes/" + name + ".yaml"
-		lines := strings.Split(strings.TrimSpace(expect(t, 0, "replay", "-o", "json", path)), "\n")
+		lines := strings.Split(strings.TrimSpace(expectExit(t, 0, "replay", "-o", "json", path)), "\n")
 		var last scenario.Result
-		must(t, json.Unmarshal([]byte(lines[len(lines)-1]), &last))
+		expect.NoError(t, json.Unmarshal([]byte(lines[len(lines)-1]), &last))
 		got := map[string]string{"shared": last.Shared}
 		for pod, containers := range last.Pods {
 			got[pod] = fmt.Sprint(containers["app"])
@@ -43,12 +44,12 @@ func TestTheExamplesOfClasses(t *testing.T) {
 			}
 		}
 		text, err := os.ReadFile(path)
-		must(t, err)
+		expect.NoError(t, err)
 		all += string(text)
 	}
 
 	page, err := os.ReadFile("../../docs/classes.md")
-	must(t, err)
+	expect.NoError(t, err)
 	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(page), -1)
 	if len(blocks) < 3 {
 		t.Fatalf("the page has %d examples", len(blocks))
@@ -62,10 +63,10 @@ func TestTheExamplesOfClasses(t *testing.T) {
 
 func TestPlanKnowsClasses(t *testing.T) {
 	machine := t.TempDir()
-	must(t, os.CopyFS(machine, smallSysfs()))
+	expect.NoError(t, os.CopyFS(machine, smallSysfs()))
 	pod := write(t, "pod.yaml", strings.Replace(podYAML, "{name: a}", "{name: a, annotations: {berth/class: fast}}", 1))
 	planWith := func(status int, classes string) string {
-		return expect(
+		return expectExit(
 			t, status, "plan", "--sysfs", machine, "-f", pod, "--berth-config", write(t, "classes.yaml", classes),
 		)
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
@@ -25,7 +26,7 @@ func admitWithHint(t *testing.T, followHints bool, hint, cpus string) (sources [
 	node := testnode.Run(t, config)
 	dir := t.TempDir()
 	recorder, err := history.NewRecorder(node, history.Config{Dir: filepath.Join(dir, history.Folder)})
-	must(t, err)
+	expect.NoError(t, err)
 	pod := testpod.New("pod", "memory=1Gi cpu="+cpus)
 	pod.Annotations = map[string]string{planner.HintAnnotation: hint}
 	_, refusal := node.Admit(t.Context(), pod)
@@ -37,7 +38,7 @@ func admitWithHint(t *testing.T, followHints bool, hint, cpus string) (sources [
 	}
 	_, socket := testnode.Serve(t, node)
 	file := filepath.Join(dir, "node.json")
-	expect(t, 0, "capture", "--socket", socket, file)
+	expectExit(t, 0, "capture", "--socket", socket, file)
 	return [][]string{{"--history", dir}, {"--socket", socket}, {"--capture", file}}
 }
 
@@ -60,10 +61,10 @@ func TestExplainSaysWhatBecameOfAHint(t *testing.T) {
 		t.Run(c.outcome+" with "+c.cpus+" CPUs", func(t *testing.T) {
 			for _, source := range admitWithHint(t, c.followHints, c.hint, c.cpus) {
 				args := append([]string{"explain", "pod"}, source...)
-				text := expect(t, 0, args...)
+				text := expectExit(t, 0, args...)
 				contains(t, text, planner.HintAnnotation, c.text)
-				contains(t, expect(t, 0, append(args, "-o", "json")...), `"hint": "`+c.outcome+`"`, c.text)
-				contains(t, strings.ReplaceAll(expect(t, 0, append(args, "-o", "yaml")...), `"`, ""), "hint: "+c.outcome)
+				contains(t, expectExit(t, 0, append(args, "-o", "json")...), `"hint": "`+c.outcome+`"`, c.text)
+				contains(t, strings.ReplaceAll(expectExit(t, 0, append(args, "-o", "yaml")...), `"`, ""), "hint: "+c.outcome)
 				givesOtherCause := strings.Contains(text, "could have held") || strings.Contains(text, "afresh")
 				if c.cpus == "2" && givesOtherCause != (c.outcome != "followed") {
 					t.Errorf("%v: the planner's reasons belong only to a place that it chose:\n%s", source, text)
@@ -76,7 +77,7 @@ func TestExplainSaysWhatBecameOfAHint(t *testing.T) {
 func TestExplainNamesNoHintForAPodWithoutOne(t *testing.T) {
 	for _, cpus := range []string{"2", "9"} {
 		for _, source := range admitWithHint(t, true, "", cpus) {
-			text := expect(t, 0, append([]string{"explain", "pod", "-o", "json"}, source...)...)
+			text := expectExit(t, 0, append([]string{"explain", "pod", "-o", "json"}, source...)...)
 			if strings.Contains(text, "hint") {
 				t.Error(text)
 			}

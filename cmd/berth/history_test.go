@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 )
@@ -30,7 +31,7 @@ func thatDay(clock string) string { return "2026-01-31T" + clock + "Z" }
 
 func (d diary) at(clock string) diary {
 	now, err := time.Parse(time.RFC3339, thatDay(clock))
-	must(d.t, err)
+	expect.NoError(d.t, err)
 	d.clock.SetTime(now)
 	return d
 }
@@ -39,7 +40,7 @@ func (d diary) admit(name string) { admit(d.t, d.node, name, "cpu=2 memory=1Gi")
 
 func (d diary) recording(do func()) {
 	recorder, err := history.NewRecorder(d.node, history.Config{Dir: d.dir, Clock: d.clock})
-	must(d.t, err)
+	expect.NoError(d.t, err)
 	do()
 	ended, cancel := context.WithCancel(d.t.Context())
 	cancel()
@@ -48,13 +49,13 @@ func (d diary) recording(do func()) {
 
 func (d diary) ask(status int, args ...string) string {
 	d.t.Helper()
-	return expect(d.t, status, append(args, "--history", d.dir)...)
+	return expectExit(d.t, status, append(args, "--history", d.dir)...)
 }
 
 func TestWhatChangedWhileNothingWasRecordedIsShown(t *testing.T) {
 	d := newDiary(t)
 	d.at("03:00:00").recording(func() { d.at("03:01:00").admit("a") })
-	must(t, d.node.Release(t.Context(), "a"))
+	expect.NoError(t, d.node.Release(t.Context(), "a"))
 	d.admit("b")
 	d.at("04:00:00").recording(func() {})
 
@@ -75,7 +76,7 @@ func TestTimesAreAsTheyArePrintedAndCanGoBack(t *testing.T) {
 		d.at("03:01:00.1234").admit("a")
 		d.at("11:00:00").admit("early")
 		d.at("03:10:00")
-		must(t, d.node.Release(t.Context(), "a"))
+		expect.NoError(t, d.node.Release(t.Context(), "a"))
 		d.admit("b")
 	})
 	contains(t, d.ask(0, "history", "--cpu", "1", "--at", thatDay("03:01:00.123")), "held default/a")

@@ -17,6 +17,7 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
@@ -44,12 +45,12 @@ func incident(t *testing.T) string {
 	admit(t, node, "old", "cpu=2 memory=1Gi")
 	clock := testingclock.NewFakeClock(time.Date(2026, 1, 31, 3, 0, 0, 0, time.UTC))
 	recorder, err := history.NewRecorder(node, history.Config{Dir: filepath.Join(dir, history.Folder), Clock: clock})
-	must(t, err)
+	expect.NoError(t, err)
 	for _, step := range [][2]string{{hostile, "cpu=6"}, {"web", "cpu=2"}, {"late", "cpu=4"}, {hostile, ""}, {"next", "cpu=8"}, {"odd", "cpu=99"}} {
 		clock.Step(time.Minute)
 		pod := testpod.New(step[0], step[1]+" memory=1Gi")
 		if step[1] == "" {
-			must(t, node.Release(t.Context(), pod.UID))
+			expect.NoError(t, node.Release(t.Context(), pod.UID))
 		} else {
 			_, _ = node.Admit(t.Context(), pod) // two are refused
 		}
@@ -62,7 +63,7 @@ func incident(t *testing.T) string {
 
 func TestHistorySaysWhoHadACPU(t *testing.T) {
 	dir := incident(t)
-	ask := func(args ...string) string { return isText(t, expect(t, 0, append(args, "--history", dir)...)) }
+	ask := func(args ...string) string { return isText(t, expectExit(t, 0, append(args, "--history", dir)...)) }
 	events := func(args ...string) (all []string) {
 		for _, line := range strings.Split(ask(append([]string{"history"}, args...)...), "\n")[1:] {
 			if fields := strings.Fields(line); len(fields) > 2 {
@@ -86,8 +87,8 @@ func TestHistorySaysWhoHadACPU(t *testing.T) {
 	}
 	contains(t, ask("history", "-o", "json", "--pod", "web"), `"kind":"grant"`, `"cpus":"2,10"`)
 	contains(t, ask("top", "--at", "2026-01-31T03:02:30Z"), "4: BB BB BB ..", "default/web")
-	contains(t, expect(t, exitFailure, "top", "--at", "2026-01-30", "--history", dir), "does not reach that time")
-	contains(t, expect(t, exitBadInput, "history", "--since", "yesterday"), "must be such as 03:10")
+	contains(t, expectExit(t, exitFailure, "top", "--at", "2026-01-30", "--history", dir), "does not reach that time")
+	contains(t, expectExit(t, exitBadInput, "history", "--since", "yesterday"), "must be such as 03:10")
 }
 
 func TestATimeWithoutADateIsTheLatestThatHasPassed(t *testing.T) {
@@ -107,7 +108,7 @@ func TestATimeWithoutADateIsTheLatestThatHasPassed(t *testing.T) {
 func TestExplain(t *testing.T) {
 	dir := incident(t)
 	ask := func(args ...string) string {
-		return isText(t, expect(t, 0, append([]string{"explain", "--history", dir}, args...)...))
+		return isText(t, expectExit(t, 0, append([]string{"explain", "--history", dir}, args...)...))
 	}
 	contains(
 		t,
@@ -124,7 +125,7 @@ func TestExplain(t *testing.T) {
 	contains(t, ask(hostile), "NUMA node 0 alone could not hold it: cpu: 6 requested, 4 free", "Since then:", "release")
 	contains(t, ask("old"), "no history has its admission")
 	contains(t, ask("late", "-o", "json"), `"inTheWay": [`, `"name": "web"`)
-	contains(t, expect(t, exitFailure, "explain", "--history", dir, "nobody"), `no record of a pod "nobody"`)
+	contains(t, expectExit(t, exitFailure, "explain", "--history", dir, "nobody"), `no record of a pod "nobody"`)
 }
 
 func TestACaptureIsAsGoodAsTheNode(t *testing.T) {
@@ -133,27 +134,27 @@ func TestACaptureIsAsGoodAsTheNode(t *testing.T) {
 	_, socket := testnode.Serve(t, node)
 	file := filepath.Join(t.TempDir(), "node.json")
 	pod := write(t, "pod.yaml", podYAML)
-	expect(t, 0, "capture", "--socket", socket, file)
+	expectExit(t, 0, "capture", "--socket", socket, file)
 	for _, args := range [][]string{{"top"}, {"plan", "-f", pod}, {"plan", "--count", "-f", pod}} {
-		if got, want := expect(
+		if got, want := expectExit(
 			t,
 			0,
-			append(args, "--capture", file)...), expect(
+			append(args, "--capture", file)...), expectExit(
 			t,
 			0,
 			append(args, "--socket", socket)...); got != want {
 			t.Errorf("%v: got\n%s\nwant\n%s", args, got, want)
 		}
 	}
-	contains(t, expect(t, 0, "topology", "--capture", file), "CPUs: 16")
-	contains(t, expect(t, 0, "plan", "--count", "-f", pod, "--machine", file), "default a 15")
+	contains(t, expectExit(t, 0, "topology", "--capture", file), "CPUs: 16")
+	contains(t, expectExit(t, 0, "plan", "--count", "-f", pod, "--machine", file), "default a 15")
 
-	expect(t, 0, "capture", "--socket", socket, "--anonymize", file)
-	contains(t, expect(t, 0, "top", "--capture", file), "default/pod-1 CPUs 1-3,9-11")
-	if state := expect(t, 0, "top", "--capture", file, "-o", "json"); strings.Contains(state, "payroll") {
+	expectExit(t, 0, "capture", "--socket", socket, "--anonymize", file)
+	contains(t, expectExit(t, 0, "top", "--capture", file), "default/pod-1 CPUs 1-3,9-11")
+	if state := expectExit(t, 0, "top", "--capture", file, "-o", "json"); strings.Contains(state, "payroll") {
 		t.Error(state)
 	}
-	contains(t, expect(t, exitBadInput, "top", "--capture", pod), `kind: "Pod" is not "Capture"`)
+	contains(t, expectExit(t, exitBadInput, "top", "--capture", pod), `kind: "Pod" is not "Capture"`)
 }
 
 // A sickNode has a pinned container and a shared one, whose cgroups are files.
@@ -172,8 +173,8 @@ const (
 
 func (n sickNode) set(path, text string) {
 	path = filepath.Join(n.root, path)
-	must(n.t, os.MkdirAll(filepath.Dir(path), 0o750))
-	must(n.t, os.WriteFile(path, []byte(text+"\n"), 0o600))
+	expect.NoError(n.t, os.MkdirAll(filepath.Dir(path), 0o750))
+	expect.NoError(n.t, os.WriteFile(path, []byte(text+"\n"), 0o600))
 }
 
 func newSickNode(t *testing.T) sickNode {
@@ -186,8 +187,8 @@ func newSickNode(t *testing.T) sickNode {
 	}))
 	admit(t, n.Node, hostile, "cpu=2 memory=1Gi hugepages-2Mi=8Mi")
 	admit(t, n.Node, "b", "")
-	must(t, n.ContainerStarted(t.Context(), hostile, "c0", "aaa"))
-	must(t, n.ContainerStarted(t.Context(), "b", "c0", "bbb"))
+	expect.NoError(t, n.ContainerStarted(t.Context(), hostile, "c0", "aaa"))
+	expect.NoError(t, n.ContainerStarted(t.Context(), "b", "c0", "bbb"))
 	for path, text := range map[string]string{
 		"sys/fs/cgroup/cgroup.controllers":     "cpuset cpu hugetlb",
 		"sys/devices/system/cpu/online":        "0-15",

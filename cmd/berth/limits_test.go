@@ -28,7 +28,7 @@ func deploymentOf(name string, replicas, containers int, fields string) string {
 
 func TestPlanCopiesOnlyWhatItReadsOfATemplate(t *testing.T) {
 	manifest := deploymentOf("a", 400, 1, `, "args": ["`+strings.Repeat("x", 200_000)+`"]`)
-	out := expect(t, 0, "plan", "-f", write(t, "a.json", manifest), "--machine", write(t, "m.yaml", plainMachine))
+	out := expectExit(t, 0, "plan", "-f", write(t, "a.json", manifest), "--machine", write(t, "m.yaml", plainMachine))
 	contains(t, out, "a-399")
 }
 
@@ -51,7 +51,7 @@ func TestPlanNamesTheLimitOfWhatExpands(t *testing.T) {
 	} {
 		machine := write(t, "m.yaml", plainMachine+c.machine)
 		args := []string{"plan", "-f", write(t, "a.json", c.manifest), "--machine", machine}
-		contains(t, expect(t, exitBadInput, append(args, strings.Fields(c.flag)...)...), c.want)
+		contains(t, expectExit(t, exitBadInput, append(args, strings.Fields(c.flag)...)...), c.want)
 	}
 }
 
@@ -60,11 +60,11 @@ func TestOneInterruptEndsACommandThatWaitsForInput(t *testing.T) {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
 		cmd.Env = append(os.Environ(), asCommand+"=1")
 		stdin, err := cmd.StdinPipe()
-		must(t, err)
-		must(t, cmd.Start())
+		expect.NoError(t, err)
+		expect.NoError(t, cmd.Start())
 		_, err = stdin.Write(make([]byte, 1<<20)) // more than a pipe holds, so the command is reading
-		must(t, err)
-		must(t, cmd.Process.Signal(os.Interrupt))
+		expect.NoError(t, err)
+		expect.NoError(t, cmd.Process.Signal(os.Interrupt))
 		giveUp := time.AfterFunc(testexpect.WaitBudget, func() { _ = cmd.Process.Kill() })
 		_ = cmd.Wait() // the exit code says how it has ended
 		giveUp.Stop()
@@ -78,12 +78,12 @@ func TestEveryFormatEscapesWhatATerminalWouldObey(t *testing.T) {
 		"spec": {"containers": [{"name": "\u200bc"}]}}`
 	args := []string{"plan", "-f", write(t, "a.json", manifest), "--machine", write(t, "m.yaml", plainMachine), "-o"}
 	for _, format := range formats {
-		out := expect(t, 0, append(args, format)...)
+		out := expectExit(t, 0, append(args, format)...)
 		if strings.ContainsAny(out, "\u202e\u2028\u0085\x7f\U000e0041\u200b") {
 			t.Errorf("%s: %q", format, out)
 		}
 	}
 	var plan struct{ Pods []struct{ Name string } }
-	must(t, yaml.Unmarshal([]byte(expect(t, 0, append(args, "yaml")...)), &plan))
+	expect.NoError(t, yaml.Unmarshal([]byte(expectExit(t, 0, append(args, "yaml")...)), &plan))
 	testexpect.Equal(t, plan.Pods[0].Name, name)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
@@ -31,15 +32,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// expect runs the command, and returns its output, or its error text if it is to fail.
-func expect(t *testing.T, status int, args ...string) string {
+// expectExit runs the command, and returns its output, or its error text if it is to fail.
+func expectExit(t *testing.T, status int, args ...string) string {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
 	if got := run(t.Context(), args, nil, &stdout, &stderr); got != status {
@@ -63,15 +57,15 @@ func contains(t *testing.T, text string, parts ...string) {
 func write(t *testing.T, name, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	expect.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
 func TestReplayTranscripts(t *testing.T) {
 	for format, transcript := range map[string]string{"text": "testdata/tour.txt", "json": "testdata/tour.jsonl"} {
-		got := expect(t, 0, "replay", "testdata/tour.yaml", "-o", format)
+		got := expectExit(t, 0, "replay", "testdata/tour.yaml", "-o", format)
 		if *update {
-			must(t, os.WriteFile(transcript, []byte(got), 0o600))
+			expect.NoError(t, os.WriteFile(transcript, []byte(got), 0o600))
 		}
 		if want, err := os.ReadFile(transcript); err != nil || got != string(want) {
 			t.Errorf("%s differs (%v):\n%s", transcript, err, got)
@@ -105,13 +99,13 @@ func TestAMalformedScenarioNamesTheStepAndField(t *testing.T) {
 		steps + "restart: {config: {cpuManagerPolicy: dynamic}}":                        "step 2: restart: config: invalid configuration: cpuManagerPolicy",
 		steps + "restart: {config: {cpuManagerPolicy: static, kubeReserved: {cpu: 2}}}": "step 2: restart: malformed scenario: config:",
 	} {
-		contains(t, expect(t, exitBadInput, "replay", write(t, "scenario.yaml", text)), want)
+		contains(t, expectExit(t, exitBadInput, "replay", write(t, "scenario.yaml", text)), want)
 	}
 }
 
 func TestUsageErrors(t *testing.T) {
 	for _, args := range [][]string{{"nonsense"}, {"replay"}, {"plan"}, {"topology", "-o", "xml"}} {
-		contains(t, expect(t, exitBadInput, args...), "--help")
+		contains(t, expectExit(t, exitBadInput, args...), "--help")
 	}
 }
 
@@ -125,66 +119,66 @@ func smallSysfs() fstest.MapFS {
 
 func TestTopologyOfAFolderAndAnArchive(t *testing.T) {
 	dir, sysfs := t.TempDir(), smallSysfs()
-	must(t, os.CopyFS(dir, sysfs))
-	contains(t, expect(t, 0, "topology", "--sysfs", filepath.Join(dir, "host")), "CPUs: 2 cores: 1", "0 1.5Gi - 0-1")
+	expect.NoError(t, os.CopyFS(dir, sysfs))
+	contains(t, expectExit(t, 0, "topology", "--sysfs", filepath.Join(dir, "host")), "CPUs: 2 cores: 1", "0 1.5Gi - 0-1")
 
 	var archive bytes.Buffer
 	zipped := gzip.NewWriter(&archive)
 	files := tar.NewWriter(zipped)
-	must(t, errors.Join(files.AddFS(sysfs), files.Close(), zipped.Close()))
+	expect.NoError(t, errors.Join(files.AddFS(sysfs), files.Close(), zipped.Close()))
 	whole := archive.String()
-	contains(t, expect(t, 0, "topology", "-o", "json", "--sysfs", write(t, "m.tar.gz", whole)), `"onlineCPUs": 2`, `"cpus": "0-1"`)
-	contains(t, expect(t, exitFailure, "topology", "--sysfs", write(t, "m.tar.gz", whole[:len(whole)-4])), "m.tar.gz: unexpected EOF")
-	contains(t, expect(t, exitFailure, "topology", "--sysfs", t.TempDir()), "no folder sys")
+	contains(t, expectExit(t, 0, "topology", "-o", "json", "--sysfs", write(t, "m.tar.gz", whole)), `"onlineCPUs": 2`, `"cpus": "0-1"`)
+	contains(t, expectExit(t, exitFailure, "topology", "--sysfs", write(t, "m.tar.gz", whole[:len(whole)-4])), "m.tar.gz: unexpected EOF")
+	contains(t, expectExit(t, exitFailure, "topology", "--sysfs", t.TempDir()), "no folder sys")
 }
 
 func TestStateCommands(t *testing.T) {
 	const sample = "../../state/kubeletfiles/testdata/default"
 	dir, kubelet := filepath.Join(t.TempDir(), "state"), t.TempDir()
-	contains(t, expect(t, exitFailure, "state", "import", dir, "--kubelet-root", kubelet), "no kubelet state files")
-	contains(t, expect(t, 0, "state", "import", dir, "--kubelet-root", sample), "pods imported: 6")
-	contains(t, expect(t, exitFailure, "state", "import", dir, "--kubelet-root", sample), "already has a checkpoint")
-	contains(t, expect(t, 0, "state", "show", dir), "trainer unknown 8-11,40-43 0 example.com/gpu=gpu0,gpu2")
-	contains(t, expect(t, 0, "state", "show", dir), "default/shared-gpu prepared gpu.example.com=gpu-0 2")
-	contains(t, expect(t, 0, "state", "check", dir), "is sound; pods: 6")
+	contains(t, expectExit(t, exitFailure, "state", "import", dir, "--kubelet-root", kubelet), "no kubelet state files")
+	contains(t, expectExit(t, 0, "state", "import", dir, "--kubelet-root", sample), "pods imported: 6")
+	contains(t, expectExit(t, exitFailure, "state", "import", dir, "--kubelet-root", sample), "already has a checkpoint")
+	contains(t, expectExit(t, 0, "state", "show", dir), "trainer unknown 8-11,40-43 0 example.com/gpu=gpu0,gpu2")
+	contains(t, expectExit(t, 0, "state", "show", dir), "default/shared-gpu prepared gpu.example.com=gpu-0 2")
+	contains(t, expectExit(t, 0, "state", "check", dir), "is sound; pods: 6")
 
 	// This machine has none of the pods' CPUs, which must change the export and not the ledger.
 	machine, config := t.TempDir(), write(t, "kubelet.yaml", "cpuManagerPolicy: static\nreservedSystemCPUs: 0-1")
-	must(t, os.CopyFS(machine, smallSysfs()))
-	contains(t, expect(t, 0, "state", "export", dir, "--kubelet-root", kubelet, "--config", config, "--sysfs", machine), "pods exported: 6")
-	contains(t, expect(t, 0, "state", "show", dir, "-o", "json"), `"cpus": "8-11,40-43"`)
+	expect.NoError(t, os.CopyFS(machine, smallSysfs()))
+	contains(t, expectExit(t, 0, "state", "export", dir, "--kubelet-root", kubelet, "--config", config, "--sysfs", machine), "pods exported: 6")
+	contains(t, expectExit(t, 0, "state", "show", dir, "-o", "json"), `"cpus": "8-11,40-43"`)
 	exported := filepath.Join(kubelet, "device-plugins", "kubelet_internal_checkpoint")
-	contains(t, expect(t, 0, "state", "check", exported), "is sound")
+	contains(t, expectExit(t, 0, "state", "check", exported), "is sound")
 
 	for path, checked := range map[string]string{exported: exported, filepath.Join(dir, "ledger.jsonl"): dir} {
 		text, err := os.ReadFile(path)
-		must(t, errors.Join(err, os.WriteFile(path, bytes.Replace(text, []byte("trainer"), []byte("drainer"), 1), 0o600)))
-		contains(t, expect(t, exitFailure, "state", "check", checked), "is damaged")
+		expect.NoError(t, errors.Join(err, os.WriteFile(path, bytes.Replace(text, []byte("trainer"), []byte("drainer"), 1), 0o600)))
+		contains(t, expectExit(t, exitFailure, "state", "check", checked), "is damaged")
 	}
-	expect(t, exitFailure, "state", "import", dir, "--kubelet-root", sample)
-	contains(t, expect(t, exitFailure, "state", "check", dir), "unreadable")
+	expectExit(t, exitFailure, "state", "import", dir, "--kubelet-root", sample)
+	contains(t, expectExit(t, exitFailure, "state", "check", dir), "unreadable")
 	other := filepath.Join(t.TempDir(), "state")
-	contains(t, expect(t, exitFailure, "state", "import", other, "--kubelet-root", kubelet), "kubelet_internal_checkpoint: the checksum")
-	contains(t, expect(t, 0, "state", "import", other, "--kubelet-root", kubelet, "--force"), "pods imported: 2")
-	contains(t, expect(t, exitFailure, "state", "check", other), "pods may be missing")
+	contains(t, expectExit(t, exitFailure, "state", "import", other, "--kubelet-root", kubelet), "kubelet_internal_checkpoint: the checksum")
+	contains(t, expectExit(t, 0, "state", "import", other, "--kubelet-root", kubelet, "--force"), "pods imported: 2")
+	contains(t, expectExit(t, exitFailure, "state", "check", other), "pods may be missing")
 }
 
 func TestPods(t *testing.T) {
 	dir := t.TempDir()
 	socket := filepath.Join(dir, "s")
-	contains(t, expect(t, exitFailure, "pods", "--socket", socket), socket, "no such file")
+	contains(t, expectExit(t, exitFailure, "pods", "--socket", socket), socket, "no such file")
 
 	machine, err := topology.Synthetic{CoresPerCache: 4, MemoryPerNode: 1}.Build()
-	must(t, err)
+	expect.NoError(t, err)
 	node, err := berth.Open(t.Context(), berth.Config{Machine: machine, StateDir: dir, CPU: cpumanager.Config{Policy: "static", ReservedCount: 1}})
-	must(t, err)
+	expect.NoError(t, err)
 	_, err = node.Admit(t.Context(), testpod.New("\x1b[2Ja", "cpu=2 memory=1"))
-	must(t, err)
+	expect.NoError(t, err)
 	listener, err := podresources.Listen(t.Context(), socket)
-	must(t, err)
+	expect.NoError(t, err)
 	served := make(chan error, 1)
 	go func() { served <- podresources.ServeOn(t.Context(), listener, node) }()
-	t.Cleanup(func() { must(t, errors.Join(<-served, node.Close())) })
-	contains(t, expect(t, 0, "pods", "--socket", socket), `default \x1b[2Ja c0 1-2 - - numa=aligned,cpus=performance`)
-	contains(t, expect(t, 0, "pods", "--socket", socket, "-o", "json"), `"cpuIds": [ "1", "2" ]`)
+	t.Cleanup(func() { expect.NoError(t, errors.Join(<-served, node.Close())) })
+	contains(t, expectExit(t, 0, "pods", "--socket", socket), `default \x1b[2Ja c0 1-2 - - numa=aligned,cpus=performance`)
+	contains(t, expectExit(t, 0, "pods", "--socket", socket, "-o", "json"), `"cpuIds": [ "1", "2" ]`)
 }

@@ -101,20 +101,20 @@ steps:
 	}
 	const all = `{shared: "0,2-8,10-15", pods: [a], podCPUs: {a: 2}, hold: {a/app: {cpus: "9,1", mems: "", count: 2,
     within: 0-9, includes: 1, perNode: [2], cores: 1, caches: 1, sockets: 1, devices: {example.com/gpu: [g0]}}}}`
-	contains(t, expect(t, 0, "replay", "--check", scenario(all)), "ok ")
+	contains(t, expectExit(t, 0, "replay", "--check", scenario(all)), "ok ")
 	for _, unmet := range []string{
 		"{ok: false}", "{reason: X}", "{retryable: true}", "{message: [x]}", "{shared: 0}", "{runsOn: 1}", "{pods: []}",
 		"{displaced: [a]}", "{victims: [a]}", "{unsuitable: [0]}", "{podCPUs: {a: 3}}", "{hold: {a/b: {}}}",
 	} {
-		contains(t, expect(t, exitFailure, "replay", "--check", scenario(unmet)), "1 of 1 scenarios have failed")
+		contains(t, expectExit(t, exitFailure, "replay", "--check", scenario(unmet)), "1 of 1 scenarios have failed")
 	}
 	for _, unmet := range []string{
 		"cpus: 1", "mems: 0", "count: 1", "within: 1", "includes: 2", "perNode: [1, 1]", "cores: 2", "caches: 2", "sockets: 2",
 		"devices: {example.com/gpu: 2}", "devices: {example.com/gpu: [g1]}",
 	} {
-		expect(t, exitFailure, "replay", "--check", scenario("{hold: {a/app: {"+unmet+"}}}"))
+		expectExit(t, exitFailure, "replay", "--check", scenario("{hold: {a/app: {"+unmet+"}}}"))
 	}
 	misspelt := scenario("{hodl: {}}")
-	contains(t, expect(t, exitBadInput, "replay", "--check", misspelt), `step 2: expect: unknown field "hodl"`)
-	expect(t, 0, "replay", misspelt)
+	contains(t, expectExit(t, exitBadInput, "replay", "--check", misspelt), `step 2: expect: unknown field "hodl"`)
+	expectExit(t, 0, "replay", misspelt)
 }

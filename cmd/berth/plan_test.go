@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/testing/expect"
 )
 
 const (
@@ -24,14 +25,14 @@ const (
 func plan(t *testing.T, status int, stdin string, paths ...string) (placed, notices string) {
 	t.Helper()
 	machine := t.TempDir()
-	must(t, os.CopyFS(machine, smallSysfs()))
+	expect.NoError(t, os.CopyFS(machine, smallSysfs()))
 	var stdout, stderr bytes.Buffer
 	if got := run(t.Context(), append([]string{"plan", "--sysfs", machine, "-o", "json", "-f"}, paths...), strings.NewReader(stdin), &stdout, &stderr); got != status {
 		t.Fatalf("it exits %d, want %d: %s", got, status, &stderr)
 	}
 	var result render.Plan
 	if status != exitBadInput {
-		must(t, json.Unmarshal(stdout.Bytes(), &result))
+		expect.NoError(t, json.Unmarshal(stdout.Bytes(), &result))
 	}
 	for _, pod := range result.Pods {
 		placed += " " + pod.Name + ":" + pod.Reason
@@ -44,7 +45,7 @@ func plan(t *testing.T, status int, stdin string, paths ...string) (placed, noti
 
 func TestPlanTakesWhatPeopleHave(t *testing.T) {
 	asJSON, err := yaml.YAMLToJSON([]byte(podYAML))
-	must(t, err)
+	expect.NoError(t, err)
 	for name, text := range map[string]string{
 		"YAML":             podYAML,
 		"CRLF and a BOM":   "\ufeff" + strings.ReplaceAll("---\n"+podYAML, "\n", "\r\n"),
@@ -80,8 +81,8 @@ func TestPlanCountsReplicasInFolders(t *testing.T) {
 		"README.md":        "not: [a manifest",
 		".git/config.yaml": "not: [a manifest",
 	} {
-		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		expect.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
+		expect.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	greedy := "kind: Deployment\nmetadata: {name: big}\nspec: {replicas: 2, template: {spec: {" + strings.Replace(oneCPU, "cpu:", "a.com/gpu: 1, cpu:", 1) + "}}}"
 	got, notices := plan(t, exitFailure, "", dir, write(t, "more.txt", greedy))

@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
@@ -21,7 +22,7 @@ import (
 func admit(t *testing.T, node *berth.Node, name, container string) {
 	t.Helper()
 	_, err := node.Admit(t.Context(), testpod.New(name, container))
-	must(t, err)
+	expect.NoError(t, err)
 }
 
 // asKubelet hides all but the kubelet's own API.
@@ -32,7 +33,7 @@ func TestTopDrawsTheNode(t *testing.T) {
 	admit(t, node, "db", "cpu=3 memory=8Gi")
 	admit(t, node, "old", "cpu=8 memory=1Gi")
 	admit(t, node, "web", "burstable")
-	must(t, errors.Join(node.ContainerStarted(t.Context(), "old", "c0", "1"), node.Release(t.Context(), "old")))
+	expect.NoError(t, errors.Join(node.ContainerStarted(t.Context(), "old", "c0", "1"), node.Release(t.Context(), "old")))
 	_, socket := testnode.Serve(t, node)
 	const want = `node 0   3 of 6 CPUs free      [#####...............] 23Gi of 31Gi free
     0: -- AA A. ..
@@ -44,13 +45,13 @@ A default/db   CPUs 1-2,9  8Gi
 B default/old  (terminating)  CPUs 4-7,12-15  1Gi
 . pods without CPUs or devices of their own: 1
 `
-	if got := expect(t, 0, "top", "--socket", socket); got != want {
+	if got := expectExit(t, 0, "top", "--socket", socket); got != want {
 		t.Errorf("got:\n%s", got)
 	}
-	contains(t, expect(t, 0, "top", "--socket", socket, "-o", "yaml"), "phase: PHASE_TERMINATING", "freeCpus: 3,10-11")
+	contains(t, expectExit(t, 0, "top", "--socket", socket, "-o", "yaml"), "phase: PHASE_TERMINATING", "freeCpus: 3,10-11")
 	contains(
 		t,
-		expect(t, 0, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)),
+		expectExit(t, 0, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)),
 		"default a app 10 0",
 		"0: -- AA AC ..",
 	)
@@ -58,20 +59,20 @@ B default/old  (terminating)  CPUs 4-7,12-15  1Gi
 	// A kubelet's machine is not this one, which has two CPUs.
 	_, socket = testnode.Serve(t, asKubelet{node})
 	machine := t.TempDir()
-	must(t, os.CopyFS(machine, smallSysfs()))
+	expect.NoError(t, os.CopyFS(machine, smallSysfs()))
 	contains(
 		t,
-		expect(t, 0, "top", "--socket", socket, "--sysfs", machine),
+		expectExit(t, 0, "top", "--socket", socket, "--sysfs", machine),
 		"23Gi of 31Gi free",
 		"no node 3 of 14 CPUs free",
 		"1: A A . B B B B A . . B B B B",
 	)
 	contains(
 		t,
-		expect(t, exitFailure, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)),
+		expectExit(t, exitFailure, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)),
 		"only Berth's own can answer",
 	)
-	contains(t, expect(t, exitFailure, "top", "--watch", "--socket", socket+".absent"), "no such file")
+	contains(t, expectExit(t, exitFailure, "top", "--watch", "--socket", socket+".absent"), "no such file")
 }
 
 func TestTopOfALargeNodeFitsEightyColumnsAndPrintsNamesAsText(t *testing.T) {
@@ -93,7 +94,7 @@ func TestTopOfALargeNodeFitsEightyColumnsAndPrintsNamesAsText(t *testing.T) {
 	}
 	_, socket := testnode.Serve(t, node)
 	for _, args := range [][]string{{"top"}, {"top", "-o", "json"}, {"top", "-o", "yaml"}, {"pods"}, {"pods", "-o", "json"}} {
-		if text := expect(
+		if text := expectExit(
 			t,
 			0,
 			append(args, "--socket", socket)...); strings.ContainsFunc(
@@ -103,7 +104,7 @@ func TestTopOfALargeNodeFitsEightyColumnsAndPrintsNamesAsText(t *testing.T) {
 			t.Errorf("%v prints a control", args)
 		}
 	}
-	picture, _, _ := strings.Cut(expect(t, 0, "top", "--socket", socket), "\n\n")
+	picture, _, _ := strings.Cut(expectExit(t, 0, "top", "--socket", socket), "\n\n")
 	for _, block := range strings.Split(picture, "node ")[1:] {
 		_, cores, _ := strings.Cut(block, ":")
 		marks := strings.Join(strings.Fields(cores), "")
@@ -113,7 +114,7 @@ func TestTopOfALargeNodeFitsEightyColumnsAndPrintsNamesAsText(t *testing.T) {
 			}
 		}
 	}
-	for line := range strings.Lines(expect(t, 0, "top", "--socket", socket)) {
+	for line := range strings.Lines(expectExit(t, 0, "top", "--socket", socket)) {
 		if width := len([]rune(line)) - 1 + strings.Count(line, "界"); width > 80 {
 			t.Fatalf("%d columns: %s", width, line)
 		}
@@ -126,41 +127,41 @@ func TestTopFollowsChanges(t *testing.T) {
 	top := exec.CommandContext(t.Context(), os.Args[0], "top", "-w", "--socket", socket)
 	top.Env = append(os.Environ(), asCommand+"=1")
 	reader, err := top.StdoutPipe()
-	must(t, errors.Join(err, top.Start()))
+	expect.NoError(t, errors.Join(err, top.Start()))
 	var seen bytes.Buffer
 	await := func(text string) {
 		for chunk := make([]byte, 4096); !strings.Contains(seen.String(), text); {
 			n, err := reader.Read(chunk)
-			must(t, err)
+			expect.NoError(t, err)
 			seen.Write(chunk[:n])
 		}
 	}
 	await("0: -- .. .. ..")
 	admit(t, node, "a", "cpu=2 memory=1Gi")
 	await("0: -- AA .. ..")
-	must(t, top.Process.Signal(syscall.SIGPIPE)) // as from a write to the socket of a node that has died
+	expect.NoError(t, top.Process.Signal(syscall.SIGPIPE)) // as from a write to the socket of a node that has died
 	admit(t, node, "b", "cpu=2 memory=1Gi")
-	must(t, node.Release(t.Context(), "a"))
+	expect.NoError(t, node.Release(t.Context(), "a"))
 	await("default/b")
 
 	// As when its reader is head.
-	must(t, reader.Close())
+	expect.NoError(t, reader.Close())
 	admit(t, node, "c", "cpu=2 memory=1Gi")
-	must(t, top.Wait())
+	expect.NoError(t, top.Wait())
 }
 
 func TestVersionAndCompletion(t *testing.T) {
-	contains(t, expect(t, 0, "--version"), "berth version")
-	contains(t, expect(t, 0, "completion", "bash"), "__start_berth")
-	contains(t, expect(t, 0, "__complete", "top", "-o", ""), "text json yaml")
-	contains(t, expect(t, 0, "replay", "testdata/tour.yaml", "-o", "yaml"), "--- ok: true")
+	contains(t, expectExit(t, 0, "--version"), "berth version")
+	contains(t, expectExit(t, 0, "completion", "bash"), "__start_berth")
+	contains(t, expectExit(t, 0, "__complete", "top", "-o", ""), "text json yaml")
+	contains(t, expectExit(t, 0, "replay", "testdata/tour.yaml", "-o", "yaml"), "--- ok: true")
 }
 
 func TestTheREADMEShowsTheRealPicture(t *testing.T) {
 	readme, err := os.ReadFile("../../README.md")
-	must(t, err)
+	expect.NoError(t, err)
 	_, picture, _ := strings.Cut(
-		expect(t, 0, "replay", "../../examples/busy-node.yaml"), "\n\n",
+		expectExit(t, 0, "replay", "../../examples/busy-node.yaml"), "\n\n",
 	)
 	if !strings.Contains(
 		string(readme), "```\n"+picture+"```",

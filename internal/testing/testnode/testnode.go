@@ -29,10 +29,14 @@ func Config(t expect.T, shape topology.Synthetic) berth.Config {
 	machine, err := shape.Build()
 	expect.NoError(t, err)
 	reserved := memorymanager.Reservation{Limits: v1.ResourceList{v1.ResourceMemory: resource.MustParse("1Gi")}}
+	memory := memorymanager.Config{Policy: memorymanager.PolicyStatic, Reserved: []memorymanager.Reservation{reserved}}
 	return berth.Config{
-		Machine: machine, StateDir: "state", FS: &faultfs.FS{}, Alignment: topology.Alignment{Policy: topology.PolicySingleNUMANode},
-		CPU:    cpumanager.Config{Policy: cpumanager.PolicyStatic, Reserved: machine.Cores[0]},
-		Memory: memorymanager.Config{Policy: memorymanager.PolicyStatic, Reserved: []memorymanager.Reservation{reserved}},
+		Machine:   machine,
+		StateDir:  "state",
+		FS:        &faultfs.FS{},
+		Alignment: topology.Alignment{Policy: topology.PolicySingleNUMANode},
+		CPU:       cpumanager.Config{Policy: cpumanager.PolicyStatic, Reserved: machine.Cores[0]},
+		Memory:    memory,
 	}
 }
 
