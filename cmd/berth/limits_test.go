@@ -10,6 +10,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/berth/berth/internal/testing/expect"
 	testexpect "github.com/berth/berth/internal/testing/expect"
 )
 
