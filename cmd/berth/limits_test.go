@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth/internal/testing/expect"
-	testexpect "github.com/berth/berth/internal/testing/expect"
 )
 
 const plainMachine = "coresPerCache: 4\nmemoryPerNode: 64Gi\n"
@@ -66,10 +65,10 @@ func TestOneInterruptEndsACommandThatWaitsForInput(t *testing.T) {
 		_, err = stdin.Write(make([]byte, 1<<20)) // more than a pipe holds, so the command is reading
 		expect.NoError(t, err)
 		expect.NoError(t, cmd.Process.Signal(os.Interrupt))
-		giveUp := time.AfterFunc(testexpect.WaitBudget, func() { _ = cmd.Process.Kill() })
+		giveUp := time.AfterFunc(expect.WaitBudget, func() { _ = cmd.Process.Kill() })
 		_ = cmd.Wait() // the exit code says how it has ended
 		giveUp.Stop()
-		testexpect.Equal(t, cmd.ProcessState.ExitCode(), 130)
+		expect.Equal(t, cmd.ProcessState.ExitCode(), 130)
 	}
 }
 
@@ -86,5 +85,5 @@ func TestEveryFormatEscapesWhatATerminalWouldObey(t *testing.T) {
 	}
 	var plan struct{ Pods []struct{ Name string } }
 	expect.NoError(t, yaml.Unmarshal([]byte(expectExit(t, 0, append(args, "yaml")...)), &plan))
-	testexpect.Equal(t, plan.Pods[0].Name, name)
+	expect.Equal(t, plan.Pods[0].Name, name)
 }
