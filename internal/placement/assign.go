@@ -44,10 +44,6 @@ func (a *attempt) assign(r *request, free *freeResources, where choice) (ledger.
 	if len(r.demand.Devices) > 0 && !a.pairing.whilePlacing(s) {
 		return s.to, s.failWith(failure{cause: devicesApart})
 	}
-	// A plugin's preference must not take a device from a node that the pod may not use.
-	if s.to.Nodes.IsEmpty() && len(r.demand.Devices) > 0 && a.confined() {
-		s.to.Nodes = a.nodes
-	}
 	if err := s.addCPUs(); errors.Is(err, cpumanager.ErrWholeCores) {
 		return s.to, s.failWith(failure{cause: splitCore})
 	} else if err != nil {

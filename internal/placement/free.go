@@ -94,23 +94,35 @@ func (p *problem) freeBesideOthers() freeResources {
 		if own := p.others.own; own != nil && p.search.Charge(positionCost*countDevices(own)) {
 			pool.Held = pool.Held.Minus(pool.Positions(own.Devices(pool.Resource)))
 		}
-		free.devices = append(free.devices, deviceSet{pool.Inventory, p.usableDevices(pool)})
+		free.devices = append(free.devices, deviceSet{pool.Inventory, p.confine(pool).Free()})
 	}
 	return free
 }
 
-// usableDevices returns the free devices that are on nodes that the pod may use, or have no topology.
-func (s *spec) usableDevices(pool ledger.DevicePool) topology.Set {
-	if !s.confined() {
-		return pool.Free()
+// confine counts the devices as held that are only on NUMA nodes that the pod may not use.
+func (p *Policy) confine(pool ledger.DevicePool) ledger.DevicePool {
+	if !p.confined() {
+		return pool
 	}
 	free := bitset.Clone(pool.Free())
 	for _, group := range pool.Groups {
-		if !group.Nodes.IsEmpty() && !group.Nodes.Intersects(s.nodes) {
+		if !group.Nodes.IsEmpty() && !group.Nodes.Intersects(p.nodes) {
 			bitset.RemoveRange(&free, group.From, group.To)
 		}
 	}
-	return free
+	pool.Held = pool.Healthy.Minus(free)
+	return pool
+}
+
+// confineAll is confine for every resource.
+func (p *Policy) confineAll(usage ledger.Usage) ledger.Usage {
+	if p.confined() {
+		usage.Devices = slices.Clone(usage.Devices)
+		for i, pool := range usage.Devices {
+			usage.Devices[i] = p.confine(pool)
+		}
+	}
+	return usage
 }
 
 // usableBy leaves out what a container may not use, and the devices that it or those beside it keep.

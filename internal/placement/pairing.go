@@ -32,6 +32,7 @@ func (preferredPairing) whilePlacing(*assigner) bool { return true }
 func (preferredPairing) accepts(*ledger.Container) bool { return true }
 
 func (preferredPairing) afterPlan(a *attempt) {
+	usage := a.confineAll(a.others.usage)
 	for i := range a.pod.InitsLast() {
 		if len(a.containers[i].demand.Devices) == 0 {
 			continue
@@ -40,9 +41,9 @@ func (preferredPairing) afterPlan(a *attempt) {
 		if a.keeps {
 			// The pod's other containers may be running, and cannot swap.
 			alone := &ledger.Pod{Containers: a.planned.Containers[i : i+1]}
-			steps = pairing.Pair(alone, 0, a.others.usage, a.isKept)
+			steps = pairing.Pair(alone, 0, usage, a.isKept)
 		} else {
-			steps = pairing.Pair(a.planned, i, a.others.usage, nil)
+			steps = pairing.Pair(a.planned, i, usage, nil)
 		}
 		if !a.search.Charge(steps) {
 			return

@@ -26,7 +26,8 @@ func (v View) ChoiceFor(pod *ledger.Pod, container string, resource v1.ResourceN
 	}
 	pool, _ := v.snapshot.Usage().Pool(resource)
 	open, i := openPart(pod, container)
-	return pairing.ChoiceFor(open, i, pool)
+	policy := v.planner.policyWithOptions(pod)
+	return pairing.ChoiceFor(open, i, policy.confine(pool))
 }
 
 // Prefer is the one choice of devices after a plan, at an admission and at a container's start. It returns a pod of
@@ -47,10 +48,11 @@ func (v View) Prefer(pod *ledger.Pod, container string, preferences []Preference
 		ids, mayMove := staying[resource]
 		return !mayMove || ids.Has(device.ID)
 	}
-	mode := v.planner.PolicyOf(pod.Class).pairing
-	isApart := func(c ledger.Container) bool { return !mode.accepts(&c) }
+	policy := v.planner.policyWithOptions(pod)
+	isApart := func(c ledger.Container) bool { return !policy.pairing.accepts(&c) }
 	open, i := openPart(pod, container)
-	usage := v.snapshot.Usage().Without(open.Stripped(unpin)) // the devices that it gives up are free
+	// The devices that it gives up are free.
+	usage := policy.confineAll(v.snapshot.Usage().Without(open.Stripped(unpin)))
 	// A container without preferences is paired too, since an earlier one may have taken its devices.
 	for _, preference := range preferences {
 		if _, mayMove := staying[preference.Resource]; !mayMove {

@@ -1,8 +1,8 @@
 package placement
 
-// This file is the only reader of a class's fields. It adds them to the node's configuration, and the rest of the
-// planner knows only the resulting Policy. A new rule belongs here: it narrows the Policy, and then holds for
-// admissions, dry runs, resizes, repairs and hints alike.
+// This file is the only reader of the fields of a class that decide places. It adds them to the node's
+// configuration, and the rest of the planner knows only the resulting Policy. A new rule belongs here: it narrows
+// the Policy, and then holds for admissions, dry runs, resizes, repairs and hints alike.
 
 import (
 	"cmp"
@@ -169,15 +169,16 @@ func (p *Planner) managersFor(c *class.Class) *managers {
 // limitCPUs says which CPUs the pod may have, and which count on the empty machine. As in the kubelet, the reserved
 // CPUs count there, but not under the rules that are Berth's own.
 func (p *Policy) limitCPUs(c *class.Class) {
+	onNodes := p.layout.CPUsOn(p.nodes)
+	p.allowedCPUs = p.cpu.Allocatable().Intersect(onNodes)
 	if c.CPUKind == "" {
-		p.allowedCPUs = p.cpu.Allocatable()
 		p.givableCPUs = p.allowedCPUs.Minus(p.withheld) // a pod that has withheld CPUs from earlier keeps them
 	} else {
-		p.allowedCPUs = p.cpu.Allocatable().Intersect(p.layout.CPUsOf(c.CPUKind))
+		p.allowedCPUs = p.allowedCPUs.Intersect(p.layout.CPUsOf(c.CPUKind))
 		p.givableCPUs = p.allowedCPUs
 	}
 
-	counted := p.layout.CPUsOn(p.layout.Nodes()).Minus(p.withheld)
+	counted := onNodes.Minus(p.withheld)
 	if c.CPUKind != "" || p.takesFewestNodes() {
 		counted = p.cpu.Givable(p.givableCPUs)
 	}

@@ -55,17 +55,11 @@ type anchor struct {
 // specOf needs the usage only for the resources that plugins offer.
 func (p *Planner) specOf(g goal, usage ledger.Usage) *spec {
 	pod := g.pod
-	s := &spec{Policy: *p.PolicyOf(pod.Class), goal: g, procedure: ownProcedure{}, cpuRange: cpusOnNodes}
+	s := &spec{Policy: p.policyWithOptions(pod), goal: g, procedure: ownProcedure{}, cpuRange: cpusOnNodes}
 	if g.purpose == admission {
 		s.procedure = s.admission
 	} else {
 		s.noteHoldings()
-	}
-	if !pod.Within.IsEmpty() {
-		s.nodes = s.nodes.Intersect(pod.Within)
-	}
-	if s.confined() {
-		s.givableCPUs = s.givableCPUs.Intersect(s.layout.CPUsOn(s.nodes))
 	}
 	s.givableCPUs = s.givableCPUs.Union(s.keptCPUs.Intersect(s.allowedCPUs))
 
@@ -86,6 +80,16 @@ func (p *Planner) specOf(g goal, usage ledger.Usage) *spec {
 		g.hint.narrowSpec(s)
 	}
 	return s
+}
+
+// policyWithOptions returns a pod's policy, narrowed to the NUMA node that the host has selected for it.
+func (p *Planner) policyWithOptions(pod *ledger.Pod) Policy {
+	policy := *p.PolicyOf(pod.Class)
+	if !pod.Within.IsEmpty() {
+		policy.nodes = policy.nodes.Intersect(pod.Within)
+		policy.givableCPUs = policy.givableCPUs.Intersect(p.layout.CPUsOn(policy.nodes))
+	}
+	return policy
 }
 
 func (s *spec) noteHoldings() {
@@ -239,4 +243,4 @@ func (s *spec) alignsAsOne() bool {
 }
 
 // confined reports whether there are NUMA nodes that the pod may not use.
-func (s *spec) confined() bool { return !s.nodes.Equal(s.layout.Nodes()) }
+func (p *Policy) confined() bool { return !p.nodes.Equal(p.layout.Nodes()) }
