@@ -145,3 +145,18 @@ func TestASlowPlanThatTakesNoCPUHoldsBesideAnEmptySharedPool(t *testing.T) {
 	view := placement.View(*r.View())
 	expect.Equal(t, view.StillHolds(r.Snapshot().Pod("a").Clone())(view), true)
 }
+
+func TestASlowResizeThatFitsDisplacesNothing(t *testing.T) {
+	r := testnode.Open(t, testnode.Config(t, topology.Synthetic{Sockets: 2, CoresPerCache: 256, MemoryPerNode: 512 << 30}))
+	containers := slices.Repeat([]string{"cpu=1 memory=1Gi"}, 200)
+	r.MustAdmit("a", containers...)
+	r.Observe(func(e ledger.Event) {
+		if e.Kind == ledger.PodDisplaced {
+			t.Errorf("the pod was displaced: %v", e.Err)
+		}
+	})
+	containers[0] = twoCPUs
+	grant, err := r.ForceResize(t.Context(), testpod.New("a", containers...))
+	expect.NoError(t, err)
+	expect.Equal(t, grant.Container("c0").CPUs.Size(), 2)
+}

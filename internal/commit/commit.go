@@ -31,7 +31,7 @@ func New(store *ledger.Store, planner *placement.Planner) *Committer {
 	c := &Committer{store: store}
 	c.active.Store(&activePlanner{planner: planner})
 	c.noteSlow = func(spent int) bool {
-		c.slow = placement.IsSlow(spent)
+		c.slow = c.slow || placement.IsSlow(spent) // a plan can have several budgets
 		return c.slow
 	}
 	return c

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"encoding/json"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -30,8 +29,7 @@ func (d *Draft) Snapshot() *Snapshot { return d.tx.Snapshot }
 func (d *Draft) Pod(uid types.UID) *Pod { return d.tx.Pod(uid) }
 
 // CatchUp takes out the pods that have gone or changed since the last call. It returns the pods that the draft
-// now lacks, in the order of their admission, for the caller to Put. A pod also comes back if the draft has given it
-// a CPU that the ledger has since given to another.
+// now lacks, for the caller to Put.
 func (d *Draft) CatchUp(now *Snapshot) (lacking []*Pod) {
 	for pod := range d.base.pods.Values() {
 		if now.Pod(pod.UID) != pod {
@@ -43,13 +41,6 @@ func (d *Draft) CatchUp(now *Snapshot) (lacking []*Pod) {
 			lacking = append(lacking, pod)
 		}
 	}
-	for _, pod := range lacking {
-		for cpus := pod.CPUs(); cpus.Intersects(d.tx.usage.CPUs); {
-			rival := d.tx.Find(func(other *Pod) bool { return other.CPUs().Intersects(cpus) })
-			d.tx.Free(rival.UID)
-			lacking = append(lacking, now.Pod(rival.UID))
-		}
-	}
 	d.base = now
 	d.tx.revision = now.revision + 1
 	d.tx.incomplete = now.incomplete
@@ -58,8 +49,11 @@ func (d *Draft) CatchUp(now *Snapshot) (lacking []*Pod) {
 	for _, pool := range now.usage.Devices {
 		d.tx.usage.Devices = append(d.tx.usage.Devices, DevicePool{Inventory: pool.Inventory})
 	}
-	return inOrder(slices.Values(lacking), len(lacking))
+	return lacking
 }
+
+// Remove takes a pod out, so that it can be Put anew.
+func (d *Draft) Remove(uid types.UID) { d.tx.Free(uid) }
 
 // Put enters a pod as the ledger has it, or a changed copy. After an error the draft is as it was.
 func (d *Draft) Put(pod *Pod) error {
@@ -79,8 +73,8 @@ func (d *Draft) PutUnpinned(pod *Pod) {
 	d.tx.put(pod)
 }
 
-// changed returns the pods that are not as the ledger has them.
-func (d *Draft) changed() (uids []types.UID) {
+// Changed returns the pods that are not as the ledger has them.
+func (d *Draft) Changed() (uids []types.UID) {
 	for pod := range d.tx.pods.Values() {
 		if pod != d.base.Pod(pod.UID) {
 			uids = append(uids, pod.UID)
@@ -94,7 +88,7 @@ const fewPods = 16
 
 // Encode does the slow part of writing a large change now, so that Merge has little left to do.
 func (d *Draft) Encode() {
-	if d.records == nil && len(d.changed()) > fewPods {
+	if d.records == nil && len(d.Changed()) > fewPods {
 		d.records = map[*Pod][]byte{}
 	}
 	if d.records == nil {
@@ -110,7 +104,7 @@ func (d *Draft) Encode() {
 // Merge replaces the pods with those of a draft that has caught up with this transaction. That must have the draft's
 // Allocatable, and no reservations.
 func (tx *Tx) Merge(d *Draft) {
-	changed := d.changed()
+	changed := d.Changed()
 	tx.stored = append(tx.stored, changed...)
 	tx.records = d.records
 	tx.podIndex = d.tx.podIndex

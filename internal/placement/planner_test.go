@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
@@ -25,13 +26,6 @@ type script struct {
 	policy topology.Policy
 	change func(*Config)
 	lines  []string
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // machine has one thread in each core, so node n has the CPUs 8n to 8n+7. Each node has 32 GiB.
@@ -62,9 +56,9 @@ func (s script) open(t *testing.T, disk *faultfs.FS, later func(*Config)) (*Plan
 		}
 	}
 	planner, err := New(config)
-	must(t, err)
+	expect.NoError(t, err)
 	store, err := ledger.Open(t.Context(), ledger.Config{Dir: "state", FS: disk, Allocatable: planner.Allocatable()})
-	must(t, err)
+	expect.NoError(t, err)
 	return planner, store
 }
 
@@ -77,12 +71,12 @@ func (s script) run(t *testing.T, disk *faultfs.FS) {
 	}
 	for name, offers := range map[v1.ResourceName][]ledger.Offer{"a/gpu": {offer("g0", 0), offer("g1", 1), offer("z", 0, 1)}, "a/key": {offer("k")}} {
 		inventory, err := ledger.NewInventory(name, ledger.Plugin{Instance: 1}, offers)
-		must(t, err)
-		must(t, store.Update(t.Context(), func(tx *ledger.Tx) error { tx.SetInventory(inventory); return nil }))
+		expect.NoError(t, err)
+		expect.NoError(t, store.Update(t.Context(), func(tx *ledger.Tx) error { tx.SetInventory(inventory); return nil }))
 	}
 	for i := 0; i < len(s.lines); i += 2 {
 		request, err := ledger.NewPod(testpod.New(fmt.Sprint("p", i/2), strings.Split(s.lines[i], ", ")...))
-		must(t, err)
+		expect.NoError(t, err)
 		pod, err := planner.At(store.Snapshot()).Admit(request)
 		if words, refused := strings.CutPrefix(s.lines[i+1], "!"); refused {
 			for word := range strings.SplitSeq(words, "...") {
@@ -92,13 +86,13 @@ func (s script) run(t *testing.T, disk *faultfs.FS) {
 			}
 			continue
 		}
-		must(t, err)
+		expect.NoError(t, err)
 		if got := places(pod); got != s.lines[i+1] {
 			t.Fatalf("%s: got %q, want %q", s.lines[i], got, s.lines[i+1])
 		}
-		must(t, store.Update(t.Context(), func(tx *ledger.Tx) error { return tx.Grant(pod) }))
+		expect.NoError(t, store.Update(t.Context(), func(tx *ledger.Tx) error { return tx.Grant(pod) }))
 	}
-	must(t, errors.Join(store.Snapshot().Check(), store.Close()))
+	expect.NoError(t, errors.Join(store.Snapshot().Check(), store.Close()))
 }
 
 func places(pod *ledger.Pod) string {
@@ -254,7 +248,7 @@ func TestRepair(t *testing.T) {
 			s.run(t, disk)
 			planner, store := s.open(t, disk, test.change)
 			var got []string
-			must(t, store.Update(t.Context(), func(tx *ledger.Tx) error {
+			expect.NoError(t, store.Update(t.Context(), func(tx *ledger.Tx) error {
 				repair := planner.NewRepair(nil)
 				repair.CatchUp(tx.Snapshot)
 				for _, d := range repair.MergeInto(tx) {
@@ -262,7 +256,7 @@ func TestRepair(t *testing.T) {
 				}
 				return nil
 			}))
-			if must(t, store.Snapshot().Check()); strings.Join(got, "; ") != test.want {
+			if expect.NoError(t, store.Snapshot().Check()); strings.Join(got, "; ") != test.want {
 				t.Errorf("got %q, want %q", got, test.want)
 			}
 		})

@@ -63,6 +63,11 @@ func (r *Repair) view() View { return r.planner.At(r.draft.Snapshot()).Until(r.i
 // CatchUp repairs the pods that have come or changed since the last call, and returns how many it had to plan.
 func (r *Repair) CatchUp(now *ledger.Snapshot) (planned int) {
 	pending := r.draft.CatchUp(now)
+	for _, rival := range r.rivalsOf(pending, now) {
+		r.draft.Remove(rival.UID)
+		pending = append(pending, rival)
+	}
+	slices.SortFunc(pending, byOrder)
 	maps.DeleteFunc(r.causes, func(uid types.UID, _ error) bool { return r.draft.Pod(uid) == nil })
 
 	var displaced []*ledger.Pod
@@ -86,6 +91,39 @@ func (r *Repair) CatchUp(now *ledger.Snapshot) (planned int) {
 		}
 	}
 	return planned
+}
+
+// rivalsOf returns the pods to which the draft has given something that the node has since given to the pending pods,
+// or that containers now need as their shared pool. Those grants have been acknowledged, and so come first.
+func (r *Repair) rivalsOf(pending []*ledger.Pod, now *ledger.Snapshot) (rivals []*ledger.Pod) {
+	usage := r.draft.Snapshot().Usage()
+	var cpus, nodes topology.Set
+	for _, pod := range pending {
+		cpus = cpus.Union(pod.CPUs())
+		for _, block := range pod.Memory() {
+			if !r.planner.memoryFits(block, usage.Memory) {
+				nodes = nodes.Union(block.Nodes)
+			}
+			usage.Memory = usage.Memory.With(block)
+		}
+	}
+	if pool := r.planner.sharedPool; pool.Minus(cpus).Within(usage.CPUs) && now.Find(runsInSharedPool) != nil {
+		cpus = cpus.Union(pool)
+	}
+	if len(pending) == 0 || !cpus.Intersects(usage.CPUs) && nodes.IsEmpty() {
+		return nil
+	}
+	for _, uid := range r.draft.Changed() {
+		repaired, former := r.draft.Pod(uid), now.Pod(uid)
+		gainsCPUs := repaired.CPUs().Minus(former.CPUs()).Intersects(cpus)
+		gainsMemory := hasMemoryOn(repaired, func(own topology.Set) bool {
+			return own.Intersects(nodes) && (hasShares(repaired) || !hasMemoryOn(former, own.Equal))
+		})
+		if gainsCPUs || gainsMemory {
+			rivals = append(rivals, former)
+		}
+	}
+	return rivals
 }
 
 // redivided divides all split memory again, if there is too little memory as it is, and then enough.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
@@ -254,4 +255,40 @@ func TestAdoptionDoesNotMistakeSharedCPUsForExclusiveOnes(t *testing.T) {
 	r := testnode.Open(t, config)
 	expect.Equal(t, r.Snapshot().Usage().CPUs.String(), "")
 	expect.Equal(t, r.Snapshot().Pod("b").ClassName(), "local")
+}
+
+// draftAfter repairs a node's pods for another configuration, and catches up with a change that comes meanwhile.
+func draftAfter(r *testnode.Rig, config berth.Config, meanwhile func()) *ledger.Snapshot {
+	r.T.Helper()
+	planner, err := placement.New(config.ForPlanner())
+	expect.NoError(r.T, err)
+	repair := planner.NewRepair(nil)
+	repair.CatchUp(r.Snapshot())
+	meanwhile()
+	repair.CatchUp(r.Snapshot())
+	return repair.Draft().Snapshot()
+}
+
+func TestARepairGivesBackTheSharedPoolInWhichAContainerHasStarted(t *testing.T) {
+	r := testnode.Open(t, strictConfig(t))
+	r.MustAdmit("a", cpus("4"))
+	r.MustAdmit("b", cpus("4"))
+	r.MustAdmit("web", "")
+	draft := draftAfter(r, strictConfig(t, 1), func() {
+		_, err := r.PrepareContainer(t.Context(), "web", "c0")
+		expect.NoError(t, err)
+	})
+	expect.Equal(t, draft.SharedCPUs().String(), "2-4,9")
+	expect.Equal(t, draft.Pod("b"), r.Snapshot().Pod("b"))
+}
+
+func TestARepairGivesBackTheMemoryThatAPodHasGrownInto(t *testing.T) {
+	r := testnode.Open(t, testnode.SmallConfig(t))
+	r.MustAdmit("large", "cpu=6 memory=20Gi")
+	r.MustAdmit("a", twoCPUs)
+	shape := testnode.Small
+	shape.Offline = cpuset.New(3, 11)
+	draft := draftAfter(r, testnode.Config(t, shape), func() { resize(r, "cpu=2 memory=20Gi") })
+	expect.Equal(t, draft.Pod("a"), r.Snapshot().Pod("a"))
+	expect.Equal(t, draft.Pod("large").Unpinned, true)
 }
