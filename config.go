@@ -20,11 +20,12 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// The defaults of Config's durations.
+// DefaultMoveTimeout is the default of Config.MoveTimeout.
+const DefaultMoveTimeout = 5 * time.Second
+
 const (
-	DefaultAdmissionGrace = 2 * time.Minute
-	DefaultMoveTimeout    = 5 * time.Second
-	DefaultSweepInterval  = 10 * time.Second
+	defaultAdmissionGrace = 2 * time.Minute
+	defaultSweepInterval  = 10 * time.Second
 )
 
 // ErrInvalidConfig is wrapped by Open's errors about its Config, which name the field.
@@ -56,12 +57,12 @@ type Config struct {
 	// Node.SetClasses. After an error the last good classes stay; see Node.ReloadError.
 	ReloadClasses func(context.Context) (class.Config, error)
 
-	// Host, if set, is swept by Run at its start and after each SweepInterval.
+	// Host, if set, is swept by Run at its start and after each SweepInterval, by default 10 s.
 	// See also Node.Sweep and Node.SweepSoon.
 	Host          Host
 	SweepInterval time.Duration
 	// AdmissionGrace is how long a new pod or container may be missing from the host's lists before
-	// a sweep takes it for gone.
+	// a sweep treats it as gone. The default is 2 minutes.
 	AdmissionGrace time.Duration
 	// StartGrace is the same for a container between PrepareContainer and ContainerStarted, which no
 	// list can show. The default is AdmissionGrace.
@@ -132,9 +133,9 @@ func (c *Config) complete() error {
 	if err := c.DRA.Validate(); err != nil {
 		return fmt.Errorf("DRA.%w", err)
 	}
-	c.AdmissionGrace = cmp.Or(c.AdmissionGrace, DefaultAdmissionGrace)
+	c.AdmissionGrace = cmp.Or(c.AdmissionGrace, defaultAdmissionGrace)
 	c.StartGrace = cmp.Or(c.StartGrace, c.AdmissionGrace)
-	c.SweepInterval = cmp.Or(c.SweepInterval, DefaultSweepInterval)
+	c.SweepInterval = cmp.Or(c.SweepInterval, defaultSweepInterval)
 	c.MoveTimeout = cmp.Or(c.MoveTimeout, DefaultMoveTimeout)
 	if c.Clock == nil {
 		c.Clock = clock.RealClock{}

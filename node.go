@@ -159,6 +159,8 @@ func (n *Node) Close() error {
 	if done := n.run.Load(); done != nil {
 		<-*done
 	}
+	n.configLock <- struct{}{} // a repair may be writing to the folder
+	defer n.unlockConfig()
 	return n.store.Close()
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/faultfs"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
@@ -90,4 +91,43 @@ func TestARepairThatIsCutShortChangesNothing(t *testing.T) {
 	expect.Equal(t, errors.Is(err, context.Canceled), true)
 	expect.Equal(t, r.Snapshot(), before)
 	expect.Equal(t, r.View().Config().Machine, r.Setup.Machine)
+}
+
+// A pod is admitted while the repaired checkpoint is written. Then each disk operation fails in turn, and the power
+// is cut both at that moment and at the end.
+func TestALargeRepairIsStoredWholeOrNotAtAll(t *testing.T) {
+	for failing, done := 1, false; !done; failing++ {
+		r, smaller := crowdedRig(t)
+		var disks []*faultfs.FS
+		operations := 0
+		r.Disk().SetHook(func(op faultfs.Op) error {
+			if op == faultfs.Zero || r.Snapshot().Pod("late") == nil && operations > 0 {
+				return nil
+			}
+			operations++
+			if operations == 1 {
+				r.MustAdmit("late", "cpu=4 memory=1Gi")
+			}
+			if operations != failing {
+				return nil
+			}
+			disks = append(disks, r.Disk().PowerCut(nil))
+			return errors.New("the disk fails")
+		})
+		_, err := r.Reconfigure(t.Context(), smaller)
+		expect.NoError(t, errors.Join(err, r.Snapshot().Check()))
+		r.Disk().SetHook(nil)
+		done = len(disks) == 0
+
+		for i, disk := range append(disks, r.Disk().PowerCut(nil)) {
+			smaller.FS = disk
+			reopened := testnode.Open(t, smaller)
+			expect.Equal(t, len(reopened.Report().Damage), 0)
+			expect.Equal(t, reopened.Snapshot().Usage().CPUs.Len(), 44)
+			reopened.ExpectCPUs("late", "41-44")
+			if i == len(disks) {
+				expect.Equal(t, len(reopened.Report().Displaced), 0)
+			}
+		}
+	}
 }

@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 )
@@ -42,7 +41,7 @@ func TestRunSweepsOnATimer(t *testing.T) {
 	r := testnode.Open(t, config)
 	r.MustAdmit("a", twoCPUs)
 	expect.Eventually(t, "the sweep", func() bool {
-		clock.Step(berth.DefaultSweepInterval)
+		clock.Step(10 * time.Second)
 		return r.Snapshot().Len() == 0
 	})
 }

@@ -9,7 +9,6 @@
 package checkpoint
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,13 +16,7 @@ import (
 	"path/filepath"
 )
 
-const (
-	logName  = "ledger.jsonl"
-	tempName = logName + ".new"
-	// minRoom is the least space left for appends. It is also twice the snapshot's size at least,
-	// which keeps the cost of snapshots constant for each append.
-	minRoom = 1 << 20
-)
+const logName = "ledger.jsonl"
 
 // ErrNeedsSnapshot says that the log takes no appends until Snapshot has succeeded: it has just
 // been opened, it is full, a write has failed, or its file has been deleted.
@@ -79,6 +72,7 @@ func (l *Log) load() (contents Contents, err error) {
 		return Contents{}, err
 	}
 	l.opened = raw
+	_ = l.fs.Remove(l.path(stagedName)) // there is one only after a crash
 	// A failure here is no reason not to start: nothing is appended until a snapshot has been synced.
 	_, _ = l.fs.Sync(l.path(logName)), l.fs.Sync(l.dir)
 	return contents, nil
@@ -164,83 +158,6 @@ func (l *Log) abandonFile() {
 		_ = l.file.Close() // nothing unsynced in it has been promised
 		l.file = nil
 	}
-}
-
-// Snapshot replaces everything stored with the records, durably and at once. After an error either
-// the old contents or the new are stored, and the log still needs a snapshot.
-func (l *Log) Snapshot(records [][]byte) error { return l.SnapshotAs(1, records) }
-
-// SnapshotAs is Snapshot in a given version of the format. The versions differ only in what the records may
-// say, so a later one keeps out the releases that would misread them.
-func (l *Log) SnapshotAs(version int, records [][]byte) error {
-	if version < 1 || version > newestVersion {
-		return fmt.Errorf("there is no format %d", version)
-	}
-	l.abandonFile()
-	if l.folder != nil {
-		if err := l.folder.renew(); err != nil {
-			return err
-		}
-	}
-	if l.setAside != "" {
-		if err := l.copyOpened(); err != nil {
-			return err
-		}
-	}
-	l.opened, l.setAside = nil, ""
-	head, err := json.Marshal(header{Format: formatName, Version: version, Snapshot: uint64(len(records))})
-	if err != nil {
-		return err
-	}
-	size := int64(len(head) + recordOverhead)
-	for _, data := range records {
-		size += int64(len(data) + recordOverhead)
-	}
-	raw := make([]byte, 0, size)
-	for _, data := range append([][]byte{head}, records...) {
-		l.seq++
-		raw = record{seq: l.seq, synced: l.seq - 1, data: data}.appendTo(raw)
-	}
-	end := int64(len(raw))
-	size = end + max(minRoom, 2*end)
-
-	file, err := l.fs.Create(l.path(tempName))
-	if err != nil {
-		return err
-	}
-	if err := l.install(file, raw, size); err != nil {
-		_, _ = file.Close(), l.fs.Remove(l.path(tempName)) // frees the space; the next try overwrites it anyway
-		return err
-	}
-	l.file, l.end, l.size, l.synced = file, end, size, l.seq
-	return nil
-}
-
-// zeros is one page. Larger writes make the kernel cache the file in larger pieces, and it would
-// then write one of those back for each small append.
-var zeros [4096]byte
-
-func (l *Log) install(file File, raw []byte, size int64) error {
-	if _, err := file.WriteAt(raw, 0); err != nil {
-		return err
-	}
-	for at := int64(len(raw)); at < size; {
-		n, err := file.WriteAt(zeros[at%int64(len(zeros)):], at)
-		if err != nil {
-			return err
-		}
-		at += int64(n)
-	}
-	if err := file.Sync(); err != nil {
-		return err
-	}
-	if err := l.fs.Rename(l.path(tempName), l.path(logName)); err != nil {
-		return err
-	}
-	if err := l.fs.Sync(l.dir); err != nil || l.folder == nil {
-		return err
-	}
-	return l.folder.noteLog(raw)
 }
 
 // Close syncs the log, seals it and unlocks the folder.

@@ -21,9 +21,7 @@ type record struct {
 
 const (
 	crcPrefix = `{"crc":"`
-	// recordOverhead is about what a record adds to its data.
-	recordOverhead = 64
-	bodyStart      = len(crcPrefix + `00000000",`)
+	bodyStart = len(crcPrefix + `00000000",`)
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

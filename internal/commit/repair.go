@@ -19,12 +19,20 @@ func (c *Committer) Repair(
 	finish func(*ledger.Tx, []placement.Displacement),
 ) error {
 	repair := planner.NewRepair(func(int) bool { return ctx.Err() != nil })
-	for range maxRounds {
-		if repair.CatchUp(c.store.Snapshot()) == 0 || ctx.Err() != nil {
-			break
+	catchUp := func() {
+		for range maxRounds {
+			if repair.CatchUp(c.store.Snapshot()) == 0 || ctx.Err() != nil {
+				return
+			}
 		}
-		repair.Draft().Encode()
 	}
+	catchUp()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	discard := c.store.Stage(repair.Draft())
+	defer discard()
+	catchUp()
 	return c.store.Update(ctx, func(tx *ledger.Tx) error {
 		repair.CatchUp(tx.Snapshot)
 		if ctx.Err() != nil {

@@ -1,9 +1,9 @@
 package ledger
 
 import (
-	"encoding/json"
-
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/checkpoint"
 )
 
 // A Draft is the pods of a ledger as they are to be under another Allocatable. It is built outside the write lock
@@ -13,8 +13,9 @@ type Draft struct {
 	tx Tx
 	// base is the state with which it has last caught up.
 	base *Snapshot
-	// records are the pods as a checkpoint's snapshot has them, once Encode has made those.
-	records map[*Pod][]byte
+	// staged, if set, is a checkpoint that has the pods of stagedFrom.
+	staged     *checkpoint.Staged
+	stagedFrom Snapshot
 }
 
 // NewDraft returns a draft without pods.
@@ -83,22 +84,44 @@ func (d *Draft) Changed() (uids []types.UID) {
 	return uids
 }
 
-// fewPods is how many pods a transaction can encode in less time than a slow plan takes.
+// fewPods is how many pods a transaction can write in less time than a slow plan takes.
 const fewPods = 16
 
-// Encode does the slow part of writing a large change now, so that Merge has little left to do.
-func (d *Draft) Encode() {
-	if d.records == nil && len(d.Changed()) > fewPods {
-		d.records = map[*Pod][]byte{}
+// Stage writes a draft that has changed many pods to the disk, so that its merge has little left to write. It takes
+// no lock. Call discard once the draft is merged or given up, and before Close.
+func (s *Store) Stage(d *Draft) (discard func()) {
+	if len(d.Changed()) <= fewPods {
+		return func() {}
 	}
-	if d.records == nil {
-		return
+	records, err := encodeAll(podEntries(d.tx.Snapshot))
+	if err != nil {
+		return func() {} // the merge meets the same error
 	}
-	for pod := range d.tx.pods.Values() {
-		if d.records[pod] == nil {
-			d.records[pod], _ = json.Marshal(&entry{Put: []*Pod{pod}}) // the journal meets the same error
+	staged, err := s.log.Stage(d.tx.format(), records)
+	if err == nil {
+		d.staged = staged
+		d.stagedFrom = *d.tx.Snapshot
+	}
+	return staged.Discard
+}
+
+// lastEntry returns what the staged checkpoint lacks of a state.
+func (d *Draft) lastEntry(s *Snapshot) entry {
+	e := entry{Claims: s.Claims(), Incomplete: new(s.incomplete), Cpusets: new(s.cpusets())}
+	for _, pool := range s.usage.Devices {
+		e.Offered = append(e.Offered, pool.Resource)
+	}
+	for pod := range d.stagedFrom.pods.Values() {
+		if s.Pod(pod.UID) == nil {
+			e.Free = append(e.Free, pod.UID)
 		}
 	}
+	for pod := range s.pods.Values() {
+		if d.stagedFrom.Pod(pod.UID) != pod {
+			e.Put = append(e.Put, pod)
+		}
+	}
+	return e
 }
 
 // Merge replaces the pods with those of a draft that has caught up with this transaction. That must have the draft's
@@ -106,7 +129,7 @@ func (d *Draft) Encode() {
 func (tx *Tx) Merge(d *Draft) {
 	changed := d.Changed()
 	tx.stored = append(tx.stored, changed...)
-	tx.records = d.records
+	tx.merged = d
 	tx.podIndex = d.tx.podIndex
 	tx.usage.CPUs = d.tx.usage.CPUs
 	tx.usage.Memory = d.tx.usage.Memory

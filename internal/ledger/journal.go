@@ -49,7 +49,7 @@ func openJournal(logger klog.Logger, config Config, tx *Tx) (*journal, Recovery,
 		logger.Error(nil, "The stored state is damaged, and holdings may be lost", "dir", config.Dir, "damage", recovery.Damage, "setAside", recovery.SetAside)
 	}
 	j := &journal{log: log, logger: logger}
-	if err := j.snapshot(tx.Snapshot, tx.records); err != nil {
+	if err := j.snapshot(tx.Snapshot); err != nil {
 		logger.Error(err, "Cannot write the checkpoint; pods keep what they hold, but nothing is granted until a write succeeds")
 	}
 	return j, recovery, nil
@@ -64,7 +64,7 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 	}
 	err := j.append(before, tx, sync)
 	if errors.Is(err, checkpoint.ErrNeedsSnapshot) || err == nil && tx.flush && j.log.Lost() {
-		err = j.snapshot(tx.Snapshot, tx.records)
+		err = j.snapshot(tx.Snapshot)
 	}
 	if err == nil {
 		return nil
@@ -75,13 +75,16 @@ func (j *journal) commit(before *Snapshot, tx *Tx) error {
 		return nil
 	}
 	// The refused grant may have reached the disk. If this fails too, mend tries again.
-	_ = j.snapshot(before, nil)
+	_ = j.snapshot(before)
 	return err
 }
 
 func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
-	if tx.format() != j.format || tx.records != nil {
-		return checkpoint.ErrNeedsSnapshot // the version is in the file's header, and a large change may not fit
+	if d := tx.merged; d != nil && d.staged != nil && d.stagedFrom.format() == tx.format() {
+		return j.install(d, tx.Snapshot)
+	}
+	if tx.format() != j.format {
+		return checkpoint.ErrNeedsSnapshot // the version is in the file's header
 	}
 	e := &j.entry
 	*e = entry{Offered: tx.offered, Withdrawn: tx.withdrawn, Put: e.Put[:0], Free: e.Free[:0]}
@@ -115,8 +118,38 @@ func (j *journal) append(before *Snapshot, tx *Tx, sync bool) error {
 	return j.log.Append(bytes.TrimSpace(j.encoded.Bytes()), sync)
 }
 
-// snapshot writes the whole state. Some pods may be encoded already.
-func (j *journal) snapshot(s *Snapshot, encoded map[*Pod][]byte) error {
+// install puts a draft's staged checkpoint in force. If that fails, the state is written anew.
+func (j *journal) install(d *Draft, s *Snapshot) error {
+	last, err := json.Marshal(d.lastEntry(s))
+	if err != nil || d.staged.Install(last) != nil {
+		return checkpoint.ErrNeedsSnapshot
+	}
+	j.behind = false
+	j.cpusets = s.cpusets()
+	j.format = s.format()
+	return nil
+}
+
+func podEntries(s *Snapshot) (entries []entry) {
+	for _, pod := range s.Pods() {
+		if pod.Phase() != Admitting {
+			entries = append(entries, entry{Put: []*Pod{pod}})
+		}
+	}
+	return entries
+}
+
+func encodeAll(entries []entry) (records [][]byte, err error) {
+	records = make([][]byte, len(entries))
+	for i := range entries {
+		if records[i], err = json.Marshal(&entries[i]); err != nil {
+			return nil, err
+		}
+	}
+	return records, nil
+}
+
+func (j *journal) snapshot(s *Snapshot) error {
 	j.behind = true
 	entries := make([]entry, 0, len(s.usage.Devices)+s.Len())
 	if s.incomplete {
@@ -125,11 +158,7 @@ func (j *journal) snapshot(s *Snapshot, encoded map[*Pod][]byte) error {
 	for _, pool := range s.usage.Devices {
 		entries = append(entries, entry{Offered: []v1.ResourceName{pool.Resource}})
 	}
-	for _, pod := range s.Pods() {
-		if pod.Phase() != Admitting {
-			entries = append(entries, entry{Put: []*Pod{pod}})
-		}
-	}
+	entries = append(entries, podEntries(s)...)
 	for _, claim := range s.Claims() {
 		entries = append(entries, entry{Claims: []*Claim{claim}})
 	}
@@ -138,20 +167,12 @@ func (j *journal) snapshot(s *Snapshot, encoded map[*Pod][]byte) error {
 		j.cpusets = now
 		entries[0].Cpusets = &now
 	}
-	records := make([][]byte, len(entries))
-	for i, e := range entries {
-		if len(e.Put) == 1 && e.Cpusets == nil && encoded[e.Put[0]] != nil {
-			records[i] = encoded[e.Put[0]]
-			continue
-		}
-		data, err := json.Marshal(&entries[i])
-		if err != nil {
-			return err
-		}
-		records[i] = data
+	records, err := encodeAll(entries)
+	if err != nil {
+		return err
 	}
 	j.format = s.format()
-	err := j.log.SnapshotAs(j.format, records)
+	err = j.log.SnapshotAs(j.format, records)
 	j.behind = err != nil
 	return err
 }
@@ -164,7 +185,7 @@ func (j *journal) mend(s *Snapshot) {
 	if !j.behind {
 		j.logger.Error(nil, "The checkpoint has been deleted or replaced; nothing is granted until it is written again")
 	}
-	if j.snapshot(s, nil) == nil {
+	if j.snapshot(s) == nil {
 		j.logger.Info("The checkpoint is up to date again")
 	}
 }
@@ -172,7 +193,7 @@ func (j *journal) mend(s *Snapshot) {
 func (j *journal) close(last *Snapshot) error {
 	var err error
 	if j.behind || j.log.Lost() {
-		err = j.snapshot(last, nil)
+		err = j.snapshot(last)
 	}
 	return errors.Join(err, j.log.Close())
 }

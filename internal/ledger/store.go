@@ -36,6 +36,7 @@ type Store struct {
 	changed  broadcast.Signal
 	observer atomic.Pointer[func(Event)]
 	recovery Recovery
+	log      *checkpoint.Log // only for Stage
 
 	// writer holds a token during each change. It is a channel so that a wait can be given up.
 	writer  chan struct{}
@@ -62,6 +63,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	if s.journal, s.recovery, err = openJournal(klog.FromContext(ctx), config, first); err != nil {
 		return nil, err
 	}
+	s.log = s.journal.log
 	s.current.Store(first.Snapshot)
 	return s, nil
 }

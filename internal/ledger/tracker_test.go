@@ -32,7 +32,7 @@ func TestUnlistedPodsAreSparedForTheGraceOnly(t *testing.T) {
 	r.MustSweep(testnode.Listing("seen"))
 	r.ExpectPhases("a:admitted b:admitted seen:active")
 
-	clock.Step(berth.DefaultAdmissionGrace - time.Second)
+	clock.Step(2*time.Minute - time.Second)
 	r.MustAdmit("b", twoCPUs)
 	r.MustSweep(testnode.Listing())
 	r.ExpectPhases("a:admitted b:admitted")
@@ -73,7 +73,7 @@ func TestAPreparedContainerMayRunUntil(t *testing.T) {
 			expect.NoError(r.T, errors.Join(r.ContainerStarted(t.Context(), "a", "c0", "1"), r.ContainerStopped(t.Context(), "1")))
 		},
 		"a sweep after the grace does not find it": func(r *testnode.Rig, clock *testingclock.FakeClock) {
-			clock.Step(berth.DefaultAdmissionGrace)
+			clock.Step(2 * time.Minute)
 			r.MustSweep(testnode.Listing().Runs("a", "untold"))
 			r.ExpectPhases("a:terminating")
 			r.MustSweep(testnode.Listing())

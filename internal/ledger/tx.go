@@ -25,8 +25,7 @@ type Tx struct {
 	withdrawn    []v1.ResourceName
 	grants       bool // the transaction fails unless it reaches the disk
 	flush        bool // it is synced if that is possible
-	// records, if set, are pods that are encoded already. The checkpoint is then written whole.
-	records map[*Pod][]byte
+	merged       *Draft
 }
 
 // Reserve holds a planned pod's resources in memory, in the phase Admitting. It replaces an earlier
