@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -83,7 +82,7 @@ func (n *Node) claimFailure(ctx context.Context, uid types.UID, pod, container s
 	if _, refused := errors.AsType[*Refusal](cause); refused || errors.Is(cause, ErrNotFound) {
 		return cause
 	}
-	final := slices.ContainsFunc([]error{dra.ErrUnallocated, dra.ErrNotReserved}, func(err error) bool { return errors.Is(cause, err) })
+	final := errors.Is(cause, dra.ErrUnallocated) || errors.Is(cause, dra.ErrNotReserved)
 	return cmp.Or[error](n.interruption(ctx), &Refusal{
 		Reason:    ledger.ClaimsNotReady,
 		Pod:       pod,

@@ -107,7 +107,8 @@ func (n *Node) addInitMemory(ctx context.Context, uid types.UID, container strin
 		return v.AddInitMemory(v.Snapshot().Pod(uid), container), nil
 	})
 	if err != nil || placement.LacksInitMemory(pod, container) {
-		klog.FromContext(ctx).Info("Starting an init container without pinned memory", "podUID", uid, "container", container, "err", err)
+		klog.FromContext(ctx).Info("Starting an init container without pinned memory",
+			"podUID", uid, "container", container, "err", err)
 	}
 	return n.interruption(ctx)
 }
@@ -141,7 +142,8 @@ func (n *Node) clearCPUs(ctx context.Context, pod types.UID, container string) [
 	}
 	unmoved := n.enforcer.Clear(ctx, pod, container, n.config.MoveTimeout)
 	if len(unmoved) > 0 && ctx.Err() == nil {
-		klog.FromContext(ctx).Error(nil, "Starting a container before its neighbours have left its CPUs", "podUID", pod, "container", container, "neighbours", unmoved)
+		klog.FromContext(ctx).Error(nil, "Starting a container before its neighbours have left its CPUs",
+			"podUID", pod, "container", container, "neighbours", unmoved)
 	}
 	return unmoved
 }

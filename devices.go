@@ -40,7 +40,8 @@ func (n *Node) DeviceHealth(pod types.UID, container string) []v1.ResourceStatus
 	if p == nil || p.Phase() == ledger.Admitting || p.Container(container) == nil {
 		return nil
 	}
-	return append(devicemanager.Health(p.Container(container), s.Usage()), n.claims.Health(s, p, p.Container(container))...)
+	c := p.Container(container)
+	return append(devicemanager.Health(c, s.Usage()), n.claims.Health(s, p, c)...)
 }
 
 // DevicesChanged returns a channel that is closed at the next change to DeviceStatus or to any

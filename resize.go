@@ -20,7 +20,9 @@ func (n *Node) Resize(ctx context.Context, pod *v1.Pod) (Grant, error) {
 	if err != nil {
 		return Grant{}, err
 	}
-	resized, err := n.committer.ChangePod(ctx, request, func(v placement.View) (*ledger.Pod, error) { return v.Resize(request) })
+	resized, err := n.committer.ChangePod(ctx, request, func(v placement.View) (*ledger.Pod, error) {
+		return v.Resize(request)
+	})
 	if _, refused := errors.AsType[*Refusal](err); refused {
 		n.store.Emit(ledger.Event{Kind: ledger.ResizeRefused, Pod: request, Err: err})
 	}

@@ -6,7 +6,9 @@ import (
 )
 
 // A Node has these terms in common with its planner.View, which describes them.
-type ( //nolint:revive // each aliased type has its own comment
+//
+//nolint:revive // each aliased type has its own comment
+type (
 	Grant       = planner.Grant
 	Place       = planner.Place
 	Alignment   = planner.Alignment

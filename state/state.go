@@ -15,7 +15,9 @@ import (
 )
 
 // What a node holds at one moment.
-type ( //nolint:revive // each aliased type has its own comment
+//
+//nolint:revive // each aliased type has its own comment
+type (
 	Snapshot     = ledger.Snapshot
 	Allocatable  = ledger.Allocatable
 	MemoryGroups = ledger.MemoryGroups
@@ -26,7 +28,9 @@ type ( //nolint:revive // each aliased type has its own comment
 )
 
 // Devices: what a plugin offers, and what a container gets.
-type ( //nolint:revive // each aliased type has its own comment
+//
+//nolint:revive // each aliased type has its own comment
+type (
 	Plugin       = ledger.Plugin
 	Offer        = ledger.Offer
 	Inventory    = ledger.Inventory
@@ -70,7 +74,9 @@ const (
 )
 
 // For a program that keeps a ledger without a berth.Node, as the example does.
-type ( //nolint:revive // each aliased type has its own comment
+//
+//nolint:revive // each aliased type has its own comment
+type (
 	Config  = ledger.Config
 	Store   = ledger.Store
 	Tx      = ledger.Tx

@@ -1,5 +1,6 @@
 // Package binding makes the calls to device plugins that an admission and a container's start need. It holds no lock
-// while it calls, and chooses nothing: the planner says what a plugin may choose from, and what follows from its answer.
+// while it calls, and chooses nothing: the planner says what a plugin may choose from, and what follows from
+// its answer.
 package binding
 
 import (

@@ -21,7 +21,8 @@ type backtracking struct {
 	backtracks bool
 	// excess, if set, rules out the plans for which it is true.
 	excess func() bool
-	// favoured, if set, has the init containers of an earlier pass. Sidecars and apps take their nodes and devices first.
+	// favoured, if set, has the init containers of an earlier pass.
+	// Sidecars and apps take their nodes and devices first.
 	favoured *ledger.Pod
 	// misaligned are the containers for which best-effort has settled for a set that is not preferred.
 	misaligned topology.Set
