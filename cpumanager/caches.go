@@ -1,6 +1,11 @@
 package cpumanager
 
-import "github.com/berth/berth/topology"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth/berth/topology"
+)
 
 // fewestCaches narrows the free CPUs to as few L3 groups as hold count, within one node or socket
 // if that takes no more groups. Among such groups it takes those with most of the request in whole cores.
@@ -45,38 +50,63 @@ func (h *hardware) fewestCaches(free topology.Set, count int) topology.Set {
 // wholestCaches returns the free CPUs of so many L3 groups, which must be the fewest that hold count. They have as
 // much of the request in whole cores as any, and among such groups they fit most tightly.
 func (h *hardware) wholestCaches(free, whole topology.Set, groups, count int) topology.Set {
-	sorted := portions(h.caches, free)
 	whole = whole.Intersect(free)
+	var caches []freeCache
+	for _, p := range portions(h.caches, free) {
+		caches = append(caches, freeCache{cpus: p.unit.cpus, size: p.size, inCores: p.unit.countIn(whole)})
+	}
+	slices.SortStableFunc(caches, func(a, b freeCache) int { return cmp.Or(b.size-a.size, b.inCores-a.inCores) })
 	spare := -count
-	for _, p := range sorted[:groups] {
-		spare += p.size
+	for _, cache := range caches[:groups] {
+		spare += cache.size
 	}
-	// best[n][less] is the best choice of n groups that have so many free CPUs less than the n largest.
-	type choice struct {
-		cpus    topology.Set
-		inCores int
+	choices := chooseCaches(caches, groups, spare)
+	chosen := choices[0]
+	for _, tighter := range choices {
+		if tighter != nil && tighter.inCores >= min(chosen.inCores, count-count%h.maxThreads) {
+			chosen = tighter
+		}
 	}
-	best := make([]map[int]choice, groups+1)
+	var cpus topology.Set
+	for ; chosen != nil; chosen = chosen.rest {
+		cpus = cpus.Union(chosen.last)
+	}
+	return free.Intersect(cpus)
+}
+
+// A freeCache is an L3 group. Of its CPUs, size are free, and inCores of those are in idle cores.
+type freeCache struct {
+	cpus          topology.Set
+	size, inCores int
+}
+
+// A cacheChoice is a list of L3 groups, with the sum of their inCores.
+type cacheChoice struct {
+	last    topology.Set
+	rest    *cacheChoice
+	inCores int
+}
+
+// chooseCaches chooses among groups that are sorted by size and then by inCores, the highest first. For each loss of
+// 0 to spare CPUs against the first groups, it returns the choice with most in idle cores, or nil if there is none.
+func chooseCaches(caches []freeCache, groups, spare int) []*cacheChoice {
+	best := make([][]*cacheChoice, groups+1) // by the number of groups, and then by the loss
 	for n := range best {
-		best[n] = map[int]choice{}
+		best[n] = make([]*cacheChoice, spare+1)
 	}
-	best[0][0] = choice{}
-	for i, p := range sorted {
-		inCores := p.unit.countIn(whole)
-		for n := min(i, groups-1); n >= 0; n-- {
-			for less, before := range best[n] {
-				less += sorted[n].size - p.size
-				if rival, ok := best[n+1][less]; less <= spare && (!ok || before.inCores+inCores > rival.inCores) {
-					best[n+1][less] = choice{before.cpus.Union(p.unit.cpus), before.inCores + inCores}
+	best[0][0] = &cacheChoice{}
+	for i, cache := range caches {
+		// To pass over one of the first groups is no gain unless it loses a CPU, so it happens at most spare times.
+		fewest := max(0, min(i, groups)-spare)
+		for n := min(i, groups-1); n >= fewest; n-- {
+			added := caches[n].size - cache.size
+			for loss := added; loss <= spare; loss++ {
+				rest, rival := best[n][loss-added], best[n+1][loss]
+				if rest != nil && (rival == nil || rest.inCores+cache.inCores > rival.inCores) {
+					best[n+1][loss] = &cacheChoice{last: cache.cpus, rest: rest, inCores: rest.inCores + cache.inCores}
 				}
 			}
 		}
 	}
-	chosen := best[groups][0]
-	for less := range spare + 1 {
-		if c, ok := best[groups][less]; ok && c.inCores >= min(chosen.inCores, count-count%h.maxThreads) {
-			chosen = c
-		}
-	}
-	return free.Intersect(chosen.cpus)
+	return best[groups]
 }
