@@ -94,7 +94,7 @@ func (m *Manager) admit(ctx context.Context, pod *v1.Pod) error {
 	}
 	lacksHintedPlace := func(without ...types.UID) bool {
 		verdict, err := fit(without...)
-		return err == nil && verdict.Refusal == nil && !planner.Grant(verdict.Grant).FollowsHint()
+		return err == nil && verdict.Refusal == nil && !verdict.Grant.FollowsHint()
 	}
 	err := m.makeRoom(ctx, &m.admissionWait, lacksRoom)
 	isHinted := m.options.FollowHints && pod.Annotations[planner.HintAnnotation] != ""

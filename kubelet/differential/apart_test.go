@@ -110,11 +110,7 @@ func (r *race) followKubelet(tr *trial) {
 		places = append(places, r.kubelet.PodLevel(tr.pod))
 	}
 	var err error
-	var converted []planner.Place
-	for _, place := range places {
-		converted = append(converted, planner.Place(place))
-	}
-	r.theirState, err = r.theirState.WithAt(tr.pod, converted...)
+	r.theirState, err = r.theirState.WithAt(tr.pod, places...)
 	if err != nil {
 		tr.fail("the kubelet's place is none that a ledger can hold: %v", err)
 	}

@@ -114,11 +114,10 @@ func (p *pair) startAndRead(pod *v1.Pod) (all, shown []planner.Place) {
 		places = append(places, p.kubelet.PodLevel(pod))
 	}
 	for _, place := range places {
-		all = append(all, planner.Place(place))
 		isInit := func(c v1.Container) bool { return c.Name == place.Container && c.RestartPolicy == nil }
 		if !slices.ContainsFunc(pod.Spec.InitContainers, isInit) {
-			shown = append(shown, planner.Place(place))
+			shown = append(shown, place)
 		}
 	}
-	return all, shown
+	return places, shown
 }
