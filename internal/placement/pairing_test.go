@@ -21,15 +21,6 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// behindSwitch returns the path of a device. Switches 1 to 3 are on node 0, and 4 is on node 1.
-// The GPU of switch n has the address 0000:n1:00.0, and its NIC's functions are 0000:n2:00.f.
-func behindSwitch(n, port, function int) string {
-	return fmt.Sprintf(
-		"pci0000:%d0/0000:00:0%d.0/0000:%[2]d0:00.0/0000:%[2]d0:0%[3]d.0/0000:%[2]d%[3]d:00.%d",
-		8*(n/4), n, port, function,
-	)
-}
-
 // pathOf returns "" for an id that is neither an address nor one of "GPU-a" to "GPU-d", behind the switches 1 to 4.
 func pathOf(id string) topology.PCIPath {
 	var n, port, function int
@@ -38,7 +29,7 @@ func pathOf(id string) topology.PCIPath {
 	} else if _, err := fmt.Sscanf(id, "0000:%1d%1d:00.%d", &n, &port, &function); err != nil {
 		return ""
 	}
-	return topology.PCIPath(behindSwitch(n, port, function))
+	return topology.PCIPath(testnode.BehindSwitch(n, port, function))
 }
 
 type byPath struct{}
@@ -52,7 +43,7 @@ func pcieConfig(t *testing.T) berth.Config {
 	t.Helper()
 	config := testnode.SmallConfig(t)
 	for n := 1; n <= 4; n++ {
-		for _, path := range []string{behindSwitch(n, 1, 0), behindSwitch(n, 2, 0), behindSwitch(n, 2, 1), behindSwitch(n, 3, 0)} {
+		for _, path := range []string{testnode.BehindSwitch(n, 1, 0), testnode.BehindSwitch(n, 2, 0), testnode.BehindSwitch(n, 2, 1), testnode.BehindSwitch(n, 3, 0)} {
 			config.Machine.PCI = append(config.Machine.PCI, topology.PCIDevice{Path: topology.PCIPath(path), Node: n / 4})
 		}
 	}

@@ -20,15 +20,6 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// behindSwitch returns the path of a device. Switches 1 to 3 are on node 0, and 4 is on node 1.
-// The GPU of switch n has the address 0000:n1:00.0, and its NIC's functions are 0000:n2:00.f.
-func behindSwitch(n, port, function int) string {
-	return fmt.Sprintf(
-		"pci0000:%d0/0000:00:0%d.0/0000:%[2]d0:00.0/0000:%[2]d0:0%[3]d.0/0000:%[2]d%[3]d:00.%d",
-		8*(n/4), n, port, function,
-	)
-}
-
 func onNode0(ids ...string) (devices []*api.Device) {
 	for _, id := range ids {
 		devices = append(devices, berthtest.Device(id, 0))
@@ -42,7 +33,7 @@ func pcieConfig(t *testing.T) berth.Config {
 	config := testnode.SmallConfig(t)
 	root := fstest.MapFS{}
 	for n := 1; n <= 4; n++ {
-		for _, device := range []string{behindSwitch(n, 1, 0), behindSwitch(n, 2, 0), behindSwitch(n, 2, 1), behindSwitch(n, 3, 0)} {
+		for _, device := range []string{testnode.BehindSwitch(n, 1, 0), testnode.BehindSwitch(n, 2, 0), testnode.BehindSwitch(n, 2, 1), testnode.BehindSwitch(n, 3, 0)} {
 			link := &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte("../../../devices/" + device)}
 			root["sys/bus/pci/devices/"+path.Base(device)] = link
 			config.Machine.PCI = append(
@@ -93,7 +84,7 @@ func TestAHostsOwnLookUp(t *testing.T) {
 			return map[string]string{"mig-1": "0000:32:00.0"}[id]
 		}, "mig-1 0000:32:00.0"},
 		"a path": {func(_ context.Context, id string) string {
-			return map[string]string{"mig-1": "/sys/devices/" + behindSwitch(3, 1, 0)}[id]
+			return map[string]string{"mig-1": "/sys/devices/" + testnode.BehindSwitch(3, 1, 0)}[id]
 		}, "mig-1 0000:32:00.0"},
 		"nonsense": {func(context.Context, string) string { return "upstairs" }, "mig-0 0000:22:00.0"},
 		"a panic":  {func(context.Context, string) string { panic("no library") }, "mig-0 0000:22:00.0"},
