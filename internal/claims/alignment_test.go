@@ -30,7 +30,7 @@ func TestAClaimPullsCPUsAndMemoryToItsNode(t *testing.T) {
 		r.open(t.Context())
 		r.publish(gpuClaim("x"), gpuClaim("y"), gpuClaim("nowhere"))
 		admit := func(name string, claims ...string) (berth.Place, error) {
-			pod := using(testpod.New(name, "cpu=3 memory=1Gi"), claims...)
+			pod := testpod.Using(testpod.New(name, "cpu=3 memory=1Gi"), claims...)
 			devices, err := dra.Locate(t.Context(), r, published, pod)
 			expect.NoError(t, err)
 			grant, err := r.Admit(t.Context(), pod, berth.Near(devices...))
@@ -63,7 +63,7 @@ func TestAClaimWithoutANodeIsPlacedByItsPCIAttributes(t *testing.T) {
 			Pool:    resourceapi.ResourcePool{Name: "node"},
 			Devices: []resourceapi.Device{{Name: "x0", Attributes: attributes}},
 		}}}
-		pod := using(testpod.New("a", "cpu=2 memory=1Gi"), "x")
+		pod := testpod.Using(testpod.New("a", "cpu=2 memory=1Gi"), "x")
 		devices, err := dra.Locate(t.Context(), r, published, pod)
 		expect.NoError(t, err)
 		grant, err := r.Admit(t.Context(), pod, berth.Near(devices...))

@@ -153,7 +153,7 @@ func (r *rig) publish(claims ...*resourceapi.ResourceClaim) {
 }
 
 func user(name string, claims ...string) *v1.Pod {
-	return using(testpod.New(name, "burstable cpu=1"), claims...)
+	return testpod.Using(testpod.New(name, "burstable cpu=1"), claims...)
 }
 
 // join admits the pod, and returns the result of preparing its claims.

@@ -69,7 +69,7 @@ func TestClaimsThroughTheKubeletsHooks(t *testing.T) {
 	tracker := r.api.Tracker()
 	expect.NoError(t, errors.Join(tracker.Add(testdriver.Claim("x", []string{"a"}, "gpu:"+name+":g0")), tracker.Add(slice(name, "node")), tracker.Add(slice(name, "other")), tracker.Add(slice("nic", "node"))))
 
-	pod := r.add(testdriver.Using(testpod.New("a", smaller), "x"))
+	pod := r.add(testpod.Using(testpod.New("a", smaller), "x"))
 	c := &pod.Spec.Containers[0]
 	expect.NoError(t, r.PrepareDynamicResources(t.Context(), pod))
 	run, err := r.GetResources(t.Context(), pod, c)

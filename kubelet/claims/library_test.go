@@ -65,7 +65,7 @@ func (r *rig) serve(option kubeletplugin.Option) *kubeletplugin.Helper {
 
 // join admits the pod a, whose container uses the request "big" of the claim, and prepares the claim.
 func (r *rig) join() error {
-	pod := testdriver.Using(testpod.New("a", "burstable cpu=1"), "x")
+	pod := testpod.Using(testpod.New("a", "burstable cpu=1"), "x")
 	pod.Spec.Containers[0].Resources.Claims[0].Request = "big"
 	_, err := r.Admit(r.t.Context(), pod)
 	return errors.Join(err, r.PrepareClaims(r.t.Context(), pod))

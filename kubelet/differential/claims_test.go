@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/testing/testpod"
-	"github.com/berth/berth/kubelet/internal/testdriver"
 	"github.com/berth/berth/state/kubeletfiles"
 )
 
@@ -41,7 +40,7 @@ func TestTheKubeletsDRAManagerStartsOnExportedClaims(t *testing.T) {
 			t.Errorf("pod %s has claims: want %v", pod, want)
 		}
 	}
-	pod := testdriver.Using(testpod.New("user", "cpu=1"), "x")
+	pod := testpod.Using(testpod.New("user", "cpu=1"), "x")
 	if info, err := manager.GetResources(pod, &pod.Spec.Containers[0]); err != nil || len(info.CDIDevices) != 1 || info.CDIDevices[0].Name != "a/b=c" {
 		t.Errorf("got %+v and %v", info, err)
 	}
