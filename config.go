@@ -58,9 +58,11 @@ type Config struct {
 
 	// Classes are policies that single pods can ask for. Package berthconfig reads them from a file.
 	Classes class.Config
-	// ReloadClasses, if set, is asked by Run twice a second. An answer that it gives twice in a row goes to
-	// Node.SetClasses. After an error the last good classes stay; see Node.ReloadError.
-	ReloadClasses func(context.Context) (class.Config, error)
+	// ReloadPolicies, if set, is asked by Run twice a second. It gets the policies and classes that are in force, and
+	// returns those that should be. An answer that it gives twice in a row is applied in one step, as by Reconfigure and
+	// SetClasses. With a Runtime, running pods are then pinned if the new policies allow that.
+	// After an error the last good answer stays in force; see Node.ReloadError.
+	ReloadPolicies func(ctx context.Context, now planner.Config) (planner.Config, error)
 
 	// Host, if set, is swept by Run: at its start, after each SweepInterval (by default 10 s), and before
 	// a container starts on exclusive CPUs. See also Node.Sweep and Node.SweepSoon.
@@ -105,6 +107,16 @@ func (c *Config) ForPlanner() planner.Config {
 		Classes:                  c.Classes,
 		FollowHints:              c.FollowHints,
 	}
+}
+
+// SetPolicies sets the fields that ForPlanner returns, except for Machine.
+func (c *Config) SetPolicies(policies planner.Config) {
+	c.CPU = policies.CPU
+	c.Memory = policies.Memory
+	c.Alignment = policies.Alignment
+	c.PodLevelResourceManagers = policies.PodLevelResourceManagers
+	c.Classes = policies.Classes
+	c.FollowHints = policies.FollowHints
 }
 
 func (c *Config) forTracker() ledger.TrackerConfig {

@@ -122,7 +122,7 @@ func (n *Node) Changed() <-chan struct{} { return n.store.Changed() }
 func (n *Node) SharedCPUs() cpuset.CPUSet { return n.Snapshot().SharedCPUs().CPUSet() }
 
 // Run serves device plugins and DRA drivers, moves containers, sweeps Config.Host, finishes an adoption,
-// reloads the machine and the classes, restores a deleted checkpoint, and mirrors the kubelet's files.
+// reloads the machine and the policies, restores a deleted checkpoint, and mirrors the kubelet's files.
 // It owns all the node's goroutines, and returns nil once ctx has ended or the node is closed, and they are gone.
 // It leaves behind only a call to the host, or for a file, that hangs and ignores its context.
 // It can be called once. A node that needs none of these works without it.
@@ -149,8 +149,8 @@ func (n *Node) Run(ctx context.Context) error {
 	if n.config.ReloadMachine != nil {
 		group.Go(func() error { n.followMachine(ctx); return nil })
 	}
-	if n.config.ReloadClasses != nil {
-		group.Go(func() error { n.followClasses(ctx); return nil })
+	if n.config.ReloadPolicies != nil {
+		group.Go(func() error { n.followPolicies(ctx); return nil })
 	}
 	group.Go(func() error { n.tendLedger(ctx); return nil })
 	group.Go(func() error { n.finishAdoption(ctx); return nil })

@@ -7,13 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/planner"
 )
 
 const (
@@ -32,16 +32,17 @@ func Follow(config *berth.Config, path string) error {
 		return err
 	}
 	config.Classes = classes
-	config.ReloadClasses = func(context.Context) (class.Config, error) { return reload(path) }
-	return nil
-}
-
-// reload opens no pipe, since that could wait for ever, even after a file has taken its place.
-func reload(path string) (class.Config, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return class.Config{}, fmt.Errorf("%s: not a regular file", path)
+	config.ReloadPolicies = func(_ context.Context, now planner.Config) (planner.Config, error) {
+		text, err := document.ReadRegularFile(path)
+		if err != nil {
+			return now, err
+		}
+		if now.Classes, err = Parse(text); err != nil {
+			return now, fmt.Errorf("%s: %w", path, err)
+		}
+		return now, nil
 	}
-	return Load(path)
+	return nil
 }
 
 // Load reads a file as Parse does. An error names the file.

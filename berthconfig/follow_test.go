@@ -22,6 +22,6 @@ func TestAReloadDoesNotOpenAPipe(t *testing.T) {
 	expect.NoError(t, berthconfig.Follow(&config, path))
 	expect.NoError(t, os.Remove(path))
 	expect.NoError(t, syscall.Mkfifo(path, 0o600))
-	_, err := config.ReloadClasses(t.Context())
+	_, err := config.ReloadPolicies(t.Context(), config.ForPlanner())
 	expect.Equal(t, err != nil && strings.Contains(err.Error(), "not a regular file"), true)
 }

@@ -109,10 +109,10 @@ func (c *Collector) readNode() family {
 			classPods(1, pod.Class.Name)
 		}
 	}
-	const reloadHelp = "1 if the classes were good when they were last read, and 0 if older ones are in force."
+	const reloadHelp = "1 if the configuration was good when it was last read, and 0 if an older one is in force."
 	reloaded := f.gauge("berth_config_last_reload_successful", reloadHelp)
 	switch {
-	case config.ReloadClasses == nil:
+	case config.ReloadPolicies == nil:
 	case c.node.ReloadError() == nil:
 		reloaded(1)
 	default:

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/notices"
 )
 
 // WithReport lets a host add what it knows of itself to each report for berth doctor. The report comes with the
@@ -12,7 +13,7 @@ func WithReport(complete func(context.Context, *berthv1.Report)) Option {
 	return func(o *options) { o.completeReport = complete }
 }
 
-// A reloader has classes that may be out of date. A berth.Node is one.
+// A reloader has a configuration that may be out of date. A berth.Node is one.
 type reloader interface{ ReloadError() error }
 
 type doctorService struct {
@@ -34,12 +35,7 @@ func (s doctorService) GetReport(ctx context.Context, _ *berthv1.GetReportReques
 	}
 	if node, reloads := s.source.(reloader); reloads {
 		if err := node.ReloadError(); err != nil {
-			report.Findings = append(report.Findings, &berthv1.Finding{
-				Kind:    "classes",
-				Fault:   true,
-				Problem: "the file of classes is bad, and older ones are in force: " + err.Error(),
-				Advice:  "mend the file before the host restarts, which it cannot do with a bad one",
-			})
+			report.Findings = append(report.Findings, notices.OfReloadError(err))
 		}
 	}
 	if s.complete != nil {

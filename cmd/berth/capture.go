@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/capture"
+	"github.com/berth/berth/internal/version"
 	"github.com/berth/berth/planner"
 )
 
@@ -37,7 +38,7 @@ The file has no environment, no plugin's reply, and no annotation but the class.
 		if err != nil {
 			return err
 		}
-		text, err := capture.Encode(view, version())
+		text, err := capture.Encode(view, version.String())
 		if err != nil {
 			return err
 		}

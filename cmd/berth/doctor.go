@@ -34,8 +34,8 @@ func doctorCommand() *cobra.Command {
 		Short: "Compare the ledger with the containers' cgroups, and check the set-up",
 		Long: `Compare each running container's cpuset, memory nodes, CFS quota and huge page limits with the ledger,
 and check the runtime, the kubelet's policies, the reserved CPUs and offline siblings. Beside the observer,
-also list the pods that the kubelet has placed badly, or has refused needlessly.
-It only reads, and prints nothing if all is well. It exits 1 on a fault, and 0 if there are only warnings.`,
+also list the pods that the kubelet has placed badly, or has refused needlessly, and say whether the agent can run there.
+It only reads, and prints nothing else if all is well. It exits 1 on a fault, and 0 if there are only warnings.`,
 		Args: cobra.NoArgs,
 	}
 	p := patient{socket: socketFlags(cmd)}

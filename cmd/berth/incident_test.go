@@ -251,3 +251,18 @@ func TestDoctor(t *testing.T) {
 	n.socket = filepath.Join(n.root, "none.sock")
 	contains(t, n.doctor(exitFailure), "start berth-agent or berth-kubelet")
 }
+
+func TestDoctorSaysWhetherTheAgentCanRun(t *testing.T) {
+	obstacle := &berthv1.Finding{Fault: true, Problem: "no NRI " + hostile, Advice: "turn it on"}
+	for verdict, findings := range map[string][]*berthv1.Finding{
+		"The agent can run on this node.":             nil,
+		"It is unknown whether the agent can run":     {{Problem: "no Node"}},
+		"cannot run on this node yet: no Node no NRI": {{Problem: "no Node"}, obstacle},
+	} {
+		n := newSickNode(t)
+		_, n.socket = testnode.Serve(t, n.Node, podresources.WithReport(func(_ context.Context, report *berthv1.Report) {
+			report.AgentCheck = &berthv1.AgentCheck{Findings: findings}
+		}))
+		contains(t, n.doctor(0), verdict)
+	}
+}

@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/cmd/berth/internal/scenario"
+	"github.com/berth/berth/internal/version"
 )
 
 const (
@@ -46,7 +46,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Exclusive CPUs, NUMA memory and devices for Kubernetes pods",
-		Version:       version(),
+		Version:       version.String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -79,11 +79,3 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 // badInput is an error in a file that the command line names.
 type badInput struct{ error }
-
-// version is the module's, which go build and go install take from git.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
-}

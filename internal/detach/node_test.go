@@ -12,13 +12,13 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/planner"
 )
 
-// stuck is a host, a runtime and a source of classes, all of which ignore their contexts until it is freed.
+// stuck is a host, a runtime and a source of policies, all of which ignore their contexts until it is freed.
 type stuck struct {
 	freed         chan struct{}
 	asks, reloads atomic.Int32
@@ -37,10 +37,10 @@ func (s *stuck) Move(context.Context, berth.Move) error {
 	return nil
 }
 
-func (s *stuck) classes(context.Context) (class.Config, error) {
+func (s *stuck) policies(_ context.Context, now planner.Config) (planner.Config, error) {
 	s.reloads.Add(1)
 	<-s.freed
-	return class.Config{}, nil
+	return now, nil
 }
 
 // withStuckPeers runs a node on a clock that needs no real time.
@@ -55,7 +55,7 @@ func withStuckPeers(t *testing.T, change func(*berth.Config, *stuck), test func(
 }
 
 func TestHangingReloadsAreReportedAndDoNotPileUp(t *testing.T) {
-	change := func(c *berth.Config, peers *stuck) { c.ReloadClasses = peers.classes }
+	change := func(c *berth.Config, peers *stuck) { c.ReloadPolicies = peers.policies }
 	withStuckPeers(t, change, func(t *testing.T, node *berth.Node, peers *stuck) {
 		time.Sleep(12 * time.Second)
 		expect.Equal(t, node.ReloadError() != nil, true)
@@ -70,7 +70,7 @@ func TestHangingReloadsAreReportedAndDoNotPileUp(t *testing.T) {
 
 func TestCloseOutlastsEveryCallbackThatHangs(t *testing.T) {
 	change := func(c *berth.Config, peers *stuck) {
-		c.ReloadClasses = peers.classes
+		c.ReloadPolicies = peers.policies
 		c.Host = peers
 		c.Runtime = peers
 	}

@@ -29,6 +29,15 @@ func ReadFile(path string) ([]byte, error) {
 	return data, err
 }
 
+// ReadRegularFile is for a file that is read again and again. It opens no pipe, since that could wait for ever,
+// even after a file has taken the pipe's place.
+func ReadRegularFile(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s: not a regular file", path)
+	}
+	return ReadFile(path)
+}
+
 // Load reads a file and parses it. An error names the file.
 func Load[T any](path string, parse func([]byte) (T, error)) (value T, err error) {
 	text, err := ReadFile(path)

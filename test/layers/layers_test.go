@@ -14,10 +14,11 @@ const module = "github.com/berth/berth"
 // slash stands for a folder, whose packages may also import each other.
 var layers = [][]string{
 	{"cmd/", "examples/", "test/", "internal/testing/testnode", "internal/testing/testclass"},
+	{"internal/pool"},
 	{"kubeletconfig", "berthconfig", "metrics", "history", "berthtest"},
 	{"."},
 	{"podresources"},
-	{"internal/enforce", "internal/binding"},
+	{"internal/notices", "internal/enforce", "internal/binding"},
 	{"internal/plugins", "internal/claims"},
 	{"devicemanager/plugin", "devicemanager/dra"},
 	{"planner"},
@@ -28,7 +29,7 @@ var layers = [][]string{
 	{"state/kubeletfiles"},
 	{"internal/allocreply", "internal/messages"},
 	{"state"},
-	{"internal/ledger", "internal/testing/faultfs", "internal/testing/testpod"},
+	{"internal/ledger", "internal/wholefile", "internal/testing/faultfs", "internal/testing/testpod"},
 	{"checkpoint"},
 	{"class"},
 	{"topology", "api/v1"},

@@ -18,6 +18,8 @@ type Diagnosis struct {
 	Runtime    string    `json:"runtime,omitempty"`
 	Containers int       `json:"containers"`
 	Findings   []Finding `json:"findings"`
+	// Agent is set on a node that the observer runs on.
+	Agent *AgentCheck `json:"agent,omitempty"`
 }
 
 // Finding has the severity "fault" or "warning".
@@ -32,12 +34,23 @@ type Finding struct {
 // IsFault reports whether the finding breaks a promise.
 func (f Finding) IsFault() bool { return f.Severity == "fault" }
 
-// Text is empty if there are no findings.
+func findingOf(f *berthv1.Finding) Finding {
+	severity := "warning"
+	if f.GetFault() {
+		severity = "fault"
+	}
+	return Finding{severity, f.GetKind(), f.GetSubject(), f.GetProblem(), f.GetAdvice()}
+}
+
+// Text is empty if there are no findings, and no check for the agent.
 func (d Diagnosis) Text() string {
 	var text strings.Builder
 	for _, f := range d.Findings {
 		problem := fmt.Sprintf("%s: %s: %s", f.Severity, cmp.Or(f.Subject, "the node"), f.Problem)
 		fmt.Fprintf(&text, "%s\n    %s\n", render.Printable(problem), render.Printable(f.Advice))
+	}
+	if d.Agent != nil {
+		text.WriteString(d.Agent.text())
 	}
 	return text.String()
 }
@@ -69,15 +82,17 @@ type examination struct {
 func Examine(node Node) Diagnosis {
 	e := &examination{Node: node, findings: []Finding{}}
 	for _, f := range node.Report.GetFindings() {
-		add := e.warning
-		if f.GetFault() {
-			add = e.fault
-		}
-		add(f.GetKind(), f.GetSubject(), f.GetProblem(), f.GetAdvice())
+		e.add(f)
 	}
 	e.checkSetUp()
 	compared := e.checkContainers()
-	return Diagnosis{node.Report.GetHost(), node.Report.GetRuntime(), compared, e.findings}
+	return Diagnosis{
+		Host:       node.Report.GetHost(),
+		Runtime:    node.Report.GetRuntime(),
+		Containers: compared,
+		Findings:   e.findings,
+		Agent:      agentCheckOf(node.Report.GetAgentCheck()),
+	}
 }
 
 // Unreachable is the diagnosis of a node whose host does not answer. A kubelet that pins can be the cause.
@@ -88,6 +103,10 @@ func Unreachable(cause error, kubeletPinsBesideAgent bool) Diagnosis {
 		e.reportKubeletPins()
 	}
 	return Diagnosis{Findings: e.findings}
+}
+
+func (e *examination) add(f *berthv1.Finding) {
+	e.findings = append(e.findings, findingOf(f))
 }
 
 func (e *examination) fault(kind, subject, problem, advice string) {

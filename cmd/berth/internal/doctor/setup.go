@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"strings"
 
+	"github.com/berth/berth/internal/notices"
 	"github.com/berth/berth/topology"
 )
 
@@ -105,8 +106,7 @@ func (e *examination) checkLedger() {
 	}
 	for _, pod := range s.Pods() {
 		if pod.Unpinned {
-			e.warning("unpinned", pod.String(), "it has lost CPUs or memory to a change of the machine or the policies",
-				"see berth explain. Make room, or recreate it on another node")
+			e.add(notices.OfUnpinned(pod))
 		}
 	}
 	for _, pool := range s.Usage().Devices {
