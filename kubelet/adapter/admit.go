@@ -93,7 +93,7 @@ func (m *core) admit(ctx context.Context, pod *v1.Pod) error {
 		return err == nil && verdict.Refusal == nil && !verdict.Grant.FollowsHint()
 	}
 	err := m.makeRoom(ctx, &m.admissionWait, lacksRoom)
-	isHinted := m.options.FollowHints && pod.Annotations[planner.HintAnnotation] != ""
+	isHinted := m.node.Config().FollowHints && pod.Annotations[planner.HintAnnotation] != ""
 	if err == nil && isHinted && m.isNewPod(pod.UID) {
 		err = m.makeRoom(ctx, &m.hintWait, lacksHintedPlace)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/kubelet/internal/measure"
 	"github.com/berth/berth/kubelet/internal/upstream"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
 
@@ -19,7 +20,7 @@ func BenchmarkAgainstTheKubelet(b *testing.B) {
 	machine, err := measure.Machine(2, 64).Build()
 	expect.NoError(b, err)
 	r := newRig(b, func(r *rig) {
-		r.machine = sysfsOf(machine)
+		r.machine = testnode.Sysfs(machine)
 		r.nodeConfig.ReservedSystemCPUs = cpuset.New(0, 32)
 	})
 	policies := measure.StaticPolicies(topology.PolicySingleNUMANode)

@@ -62,7 +62,7 @@ type Options struct {
 	// refuse pods that it would admit.
 	AlignClaims bool
 	// FollowHints gives each pod the place that berth-scheduler has planned for it. Set it only in a cluster
-	// that has the admission policy scheduler/deploy/hint-policy.yaml.
+	// that has the chart's admission policy berth-hints. The chart itself turns hints on for the nodes of its pools.
 	FollowHints bool
 	// BerthConfig, if set, is the path of a BerthConfiguration, which defines classes. Changes to it are picked up.
 	BerthConfig string
@@ -156,6 +156,7 @@ func (m *core) Start(ctx context.Context, node *v1.Node, activePods cm.ActivePod
 	}
 	m.tasks.Go(func() { m.serve(ctx) })
 	m.tasks.Go(func() { m.reconcileRegularly(ctx) })
+	m.tasks.Go(func() { m.recordEvents(ctx) })
 	m.tasks.Go(func() { m.reportHealthChanges(ctx) })
 	m.tasks.Go(func() { m.wipeUnclaimedSlices(ctx) })
 	return nil

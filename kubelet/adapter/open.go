@@ -25,7 +25,7 @@ import (
 	"github.com/berth/berth/devicemanager/dra"
 	"github.com/berth/berth/history"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/kubeletconfig"
+	"github.com/berth/berth/internal/pool"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/state/kubeletfiles"
 	"github.com/berth/berth/topology"
@@ -36,17 +36,16 @@ const creationGrace = 30 * time.Second
 
 // open returns a manager that lacks only its cgroup half.
 func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (*core, error) {
-	config, err := policies(options.NodeConfig)
-	if err != nil {
-		return nil, err
-	}
+	var config berth.Config
 	if err := berthconfig.Follow(&config, options.BerthConfig); err != nil {
 		return nil, err
 	}
 	watcher := topology.NewWatcher(sysfs)
-	if config.Machine, err = watcher.Machine(ctx); err != nil {
+	machine, err := watcher.Machine(ctx)
+	if err != nil {
 		return nil, err
 	}
+	config.Machine = machine
 	m := &core{
 		options: options, sysfs: sysfs, watcher: watcher, nudge: make(chan struct{}, 1), updates: make(chan resourceupdates.Update),
 		prepared: map[containerKey]berth.ContainerOptions{}, drivers: sets.New[string](),
@@ -63,6 +62,16 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	// The kubelet lists a pod before it admits it, and the runtime a container once it is created. So
 	// neither needs a grace, and a pod that a later admission handler rejects is freed by the next sweep.
 	config.AdmissionGrace, config.StartGrace = time.Nanosecond, creationGrace
+
+	own := policies(options.NodeConfig)
+	err = pool.Follow(ctx, &config, pool.Source{
+		Own:         func() *v1beta1.KubeletConfiguration { return own },
+		File:        filepath.Join(files.Root, pool.Delivered),
+		IsDelivered: true,
+	})
+	if err != nil {
+		return nil, err
+	}
 
 	stored, _, err := ledger.Inspect(config.StateDir)
 	hasLedger := !errors.Is(err, fs.ErrNotExist)
@@ -91,8 +100,8 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	return m, nil
 }
 
-// policies reads the kubelet's configuration as Berth would its file.
-func policies(node cm.NodeConfig) (berth.Config, error) {
+// policies returns the kubelet's configuration as its file would have it.
+func policies(node cm.NodeConfig) *v1beta1.KubeletConfiguration {
 	cpuOf := func(reserved v1.ResourceList) map[string]string {
 		return map[string]string{"cpu": reserved.Cpu().String()}
 	}
@@ -106,5 +115,5 @@ func policies(node cm.NodeConfig) (berth.Config, error) {
 	for _, reserved := range node.MemoryManagerReservedMemory {
 		file.ReservedMemory = append(file.ReservedMemory, v1beta1.MemoryReservation(reserved))
 	}
-	return kubeletconfig.From(file)
+	return file
 }

@@ -35,7 +35,7 @@ func (m *core) kubeletsError(pod *v1.Pod, refusal *berth.Refusal) error {
 		return m.smtError(refusal)
 	case state.EmptyPodSharedPoolError:
 		// Under a strict policy, a kubelet finds no hints for such a pod, and gets no further.
-		if policy := m.config.Alignment.Policy; policy == topology.PolicyRestricted || policy == topology.PolicySingleNUMANode {
+		if policy := m.node.Config().Alignment.Policy; policy == topology.PolicyRestricted || policy == topology.PolicySingleNUMANode {
 			return m.affinityError(pod)
 		}
 		return admission.NewEmptyPodSharedPoolError(emptyPoolError(pod, refusal))
@@ -46,10 +46,10 @@ func (m *core) kubeletsError(pod *v1.Pod, refusal *berth.Refusal) error {
 
 func (m *core) affinityError(pod *v1.Pod) error {
 	const failed = "pod with pod-level resources failed admission "
-	switch {
-	case !m.config.PodLevelResourceManagers || !resourcehelper.IsPodLevelResourcesSet(pod):
+	switch config := m.node.Config(); {
+	case !config.PodLevelResourceManagers || !resourcehelper.IsPodLevelResourcesSet(pod):
 		return topologymanager.NewTopologyAffinityError()
-	case m.config.Alignment.Scope == topology.ScopePod:
+	case config.Alignment.Scope == topology.ScopePod:
 		return topologymanager.NewPodLevelTopologyAffinityError(failed + "under pod-scope topology manager")
 	default:
 		return topologymanager.NewPodLevelTopologyAffinityError(failed + "with a container-level topology manager")

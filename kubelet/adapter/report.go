@@ -4,7 +4,11 @@ import (
 	"context"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	berthv1 "github.com/berth/berth/api/v1"
+	"github.com/berth/berth/internal/notices"
 )
 
 const runtimeVersionTimeout = 2 * time.Second
@@ -29,4 +33,26 @@ func (m *core) completeReport(ctx context.Context, report *berthv1.Report) {
 		return
 	}
 	report.Runtime = version.GetRuntimeName() + " " + version.GetRuntimeVersion()
+}
+
+// recordEvents leaves refusals to the kubelet, whose Event has Berth's explanation.
+func (m *core) recordEvents(ctx context.Context) {
+	notices.Reporter{
+		Node:     string(m.options.NodeConfig.NodeName),
+		Findings: func(context.Context) []*berthv1.Finding { return notices.OfNode(m.node) },
+		UIDOf:    m.uidOf,
+		Send: func(_ context.Context, notice notices.Notice) error {
+			m.options.Recorder.Event(&notice.Object, v1.EventTypeWarning, notice.Reason, notice.Message)
+			return nil
+		},
+	}.Run(ctx)
+}
+
+func (m *core) uidOf(name types.NamespacedName) types.UID {
+	for _, pod := range m.kubelet.Load().activePods() {
+		if pod.Namespace == name.Namespace && pod.Name == name.Name {
+			return pod.UID
+		}
+	}
+	return ""
 }

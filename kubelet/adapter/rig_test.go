@@ -30,6 +30,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
 
@@ -44,31 +45,7 @@ func TestMain(m *testing.M) {
 // sysfs has CPUs 0-3 on node 0, of which 0 is reserved, and 4-7 on node 1.
 func sysfs() fstest.MapFS {
 	machine, _ := topology.Synthetic{Sockets: 2, CoresPerCache: 4, MemoryPerNode: 32 << 30}.Build() // it is valid
-	return sysfsOf(machine)
-}
-
-// sysfsOf is for a machine with one NUMA node in each socket.
-func sysfsOf(machine *topology.Machine) fstest.MapFS {
-	files := fstest.MapFS{}
-	write := func(name, text string) { files["sys/devices/system/"+name] = &fstest.MapFile{Data: []byte(text)} }
-	write("cpu/online", machine.CPUs.String())
-	write("node/online", fmt.Sprint("0-", len(machine.Nodes)-1))
-	for _, node := range machine.Nodes {
-		write(fmt.Sprintf("node/node%d/cpulist", node.ID), node.CPUs.String())
-		write(
-			fmt.Sprintf("node/node%d/meminfo", node.ID),
-			fmt.Sprintf("Node %d MemTotal: %d kB", node.ID, node.Memory>>10),
-		)
-		for _, cpu := range node.CPUs.List() {
-			write(fmt.Sprintf("cpu/cpu%d/topology/core_siblings_list", cpu), node.CPUs.String())
-		}
-	}
-	for _, core := range machine.Cores {
-		for _, cpu := range core.List() {
-			write(fmt.Sprintf("cpu/cpu%d/topology/thread_siblings_list", cpu), core.String())
-		}
-	}
-	return files
+	return testnode.Sysfs(machine)
 }
 
 type rig struct {

@@ -91,7 +91,7 @@ func parseFlags(args []string, config *kubeletconfig.KubeletConfiguration) (*set
 		&s.followHints,
 		"berth-follow-hints",
 		false,
-		"Give each pod the place that berth-scheduler has planned. First apply the admission policy hint-policy.yaml.",
+		"Give each pod the place that berth-scheduler has planned. The cluster must have the admission policy berth-hints.",
 	)
 	s.flags = flags
 	if err := flags.Parse(args); err != nil {
