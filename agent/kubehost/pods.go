@@ -110,6 +110,15 @@ func (p *Pods) List() (pods []*v1.Pod) {
 	return pods
 }
 
+// UIDOf returns the UID under which a pod runs, or none if the node has no pod of that name.
+func (p *Pods) UIDOf(name types.NamespacedName) types.UID {
+	object, _, _ := p.informer.GetStore().GetByKey(name.String()) // it never fails
+	if pod, ok := object.(*v1.Pod); ok {
+		return runtimeUID(pod)
+	}
+	return ""
+}
+
 // Await is Get, but waits until ctx ends for a pod that the API server is likely to be about to tell of.
 func (p *Pods) Await(ctx context.Context, uid types.UID) *v1.Pod {
 	for {

@@ -12,8 +12,8 @@ func TestOnlyAnAgentThatPlacesPodsFollowsHints(t *testing.T) {
 	for _, follows := range []bool{false, true} {
 		o := options{node: "node", publish: true, followHints: follows}
 		expect.NoError(t, o.validate(nil))
-		expect.Equal(t, o.onlyPublishes(), !follows)
-		config, err := nodeConfig(o)
+		expect.Equal(t, o.daemon() == publisherDaemon, !follows)
+		config, err := nodeConfig(t.Context(), o)
 		expect.NoError(t, err)
 		expect.Equal(t, config.FollowHints, follows)
 	}

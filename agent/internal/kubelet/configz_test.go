@@ -25,6 +25,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/topology"
 )
 
@@ -158,8 +159,8 @@ func TestTheAgentStartsWithTheSettingsThatItLastRead(t *testing.T) {
 		c, err := NewConfigz(options)
 		expect.NoError(t, err)
 		settings, err := FollowSettings(t.Context(), c, stateDir).Settings()
-		var config berth.Config
-		settings.Apply(&config)
+		config, invalid := kubeletconfig.From(settings.Policies())
+		expect.NoError(t, invalid)
 		return fmt.Sprintf("%v|%d|%s|%s|%v", config.CPU.Reserved, config.CPU.ReservedCount,
 			config.Alignment.Policy, config.Alignment.Scope, err == nil)
 	}

@@ -10,14 +10,17 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"sync/atomic"
 	"time"
 
-	"github.com/moby/sys/atomicwriter"
 	"k8s.io/klog/v2"
+	"k8s.io/kubelet/config/v1beta1"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/wholefile"
+	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/topology"
 )
 
@@ -50,20 +53,24 @@ func settingsOf(config berth.Config) Settings {
 	}
 }
 
-// Apply sets the policies of an agent that has none of its own. They are strict only if the kubelet's are.
+// Policies returns those of an agent that has none of its own. They are strict only if the kubelet's are.
 //
 // The static policy needs a reserved CPU, also where the kubelet reserves none. That costs no pod its place,
 // because the agent's own request already takes a part of one CPU from the node's total.
-func (s Settings) Apply(config *berth.Config) {
-	config.CPU = cpumanager.Config{Policy: cpumanager.PolicyStatic, Reserved: s.ReservedCPUs.CPUSet()}
-	if s.ReservedCPUs.IsEmpty() {
-		config.CPU.ReservedCount = max(s.ReservedCount, 1)
+func (s Settings) Policies() *v1beta1.KubeletConfiguration {
+	policies := &v1beta1.KubeletConfiguration{
+		CPUManagerPolicy:             string(cpumanager.PolicyStatic),
+		ReservedSystemCPUs:           s.ReservedCPUs.String(),
+		SystemReserved:               map[string]string{"cpu": strconv.Itoa(max(s.ReservedCount, 1))},
+		TopologyManagerPolicy:        string(s.TopologyPolicy),
+		TopologyManagerScope:         string(s.TopologyScope),
+		TopologyManagerPolicyOptions: map[string]string{"prefer-closest-numa-nodes": strconv.FormatBool(s.PreferClosest)},
+		FeatureGates:                 map[string]bool{"PodLevelResourceManagers": s.PodLevelResourceManagers},
 	}
-	config.Alignment = topology.Alignment{Policy: s.TopologyPolicy, Scope: s.TopologyScope, PreferClosest: s.PreferClosest}
 	if cmp.Or(s.TopologyPolicy, topology.PolicyNone) == topology.PolicyNone {
-		config.Alignment.Policy = topology.PolicyBestEffort
+		policies.TopologyManagerPolicy = string(topology.PolicyBestEffort)
 	}
-	config.PodLevelResourceManagers = s.PodLevelResourceManagers
+	return policies
 }
 
 // SettingsFollower has the kubelet's latest settings. It remembers them in a file, because the kubelet asks the
@@ -99,19 +106,15 @@ func (f *SettingsFollower) Settings() (Settings, error) {
 	return latest.settings, latest.err
 }
 
-// Run calls changed after each change of the settings, until ctx ends.
-func (f *SettingsFollower) Run(ctx context.Context, changed func()) {
+// Run returns when ctx ends.
+func (f *SettingsFollower) Run(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(settingsInterval):
 		}
-		before := f.latest.Load().settings
 		f.read(ctx)
-		if !reflect.DeepEqual(before, f.latest.Load().settings) {
-			changed()
-		}
 	}
 }
 
@@ -154,9 +157,7 @@ func (f *SettingsFollower) load() error {
 	if err := json.Unmarshal(text, &settings); err != nil {
 		return err
 	}
-	var config berth.Config
-	settings.Apply(&config)
-	if err := config.Alignment.Validate(); err != nil {
+	if _, err := kubeletconfig.From(settings.Policies()); err != nil {
 		return err
 	}
 	f.stored = settings
@@ -171,10 +172,7 @@ func (f *SettingsFollower) store(settings Settings) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(f.file), 0o700); err != nil {
-		return err
-	}
-	if err := atomicwriter.WriteFile(f.file, text, 0o600); err != nil {
+	if err := wholefile.Write(f.file, text); err != nil {
 		return err
 	}
 	f.stored = settings

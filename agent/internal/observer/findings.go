@@ -141,7 +141,7 @@ func (o *Observer) CompleteReport(_ context.Context, report *berthv1.Report) {
 		report.Findings = append(report.Findings, &berthv1.Finding{
 			Kind:    "kubelet-config",
 			Problem: "refusals are not judged, and berth-scheduler gets no view of the node, because " + err.Error(),
-			Advice:  "give the observer the kubelet's configuration file as --config, or its certificate as --kubelet-certificate",
+			Advice:  "name the kubelet's serving certificate in the chart's paths.kubeletCertificate, or its configuration file in paths.kubeletConfig",
 		})
 	}
 	for _, f := range latest.findings {

@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/metrics"
+	"github.com/berth/berth/planner"
 )
 
 // busyCollector has seen enough to show every series.
@@ -25,7 +26,7 @@ func busyCollector(t *testing.T) *metrics.Collector {
 	config := testnode.Config(t, testnode.Small)
 	config.Devices.Timeout = time.Second
 	config.Classes.Classes = []class.Class{{Name: "a"}}
-	config.ReloadClasses = func(context.Context) (class.Config, error) { return config.Classes, nil }
+	config.ReloadPolicies = func(_ context.Context, now planner.Config) (planner.Config, error) { return now, nil }
 	node := testnode.Run(t, config)
 	collector := metrics.NewCollector(node)
 	hanging := berthtest.PluginConfig{
@@ -81,7 +82,7 @@ func TestTheDashboardAndTheAlertsNameOnlyWhatThereIs(t *testing.T) {
 	)
 	known := labelsByMetric(t, busyCollector(t), newRig(t))
 	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
-		text, err := os.ReadFile("../../../deploy/monitoring/" + file)
+		text, err := os.ReadFile("../../../deploy/chart/files/" + file)
 		expect.NoError(t, err)
 		expressions := expression.FindAllString(string(text), -1)
 		expect.Equal(t, len(expressions) > 5, true)

@@ -10,14 +10,14 @@ import (
 	resourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth/berthconfig"
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/planner"
 )
 
-func (r *rig) reloadClasses(context.Context) (classes class.Config, err error) {
-	r.change(func() { classes, err = berthconfig.Parse([]byte("classes: [" + r.classes + "]")) })
-	return classes, err
+func (r *rig) reloadClasses(_ context.Context, now planner.Config) (_ planner.Config, err error) {
+	r.change(func() { now.Classes, err = berthconfig.Parse([]byte("classes: [" + r.classes + "]")) })
+	return now, err
 }
 
 func (r *rig) define(classes string) {

@@ -28,16 +28,16 @@ func (p *Plugin) criError() error {
 	return nil
 }
 
-// noteCRI records the result of a check. A runtime that is only slow stays what it was taken for.
+// noteCRI records the result of a check. A check that was cut short, or that a slow runtime has outlasted, has none.
 func (p *Plugin) noteCRI(err error) {
-	if status.Code(err) != codes.DeadlineExceeded {
+	if code := status.Code(err); code != codes.DeadlineExceeded && code != codes.Canceled {
 		p.criFault.Store(&err)
 	}
 }
 
-// usesCRI is false for a runtime that takes all moves through NRI, and without --runtime-socket.
+// usesCRI is false without --runtime-socket. A runtime that takes all moves through NRI needs CRI only for leaving a pool.
 func (p *Plugin) usesCRI(runtime runtimeTraits) bool {
-	return p.config.CRI != nil && !runtime.takesUnasked
+	return p.config.CRI != nil && (!runtime.takesUnasked || p.config.PoolFile != "")
 }
 
 // probeCRI is for the reconciliation.

@@ -99,9 +99,10 @@ func (h *handlers) CreateContainer(
 	ctx context.Context,
 	pod *api.PodSandbox,
 	c *api.Container,
-) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
+) (_ *api.ContainerAdjustment, _ []*api.ContainerUpdate, err error) {
 	ctx, cancel := h.limit(ctx)
 	defer cancel()
+	defer func() { h.noteCreation(uidOf(pod), err) }()
 	mustRun := h.mustRun(pod, c)
 	if h.awaitsAdmission(pod) {
 		if err := h.admitInTime(ctx, pod); err != nil && !mustRun && needsAdmission(pod, err) {

@@ -43,10 +43,11 @@ type Specs interface {
 
 // Config is what the plugin works with.
 type Config struct {
-	// Node lacks only what the plugin itself supplies.
+	// Node lacks only what the plugin itself supplies. It must have its Machine.
 	Node berth.Config
-	// HasOwnPolicies is false if the node's policies are to follow KubeletSettings.
+	// HasOwnPolicies is false if the node's policies are to follow KubeletSettings, and PoolFile if that is set.
 	HasOwnPolicies bool
+	PoolFile       string
 	// KubeletSettings must not wait; see kubelet.SettingsFollower.
 	KubeletSettings func() (kubelet.Settings, error)
 
@@ -54,7 +55,7 @@ type Config struct {
 	Specs   Specs
 	Kubelet kubelet.Client
 	Cgroups cgroups.Tree
-	// CRI, if set, moves containers on a runtime that takes no updates outside a reply.
+	// CRI, if set, moves containers on a runtime that takes no updates outside a reply. Release needs it on any runtime.
 	CRI *kubehost.CRI
 }
 
@@ -66,8 +67,8 @@ type Plugin struct {
 	nudge  chan struct{}
 	quotas podQuotas
 
-	// followed are the kubelet's settings as they were last followed. Only the reconciliation touches them.
-	followed kubelet.Settings
+	// hasCaughtUp is set once a reconciliation has seen all pods. Only the reconciliation touches it.
+	hasCaughtUp bool
 
 	connection atomic.Pointer[connection] // nil while there is none
 	awaitedPod atomic.Pointer[v1.Pod]     // the one for whose stop the connection is put off
@@ -82,6 +83,8 @@ type Plugin struct {
 	waitingSince map[types.UID]time.Time
 	// shortfalls say why pods did not get what they ask for in the last reconciliation.
 	shortfalls map[types.UID]string
+	// refusals say why the last creation of a pod's container was failed.
+	refusals map[types.UID]error
 }
 
 type container struct {
@@ -103,15 +106,11 @@ type container struct {
 func Open(ctx context.Context, config Config) (*Plugin, error) {
 	p := &Plugin{
 		config: config, logger: klog.FromContext(ctx), nudge: make(chan struct{}, 1),
-		admitting: map[types.UID]int{}, waitingSince: map[types.UID]time.Time{},
+		admitting: map[types.UID]int{}, waitingSince: map[types.UID]time.Time{}, refusals: map[types.UID]error{},
 	}
 	p.quotas.init()
 	node := config.Node
-	if !config.HasOwnPolicies {
-		p.followed, _ = config.KubeletSettings() // the report has the error
-		p.followed.Apply(&node)
-	}
-	if err := guardClasses(&node); err != nil {
+	if err := config.configure(ctx, &node); err != nil {
 		return nil, err
 	}
 	node.Host = newHost(p)

@@ -47,7 +47,7 @@ func TestAStricterPolicyThanTheKubeletsIsAFaultThatTheRefusalNames(t *testing.T)
 	expect.Equal(t, strings.Contains(refusal, advice), false)
 
 	r.change(func() { r.kubelet.TopologyPolicy = topology.PolicySingleNUMANode })
-	expect.Equal(t, r.findings(), "")
+	expect.Equal(t, strings.Contains(r.findings(), "fault=true"), false)
 }
 
 func TestWithoutOwnPoliciesTheAgentFollowsTheKubelets(t *testing.T) {
@@ -58,8 +58,8 @@ func TestWithoutOwnPoliciesTheAgentFollowsTheKubelets(t *testing.T) {
 	})
 	r.await("a", "2-3/0-1/-1")
 	r.end("a")
-	expectIn(t, r.run(testpod.New("wide", wide), "api"), "TopologyAffinityError")
 	expect.Equal(t, r.findings(), "")
+	expectIn(t, r.run(testpod.New("wide", wide), "api"), "TopologyAffinityError")
 }
 
 func TestHintsAreStillFollowedAfterTheKubeletsSettingsChange(t *testing.T) {

@@ -42,9 +42,6 @@ func (p *Plugin) reconcileRegularly(ctx context.Context) {
 			}
 		case <-time.After(reconcileInterval):
 		}
-		if err := p.followKubelet(ctx); err != nil && ctx.Err() == nil {
-			p.logger.Error(err, "Cannot follow the kubelet's settings")
-		}
 		p.probeCRI(ctx)
 		p.forgetEndedPods()
 		p.catchUp(ctx)
@@ -106,10 +103,12 @@ func (p *Plugin) forgetEndedPods() {
 	hasEnded := func(uid types.UID) bool { return !inUse.Has(uid) && s.Pod(uid) == nil }
 	maps.DeleteFunc(p.sandboxes, func(_ string, pod *api.PodSandbox) bool { return hasEnded(uidOf(pod)) })
 	maps.DeleteFunc(p.waitingSince, func(uid types.UID, _ time.Time) bool { return hasEnded(uid) })
+	maps.DeleteFunc(p.refusals, func(uid types.UID, _ error) bool { return p.config.Specs.Get(uid) == nil })
 }
 
 // catchUp places the pods that run without having been admitted, and follows resizes. It logs each failure once.
 func (p *Plugin) catchUp(ctx context.Context) {
+	seesAllPods := p.connection.Load() != nil && p.config.Specs.Complete() && !p.node.Snapshot().Incomplete()
 	before := p.currentShortfalls()
 	shortfalls := map[types.UID]string{}
 	for _, pod := range p.node.Snapshot().Pods() {
@@ -122,6 +121,7 @@ func (p *Plugin) catchUp(ctx context.Context) {
 			p.logger.Error(err, "A pod does not have what it asks for", "pod", pod.String())
 		}
 	}
+	p.hasCaughtUp = p.hasCaughtUp || seesAllPods
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.shortfalls = shortfalls
@@ -144,7 +144,9 @@ func (p *Plugin) follow(ctx context.Context, pod *state.Pod) error {
 	if pod.IsTrackedOnly() {
 		return p.place(ctx, manifest)
 	}
-	if err := p.followResize(ctx, pod, manifest); err != nil || !pod.Unpinned {
+	// After a start, the policies may pin more than those under which the pod was admitted.
+	mayLackPins := pod.Unpinned || !p.hasCaughtUp
+	if err := p.followResize(ctx, pod, manifest); err != nil || !mayLackPins {
 		return err
 	}
 	_, err := p.node.Pin(ctx, pod.UID)

@@ -3,9 +3,12 @@ package plugin
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/ledger"
@@ -38,11 +41,35 @@ func (p *Plugin) CompleteReport(_ context.Context, report *berthv1.Report) {
 	for _, pod := range p.node.Snapshot().Pods() {
 		p.reportPod(&found, pod)
 	}
+	p.reportRefusals(&found)
 	report.Findings = found
 }
 
+// noteCreation remembers a refusal until the pod has a container, or is deleted.
+func (p *Plugin) noteCreation(uid types.UID, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if isRefusal(err) {
+		p.refusals[uid] = err
+	} else if err == nil {
+		delete(p.refusals, uid)
+	}
+}
+
+func (p *Plugin) reportRefusals(found *findings) {
+	p.mu.Lock()
+	refusals := maps.Clone(p.refusals)
+	p.mu.Unlock()
+	for _, uid := range slices.Sorted(maps.Keys(refusals)) {
+		if manifest := p.config.Specs.Get(uid); manifest != nil {
+			const advice = "see berth explain for what would let it in. The kubelet keeps trying"
+			found.warning("refused", klog.KObj(manifest).String(), "it cannot start: "+refusals[uid].Error(), advice)
+		}
+	}
+}
+
 func (p *Plugin) reportNoConnection(found *findings) {
-	advice := "turn NRI on in the runtime, which needs containerd 1.7 or CRI-O 1.26, and check --nri-socket"
+	advice := "turn NRI on in the runtime, which needs containerd 1.7 or CRI-O 1.26, and check the chart's paths.nriSocket, or --nri-socket"
 	if p.awaitedPod.Load() != nil {
 		advice = "wait, or delete that pod again with a shorter grace period"
 	}
@@ -50,13 +77,17 @@ func (p *Plugin) reportNoConnection(found *findings) {
 }
 
 func (p *Plugin) reportRuntime(found *findings, runtime *connection) {
+	const socketAdvice = "name that runtime's socket in the chart's paths.runtimeSocket, or in --runtime-socket"
 	if !runtime.takesUnasked && !p.hasCRI() {
 		problem := runtime.String() + " can hang on an update through NRI, and is not reached through CRI. " +
 			"So containers move only when another is created or stops"
 		if err := p.criError(); err != nil {
 			problem += ": " + err.Error()
 		}
-		found.fault("runtime", "", problem, "give the agent that runtime's socket as --runtime-socket, or use containerd 2.4")
+		found.fault("runtime", "", problem, socketAdvice)
+	}
+	if err := p.criError(); runtime.takesUnasked && err != nil {
+		found.fault("runtime", "", "containers would stay pinned if the node left its pool: "+err.Error(), socketAdvice)
 	}
 	if runtime.lacksValidator {
 		problem := runtime.String() + " ignores default_validator, so it cannot be made to wait for the agent. " +
@@ -81,9 +112,9 @@ func (p *Plugin) reportKubelet(found *findings) {
 	case p.config.HasOwnPolicies:
 		consequence = "the agent cannot check that the kubelet aligns devices"
 	case settings.TopologyPolicy == "":
-		consequence = "the agent uses best-effort, and guesses which CPUs are reserved"
+		consequence = "the agent guesses the topology policy and the reserved CPUs, unless its pool sets them"
 	}
-	const advice = "let it read /configz and verify the kubelet, or give it policies of its own with --config"
+	const advice = "name the kubelet's serving certificate in the chart's paths.kubeletCertificate, and keep /configz on"
 	found.warning("kubelet-config", "", consequence+": "+err.Error(), advice)
 }
 
@@ -100,7 +131,7 @@ func (p *Plugin) reportPod(found *findings, pod *ledger.Pod) {
 		found.warning("resize", pod.String(), "it keeps its old size: "+cause, "make room, or take the resize back")
 	}
 	if write, _ := p.quotas.lastWrite(pod.UID); write.err != nil {
-		const advice = "mount the node's /sys/fs/cgroup for writing, and its /run/systemd, as the agent's manifest does"
+		const advice = "mount the node's /sys/fs/cgroup for writing, and its /run/systemd, as the chart does. Under SELinux, see its seLinuxType"
 		found.fault("quota", pod.String(), "the agent cannot set its CFS quota: "+write.err.Error(), advice)
 	}
 	for _, c := range containers {

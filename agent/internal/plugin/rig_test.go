@@ -56,7 +56,8 @@ type rig struct {
 	dir  string
 	nri  *adaptation.Adaptation
 	disk *faultfs.FS
-	stop func()
+	// disconnect ends Run, and stop closes the node too.
+	disconnect, stop func()
 	// socket is the one that the plugin dials.
 	socket string
 	played runtime
@@ -76,6 +77,7 @@ type rig struct {
 	given   map[string][]*resourcesapi.ContainerDevices
 	// policies are the agent's own, if it has any.
 	policies    string
+	poolFile    string
 	followHints bool
 	machine     topology.Synthetic
 	kubelet     kubelet.Settings
@@ -169,8 +171,8 @@ func (r *rig) launch() {
 	r.t.Helper()
 	config, err := kubeletconfig.Parse([]byte(cmp.Or(r.policies, "{}")))
 	expect.NoError(r.t, err)
-	config.StateDir, config.FS = "state", r.disk
-	config.ReloadClasses = r.reloadClasses
+	config.StateDir, config.FS = filepath.Join(r.dir, "state"), r.disk
+	config.ReloadPolicies = r.reloadClasses
 	config.FollowHints = r.followHints
 	config.Machine, err = r.machine.Build()
 	expect.NoError(r.t, err)
@@ -186,6 +188,7 @@ func (r *rig) launch() {
 	setup := plugin.Config{
 		Node:            config,
 		HasOwnPolicies:  r.policies != "",
+		PoolFile:        r.poolFile,
 		KubeletSettings: r.kubeletSettings,
 		Socket:          r.socket,
 		Specs:           specs{r},
@@ -199,9 +202,14 @@ func (r *rig) launch() {
 	expect.NoError(r.t, err)
 	ran := make(chan error)
 	go func() { ran <- p.Run(ctx) }()
-	r.Plugin, r.stop = p, func() {
+	r.Plugin = p
+	r.disconnect = sync.OnceFunc(func() {
 		cancel()
-		expect.NoError(r.t, errors.Join(<-ran, p.Node().Close(), p.Node().Snapshot().Check(), client.Close(), cri.Close()))
+		expect.NoError(r.t, <-ran)
+	})
+	r.stop = func() {
+		r.disconnect()
+		expect.NoError(r.t, errors.Join(p.Node().Close(), p.Node().Snapshot().Check(), client.Close(), cri.Close()))
 	}
 }
 

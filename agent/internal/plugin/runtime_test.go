@@ -57,6 +57,21 @@ func (s criService) Version(context.Context, *runtimeapi.VersionRequest) (*runti
 	return &runtimeapi.VersionResponse{RuntimeName: s.played.name, RuntimeVersion: cmp.Or(s.played.foreignCRI, s.played.version)}, nil
 }
 
+func (s criService) ListContainers(context.Context, *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
+	reply := &runtimeapi.ListContainersResponse{}
+	s.change(func() {
+		for id, c := range s.containers {
+			reply.Containers = append(reply.Containers, &runtimeapi.Container{
+				Id:       id,
+				Metadata: &runtimeapi.ContainerMetadata{Name: c.GetName()},
+				State:    runtimeapi.ContainerState_CONTAINER_RUNNING,
+				Labels:   map[string]string{"io.kubernetes.pod.uid": s.sandboxes[c.GetPodSandboxId()].GetUid()},
+			})
+		}
+	})
+	return reply, nil
+}
+
 func (s criService) ContainerStatus(_ context.Context, request *runtimeapi.ContainerStatusRequest) (*runtimeapi.ContainerStatusResponse, error) {
 	if s.played.foreignCRI != "" {
 		return nil, errNoContainer

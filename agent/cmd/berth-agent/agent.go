@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -17,7 +18,9 @@ import (
 	"github.com/berth/berth/agent/internal/plugin"
 	"github.com/berth/berth/agent/internal/publish"
 	"github.com/berth/berth/agent/kubehost"
+	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/berthconfig"
+	"github.com/berth/berth/internal/notices"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/podresources"
@@ -29,13 +32,10 @@ const (
 	kubeletRetry         = time.Second
 )
 
-// enforce returns nil once ctx has ended and the state is synced. Containers stay where they are.
-func enforce(ctx context.Context, o options) (err error) {
-	config, err := nodeConfig(o)
-	if err != nil {
-		return err
-	}
-	pods, credentials, err := newInformer(ctx, o)
+// runAgent returns nil once ctx has ended and the state is synced. Containers stay where they are,
+// unless the node has left its pool.
+func runAgent(ctx context.Context, o options, api *cluster) (err error) {
+	config, err := nodeConfig(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func enforce(ctx context.Context, o options) (err error) {
 		return err
 	}
 
-	configz, err := newConfigz(o, credentials)
+	configz, err := api.newConfigz()
 	if err != nil {
 		return err
 	}
@@ -58,9 +58,10 @@ func enforce(ctx context.Context, o options) (err error) {
 	setup := plugin.Config{
 		Node:            config,
 		HasOwnPolicies:  o.hasPolicies(),
+		PoolFile:        o.poolConfig,
 		KubeletSettings: settings.Settings,
 		Socket:          o.nriSocket,
-		Specs:           pods,
+		Specs:           api,
 		Kubelet:         stock,
 		Cgroups:         cgroups.Tree{Root: "/sys/fs/cgroup", SetUnitQuota: cgroups.SetUnitQuota},
 	}
@@ -76,32 +77,52 @@ func enforce(ctx context.Context, o options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, p.Node().Close()) }()
-	collector := metrics.NewCollector(p.Node())
-	group, ctx := errgroup.WithContext(ctx)
-	if err := recordHistory(ctx, group, o, p.Node()); err != nil {
+
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { settings.Run(running); return nil })
+	group.Go(func() error { return watchKubelet(running, stock) })
+	group.Go(func() error { return serveAgent(running, group, api, p) })
+	if err := group.Wait(); err != nil {
 		return err
 	}
-	published := publish.Config{APIServer: credentials, Source: p.Node(), Pods: pods, SourceHealthy: p.Healthy}
-	publishing, err := publishIfAsked(ctx, group, o, published)
+	return releaseIfLeft(context.WithoutCancel(ctx), api, stock, p)
+}
+
+func serveAgent(ctx context.Context, group *errgroup.Group, api *cluster, p *plugin.Plugin) error {
+	o, node := api.options, p.Node()
+	collector := metrics.NewCollector(node)
+	if err := recordHistory(ctx, group, o, node); err != nil {
+		return err
+	}
+	publisher, err := publishIfAsked(ctx, group, api, publish.Config{Source: node, SourceHealthy: p.Healthy})
 	if err != nil {
 		return err
 	}
-	group.Go(func() error { return p.Run(ctx) })
-	group.Go(func() error { return pods.Run(ctx, p.Changed) })
-	group.Go(func() error { settings.Run(ctx, p.Changed); return nil })
+	findings := func(ctx context.Context) []*berthv1.Finding {
+		return slices.Concat(findingsOf(ctx, p.CompleteReport), notices.OfNode(node), publisher.findings())
+	}
+	group.Go(func() error { return api.Run(ctx, p.Changed) })
 	group.Go(func() error { return watchMounts(ctx, o.stateDir, filepath.Dir(o.socket)) })
-	group.Go(func() error { return watchKubelet(ctx, stock) })
 	group.Go(func() error {
-		return podresources.Serve(
-			ctx, o.socket, p.Node(), collector.CountCalls(), podresources.WithReport(p.CompleteReport),
-		)
+		return podresources.Serve(ctx, o.socket, node, collector.CountCalls(), podresources.WithReport(p.CompleteReport))
 	})
-	group.Go(func() error { return serveHTTP(ctx, o.address, p.Healthy, append(publishing, collector)...) })
-	return group.Wait()
+	group.Go(func() error { return serveHTTP(ctx, o.address, p.Healthy, append(publisher.collectors(), collector)...) })
+	group.Go(func() error { api.reporter(findings).Run(ctx); return nil })
+	return p.Run(ctx)
+}
+
+// releaseIfLeft leaves the containers alone under a kubelet that has begun to pin them itself.
+func releaseIfLeft(ctx context.Context, api *cluster, stock kubelet.Client, p *plugin.Plugin) error {
+	hasLeft, err := api.hasLeftPool(ctx, agentDaemon)
+	if !hasLeft || errors.Is(checkKubelet(ctx, stock), kubelet.ErrPins) {
+		return err
+	}
+	klog.FromContext(ctx).Info("The node has left its pool, so its containers get all CPUs again")
+	return p.Release(ctx)
 }
 
 // nodeConfig has no policies unless the agent has its own.
-func nodeConfig(o options) (config berth.Config, err error) {
+func nodeConfig(ctx context.Context, o options) (config berth.Config, err error) {
 	if o.hasPolicies() {
 		if config, _, err = kubeletconfig.LoadWithDropIns(o.config, o.configDir); err != nil {
 			return config, err
@@ -113,7 +134,8 @@ func nodeConfig(o options) (config berth.Config, err error) {
 	config.StateDir = o.stateDir
 	config.FollowHints = o.followHints
 	config.ReloadMachine = topology.NewWatcher(os.DirFS("/")).Machine
-	return config, nil
+	config.Machine, err = config.ReloadMachine(ctx)
+	return config, err
 }
 
 func checkKubelet(ctx context.Context, stock kubelet.Client) error {
