@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -31,7 +32,7 @@ import (
 
 const crdModule = "github.com/k8stopologyawareschedwg/noderesourcetopology-api"
 
-// A controlPlane has the project's manifests applied, but not the CustomResourceDefinition.
+// A controlPlane is etcd and kube-apiserver. No controller runs.
 type controlPlane struct {
 	t       testing.TB
 	admin   *rest.Config
@@ -39,7 +40,15 @@ type controlPlane struct {
 	objects topologyclient.NodeResourceTopologyInterface
 }
 
+// startControlPlane applies the manifest with the scheduler, which has no CustomResourceDefinition.
 func startControlPlane(t testing.TB) *controlPlane {
+	t.Helper()
+	c := startBareControlPlane(t)
+	c.apply("../../deploy/manifests/scheduler.yaml")
+	return c
+}
+
+func startBareControlPlane(t testing.TB) *controlPlane {
 	t.Helper()
 	if *controlPlaneDir == "" {
 		t.Skip("it needs -control-plane and -scheduler; see make test-scheduler")
@@ -70,10 +79,6 @@ func startControlPlane(t testing.TB) *controlPlane {
 
 	c := &controlPlane{t: t, admin: &rest.Config{Host: "https://127.0.0.1:" + port, BearerToken: token, QPS: -1}}
 	eventually(t, func() error { return c.connect(t.Context(), filepath.Join(certificates, "apiserver.crt")) })
-	c.apply("../../agent/deploy/publishing.yaml")
-	c.apply("../../agent/deploy/berth-publisher.yaml")
-	c.apply("../../scheduler/deploy/berth-scheduler.yaml")
-	c.apply("../../scheduler/deploy/hint-policy.yaml")
 	return c
 }
 
@@ -93,15 +98,20 @@ func (c *controlPlane) connect(ctx context.Context, certificate string) (err err
 	return errors.Join(err, c.client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error())
 }
 
-// apply creates a file's objects, and refuses unknown fields.
 func (c *controlPlane) apply(path string) {
 	c.t.Helper()
-	file, err := os.Open(path)
+	manifest, err := os.ReadFile(path)
 	expect.NoError(c.t, err)
-	defer file.Close()
+	c.createAll(manifest, metav1.CreateOptions{})
+}
+
+// createAll creates a manifest's objects, and refuses unknown fields.
+func (c *controlPlane) createAll(manifest []byte, options metav1.CreateOptions) {
+	c.t.Helper()
+	options.FieldValidation = metav1.FieldValidationStrict
 	client, err := dynamic.NewForConfig(c.admin)
 	expect.NoError(c.t, err)
-	for decoder := yaml.NewYAMLToJSONDecoder(file); ; {
+	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(manifest)); ; {
 		var object unstructured.Unstructured
 		if err := decoder.Decode(&object.Object); errors.Is(err, io.EOF) {
 			return
@@ -109,8 +119,7 @@ func (c *controlPlane) apply(path string) {
 			continue
 		}
 		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-		strict := metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict}
-		_, err = client.Resource(resource).Namespace(object.GetNamespace()).Create(c.t.Context(), &object, strict)
+		_, err = client.Resource(resource).Namespace(object.GetNamespace()).Create(c.t.Context(), &object, options)
 		expect.NoError(c.t, err)
 	}
 }

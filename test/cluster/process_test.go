@@ -29,6 +29,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if socket := os.Getenv(echoVariable); socket != "" {
+		fmt.Println(runEcho(socket))
+		return
+	}
 	klog.SetLogger(klog.Logger{})
 	os.Exit(m.Run())
 }

@@ -211,8 +211,6 @@ func TestANodeMayWriteOnlyItsOwnObject(t *testing.T) {
 	c.addNode("other", smallNode(t))
 	dryRun := []string{metav1.DryRunAll}
 	isForbidden := func(err error) error { return want(fmt.Sprint(err), apierrors.IsForbidden(err), true) }
-	c.apply("../../agent/deploy/berth-agent.yaml")
-	c.apply("../../agent/deploy/berth-observer.yaml")
 	for _, account := range []string{"berth-agent", "berth-observer", "berth-publisher"} {
 		objectsFor := func(node *v1.Node) topologyclient.NodeResourceTopologyInterface {
 			client, err := topologyclient.NewForConfig(c.as(account, node))

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"crypto/tls"
-	"encoding/base64"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -64,14 +64,8 @@ func (c *controlPlane) startScheduler(config schedulerConfig) *scheduler {
 	if config.bind != nil {
 		credentials = c.proxy(credentials, config.bind)
 	}
-	kubeconfig := write(c.t, "kubeconfig", fmt.Sprintf(`
-apiVersion: v1
-kind: Config
-current-context: test
-contexts: [{name: test, context: {cluster: test, user: test}}]
-users: [{name: test, user: {token: %q}}]
-clusters: [{name: test, cluster: {server: %q, certificate-authority-data: %q}}]
-`, credentials.BearerToken, credentials.Host, base64.StdEncoding.EncodeToString(credentials.CAData)))
+	kubeconfig := filepath.Join(c.t.TempDir(), "kubeconfig")
+	writeKubeconfig(c.t, credentials, kubeconfig)
 	connection := fmt.Sprintf("\nclientConnection: {kubeconfig: %q, qps: 5000, burst: 5000}\n", kubeconfig)
 	file := write(c.t, "config.yaml", oneProfile+config.profile+connection)
 	port := freePort(c.t)

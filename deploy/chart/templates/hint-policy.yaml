@@ -1,10 +1,18 @@
-# Only the scheduler may write a pod's annotation berth/place. Apply this before any node follows hints.
+{{- if .Values.scheduler.enabled }}
+{{- /* The second user is for berth-scheduler in kube-scheduler's place. */}}
+{{- $own := list (printf "system:serviceaccount:%s:berth-scheduler" .Release.Namespace) "system:kube-scheduler" }}
+{{- $writers := list }}
+{{- range concat $own .Values.scheduler.extraHintWriters }}
+{{- $writers = append $writers (quote .) }}
+{{- end }}
+# Only the scheduler may write a pod's annotation berth/place.
 #
 # Creating a pod is not restricted. A hint names its pod's UID, which the API server chooses, so a node ignores any
 # hint that a pod was created with.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: berth-hints}
+metadata:
+  {{- include "berth.clusterMetadata" "berth-hints" | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -23,17 +31,16 @@ spec:
       object.metadata.?annotations[?"berth/place"].orValue("") !=
         (oldObject == null ? "" : oldObject.metadata.?annotations[?"berth/place"].orValue(""))
   validations:
-  # The second user is for berth-scheduler in kube-scheduler's place. If yours runs as another user, list that one.
-  - expression: >-
-      request.userInfo.username in [
-        "system:serviceaccount:kube-system:berth-scheduler",
-        "system:kube-scheduler"]
+  - expression: |-
+      request.userInfo.username in [{{ join ", " $writers }}]
     message: only the scheduler may add, change or remove the annotation berth/place
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: berth-hints}
+metadata:
+  {{- include "berth.clusterMetadata" "berth-hints" | nindent 2 }}
 spec:
   policyName: berth-hints
   validationActions: [Deny]
+{{- end }}

@@ -21,8 +21,8 @@ groups:
     for: 5m
     labels: {severity: critical}
     annotations:
-      summary: "The file of classes on {{ $labels.instance }} is bad, and the host cannot restart with it."
-      description: berth doctor and the host's log say what is wrong.
+      summary: "The policies or classes of {{ $labels.instance }} are bad, and older ones are in force."
+      description: The node's Events and berth doctor say what is wrong.
   - alert: BerthPluginTimesOut
     expr: sum by (instance, plugin) (increase(berth_plugin_timeouts_total[15m])) > 1
     labels: {severity: warning}
