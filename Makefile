@@ -2,6 +2,7 @@ GOLANGCI_LINT := golangci-lint=2.12.2
 DEVICE_PLUGIN := github.com/squat/generic-device-plugin@v0.0.0-20260515115838-2cc50b05d4d2
 PROTOC_GEN_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 CONTROL_PLANE := etcd kubernetes-server=1.34
+CLIENTS       := kubernetes-helm=4.2.0 kubernetes-client=1.34
 OLDEST_KUBELET := kubernetes-node=1.33
 PEER          := sigs.k8s.io/scheduler-plugins@v0.34.7
 CONTAINERD    := github.com/containerd/containerd/v2/cmd/%@v2.4.2
@@ -22,7 +23,7 @@ KUBELET_LDFLAGS   = $(call ldflags_of,$(KUBELET_WORK))
 SCHEDULER_LDFLAGS = $(call ldflags_of,scheduler/go.mod)
 
 MODULE    := github.com/berth/berth
-MODULES   := . kubelet agent scheduler test/cluster
+MODULES   := . kubelet agent scheduler test/cluster deploy/images
 # The released commits. Add to the list, and never take from it.
 RELEASES  := f661d3b 9609ca3
 TOOLS     ?= $(CURDIR)/bin
@@ -37,10 +38,18 @@ SUITE     := $(E2E)/$(KUBE)
 GUESTS    ?= 2
 RUNTIME   := $(addprefix $(GUEST)/bin/,containerd containerd-shim-runc-v2 ctr)
 
+HELM      ?= $(TOOLS)/helm/bin/helm
+
+# The images' tag is the one that the chart asks for.
+VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
+COMMIT  := $(shell git rev-parse --short HEAD 2>/dev/null)
+ARCHES  ?= amd64 arm64
+IMAGES  := $(CURDIR)/dist/images
+
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent build-scheduler dist portable test-release demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-runtimes test-upgrade test-versions test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
+.PHONY: build build-kubelet build-agent build-scheduler dist images push image-programs manifests check-manifests test-chart test-install test-migration install-guest bench-agent portable test-release demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-runtimes test-upgrade test-versions test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -56,6 +65,45 @@ build-scheduler:
 
 dist:
 	set -e; for arch in amd64 arm64; do CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -buildvcs=auto -ldflags '-s -w' -o dist/berth-linux-$$arch ./cmd/berth; done
+
+PACK_IMAGES = go -C deploy/images run . -dir $(IMAGES) -arches '$(ARCHES)' -version '$(VERSION)' -commit '$(COMMIT)'
+
+# OCI layouts in dist/images. The same commit and the same Go give the same digests.
+images: image-programs
+	$(PACK_IMAGES)
+
+push: image-programs
+	$(PACK_IMAGES) -push '$(or $(REGISTRY),$(error name a registry, as in "make push REGISTRY=registry.example.com/berth"))'
+
+# The scheduler's version must stay Kubernetes' own, so Berth's is a suffix to it.
+BUILD_STATIC = CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -buildvcs=false -o $(IMAGES)/linux-$*/
+STAMP        = -s -w -buildid= -X $(MODULE)/internal/version.stamped=$(VERSION)+$(COMMIT)
+SCHEDULER_STAMP = $(shell echo '$(SCHEDULER_LDFLAGS)' | sed 's/gitVersion=[^ ]*/&+berth.$(subst _,-,$(VERSION))/')
+
+image-programs: $(addprefix image-programs-,$(ARCHES))
+
+image-programs-%:
+	cd agent && $(BUILD_STATIC) -ldflags '$(STAMP)' ./cmd/berth-agent
+	$(BUILD_STATIC) -ldflags '$(STAMP)' ./cmd/berth
+	cd scheduler && $(BUILD_STATIC) -ldflags '$(STAMP) $(SCHEDULER_STAMP)' ./cmd/berth-scheduler
+
+# Each of the first three has all of the one before it.
+MANIFESTS ?= deploy/manifests
+POOLS  = --set pools.default.host=agent,pools.berth-kubelet.host=berth-kubelet
+render = $(HELM) template berth deploy/chart -n kube-system --kube-version 1.34.0 $(2) >$(MANIFESTS)/$(1) && \
+	sed -i '1i \# Generated from deploy/chart by "make manifests". Do not edit.' $(MANIFESTS)/$(1)
+
+manifests: $(HELM)
+	mkdir -p $(MANIFESTS)
+	$(call render,observer.yaml)
+	$(call render,pools.yaml,$(POOLS))
+	$(call render,scheduler.yaml,$(POOLS) --set scheduler.enabled=true --set scheduler.installCRD=false)
+	$(call render,crd.yaml,--set scheduler.enabled=true --show-only templates/crd.yaml)
+
+check-manifests: $(HELM)
+	rm -rf $(TOOLS)/manifests
+	$(MAKE) manifests MANIFESTS=$(TOOLS)/manifests
+	diff -ru deploy/manifests $(TOOLS)/manifests
 
 demo:
 	go run ./examples/quickstart
@@ -99,7 +147,11 @@ CLUSTER_TEST = cd test/cluster && go test -v -count=1 -timeout 60m . -control-pl
 test-scheduler: $(TOOLS)/control-plane
 	cd scheduler && go test $(RACE) -count=1 ./...
 	cd scheduler && go build $(RACE) -ldflags '-s -w $(SCHEDULER_LDFLAGS)' -o $(TOOLS)/tested/ ./cmd/berth-scheduler
-	$(CLUSTER_TEST) $(RACE) $(SHORT) -scheduler $(TOOLS)/tested/berth-scheduler
+	$(CLUSTER_TEST) $(RACE) $(SHORT) -skip Chart -scheduler $(TOOLS)/tested/berth-scheduler
+
+test-chart: check-manifests $(TOOLS)/control-plane
+	cd deploy/images && go test -count=1 .
+	$(CLUSTER_TEST) -run Chart -helm $(HELM)
 
 # Real kubelets and containers, in a virtual machine. It needs Debian's apt, and micromamba.
 VM_TEST = go test -v -count=1 -timeout 0 -parallel $(GUESTS) -tags vm ./test/vm -parts $(GUEST)
@@ -111,9 +163,9 @@ RUNTIMES ?= 1.7.32 2.0.14 2.1.9 2.2.3 2.4.2
 containerds = $(addprefix $(TOOLS)/containerd-,$(1))
 
 test-vm: guest $(call containerds,$(AGENT_ON))
-	$(VM_TEST) -run '$(RUN)' -skip 'Crowd|Defaults|Upgrade' -cuts $(CUTS) -runtimes '$(call containerds,$(AGENT_ON))'
+	$(VM_TEST) -run '$(RUN)' -skip 'Crowd|Defaults|Upgrade|Runtime' -cuts $(CUTS) -runtimes '$(call containerds,$(AGENT_ON))'
 
-# The agent's manifest as it ships, on each containerd. The first of them also runs beside the oldest kubelet.
+# The agent's refusals and restarts, on each containerd. The first of them also runs beside the oldest kubelet.
 test-runtimes: guest $(call containerds,$(RUNTIMES)) $(TOOLS)/oldest-kubelet
 	$(VM_TEST) -run Runtime -runtimes '$(call containerds,$(RUNTIMES))' -oldest-kubelet $(TOOLS)/oldest-kubelet/bin/kubelet
 
@@ -150,6 +202,40 @@ test-e2e-all: $(SUITE)/agnhost e2e-guest
 
 test-side-by-side: e2e-guest
 	$(E2E_TEST) -run TestSideBySide
+
+# The getting-started page, with the real images and helm, on the oldest supported control plane or on the newest.
+INSTALL_ON ?= 1.34
+KUBERNETES_1.34 = $(GUEST)/conda/bin
+KUBERNETES_1.37 = $(TOOLS)/kubernetes-1.37
+CONTAINERD_1.34 = $(call containerds,$(AGENT_ON))
+CONTAINERD_1.37 = $(GUEST)/bin
+
+test-install: install-guest
+	$(E2E_TEST) -run TestInstall
+
+# From the last release's manifest to the chart, by the steps in the changelog.
+test-migration: $(TOOLS)/released-agent
+	$(MAKE) install-guest
+	$(E2E_TEST) -run TestMigration
+
+install-guest: guest $(HELM) $(KUBERNETES_$(INSTALL_ON)) $(CONTAINERD_$(INSTALL_ON))
+	$(MAKE) images ARCHES=amd64
+	test/e2e/assemble-install.sh $(TOOLS) $(KUBERNETES_$(INSTALL_ON)) $(CONTAINERD_$(INSTALL_ON)) $(IMAGES)
+
+# The target guest makes these.
+$(KUBERNETES_1.34) $(CONTAINERD_1.37): guest ;
+
+$(KUBERNETES_1.37):
+	$(IN_KUBELET) go build -ldflags '-s -w $(KUBELET_LDFLAGS)' -o $@.new/ \
+		$(addprefix k8s.io/kubernetes/cmd/,kubelet kube-apiserver kube-controller-manager kube-scheduler)
+	mv $@.new $@
+
+$(TOOLS)/released-agent:
+	rm -rf $@.new && mkdir -p $@.new/source
+	git archive 9609ca3 | tar -x -C $@.new/source
+	CGO_ENABLED=0 go -C $@.new/source/agent build -o $@.new/ ./cmd/berth-agent
+	mv $@.new/source/agent/deploy/berth-agent.yaml $@.new/ && rm -rf $@.new/source
+	mv $@.new $@
 
 e2e-programs: $(SUITE)/e2e_node.test $(SUITE)/sample-device-plugin
 
@@ -199,6 +285,10 @@ lint: $(TOOLS)/golangci-lint
 bench:
 	go test -run '^$$' -bench . -benchtime 5s . ./internal/enforce
 
+# The image's berth-agent, with a real API server. It needs root or user namespaces.
+bench-agent: image-programs-amd64 $(TOOLS)/control-plane
+	$(CLUSTER_TEST) -run '^$$' -bench Agent -benchtime 1x -agent $(IMAGES)/linux-amd64/berth-agent
+
 bench-compare:
 	$(IN_KUBELET) go run ./cmd/bench-compare
 	@$(IN_KUBELET) go test ./adapter -run '^$$' -bench AgainstTheKubelet -benchtime 1x | grep '^|'
@@ -210,7 +300,7 @@ bench-scheduler: build-scheduler $(TOOLS)/control-plane $(if $(TRACE),$(TOOLS)/p
 		-openb '$(abspath $(TRACE))' -peer $(TOOLS)/peer/scheduler
 
 # The large programs that other targets would build when they first need them.
-tools: $(TOOLS)/golangci-lint $(TOOLS)/control-plane $(RUNTIME) $(call containerds,$(AGENT_ON))
+tools: $(TOOLS)/golangci-lint $(HELM) $(TOOLS)/control-plane $(RUNTIME) $(call containerds,$(AGENT_ON))
 
 $(GUEST)/bin/%:
 	GOBIN=$(GUEST)/bin go install -tags no_btrfs,no_devmapper,no_zfs $(subst %,$*,$(CONTAINERD))
@@ -227,6 +317,9 @@ $(TOOLS)/oldest-kubelet:
 $(TOOLS)/golangci-lint:
 	micromamba create -q -y -p $(TOOLS)/lint -c conda-forge $(GOLANGCI_LINT)
 	ln -s lint/bin/golangci-lint $@
+
+$(TOOLS)/helm/bin/helm:
+	micromamba create -q -y -p $(TOOLS)/helm -c conda-forge $(CLIENTS)
 
 $(TOOLS)/control-plane:
 	micromamba create -q -y -p $@ -c conda-forge $(CONTROL_PLANE)

@@ -1,10 +1,11 @@
 //go:build vm
 
 // Package e2e has two outside judges of berth-kubelet: Kubernetes' own node tests, and the stock kubelet.
-// Both run in guests under systemd, which "make e2e-guest" assembles.
+// It also has the test of the chart. All run in guests under systemd, which the Makefile assembles.
 package e2e
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -43,6 +44,8 @@ type machine struct {
 	small bool
 	// realTime is for a test that keeps CPUs busy. Counting their instructions would take long.
 	realTime bool
+	// disk, if set, takes the place of the suite's root disk, and keeps what the guest writes. Such a guest is as fast as a small one.
+	disk string
 }
 
 func (m machine) cpus() int {
@@ -62,7 +65,7 @@ func (m machine) virtualTime() []string {
 	if m.realTime {
 		return nil
 	}
-	if m.small {
+	if m.small || m.disk != "" {
 		return []string{"-icount", "shift=0,sleep=off"}
 	}
 	return []string{"-icount", "shift=1,sleep=off"}
@@ -77,7 +80,8 @@ func runInGuest(t *testing.T, out string, m machine, command ...string) (status 
 	expect.NoError(t, os.WriteFile(filepath.Join(out, "command"), fmt.Appendln(nil, strings.Join(command, "\n")), 0o600))
 	guest := qemu.Guest{
 		Program: filepath.Join(*tools, "e2e", "qemu", "run"),
-		Parts:   filepath.Join(*tools, "guest"), Root: filepath.Join(*tools, "e2e", "root.img"), Out: out,
+		Parts:   filepath.Join(*tools, "guest"), Out: out,
+		Root: cmp.Or(m.disk, filepath.Join(*tools, "e2e", "root.img")), KeepsWrites: m.disk != "",
 		CPUs: m.cpus(), NUMANodes: m.numaNodes, NoSMT: m.noSMT, MemoryMiB: 8192,
 		KernelOptions: kernelOptions, Flags: m.virtualTime(),
 	}

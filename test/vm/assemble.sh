@@ -65,7 +65,5 @@ for program in bin/* conda/bin/{etcd,kube-apiserver,runc,grpcurl}; do
 	done
 done
 install -m 644 "$(cd "$here" && go list -m -f '{{.Dir}}' k8s.io/kubelet)/pkg/apis/podresources/v1/api.proto" root/etc/podresources.proto
-cp "$here/../../agent/deploy/"*.yaml root/etc/
-crd=$(cd "$here/../../agent" && go list -m -f '{{.Dir}}' github.com/k8stopologyawareschedwg/noderesourcetopology-api)
-install -m 644 "$crd/manifests/crd.yaml" root/etc/noderesourcetopologies.yaml
+cp "$here/../../deploy/manifests/"*.yaml root/etc/
 mke2fs -q -t ext4 -d root root.img 6G >/dev/null

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # build.sh E2E SUITE TARGET: the guest can pull no image, so this makes those that the suite names, from the programs
-# in E2E and SUITE.
+# in E2E and SUITE. Without a SUITE, it makes only pause and busybox.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 parts=$1
@@ -34,7 +34,9 @@ gcc -Os -static -s -o layer/pause "$here/pause.c"
 pack pause registry.k8s.io/pause:3.10.2 '"Entrypoint":["/pause"]'
 
 add_busybox
-pack busybox "$(echo registry.k8s.io/e2e-test-images/busybox:1.37.0-{1,2})" '"Cmd":["sh"]'
+pack busybox "$(echo registry.k8s.io/e2e-test-images/busybox:1.37.0-{1,2}) docker.io/library/busybox:1.37" '"Cmd":["sh"]'
+
+[[ -n $suite ]] || exit 0
 
 add_busybox
 cp "$suite/sample-device-plugin" layer/sampledeviceplugin

@@ -26,8 +26,9 @@ type Guest struct {
 	Program string
 	// Parts is the folder with vmlinuz and initrd.cpio.
 	Parts string
-	// Root is the image of the root disk. What the guest writes to it is thrown away.
-	Root string
+	// Root is the image of the root disk. What the guest writes to it is thrown away, unless KeepsWrites is set.
+	Root        string
+	KeepsWrites bool
 	// Out is a folder that the guest can mount by the tag "out". It gets console.log.
 	Out string
 
@@ -49,6 +50,10 @@ func (g Guest) Command(ctx context.Context) *exec.Cmd {
 	if g.NoSMT {
 		threads = 1
 	}
+	writes := "snapshot=on"
+	if g.KeepsWrites {
+		writes = "cache=unsafe"
+	}
 	flags := []string{
 		"-machine", "q35",
 		"-accel", "tcg,thread=single,tb-size=2000",
@@ -60,7 +65,7 @@ func (g Guest) Command(ctx context.Context) *exec.Cmd {
 		"-kernel", filepath.Join(g.Parts, "vmlinuz"),
 		"-initrd", filepath.Join(g.Parts, "initrd.cpio"),
 		"-append", strings.Join(slices.Concat(kernelOptions, g.KernelOptions), " "),
-		"-drive", "file=" + g.Root + ",format=raw,if=virtio,snapshot=on",
+		"-drive", "file=" + g.Root + ",format=raw,if=virtio," + writes,
 		"-virtfs", "local,path=" + g.Out + ",mount_tag=out,security_model=none",
 	}
 	cmd := exec.CommandContext(ctx, cmp.Or(g.Program, "qemu-system-x86_64"), slices.Concat(flags, g.numaFlags(), g.Flags)...)

@@ -72,11 +72,8 @@ func runExample(t *testing.T) {
 // deploy gives the agent policies of its own, and has it publish and follow hints.
 func (c *cluster) deploy(t *testing.T) {
 	startNode(t, "--topology-manager-policy", "single-numa-node")
-	c.applyManifest(t)
-	configureAgent(t, "config.yaml", ownPolicies)
-	container := &c.agent.Spec.Containers[0]
-	container.Args = append(container.Args, "--config=/etc/berth/config.yaml", "--publish", "--follow-hints")
-	allowPublishing(t)
+	c.applyManifest(t, schedulerManifest)
+	configurePool(t, "default", "followHints: true\npolicies:"+strings.ReplaceAll(ownPolicies, "\n", "\n  "))
 	createPod(t, probePod("neighbour", "burstable cpu=100m"))
 	c.startAgent(t)
 	atStart(t, "neighbour.c0")
@@ -148,6 +145,7 @@ func (c *cluster) pin(t *testing.T) {
 func (c *cluster) refuse(t *testing.T) {
 	createPod(t, probePod("patient", "cpu=3 memory=64Mi"))
 	awaitRefusals(t, "patient", 1)
+	awaitEvent(t, "patient", "BerthRefused", "cannot be aligned")
 	deletePod(t, "large")
 	delete(c.pinned, "large.c0")
 	c.expectPinned(t, "patient.c0", 3)
@@ -222,6 +220,7 @@ func (c *cluster) outgrow(t *testing.T) {
 	expect.NoError(t, want("its limit after a restart", memoryLimit(restarted.pid), fmt.Sprint(2500<<20)))
 	expect.NoError(t, want("its memory nodes after a restart", restarted.mems.String(), "0-1"))
 	expectFinding(t, "warning: default/later")
+	awaitEvent(t, "later", "BerthUnpinned", "default/later")
 	deletePod(t, "later")
 	delete(c.pinned, "later.c0")
 	c.verify(t)

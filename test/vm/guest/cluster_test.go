@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -24,6 +25,9 @@ import (
 const (
 	agentPods  = "/api/v1/namespaces/kube-system/pods"
 	agentState = "/var/lib/berth"
+
+	poolsManifest     = "/etc/pools.yaml"
+	schedulerManifest = "/etc/scheduler.yaml"
 )
 
 // kubeletAuthorization has the API server judge who may read the kubelet's /configz, as on a real cluster.
@@ -65,33 +69,39 @@ func savePodLogs() {
 
 func loadAgentImage(t *testing.T) {
 	t.Helper()
-	loadImage(t, "localhost/berth-agent:dev", `["/berth-agent"]`, fileOf(t, "berth-agent", "/usr/bin/berth-agent"))
+	name := regexp.MustCompile(`localhost/berth-agent:[^"]+`).FindString(read(poolsManifest))
+	loadImage(t, name, `["/berth-agent"]`, fileOf(t, "berth-agent", "/usr/bin/berth-agent"))
 }
 
-// pathsByKind says where the objects of the shipped manifests go.
+// pathsByKind says where the objects of the shipped manifests go. The guest's API server has no admission policies.
 var pathsByKind = map[string]string{
-	"ServiceAccount":     "/api/v1/namespaces/kube-system/serviceaccounts",
-	"ConfigMap":          "/api/v1/namespaces/kube-system/configmaps",
-	"ClusterRole":        "/apis/rbac.authorization.k8s.io/v1/clusterroles",
-	"ClusterRoleBinding": "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
-	"PriorityClass":      "/apis/scheduling.k8s.io/v1/priorityclasses",
-	"DaemonSet":          "/apis/apps/v1/namespaces/kube-system/daemonsets",
+	"ServiceAccount":           "/api/v1/namespaces/kube-system/serviceaccounts",
+	"ConfigMap":                "/api/v1/namespaces/kube-system/configmaps",
+	"ClusterRole":              "/apis/rbac.authorization.k8s.io/v1/clusterroles",
+	"ClusterRoleBinding":       "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+	"Role":                     "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/roles",
+	"RoleBinding":              "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings",
+	"CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+	"PriorityClass":            "/apis/scheduling.k8s.io/v1/priorityclasses",
+	"DaemonSet":                "/apis/apps/v1/namespaces/kube-system/daemonsets",
 }
 
-// apply creates the objects of a shipped manifest. The guest has no controllers, so it returns the DaemonSet's pod.
-func apply(t *testing.T, file string) (pod *v1.Pod) {
+// apply creates the objects of a shipped manifest. The guest has no controllers, so it returns one DaemonSet's pod.
+func apply(t *testing.T, file, daemonSet string) (pod *v1.Pod) {
 	t.Helper()
 	send(t, http.MethodPost, pathsByKind["ConfigMap"], v1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "kube-root-ca.crt"},
 		Data:       map[string]string{"ca.crt": read(apiCA)},
 	})
-	objects, err := document.Split([]byte(read(file)))
+	objects, err := document.Split([]byte(read("/etc/crd.yaml") + "\n" + read(file)))
 	expect.NoError(t, err)
 	for _, object := range objects {
 		var set appsv1.DaemonSet
 		expect.NoError(t, json.Unmarshal(object, &set))
-		send(t, http.MethodPost, pathsByKind[set.Kind], object)
-		if set.Kind == "DaemonSet" {
+		if path, isServed := pathsByKind[set.Kind]; isServed {
+			send(t, http.MethodPost, path, object)
+		}
+		if set.Kind == "DaemonSet" && set.Name == daemonSet {
 			pod = &v1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
 		}
 	}
@@ -111,16 +121,19 @@ func joinPool(t *testing.T, pool string) {
 	send(t, http.MethodPatch, "/api/v1/nodes/node", json.RawMessage(patch))
 }
 
-func (c *cluster) applyManifest(t *testing.T) {
+func (c *cluster) applyManifest(t *testing.T, file string) {
 	t.Helper()
-	joinPool(t, "agent")
-	c.agent = apply(t, "/etc/berth-agent.yaml")
+	joinPool(t, "default")
+	c.agent = apply(t, file, "berth-agent-default")
 }
 
-// configureAgent sets one file of its ConfigMap.
-func configureAgent(t *testing.T, file, text string) {
+// configurePool replaces the file in a pool's ConfigMap.
+func configurePool(t *testing.T, pool, yaml string) {
 	t.Helper()
-	send(t, http.MethodPatch, pathsByKind["ConfigMap"]+"/berth-agent", v1.ConfigMap{Data: map[string]string{file: text}})
+	documents, err := document.Split([]byte(yaml))
+	expect.NoError(t, err)
+	data := map[string]string{"pool.json": string(documents[0])}
+	send(t, http.MethodPatch, pathsByKind["ConfigMap"]+"/berth-pool-"+pool, v1.ConfigMap{Data: data})
 }
 
 func (c *cluster) createAgent(t *testing.T) {
@@ -172,7 +185,7 @@ func refusals(t *testing.T, pod string) (count int) {
 	events, err := get[v1.EventList](t.Context(), url)
 	expect.NoError(t, err)
 	for _, event := range events.Items {
-		if strings.Contains(event.Message, "pod default/"+pod+", container c0: cannot be aligned") {
+		if event.Source.Component == "kubelet" && strings.Contains(event.Message, "pod default/"+pod+", container c0: cannot be aligned") {
 			count += int(event.Count)
 		}
 	}
@@ -182,4 +195,14 @@ func refusals(t *testing.T, pod string) (count int) {
 func awaitRefusals(t *testing.T, pod string, count int) {
 	t.Helper()
 	eventually(t, func() error { return want("refusals of "+pod, min(refusals(t, pod), count), count) })
+}
+
+// awaitEvent waits for one of Berth's on a pod or on the node.
+func awaitEvent(t *testing.T, object, reason, part string) {
+	t.Helper()
+	url := apiServer + "/api/v1/namespaces/default/events?fieldSelector=reason=" + reason + ",involvedObject.name=" + object
+	eventually(t, func() error {
+		events, err := call(t.Context(), http.MethodGet, url, nil)
+		return errors.Join(err, shows(events, part))
+	})
 }

@@ -39,7 +39,7 @@ func TestDefaults(t *testing.T) {
 	loadProbeImage(t)
 	defer savePodLogs()
 	startNode(t, reportDevicesSoon)
-	c.applyManifest(t)
+	c.applyManifest(t, poolsManifest)
 	c.startAgent(t)
 	offerVirtualFunctions(t, 0, 0, 0, 0, 1, 1, 1, 1)
 

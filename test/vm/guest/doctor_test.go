@@ -17,10 +17,8 @@ func expectHealthy(t *testing.T, containers int) {
 	t.Helper()
 	eventually(t, func() error {
 		report, err := run(t.Context(), "berth", "doctor", "-o", "json")
-		return errors.Join(err, shows(report, fmt.Sprintf(`"containers": %d`, containers)))
+		return errors.Join(err, shows(report, fmt.Sprintf("\"containers\": %d,\n  \"findings\": []", containers)))
 	})
-	out, err := run(t.Context(), "berth", "doctor")
-	expect.NoError(t, errors.Join(err, want("what doctor says", string(out), "")))
 }
 
 // doctor returns what it prints, with or without a fault.

@@ -83,15 +83,14 @@ func kubeletsFiles(t *testing.T) (text string) {
 
 func (n *watchedNode) deploy(t *testing.T) {
 	n.startKubelet(t, "single-numa-node")
-	observer := apply(t, "/etc/berth-observer.yaml")
+	observer := apply(t, schedulerManifest, "berth-observer")
 	n.add(t, "first", small)
 	before := kubeletsFiles(t)
 	observer.Name = "berth-observer"
-	observer.Spec.Containers[0].Args = append(observer.Spec.Containers[0].Args, "--publish")
-	allowPublishing(t)
 	send(t, http.MethodPost, agentPods, observer)
 	n.agree(t)
 	expectHealthy(t, 2)
+	expectFinding(t, "The agent cannot run on this node yet", "the kubelet pins CPUs itself")
 	expect.NoError(t, want("the kubelet's files", kubeletsFiles(t), before))
 
 	pid, err := run(t.Context(), "pidof", "berth-agent")
@@ -138,7 +137,7 @@ func awaitFinding(t *testing.T, finding, metric string) {
 	t.Helper()
 	eventually(t, func() error {
 		out, err := run(t.Context(), "berth", "doctor")
-		metrics, metricsErr := call(t.Context(), http.MethodGet, "http://127.0.0.1:9477/metrics", nil)
+		metrics, metricsErr := call(t.Context(), http.MethodGet, "http://127.0.0.1:9476/metrics", nil)
 		return errors.Join(err, shows(out, finding), metricsErr, shows(metrics, metric))
 	})
 }
@@ -159,7 +158,7 @@ func (n *watchedNode) restart(t *testing.T) {
 	n.agree(t)
 	n.kubelet.stop(t, syscall.SIGTERM)
 	eventually(t, func() error {
-		_, err := call(t.Context(), http.MethodGet, "http://127.0.0.1:9477/healthz", nil)
+		_, err := call(t.Context(), http.MethodGet, "http://127.0.0.1:9476/healthz", nil)
 		return want("it misses the kubelet", err != nil, true)
 	})
 	n.agree(t)
@@ -180,6 +179,7 @@ func (n *watchedNode) split(t *testing.T) {
 	n.add(t, "wide", "cpu=5 memory=64Mi")
 	n.agree(t)
 	awaitFinding(t, "default/wide: container c0 is split across NUMA nodes 0-1", `misplaced_pods{kind="split-numa"} 1`)
+	awaitEvent(t, "wide", "BerthMisaligned", "split across NUMA nodes")
 	for _, command := range [][]string{{"top"}, {"doctor"}, {"history"}, {"explain", "wide"}} {
 		out, err := run(t.Context(), "berth", command...)
 		expect.NoError(t, err)

@@ -44,8 +44,8 @@ plugin_request_timeout = '1m'`
 	startContainerdUnit(t)
 	write(t, "/etc/kubernetes/kubelet.yaml", read("/etc/e2e/beside-the-agent.yaml"))
 	startNode(t)
-	c.applyManifest(t)
-	configureAgent(t, "classes.yaml", "classes: [{name: mixed, cpus: exclusive-and-shared}]")
+	c.applyManifest(t, poolsManifest)
+	configurePool(t, "default", "classes: [{name: mixed, cpus: exclusive-and-shared}]")
 	c.startAgent(t)
 }
 

@@ -41,7 +41,7 @@ func TestRuntime(t *testing.T) {
 
 func (c *cluster) joinWidePod(t *testing.T) {
 	startNode(t, "--topology-manager-policy", "single-numa-node", reportDevicesSoon)
-	c.applyManifest(t)
+	c.applyManifest(t, poolsManifest)
 	createPod(t, probePod("wide", "cpu=10 memory=64Mi"))
 	atStart(t, "wide.c0")
 	c.startAgent(t)

@@ -10,7 +10,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/planner"
 )
@@ -24,20 +23,9 @@ func TestScheduler(t *testing.T) {
 	startEtcd(t)
 	startAPIServer(t)
 	defer savePodLogs()
-	inOrder(t, step{"the agent publishes from berth-kubelet's socket", deployPublisher},
-		step{"a pod that fits no NUMA node waits for a neighbour to go", waitForANUMANode})
-}
-
-// allowPublishing leaves out the admission policy, which the guest's API server does not serve.
-func allowPublishing(t *testing.T) {
-	t.Helper()
-	crd, err := document.Split([]byte(read("/etc/noderesourcetopologies.yaml")))
-	expect.NoError(t, err)
-	send(t, http.MethodPost, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd[0])
-	rights, err := document.Split([]byte(read("/etc/publishing.yaml")))
-	expect.NoError(t, err)
-	send(t, http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterroles", rights[0])
-	send(t, http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", rights[1])
+	inOrder(t, step{"the publisher hands berth-kubelet its pool, and publishes its view", deployPublisher},
+		step{"a pod that fits no NUMA node waits for a neighbour to go", waitForANUMANode},
+		step{"berth-kubelet leaves its pool", leavePoolAsKubelet})
 }
 
 // awaitPublished waits until the object has the node's policy, and so many CPUs available on each NUMA node.
@@ -62,13 +50,13 @@ func awaitPublished(t *testing.T, policy string, cpus ...int) {
 }
 
 func deployPublisher(t *testing.T) {
-	startKubelet(t, berthed, "--kubeconfig", kubeconfig, "--config-dir", "/etc/kubernetes/static", "--berth-follow-hints")
-	allowPublishing(t)
-	publisher := apply(t, "/etc/berth-publisher.yaml")
+	startKubelet(t, berthed, "--kubeconfig", kubeconfig, "--config-dir", "/etc/kubernetes/static")
+	publisher := apply(t, schedulerManifest, "berth-publisher-berth-kubelet")
+	configurePool(t, "berth-kubelet", "{followHints: true, policies: {topologyManagerPolicy: restricted}}")
 	joinPool(t, "berth-kubelet")
 	publisher.Name = "berth-publisher"
 	send(t, http.MethodPost, agentPods, publisher)
-	awaitPublished(t, "single-numa-node", 6, 8)
+	awaitPublished(t, "restricted", 6, 8)
 }
 
 // schedule leaves the node to the scheduler. No controller takes the new node's taint away.
@@ -94,7 +82,7 @@ func waitForANUMANode(t *testing.T) {
 		conditions := fmt.Append(nil, pod.Status.Conditions)
 		return errors.Join(err, want("its phase", pod.Status.Phase, v1.PodPending), shows(conditions, reason))
 	})
-	awaitPublished(t, "single-numa-node", 2, 4)
+	awaitPublished(t, "restricted", 2, 4)
 
 	deletePod(t, "right")
 	seen := atStart(t, "large.c0")
@@ -103,5 +91,17 @@ func waitForANUMANode(t *testing.T) {
 	hint := fmt.Sprintf(`{"uid":%q,"places":[{"container":"c0","nodes":"1","cpus":"%v","mems":"%v"}]}`,
 		pod.UID, seen.cpus, seen.mems)
 	expect.NoError(t, want("its hint, against where it runs", pod.Annotations[planner.HintAnnotation], hint))
-	awaitPublished(t, "single-numa-node", 2, 3)
+	awaitPublished(t, "restricted", 2, 3)
+}
+
+func leavePoolAsKubelet(t *testing.T) {
+	pinned := takeCensus(t, "left.c0", "large.c0")
+	joinPool(t, "")
+	_, err := call(t.Context(), http.MethodDelete, apiServer+agentPods+"/berth-publisher", nil)
+	expect.NoError(t, err)
+	awaitGone(t, apiServer+agentPods+"/berth-publisher")
+	eventually(t, func() error {
+		return want("the node's copies of the pool", read("/var/lib/kubelet/berth-pool/pool.json")+read("/var/lib/kubelet/berth/last-good-pool.json"), "")
+	})
+	pinned.verify(t)
 }
