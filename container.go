@@ -84,7 +84,7 @@ func (n *Node) PrepareUndeclared(ctx context.Context, pod types.UID, container s
 			if !ok {
 				return limits, emptySharedPool(s, s.Pod(pod), container)
 			}
-			options = optionsOf(s.Pod(pod), container, limits)
+			options = n.optionsOf(s.Pod(pod), container, limits)
 			options.Unmoved = unmoved
 			return limits, n.binder.Confirm(s, late)
 		})
@@ -114,7 +114,7 @@ func (n *Node) CurrentOptions(pod types.UID, container string) ContainerOptions 
 	if !hasCPUs {
 		limits.CPUs = s.Allocatable().Online.Minus(s.Usage().CPUs) // only the reserved ones are left
 	}
-	return optionsOf(known, container, limits)
+	return n.optionsOf(known, container, limits)
 }
 
 // addInitMemory is for an init container that runs again. If there is no room or the disk is full, it runs
@@ -184,7 +184,7 @@ func emptySharedPool(s *ledger.Snapshot, pod *ledger.Pod, container string) *Ref
 	}
 }
 
-func optionsOf(pod *ledger.Pod, container string, limits ledger.Limits) ContainerOptions {
+func (n *Node) optionsOf(pod *ledger.Pod, container string, limits ledger.Limits) ContainerOptions {
 	c := cmp.Or(pod.Container(container), &ledger.Container{})
 	access := c.Access()
 	if placement.MixesCPUs(pod) {
@@ -193,7 +193,7 @@ func optionsOf(pod *ledger.Pod, container string, limits ledger.Limits) Containe
 		access.Env = append(access.Env, ledger.KeyValue{Key: class.ExclusiveCPUsVariable, Value: c.CPUs.String()})
 	}
 	return ContainerOptions{
-		CPUs:         limits.CPUs.CPUSet(),
+		CPUs:         n.cpusets.convert(limits.CPUs),
 		Exclusive:    placement.IsExclusive(pod, container),
 		Mems:         limits.Mems.CPUSet(),
 		DeviceAccess: access,

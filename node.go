@@ -33,6 +33,7 @@ type Node struct {
 	claims         *claims.Manager
 	enforcer       *enforce.Enforcer // nil without a Runtime
 	flights        flights
+	cpusets        cpusetCache
 	devicesChanged broadcast.Signal
 	report         atomic.Pointer[Report]
 	reloadError    atomic.Pointer[error]

@@ -33,7 +33,7 @@ type Move struct {
 func (n *Node) PendingMoves() (moves []Move) {
 	if n.enforcer != nil {
 		for _, move := range n.enforcer.Pending() {
-			moves = append(moves, moveOf(move))
+			moves = append(moves, n.moveOf(move))
 		}
 	}
 	return moves
@@ -48,13 +48,13 @@ func (n *Node) MoveAgain(ids ...string) {
 }
 
 func (n *Node) move(ctx context.Context, move enforce.Move) error {
-	return n.config.Runtime.Move(ctx, moveOf(move))
+	return n.config.Runtime.Move(ctx, n.moveOf(move))
 }
 
-func moveOf(m enforce.Move) Move {
+func (n *Node) moveOf(m enforce.Move) Move {
 	return Move{
 		RunningContainer: m.RunningContainer,
-		CPUs:             m.To.CPUs.CPUSet(),
+		CPUs:             n.cpusets.convert(m.To.CPUs),
 		Mems:             m.To.Mems.CPUSet(),
 		Exclusive:        m.Exclusive,
 		WholeCPUs:        m.WholeCPUs,

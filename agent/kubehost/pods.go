@@ -7,10 +7,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 )
 
@@ -27,26 +28,41 @@ type Pods struct {
 	changed  broadcast.Signal
 }
 
+// CoreClient is a client of the core API group, such as a clientset's CoreV1().
+type CoreClient interface {
+	RESTClient() rest.Interface
+}
+
 // NewPods returns an informer that does nothing until it is run.
-func NewPods(client corev1.CoreV1Interface, node string) *Pods {
+func NewPods(client CoreClient, node string) *Pods {
 	onNode := fields.OneTermEqualSelector("spec.nodeName", node)
 	source := cache.NewListWatchFromClient(client.RESTClient(), "pods", v1.NamespaceAll, onNode)
-	return &Pods{informer: cache.NewSharedIndexInformer(source, &v1.Pod{}, 0, cache.Indexers{byUID: indexByUID})}
+	informer := cache.NewSharedIndexInformer(source, &v1.Pod{}, 0, cache.Indexers{byUID: indexByUID})
+	_ = informer.SetTransform(func(object any) (any, error) { // it fails only after the start
+		if pod, ok := object.(*v1.Pod); ok {
+			makeAsItRuns(pod)
+		}
+		return object, nil
+	})
+	return &Pods{informer: informer}
 }
 
 func indexByUID(object any) (uids []string, _ error) {
 	if pod, ok := object.(*v1.Pod); ok {
-		uids = append(uids, string(runtimeUID(pod)))
+		uids = append(uids, string(pod.UID))
 	}
 	return uids, nil
 }
 
-// runtimeUID returns the UID under which a pod runs. That of a static pod is not its mirror's.
-func runtimeUID(pod *v1.Pod) types.UID {
-	if uid, mirror := pod.Annotations[v1.MirrorPodAnnotationKey]; mirror {
-		return types.UID(uid)
+// makeAsItRuns is for a pod that has just arrived. A second call changes nothing more.
+func makeAsItRuns(pod *v1.Pod) {
+	pod.ManagedFields = nil
+	if uid, isMirror := pod.Annotations[v1.MirrorPodAnnotationKey]; isMirror {
+		pod.UID = types.UID(uid)
+		delete(pod.Annotations, planner.HintAnnotation) // no scheduler has planned a static pod
 	}
-	return pod.UID
+	applyAllocated(pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
+	applyAllocated(pod.Spec.Containers, pod.Status.ContainerStatuses)
 }
 
 // Run calls observe after each change to a pod, and once it has the whole list, until ctx ends.
@@ -76,27 +92,19 @@ func (p *Pods) Changed() <-chan struct{} { return p.changed.Next() }
 // Complete reports whether the API server has listed the node's pods yet.
 func (p *Pods) Complete() bool { return p.informer.HasSynced() }
 
-// Get returns a copy of a pod's manifest as it runs, or nil: under its runtime UID, and with the resources
-// that the kubelet has allocated to it, which lag behind its spec during a resize.
+// Get returns a pod's manifest as it runs, or nil. The manifest is shared, so do not change it.
+//
+// A static pod has the UID under which it runs, and not its mirror pod's. The resources are those that the kubelet
+// has allocated, which lag behind the spec during a resize.
 func (p *Pods) Get(uid types.UID) *v1.Pod {
 	found, _ := p.informer.GetIndexer().ByIndex(byUID, string(uid)) // fails only for an unknown index
 	var pod *v1.Pod
 	for _, object := range found {
 		// Anyone can create a mirror pod that names any UID, so a pod that really has the UID comes first.
-		if candidate, ok := object.(*v1.Pod); ok && (pod == nil || candidate.UID == uid) {
+		if candidate, ok := object.(*v1.Pod); ok && (pod == nil || !podspec.IsMirror(candidate)) {
 			pod = candidate
 		}
 	}
-	if pod == nil {
-		return nil
-	}
-	pod = pod.DeepCopy()
-	if pod.UID != uid {
-		pod.UID = uid
-		delete(pod.Annotations, planner.HintAnnotation) // no scheduler has planned a static pod
-	}
-	applyAllocated(pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
-	applyAllocated(pod.Spec.Containers, pod.Status.ContainerStatuses)
 	return pod
 }
 
@@ -114,7 +122,7 @@ func (p *Pods) List() (pods []*v1.Pod) {
 func (p *Pods) UIDOf(name types.NamespacedName) types.UID {
 	object, _, _ := p.informer.GetStore().GetByKey(name.String()) // it never fails
 	if pod, ok := object.(*v1.Pod); ok {
-		return runtimeUID(pod)
+		return pod.UID
 	}
 	return ""
 }

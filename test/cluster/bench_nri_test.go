@@ -62,7 +62,7 @@ func (r *nriRuntime) awaitPlugin(b *testing.B) {
 
 // awaitQuiet outlasts the agent's pause between two reconciliations.
 func (r *nriRuntime) awaitQuiet() {
-	const quiet = 150 * time.Millisecond
+	const quiet = 200 * time.Millisecond
 	for time.Sleep(quiet); time.Since(*r.lastUpdate.Load()) < quiet; {
 		time.Sleep(quiet / 3)
 	}

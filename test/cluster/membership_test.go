@@ -7,19 +7,19 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/berth/berth/agent/internal/apiclient"
 	"github.com/berth/berth/agent/internal/membership"
 	"github.com/berth/berth/internal/testing/expect"
 )
 
 func agentWith(t *testing.T, credentials *rest.Config, wasForceDeleted bool) membership.Daemon {
-	client, err := kubernetes.NewForConfig(credentials)
+	client, err := apiclient.New(credentials)
 	expect.NoError(t, err)
 	return membership.Daemon{
-		Nodes:           client.CoreV1().Nodes(),
-		DaemonSets:      client.AppsV1().DaemonSets(metav1.NamespaceSystem),
+		API:             client,
+		Namespace:       metav1.NamespaceSystem,
 		Node:            "node",
 		Kind:            "berth-agent",
 		WasForceDeleted: func() bool { return wasForceDeleted },

@@ -106,7 +106,9 @@ func serveAgent(ctx context.Context, group *errgroup.Group, api *cluster, p *plu
 	group.Go(func() error {
 		return podresources.Serve(ctx, o.socket, node, collector.CountCalls(), podresources.WithReport(p.CompleteReport))
 	})
-	group.Go(func() error { return serveHTTP(ctx, o.address, p.Healthy, append(publisher.collectors(), collector)...) })
+	group.Go(func() error {
+		return serveHTTP(ctx, o.address, p.Healthy, append(publisher.collectors(), collector)...)
+	})
 	group.Go(func() error { api.reporter(findings).Run(ctx); return nil })
 	return p.Run(ctx)
 }

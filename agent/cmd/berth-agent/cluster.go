@@ -8,12 +8,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
-	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
+	"github.com/berth/berth/agent/internal/apiclient"
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/internal/membership"
 	"github.com/berth/berth/agent/internal/preflight"
@@ -28,10 +27,9 @@ type cluster struct {
 	*kubehost.Pods
 	options     options
 	credentials *rest.Config
-	core        corev1.CoreV1Interface
-	apps        appsv1.AppsV1Interface
+	client      *apiclient.Client
 	// events has a rate limit of its own, so that a burst of them delays nothing else.
-	events corev1.EventsGetter
+	events *apiclient.Client
 }
 
 // newCluster asks nothing yet.
@@ -43,28 +41,25 @@ func newCluster(o options) (*cluster, error) {
 		return nil, fmt.Errorf("find the API server: %w", err)
 	}
 	c := &cluster{options: o, credentials: credentials}
-	if c.core, err = corev1.NewForConfig(credentials); err != nil {
+	if c.client, err = apiclient.New(credentials); err != nil {
 		return nil, err
 	}
-	if c.apps, err = appsv1.NewForConfig(credentials); err != nil {
+	if c.events, err = apiclient.New(credentials); err != nil {
 		return nil, err
 	}
-	if c.events, err = corev1.NewForConfig(credentials); err != nil {
-		return nil, err
-	}
-	c.Pods = kubehost.NewPods(c.core, o.node)
+	c.Pods = kubehost.NewPods(c.client, o.node)
 	return c, nil
 }
 
 // SlowToStop implements plugin.Specs.
 func (c *cluster) SlowToStop(ctx context.Context) *v1.Pod {
-	return stops.FindSlow(ctx, c.core, c.List())
+	return stops.FindSlow(ctx, c.client, c.List())
 }
 
 func (c *cluster) nodeInfo(ctx context.Context) (v1.NodeSystemInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	node, err := c.core.Nodes().Get(ctx, c.options.node, metav1.GetOptions{ResourceVersion: "0"})
+	node, err := c.client.Node(ctx, c.options.node, metav1.GetOptions{ResourceVersion: "0"})
 	if err != nil {
 		return v1.NodeSystemInfo{}, err
 	}
@@ -98,8 +93,8 @@ func (c *cluster) hasLeftPool(ctx context.Context, kind string) (bool, error) {
 		return false, nil
 	}
 	return membership.Daemon{
-		Nodes:           c.core.Nodes(),
-		DaemonSets:      c.apps.DaemonSets(c.options.pod.Namespace),
+		API:             c.client,
+		Namespace:       c.options.pod.Namespace,
 		Node:            c.options.node,
 		Kind:            kind,
 		WasForceDeleted: func() bool { return c.Complete() && c.UIDOf(c.options.pod) == "" },

@@ -44,8 +44,8 @@ func (c *cluster) createEvent(ctx context.Context, notice notices.Notice) error 
 	defer cancel()
 	namespace := cmp.Or(notice.Object.Namespace, v1.NamespaceDefault)
 	now := metav1.Now()
-	_, err := c.events.Events(namespace).Create(ctx, &v1.Event{
-		ObjectMeta:          metav1.ObjectMeta{GenerateName: c.options.daemon() + "-"},
+	return c.events.CreateEvent(ctx, &v1.Event{
+		ObjectMeta:          metav1.ObjectMeta{Namespace: namespace, GenerateName: c.options.daemon() + "-"},
 		InvolvedObject:      notice.Object,
 		Type:                v1.EventTypeWarning,
 		Reason:              notice.Reason,
@@ -56,6 +56,5 @@ func (c *cluster) createEvent(ctx context.Context, notice notices.Notice) error 
 		FirstTimestamp:      now,
 		LastTimestamp:       now,
 		Count:               1,
-	}, metav1.CreateOptions{})
-	return err
+	})
 }

@@ -14,10 +14,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/agent/internal/apiclient"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/kubeletconfig"
 )
@@ -48,7 +48,7 @@ type ConfigzOptions struct {
 type Configz struct {
 	options ConfigzOptions
 	url     *url.URL // nil without options.URL
-	nodes   corev1.NodeInterface
+	api     *apiclient.Client
 
 	node       *v1.Node // nil until it has been read
 	nodeReadAt time.Time
@@ -57,11 +57,11 @@ type Configz struct {
 
 // NewConfigz asks nobody yet.
 func NewConfigz(options ConfigzOptions) (*Configz, error) {
-	client, err := corev1.NewForConfig(options.APIServer)
+	api, err := apiclient.New(options.APIServer)
 	if err != nil {
 		return nil, err
 	}
-	c := &Configz{options: options, nodes: client.Nodes()}
+	c := &Configz{options: options, api: api}
 	if options.URL == "" {
 		return c, nil
 	}
@@ -106,7 +106,7 @@ func (c *Configz) readNode(ctx context.Context) error {
 	if c.node != nil && (!c.failing || time.Since(c.nodeReadAt) < nodeInterval) {
 		return nil
 	}
-	node, err := c.nodes.Get(ctx, c.options.Node, metav1.GetOptions{ResourceVersion: "0"})
+	node, err := c.api.Node(ctx, c.options.Node, metav1.GetOptions{ResourceVersion: "0"})
 	if err != nil {
 		return err
 	}

@@ -11,8 +11,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/berth/berth/agent/internal/apiclient"
 )
 
 // Label has the name of a node's pool.
@@ -29,10 +29,9 @@ const (
 
 // Daemon is a pod of one of the chart's DaemonSets.
 type Daemon struct {
-	Nodes corev1.NodeInterface
-	// DaemonSets are those of the pod's namespace.
-	DaemonSets appsv1.DaemonSetInterface
-	Node       string
+	API       *apiclient.Client
+	Namespace string
+	Node      string
 	// Kind is berth-agent or berth-publisher. The chart names a pool's DaemonSet KIND-POOL.
 	Kind string
 	// WasForceDeleted reports whether the pod is known to be gone from the API server already.
@@ -69,7 +68,7 @@ func (d Daemon) HasLeft(ctx context.Context) (bool, error) {
 func (d Daemon) isWanted(ctx context.Context) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	node, err := d.Nodes.Get(ctx, d.Node, metav1.GetOptions{})
+	node, err := d.API.Node(ctx, d.Node, metav1.GetOptions{})
 	if err != nil {
 		return false, err // a kubelet registers a deleted Node again, with its labels
 	}
@@ -77,7 +76,7 @@ func (d Daemon) isWanted(ctx context.Context) (bool, error) {
 	if pool == "" {
 		return false, nil
 	}
-	set, err := d.DaemonSets.Get(ctx, d.Kind+"-"+pool, metav1.GetOptions{})
+	set, err := d.API.DaemonSet(ctx, d.Namespace, d.Kind+"-"+pool)
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}

@@ -9,9 +9,11 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/state"
+	"github.com/berth/berth/topology"
 )
 
 // confinable is what NRI's adjustments and updates have in common.
@@ -21,9 +23,12 @@ type confinable interface {
 	SetLinuxCPUQuota(int64)
 }
 
+// listOf is cpus.String() without the sorting, which adds up over the moves of a full node.
+func listOf(cpus cpuset.CPUSet) string { return topology.SetOf(cpus).String() }
+
 func (p *Plugin) confine(target confinable, to berth.Move) {
 	if !to.CPUs.IsEmpty() {
-		target.SetLinuxCPUSetCPUs(to.CPUs.String())
+		target.SetLinuxCPUSetCPUs(listOf(to.CPUs))
 	}
 	if !to.Mems.IsEmpty() {
 		target.SetLinuxCPUSetMems(to.Mems.String())
@@ -167,7 +172,7 @@ func (p *Plugin) belongsElsewhere(c berth.RunningContainer, cpus string) (berth.
 		return berth.Move{}, false
 	}
 	to := p.node.CurrentOptions(c.Pod, c.Name)
-	if to.CPUs.IsEmpty() || to.CPUs.String() == cpus {
+	if to.CPUs.IsEmpty() || listOf(to.CPUs) == cpus {
 		return berth.Move{}, false
 	}
 	return berth.Move{RunningContainer: c, CPUs: to.CPUs, Mems: to.Mems, Exclusive: to.Exclusive}, true

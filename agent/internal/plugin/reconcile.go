@@ -18,9 +18,8 @@ import (
 const (
 	// reconcileInterval is for what no event reports. The node sweeps as often by itself.
 	reconcileInterval = 10 * time.Second
-	// reconcilePause has a burst of events cost one round, and keeps clear of the kubelet's rate limit.
-	reconcilePause = 100 * time.Millisecond
-	placeTimeout   = 10 * time.Second
+	reconcilePause    = 100 * time.Millisecond
+	placeTimeout      = 10 * time.Second
 )
 
 // Changed has the node reconciled soon. It never waits.
@@ -37,6 +36,7 @@ func (p *Plugin) reconcileRegularly(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-p.nudge:
+			p.outwaitBurst(ctx)
 			if err := p.sweep(ctx); err != nil && ctx.Err() == nil {
 				p.logger.Error(err, "Cannot sweep for stale pods")
 			}
@@ -46,10 +46,19 @@ func (p *Plugin) reconcileRegularly(ctx context.Context) {
 		p.forgetEndedPods()
 		p.catchUp(ctx)
 		p.matchPodQuotas(ctx)
-		select {
-		case <-ctx.Done():
-		case <-time.After(reconcilePause):
-		}
+	}
+}
+
+// outwaitBurst has a pod's start or end cost one round, which does not compete with the runtime's next requests.
+// The pause also keeps clear of the kubelet's rate limit.
+func (p *Plugin) outwaitBurst(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(reconcilePause):
+	}
+	select {
+	case <-p.nudge:
+	default:
 	}
 }
 

@@ -57,7 +57,7 @@ func (p *Plugin) updateUnasked(ctx context.Context, runtime *connection, move be
 		return err
 	}
 	defer runtime.unasked.Release(1)
-	if _, differs := p.belongsElsewhere(move.RunningContainer, move.CPUs.String()); differs {
+	if _, differs := p.belongsElsewhere(move.RunningContainer, listOf(move.CPUs)); differs {
 		return errors.New("its place has changed meanwhile")
 	}
 	// The call takes no context, and ends with the connection.

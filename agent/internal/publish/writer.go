@@ -7,20 +7,19 @@ import (
 	"time"
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
-	topologyclient "github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/generated/clientset/versioned/typed/topology/v1alpha2"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/berth/berth/agent/internal/apiclient"
 )
 
 // A writer knows what the API server has. Only its counters are safe for concurrent use.
 type writer struct {
 	name    string
 	recheck time.Duration
-	objects topologyclient.NodeResourceTopologyInterface
-	nodes   corev1.NodeInterface
+	api     *apiclient.Client
 
 	// stored has no resource version if there is no object yet.
 	stored *v1alpha2.NodeResourceTopology
@@ -32,20 +31,8 @@ type writer struct {
 }
 
 func newWriter(config Config) (*writer, error) {
-	objects, err := topologyclient.NewForConfig(config.APIServer)
-	if err != nil {
-		return nil, err
-	}
-	core, err := corev1.NewForConfig(config.APIServer)
-	if err != nil {
-		return nil, err
-	}
-	return &writer{
-		name:    config.Node,
-		recheck: config.Recheck,
-		objects: objects.NodeResourceTopologies(),
-		nodes:   core.Nodes(),
-	}, nil
+	api, err := apiclient.New(config.APIServer)
+	return &writer{name: config.Node, recheck: config.Recheck, api: api}, err
 }
 
 // write does nothing if the object has that already. After an error, the next call reads the object again.
@@ -72,14 +59,10 @@ func (w *writer) write(
 	next.TopologyPolicies = nil
 	next.Zones = zones
 	next.Attributes = attributes
-	switch {
-	case equality.Semantic.DeepEqual(next, w.stored):
+	if equality.Semantic.DeepEqual(next, w.stored) {
 		return false, nil
-	case next.ResourceVersion == "":
-		next, err = w.objects.Create(ctx, next, metav1.CreateOptions{})
-	default:
-		next, err = w.objects.Update(ctx, next, metav1.UpdateOptions{})
 	}
+	next, err = w.api.WriteTopology(ctx, next)
 	if apierrors.IsNotFound(err) {
 		return false, fmt.Errorf("write the NodeResourceTopology: it or its CRD is missing: %w", err)
 	}
@@ -92,11 +75,11 @@ func (w *writer) write(
 }
 
 func (w *writer) read(ctx context.Context) error {
-	node, err := w.nodes.Get(ctx, w.name, metav1.GetOptions{})
+	node, err := w.api.Node(ctx, w.name, metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("read the node: %w", err)
 	}
-	stored, err := w.objects.Get(ctx, w.name, metav1.GetOptions{})
+	stored, err := w.api.Topology(ctx, w.name)
 	if apierrors.IsNotFound(err) {
 		stored = &v1alpha2.NodeResourceTopology{ObjectMeta: metav1.ObjectMeta{Name: w.name}}
 	} else if err != nil {

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+
+	"github.com/berth/berth/agent/internal/apiclient"
 )
 
 // usualGrace is Kubernetes' default, in seconds. A stop within it is not worth leaving new containers unpinned for.
@@ -21,7 +21,7 @@ const usualGrace = v1.DefaultTerminationGracePeriodSeconds
 //
 // A deletion shows in the pod. An eviction by the kubelet, a failed probe or a changed static pod shows only in the
 // kubelet's event. Events are read only for the namespaces that have pods with long grace periods on this node.
-func FindSlow(ctx context.Context, client corev1.EventsGetter, pods []*v1.Pod) *v1.Pod {
+func FindSlow(ctx context.Context, api *apiclient.Client, pods []*v1.Pod) *v1.Pod {
 	candidates := map[string][]*v1.Pod{} // by namespace
 	for _, pod := range pods {
 		if longestGrace(pod) <= usualGrace || len(runningContainers(pod)) == 0 {
@@ -33,13 +33,13 @@ func FindSlow(ctx context.Context, client corev1.EventsGetter, pods []*v1.Pod) *
 		candidates[pod.Namespace] = append(candidates[pod.Namespace], pod)
 	}
 	for namespace, pods := range candidates {
-		events, err := client.Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=Killing"})
+		events, err := api.Events(ctx, namespace, "Killing")
 		if err != nil {
 			klog.FromContext(ctx).Error(err, "Cannot learn whether the kubelet is stopping containers", "namespace", namespace)
 			continue
 		}
 		for _, pod := range pods {
-			if slices.ContainsFunc(events.Items, func(event v1.Event) bool { return isStopUnderWay(event, pod) }) {
+			if slices.ContainsFunc(events, func(event v1.Event) bool { return isStopUnderWay(event, pod) }) {
 				return pod
 			}
 		}

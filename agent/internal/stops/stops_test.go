@@ -9,9 +9,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/berth/berth/agent/internal/apiclient"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 )
@@ -55,7 +55,7 @@ func TestOnlyALongStopThatIsUnderWayCounts(t *testing.T) {
 				_ = json.NewEncoder(w).Encode(events) // the client notices
 			}))
 			defer server.Close()
-			client, err := corev1.NewForConfig(&rest.Config{Host: server.URL})
+			client, err := apiclient.New(&rest.Config{Host: server.URL})
 			expect.NoError(t, err)
 			expect.Equal(t, FindSlow(t.Context(), client, []*v1.Pod{pod}) != nil, c.slow)
 		})

@@ -49,6 +49,9 @@ func startControlPlane(t *testing.T) {
 		_, err := call(t.Context(), http.MethodGet, apiServer+"/readyz", nil)
 		return err
 	})
+	// The API server's certificate for the kubelet is in this group.
+	mustShell(t, `kubectl get clusterrolebinding kubeadm:cluster-admins ||
+		kubectl create clusterrolebinding kubeadm:cluster-admins --clusterrole cluster-admin --group kubeadm:cluster-admins`)
 	// The other controllers have nothing to do here, and are slow to start.
 	startUnit(t, "kube-controller-manager", `--kubeconfig /etc/kubernetes/controller-manager.conf --leader-elect=false
 		--secure-port 0 --use-service-account-credentials --root-ca-file $PKI/ca.crt --service-account-private-key-file $PKI/sa.key
