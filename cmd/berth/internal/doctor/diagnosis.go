@@ -113,6 +113,7 @@ func (e *examination) fault(kind, subject, problem, advice string) {
 	e.findings = append(e.findings, Finding{"fault", kind, subject, problem, advice})
 }
 
-func (e *examination) warning(kind, subject, problem, advice string) {
-	e.findings = append(e.findings, Finding{"warning", kind, subject, problem, advice})
+// warning is about the node as a whole.
+func (e *examination) warning(kind, problem, advice string) {
+	e.findings = append(e.findings, Finding{"warning", kind, "", problem, advice})
 }

@@ -53,7 +53,6 @@ func (e *examination) checkOnline() {
 	if !offline.IsEmpty() && !lone.IsEmpty() {
 		e.warning(
 			"offline-siblings",
-			"",
 			fmt.Sprintf("CPUs %v are offline, which leaves %v on cores with fewer threads", offline, lone),
 			"bring them online, or take whole cores offline, so that pods of one size get the same",
 		)
@@ -62,7 +61,7 @@ func (e *examination) checkOnline() {
 
 func (e *examination) checkReserved() {
 	for _, ignored := range e.View.Ignored() {
-		e.warning("reservation", "", ignored, "change reservedSystemCPUs or reservedMemory to suit this machine")
+		e.warning("reservation", ignored, "change reservedSystemCPUs or reservedMemory to suit this machine")
 	}
 	allocatable := e.View.Snapshot().Allocatable()
 	if !allocatable.StaticCPUs {
@@ -79,15 +78,11 @@ func (e *examination) checkReserved() {
 		problem := fmt.Sprintf(
 			"CPUs %v share cores with the reserved ones, so a pod on them competes with the system", siblings,
 		)
-		e.warning(
-			"reservation",
-			"", problem, fmt.Sprintf("reserve whole cores: reservedSystemCPUs: %q", reserved.Union(siblings)),
-		)
+		e.warning("reservation", problem, fmt.Sprintf("reserve whole cores: reservedSystemCPUs: %q", reserved.Union(siblings)))
 	}
 	if isolated := reserved.Intersect(topology.SetOf(allocatable.Machine.Isolated)); !isolated.IsEmpty() {
 		e.warning(
 			"reservation",
-			"",
 			fmt.Sprintf("the reserved CPUs %v are isolated, so the kernel spreads no threads over them", isolated),
 			"reserve CPUs that are not in isolcpus",
 		)
@@ -111,7 +106,7 @@ func (e *examination) checkLedger() {
 	}
 	for _, pool := range s.Usage().Devices {
 		if !pool.Connected() && !pool.Dropped {
-			e.warning("device-plugin", "", fmt.Sprintf("the plugin of %s is not connected", pool.Resource),
+			e.warning("device-plugin", fmt.Sprintf("the plugin of %s is not connected", pool.Resource),
 				"look at its pod. No pod gets such devices until it is back")
 		}
 	}
