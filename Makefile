@@ -274,7 +274,7 @@ generate:
 		--go_out=. --go-grpc_out=. --go_opt=module=$(MODULE) --go-grpc_opt=module=$(MODULE) berth/api/v1/berth.proto berth/internal/viewpb/view.proto
 
 vet:
-	set -e; for module in $(MODULES); do (cd $$module && go build ./... && go vet -tags thirdparty,vm,release ./... && go mod tidy -diff); done
+	set -e; for module in $(MODULES); do (cd $$module && go build -o /dev/null ./... && go vet -tags thirdparty,vm,release ./... && go mod tidy -diff); done
 
 # The linter's cache holds the paths of files, so two checkouts cannot share one.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
