@@ -8,9 +8,9 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/berth/berth/internal/testing/expect"
+	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/kubelet/internal/measure"
 	"github.com/berth/berth/kubelet/internal/upstream"
-	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/topology"
 )
 
