@@ -38,8 +38,11 @@ type actor struct {
 type play struct {
 	*rig
 	// life is the first process's. It ends at the crash, and then that calls the driver no more.
-	life    context.Context //nolint:containedctx // the play is one call
-	die     context.CancelFunc
+	life context.Context //nolint:containedctx // the play is one call
+	die  context.CancelFunc
+	// crashed is closed once every context that derives from life has ended too. Those end one by one,
+	// so a call that woke on life itself could still reach the driver from a dead process.
+	crashed chan struct{}
 	actors  []*actor
 	current atomic.Pointer[actor]
 	calls   sync.WaitGroup
@@ -53,13 +56,13 @@ var errCrashed = errors.New("crashed")
 func (p *play) stop(a *actor) error {
 	select {
 	case a.stopped <- struct{}{}:
-	case <-p.life.Done():
+	case <-p.crashed:
 		return errCrashed
 	}
 	select {
 	case <-a.goOn:
 		return nil
-	case <-p.life.Done():
+	case <-p.crashed:
 		return errCrashed
 	}
 }
@@ -126,12 +129,12 @@ func (p *play) connect(ctx context.Context) {
 // begin has A running on the claim and released, and B admitted.
 func begin(r *rig) *play {
 	ctx, die := context.WithCancel(r.t.Context())
-	p := &play{rig: r, life: ctx, die: die}
+	p := &play{rig: r, life: ctx, die: die, crashed: make(chan struct{})}
 	r.config.FS = &faultfs.FS{}
 	r.gpu.Forget()
 	r.taken = nil
 	// Run's own teardown is held back, since A makes the same call.
-	p.connect(klog.NewContext(ctx, funcr.New(func(_, _ string) { <-p.life.Done() }, funcr.Options{Verbosity: 5})))
+	p.connect(klog.NewContext(ctx, funcr.New(func(_, _ string) { <-p.crashed }, funcr.Options{Verbosity: 5})))
 	_, err := r.Admit(ctx, user("b", "x"))
 	expect.NoError(r.t, errors.Join(err, r.join(user("a", "x")), p.startContainer(ctx, "a"), r.Release(ctx, "a")))
 
@@ -176,6 +179,7 @@ func (p *play) crash(unsynced func(size int) int) {
 	p.mu.Lock()
 	left := p.disk().PowerCut(unsynced)
 	p.die()
+	close(p.crashed)
 	p.mu.Unlock()
 	p.close()
 	p.calls.Wait()
