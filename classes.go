@@ -15,9 +15,11 @@ func (n *Node) SetClasses(ctx context.Context, classes class.Config) (Report, er
 	return n.reconfigure(ctx, func(now *Config) { now.Classes = classes }, n.switchClasses)
 }
 
-// switchClasses needs a repair only if the isolated CPUs have come free, which may be what an unpinned pod lacks.
+// switchClasses needs a repair only if other CPUs count as isolated, or if the isolated ones have come free,
+// which may be what an unpinned pod lacks.
 func (n *Node) switchClasses(ctx context.Context, config Config, planner *placement.Planner) (Report, error) {
-	if !n.Snapshot().Allocatable().Withheld.Within(planner.Allocatable().Withheld) {
+	before, after := n.Snapshot().Allocatable(), planner.Allocatable()
+	if !before.Withheld.Within(after.Withheld) || !before.Machine.Isolated.Equals(after.Machine.Isolated) {
 		return n.repair(ctx, config, planner)
 	}
 	return Report{Ignored: planner.Ignored()}, n.store.Update(ctx, func(tx *ledger.Tx) error {

@@ -86,7 +86,7 @@ func TestRunFollowsAConfigMap(t *testing.T) {
 	equal(t, "after a change of the machine", cpusOf("third"), 2)
 }
 
-func TestFormat2IsWrittenOnlyWhileItIsNeeded(t *testing.T) {
+func TestANewerFormatIsWrittenOnlyWhileItIsNeeded(t *testing.T) {
 	config := testnode.SmallConfig(t)
 	config.FS = nil
 	config.StateDir = t.TempDir()
@@ -111,6 +111,16 @@ func TestFormat2IsWrittenOnlyWhileItIsNeeded(t *testing.T) {
 	expectFormat("after a restart", 2)
 	r.MustSweep(testnode.Listing("plain"))
 	expectFormat("once that has gone", 1)
+
+	setClasses(r, "{name: a, isolation: none, interrupts: shared, threads: all}")
+	expectFormat("with fields that ask for nothing", 2)
+	setClasses(r, "{name: a, interrupts: away}")
+	expectFormat("with a class for quiet CPUs", 3)
+	r.MustAdmitAs("a", "quiet", twoCPUs)
+	setClasses(r, "")
+	expectFormat("with a pod of that class", 3)
+	expect.NoError(t, r.Release(t.Context(), "quiet"))
+	expectFormat("once that has gone too", 1)
 	r.Stop()
 	testnode.Open(t, config).ExpectPhases("plain:active")
 }

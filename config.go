@@ -58,6 +58,8 @@ type Config struct {
 
 	// Classes are policies that single pods can ask for. Package berthconfig reads them from a file.
 	Classes class.Config
+	// CheckClass, if set, refuses a class that the host cannot serve, at Open and at each change.
+	CheckClass func(class.Class) error
 	// ReloadPolicies, if set, is asked by Run twice a second. It gets the policies and classes that are in force, and
 	// returns those that should be. An answer that it gives twice in a row is applied in one step, as by Reconfigure and
 	// SetClasses. With a Runtime, running pods are then pinned if the new policies allow that.
@@ -134,6 +136,9 @@ func (c *Config) planner() (*placement.Planner, error) {
 		return nil, fmt.Errorf("%w: Machine: required, unless ReloadMachine is set; see topology.NewWatcher", ErrInvalidConfig)
 	}
 	p, err := placement.New(c.ForPlanner())
+	if err == nil {
+		err = c.Classes.Check(c.CheckClass)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
 	}

@@ -190,7 +190,8 @@ func (n *Node) optionsOf(pod *ledger.Pod, container string, limits ledger.Limits
 	if placement.MixesCPUs(pod) {
 		isOurs := func(v ledger.KeyValue) bool { return v.Key == class.ExclusiveCPUsVariable }
 		access.Env = slices.DeleteFunc(access.Env, isOurs)
-		access.Env = append(access.Env, ledger.KeyValue{Key: class.ExclusiveCPUsVariable, Value: c.CPUs.String()})
+		own := c.CPUs.Intersect(limits.CPUs)
+		access.Env = append(access.Env, ledger.KeyValue{Key: class.ExclusiveCPUsVariable, Value: own.String()})
 	}
 	return ContainerOptions{
 		CPUs:         n.cpusets.convert(limits.CPUs),

@@ -7,13 +7,17 @@ import (
 	"testing"
 	"unicode/utf16"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/topology"
 )
 
 const clean = `apiVersion: berth/v1alpha1
 kind: BerthConfiguration
 defaultClass: plain
+isolatedCPUs: "3"
 classes:
 - {name: plain, cpus: shared, memory: unpinned, cpuOptions: {}}
 - name: dpdk
@@ -22,11 +26,12 @@ classes:
   topologyScope: pod
   cpuKind: isolated
   devicePairing: required
+  wakeLatency: "0"
   cpuOptions: {full-pcpus-only: "true", align-by-socket: "false"}
 `
 
 func TestAFileAsPeopleSaveIt(t *testing.T) {
-	want := class.Config{Default: "plain", Classes: []class.Class{
+	want := class.Config{Default: "plain", IsolatedCPUs: topology.NewSet(3), Classes: []class.Class{
 		{Name: "plain", CPUs: class.Shared, Memory: class.Unpinned, CPUOptions: &class.CPUOptions{}},
 		{
 			Name:           "dpdk",
@@ -35,6 +40,7 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 			TopologyScope:  "pod",
 			CPUKind:        "isolated",
 			DevicePairing:  class.Required,
+			WakeLatency:    &metav1.Duration{},
 			CPUOptions:     &class.CPUOptions{FullPCPUsOnly: true},
 		},
 	}}
@@ -75,6 +81,14 @@ func TestAnErrorNamesItsCause(t *testing.T) {
 		"classes: [{name: a, namespaces: ['*']}]": `"*" cannot be the name of a namespace`,
 		"classes: [{name: a, memory: Split}]":     `class "a": memory: "Split" is not one of ["pinned" "unpinned" "split"]`,
 		"defaultClass: b\nclasses: [{name: a}]":   `defaultClass: "b" is not one of the classes ["a"]`,
+
+		"isolatedCPUs: 3-1":                                                      "isolatedCPUs: ",
+		"classes: [{name: a, wakeLatency: 20}]":                                  `wakeLatency: "20" is not a duration`,
+		"classes: [{name: a, wakeLatency: fast}]":                                `wakeLatency: "fast" is not a duration`,
+		"classes: [{name: a, wakeLatency: 20m}]":                                 "wakeLatency: 20m0s is not between",
+		"classes: [{name: a, isolation: isolated}]":                              `isolation: "isolated" is not one of`,
+		"classes: [{name: a, cpus: shared, interrupts: away}]":                   "interrupts: is for exclusive CPUs",
+		"classes: [{name: a, cpus: exclusive-and-shared, isolation: partition}]": "a partition has no shared CPUs",
 
 		"classes: [{name: a, cpus: shared, cpuKind: isolated}]":               "cpuKind: is for exclusive CPUs",
 		"classes: [{name: a, cpuOptions: {full-pcpus-only: maybe}}]":          `full-pcpus-only: "maybe" is not`,

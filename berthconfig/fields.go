@@ -4,24 +4,28 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/topology"
 )
 
 type file struct {
 	metav1.TypeMeta
-	DefaultClass string  `json:"defaultClass"`
-	Classes      []entry `json:"classes"`
+	DefaultClass string        `json:"defaultClass"`
+	Classes      []entry       `json:"classes"`
+	IsolatedCPUs document.Text `json:"isolatedCPUs"`
 }
 
-// An entry is a class as the ledger stores it, but for two fields. Its names are plain strings. YAML takes "no" for
+// An entry is a class as the ledger stores it, but for three fields. Its names are plain strings. YAML takes "no" for
 // false and "1.10" for 1.1, and those must be errors.
 type entry struct {
-	Namespaces []string    `json:"namespaces"`
-	CPUOptions *cpuOptions `json:"cpuOptions"`
+	Namespaces  []string       `json:"namespaces"`
+	CPUOptions  *cpuOptions    `json:"cpuOptions"`
+	WakeLatency *document.Text `json:"wakeLatency"`
 	class.Class
 }
 
@@ -51,24 +55,44 @@ func (f *flag) UnmarshalJSON(data []byte) error {
 }
 
 func (f *file) config() (class.Config, error) {
-	config := class.Config{Default: f.DefaultClass}
+	isolated, err := topology.ParseSet(string(f.IsolatedCPUs))
+	if err != nil {
+		return class.Config{}, fmt.Errorf("isolatedCPUs: %w", err)
+	}
+	config := class.Config{Default: f.DefaultClass, IsolatedCPUs: isolated}
 	for _, e := range f.Classes {
-		e.Class.Namespaces = e.Namespaces
-		if o := e.CPUOptions; o != nil {
-			if o.StrictCPUReservation != nil {
-				return class.Config{}, fmt.Errorf("class %.100q: cpuOptions: %w", e.Name, errNodeWide)
-			}
-			e.Class.CPUOptions = &class.CPUOptions{
-				FullPCPUsOnly:            bool(o.FullPCPUsOnly),
-				DistributeAcrossNUMA:     bool(o.DistributeAcrossNUMA),
-				DistributeAcrossCores:    bool(o.DistributeAcrossCores),
-				AlignBySocket:            bool(o.AlignBySocket),
-				PreferAlignByUncoreCache: bool(o.PreferAlignByUncoreCache),
-			}
+		c, err := e.class()
+		if err != nil {
+			return class.Config{}, fmt.Errorf("class %.100q: %w", e.Name, err)
 		}
-		config.Classes = append(config.Classes, e.Class)
+		config.Classes = append(config.Classes, c)
 	}
 	return config, config.Validate()
 }
 
 var errNodeWide = errors.New("strict-cpu-reservation is for the whole node, and belongs in the KubeletConfiguration")
+
+func (e *entry) class() (class.Class, error) {
+	c := e.Class
+	c.Namespaces = e.Namespaces
+	if o := e.CPUOptions; o != nil {
+		if o.StrictCPUReservation != nil {
+			return c, fmt.Errorf("cpuOptions: %w", errNodeWide)
+		}
+		c.CPUOptions = &class.CPUOptions{
+			FullPCPUsOnly:            bool(o.FullPCPUsOnly),
+			DistributeAcrossNUMA:     bool(o.DistributeAcrossNUMA),
+			DistributeAcrossCores:    bool(o.DistributeAcrossCores),
+			AlignBySocket:            bool(o.AlignBySocket),
+			PreferAlignByUncoreCache: bool(o.PreferAlignByUncoreCache),
+		}
+	}
+	if e.WakeLatency != nil {
+		latency, err := time.ParseDuration(string(*e.WakeLatency))
+		if err != nil {
+			return c, fmt.Errorf("wakeLatency: %.100q is not a duration, such as 20us", *e.WakeLatency)
+		}
+		c.WakeLatency = &metav1.Duration{Duration: latency}
+	}
+	return c, nil
+}

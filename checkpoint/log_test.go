@@ -152,7 +152,7 @@ func TestDamageKeepsEveryIntactRecordAndACopy(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedUntouched(t *testing.T) {
-	body := `"seq":1,"synced":0,"data":{"format":"berth-checkpoint","version":3}}`
+	body := `"seq":1,"synced":0,"data":{"format":"berth-checkpoint","version":4}}`
 	text := fmt.Sprintf(`{"crc":"%08x",%s`+"\n", crc32.Checksum([]byte(body), crc32.MakeTable(crc32.Castagnoli)), body)
 	path := filepath.Join(t.TempDir(), "ledger.jsonl")
 	expect.NoError(t, os.WriteFile(path, []byte(text), 0o600))

@@ -12,7 +12,7 @@ import (
 )
 
 // newestVersion is the newest format that this release reads and writes.
-const newestVersion = 2
+const newestVersion = 3
 
 const formatName = "berth-checkpoint"
 

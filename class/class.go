@@ -1,9 +1,11 @@
 // Package class describes policies for single pods. An administrator defines classes, and a pod names one in
-// the annotation [Annotation]. Package kubeletconfig reads them from a BerthConfiguration file.
+// the annotation [Annotation]. Package berthconfig reads them from a BerthConfiguration file.
 package class
 
 import (
 	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/topology"
 )
@@ -16,11 +18,15 @@ type Config struct {
 	Classes []Class
 	// Default, if set, is the class of a pod that names none, if its namespace may use that.
 	Default string
+	// IsolatedCPUs are of the kind isolated, like those that the kernel lists as such. The kernel lists none under
+	// isolcpus=managed_irq or nohz_full.
+	IsolatedCPUs topology.Set
 }
 
 // Class is a policy for a pod. A field that is left out has the node's own setting.
 //
-// The ledger keeps a copy with each pod, in which every field is filled in. The JSON names are its format.
+// The ledger keeps a copy with each pod, in which the fields that the node has a setting for are filled in.
+// The JSON names are its format.
 type Class struct {
 	Name string `json:"name"`
 	// Namespaces may ask for it. If there are none, all may.
@@ -37,6 +43,15 @@ type Class struct {
 	CPUKind       topology.CPUKind `json:"cpuKind,omitempty"`
 	Memory        Memory           `json:"memory"`
 	DevicePairing Pairing          `json:"devicePairing"`
+	Threads       Threads          `json:"threads,omitempty"`
+
+	// Package isolation makes the next three hold for the pod's exclusive CPUs.
+
+	// Isolation stays empty for the host's default.
+	Isolation  Isolation  `json:"isolation,omitempty"`
+	Interrupts Interrupts `json:"interrupts,omitempty"`
+	// WakeLatency is the most that a CPU may take to wake from idle. Zero forbids idle states.
+	WakeLatency *metav1.Duration `json:"wakeLatency,omitempty"`
 }
 
 // FewestNUMANodes admits a pod only on as few nodes as its widest resource needs on the empty machine, without

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -15,6 +16,9 @@ import (
 
 // MaxClasses is the most classes that a node may have.
 const MaxClasses = 1000
+
+// maxWakeLatency is far above that of any idle state.
+const maxWakeLatency = time.Second
 
 // Validate reports what is wrong on any node. It names the class, and the field as a file has it.
 func (c Config) Validate() error {
@@ -41,6 +45,19 @@ func (c Config) Validate() error {
 	return nil
 }
 
+// Check returns the first error of a host's own check, which may be nil, with the name of the class.
+func (c Config) Check(check func(Class) error) error {
+	if check == nil {
+		return nil
+	}
+	for _, class := range c.Classes {
+		if err := check(class); err != nil {
+			return fmt.Errorf("class %q: %w", class.Name, err)
+		}
+	}
+	return nil
+}
+
 func (c *Class) validateNames() error {
 	if faults := content.IsLabelValue(c.Name); len(faults) > 0 {
 		return errors.New("name: " + strings.Join(faults, "; "))
@@ -53,10 +70,19 @@ func (c *Class) validateNames() error {
 	return nil
 }
 
-// ValidateValues checks the fields that decide places.
+// ValidateValues checks the fields that a pod is stored with.
 func (c *Class) ValidateValues() error {
 	if c.CPUKind != "" && (c.CPUs == Shared || c.CPUs == SharedLocal) {
 		return fmt.Errorf("cpuKind: is for exclusive CPUs, and cpus is %q", c.CPUs)
+	}
+	if c.AsksForQuietCPUs() && (c.CPUs == Shared || c.CPUs == SharedLocal) {
+		return fmt.Errorf("%s: is for exclusive CPUs, and cpus is %q", c.quietField(), c.CPUs)
+	}
+	if c.AsksForPartition() && c.CPUs == ExclusiveAndShared {
+		return fmt.Errorf("isolation: a partition has no shared CPUs, and cpus is %q", c.CPUs)
+	}
+	if latency := c.WakeLatency; latency != nil && (latency.Duration < 0 || latency.Duration > maxWakeLatency) {
+		return fmt.Errorf("wakeLatency: %v is not between 0s and %v", latency.Duration, maxWakeLatency)
 	}
 	return cmp.Or(
 		oneOf("topologyPolicy", c.TopologyPolicy, topology.PolicyNone, topology.PolicyBestEffort,
@@ -66,6 +92,9 @@ func (c *Class) ValidateValues() error {
 		oneOf("cpuKind", c.CPUKind, topology.PerformanceCPU, topology.EfficientCPU, topology.IsolatedCPU),
 		oneOf("memory", c.Memory, Pinned, Unpinned, Split),
 		oneOf("devicePairing", c.DevicePairing, Preferred, Required),
+		oneOf("threads", c.Threads, AllThreads, OnePerCore),
+		oneOf("isolation", c.Isolation, NoIsolation, Partition, Unbalanced),
+		oneOf("interrupts", c.Interrupts, SharedInterrupts, Away),
 	)
 }
 

@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	magic   = "BRTHVIEW"
-	version = 1
+	magic         = "BRTHVIEW"
+	newestVersion = 2
 
 	// maxEncoded leaves room for base64 in a capture, which may have 64 MiB.
 	maxEncoded = 32 << 20
@@ -69,7 +69,7 @@ func pack(message *viewpb.View, size int) ([]byte, error) {
 	if err := checkSize(body); err != nil {
 		return nil, err
 	}
-	out := bytes.NewBuffer(binary.BigEndian.AppendUint16([]byte(magic), version))
+	out := bytes.NewBuffer(binary.BigEndian.AppendUint16([]byte(magic), versionOf(message)))
 	packer := gzip.NewWriter(out)
 	_, err = packer.Write(body)
 	if err = errors.Join(err, packer.Close()); err != nil {
@@ -150,9 +150,9 @@ func unpack(data []byte) (body []byte, err error) {
 		return nil, damaged(errors.New("it does not start as a view does"))
 	}
 	switch written := binary.BigEndian.Uint16(rest); {
-	case written > version:
+	case written > newestVersion:
 		const form = "%w: it has version %d, and this release reads up to %d"
-		return nil, fmt.Errorf(form, ErrNewerVersion, written, version)
+		return nil, fmt.Errorf(form, ErrNewerVersion, written, newestVersion)
 	case written == 0:
 		return nil, damaged(errors.New("there is no version 0"))
 	}

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/proto"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/berthtest"
@@ -178,6 +179,20 @@ func TestNoCutAndNoFlippedBitGivesAnotherView(t *testing.T) {
 	}
 }
 
+// A scheduler that knows only version 1 would give a one-per-core pod half a core.
+func TestVersion2IsOnlyForAClassWithOneThreadPerCore(t *testing.T) {
+	for version, c := range map[string]class.Class{
+		"\x00\x01": {Name: "a", Isolation: class.Unbalanced, Interrupts: class.Away, Threads: class.AllThreads},
+		"\x00\x02": {Name: "a", Threads: class.OnePerCore},
+	} {
+		config := emptyView(t).Config()
+		config.Classes.Classes = []class.Class{c}
+		view, err := planner.New(config)
+		expect.NoError(t, err)
+		expect.Equal(t, string(encode(t, view)[:10]), "BRTHVIEW"+version)
+	}
+}
+
 func TestANewerVersionIsNamed(t *testing.T) {
 	_, err := planner.Decode([]byte("BRTHVIEW\x00\x07whatever"))
 	expect.Equal(t, errors.Is(err, planner.ErrNewerVersion), true)
@@ -255,10 +270,14 @@ func TestEveryFieldOfAClassIsEncoded(t *testing.T) {
 		TopologyPolicy: topology.PolicyRestricted,
 		TopologyScope:  topology.ScopePod,
 		CPUOptions:     &class.CPUOptions{FullPCPUsOnly: true},
-		CPUs:           class.ExclusiveAndShared,
+		CPUs:           class.Exclusive,
 		CPUKind:        topology.PerformanceCPU,
 		Memory:         class.Split,
 		DevicePairing:  class.Required,
+		Threads:        class.OnePerCore,
+		Isolation:      class.Unbalanced,
+		Interrupts:     class.Away,
+		WakeLatency:    &metav1.Duration{},
 	}
 	for field, value := range reflect.ValueOf(full).Fields() {
 		if value.IsZero() {

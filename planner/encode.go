@@ -16,7 +16,7 @@ func encodeView(v *View) *viewpb.View {
 	config := v.Config()
 	s := v.Snapshot()
 	out := &viewpb.View{
-		Machine:    encodeMachine(config.Machine),
+		Machine:    encodeMachine(s.Allocatable().Machine), // with the CPUs that the configuration calls isolated
 		Policies:   encodePolicies(config),
 		Incomplete: s.Incomplete(),
 	}

@@ -58,13 +58,13 @@ func TestSetAgreesWithCPUSet(t *testing.T) {
 	})
 }
 
-func TestSetparseMask(t *testing.T) {
-	if got, err := parseMask("00000001,00000000,80000003"); err != nil || got.String() != "0-1,31,64" {
+func TestSetParseMask(t *testing.T) {
+	if got, err := ParseMask("00000001,00000000,80000003"); err != nil || got.String() != "0-1,31,64" {
 		t.Errorf("got %v, %v", got, err)
 	}
 	for _, text := range []string{"", "xyz", "1" + strings.Repeat(",0", MaxCPUs/32)} {
-		if got, err := parseMask(text); err == nil {
-			t.Errorf("parseMask(%.20q) = %v, want an error", text, got)
+		if got, err := ParseMask(text); err == nil {
+			t.Errorf("ParseMask(%.20q) = %v, want an error", text, got)
 		}
 	}
 }

@@ -32,8 +32,8 @@ func ParseSet(text string) (Set, error) {
 	return s, nil
 }
 
-// parseMask reads the kernel's mask format: 32-bit hex words, highest first, such as "ff,00000001".
-func parseMask(text string) (Set, error) {
+// ParseMask reads the kernel's mask format: 32-bit hex words, highest first, such as "ff,00000001".
+func ParseMask(text string) (Set, error) {
 	var s Set
 	words := strings.Split(text, ",")
 	for i, hex := range words {

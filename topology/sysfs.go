@@ -75,7 +75,7 @@ func (s sysfs) parsed(name string, parse func(string) (Set, error)) (Set, error)
 // any other holds a hex mask.
 func (s sysfs) set(dir string, names ...string) (Set, error) {
 	for _, name := range names {
-		parse := parseMask
+		parse := ParseMask
 		if strings.HasSuffix(name, "list") {
 			parse = ParseSet
 		}

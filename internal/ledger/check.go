@@ -87,11 +87,10 @@ func (u Usage) checkOffered(pod *Pod) error {
 }
 
 func (s *Snapshot) checkLives() error {
-	passing, started, inFormat2 := 0, 0, 0
+	passing, started := 0, 0
+	var inFormat [newestFormat + 1]int
 	for pod := range s.pods.Values() {
-		if pod.needsFormat2() {
-			inFormat2++
-		}
+		inFormat[pod.format()]++
 		if pod.Phase() == Terminating && !pod.life.mayRun() || pod.Phase() == Admitting && pod.life.mayRun() {
 			return fmt.Errorf("pod %v is %v with %d containers that may run", pod, pod.Phase(), len(pod.life.runs))
 		}
@@ -111,7 +110,7 @@ func (s *Snapshot) checkLives() error {
 			started++
 		}
 	}
-	if passing != s.passing.Len() || started != s.owners.Len() || inFormat2 != s.inFormat2 {
+	if passing != s.passing.Len() || started != s.owners.Len() || inFormat != s.inFormat {
 		return errors.New("an index has entries of pods or containers that are gone")
 	}
 	return nil

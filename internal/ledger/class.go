@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"slices"
+
+	"github.com/berth/berth/class"
 )
 
 // ClassName returns the name of the pod's class, or "" if it has the node's own policy.
@@ -32,16 +34,43 @@ func (p *Pod) reliesOnClass() bool {
 	return p.Class != nil && asks
 }
 
-// needsFormat2 reports whether a release that reads only format 1 would misread the pod.
-func (p *Pod) needsFormat2() bool {
-	isSplit := func(c Container) bool { return c.Shares != nil }
-	return p.Class != nil || slices.ContainsFunc(p.Containers, isSplit) || p.PodLevel != nil && p.PodLevel.Shares != nil
+// newestFormat has the fields of a class for quiet CPUs. Format 2 has classes and split memory.
+const newestFormat = 3
+
+// FormatOf returns the oldest format that keeps out the releases that would ignore anything in the classes.
+func FormatOf(classes class.Config) int {
+	format := 1
+	for i := range classes.Classes {
+		format = max(format, formatOfClass(&classes.Classes[i]))
+	}
+	return format
 }
 
-// format returns the oldest format that can hold the state, and that keeps out a release that would ignore classes.
-func (s *Snapshot) format() int {
-	if s.allocatable.HasClasses || s.inFormat2 > 0 {
-		return 2
+func formatOfClass(c *class.Class) int {
+	if c.AsksForQuietCPUs() {
+		return 3
 	}
-	return 1
+	return 2
+}
+
+// format returns the oldest format in which no release would misread the pod.
+func (p *Pod) format() int {
+	isSplit := func(c Container) bool { return c.Shares != nil }
+	switch {
+	case p.Class != nil:
+		return formatOfClass(p.Class)
+	case slices.ContainsFunc(p.Containers, isSplit) || p.PodLevel != nil && p.PodLevel.Shares != nil:
+		return 2
+	default:
+		return 1
+	}
+}
+
+// format returns the oldest format that suits the pods and the defined classes.
+func (s *Snapshot) format() int {
+	format := newestFormat
+	for format > max(s.allocatable.ClassFormat, 1) && s.inFormat[format] == 0 {
+		format--
+	}
+	return format
 }

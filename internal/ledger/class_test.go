@@ -6,6 +6,9 @@ import (
 	"path/filepath"
 	"reflect"
 	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/testing/expect"
@@ -43,13 +46,25 @@ func withEveryClassField() *Pod {
 	}
 }
 
-// The sample is a state folder without its zeros. It never changes: every later release must open it.
-func TestFormatVersion2(t *testing.T) {
-	const sampleDir = "testdata/format-2"
+func withQuietCPUs() *Pod {
+	pod := withEveryClassField()
+	pod.Class.CPUs = class.Exclusive
+	pod.Class.Threads = class.OnePerCore
+	pod.Class.Isolation = class.Unbalanced
+	pod.Class.Interrupts = class.Away
+	pod.Class.WakeLatency = &metav1.Duration{Duration: 20 * time.Microsecond}
+	return pod
+}
+
+func TestFormatVersion2(t *testing.T) { testFormat(t, "testdata/format-2", withEveryClassField) }
+func TestFormatVersion3(t *testing.T) { testFormat(t, "testdata/format-3", withQuietCPUs) }
+
+// A sample is a state folder without its zeros. It never changes: every later release must open it.
+func testFormat(t *testing.T, sampleDir string, newPod func() *Pod) {
 	dir := t.TempDir()
 	store, err := Open(t.Context(), Config{Dir: dir, Allocatable: allocatable})
 	expect.NoError(t, err)
-	expect.NoError(t, store.Update(t.Context(), func(tx *Tx) error { return tx.Grant(withEveryClassField()) }))
+	expect.NoError(t, store.Update(t.Context(), func(tx *Tx) error { return tx.Grant(newPod()) }))
 	expect.NoError(t, store.Close())
 	written, err := os.ReadFile(filepath.Join(dir, "ledger.jsonl"))
 	expect.NoError(t, err)
@@ -57,13 +72,13 @@ func TestFormatVersion2(t *testing.T) {
 	sample, err := os.ReadFile(filepath.Join(sampleDir, "ledger.jsonl"))
 	expect.NoError(t, err)
 	if !bytes.Equal(written, sample) {
-		t.Errorf("this is not format 2, so it needs a new version:\n%s", written)
+		t.Errorf("this is not as in %s, so it needs a new version:\n%s", sampleDir, written)
 	}
 
 	s, recovery, err := Inspect(sampleDir)
 	expect.NoError(t, err)
 	got := s.Pod("uid")
-	want := withEveryClassField()
+	want := newPod()
 	if !reflect.DeepEqual(got.Class, want.Class) || !reflect.DeepEqual(got.Containers, want.Containers) ||
 		recovery.Damage != nil {
 		t.Errorf("got %#v and %+v", got, recovery)

@@ -27,10 +27,10 @@ type Snapshot struct {
 
 // podIndex is the pods, and all that is derived from them but the usage.
 type podIndex struct {
-	pods      pmap.Map[types.UID, *Pod]
-	passing   pmap.Map[types.UID, *Pod]
-	owners    pmap.Map[string, types.UID] // by the id of a started container
-	inFormat2 int                         // how many pods need that
+	pods     pmap.Map[types.UID, *Pod]
+	passing  pmap.Map[types.UID, *Pod]
+	owners   pmap.Map[string, types.UID] // by the id of a started container
+	inFormat [newestFormat + 1]int       // how many pods need each format
 }
 
 // Revision grows with every change. It starts afresh with each process.

@@ -254,9 +254,7 @@ func (tx *Tx) index(pod *Pod) {
 		tx.unindex(old)
 	}
 	tx.pods, tx.changed = tx.pods.With(pod.UID, pod), true
-	if pod.needsFormat2() {
-		tx.inFormat2++
-	}
+	tx.inFormat[pod.format()]++
 	if pod.isPassing() {
 		tx.passing = tx.passing.With(pod.UID, pod)
 	}
@@ -268,9 +266,7 @@ func (tx *Tx) index(pod *Pod) {
 }
 
 func (tx *Tx) unindex(pod *Pod) {
-	if pod.needsFormat2() {
-		tx.inFormat2--
-	}
+	tx.inFormat[pod.format()]--
 	tx.passing = tx.passing.Without(pod.UID)
 	for _, r := range pod.life.runs {
 		tx.owners = tx.owners.Without(r.id)

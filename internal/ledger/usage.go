@@ -23,8 +23,8 @@ type Allocatable struct {
 	CPUs, SharedPool topology.Set
 	// Withheld are the isolated CPUs that have left the shared pool, since a class names them.
 	Withheld topology.Set
-	// HasClasses is set if any are defined.
-	HasClasses bool
+	// ClassFormat is the oldest format of a release that knows what the defined classes ask for; see FormatOf.
+	ClassFormat int
 	// Memory is empty unless the memory policy is Static.
 	Memory NodeMemory
 }

@@ -51,7 +51,11 @@ func (p *Planner) showsSplitMemory(running []RunningPod) func(ledger.Block) bool
 // given it, since it is then older than that class.
 func (v View) pinnedPart(r RunningPod, shared topology.Set) *ledger.Pod {
 	request, _ := v.prepared(r.Request) // it runs already, so a class that it may not have is none
-	pod := v.withoutLackOfLimits(withMatching(request, v.withoutMixedInCPUs(request, r.Seen, shared)))
+	own := v.withoutMixedInCPUs(request, r.Seen, shared)
+	if usesOneThreadPerCore(request) {
+		own = v.withIdleThreads(own)
+	}
+	pod := v.withoutLackOfLimits(withMatching(request, own))
 	if known := v.snapshot.Pod(pod.UID); pod.Class == nil || known != nil && known.Standing().HasManifest() {
 		return pod
 	}
@@ -78,6 +82,22 @@ func (v View) withoutMixedInCPUs(request, seen *ledger.Pod, shared topology.Set)
 	for i, c := range seen.Containers {
 		if asked := request.Container(c.Name); MixesCPUs(request) && asked != nil && c.CPUs.Len() > asked.Demand.CPUs {
 			seen.Containers[i].CPUs = c.CPUs.Minus(shared).Intersect(v.planner.cpu.Allocatable())
+		}
+	}
+	return seen
+}
+
+// withIdleThreads widens each cpuset to whole cores. It drops one that has two threads of any core.
+func (v View) withIdleThreads(seen *ledger.Pod) *ledger.Pod {
+	seen = seen.Clone()
+	for _, a := range seen.Assignments() {
+		if !a.CPUs.Equal(oneThreadPerCore(v.planner.machine, a.CPUs)) {
+			a.CPUs = nil
+		}
+		for _, core := range v.planner.machine.Cores {
+			if threads := topology.SetOf(core); threads.Intersects(a.CPUs) {
+				a.CPUs = a.CPUs.Union(threads)
+			}
 		}
 	}
 	return seen

@@ -4,6 +4,8 @@ import (
 	"context"
 	"testing"
 
+	"k8s.io/utils/cpuset"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testclass"
@@ -85,4 +87,20 @@ func TestAdoptionTellsAMixedContainersOwnCPUsFromTheSharedOnes(t *testing.T) {
 	n.running[0].Containers[0].CPUs = had.Union(shared.Intersection(n.config.Machine.Nodes[0].CPUs))
 	n.running[1].Containers[0].CPUs = shared
 	n.adopt(t, classes).ExpectCPUs("a", had.String())
+}
+
+func TestAdoptionGivesAOnePerCoreContainerItsIdleThreadsToo(t *testing.T) {
+	const classes = "{name: poll, threads: one-per-core}"
+	n := newLostNode(t, testnode.SmallConfig(t), classes)
+	n.admit("not running", twoCPUs)
+	expect.Equal(t, n.run("poll", "a", "cpu=4 memory=1Gi").Container("c0").CPUs.String(), "2-3,10-11")
+	n.running[0].Containers[0].CPUs = cpuset.New(2, 3)
+	r := n.adopt(t, classes)
+	r.ExpectCPUs("a", "2-3,10-11")
+	expect.Equal(t, r.MustStart("a", "id").CPUs.String(), "2-3")
+
+	// On both threads, it is older than its class, and keeps them.
+	n = newLostNode(t, testnode.SmallConfig(t), "{name: poll}")
+	n.run("poll", "a", twoCPUs)
+	expect.Equal(t, n.adopt(t, classes).MustStart("a", "id").CPUs.String(), "1,9")
 }

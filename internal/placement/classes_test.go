@@ -169,6 +169,31 @@ func TestAnEncodedViewKnowsClasses(t *testing.T) {
 	expect.Equal(t, len(view.Snapshot().Pod("q").Memory()), 2)
 }
 
+// Such a node has isolcpus=managed_irq and nohz_full, for all CPUs but the reserved ones.
+func TestTheConfigurationNamesIsolatedCPUs(t *testing.T) {
+	config := testnode.SmallConfig(t)
+	config.Classes = testclass.Parse(t, `{name: fast, cpuKind: isolated},
+		{name: mixed, cpuKind: isolated, cpus: exclusive-and-shared}`)
+	r := testnode.Open(t, config)
+	_, err := r.Admit(t.Context(), testpod.InClass("fast", "a", twoCPUs))
+	expect.Mentions(t, err, "isolated")
+
+	config.Classes.IsolatedCPUs = topology.SetOf(config.Machine.CPUs.Difference(config.CPU.Reserved))
+	_, err = r.SetClasses(t.Context(), config.Classes)
+	expect.NoError(t, err)
+	expect.Equal(t, r.Snapshot().SharedCPUs().String(), "0,8")
+	r.MustAdmitAs("mixed", "beside the reserved CPUs", "cpu=6500m memory=1Gi")
+	expect.Equal(t, r.MustStart("beside the reserved CPUs", "1").CPUs.String(), "0-3,8-11")
+	r.MustAdmitAs("mixed", "on the other node", "cpu=2500m memory=1Gi")
+	expect.Equal(t, r.MustStart("on the other node", "2").CPUs.String(), "0,4,8,12")
+
+	data, err := r.View().Encode()
+	expect.NoError(t, err)
+	view, err := planner.Decode(data)
+	expect.NoError(t, err)
+	expect.Equal(t, view.Config().Machine.Isolated.String(), "1-7,9-15")
+}
+
 func TestPreemptionGoesByTheClass(t *testing.T) {
 	config := testnode.SmallConfig(t)
 	config.Machine.Isolated = cpuset.New(7, 15)

@@ -19,6 +19,7 @@ func LimitsOf(s *ledger.Snapshot, pod *ledger.Pod, container string) (limits led
 		if limits.CPUs.IsEmpty() {
 			limits.CPUs = poolNow(pod, i)
 		}
+		limits.CPUs = ThreadsInUse(s, pod, limits.CPUs)
 		if limits.Mems.IsEmpty() && pod.PodLevel != nil {
 			limits.Mems = pod.PodLevel.Mems
 		}
@@ -36,7 +37,27 @@ func LimitsOf(s *ledger.Snapshot, pod *ledger.Pod, container string) (limits led
 	return limits, !limits.CPUs.IsEmpty()
 }
 
+// ThreadsInUse returns those of a pod's own CPUs on which its class has it run.
+func ThreadsInUse(s *ledger.Snapshot, pod *ledger.Pod, held topology.Set) topology.Set {
+	machine := s.Allocatable().Machine
+	if !usesOneThreadPerCore(pod) || machine == nil {
+		return held
+	}
+	return oneThreadPerCore(machine, held)
+}
+
+// oneThreadPerCore keeps the lowest of each core's CPUs in the set. A pod may lack a thread that has come online late.
+func oneThreadPerCore(machine *topology.Machine, cpus topology.Set) topology.Set {
+	for _, core := range machine.Cores {
+		if threads := topology.SetOf(core).Intersect(cpus); threads.Len() > 1 {
+			cpus = cpus.Minus(topology.NewSet(slices.Collect(threads.All())[1:]...))
+		}
+	}
+	return cpus
+}
+
 // localSharedCPUs returns those on the nodes of a container's own CPUs, or without any, of its devices and memory.
+// If the configuration leaves those nodes none, as when their CPUs are all isolated, it returns the whole shared pool.
 func localSharedCPUs(s *ledger.Snapshot, c *ledger.Container, own ledger.Limits) topology.Set {
 	layout := s.Allocatable().Layout
 	if !s.Allocatable().StaticCPUs || layout == nil {
@@ -46,7 +67,11 @@ func localSharedCPUs(s *ledger.Snapshot, c *ledger.Container, own ledger.Limits)
 	if nodes.IsEmpty() {
 		nodes = own.Mems.Union(nodesOfDevices(c))
 	}
-	return s.SharedCPUs().Intersect(layout.CPUsOn(nodes))
+	local := layout.CPUsOn(nodes)
+	if !local.Intersects(s.Allocatable().SharedPool) {
+		return s.SharedCPUs()
+	}
+	return s.SharedCPUs().Intersect(local)
 }
 
 func nodesOfDevices(c *ledger.Container) (nodes topology.Set) {

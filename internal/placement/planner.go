@@ -78,22 +78,23 @@ func New(config Config) (*Planner, error) {
 	if config.StockKubelet && config.FollowHints {
 		return nil, errors.New("FollowHints: a stock kubelet follows none")
 	}
-	cpu, err := cpumanager.New(config.Machine, config.CPU)
+	machine := withIsolated(config.Machine, config.Classes.IsolatedCPUs)
+	cpu, err := cpumanager.New(machine, config.CPU)
 	if err != nil {
 		return nil, fmt.Errorf("CPU.%w", err)
 	}
-	memory, err := memorymanager.New(config.Machine, config.Memory)
+	memory, err := memorymanager.New(machine, config.Memory)
 	if err != nil {
 		return nil, fmt.Errorf("Memory.%w", err)
 	}
 	p := &Planner{
 		config: config,
 		managers: managers{
-			machine: config.Machine,
-			layout:  topology.NewLayout(config.Machine),
+			machine: machine,
+			layout:  topology.NewLayout(machine),
 			cpu:     (*cpuchoice.Chooser)(cpu),
 			memory:  memory,
-			devices: devicemanager.New(config.Machine),
+			devices: devicemanager.New(machine),
 		},
 	}
 	if err := p.defineClasses(); err != nil {
@@ -101,6 +102,16 @@ func New(config Config) (*Planner, error) {
 	}
 	p.allocatable = p.describeAllocatable()
 	return p, nil
+}
+
+// withIsolated returns the machine as if the kernel had isolated these CPUs too.
+func withIsolated(machine *topology.Machine, cpus topology.Set) *topology.Machine {
+	if cpus.IsEmpty() {
+		return machine
+	}
+	changed := *machine
+	changed.Isolated = machine.Isolated.Union(cpus.CPUSet().Intersection(machine.CPUs))
+	return &changed
 }
 
 // Config returns what New was given.
@@ -120,7 +131,7 @@ func (p *Planner) describeAllocatable() ledger.Allocatable {
 		CPUs:        p.cpu.Allocatable(),
 		SharedPool:  p.sharedPool,
 		Withheld:    p.withheld,
-		HasClasses:  len(p.classes) > 0,
+		ClassFormat: ledger.FormatOf(p.config.Classes),
 		Memory:      p.memory.Allocatable(),
 	}
 }

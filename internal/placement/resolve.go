@@ -80,6 +80,9 @@ func (p *Planner) filledIn(written *class.Class) *class.Class {
 	c.Namespaces = nil
 	c.TopologyPolicy = cmp.Or(c.TopologyPolicy, p.config.Alignment.Policy, topology.PolicyNone)
 	c.TopologyScope = cmp.Or(c.TopologyScope, p.config.Alignment.Scope, topology.ScopeContainer)
+	if c.Threads == class.OnePerCore {
+		node.DistributeAcrossCores = false // it would leave no core whole
+	}
 	c.CPUOptions = new(*cmp.Or(c.CPUOptions, &class.CPUOptions{
 		FullPCPUsOnly:            node.FullPCPUsOnly,
 		DistributeAcrossNUMA:     node.DistributeAcrossNUMA,
@@ -87,6 +90,9 @@ func (p *Planner) filledIn(written *class.Class) *class.Class {
 		AlignBySocket:            node.AlignBySocket,
 		PreferAlignByUncoreCache: node.PreferAlignByUncoreCache,
 	}))
+	if c.Threads == class.OnePerCore {
+		c.CPUOptions.FullPCPUsOnly = true
+	}
 	c.CPUs = cmp.Or(c.CPUs, class.Exclusive)
 	c.Memory = cmp.Or(c.Memory, class.Pinned)
 	c.DevicePairing = cmp.Or(c.DevicePairing, class.Preferred)
@@ -111,6 +117,8 @@ func (p *Planner) canServe(written *class.Class) error {
 		return fmt.Errorf("cpus: %q %s", written.CPUs, needsStatic)
 	case !p.cpu.Static() && c.CPUKind != "":
 		return errors.New("cpuKind: " + needsStatic)
+	case !p.cpu.Static() && c.AsksForQuietCPUs():
+		return errors.New("each of isolation, interrupts, wakeLatency and threads " + needsStatic)
 	case !p.cpu.Static() && options != (cpumanager.Options{}):
 		return errors.New("cpuOptions: " + needsStatic)
 	case !p.memory.Static() && written.Memory != "" && written.Memory != class.Unpinned:
@@ -228,6 +236,11 @@ func (p *Policy) takesFewestNodes() bool { return p.Alignment.Policy == class.Fe
 // of a request such as 4.5 CPUs to themselves.
 func MixesCPUs(pod *ledger.Pod) bool {
 	return pod.Class != nil && pod.Class.CPUs == class.ExclusiveAndShared
+}
+
+// usesOneThreadPerCore reports whether a pod leaves the other threads of its cores idle.
+func usesOneThreadPerCore(pod *ledger.Pod) bool {
+	return pod.Class != nil && pod.Class.Threads == class.OnePerCore
 }
 
 // sharesLocally reports whether a container without CPUs of its own stays on the nodes of its memory and devices.

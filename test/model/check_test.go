@@ -96,7 +96,24 @@ func (h *history) localCPUs(pod *ledger.Pod, own ledger.Assignment, cpus cpuset.
 			local = local.Union(node.CPUs)
 		}
 	}
+	// Such nodes can never have a shared CPU.
+	if !local.IsEmpty() && local.Intersection(h.node.Snapshot().Allocatable().SharedPool.CPUSet()).IsEmpty() {
+		return h.node.SharedCPUs()
+	}
 	return local.Intersection(h.node.SharedCPUs())
+}
+
+// threadsInUse returns those of a container's own CPUs that it runs on.
+func (h *history) threadsInUse(pod *ledger.Pod, own cpuset.CPUSet) cpuset.CPUSet {
+	if classOf(pod).Threads != class.OnePerCore {
+		return own
+	}
+	for _, core := range h.config.Machine.Cores {
+		if held := core.Intersection(own).List(); len(held) > 1 {
+			own = own.Difference(cpuset.New(held[1:]...))
+		}
+	}
+	return own
 }
 
 // checkFreed follows a sweep with true lists.
@@ -134,7 +151,7 @@ func (h *history) misplaced() string {
 		switch {
 		case !own.Mems.IsEmpty() && !c.mems.Equals(own.Mems.CPUSet()):
 			problem = "off its memory"
-		case !own.CPUs.IsEmpty() && !c.cpus.Equals(own.CPUs.CPUSet().Union(local)):
+		case !own.CPUs.IsEmpty() && !c.cpus.Equals(h.threadsInUse(pod, own.CPUs.CPUSet()).Union(local)):
 			problem = "off its CPUs"
 		case !whole.CPUs.IsEmpty() && !c.cpus.IsSubsetOf(whole.CPUs.CPUSet().Union(h.localCPUs(pod, own, whole.CPUs.CPUSet()))):
 			problem = "outside its pod"
@@ -175,7 +192,8 @@ func (h *history) checkStart(p *pod, name string, options berth.ContainerOptions
 	}
 	own := h.node.Snapshot().Pod(p.manifest.UID).Container(name).CPUs.CPUSet()
 	if p.class != nil && p.class.CPUs == class.ExclusiveAndShared {
-		if !slices.Contains(options.Env, ledger.KeyValue{Key: class.ExclusiveCPUsVariable, Value: own.String()}) {
+		inUse := h.threadsInUse(h.node.Snapshot().Pod(p.manifest.UID), own)
+		if !slices.Contains(options.Env, ledger.KeyValue{Key: class.ExclusiveCPUsVariable, Value: inUse.String()}) {
 			h.fail(fmt.Sprintf("its own CPUs are %v, and its environment is %v", own, options.Env))
 		}
 		options.CPUs = own

@@ -156,13 +156,13 @@ func (h *history) lacksAny(pod *ledger.Pod, cpus, memory bool) bool {
 	})
 }
 
-// checkUnpinned lets a pod keep its mark while the node's policy is not to pin what the pod once had.
+// checkUnpinned lets a pod keep its mark while the node's policy is not to pin what the pod once had, or waited for.
 // A terminating pod is not planned again, and keeps it too.
 func (h *history) checkUnpinned(p *pod, held *ledger.Pod) {
-	p.hadCPUs = p.hadCPUs || !held.CPUs().IsEmpty()
-	p.hadMemory = p.hadMemory || len(held.Memory()) > 0
 	cpus, memory := h.config.CPU.Policy != "", h.config.Memory.Policy != ""
-	awaitsPolicy := p.hadCPUs && !cpus || p.hadMemory && !memory
+	p.wantsCPUs = p.wantsCPUs || !held.CPUs().IsEmpty() || held.Unpinned && h.lacksAny(held, cpus, false)
+	p.wantsMemory = p.wantsMemory || len(held.Memory()) > 0 || held.Unpinned && h.lacksAny(held, false, memory)
+	awaitsPolicy := p.wantsCPUs && !cpus || p.wantsMemory && !memory
 	if held.Unpinned && !awaitsPolicy && held.Phase() != ledger.Terminating && !h.lacksAny(held, cpus, memory) {
 		h.fail(fmt.Sprintf("still unpinned: pod %s has all that its class gives: %q", held.Name, holdings(held)))
 	}

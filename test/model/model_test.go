@@ -61,8 +61,8 @@ type pod struct {
 	holds string
 	// class is the one that it was admitted under.
 	class *class.Class
-	// hadCPUs and hadMemory are set once it has been seen with exclusive CPUs, or with pinned memory.
-	hadCPUs, hadMemory bool
+	// These are set once it has been seen to have, or to wait for, exclusive CPUs or pinned memory.
+	wantsCPUs, wantsMemory bool
 	// next is the index of the container that starts next.
 	next    int
 	deleted bool

@@ -56,6 +56,9 @@ func drawClass(below Source, name string, node berth.Config) class.Class {
 		&class.CPUOptions{DistributeAcrossNUMA: true}, &class.CPUOptions{DistributeAcrossCores: true})
 	if c.CPUs != class.Shared && c.CPUs != class.SharedLocal {
 		c.CPUKind = pick(below, "", "", "", topology.PerformanceCPU, topology.EfficientCPU, topology.IsolatedCPU)
+		if c.CPUOptions == nil {
+			c.Threads = pick(below, "", "", class.OnePerCore)
+		}
 	}
 	if c.CPUKind == topology.IsolatedCPU &&
 		node.Machine.CPUs.IsSubsetOf(node.Machine.Isolated.Union(node.CPU.Reserved)) {
