@@ -22,7 +22,7 @@ import (
 	"github.com/berth/berth/metrics"
 )
 
-func scrape(t *testing.T, collector *metrics.Collector) string {
+func scrape(t *testing.T, collector prometheus.Collector) string {
 	t.Helper()
 	registry := prometheus.NewPedanticRegistry()
 	expect.NoError(t, registry.Register(collector))

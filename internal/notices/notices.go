@@ -50,6 +50,12 @@ func reasonOf(kind string) string {
 	}
 }
 
+// isLimitOfKernel is true for what a node cannot do at all. That gets no Event, since most nodes have such a limit.
+func isLimitOfKernel(finding *berthv1.Finding) bool {
+	kind := finding.GetKind()
+	return !finding.GetFault() && (kind == "isolation" || kind == "interrupts")
+}
+
 // A Notice is the content of a warning Event.
 type Notice struct {
 	Object          v1.ObjectReference
@@ -95,6 +101,9 @@ func (r Reporter) Run(ctx context.Context) {
 func (r Reporter) look(ctx context.Context, before map[topic]record) map[topic]record {
 	records := map[topic]record{}
 	for _, finding := range r.Findings(ctx) {
+		if isLimitOfKernel(finding) {
+			continue
+		}
 		notice := r.NoticeOf(finding)
 		about := topic{kind: finding.GetKind(), subject: finding.GetSubject(), pod: notice.Object.UID}
 		if _, isRepeat := records[about]; isRepeat {

@@ -68,6 +68,15 @@ func run(t *testing.T, test func(*testing.T, *cluster)) {
 	})
 }
 
+func TestALimitOfTheKernelGetsNoEvent(t *testing.T) {
+	run(t, func(t *testing.T, c *cluster) {
+		limits := []*berthv1.Finding{{Kind: "isolation"}, {Kind: "interrupts", Subject: "default/a"}}
+		expect.Equal(t, c.after(time.Minute, func() { c.findings = limits }), "")
+		fault := []*berthv1.Finding{{Kind: "interrupts", Subject: "default/a", Fault: true}}
+		expect.Equal(t, c.after(time.Minute, func() { c.findings = fault }), "BerthFault Pod first")
+	})
+}
+
 func TestAPodGetsOneEventForAFindingThatLasts(t *testing.T) {
 	run(t, func(t *testing.T, c *cluster) {
 		unpinned := []*berthv1.Finding{{Kind: "unpinned", Subject: "default/a"}, {Kind: "unpinned", Subject: "default/a"}}

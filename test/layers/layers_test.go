@@ -16,6 +16,7 @@ var layers = [][]string{
 	{"cmd/", "examples/", "test/", "internal/testing/testnode", "internal/testing/testclass"},
 	{"internal/pool"},
 	{"kubeletconfig", "berthconfig", "metrics", "history", "berthtest"},
+	{"isolation"},
 	{"."},
 	{"podresources"},
 	{"internal/notices", "internal/enforce", "internal/binding"},
