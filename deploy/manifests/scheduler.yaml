@@ -339,6 +339,7 @@ spec:
         app.kubernetes.io/component: berth-daemon
         berth/pool: "default"
       annotations:
+        berth/needs: "isolation" # read by the agent that this one follows
         # Lets the pod start where the container runtime requires the agent.
         tolerate-missing-nri-plugins.noderesource.dev: "true"
     spec:
@@ -360,7 +361,7 @@ spec:
           runAsUser: 0 # the owner of the node's sockets
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
+          capabilities: {drop: [ALL], add: [DAC_OVERRIDE, SYS_ADMIN]}
           seccompProfile: {type: RuntimeDefault}
           seLinuxOptions: {type: "spc_t"}
         resources:
@@ -381,6 +382,7 @@ spec:
         - --address=:9476
         - --publish
         - --pod=kube-system/$(POD_NAME)
+        - --host-root=/host
         - --pool-config=/etc/berth/pool.json
         - "--nri-socket=/run/nri/nri.sock"
         - "--runtime-socket=/run/runtime/containerd.sock"
@@ -393,6 +395,7 @@ spec:
         - {name: pki, mountPath: /run/pki, readOnly: true}
         - {name: cgroups, mountPath: /sys/fs/cgroup}
         - {name: systemd, mountPath: /run/systemd, readOnly: true}
+        - {name: cpus, mountPath: /host/sys/devices/system/cpu, readOnly: true}
         - {name: state, mountPath: /var/lib/berth}
         - {name: socket, mountPath: /run/berth}
       # If the runtime's folders are missing, the agent starts all the same, and says in an Event what to change.
@@ -404,6 +407,7 @@ spec:
       - {name: pki, hostPath: {path: "/var/lib/kubelet/pki", type: DirectoryOrCreate}}
       - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
       - {name: systemd, hostPath: {path: /run/systemd, type: DirectoryOrCreate}}
+      - {name: cpus, hostPath: {path: /sys/devices/system/cpu, type: Directory}}
       - {name: state, hostPath: {path: /var/lib/berth, type: DirectoryOrCreate}}
       - {name: socket, hostPath: {path: /run/berth, type: DirectoryOrCreate}}
 

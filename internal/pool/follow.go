@@ -16,6 +16,7 @@ import (
 	"k8s.io/kubelet/config/v1beta1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/wholefile"
 	"github.com/berth/berth/planner"
@@ -36,13 +37,12 @@ type Source struct {
 	File string
 	// IsDelivered is set if a publisher copies File to the node. The file then exists only while the node is in a pool.
 	IsDelivered bool
-	// Check, if set, refuses what the host cannot serve.
-	Check func(planner.Config) error
 }
 
 type follower struct {
 	Source
-	lastGood string
+	lastGood   string
+	checkClass func(class.Class) error
 	// own has the host's own classes and hints, and reloadOwn its ReloadPolicies, if any.
 	own       planner.Config
 	reloadOwn func(context.Context, planner.Config) (planner.Config, error)
@@ -61,10 +61,11 @@ type follower struct {
 // If the pool is bad, the node starts with the last good one, and its ReloadError soon says why.
 func Follow(ctx context.Context, config *berth.Config, source Source) error {
 	f := &follower{
-		Source:    source,
-		lastGood:  filepath.Join(config.StateDir, lastGoodFile),
-		own:       config.ForPlanner(),
-		reloadOwn: config.ReloadPolicies,
+		Source:     source,
+		lastGood:   filepath.Join(config.StateDir, lastGoodFile),
+		checkClass: config.CheckClass,
+		own:        config.ForPlanner(),
+		reloadOwn:  config.ReloadPolicies,
 	}
 	policies, err := f.first(ctx)
 	if err != nil {
@@ -222,11 +223,12 @@ func (f *follower) holdsHintLease() bool {
 }
 
 func (f *follower) check(policies planner.Config) error {
-	if _, err := planner.New(policies); err != nil {
+	_, err := planner.New(policies)
+	if err == nil {
+		err = policies.Classes.Check(f.checkClass)
+	}
+	if err != nil {
 		return fmt.Errorf("%w: %w", berth.ErrInvalidConfig, err)
 	}
-	if f.Check == nil {
-		return nil
-	}
-	return f.Check(policies)
+	return nil
 }

@@ -44,6 +44,7 @@ type policyFields struct {
 type classFields struct {
 	DefaultClass string          `json:"defaultClass,omitempty"`
 	Classes      json.RawMessage `json:"classes,omitempty"`
+	IsolatedCPUs json.RawMessage `json:"isolatedCPUs,omitempty"`
 }
 
 // inputs decide a node's policies. The JSON names are a stored format.
@@ -97,7 +98,7 @@ func overlay(own []byte, pool policyFields) (planner.Config, error) {
 }
 
 func (f classFields) parseClasses() (*class.Config, error) {
-	if f.Classes == nil && f.DefaultClass == "" {
+	if f.Classes == nil && f.DefaultClass == "" && f.IsolatedCPUs == nil {
 		return nil, nil //nolint:nilnil // that is no failure
 	}
 	text, err := json.Marshal(f)

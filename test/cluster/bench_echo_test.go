@@ -38,6 +38,8 @@ func (e *echo) PostStartContainer(context.Context, *api.PodSandbox, *api.Contain
 
 func (*echo) RunPodSandbox(context.Context, *api.PodSandbox) error { return nil }
 
+func (*echo) StartContainer(context.Context, *api.PodSandbox, *api.Container) error { return nil }
+
 func (e *echo) CreateContainer(context.Context, *api.PodSandbox, *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	return e.reply.GetAdjust(), e.reply.GetUpdate(), nil
 }

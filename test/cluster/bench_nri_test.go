@@ -68,13 +68,14 @@ func (r *nriRuntime) awaitQuiet() {
 	}
 }
 
-// create makes a pod's sandbox and its container, and returns the time that the two requests have taken.
+// create makes a pod's sandbox, makes its container and starts it. It returns the time that the three requests have taken.
 func (r *nriRuntime) create(b *testing.B, pod *api.PodSandbox, c *api.Container) (*api.CreateContainerResponse, time.Duration) {
 	began := time.Now()
 	sandboxErr := r.RunPodSandbox(b.Context(), &api.RunPodSandboxRequest{Pod: pod})
 	reply, err := r.CreateContainer(b.Context(), &api.CreateContainerRequest{Pod: pod, Container: c})
+	startErr := r.StartContainer(b.Context(), &api.StartContainerRequest{Pod: pod, Container: c})
 	took := time.Since(began)
-	expect.NoError(b, errors.Join(sandboxErr, err))
+	expect.NoError(b, errors.Join(sandboxErr, err, startErr))
 	return reply, took
 }
 

@@ -29,7 +29,7 @@ import (
 const (
 	// everything turns on all that needs no other project's CRD.
 	everything = `
-pools: {a: {}, b: {host: berth-kubelet}}
+pools: {a: {}, b: {host: berth-kubelet}, c: {classes: [{name: q, interrupts: away, wakeLatency: 0s}]}}
 scheduler: {enabled: true}
 paths: {kubeletConfig: /var/lib/kubelet/config.yaml}`
 	operatorModule = "github.com/prometheus-operator/prometheus-operator@v0.85.0"
@@ -67,7 +67,7 @@ func TestTheChartGivesEachNodeOneDaemonInTheRoomOfAnother(t *testing.T) {
 	manifest, err := render(t, everything)
 	expect.NoError(t, err)
 	sets := objectsOf[appsv1.DaemonSet](t, manifest, "DaemonSet")
-	for label, wanted := range map[string]string{"": "berth-observer", "c": "berth-observer", "a": "berth-agent-a", "b": "berth-publisher-b"} {
+	for label, wanted := range map[string]string{"": "berth-observer", "unknown": "berth-observer", "a": "berth-agent-a", "b": "berth-publisher-b"} {
 		node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{v1.LabelOSStable: "linux"}}}
 		if label != "" {
 			node.Labels["berth/pool"] = label
@@ -95,7 +95,7 @@ func TestOddTextInTheChartsValuesStaysText(t *testing.T) {
 	quoted := fmt.Sprintf("%q", odd)
 	path := fmt.Sprintf("%q", "/"+odd+"/"+odd)
 	values := fmt.Sprintf(`
-pools: {a: {}, b: {host: berth-kubelet}}
+pools: {a: {}, b: {host: berth-kubelet}, c: {classes: [{name: q, interrupts: away, wakeLatency: 0s}]}}
 image: {pullSecrets: [%[1]s]}
 daemon: {extraArgs: [%[1]s]}
 scheduler: {enabled: true, extraHintWriters: [%[1]s], nodeSelector: {k: %[1]s}, tolerations: [{key: k, value: %[1]s}]}
@@ -136,8 +136,8 @@ type valueSet struct {
 	flags []string
 }
 
-// valuesInDocs returns each yaml block of the page of values, and each state of berth.yaml on any page,
-// with the flags --set that the page uses.
+// valuesInDocs returns each yaml block of the page of values, each that defines pools, and each state of berth.yaml
+// on any page, with the flags --set that the page uses.
 func valuesInDocs(t *testing.T) (all []valueSet) {
 	var (
 		block   = regexp.MustCompile("(?s)```(yaml|sh)\n(.*?)```")
@@ -151,7 +151,7 @@ func valuesInDocs(t *testing.T) (all []valueSet) {
 		expect.NoError(t, err)
 		var file string
 		for _, found := range block.FindAllStringSubmatch(strings.ReplaceAll(string(text), "$REGISTRY", "registry.example.com"), -1) {
-			if found[1] == "yaml" && filepath.Base(page) == "values.md" {
+			if found[1] == "yaml" && (filepath.Base(page) == "values.md" || strings.HasPrefix(found[2], "pools:")) {
 				all = append(all, valueSet{file: found[2]})
 			}
 			heredoc := written.FindStringSubmatch(found[2])

@@ -50,6 +50,10 @@ func TestAnAgentTellsLeavingItsPoolFromBeingReplaced(t *testing.T) {
 	}
 
 	label(`"default"`)
+	for needs, wanted := range map[string]bool{"": false, "isolation": false, "interrupts isolation": true} {
+		own := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"berth/needs": needs}}}
+		expect.NoError(t, want("the next agent lacks any of "+needs, agent.NextLacksRights(ctx, own), wanted))
+	}
 	withoutToken := rest.CopyConfig(c.admin)
 	withoutToken.BearerToken = "revoked"
 	expectLeft("without its account", agentWith(t, withoutToken, false), true)

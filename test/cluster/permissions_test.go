@@ -73,8 +73,11 @@ func podsIn(t *testing.T, manifest []byte) (pods []v1.PodSpec) {
 	return pods
 }
 
-func mountsOf(pod v1.PodSpec) (grants []string) {
+func mountsAndCapabilitiesOf(pod v1.PodSpec) (grants []string) {
 	for _, c := range slices.Concat(pod.InitContainers, pod.Containers) {
+		for _, capability := range c.SecurityContext.Capabilities.Add {
+			grants = append(grants, grant(pod.ServiceAccountName, "capability", string(capability)))
+		}
 		for _, mount := range c.VolumeMounts {
 			volume := pod.Volumes[slices.IndexFunc(pod.Volumes, func(v v1.Volume) bool { return v.Name == mount.Name })]
 			access := "write"
@@ -94,7 +97,7 @@ func TestTheChartGrantsJustWhatTheDocsList(t *testing.T) {
 	expect.NoError(t, err)
 	granted := sets.New(rightsIn(t, manifest)...)
 	for _, pod := range podsIn(t, manifest) {
-		granted.Insert(mountsOf(pod)...)
+		granted.Insert(mountsAndCapabilitiesOf(pod)...)
 	}
 	documented := documentedGrants(t)
 	if !granted.Equal(documented) {
@@ -123,7 +126,29 @@ func TestNoContainerOfTheChartHasAPrivilege(t *testing.T) {
 		expect.Equal(t, pod.HostNetwork, isDaemon)
 		expect.Equal(t, pod.HostPID || pod.HostIPC || pod.SecurityContext != nil, false)
 		for _, c := range slices.Concat(pod.InitContainers, pod.Containers) {
+			c.SecurityContext.Capabilities.Add = nil // the docs list those
 			expect.Equal(t, c.SecurityContext.String(), wanted.String())
 		}
+	}
+}
+
+func TestTheChartGrantsMoreOnlyToThePoolsThatNeedIt(t *testing.T) {
+	for pool, wanted := range map[string]string{
+		`{}`: "SYS_ADMIN",
+		`{defaultClass: a, classes: [{name: a, isolation: none}]}`:                       "",
+		`{defaultClass: a, classes: [{name: a, isolation: none, namespaces: [x]}]}`:      "SYS_ADMIN",
+		`{defaultClass: a, classes: [{name: a, cpus: shared}, {name: b}]}`:               "SYS_ADMIN",
+		`{defaultClass: a, classes: [{name: a, isolation: none, interrupts: away}]}`:     "/proc/irq",
+		`{defaultClass: a, classes: [{name: a, isolation: none, wakeLatency: 0s}]}`:      "write /sys/devices",
+		`{host: berth-kubelet, classes: [{name: a, interrupts: away, wakeLatency: 0s}]}`: "",
+	} {
+		manifest, err := render(t, "pools: {p: "+pool+"}")
+		expect.NoError(t, err)
+		var grants []string
+		for _, pod := range podsIn(t, manifest) {
+			grants = append(grants, mountsAndCapabilitiesOf(pod)...)
+		}
+		special := regexp.MustCompile(`SYS_ADMIN|/proc/irq|write /sys/devices`).FindAllString(fmt.Sprint(grants), -1)
+		expect.Equal(t, pool+": "+strings.Join(special, " "), pool+": "+wanted)
 	}
 }

@@ -21,6 +21,7 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/berthconfig"
 	"github.com/berth/berth/internal/notices"
+	"github.com/berth/berth/isolation"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/podresources"
@@ -34,7 +35,16 @@ const (
 
 // runAgent returns nil once ctx has ended and the state is synced. Containers stay where they are,
 // unless the node has left its pool.
-func runAgent(ctx context.Context, o options, api *cluster) (err error) {
+func runAgent(ctx context.Context, o options, api *cluster) error {
+	kernel := isolation.Config{RunDir: filepath.Dir(o.socket), Root: o.hostRoot, SetUnitCPUs: cgroups.SetUnitCPUs}
+	err := placePods(ctx, o, api, kernel)
+	if errors.Is(err, kubelet.ErrPins) { // a container in a partition would ignore the kubelet's cpuset
+		return errors.Join(err, isolation.New(kernel).Release(context.WithoutCancel(ctx)))
+	}
+	return err
+}
+
+func placePods(ctx context.Context, o options, api *cluster, kernel isolation.Config) (err error) {
 	config, err := nodeConfig(ctx, o)
 	if err != nil {
 		return err
@@ -64,6 +74,7 @@ func runAgent(ctx context.Context, o options, api *cluster) (err error) {
 		Specs:           api,
 		Kubelet:         stock,
 		Cgroups:         cgroups.Tree{Root: "/sys/fs/cgroup", SetUnitQuota: cgroups.SetUnitQuota},
+		Isolation:       kernel,
 	}
 	if o.runtimeSocket != "" {
 		setup.CRI, err = kubehost.DialCRI(o.runtimeSocket)
@@ -106,9 +117,8 @@ func serveAgent(ctx context.Context, group *errgroup.Group, api *cluster, p *plu
 	group.Go(func() error {
 		return podresources.Serve(ctx, o.socket, node, collector.CountCalls(), podresources.WithReport(p.CompleteReport))
 	})
-	group.Go(func() error {
-		return serveHTTP(ctx, o.address, p.Healthy, append(publisher.collectors(), collector)...)
-	})
+	collectors := append(publisher.collectors(), collector, metrics.NewIsolationCollector(p.Isolation()))
+	group.Go(func() error { return serveHTTP(ctx, o.address, p.Healthy, collectors...) })
 	group.Go(func() error { api.reporter(findings).Run(ctx); return nil })
 	return p.Run(ctx)
 }
@@ -116,11 +126,18 @@ func serveAgent(ctx context.Context, group *errgroup.Group, api *cluster, p *plu
 // releaseIfLeft leaves the containers alone under a kubelet that has begun to pin them itself.
 func releaseIfLeft(ctx context.Context, api *cluster, stock kubelet.Client, p *plugin.Plugin) error {
 	hasLeft, err := api.hasLeftPool(ctx, agentDaemon)
-	if !hasLeft || errors.Is(checkKubelet(ctx, stock), kubelet.ErrPins) {
+	switch logger := klog.FromContext(ctx); {
+	case errors.Is(checkKubelet(ctx, stock), kubelet.ErrPins):
+		return errors.Join(err, p.Isolation().Release(ctx))
+	case hasLeft:
+		logger.Info("The node has left its pool, so its containers get all CPUs again")
+		return p.Release(ctx)
+	case err == nil && api.nextAgentLacksRights(ctx):
+		logger.Info("The next agent has fewer rights, so the kernel gets its settings back")
+		return p.Isolation().Release(ctx)
+	default:
 		return err
 	}
-	klog.FromContext(ctx).Info("The node has left its pool, so its containers get all CPUs again")
-	return p.Release(ctx)
 }
 
 // nodeConfig has no policies unless the agent has its own.

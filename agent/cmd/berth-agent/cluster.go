@@ -92,11 +92,20 @@ func (c *cluster) hasLeftPool(ctx context.Context, kind string) (bool, error) {
 	if c.options.pod.Name == "" {
 		return false, nil
 	}
+	return c.daemon(kind).HasLeft(ctx)
+}
+
+// nextAgentLacksRights is as hasLeftPool.
+func (c *cluster) nextAgentLacksRights(ctx context.Context) bool {
+	return c.options.pod.Name != "" && c.daemon(agentDaemon).NextLacksRights(ctx, c.Get(c.UIDOf(c.options.pod)))
+}
+
+func (c *cluster) daemon(kind string) membership.Daemon {
 	return membership.Daemon{
 		API:             c.client,
 		Namespace:       c.options.pod.Namespace,
 		Node:            c.options.node,
 		Kind:            kind,
 		WasForceDeleted: func() bool { return c.Complete() && c.UIDOf(c.options.pod) == "" },
-	}.HasLeft(ctx)
+	}
 }

@@ -22,7 +22,7 @@ type options struct {
 	version, observe, publish, followHints  bool
 	config, configDir, berthConfig          string
 	poolConfig, deliverTo                   string
-	stateDir                                string
+	stateDir, hostRoot                      string
 	historyMiB                              uint
 	node, kubeconfig                        string
 	pod                                     types.NamespacedName
@@ -45,6 +45,7 @@ func (o *options) addFlags(flags *flag.FlagSet) {
 	flags.StringVar(&o.configDir, "config-dir", "", "a folder of .conf files to lay over it, as the kubelet does")
 	flags.StringVar(&o.berthConfig, "berth-config", "", "a BerthConfiguration, with classes; read again when it changes")
 	flags.StringVar(&o.stateDir, "state-dir", "/var/lib/berth", "the state folder")
+	flags.StringVar(&o.hostRoot, "host-root", "/", "the folder with the node's proc/irq, sys/devices/system/cpu and run")
 	flags.UintVar(&o.historyMiB, "history-mib", 16, "the size of the history in the state folder; 0 turns it off")
 
 	flags.StringVar(&o.node, "node-name", os.Getenv("NODE_NAME"), "this node's name in the cluster (default $NODE_NAME)")

@@ -51,20 +51,24 @@ func (t Tree) Pod(parent string) (Cgroup, error) {
 	return Cgroup{tree: t, path: expanded, unit: unit}, err
 }
 
-// Container returns the cgroup that an OCI spec names. Under the driver systemd, that is slice:prefix:id,
-// and crun runs the container in a child of that scope.
-func (t Tree) Container(cgroupsPath string) (Cgroup, error) {
+// PathOf returns the path of the cgroup that an OCI spec names. Under the driver systemd, the name is slice:prefix:id.
+func PathOf(cgroupsPath string) (string, error) {
 	parts := strings.Split(cgroupsPath, ":")
 	if len(parts) != 3 {
-		return Cgroup{tree: t, path: cgroupsPath}, nil
+		return cgroupsPath, nil
 	}
 	slice, err := systemd.ExpandSlice(parts[0])
-	scope := path.Join(slice, parts[1]+"-"+parts[2]+".scope")
-	child := Cgroup{tree: t, path: path.Join(scope, "container")}
-	if _, err := os.Stat(child.file("cpuset.cpus")); err == nil {
+	return path.Join(slice, parts[1]+"-"+parts[2]+".scope"), err
+}
+
+// Container returns the cgroup in which a container runs. Under the driver systemd, crun makes a child of the scope for that.
+func (t Tree) Container(cgroupsPath string) (Cgroup, error) {
+	outer, err := PathOf(cgroupsPath)
+	child := Cgroup{tree: t, path: path.Join(outer, "container")}
+	if _, err := os.Stat(child.file("cpuset.cpus")); err == nil && strings.HasSuffix(outer, ".scope") {
 		return child, nil
 	}
-	return Cgroup{tree: t, path: scope}, err
+	return Cgroup{tree: t, path: outer}, err
 }
 
 func (t Tree) isVersion2() bool {

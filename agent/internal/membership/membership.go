@@ -7,16 +7,23 @@ package membership
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/agent/internal/apiclient"
 )
 
 // Label has the name of a node's pool.
 const Label = "berth/pool"
+
+// needsAnnotation lists the fields of a class for which the chart has given an agent's pod more rights.
+const needsAnnotation = "berth/needs"
 
 const (
 	// denialTime is how long the daemon's rights must be gone. An API server that is just starting denies requests too.
@@ -46,10 +53,10 @@ func (d Daemon) HasLeft(ctx context.Context) (bool, error) {
 	began := time.Now()
 	deniedSince := began
 	for {
-		isWanted, err := d.isWanted(ctx)
+		successor, err := d.successor(ctx)
 		switch {
 		case err == nil:
-			return !isWanted, nil
+			return successor == nil, nil
 		case apierrors.IsUnauthorized(err) && d.WasForceDeleted():
 			return false, nil
 		case !apierrors.IsUnauthorized(err) && !apierrors.IsForbidden(err):
@@ -64,21 +71,31 @@ func (d Daemon) HasLeft(ctx context.Context) (bool, error) {
 	}
 }
 
-// isWanted reports whether the node's pool has a DaemonSet of the daemon's kind.
-func (d Daemon) isWanted(ctx context.Context) (bool, error) {
+// NextLacksRights reports whether the next daemon will lack a right that the given pod has for the kernel's settings,
+// and so could not undo those. It is false if the API server cannot tell.
+func (d Daemon) NextLacksRights(ctx context.Context, own *v1.Pod) bool {
+	successor, _ := d.successor(ctx)
+	if successor == nil || own == nil {
+		return false
+	}
+	next := sets.New(strings.Fields(successor.Spec.Template.Annotations[needsAnnotation])...)
+	return !next.HasAll(strings.Fields(own.Annotations[needsAnnotation])...)
+}
+
+// successor returns the DaemonSet of the daemon's kind that the node's pool has, or nil.
+func (d Daemon) successor(ctx context.Context) (*appsv1.DaemonSet, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	node, err := d.API.Node(ctx, d.Node, metav1.GetOptions{})
+	if err != nil || node.Labels[Label] == "" {
+		return nil, err // a kubelet registers a deleted Node again, with its labels
+	}
+	set, err := d.API.DaemonSet(ctx, d.Namespace, d.Kind+"-"+node.Labels[Label])
+	if apierrors.IsNotFound(err) || err == nil && set.DeletionTimestamp != nil {
+		return nil, nil //nolint:nilnil // that is an answer
+	}
 	if err != nil {
-		return false, err // a kubelet registers a deleted Node again, with its labels
+		return nil, err
 	}
-	pool := node.Labels[Label]
-	if pool == "" {
-		return false, nil
-	}
-	set, err := d.API.DaemonSet(ctx, d.Namespace, d.Kind+"-"+pool)
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	return err == nil && set.DeletionTimestamp == nil, err
+	return set, nil
 }

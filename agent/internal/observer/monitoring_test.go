@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
+	"github.com/berth/berth/isolation"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/planner"
 )
@@ -80,7 +81,8 @@ func TestTheDashboardAndTheAlertsNameOnlyWhatThereIs(t *testing.T) {
 		matcher    = regexp.MustCompile(`[{,](\w+)=`)
 		word       = regexp.MustCompile(`\w+`)
 	)
-	known := labelsByMetric(t, busyCollector(t), newRig(t))
+	kernel := isolation.New(isolation.Config{RunDir: t.TempDir(), Root: t.TempDir(), CgroupRoot: t.TempDir()})
+	known := labelsByMetric(t, busyCollector(t), newRig(t), metrics.NewIsolationCollector(kernel))
 	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
 		text, err := os.ReadFile("../../../deploy/chart/files/" + file)
 		expect.NoError(t, err)

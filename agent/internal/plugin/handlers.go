@@ -60,9 +60,11 @@ func (h *handlers) Synchronize(ctx context.Context, pods []*api.PodSandbox, cont
 			running[c.GetId()] = &container{
 				RunningContainer: runningContainer(pod, c),
 				started:          c.GetState() != api.ContainerState_CONTAINER_CREATED,
+				restarts:         restartsOf(c),
 				size:             sizeOf(c.GetLinux().GetResources()),
 				found:            c.GetLinux().GetResources().GetCpu(),
-				untouchedCgroup:  c.GetLinux().GetCgroupsPath(),
+				cgroupsPath:      c.GetLinux().GetCgroupsPath(),
+				isUntouched:      c.GetLinux().GetCgroupsPath() != "",
 			}
 		}
 	}
@@ -109,7 +111,12 @@ func (h *handlers) CreateContainer(
 			return nil, nil, err
 		}
 	}
-	created := container{RunningContainer: runningContainer(pod, c), size: sizeOf(c.GetLinux().GetResources())}
+	created := container{
+		RunningContainer: runningContainer(pod, c),
+		restarts:         restartsOf(c),
+		cgroupsPath:      c.GetLinux().GetCgroupsPath(),
+		size:             sizeOf(c.GetLinux().GetResources()),
+	}
 	h.followRestart(ctx, created)
 	if err := h.awaitNeighbours(uidOf(pod)); err != nil {
 		return nil, nil, err

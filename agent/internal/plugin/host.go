@@ -101,11 +101,25 @@ func (l nriLists) RunningContainers(context.Context) (running []berth.RunningCon
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, c := range l.containers {
-		if !c.preparing || l.isInLedger(c.RunningContainer) {
+		if !l.isAbandoned(c) && (!c.preparing || l.isInLedger(c.RunningContainer)) {
 			running = append(running, c.RunningContainer)
 		}
 	}
 	return running, nil
+}
+
+// isAbandoned reports whether a container will never start. A kubelet that is interrupted after it has created
+// an instance creates another, and keeps the first in the runtime for as long as that one runs.
+func (l nriLists) isAbandoned(c *container) bool {
+	if c.started {
+		return false
+	}
+	for _, other := range l.containers {
+		if other.Pod == c.Pod && other.Name == c.Name && other.restarts > c.restarts {
+			return true
+		}
+	}
+	return false
 }
 
 func (l nriLists) isInLedger(c berth.RunningContainer) bool {

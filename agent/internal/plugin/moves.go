@@ -86,7 +86,7 @@ func (p *Plugin) noteReplied(move berth.Move) bool {
 	if c == nil {
 		return false
 	}
-	c.untouchedCgroup = ""
+	c.isUntouched = false
 	if c.started {
 		c.replied = &move
 	}
@@ -98,7 +98,7 @@ func (p *Plugin) noteUpdate(update container) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if c := p.containers[update.ID]; c != nil {
-		c.untouchedCgroup = ""
+		c.isUntouched = false
 		c.size.cpus = cmp.Or(update.size.cpus, c.size.cpus)
 		c.size.memory = cmp.Or(update.size.memory, c.size.memory)
 	}
@@ -111,10 +111,10 @@ func (p *Plugin) isInPlace(move berth.Move) bool {
 	isPlace := func(cpus, mems string) bool {
 		return cpus == move.CPUs.String() && (move.Mems.IsEmpty() || mems == move.Mems.String())
 	}
-	if c.untouchedCgroup == "" || !isPlace(c.found.GetCpus(), c.found.GetMems()) {
+	if !c.isUntouched || !isPlace(c.found.GetCpus(), c.found.GetMems()) {
 		return false
 	}
-	cgroup, err := p.config.Cgroups.Container(c.untouchedCgroup)
+	cgroup, err := p.config.Cgroups.Container(c.cgroupsPath)
 	cpus, mems, cpusetErr := cgroup.Cpuset()
 	hasQuota, quotaErr := cgroup.HasQuota()
 	if cmp.Or(err, cpusetErr, quotaErr) != nil || !isPlace(cpus.String(), mems.String()) {

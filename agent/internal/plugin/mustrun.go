@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/containerd/nri/pkg/api"
@@ -24,17 +25,45 @@ const (
 	restartsAnnotation = "io.kubernetes.container.restartCount"
 )
 
-const nodeCritical = "system-node-critical"
+const (
+	nodeCritical = "system-node-critical"
+	// startError is containerd's reason for a container that has ended without running.
+	startError = "StartError"
+)
 
 // mustRun reports whether a container is to start even if its pod cannot be placed.
 func (p *Plugin) mustRun(pod *api.PodSandbox, c *api.Container) bool {
-	isStatic := cmp.Or(pod.GetAnnotations()[sourceAnnotation], "api") != "api"
-	isRestart := cmp.Or(c.GetAnnotations()[restartsAnnotation], "0") != "0"
-	if isStatic || isRestart || len(p.containersOf(uidOf(pod))) > 0 {
+	if isStatic(pod) || restartsOf(c) > 0 || len(p.containersOf(uidOf(pod))) > 0 {
 		return true
 	}
 	manifest := p.config.Specs.Get(uidOf(pod))
 	return manifest != nil && (manifest.Spec.PriorityClassName == nodeCritical || hasRun(manifest))
+}
+
+func restartsOf(c *api.Container) int {
+	restarts, _ := strconv.Atoi(c.GetAnnotations()[restartsAnnotation]) // only a kubelet sets it
+	return restarts
+}
+
+func isStatic(pod *api.PodSandbox) bool {
+	return cmp.Or(pod.GetAnnotations()[sourceAnnotation], "api") != "api"
+}
+
+// mustStart reports whether a container is to start even if a setting of the kernel does not hold for it.
+// It cannot go by the count of restarts, since the kubelet counts a start that has failed.
+func (p *Plugin) mustStart(pod *api.PodSandbox, c *api.Container) bool {
+	manifest := p.config.Specs.Get(uidOf(pod))
+	if isStatic(pod) || manifest == nil || manifest.Spec.PriorityClassName == nodeCritical {
+		return true
+	}
+	statuses := slices.Concat(manifest.Status.InitContainerStatuses, manifest.Status.ContainerStatuses)
+	return slices.ContainsFunc(statuses, func(status v1.ContainerStatus) bool {
+		return status.Name == c.GetName() && (showsRun(status.State) || showsRun(status.LastTerminationState))
+	})
+}
+
+func showsRun(state v1.ContainerState) bool {
+	return state.Running != nil || state.Terminated != nil && state.Terminated.Reason != startError
 }
 
 func hasRun(manifest *v1.Pod) bool {

@@ -23,6 +23,7 @@ import (
 	"github.com/berth/berth/agent/internal/cgroups"
 	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/agent/kubehost"
+	"github.com/berth/berth/isolation"
 )
 
 const (
@@ -55,17 +56,20 @@ type Config struct {
 	Specs   Specs
 	Kubelet kubelet.Client
 	Cgroups cgroups.Tree
+	// Isolation says where the kernel's files are. The plugin adds the rest.
+	Isolation isolation.Config
 	// CRI, if set, moves containers on a runtime that takes no updates outside a reply. Release needs it on any runtime.
 	CRI *kubehost.CRI
 }
 
 // Plugin is safe for concurrent use.
 type Plugin struct {
-	config Config
-	node   *berth.Node
-	logger klog.Logger
-	nudge  chan struct{}
-	quotas podQuotas
+	config    Config
+	node      *berth.Node
+	logger    klog.Logger
+	nudge     chan struct{}
+	quotas    podQuotas
+	isolation *isolation.Reconciler
 
 	// hasCaughtUp is set once a reconciliation has seen all pods. Only the reconciliation touches it.
 	hasCaughtUp bool
@@ -92,12 +96,16 @@ type container struct {
 	// preparing is set while the handler of its creation tells the ledger about it.
 	preparing bool
 	started   bool
+	// restarts is the kubelet's count of the instances before this one.
+	restarts int
+	// cgroupsPath is as in its OCI spec.
+	cgroupsPath string
 	// size is what the runtime has been asked to give it.
 	size size
 	// found is its cpuset at the last synchronisation.
 	found *api.LinuxCPU
-	// untouchedCgroup is the path of its cgroup, from the synchronisation until its first update.
-	untouchedCgroup string
+	// isUntouched is set from the synchronisation until its first update.
+	isUntouched bool
 	// replied is the last move that a reply has carried since it started.
 	replied *berth.Move
 }
@@ -109,8 +117,9 @@ func Open(ctx context.Context, config Config) (*Plugin, error) {
 		admitting: map[types.UID]int{}, waitingSince: map[types.UID]time.Time{}, refusals: map[types.UID]error{},
 	}
 	p.quotas.init()
+	p.isolation = p.newIsolation()
 	node := config.Node
-	if err := config.configure(ctx, &node); err != nil {
+	if err := p.configure(ctx, &node); err != nil {
 		return nil, err
 	}
 	node.Host = newHost(p)
@@ -148,6 +157,7 @@ func (p *Plugin) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.node.Run(ctx) })
 	group.Go(func() error { p.reconcileRegularly(ctx); return nil })
+	group.Go(func() error { p.isolation.Run(ctx, p.node); return nil })
 	group.Go(func() error { p.stayConnected(ctx); return nil })
 	return group.Wait()
 }

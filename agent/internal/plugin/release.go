@@ -22,11 +22,16 @@ const (
 	releasesAtOnce = 8
 )
 
-// Release gives each container all CPUs and memory nodes, and each pinned pod its CFS quotas back.
+// Release gives the kernel its settings back, each container all CPUs and memory nodes, and each pinned pod its CFS quotas.
 // Call it after Run, when the node has left its pool. It goes through CRI, since the plugin is disconnected by then.
 //
 // The ledger stays as it is, so an agent that comes back puts each pod where it was.
 func (p *Plugin) Release(ctx context.Context) error {
+	// A container in a partition could not have all CPUs, and so the kernel's settings go first.
+	return errors.Join(p.isolation.Release(ctx), p.releaseContainers(ctx))
+}
+
+func (p *Plugin) releaseContainers(ctx context.Context) error {
 	if p.config.CRI == nil {
 		return errors.New("containers cannot be released without --runtime-socket")
 	}

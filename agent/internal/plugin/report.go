@@ -42,6 +42,7 @@ func (p *Plugin) CompleteReport(_ context.Context, report *berthv1.Report) {
 		p.reportPod(&found, pod)
 	}
 	p.reportRefusals(&found)
+	found = append(found, p.isolation.Status().Findings()...)
 	report.Findings = found
 }
 

@@ -35,6 +35,7 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/faultfs"
+	"github.com/berth/berth/isolation"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
@@ -194,6 +195,7 @@ func (r *rig) launch() {
 		Specs:           specs{r},
 		Kubelet:         kubelet.Client{API: client},
 		Cgroups:         cgroups.Tree{Root: filepath.Join(r.dir, "cgroup"), SetUnitQuota: r.setUnitQuota},
+		Isolation:       isolation.Config{RunDir: r.dir, Root: r.dir, CgroupRoot: filepath.Join(r.dir, "cgroup")},
 	}
 	if !r.played.noCRI {
 		setup.CRI = cri
@@ -407,6 +409,9 @@ func (r *rig) create(pod *api.PodSandbox) string {
 		r.restarts[c.Id]++
 		r.applyToCgroup(c)
 	})
+	if err := r.nri.StartContainer(r.t.Context(), &api.StartContainerRequest{Pod: pod, Container: started}); err != nil {
+		return err.Error()
+	}
 	expect.NoError(r.t, r.nri.PostStartContainer(r.t.Context(), &api.PostStartContainerRequest{Pod: pod, Container: started}))
 	return place
 }
@@ -476,12 +481,15 @@ func (r *rig) await(id, place string) {
 	expect.Eventually(r.t, id+" at "+place, func() bool { return r.where(id) == place })
 }
 
+// findings leaves out that the rig's kernel has no partitions.
 func (r *rig) findings() string {
 	report := &berthv1.Report{}
 	r.CompleteReport(r.t.Context(), report)
 	var text strings.Builder
 	for _, f := range report.GetFindings() {
-		fmt.Fprintf(&text, "%s fault=%v %s: %s\n", f.GetKind(), f.GetFault(), f.GetSubject(), f.GetProblem())
+		if f.GetKind() != "isolation" || f.GetFault() {
+			fmt.Fprintf(&text, "%s fault=%v %s: %s\n", f.GetKind(), f.GetFault(), f.GetSubject(), f.GetProblem())
+		}
 	}
 	return text.String()
 }

@@ -29,6 +29,13 @@ groups:
     annotations:
       summary: "{{ $labels.plugin }} on {{ $labels.instance }} does not answer in time."
       description: Pods that need its devices are refused. Look at the plugin's pod.
+  - alert: BerthIsolationDoesNotHold
+    expr: berth_isolation_failures{lasting="false"} > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The kernel on {{ $labels.instance }} does not have the {{ $labels.field }} that a pinned pod should have."
+      description: Other work can reach the pod's CPUs. berth doctor names the pod and the setting.
   - alert: BerthDiskIsSlow
     expr: histogram_quantile(0.99, sum by (instance, le) (rate(berth_commit_duration_seconds_bucket[15m]))) > 0.5
     for: 15m

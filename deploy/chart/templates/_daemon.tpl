@@ -32,6 +32,9 @@ spec:
         berth/pool: {{ quote . }}
         {{- end }}
       annotations:
+        {{- if eq $daemon "berth-agent" }}
+        berth/needs: {{ include "berth.needs" (get $.Values.pools $pool) | quote }} # read by the agent that this one follows
+        {{- end }}
         # Lets the pod start where the container runtime requires the agent.
         tolerate-missing-nri-plugins.noderesource.dev: "true"
     spec:
@@ -47,26 +50,29 @@ spec:
       - operator: Exists
 {{- end }}
 
+{{- /* berth.daemonSecurity takes (list $ CAPABILITIES). */}}
 {{- define "berth.daemonSecurity" -}}
+{{- $ := index . 0 -}}
 securityContext:
   runAsUser: 0 # the owner of the node's sockets
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+  capabilities: {drop: [ALL]{{ with index . 1 }}, add: [{{ join ", " . }}]{{ end }}}
   seccompProfile: {type: RuntimeDefault}
-  {{- with .Values.daemon.seLinuxType }}
+  {{- with $.Values.daemon.seLinuxType }}
   seLinuxOptions: {type: {{ quote . }}}
   {{- end }}
 {{- end }}
 
-{{- /* berth.daemonContainer ends inside the container's arguments. */}}
+{{- /* berth.daemonContainer takes (list $ CAPABILITIES), and ends inside the container's arguments. */}}
 {{- define "berth.daemonContainer" -}}
-{{ include "berth.image" (list . "berth-agent") }}
+{{- $ := index . 0 -}}
+{{ include "berth.image" (list $ "berth-agent") }}
 {{ include "berth.daemonSecurity" . }}
 resources:
-  {{- toYaml .Values.daemon.resources | nindent 2 }}
+  {{- toYaml $.Values.daemon.resources | nindent 2 }}
 ports:
-- {name: metrics, containerPort: {{ int .Values.daemon.port }}, hostPort: {{ int .Values.daemon.port }}}
+- {name: metrics, containerPort: {{ int $.Values.daemon.port }}, hostPort: {{ int $.Values.daemon.port }}}
 readinessProbe:
   httpGet: {host: 127.0.0.1, port: metrics, path: /healthz}
 env:
@@ -76,11 +82,11 @@ env:
 - name: POD_NAME
   valueFrom: {fieldRef: {fieldPath: metadata.name}}
 args:
-- --address=:{{ int .Values.daemon.port }}
-{{- if .Values.scheduler.enabled }}
+- --address=:{{ int $.Values.daemon.port }}
+{{- if $.Values.scheduler.enabled }}
 - --publish
 {{- end }}
-{{- range .Values.daemon.extraArgs }}
+{{- range $.Values.daemon.extraArgs }}
 - {{ include "berth.arg" . }}
 {{- end }}
 {{- end }}

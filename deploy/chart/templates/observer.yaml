@@ -13,7 +13,7 @@
       # The kubelet keeps its private keys beside its certificate, so the observer gets only a copy of the certificate.
       - name: certificate
         {{- include "berth.image" (list . "berth-agent") | nindent 8 }}
-        {{- include "berth.daemonSecurity" . | nindent 8 }}
+        {{- include "berth.daemonSecurity" (list . list) | nindent 8 }}
         resources:
           {{- toYaml .Values.daemon.resources | nindent 10 }}
         args:
@@ -24,7 +24,7 @@
         - {name: certificate, mountPath: /run/certificate}
       containers:
       - name: observer
-        {{- include "berth.daemonContainer" . | nindent 8 }}
+        {{- include "berth.daemonContainer" (list . list) | nindent 8 }}
         - --observe
         - --kubelet-certificate=/run/certificate/kubelet.crt
         {{- if $paths.kubeletConfig }}

@@ -5,7 +5,7 @@
       priorityClassName: system-node-critical
       containers:
       - name: publisher
-        {{- include "berth.daemonContainer" $ | nindent 8 }}
+        {{- include "berth.daemonContainer" (list $ list) | nindent 8 }}
         - --pod={{ $.Release.Namespace }}/$(POD_NAME)
         - --pool-config=/etc/berth/pool.json
         - --deliver-to=/var/lib/kubelet/berth-pool/pool.json
