@@ -116,8 +116,18 @@ func (h hooks) PreCreateContainer(logger klog.Logger, pod *v1.Pod, container *v1
 }
 
 // PreStartContainer fails for a pod that has been freed since, whose CPUs may be another's by now.
+// It also fails while a setting of the kernel that the pod's class asks for does not hold.
 func (h hooks) PreStartContainer(logger klog.Logger, pod *v1.Pod, container *v1.Container, id string) error {
-	return h.node.ContainerStarted(contextOf(logger), pod.UID, container.Name, id)
+	ctx := contextOf(logger)
+	if err := h.node.ContainerStarted(ctx, pod.UID, container.Name, id); err != nil {
+		return err
+	}
+	err := h.isolation.BeforeStart(ctx, h.node, berth.RunningContainer{Pod: pod.UID, Name: container.Name, ID: id})
+	if err == nil {
+		return nil
+	}
+	// The kubelet would leave it in the runtime, where a sweep could not tell it from one that is about to start.
+	return errors.Join(err, h.kubelet.Load().runtime.RemoveContainer(ctx, id), h.node.ContainerStopped(ctx, id))
 }
 
 // PostStopContainer never fails, which would block the container's removal. A sweep makes up for it.

@@ -3,6 +3,7 @@ package adapter
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -51,14 +52,28 @@ func (h host) ActivePods(context.Context) (uids []types.UID, _ error) {
 func (h host) RunningContainers(ctx context.Context) (running []berth.RunningContainer, _ error) {
 	containers, err := h.kubelet.Load().runtime.ListContainers(ctx, &runtimeapi.ContainerFilter{})
 	for _, c := range containers {
-		abandoned := c.GetState() == runtimeapi.ContainerState_CONTAINER_CREATED && time.Since(time.Unix(0, c.GetCreatedAt())) > abandonedAfter
-		if c.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED && !abandoned {
-			running = append(running, berth.RunningContainer{
-				Pod: types.UID(c.GetLabels()[kubelettypes.KubernetesPodUIDLabel]), Name: c.GetMetadata().GetName(), ID: c.GetId(),
-			})
+		if c.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED && !isAbandoned(c, containers) {
+			running = append(running, berth.RunningContainer{Pod: podOf(c), Name: c.GetMetadata().GetName(), ID: c.GetId()})
 		}
 	}
 	return running, err
+}
+
+func podOf(c *runtimeapi.Container) types.UID {
+	return types.UID(c.GetLabels()[kubelettypes.KubernetesPodUIDLabel])
+}
+
+// isAbandoned reports whether a container was created and will never start. After a failed or interrupted start,
+// the kubelet creates another instance, and leaves the first to its garbage collector.
+func isAbandoned(c *runtimeapi.Container, all []*runtimeapi.Container) bool {
+	if c.GetState() != runtimeapi.ContainerState_CONTAINER_CREATED {
+		return false
+	}
+	isSuccessor := func(other *runtimeapi.Container) bool {
+		isSame := podOf(other) == podOf(c) && other.GetMetadata().GetName() == c.GetMetadata().GetName()
+		return isSame && other.GetMetadata().GetAttempt() > c.GetMetadata().GetAttempt()
+	}
+	return time.Since(time.Unix(0, c.GetCreatedAt())) > abandonedAfter || slices.ContainsFunc(all, isSuccessor)
 }
 
 // mover is Berth's Runtime.

@@ -39,6 +39,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/isolation"
 	"github.com/berth/berth/metrics"
 	"github.com/berth/berth/topology"
 )
@@ -83,7 +84,10 @@ type core struct {
 	recorder  *history.Recorder // nil if history is off
 	sysfs     fs.FS
 	watcher   *topology.Watcher
-	isNew     bool // neither Berth nor a kubelet has left state here
+	isolation *isolation.Reconciler
+	// runtimeName is only for the goroutine of runIsolation.
+	runtimeName string
+	isNew       bool // neither Berth nor a kubelet has left state here
 
 	kubelet                 atomic.Pointer[kubeletView] // nil until Start
 	failure                 atomic.Pointer[error]
@@ -154,6 +158,7 @@ func (m *core) Start(ctx context.Context, node *v1.Node, activePods cm.ActivePod
 	if m.recorder != nil {
 		m.tasks.Go(func() { m.recorder.Run(ctx) })
 	}
+	m.tasks.Go(func() { m.runIsolation(ctx) })
 	m.tasks.Go(func() { m.serve(ctx) })
 	m.tasks.Go(func() { m.reconcileRegularly(ctx) })
 	m.tasks.Go(func() { m.recordEvents(ctx) })

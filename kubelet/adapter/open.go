@@ -58,6 +58,8 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	config.Host = host{m}
 	config.ReloadMachine = m.usableMachine
 	config.FollowHints = options.FollowHints
+	m.isolation = m.newIsolation()
+	config.CheckClass = m.isolation.CheckClass
 	config.DRA = dra.Config{Claims: claimSource{m}, DriverGone: m.wipeSlices}
 	// The kubelet lists a pod before it admits it, and the runtime a container once it is created. So
 	// neither needs a grace, and a pod that a later admission handler rejects is freed by the next sweep.

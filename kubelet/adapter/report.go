@@ -19,6 +19,7 @@ func (m *core) completeReport(ctx context.Context, report *berthv1.Report) {
 	report.Host = "berth-kubelet"
 	report.LiftsContainerQuotas = liftsQuotas()
 	report.LiftsPodQuotas = liftsQuotas() && config.CgroupsPerQOS
+	report.Findings = append(report.Findings, m.isolation.Status().Findings()...)
 
 	ctx, cancel := context.WithTimeout(ctx, runtimeVersionTimeout)
 	defer cancel()
@@ -38,9 +39,11 @@ func (m *core) completeReport(ctx context.Context, report *berthv1.Report) {
 // recordEvents leaves refusals to the kubelet, whose Event has Berth's explanation.
 func (m *core) recordEvents(ctx context.Context) {
 	notices.Reporter{
-		Node:     string(m.options.NodeConfig.NodeName),
-		Findings: func(context.Context) []*berthv1.Finding { return notices.OfNode(m.node) },
-		UIDOf:    m.uidOf,
+		Node: string(m.options.NodeConfig.NodeName),
+		Findings: func(context.Context) []*berthv1.Finding {
+			return append(notices.OfNode(m.node), m.isolation.Status().Findings()...)
+		},
+		UIDOf: m.uidOf,
 		Send: func(_ context.Context, notice notices.Notice) error {
 			m.options.Recorder.Event(&notice.Object, v1.EventTypeWarning, notice.Reason, notice.Message)
 			return nil

@@ -184,3 +184,21 @@ func TestAStaticPodThatOnlyASweepHasFoundCanStartAgain(t *testing.T) {
 	r.set(id, runtimeapi.ContainerState_CONTAINER_EXITED)
 	r.awaitCPUs(r.run(pod), "4-7")
 }
+
+func TestAnInstanceThatNeverStartsEndsWithTheNext(t *testing.T) {
+	r := newRig(t)
+	pod := r.add(testpod.New("a", smaller))
+	id := r.create(pod, &pod.Spec.Containers[0])
+	r.restart(func() {
+		r.containers["next"] = &container{Container: &runtimeapi.Container{
+			Id:       "next",
+			Metadata: &runtimeapi.ContainerMetadata{Name: "c0", Attempt: 1},
+			Labels:   r.containers[id].Labels,
+			State:    runtimeapi.ContainerState_CONTAINER_RUNNING,
+		}}
+	})
+	r.sweep(t.Context())
+	runs := r.node.Snapshot().Pod("a").Runs()
+	expect.Equal(t, len(runs), 1)
+	expect.Equal(t, runs[0].ID, "next")
+}

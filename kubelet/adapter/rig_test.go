@@ -168,6 +168,10 @@ type fakeRuntime struct {
 	rig *rig
 }
 
+func (fakeRuntime) Version(context.Context, string) (*runtimeapi.VersionResponse, error) {
+	return &runtimeapi.VersionResponse{RuntimeName: "containerd"}, nil
+}
+
 func (f fakeRuntime) ListContainers(
 	context.Context,
 	*runtimeapi.ContainerFilter,

@@ -36,19 +36,21 @@ func (m *core) publishMetrics() (withdraw func(), _ error) {
 	}
 	// It remembers those metrics' help texts too, and would refuse others from a collector that describes itself.
 	unchecked := &undescribed{}
-	unchecked.Store(m.collector)
+	unchecked.Store(&[]prometheus.Collector{m.collector, metrics.NewIsolationCollector(m.isolation)})
 	return func() { unchecked.Store(nil) }, registry.Register(unchecked)
 }
 
 // undescribed cannot be unregistered, so it is emptied instead.
 type undescribed struct {
-	atomic.Pointer[metrics.Collector]
+	atomic.Pointer[[]prometheus.Collector]
 }
 
 func (*undescribed) Describe(chan<- *prometheus.Desc) {}
 
 func (u *undescribed) Collect(out chan<- prometheus.Metric) {
-	if collector := u.Load(); collector != nil {
-		collector.Collect(out)
+	if collectors := u.Load(); collectors != nil {
+		for _, collector := range *collectors {
+			collector.Collect(out)
+		}
 	}
 }
