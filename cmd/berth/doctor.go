@@ -35,11 +35,12 @@ func doctorCommand() *cobra.Command {
 		Long: `Compare each running container's cpuset, memory nodes, CFS quota and huge page limits with the ledger,
 and check the runtime, the kubelet's policies, the reserved CPUs and offline siblings. Beside the observer,
 also list the pods that the kubelet has placed badly, or has refused needlessly, and say whether the agent can run there.
-It only reads, and prints nothing else if all is well. It exits 1 on a fault, and 0 if there are only warnings.`,
+For each pinned container, say what else can run on its CPUs, and what would stop that.
+It only reads. It exits 1 on a fault, and 0 if there are only warnings.`,
 		Args: cobra.NoArgs,
 	}
 	p := patient{socket: socketFlags(cmd)}
-	cmd.Flags().StringVar(&p.root, "root", "/", "the folder that holds the node's sys/")
+	cmd.Flags().StringVar(&p.root, "root", "/", "the folder that holds the node's sys/ and proc/")
 	cmd.Flags().StringVar(&p.kubeletSocket, "kubelet-socket", usualSockets[2], "the kubelet's own podresources socket")
 	patience := cmd.Flags().Duration(
 		"patience", 12*time.Second, "how long a fault must last; a kubelet moves containers every 10 s",

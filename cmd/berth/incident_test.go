@@ -216,7 +216,7 @@ func (n sickNode) doctor(status int, more ...string) string {
 
 func TestDoctor(t *testing.T) {
 	healthy := newSickNode(t)
-	if out := healthy.doctor(0); out != "" {
+	if out := healthy.doctor(0); !strings.HasPrefix(out, "pinned: ") {
 		t.Errorf("on a healthy node: %s", out)
 	}
 	contains(t, healthy.doctor(0, "-o", "json"), `"containers": 2, "findings": []`)
@@ -250,6 +250,24 @@ func TestDoctor(t *testing.T) {
 
 	n.socket = filepath.Join(n.root, "none.sock")
 	contains(t, n.doctor(exitFailure), "start berth-agent or berth-kubelet")
+}
+
+func TestDoctorSaysWhatElseCanRunOnPinnedCPUs(t *testing.T) {
+	n := newSickNode(t)
+	contains(t, n.doctor(0), "/c0, on CPUs 1,9",
+		"host processes and pause containers. To stop that: Linux 6.11, and a class with isolation: partition",
+		"the devices' interrupts. To stop that: a class with interrupts: away", "the boot argument nohz_full")
+
+	n.set("sys/fs/cgroup/cpuset.cpus.isolated", "")
+	n.set(pinnedCgroup+"cpuset.cpus.partition", "root invalid (Cpu list in cpuset.cpus not exclusive)")
+	contains(t, n.doctor(0), "pause containers. To stop that: a class with isolation: partition",
+		"workqueues. To stop that: a class with isolation: unbalanced")
+
+	n.set("sys/fs/cgroup/cpuset.cpus.isolated", "1,9")
+	n.set(pinnedCgroup+"cpuset.cpus.partition", "isolated")
+	n.set("sys/devices/system/cpu/nohz_full", "1-7,9-15")
+	expect.Equal(t, strings.Count(n.doctor(0), "also there"), 1)
+	contains(t, n.doctor(0, "-o", "json"), `"intruders": [ { "what": "the devices' interrupts"`)
 }
 
 func TestDoctorSaysWhetherTheAgentCanRun(t *testing.T) {

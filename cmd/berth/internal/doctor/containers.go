@@ -52,6 +52,7 @@ func (e *examination) checkContainers() (compared int) {
 		e.checkCpuset(c)
 		e.checkQuota(c)
 		e.checkHugePages(c)
+		e.listIntruders(c)
 		compared++
 	}
 	return compared

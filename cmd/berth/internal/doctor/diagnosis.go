@@ -18,6 +18,7 @@ type Diagnosis struct {
 	Runtime    string    `json:"runtime,omitempty"`
 	Containers int       `json:"containers"`
 	Findings   []Finding `json:"findings"`
+	Pinned     []Pinned  `json:"pinned,omitempty"`
 	// Agent is set on a node that the observer runs on.
 	Agent *AgentCheck `json:"agent,omitempty"`
 }
@@ -42,13 +43,14 @@ func findingOf(f *berthv1.Finding) Finding {
 	return Finding{severity, f.GetKind(), f.GetSubject(), f.GetProblem(), f.GetAdvice()}
 }
 
-// Text is empty if there are no findings, and no check for the agent.
+// Text is empty if there is no finding, no pinned container, and no check for the agent.
 func (d Diagnosis) Text() string {
 	var text strings.Builder
 	for _, f := range d.Findings {
 		problem := fmt.Sprintf("%s: %s: %s", f.Severity, cmp.Or(f.Subject, "the node"), f.Problem)
 		fmt.Fprintf(&text, "%s\n    %s\n", render.Printable(problem), render.Printable(f.Advice))
 	}
+	text.WriteString(textOfPinned(d.Pinned))
 	if d.Agent != nil {
 		text.WriteString(d.Agent.text())
 	}
@@ -76,6 +78,9 @@ type examination struct {
 	Node
 
 	findings []Finding
+	pinned   []Pinned
+	// kernel is nil until a pinned container needs it.
+	kernel *kernelFacts
 }
 
 // Examine includes the host's own findings.
@@ -91,6 +96,7 @@ func Examine(node Node) Diagnosis {
 		Runtime:    node.Report.GetRuntime(),
 		Containers: compared,
 		Findings:   e.findings,
+		Pinned:     e.pinned,
 		Agent:      agentCheckOf(node.Report.GetAgentCheck()),
 	}
 }
