@@ -49,7 +49,7 @@ IMAGES  := $(CURDIR)/dist/images
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent build-scheduler dist images push image-programs manifests check-manifests test-chart test-install test-migration install-guest bench-agent portable test-release demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-runtimes test-upgrade test-versions test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
+.PHONY: build build-kubelet build-agent build-scheduler dist images push image-programs manifests check-manifests test-chart test-install test-migration install-guest bench-agent portable test-release demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-runtimes test-upgrade test-versions test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-isolation test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -114,6 +114,7 @@ test:
 test-long:
 	go test -v -count=1 -timeout 30m ./test/crash -kills 1000 -cycles 1000000
 	go test -count=1 -timeout 30m ./test/model -histories 2000
+	go test -count=1 -timeout 30m ./isolation -histories 60
 	go test -v -count=1 -timeout 30m ./history -run Size -changes 1000000
 
 # Each process gets 1 GiB.
@@ -162,8 +163,9 @@ CROWD_ON ?= 2.4.2
 RUNTIMES ?= 1.7.32 2.0.14 2.1.9 2.2.3 2.4.2
 containerds = $(addprefix $(TOOLS)/containerd-,$(1))
 
+# SKIP names more tests to leave out.
 test-vm: guest $(call containerds,$(AGENT_ON))
-	$(VM_TEST) -run '$(RUN)' -skip 'Crowd|Defaults|Upgrade|Runtime' -cuts $(CUTS) -runtimes '$(call containerds,$(AGENT_ON))'
+	$(VM_TEST) -run '$(RUN)' -skip 'Crowd|Defaults|Upgrade|Runtime$(if $(SKIP),|$(SKIP))' -cuts $(CUTS) -runtimes '$(call containerds,$(AGENT_ON))'
 
 # The agent's refusals and restarts, on each containerd. The first of them also runs beside the oldest kubelet.
 test-runtimes: guest $(call containerds,$(RUNTIMES)) $(TOOLS)/oldest-kubelet
@@ -195,10 +197,16 @@ guest: $(RUNTIME) $(TOOLS)/generic-device-plugin
 E2E_TEST = go test -v -count=1 -timeout 0 -parallel $(GUESTS) -tags vm ./test/e2e -tools $(TOOLS) -kube $(KUBE)
 
 test-e2e: e2e-guest
-	$(E2E_TEST) -run 'TestSelected|TestJudging|TestQuotas'
+	$(E2E_TEST) $(SHORT) -run 'TestSelected|TestJudging|TestQuotas'
 
 test-e2e-all: $(SUITE)/agnhost e2e-guest
 	$(E2E_TEST) -run TestAll -results $(CURDIR)/test/e2e/results.csv -only '$(ONLY)'
+
+# Partitions, interrupts and wake latency on Linux 6.12, under each host and cgroup driver. ONLY picks some, as in agent-systemd.
+CHURN ?= 50
+
+test-isolation: e2e-guest
+	$(E2E_TEST) -run 'TestIsolation/$(ONLY)' -churn $(CHURN)
 
 test-side-by-side: e2e-guest
 	$(E2E_TEST) -run TestSideBySide
@@ -239,9 +247,9 @@ $(TOOLS)/released-agent:
 
 e2e-programs: $(SUITE)/e2e_node.test $(SUITE)/sample-device-plugin
 
-e2e-guest: guest e2e-programs
+e2e-guest: guest e2e-programs $(HELM)
 	$(IN_KUBELET) go build -o $(E2E)/ ./internal/janitor
-	test/e2e/assemble.sh $(GUEST) $(E2E) $(SUITE)
+	HELM=$(HELM) test/e2e/assemble.sh $(GUEST) $(E2E) $(SUITE)
 
 $(SUITE)/e2e_node.test:
 	$(IN_KUBELET) go test -vet=off -c -ldflags '-s -w $(KUBELET_LDFLAGS)' -o $@ k8s.io/kubernetes/test/e2e_node
@@ -283,7 +291,7 @@ lint: $(TOOLS)/golangci-lint
 	cd kubelet && GOWORK=$$PWD/$(KUBELET_WORK_1.36) $(TOOLS)/golangci-lint run --build-tags $(KUBELET_TAGS_1.36)
 
 bench:
-	go test -run '^$$' -bench . -benchtime 5s . ./internal/enforce
+	go test -run '^$$' -bench . -benchtime 5s . ./internal/enforce ./isolation
 
 # The image's berth-agent, with a real API server. It needs root or user namespaces.
 bench-agent: image-programs-amd64 $(TOOLS)/control-plane

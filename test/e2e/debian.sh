@@ -11,7 +11,7 @@ if [[ ! -d debian ]]; then
 	command -v debootstrap >/dev/null || apt-get install -y -qq --no-install-recommends debootstrap
 	rm -rf debian.new
 	debootstrap --variant=minbase \
-		--include=systemd,systemd-sysv,dbus,procps,iproute2,iptables,kmod,containernetworking-plugins,busybox-static,crun \
+		--include=systemd,systemd-sysv,dbus,procps,iproute2,iptables,kmod,containernetworking-plugins,busybox-static,crun,irqbalance \
 		bookworm debian.new >debootstrap.log
 	(cd debian.new && apt-get download -qq nginx && dpkg -x nginx_*.deb opt/nginx && rm nginx_*.deb)
 	mv debian.new debian

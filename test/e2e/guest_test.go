@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,6 +47,8 @@ type machine struct {
 	realTime bool
 	// disk, if set, takes the place of the suite's root disk, and keeps what the guest writes. Such a guest is as fast as a small one.
 	disk string
+	// forIsolation has Linux 6.12, interrupts on all CPUs, and a second disk.
+	forIsolation bool
 }
 
 func (m machine) cpus() int {
@@ -84,6 +87,12 @@ func runInGuest(t *testing.T, out string, m machine, command ...string) (status 
 		Root: cmp.Or(m.disk, filepath.Join(*tools, "e2e", "root.img")), KeepsWrites: m.disk != "",
 		CPUs: m.cpus(), NUMANodes: m.numaNodes, NoSMT: m.noSMT, MemoryMiB: 8192,
 		KernelOptions: kernelOptions, Flags: m.virtualTime(),
+	}
+	if m.forIsolation {
+		guest.Parts = filepath.Join(*tools, "e2e", "linux-6.12")
+		guest.KernelOptions = slices.DeleteFunc(slices.Clone(kernelOptions), func(option string) bool { return option == "irqaffinity=0" })
+		guest.Flags = append(guest.Flags, "-blockdev", "driver=null-co,node-name=null,read-zeroes=on",
+			"-device", "virtio-blk-pci,drive=null,num-queues=2,vectors=2,addr=0x10")
 	}
 	expect.NoError(t, guest.Command(t.Context()).Run())
 	text, err := os.ReadFile(filepath.Join(out, "status"))

@@ -8,6 +8,9 @@ import "testing"
 func TestQuotas(t *testing.T) {
 	for _, driver := range []string{"systemd", "cgroupfs"} {
 		t.Run(driver, func(t *testing.T) {
+			if testing.Short() && driver == "cgroupfs" {
+				t.Skip("TestAgent in test/vm has this driver too")
+			}
 			t.Parallel()
 			out := outDir("quotas", driver)
 			status := runInGuest(t, out, machine{numaNodes: 2, realTime: true},

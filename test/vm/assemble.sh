@@ -9,6 +9,7 @@ as_root() { if ((EUID)); then sudo "$@"; else "$@"; fi; }
 
 missing=()
 command -v qemu-system-x86_64 >/dev/null || missing+=(qemu-system-x86)
+command -v xz >/dev/null || missing+=(xz-utils)
 command -v cpio >/dev/null || missing+=(cpio)
 PATH=$PATH:/usr/sbin:/sbin
 command -v mke2fs >/dev/null || missing+=(e2fsprogs)
@@ -19,12 +20,7 @@ if ((${#missing[@]})); then
 	as_root apt-get install -y -qq --no-install-recommends "${missing[@]}"
 fi
 
-if [[ ! -d debian ]]; then
-	rm -rf debian.new && mkdir debian.new
-	kernel=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2; exit }')
-	(cd debian.new && apt-get download -qq "$kernel" busybox-static && for package in *.deb; do dpkg -x "$package" . && rm "$package"; done)
-	mv debian.new debian
-fi
+"$here/kernel.sh" linux-image-amd64 .
 if [[ ! -e conda/complete ]]; then
 	command -v micromamba >/dev/null || { echo "the guest's API server, etcd, runc and grpcurl come from conda-forge: install micromamba" >&2; exit 1; }
 	rm -rf conda
@@ -35,21 +31,6 @@ fi
 gcc -static -s -o bin/hugepages "$here/programs/hugepages.c"
 
 busybox=$(find debian -type f -name busybox -path '*bin/*')
-modules=$(echo debian/lib/modules/*)
-cp debian/boot/vmlinuz-* vmlinuz
-
-# The initramfs only mounts the disk, since runc cannot pivot out of it.
-rm -rf initrd && mkdir -p initrd/{bin,dev,new,lib/modules}
-cp "$busybox" "$here/initrd-init" initrd/bin/ && mv initrd/bin/initrd-init initrd/init
-[[ -e $modules/modules.dep ]] || "$busybox" depmod -b debian "${modules##*/}"
-for module in virtio_pci virtio_blk crc32c_generic ext4 9pnet_virtio 9p overlay; do
-	# A module comes after those that it needs.
-	grep "/$module.ko:" "$modules/modules.dep" | tr -d : | tr ' ' '\n' | tac
-done | awk 'NF && !seen[$0]++' | while read -r file; do
-	cp "$modules/$file" initrd/lib/modules/
-	echo "${file##*/}" >>initrd/lib/modules/order
-done
-(cd initrd && find . | cpio --quiet -o -H newc) >initrd.cpio
 
 rm -rf root root.img && mkdir -p root/{bin,usr/bin,dev,proc,sys,run,tmp,out,data,var/log,var/lib}
 cp -r "$here/rootfs/." root/

@@ -3,8 +3,8 @@
 package guest
 
 import (
+	"encoding/json"
 	"errors"
-	"fmt"
 	"os/exec"
 	"strings"
 	"testing"
@@ -13,11 +13,20 @@ import (
 )
 
 // expectHealthy also makes sure that so many containers have been looked at.
+// It allows for the agent's warning that this kernel has no partitions.
 func expectHealthy(t *testing.T, containers int) {
 	t.Helper()
 	eventually(t, func() error {
-		report, err := run(t.Context(), "berth", "doctor", "-o", "json")
-		return errors.Join(err, shows(report, fmt.Sprintf("\"containers\": %d,\n  \"findings\": []", containers)))
+		text, err := run(t.Context(), "berth", "doctor", "-o", "json")
+		var report struct {
+			Containers int
+			Findings   []struct{ Problem string }
+		}
+		failures := []error{err, json.Unmarshal(text, &report)}
+		for _, finding := range report.Findings {
+			failures = append(failures, shows([]byte(finding.Problem), "Linux 6.11"))
+		}
+		return errors.Join(errors.Join(failures...), want("the containers", report.Containers, containers))
 	})
 }
 

@@ -75,6 +75,8 @@ type view struct {
 	device bool
 	// pci are the folders of its PCI devices.
 	pci []string
+	// partition and defaultAffinity are the kernel's files for its cgroup, and for new interrupts.
+	partition, defaultAffinity string
 }
 
 func (v view) String() string { return fmt.Sprintf("CPUs %v, nodes %v, pid %d", v.cpus, v.mems, v.pid) }
@@ -91,6 +93,10 @@ func readView(file string) (v view, err error) {
 			v.pid, err = strconv.Atoi(strings.TrimSpace(value))
 		case "Own":
 			v.own = strings.TrimSpace(value)
+		case "Partition":
+			v.partition = strings.TrimSpace(value)
+		case "Interrupts":
+			v.defaultAffinity = strings.TrimSpace(value)
 		case "Device":
 			v.device = true
 		case "PCI":

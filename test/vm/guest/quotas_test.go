@@ -30,11 +30,13 @@ func TestQuotas(t *testing.T) {
 		step{"an exclusive-and-shared pod uses more than its limit", keepMixedPodBusy},
 		step{"the quota stays lifted through resizes", resizePinnedPod},
 		step{"the quota stays lifted through a reload of systemd", reloadSystemd},
+		step{"without partitions, Burstable and BestEffort pods are confined", c.confineUnattendedPods},
 		step{"doctor finds a quota that was put back", putQuotaBack},
 		step{"a pod that leaves its CPUs has its quota again", resizeToFraction})
 }
 
-func (c *cluster) deployUnderSystemd(t *testing.T) {
+func startContainerdWithNRI(t *testing.T) {
+	t.Helper()
 	const settings = "/etc/containerd/config.toml"
 	withNRI := strings.Replace(read(settings), "disabled_plugins", "# disabled_plugins", 1) + `
 [plugins.'io.containerd.nri.v1.nri']
@@ -42,6 +44,10 @@ plugin_registration_timeout = '1m'
 plugin_request_timeout = '1m'`
 	write(t, settings, withNRI)
 	startContainerdUnit(t)
+}
+
+func (c *cluster) deployUnderSystemd(t *testing.T) {
+	startContainerdWithNRI(t)
 	write(t, "/etc/kubernetes/kubelet.yaml", read("/etc/e2e/beside-the-agent.yaml"))
 	startNode(t)
 	c.applyManifest(t, poolsManifest)
@@ -142,8 +148,13 @@ func reloadSystemd(t *testing.T) {
 	expectNotThrottled(t, "pinned.c0", 3)
 }
 
+func (c *cluster) confineUnattendedPods(t *testing.T) {
+	c.startPodsWithoutAgent(t, "pinned.c0", "burstable cpu=100m", "")
+	expectFinding(t, "warning: the node: isolation does not hold", "Linux 6.11")
+}
+
 func putQuotaBack(t *testing.T) {
-	expect.NoError(t, want("what doctor says", string(doctor(t)), ""))
+	expect.NoError(t, want("doctor finds a fault", shows(doctor(t), "fault: ") == nil, false))
 	// The agent may lift the quota before doctor has looked.
 	eventually(t, func() error {
 		write(t, podCgroupOf(t, "pinned.c0")+"/cpu.max", "300000")

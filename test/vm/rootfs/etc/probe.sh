@@ -1,12 +1,15 @@
 # What each test container runs. It says where it is, as it sees that from inside: at its start, and on SIGUSR1.
 # On SIGHUP it writes to huge pages.
 me=/probe/$NAME
+partition=/sys/fs/cgroup/cpuset.cpus.partition
 
 report() {
 	{
 		grep _allowed_list /proc/self/status
 		echo "Pid: $$"
 		echo "Own: $BERTH_EXCLUSIVE_CPUS"
+		[ ! -e $partition ] || { read -r kind <$partition && echo "Partition: $kind"; }
+		read -r mask </proc/irq/default_smp_affinity && echo "Interrupts: $mask"
 		[ ! -c /dev/berth ] || echo "Device: yes"
 		for address in $RNG $SERIAL; do echo "PCI: $(cd -P "/sys/bus/pci/devices/$address" && pwd)"; done
 	} >"$me.new"
