@@ -263,6 +263,16 @@ func TestDoctorSaysWhatElseCanRunOnPinnedCPUs(t *testing.T) {
 	contains(t, n.doctor(0), "pause containers. To stop that: a class with isolation: partition",
 		"workqueues. To stop that: a class with isolation: unbalanced")
 
+	for release, remedy := range map[string]string{
+		"6.8.0-45-generic":      "Linux 6.11, and a class",
+		"6.10.14":               "Linux 6.11, and a class",
+		"5.14.0-570.el9.x86_64": "a class",
+		"6.12.0":                "a class",
+	} {
+		n.set("proc/sys/kernel/osrelease", release)
+		contains(t, n.doctor(0), "pause containers. To stop that: "+remedy)
+	}
+
 	n.set("sys/fs/cgroup/cpuset.cpus.isolated", "1,9")
 	n.set(pinnedCgroup+"cpuset.cpus.partition", "isolated")
 	n.set("sys/devices/system/cpu/nohz_full", "1-7,9-15")

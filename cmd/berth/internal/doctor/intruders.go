@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +15,10 @@ import (
 )
 
 const cpuDir = "sys/devices/system/cpu"
+
+// earlyPartitions matches the releases of Linux that have the files, and cannot make a container a partition.
+// Package isolation finds that out by a write, which the doctor must not do.
+var earlyPartitions = regexp.MustCompile(`^6\.(7|8|9|10)\.`)
 
 // Pinned is a container with exclusive CPUs, and what else the kernel can still run there.
 type Pinned struct {
@@ -40,8 +45,9 @@ type kernelFacts struct {
 func readKernelFacts(root fs.FS) *kernelFacts {
 	cpus := cgroup{root, cpuDir}
 	isolated, _ := cpus.set("isolated")
-	inPartitions, hasPartitions := cgroup{root, cgroupRoot}.set("cpuset.cpus.isolated")
-	facts := &kernelFacts{hasPartitions: hasPartitions, noWorkqueues: isolated.Union(inPartitions)}
+	inPartitions, hasFiles := cgroup{root, cgroupRoot}.set("cpuset.cpus.isolated")
+	release, _ := cgroup{root, "proc/sys/kernel"}.read("osrelease")
+	facts := &kernelFacts{hasPartitions: hasFiles && !earlyPartitions.MatchString(release), noWorkqueues: isolated.Union(inPartitions)}
 	facts.noTick, _ = cpus.set("nohz_full")
 	interrupts, _ := fs.ReadDir(root, "proc/irq") // the host reports those that it cannot move too
 	for _, interrupt := range interrupts {
