@@ -53,11 +53,8 @@ type partitionRecord struct {
 	IsCreated bool `json:"created,omitempty"`
 }
 
-// load returns an error only once. Without the first values, the present ones stand in for them.
+// load leaves the journal usable after an error too. Without the first values, the present ones stand in for them.
 func (j *journal) load(boot string) error {
-	if j.isLoaded {
-		return nil
-	}
 	j.isLoaded = true
 	stored, err := document.Load(j.path, document.Decode[records])
 	j.records = stored

@@ -28,7 +28,7 @@ func (r *round) makesPartitions(pod *pinnedPod) bool {
 
 func (r *round) obstacleOf(pod *pinnedPod) error {
 	isPartlyIsolated := func(c pinnedContainer) bool {
-		return c.runsOn.Intersects(r.isolated) && !c.runsOn.Minus(r.isolated).IsEmpty()
+		return c.runsOn.Intersects(r.isolated) && !c.runsOn.Within(r.isolated)
 	}
 	if pod.sharing == nil && pod.isolation != class.Unbalanced && slices.ContainsFunc(pod.containers, isPartlyIsolated) {
 		return errPartlyIsolated

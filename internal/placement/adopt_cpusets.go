@@ -94,11 +94,7 @@ func (v View) withIdleThreads(seen *ledger.Pod) *ledger.Pod {
 		if !a.CPUs.Equal(oneThreadPerCore(v.planner.machine, a.CPUs)) {
 			a.CPUs = nil
 		}
-		for _, core := range v.planner.machine.Cores {
-			if threads := topology.SetOf(core); threads.Intersects(a.CPUs) {
-				a.CPUs = a.CPUs.Union(threads)
-			}
-		}
+		a.CPUs = WholeCores(v.planner.machine, a.CPUs)
 	}
 	return seen
 }

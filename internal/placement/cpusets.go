@@ -56,6 +56,16 @@ func oneThreadPerCore(machine *topology.Machine, cpus topology.Set) topology.Set
 	return cpus
 }
 
+// WholeCores returns the CPUs, and the other threads of their cores.
+func WholeCores(machine *topology.Machine, cpus topology.Set) topology.Set {
+	for _, core := range machine.Cores {
+		if threads := topology.SetOf(core); threads.Intersects(cpus) {
+			cpus = cpus.Union(threads)
+		}
+	}
+	return cpus
+}
+
 // localSharedCPUs returns those on the nodes of a container's own CPUs, or without any, of its devices and memory.
 // If the configuration leaves those nodes none, as when their CPUs are all isolated, it returns the whole shared pool.
 func localSharedCPUs(s *ledger.Snapshot, c *ledger.Container, own ledger.Limits) topology.Set {

@@ -93,7 +93,8 @@ func (e *examination) listIntruders(c container) {
 		add(true, "the devices' interrupts", e.classRemedy("interrupts: away"))
 	}
 	add(!own.Within(e.kernel.noTick), "the scheduler's tick and RCU callbacks", "the boot argument nohz_full")
-	add(e.sharesCore(own), "other work on the same cores", e.classRemedy("threads: one-per-core")+", or full-pcpus-only")
+	cores := placement.WholeCores(e.View.Config().Machine, own)
+	add(!cores.Within(own), "other work on the same cores", e.classRemedy("threads: one-per-core")+", or full-pcpus-only")
 	e.pinned = append(e.pinned, Pinned{Subject: c.subject, CPUs: own.String(), Intruders: intruders})
 }
 
@@ -113,15 +114,6 @@ func (e *examination) partitionRemedy(c container, isolation class.Isolation) st
 		remedy = "Linux 6.11, and " + remedy
 	}
 	return remedy
-}
-
-func (e *examination) sharesCore(own topology.Set) bool {
-	for _, core := range e.View.Config().Machine.Cores {
-		if threads := topology.SetOf(core); threads.Intersects(own) && !threads.Within(own) {
-			return true
-		}
-	}
-	return false
 }
 
 // textOfPinned has one paragraph for all the containers with the same intruders.

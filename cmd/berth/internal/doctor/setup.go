@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/notices"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/topology"
 )
 
@@ -68,12 +69,7 @@ func (e *examination) checkReserved() {
 		return
 	}
 	reserved := allocatable.Online.Minus(allocatable.CPUs)
-	var siblings topology.Set
-	for _, core := range allocatable.Machine.Cores {
-		if cpus := topology.SetOf(core); cpus.Intersects(reserved) {
-			siblings = siblings.Union(cpus.Minus(reserved))
-		}
-	}
+	siblings := placement.WholeCores(allocatable.Machine, reserved).Minus(reserved)
 	if !siblings.IsEmpty() {
 		problem := fmt.Sprintf(
 			"CPUs %v share cores with the reserved ones, so a pod on them competes with the system", siblings,
