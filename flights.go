@@ -2,6 +2,7 @@ package berth
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 
@@ -134,5 +135,6 @@ func sameWishes(p, q *ledger.Pod) bool {
 	sameDevice := func(a, b ledger.OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) }
 	sameOutside := func(a, b ledger.Container) bool { return slices.EqualFunc(a.Outside, b.Outside, sameDevice) }
 	samePlace := p.Within.Equal(q.Within) && slices.EqualFunc(p.Containers, q.Containers, sameOutside)
-	return samePlace && p.NamedClass == q.NamedClass && p.SameDemands(q)
+	sameClass := p.NamedClass == q.NamedClass && maps.Equal(p.Labels, q.Labels)
+	return samePlace && sameClass && p.SameDemands(q)
 }

@@ -90,6 +90,12 @@ func TestAnErrorNamesItsCause(t *testing.T) {
 		"classes: [{name: a, cpus: shared, interrupts: away}]":                   "interrupts: is for exclusive CPUs",
 		"classes: [{name: a, cpus: exclusive-and-shared, isolation: partition}]": "a partition has no shared CPUs",
 
+		"classes: [{name: a, selector: {app: web}}]":                                   `unknown field "classes[0].selector.app"`,
+		"classes: [{name: a, selector: app=web}]":                                      "classes[0].selector: the string",
+		"classes: [{name: a, selector: {matchLabels: {gpu: true}}}]":                   "selector.matchLabels.gpu: the bool",
+		"classes: [{name: a, selector: {matchLabels: {app: '*'}}}]":                    `class "a": selector: `,
+		"classes: [{name: a, selector: {matchExpressions: [{key: a, operator: in}]}}]": `"in" is not a valid`,
+
 		"classes: [{name: a, cpus: shared, cpuKind: isolated}]":               "cpuKind: is for exclusive CPUs",
 		"classes: [{name: a, cpuOptions: {full-pcpus-only: maybe}}]":          `full-pcpus-only: "maybe" is not`,
 		"classes: [{name: a, cpuOptions: {strict-cpu-reservation: 'false'}}]": "is for the whole node",

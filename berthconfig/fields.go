@@ -20,12 +20,13 @@ type file struct {
 	IsolatedCPUs document.Text `json:"isolatedCPUs"`
 }
 
-// An entry is a class as the ledger stores it, but for three fields. Its names are plain strings. YAML takes "no" for
+// An entry is a class as the ledger stores it, but for four fields. Its names are plain strings. YAML takes "no" for
 // false and "1.10" for 1.1, and those must be errors.
 type entry struct {
-	Namespaces  []string       `json:"namespaces"`
-	CPUOptions  *cpuOptions    `json:"cpuOptions"`
-	WakeLatency *document.Text `json:"wakeLatency"`
+	Namespaces  []string              `json:"namespaces"`
+	Selector    *metav1.LabelSelector `json:"selector"`
+	CPUOptions  *cpuOptions           `json:"cpuOptions"`
+	WakeLatency *document.Text        `json:"wakeLatency"`
 	class.Class
 }
 
@@ -75,6 +76,7 @@ var errNodeWide = errors.New("strict-cpu-reservation is for the whole node, and 
 func (e *entry) class() (class.Class, error) {
 	c := e.Class
 	c.Namespaces = e.Namespaces
+	c.Selector = e.Selector
 	if o := e.CPUOptions; o != nil {
 		if o.StrictCPUReservation != nil {
 			return c, fmt.Errorf("cpuOptions: %w", errNodeWide)

@@ -1,5 +1,5 @@
-// Package class describes policies for single pods. An administrator defines classes, and a pod names one in
-// the annotation [Annotation]. Package berthconfig reads them from a BerthConfiguration file.
+// Package class describes policies for single pods. An administrator defines classes. A pod names one in the annotation
+// [Annotation], or a class selects the pod by its labels. Package berthconfig reads them from a BerthConfiguration file.
 package class
 
 import (
@@ -16,7 +16,7 @@ const Annotation = "berth/class"
 // Config is a node's classes. The zero value has none, and then the annotation means nothing.
 type Config struct {
 	Classes []Class
-	// Default, if set, is the class of a pod that names none, if its namespace may use that.
+	// Default, if set, is the class of a pod that names none and that none selects, if its namespace may use the class.
 	Default string
 	// IsolatedCPUs are of the kind isolated, like those that the kernel lists as such. The kernel lists none under
 	// isolcpus=managed_irq or nohz_full.
@@ -31,6 +31,9 @@ type Class struct {
 	Name string `json:"name"`
 	// Namespaces may ask for it. If there are none, all may.
 	Namespaces []string `json:"-"`
+	// Selector gives the class to the matching pods of those namespaces that name no class. The first class that
+	// selects a pod wins. An empty selector matches every pod, and nil matches none.
+	Selector *metav1.LabelSelector `json:"-"`
 
 	// TopologyPolicy is one of the kubelet's, or FewestNUMANodes.
 	TopologyPolicy topology.Policy `json:"topologyPolicy"`

@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/internal/clip"
 	"github.com/berth/berth/topology"
 )
 
@@ -66,6 +68,9 @@ func (c *Class) validateNames() error {
 		if len(content.IsDNS1123Label(namespace)) > 0 {
 			return fmt.Errorf("namespaces: %.100q cannot be the name of a namespace", namespace)
 		}
+	}
+	if _, err := metav1.LabelSelectorAsSelector(c.Selector); err != nil {
+		return fmt.Errorf("selector: %w", clip.Error(err))
 	}
 	return nil
 }

@@ -29,12 +29,16 @@ func (a *aliases) replaceAll(names []string) {
 }
 
 // Anonymized returns a view that plans alike, with made-up UIDs, device ids, and names of pods, containers,
-// claims and namespaces. The names of resources and classes stay.
+// claims and namespaces, and made-up values in the classes' selectors. The names of resources and classes stay.
 func (v *View) Anonymized() (*View, error) {
 	message := encodeView(v)
 	namespaces := newAliases("namespace-%d")
 	namespaces.given["default"] = "default"
+	values := newAliases("value-%d")
 	for _, c := range message.GetPolicies().GetClasses() {
+		for _, requirement := range slices.Concat(c.GetSelector().GetLabels(), c.GetSelector().GetExpressions()) {
+			values.replaceAll(requirement.GetValues())
+		}
 		c.Namespaces = slices.Clone(c.GetNamespaces())
 		namespaces.replaceAll(c.GetNamespaces())
 	}

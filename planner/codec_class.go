@@ -1,7 +1,9 @@
 package planner
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,8 +16,10 @@ import (
 // versionOf returns the oldest version in which no release would plan wrongly with a view. A pod's own copy of its class
 // has full-pcpus-only filled in, and the fields for the kernel decide no place.
 func versionOf(view *viewpb.View) uint16 {
-	holdsWholeCores := func(c *viewpb.Class) bool { return class.Threads(c.GetThreads()) == class.OnePerCore }
-	if slices.ContainsFunc(view.GetPolicies().GetClasses(), holdsWholeCores) {
+	needsVersion2 := func(c *viewpb.Class) bool {
+		return class.Threads(c.GetThreads()) == class.OnePerCore || c.GetSelector() != nil
+	}
+	if slices.ContainsFunc(view.GetPolicies().GetClasses(), needsVersion2) {
 		return 2
 	}
 	return 1
@@ -28,6 +32,7 @@ func encodeClass(c *class.Class) *viewpb.Class {
 	out := &viewpb.Class{
 		Name:           c.Name,
 		Namespaces:     c.Namespaces,
+		Selector:       encodeSelector(c.Selector),
 		TopologyPolicy: string(c.TopologyPolicy),
 		TopologyScope:  string(c.TopologyScope),
 		Cpus:           string(c.CPUs),
@@ -60,6 +65,7 @@ func decodeClass(in *viewpb.Class) *class.Class {
 	c := &class.Class{
 		Name:           in.GetName(),
 		Namespaces:     in.GetNamespaces(),
+		Selector:       decodeSelector(in.GetSelector()),
 		TopologyPolicy: topology.Policy(in.GetTopologyPolicy()),
 		TopologyScope:  topology.Scope(in.GetTopologyScope()),
 		CPUs:           class.CPUs(in.GetCpus()),
@@ -83,4 +89,38 @@ func decodeClass(in *viewpb.Class) *class.Class {
 		}
 	}
 	return c
+}
+
+func encodeSelector(selector *metav1.LabelSelector) *viewpb.Selector {
+	if selector == nil {
+		return nil
+	}
+	out := &viewpb.Selector{}
+	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
+		out.Labels = append(out.Labels, &viewpb.Requirement{Key: key, Values: []string{selector.MatchLabels[key]}})
+	}
+	for _, e := range selector.MatchExpressions {
+		expression := &viewpb.Requirement{Key: e.Key, Operator: string(e.Operator), Values: slices.Clone(e.Values)}
+		out.Expressions = append(out.Expressions, expression)
+	}
+	return out
+}
+
+func decodeSelector(in *viewpb.Selector) *metav1.LabelSelector {
+	if in == nil {
+		return nil
+	}
+	selector := &metav1.LabelSelector{}
+	for _, label := range in.GetLabels() {
+		// Several values make an invalid one, which the planner refuses.
+		selector = metav1.AddLabelToSelector(selector, label.GetKey(), strings.Join(label.GetValues(), ","))
+	}
+	for _, e := range in.GetExpressions() {
+		selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
+			Key:      e.GetKey(),
+			Operator: metav1.LabelSelectorOperator(e.GetOperator()),
+			Values:   e.GetValues(),
+		})
+	}
+	return selector
 }

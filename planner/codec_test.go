@@ -180,13 +180,15 @@ func TestNoCutAndNoFlippedBitGivesAnotherView(t *testing.T) {
 }
 
 // A scheduler that knows only version 1 would give a one-per-core pod half a core.
-func TestVersion2IsOnlyForAClassWithOneThreadPerCore(t *testing.T) {
-	for version, c := range map[string]class.Class{
-		"\x00\x01": {Name: "a", Isolation: class.Unbalanced, Interrupts: class.Away, Threads: class.AllThreads},
-		"\x00\x02": {Name: "a", Threads: class.OnePerCore},
+func TestVersion2IsOnlyForAClassThatVersion1WouldMisread(t *testing.T) {
+	for c, version := range map[*class.Class]string{
+		{Name: "a", Isolation: class.Unbalanced, Interrupts: class.Away, Threads: class.AllThreads}: "\x00\x01",
+
+		{Name: "a", Threads: class.OnePerCore}:         "\x00\x02",
+		{Name: "a", Selector: &metav1.LabelSelector{}}: "\x00\x02",
 	} {
 		config := emptyView(t).Config()
-		config.Classes.Classes = []class.Class{c}
+		config.Classes.Classes = []class.Class{*c}
 		view, err := planner.New(config)
 		expect.NoError(t, err)
 		expect.Equal(t, string(encode(t, view)[:10]), "BRTHVIEW"+version)
@@ -265,8 +267,12 @@ func FuzzDecode(f *testing.F) {
 // A scheduler plans with a decoded view, so it would ignore a field that the encoding lacks.
 func TestEveryFieldOfAClassIsEncoded(t *testing.T) {
 	full := class.Class{
-		Name:           "full",
-		Namespaces:     []string{"telco"},
+		Name:       "full",
+		Namespaces: []string{"telco"},
+		Selector: &metav1.LabelSelector{
+			MatchLabels:      map[string]string{"app": "router", "tier": ""},
+			MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "env", Operator: "NotIn", Values: []string{"test"}}},
+		},
 		TopologyPolicy: topology.PolicyRestricted,
 		TopologyScope:  topology.ScopePod,
 		CPUOptions:     &class.CPUOptions{FullPCPUsOnly: true},

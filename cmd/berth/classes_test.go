@@ -87,3 +87,14 @@ func TestPlanKnowsClasses(t *testing.T) {
 	_, notices = plan(t, 0, fmt.Sprintf(deployment, named+","), "-")
 	contains(t, notices, `the class "fast" is ignored`)
 }
+
+func TestPlanSelectsAClassByTheLabelsOfAPodTemplate(t *testing.T) {
+	machine := t.TempDir()
+	expect.NoError(t, os.CopyFS(machine, smallSysfs()))
+	deployment := write(t, "app.yaml", "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a, labels: {app: other}}\n"+
+		"spec: {template: {metadata: {labels: {app: web}}, spec: {"+oneCPU+"}}}")
+	classes := write(t, "classes.yaml", `classes:
+- {name: other, selector: {matchLabels: {app: other}}}
+- {name: web, selector: {matchLabels: {app: web}}}`)
+	contains(t, expectExit(t, 0, "plan", "--sysfs", machine, "-f", deployment, "--berth-config", classes), "default a-0 web app")
+}

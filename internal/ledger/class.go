@@ -27,7 +27,7 @@ func (p *Pod) WithWholeCPUs() *Pod {
 	return pod
 }
 
-// reliesOnClass is false for a pod that has only the default class, and nothing for that to pin.
+// reliesOnClass is false for a pod that has named no class, and has nothing for its class to pin.
 func (p *Pod) reliesOnClass() bool {
 	asksForPlace := func(c Container) bool { return !c.Demand.IsZero() || c.Outside != nil }
 	asks := p.NamedClass != "" || p.PodLevel != nil || slices.ContainsFunc(p.Containers, asksForPlace)

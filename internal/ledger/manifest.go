@@ -32,6 +32,7 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 	pod := &Pod{
 		UID: manifest.UID, Namespace: manifest.Namespace, Name: manifest.Name,
 		NamedClass: manifest.Annotations[class.Annotation],
+		Labels:     manifest.Labels,
 		Hint:       manifest.Annotations[podspec.HintAnnotation],
 		Containers: make([]Container, 0, len(spec.InitContainers)+len(spec.Containers)),
 	}

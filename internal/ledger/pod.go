@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/class"
@@ -34,6 +35,8 @@ type Pod struct {
 	Class *class.Class `json:"class,omitempty"`
 	// NamedClass is what its manifest's annotation says. Only an admission reads it.
 	NamedClass string `json:"-"`
+	// Labels are its manifest's, by which a class may select it. Only an admission reads them.
+	Labels labels.Set `json:"-"`
 	// Hint is what its manifest's berth/place says. Only an admission reads it.
 	Hint string `json:"-"`
 	// HintOutcome is what its admission did with that hint. It is empty if the pod had none.

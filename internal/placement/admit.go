@@ -77,6 +77,7 @@ func (s *solver) admitAfresh(v View, request *ledger.Pod) (*ledger.Pod, error) {
 		planned = result.planned
 	}
 	planned.Hint = ""
+	planned.Labels = nil
 	planned.HintOutcome = outcome
 	// Only now is it known that an obstacle is the only one, and so whether a retry can help.
 	if refusal := v.obstacle(request, !planned.HoldsNothing()); refusal != nil {

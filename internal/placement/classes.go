@@ -7,6 +7,9 @@ import (
 	"errors"
 	"fmt"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/ledger"
 )
@@ -15,6 +18,13 @@ import (
 type definedClass struct {
 	written, stored *class.Class
 	policy          *Policy
+}
+
+// A selectingClass is a class that has a selector.
+type selectingClass struct {
+	*class.Class
+
+	selector labels.Selector
 }
 
 func (p *Planner) defineClasses() error {
@@ -34,19 +44,38 @@ func (p *Planner) defineClasses() error {
 	for i := range classes {
 		written := &classes[i]
 		p.classes[written.Name] = definedClass{written, p.filledIn(written), p.resolve(written)}
+		if written.Selector == nil {
+			continue
+		}
+		selector, err := metav1.LabelSelectorAsSelector(written.Selector)
+		if err != nil {
+			return err
+		}
+		p.selecting = append(p.selecting, selectingClass{written, selector})
 	}
 	return nil
 }
 
-// classOf says which class applies to a pod: the one that it was admitted under, or else the one that it names, or
-// else the default. It returns nil for the node's own policy.
+// SelectedClass returns the name of the first class that selects a pod with these labels, or "" if none does.
+func (p *Planner) SelectedClass(namespace string, podLabels labels.Set) string {
+	for _, c := range p.selecting {
+		if c.Allows(namespace) && c.selector.Matches(podLabels) {
+			return c.Name
+		}
+	}
+	return ""
+}
+
+// classOf says which class applies to a pod: the one that it was admitted under, the one that it names, the first
+// that selects it, or else the default. It returns nil for the node's own policy.
 func (v View) classOf(request *ledger.Pod) (*class.Class, *ledger.Refusal) {
 	known := v.snapshot.Pod(request.UID)
 	if known != nil && known.Phase() != ledger.Admitting && known.Standing().HasManifest() {
 		return known.Class, nil
 	}
 	p := v.planner
-	defined, found := p.classes[cmp.Or(request.NamedClass, p.config.Classes.Default)]
+	selected := p.SelectedClass(request.Namespace, request.Labels)
+	defined, found := p.classes[cmp.Or(request.NamedClass, selected, p.config.Classes.Default)]
 	switch {
 	case found && defined.written.Allows(request.Namespace):
 		return defined.stored, nil

@@ -144,6 +144,32 @@ func TestAWidthCountsOnlyCPUsThatThePodCanHave(t *testing.T) {
 	simulate(t, config).admitAs("two", "a", "cpu=10 memory=1Gi")
 }
 
+func TestTheFirstClassThatSelectsAPodAppliesUnlessItNamesOne(t *testing.T) {
+	config := testnode.SmallConfig(t)
+	config.Classes = testclass.Parse(t, `{name: plain}, {name: named},
+		{name: telco, namespaces: [telco], selector: {}},
+		{name: web, selector: {matchLabels: {app: web}}},
+		{name: any, selector: {matchExpressions: [{key: app, operator: Exists}]}}`)
+	config.Classes.Default = "plain"
+	r := testnode.Open(t, config)
+	classOf := func(uid, named, namespace, app string) string {
+		pod := testpod.InClass(named, uid, "burstable cpu=1")
+		pod.Namespace = namespace
+		if app != "" {
+			pod.Labels = map[string]string{"app": app}
+		}
+		grant, err := r.Admit(t.Context(), pod)
+		expect.NoError(t, err)
+		return grant.Class()
+	}
+	expect.Equal(t, classOf("a", "", "default", ""), "plain")
+	expect.Equal(t, classOf("b", "", "default", "web"), "web")
+	expect.Equal(t, classOf("c", "", "default", "db"), "any")
+	expect.Equal(t, classOf("d", "", "telco", "web"), "telco")
+	expect.Equal(t, classOf("e", "named", "telco", "web"), "named")
+	expect.Equal(t, classOf("b", "", "default", "db"), "web") // a new label does not change an admitted pod's class
+}
+
 func TestAnEncodedViewKnowsClasses(t *testing.T) {
 	config := testnode.SmallConfig(t)
 	config.Machine.Isolated = cpuset.New(7, 15)

@@ -44,6 +44,8 @@ type Planner struct {
 	// own is the policy of a pod without a class.
 	own     *Policy
 	classes map[string]definedClass
+	// selecting is in the order of the configuration.
+	selecting []selectingClass
 }
 
 // managers know the machine, and choose within the NUMA nodes that the search has chosen.

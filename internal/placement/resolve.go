@@ -78,6 +78,7 @@ func (p *Planner) filledIn(written *class.Class) *class.Class {
 	c := *cmp.Or(written, &class.Class{})
 	node := p.config.CPU.Options
 	c.Namespaces = nil
+	c.Selector = nil
 	c.TopologyPolicy = cmp.Or(c.TopologyPolicy, p.config.Alignment.Policy, topology.PolicyNone)
 	c.TopologyScope = cmp.Or(c.TopologyScope, p.config.Alignment.Scope, topology.ScopeContainer)
 	if c.Threads == class.OnePerCore {

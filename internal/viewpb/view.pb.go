@@ -604,6 +604,7 @@ type Class struct {
 	Isolation      string                 `protobuf:"bytes,11,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	Interrupts     string                 `protobuf:"bytes,12,opt,name=interrupts,proto3" json:"interrupts,omitempty"`
 	WakeLatencyNs  *int64                 `protobuf:"varint,13,opt,name=wake_latency_ns,json=wakeLatencyNs,proto3,oneof" json:"wake_latency_ns,omitempty"`
+	Selector       *Selector              `protobuf:"bytes,14,opt,name=selector,proto3" json:"selector,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -729,6 +730,127 @@ func (x *Class) GetWakeLatencyNs() int64 {
 	return 0
 }
 
+func (x *Class) GetSelector() *Selector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+// Selector is a label selector.
+type Selector struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each has one value, and no operator.
+	Labels        []*Requirement `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty"`
+	Expressions   []*Requirement `protobuf:"bytes,2,rep,name=expressions,proto3" json:"expressions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Selector) Reset() {
+	*x = Selector{}
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Selector) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Selector) ProtoMessage() {}
+
+func (x *Selector) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Selector.ProtoReflect.Descriptor instead.
+func (*Selector) Descriptor() ([]byte, []int) {
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Selector) GetLabels() []*Requirement {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Selector) GetExpressions() []*Requirement {
+	if x != nil {
+		return x.Expressions
+	}
+	return nil
+}
+
+type Requirement struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Operator      string                 `protobuf:"bytes,2,opt,name=operator,proto3" json:"operator,omitempty"`
+	Values        []string               `protobuf:"bytes,3,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Requirement) Reset() {
+	*x = Requirement{}
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Requirement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Requirement) ProtoMessage() {}
+
+func (x *Requirement) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Requirement.ProtoReflect.Descriptor instead.
+func (*Requirement) Descriptor() ([]byte, []int) {
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Requirement) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Requirement) GetOperator() string {
+	if x != nil {
+		return x.Operator
+	}
+	return ""
+}
+
+func (x *Requirement) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 type CPUOptions struct {
 	state                    protoimpl.MessageState `protogen:"open.v1"`
 	FullPcpusOnly            bool                   `protobuf:"varint,1,opt,name=full_pcpus_only,json=fullPcpusOnly,proto3" json:"full_pcpus_only,omitempty"`
@@ -742,7 +864,7 @@ type CPUOptions struct {
 
 func (x *CPUOptions) Reset() {
 	*x = CPUOptions{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +876,7 @@ func (x *CPUOptions) String() string {
 func (*CPUOptions) ProtoMessage() {}
 
 func (x *CPUOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +889,7 @@ func (x *CPUOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CPUOptions.ProtoReflect.Descriptor instead.
 func (*CPUOptions) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{7}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CPUOptions) GetFullPcpusOnly() bool {
@@ -815,7 +937,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +949,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +962,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{8}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Reservation) GetNode() int64 {
@@ -867,7 +989,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +1001,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +1014,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{9}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Amount) GetResource() string {
@@ -924,7 +1046,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1058,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1071,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{10}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Resource) GetName() string {
@@ -1000,7 +1122,7 @@ type Devices struct {
 
 func (x *Devices) Reset() {
 	*x = Devices{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1134,7 @@ func (x *Devices) String() string {
 func (*Devices) ProtoMessage() {}
 
 func (x *Devices) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1147,7 @@ func (x *Devices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Devices.ProtoReflect.Descriptor instead.
 func (*Devices) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{11}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Devices) GetNodes() []uint64 {
@@ -1074,7 +1196,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1208,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1221,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{12}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Pod) GetUid() string {
@@ -1223,7 +1345,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1357,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1248,7 +1370,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{13}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Part) GetName() string {
@@ -1359,7 +1481,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1493,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1506,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{14}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Share) GetNode() int64 {
@@ -1412,7 +1534,7 @@ type OutsideDevice struct {
 
 func (x *OutsideDevice) Reset() {
 	*x = OutsideDevice{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1424,7 +1546,7 @@ func (x *OutsideDevice) String() string {
 func (*OutsideDevice) ProtoMessage() {}
 
 func (x *OutsideDevice) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1437,7 +1559,7 @@ func (x *OutsideDevice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutsideDevice.ProtoReflect.Descriptor instead.
 func (*OutsideDevice) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{15}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *OutsideDevice) GetName() string {
@@ -1471,7 +1593,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1605,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1618,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{16}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Grant) GetResource() string {
@@ -1522,7 +1644,7 @@ type Set struct {
 
 func (x *Set) Reset() {
 	*x = Set{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1534,7 +1656,7 @@ func (x *Set) String() string {
 func (*Set) ProtoMessage() {}
 
 func (x *Set) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1547,7 +1669,7 @@ func (x *Set) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Set.ProtoReflect.Descriptor instead.
 func (*Set) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{17}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Set) GetWords() []uint64 {
@@ -1616,7 +1738,7 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\aclasses\x18\x11 \x03(\v2\x11.berth.view.ClassR\aclasses\x12#\n" +
 	"\rdefault_class\x18\x12 \x01(\tR\fdefaultClass\x12#\n" +
 	"\rstock_kubelet\x18\x13 \x01(\bR\fstockKubelet\x12!\n" +
-	"\ffollow_hints\x18\x14 \x01(\bR\vfollowHints\"\xcb\x03\n" +
+	"\ffollow_hints\x18\x14 \x01(\bR\vfollowHints\"\xfd\x03\n" +
 	"\x05Class\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1636,8 +1758,16 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\n" +
 	"interrupts\x18\f \x01(\tR\n" +
 	"interrupts\x12+\n" +
-	"\x0fwake_latency_ns\x18\r \x01(\x03H\x00R\rwakeLatencyNs\x88\x01\x01B\x12\n" +
-	"\x10_wake_latency_ns\"\x8a\x02\n" +
+	"\x0fwake_latency_ns\x18\r \x01(\x03H\x00R\rwakeLatencyNs\x88\x01\x01\x120\n" +
+	"\bselector\x18\x0e \x01(\v2\x14.berth.view.SelectorR\bselectorB\x12\n" +
+	"\x10_wake_latency_ns\"v\n" +
+	"\bSelector\x12/\n" +
+	"\x06labels\x18\x01 \x03(\v2\x17.berth.view.RequirementR\x06labels\x129\n" +
+	"\vexpressions\x18\x02 \x03(\v2\x17.berth.view.RequirementR\vexpressions\"S\n" +
+	"\vRequirement\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
+	"\boperator\x18\x02 \x01(\tR\boperator\x12\x16\n" +
+	"\x06values\x18\x03 \x03(\tR\x06values\"\x8a\x02\n" +
 	"\n" +
 	"CPUOptions\x12&\n" +
 	"\x0ffull_pcpus_only\x18\x01 \x01(\bR\rfullPcpusOnly\x124\n" +
@@ -1722,7 +1852,7 @@ func file_berth_internal_viewpb_view_proto_rawDescGZIP() []byte {
 	return file_berth_internal_viewpb_view_proto_rawDescData
 }
 
-var file_berth_internal_viewpb_view_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_berth_internal_viewpb_view_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_berth_internal_viewpb_view_proto_goTypes = []any{
 	(*View)(nil),          // 0: berth.view.View
 	(*Machine)(nil),       // 1: berth.view.Machine
@@ -1731,48 +1861,53 @@ var file_berth_internal_viewpb_view_proto_goTypes = []any{
 	(*HugePages)(nil),     // 4: berth.view.HugePages
 	(*Policies)(nil),      // 5: berth.view.Policies
 	(*Class)(nil),         // 6: berth.view.Class
-	(*CPUOptions)(nil),    // 7: berth.view.CPUOptions
-	(*Reservation)(nil),   // 8: berth.view.Reservation
-	(*Amount)(nil),        // 9: berth.view.Amount
-	(*Resource)(nil),      // 10: berth.view.Resource
-	(*Devices)(nil),       // 11: berth.view.Devices
-	(*Pod)(nil),           // 12: berth.view.Pod
-	(*Part)(nil),          // 13: berth.view.Part
-	(*Share)(nil),         // 14: berth.view.Share
-	(*OutsideDevice)(nil), // 15: berth.view.OutsideDevice
-	(*Grant)(nil),         // 16: berth.view.Grant
-	(*Set)(nil),           // 17: berth.view.Set
+	(*Selector)(nil),      // 7: berth.view.Selector
+	(*Requirement)(nil),   // 8: berth.view.Requirement
+	(*CPUOptions)(nil),    // 9: berth.view.CPUOptions
+	(*Reservation)(nil),   // 10: berth.view.Reservation
+	(*Amount)(nil),        // 11: berth.view.Amount
+	(*Resource)(nil),      // 12: berth.view.Resource
+	(*Devices)(nil),       // 13: berth.view.Devices
+	(*Pod)(nil),           // 14: berth.view.Pod
+	(*Part)(nil),          // 15: berth.view.Part
+	(*Share)(nil),         // 16: berth.view.Share
+	(*OutsideDevice)(nil), // 17: berth.view.OutsideDevice
+	(*Grant)(nil),         // 18: berth.view.Grant
+	(*Set)(nil),           // 19: berth.view.Set
 }
 var file_berth_internal_viewpb_view_proto_depIdxs = []int32{
 	1,  // 0: berth.view.View.machine:type_name -> berth.view.Machine
 	5,  // 1: berth.view.View.policies:type_name -> berth.view.Policies
-	10, // 2: berth.view.View.resources:type_name -> berth.view.Resource
-	12, // 3: berth.view.View.pods:type_name -> berth.view.Pod
+	12, // 2: berth.view.View.resources:type_name -> berth.view.Resource
+	14, // 3: berth.view.View.pods:type_name -> berth.view.Pod
 	3,  // 4: berth.view.Machine.nodes:type_name -> berth.view.Node
 	2,  // 5: berth.view.Machine.pci:type_name -> berth.view.PCIDevice
 	4,  // 6: berth.view.Node.huge_pages:type_name -> berth.view.HugePages
-	8,  // 7: berth.view.Policies.reserved_memory:type_name -> berth.view.Reservation
+	10, // 7: berth.view.Policies.reserved_memory:type_name -> berth.view.Reservation
 	6,  // 8: berth.view.Policies.classes:type_name -> berth.view.Class
-	7,  // 9: berth.view.Class.cpu_options:type_name -> berth.view.CPUOptions
-	9,  // 10: berth.view.Reservation.limits:type_name -> berth.view.Amount
-	11, // 11: berth.view.Resource.devices:type_name -> berth.view.Devices
-	13, // 12: berth.view.Pod.containers:type_name -> berth.view.Part
-	13, // 13: berth.view.Pod.pod_level:type_name -> berth.view.Part
-	6,  // 14: berth.view.Pod.class:type_name -> berth.view.Class
-	15, // 15: berth.view.Part.outside:type_name -> berth.view.OutsideDevice
-	9,  // 16: berth.view.Part.demanded_memory:type_name -> berth.view.Amount
-	9,  // 17: berth.view.Part.demanded_devices:type_name -> berth.view.Amount
-	16, // 18: berth.view.Part.grants:type_name -> berth.view.Grant
-	17, // 19: berth.view.Part.growth:type_name -> berth.view.Set
-	9,  // 20: berth.view.Part.leaving_memory:type_name -> berth.view.Amount
-	14, // 21: berth.view.Part.shares:type_name -> berth.view.Share
-	9,  // 22: berth.view.Share.memory:type_name -> berth.view.Amount
-	11, // 23: berth.view.Grant.devices:type_name -> berth.view.Devices
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	9,  // 9: berth.view.Class.cpu_options:type_name -> berth.view.CPUOptions
+	7,  // 10: berth.view.Class.selector:type_name -> berth.view.Selector
+	8,  // 11: berth.view.Selector.labels:type_name -> berth.view.Requirement
+	8,  // 12: berth.view.Selector.expressions:type_name -> berth.view.Requirement
+	11, // 13: berth.view.Reservation.limits:type_name -> berth.view.Amount
+	13, // 14: berth.view.Resource.devices:type_name -> berth.view.Devices
+	15, // 15: berth.view.Pod.containers:type_name -> berth.view.Part
+	15, // 16: berth.view.Pod.pod_level:type_name -> berth.view.Part
+	6,  // 17: berth.view.Pod.class:type_name -> berth.view.Class
+	17, // 18: berth.view.Part.outside:type_name -> berth.view.OutsideDevice
+	11, // 19: berth.view.Part.demanded_memory:type_name -> berth.view.Amount
+	11, // 20: berth.view.Part.demanded_devices:type_name -> berth.view.Amount
+	18, // 21: berth.view.Part.grants:type_name -> berth.view.Grant
+	19, // 22: berth.view.Part.growth:type_name -> berth.view.Set
+	11, // 23: berth.view.Part.leaving_memory:type_name -> berth.view.Amount
+	16, // 24: berth.view.Part.shares:type_name -> berth.view.Share
+	11, // 25: berth.view.Share.memory:type_name -> berth.view.Amount
+	13, // 26: berth.view.Grant.devices:type_name -> berth.view.Devices
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_berth_internal_viewpb_view_proto_init() }
@@ -1787,7 +1922,7 @@ func file_berth_internal_viewpb_view_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_internal_viewpb_view_proto_rawDesc), len(file_berth_internal_viewpb_view_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

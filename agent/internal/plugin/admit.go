@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -42,6 +43,12 @@ func specWait(ctx context.Context) (context.Context, context.CancelFunc) {
 
 func (p *Plugin) hasClasses() bool { return len(p.node.Config().Classes.Classes) > 0 }
 
+// hasOwnClass reports whether a pod names a class or is selected by one. A sandbox has its pod's labels and annotations.
+func (p *Plugin) hasOwnClass(pod *api.PodSandbox) bool {
+	selected := placement.View(*p.node.View()).Planner().SelectedClass(pod.GetNamespace(), pod.GetLabels())
+	return selected != "" || p.hasClasses() && pod.GetAnnotations()[class.Annotation] != ""
+}
+
 // admitInTime lists the sandbox for as long as its admission takes, which can be longer than the request.
 func (p *Plugin) admitInTime(ctx context.Context, pod *api.PodSandbox) error {
 	uid := uidOf(pod)
@@ -69,8 +76,7 @@ func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
 		return p.node.Track(ctx, uid, nameOf(pod)) // a further sandbox, as after a reboot
 	}
 	manifest := p.config.Specs.Get(uid)
-	namesClass := p.hasClasses() && pod.GetAnnotations()[class.Annotation] != ""
-	if manifest == nil && (isGuaranteed(pod) || namesClass) {
+	if manifest == nil && (isGuaranteed(pod) || p.hasOwnClass(pod)) {
 		wait, cancel := specWait(ctx)
 		defer cancel()
 		manifest = p.config.Specs.Await(wait, uid)

@@ -7,7 +7,8 @@ isolation is the agent's default. It is not needed only if every pod gets a clas
 {{- $needs := list }}
 {{- $everyPodHasClass := false }}
 {{- range .classes }}
-{{- if and (eq .name ($.defaultClass | default "")) (not .namespaces) }}
+{{- $selectsAll := and (hasKey . "selector") (not .selector) }}
+{{- if and (or $selectsAll (eq .name ($.defaultClass | default ""))) (not .namespaces) }}
 {{- $everyPodHasClass = true }}
 {{- end }}
 {{- if and (ne (.isolation | default "") "none") (eq (.cpus | default "exclusive") "exclusive") }}

@@ -23,7 +23,7 @@ const maxClasses = 32
 // Refusal adds to an explanation what stood between a pod and its admission. The record has what the pod asked for.
 func Refusal(e *render.Explanation, before *planner.View, record history.Record) {
 	q := ask(before, record.Pod)
-	q.request.NamedClass = record.NamedClass
+	q.request.NamedClass = cmp.Or(record.NamedClass, record.Pod.ClassName()) // a record has no labels
 	placed, refusal := q.answer()
 	if refusal == nil { // the cause lay elsewhere
 		if resource := unoffered(placed); resource != "" {

@@ -148,6 +148,7 @@ func (w *workload) firstPod() *v1.Pod {
 	if name, isSet := w.template.Annotations[class.Annotation]; isSet {
 		pod.Annotations = map[string]string{class.Annotation: name}
 	}
+	pod.Labels = w.template.Labels
 	pod.Namespace = w.Namespace
 	pod.Name = w.Name
 	if w.kind == "Pod" {
