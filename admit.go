@@ -28,6 +28,7 @@ func (n *Node) Admit(ctx context.Context, pod *v1.Pod, options ...PlaceOption) (
 		return Grant{}, err
 	}
 	began := time.Now()
+	request = n.withGPUMemory(ctx, request)
 	granted, err := n.flights.share(ctx, request, n.admit)
 	took := time.Since(began)
 	n.store.Emit(ledger.Event{Kind: ledger.AdmissionEnded, Pod: cmp.Or(granted, request), Duration: took, Err: err})

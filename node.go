@@ -42,7 +42,7 @@ type Node struct {
 	sweepDue       chan struct{} // for SweepSoon
 	sweepUrgent    chan struct{} // for a start that waits
 
-	runningPodsCalls detach.Guard
+	runningPodsCalls, gpuLookUps detach.Guard
 
 	lifetime context.Context //nolint:containedctx // ends at Close
 	end      context.CancelFunc

@@ -35,7 +35,7 @@ func Near(devices ...topology.OutsideDevice) PlaceOption {
 				}
 			}
 			if !nodes.IsEmpty() || device.PCI != "" {
-				c.Outside = append(c.Outside, ledger.OutsideDevice{Name: device.Name, Nodes: nodes, PCI: device.PCI})
+				c.Outside = append(c.Outside, ledger.OutsideDevice{Name: device.Name, ID: device.ID, Nodes: nodes, PCI: device.PCI})
 			}
 		}
 		return nil

@@ -52,7 +52,10 @@ type OutsideDevice struct {
 	Container string
 	// Name is for refusals. Devices of one name are aligned as one resource.
 	Name string
-	// Nodes are the NUMA nodes to which it is local. Any one of them will do.
+	// ID is what its device plugin or its DRA driver calls it. It may be empty.
+	ID string
+	// Nodes are the NUMA nodes to which it is local. Any one of them will do. A node without CPUs is the device's own
+	// memory, which the container may use too.
 	Nodes cpuset.CPUSet
 	// PCI is as much of its path as is known: all, its root complex, its address, or those two. The container's
 	// other devices are paired with it. Without Nodes, it gives the node too.

@@ -96,6 +96,40 @@ func (l *Layout) Nodes() Set { return l.nodes }
 // NodesWithoutCPUs returns the nodes that have only memory or devices.
 func (l *Layout) NodesWithoutCPUs() Set { return l.cpuless }
 
+// LocalTo returns the nodes that a device is local to, given those that it names and its path, which may be empty.
+// A device that names only nodes without CPUs, such as its own memory, is also local to the nearest nodes with CPUs.
+// Among nodes that are equally near, that of its PCI slot wins.
+func (l *Layout) LocalTo(named Set, path PCIPath) Set {
+	own := named.Intersect(l.nodes)
+	if own.IsEmpty() || !own.Within(l.cpuless) {
+		return named
+	}
+	var nearest Set
+	least := int64(math.MaxInt64)
+	for id := range l.nodes.Minus(l.cpuless).All() {
+		distance := l.Distance(l.single[id], own)
+		if distance < least {
+			least = distance
+			nearest = nil
+		}
+		if distance == least {
+			bitset.Add(&nearest, id)
+		}
+	}
+	if slot := l.LocatePCI(path).Node; nearest.Has(slot) {
+		nearest = l.single[slot]
+	}
+	return named.Union(nearest)
+}
+
+// WithoutOwnMemory returns those of a device's nodes that have CPUs, or all of them if none has.
+func (l *Layout) WithoutOwnMemory(nodes Set) Set {
+	if nodes.Within(l.cpuless) {
+		return nodes
+	}
+	return nodes.Minus(l.cpuless)
+}
+
 // NodesOf returns the nodes that have any of the CPUs.
 func (l *Layout) NodesOf(cpus Set) (nodes Set) {
 	for id, own := range l.cpus {

@@ -75,8 +75,8 @@ func ParsePCIPath(text string) (PCIPath, error) {
 	return PCIPath(strings.Join(steps[root:], "/")), nil
 }
 
-// address returns the last step.
-func (p PCIPath) address() string { return string(p[strings.LastIndexByte(string(p), '/')+1:]) }
+// Address returns the last step.
+func (p PCIPath) Address() string { return string(p[strings.LastIndexByte(string(p), '/')+1:]) }
 
 // Bridge returns the path without the device itself. A root complex is its own bridge.
 func (p PCIPath) Bridge() PCIPath {
@@ -149,7 +149,7 @@ func (s sysfs) pciDevices() (devices []PCIDevice) {
 // The device itself may be newer than the machine's list, as virtual functions often are. Then
 // those on its bus, or failing that in its root complex, speak for it.
 func (l *Layout) LocatePCI(known PCIPath) PCIDevice {
-	if address, ok := parseAddress(known.address()); ok {
+	if address, ok := parseAddress(known.Address()); ok {
 		if neighbour, found := l.buses[busOf(address)]; found {
 			return PCIDevice{Path: neighbour.Path.Bridge() + "/" + PCIPath(address), Node: neighbour.Node}
 		}
@@ -171,7 +171,7 @@ func busOf(address string) string { return address[:max(strings.LastIndexByte(ad
 func (m *Machine) PCIBuses() (devices []PCIDevice) {
 	seen := map[string]bool{}
 	for _, device := range m.PCI {
-		if bus := busOf(device.Path.address()); !seen[bus] {
+		if bus := busOf(device.Path.Address()); !seen[bus] {
 			seen[bus] = true
 			devices = append(devices, device)
 		}
@@ -184,7 +184,7 @@ func (l *Layout) indexPCI(m *Machine) {
 	l.buses = map[string]PCIDevice{}
 	l.rootNodes = map[PCIPath]int{}
 	for _, device := range m.PCIBuses() {
-		l.buses[busOf(device.Path.address())] = device
+		l.buses[busOf(device.Path.Address())] = device
 		root := device.Path.Prefix(SameRootComplex)
 		if node, seen := l.rootNodes[root]; seen && node != device.Node {
 			device.Node = -1

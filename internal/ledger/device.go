@@ -13,8 +13,21 @@ type Device struct {
 	ID string `json:"id"`
 	// Nodes is empty for a device without topology.
 	Nodes topology.Set `json:"nodes,omitempty"`
+	// Inferred are those of the nodes that its plugin has not named: the node of a GPU's own memory, or the node
+	// with CPUs that is nearest to that.
+	Inferred topology.Set `json:"inferred,omitempty"`
 	// PCI is empty if its path could not be found.
 	PCI topology.PCIPath `json:"pci,omitempty"`
+}
+
+// NamedNodes returns the NUMA nodes that the device's plugin has named.
+func (d Device) NamedNodes() topology.Set { return d.Nodes.Minus(d.Inferred) }
+
+// Infer adds the node of the device's own memory, which may be empty, and the nodes that the device is local to.
+func (d *Device) Infer(layout *topology.Layout, ownMemory topology.Set) {
+	named := d.NamedNodes()
+	d.Nodes = layout.LocalTo(named.Union(ownMemory), d.PCI)
+	d.Inferred = d.Nodes.Minus(named)
 }
 
 // UnknownBoot is the BootID of a grant whose reply is missing, or may be from an earlier boot.

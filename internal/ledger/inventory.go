@@ -80,7 +80,8 @@ func NewInventory(resource v1.ResourceName, plugin Plugin, offers []Offer) (*Inv
 		}
 		group := &inv.Groups[len(inv.Groups)-1]
 		group.To = at + 1
-		inv.Devices = append(inv.Devices, Device{ID: offer.ID, Nodes: group.Nodes, PCI: offer.PCI})
+		offer.Nodes = group.Nodes // so that they share its memory
+		inv.Devices = append(inv.Devices, offer.Device)
 		inv.positions[offer.ID] = at
 		if offer.Healthy {
 			bitset.Add(&inv.Healthy, at)

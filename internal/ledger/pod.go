@@ -89,16 +89,6 @@ type Container struct {
 	wholeCPUs int
 }
 
-// OutsideDevice is a device that Berth does not give out, and with which a container is aligned.
-type OutsideDevice struct {
-	// Name is for refusals. Devices of one name are aligned as one resource.
-	Name string `json:"name"`
-	// Nodes are the NUMA nodes to which it is local. Any one of them will do.
-	Nodes topology.Set `json:"nodes,omitempty"`
-	// PCI is as much of its path as is known.
-	PCI topology.PCIPath `json:"pci,omitempty"`
-}
-
 // PodLevel is what a pod asks for as a whole. If it was given that, its containers' CPUs and memory
 // are parts of it.
 type PodLevel struct {

@@ -39,6 +39,7 @@ func ForExport(pod *Pod) *Pod {
 		c.Outside = slices.Clone(c.Outside)
 		for k, device := range c.Outside {
 			c.Outside[k].Name = clip.Name(device.Name)
+			c.Outside[k].ID = clip.Name(device.ID)
 			c.Outside[k].PCI = topology.PCIPath(clip.Text(string(device.PCI), topology.MaxPCIPath))
 		}
 	}

@@ -113,10 +113,11 @@ func Allocatable(snapshot *ledger.Snapshot) *api.AllocatableResourcesResponse {
 
 // appendDevice adds one entry for each of the device's nodes, or one without topology.
 func appendDevice(list []*api.ContainerDevices, resource v1.ResourceName, device ledger.Device) []*api.ContainerDevices {
-	if device.Nodes.IsEmpty() {
+	nodes := device.NamedNodes()
+	if nodes.IsEmpty() {
 		return append(list, &api.ContainerDevices{ResourceName: string(resource), DeviceIds: []string{device.ID}})
 	}
-	for node := range device.Nodes.All() {
+	for node := range nodes.All() {
 		list = append(list, &api.ContainerDevices{ResourceName: string(resource), DeviceIds: []string{device.ID}, Topology: onNodes(node)})
 	}
 	return list

@@ -21,6 +21,10 @@ type RunningPod struct {
 // It returns a note on each loss. A repair must follow.
 func (p *Planner) Adopt(tx *ledger.Tx, running []RunningPod) (losses []string) {
 	var pods, corrected []*ledger.Pod
+	running = slices.Clone(running)
+	for i, r := range running {
+		running[i] = p.withoutDeviceMemory(r)
+	}
 	shared := cpusOfSeveral(running)
 	wasSplit := p.showsSplitMemory(running)
 	for _, r := range running {

@@ -45,6 +45,28 @@ func (p *Planner) showsSplitMemory(running []RunningPod) func(ledger.Block) bool
 	}
 }
 
+// withoutDeviceMemory takes the nodes without CPUs from the cpuset of each container with devices, if the other nodes
+// can hold its memory. Those nodes are then its devices' own. The devices may be unknown, so an outside device keeps
+// the nodes in the container's cpuset.
+func (p *Planner) withoutDeviceMemory(r RunningPod) RunningPod {
+	r = RunningPod{Request: r.Request.Clone(), Seen: r.Seen.Clone()}
+	for i := range r.Seen.Containers {
+		seen := &r.Seen.Containers[i]
+		c := r.Request.Container(seen.Name)
+		if c == nil || len(c.Demand.Memory) == 0 || len(c.Demand.Devices)+len(c.Claims) == 0 {
+			continue
+		}
+		counted := ledger.Block{Nodes: seen.Mems.Minus(p.layout.NodesWithoutCPUs()), Amounts: c.Demand.Memory}
+		mayBeUnpinned := counted.Nodes.Len() > 1 && p.allocatable.MemoryNodes.Within(seen.Mems)
+		if mayBeUnpinned || counted.Nodes.Equal(seen.Mems) || !p.memory.Allocatable().Holds(counted) {
+			continue
+		}
+		c.Outside = append(slices.Clip(c.Outside), ledger.OutsideDevice{Name: "device memory", Nodes: seen.Mems})
+		seen.Mems = counted.Nodes
+	}
+	return r
+}
+
 // pinnedPart returns a running pod with what it is seen to have to itself.
 //
 // If the record of its class is lost, it gets today's. It gets none if it has a place that today's would not have

@@ -15,14 +15,11 @@ import (
 func LimitsOf(s *ledger.Snapshot, pod *ledger.Pod, container string) (limits ledger.Limits, ok bool) {
 	if i := int(partNamed(pod, container)); i >= 0 {
 		c := &pod.Containers[i]
-		limits = ledger.Limits{CPUs: c.CPUs, Mems: c.Mems, Mixed: MixesCPUs(pod) && !c.CPUs.IsEmpty()}
+		limits = ledger.Limits{CPUs: c.CPUs, Mems: s.Allocatable().MemsOf(pod, c), Mixed: MixesCPUs(pod) && !c.CPUs.IsEmpty()}
 		if limits.CPUs.IsEmpty() {
 			limits.CPUs = poolNow(pod, i)
 		}
 		limits.CPUs = ThreadsInUse(s, pod, limits.CPUs)
-		if limits.Mems.IsEmpty() && pod.PodLevel != nil {
-			limits.Mems = pod.PodLevel.Mems
-		}
 		if MixesCPUs(pod) || sharesLocally(pod) && limits.CPUs.IsEmpty() {
 			limits.CPUs = limits.CPUs.Union(localSharedCPUs(s, c, limits))
 		}
@@ -75,25 +72,13 @@ func localSharedCPUs(s *ledger.Snapshot, c *ledger.Container, own ledger.Limits)
 	}
 	nodes := layout.NodesOf(own.CPUs)
 	if nodes.IsEmpty() {
-		nodes = own.Mems.Union(nodesOfDevices(c))
+		nodes = own.Mems.Union(c.DeviceNodes())
 	}
 	local := layout.CPUsOn(nodes)
 	if !local.Intersects(s.Allocatable().SharedPool) {
 		return s.SharedCPUs()
 	}
 	return s.SharedCPUs().Intersect(local)
-}
-
-func nodesOfDevices(c *ledger.Container) (nodes topology.Set) {
-	for _, device := range c.Outside {
-		nodes = nodes.Union(device.Nodes)
-	}
-	for _, grant := range c.Devices {
-		for _, device := range grant.Devices {
-			nodes = nodes.Union(device.Nodes)
-		}
-	}
-	return nodes
 }
 
 // poolNow is Pool without the CPUs of a later init container that may not have finished. A sidecar

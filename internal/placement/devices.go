@@ -111,23 +111,19 @@ func (c *chooser) preferredSetsWithAnyDevices() bool {
 
 // located returns a request in which outside devices have all that the machine knows of their paths and nodes.
 func (p *Planner) located(request *ledger.Pod) *ledger.Pod {
-	hasPath := func(d ledger.OutsideDevice) bool { return d.PCI != "" }
-	hasPaths := func(c ledger.Container) bool { return slices.ContainsFunc(c.Outside, hasPath) }
-	if !slices.ContainsFunc(request.Containers, hasPaths) {
+	isIncomplete := func(d ledger.OutsideDevice) bool { return d.PCI != "" || d.Nodes.Within(p.layout.NodesWithoutCPUs()) }
+	if !request.HasOutside(isIncomplete) {
 		return request
 	}
-	request = request.Clone()
-	for i := range request.Containers {
-		c := &request.Containers[i]
-		c.Outside = slices.Clone(c.Outside)
-		for k := range c.Outside {
-			device := &c.Outside[k]
-			found := p.layout.LocatePCI(device.PCI)
-			device.PCI = found.Path
-			if device.Nodes.IsEmpty() && found.Node >= 0 {
-				device.Nodes = topology.NewSet(found.Node)
-			}
-		}
+	return request.WithOutside(func(device *ledger.OutsideDevice) { Locate(p.layout, device) })
+}
+
+// Locate completes an outside device's path and nodes.
+func Locate(layout *topology.Layout, device *ledger.OutsideDevice) {
+	found := layout.LocatePCI(device.PCI)
+	device.PCI = found.Path
+	if device.Nodes.IsEmpty() {
+		device.Nodes = topology.NewSet(found.Node)
 	}
-	return request
+	device.Nodes = layout.LocalTo(device.Nodes, device.PCI)
 }

@@ -146,14 +146,14 @@ func (p *Planner) Ignored() (notes []string) {
 	return append(notes, p.memory.Ignored()...)
 }
 
-// NodesOf returns the NUMA nodes on which a pod holds anything.
+// NodesOf returns the NUMA nodes on which a pod holds anything. A device's own memory does not count.
 func (p *Planner) NodesOf(pod *ledger.Pod) topology.Set {
 	nodes := p.layout.NodesOf(pod.CPUs())
 	for _, a := range pod.Assignments() {
 		nodes = nodes.Union(a.Mems)
 		for _, grant := range a.Devices {
 			for _, device := range grant.Devices {
-				nodes = nodes.Union(device.Nodes)
+				nodes = nodes.Union(p.layout.WithoutOwnMemory(device.Nodes))
 			}
 		}
 	}

@@ -211,7 +211,7 @@ func (m *managers) anchorsOf(containers ...ledger.Container) (anchors []anchor) 
 		}
 		for _, grant := range containers[i].Devices {
 			for _, device := range grant.Devices {
-				add(string(grant.Resource), device.Nodes)
+				add(string(grant.Resource), m.layout.LocalTo(device.Nodes, device.PCI)) // a kubelet's files have only the named nodes
 			}
 		}
 	}

@@ -29,9 +29,9 @@ type instance struct {
 	gone       chan struct{}
 	list       *deviceList // guarded by the registry's mutex; nil before the first
 
-	// paths are those of the last list. Only the goroutine that follows the instance uses them.
-	paths    pciPaths
-	locating sync.Mutex
+	// locations are those of the last list. Only the goroutine that follows the instance uses them.
+	locations locations
+	locating  sync.Mutex
 }
 
 // Register connects to a plugin, and follows its devices until it goes away or Run ends. A host that
@@ -151,8 +151,8 @@ func (r *Registry) follow(ctx context.Context, in *instance) error {
 		if err != nil {
 			return err
 		}
-		in.paths = r.locate(ctx, in, reply.GetDevices())
-		list, err := in.newList(reply.GetDevices(), in.paths, r.store.Snapshot().Allocatable().Nodes)
+		in.locations = r.locate(ctx, in, reply.GetDevices())
+		list, err := in.newList(reply.GetDevices(), in.locations, r.store.Snapshot().Allocatable().Layout)
 		if err != nil {
 			return err
 		}

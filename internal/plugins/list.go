@@ -8,33 +8,35 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// A deviceList is a plugin's latest list, without the NUMA nodes that the machine lacks.
+// A deviceList is a plugin's latest list on one machine, without the NUMA nodes that the machine lacks.
 type deviceList struct {
 	inventory *ledger.Inventory
-	// absent are those nodes. They may come online, so the list is kept as it was sent if there are any.
-	absent topology.Set
-	sent   []*api.Device
-	paths  pciPaths
+	layout    *topology.Layout
+	// sent is the list as it was sent. It is kept only if a device's nodes can change with the machine: if one of
+	// them is absent, or has no CPUs.
+	sent      []*api.Device
+	locations locations
 }
 
 // newList leaves out devices without an id, and the kernel's -1 for an unknown node, which plugins pass on.
-func (in *instance) newList(devices []*api.Device, paths pciPaths, online topology.Set) (list *deviceList, err error) {
-	list = &deviceList{paths: paths}
+func (in *instance) newList(devices []*api.Device, found locations, layout *topology.Layout) (list *deviceList, err error) {
+	list = &deviceList{layout: layout, locations: found}
+	withCPUs := layout.Nodes().Minus(layout.NodesWithoutCPUs())
 	offers := make([]ledger.Offer, 0, len(devices))
 	for _, device := range devices {
-		offer := ledger.Offer{Healthy: device.GetHealth() == api.Healthy}
-		offer.ID = device.GetID()
-		offer.PCI = paths[offer.ID]
+		var named topology.Set
 		for _, node := range device.GetTopology().GetNodes() {
-			switch id := node.GetID(); {
-			case id < 0 || id >= topology.MaxNodes:
-			case online.Has(int(id)):
-				bitset.Add(&offer.Nodes, int(id))
-			default:
-				bitset.Add(&list.absent, int(id))
-				list.sent = devices
+			if id := node.GetID(); id >= 0 && id < topology.MaxNodes {
+				bitset.Add(&named, int(id))
 			}
 		}
+		at := found[device.GetID()]
+		if !named.Within(withCPUs) || !at.ownMemory.IsEmpty() {
+			list.sent = devices
+		}
+		offer := ledger.Offer{Healthy: device.GetHealth() == api.Healthy}
+		offer.Device = ledger.Device{ID: device.GetID(), Nodes: named.Intersect(layout.Nodes()), PCI: at.path}
+		offer.Infer(layout, at.ownMemory.Intersect(layout.NodesWithoutCPUs()))
 		if offer.ID != "" {
 			offers = append(offers, offer)
 		}
@@ -43,10 +45,12 @@ func (in *instance) newList(devices []*api.Device, paths pciPaths, online topolo
 	return list, err
 }
 
-// inventory returns the instance's devices on a machine with these nodes. The caller holds the registry's lock.
-func (in *instance) inventory(online topology.Set) *ledger.Inventory {
-	if in.list.absent.Intersects(online) {
-		in.list, _ = in.newList(in.list.sent, in.list.paths, online) // it was within the limit before
+// inventory returns the instance's devices on this machine. The caller holds the registry's lock.
+func (in *instance) inventory(layout *topology.Layout) *ledger.Inventory {
+	before := in.list.layout
+	sameNodes := before.Nodes().Equal(layout.Nodes()) && before.NodesWithoutCPUs().Equal(layout.NodesWithoutCPUs())
+	if in.list.sent != nil && !sameNodes {
+		in.list, _ = in.newList(in.list.sent, in.list.locations, layout) // it was within the limit before
 	}
 	return in.list.inventory
 }
@@ -55,7 +59,7 @@ func (in *instance) inventory(online topology.Set) *ledger.Inventory {
 // transaction that brings those in.
 func (r *Registry) FollowNodes(tx *ledger.Tx) {
 	for _, pool := range tx.Usage().Devices {
-		current := r.currentList(pool.Resource, tx.Allocatable().Nodes)
+		current := r.currentList(pool.Resource, tx.Allocatable().Layout)
 		if current != nil && current != pool.Inventory {
 			tx.SetInventory(current)
 		}

@@ -84,7 +84,7 @@ func (r *Registry) Run(ctx context.Context) error {
 func (r *Registry) publish(ctx context.Context, resource v1.ResourceName) {
 	r.store.CleanUp(ctx, func(tx *ledger.Tx) {
 		pool, offered := tx.Usage().Pool(resource)
-		switch current := r.currentList(resource, tx.Allocatable().Nodes); {
+		switch current := r.currentList(resource, tx.Allocatable().Layout); {
 		case current != nil && current != pool.Inventory:
 			tx.SetInventory(current)
 		case current == nil && !offered:
@@ -96,12 +96,12 @@ func (r *Registry) publish(ctx context.Context, resource v1.ResourceName) {
 	r.changed.Raise()
 }
 
-func (r *Registry) currentList(resource v1.ResourceName, online topology.Set) *ledger.Inventory {
+func (r *Registry) currentList(resource v1.ResourceName, layout *topology.Layout) *ledger.Inventory {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, in := range slices.Backward(r.instances) {
 		if in.resource == resource && in.list != nil {
-			return in.inventory(online)
+			return in.inventory(layout)
 		}
 	}
 	return nil

@@ -114,10 +114,10 @@ func writeDevices(s *ledger.Snapshot) ([]byte, error) {
 func byNode(devices []ledger.Device) map[int][]string {
 	ids := map[int][]string{}
 	for _, device := range devices {
-		if device.Nodes.IsEmpty() {
+		if device.NamedNodes().IsEmpty() {
 			ids[ledger.NoNode] = append(ids[ledger.NoNode], device.ID)
 		}
-		for node := range device.Nodes.All() {
+		for node := range device.NamedNodes().All() {
 			ids[node] = append(ids[node], device.ID)
 		}
 	}

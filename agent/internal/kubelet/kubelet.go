@@ -96,7 +96,7 @@ func devicesOf(container *api.ContainerResources) (devices []topology.OutsideDev
 			k := key{entry.GetResourceName(), id}
 			if _, known := index[k]; !known {
 				index[k] = len(devices)
-				devices = append(devices, topology.OutsideDevice{Container: container.GetName(), Name: k.resource})
+				devices = append(devices, topology.OutsideDevice{Container: container.GetName(), Name: k.resource, ID: id})
 			}
 			device := &devices[index[k]]
 			for _, node := range entry.GetTopology().GetNodes() {

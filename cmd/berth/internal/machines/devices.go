@@ -116,11 +116,13 @@ func parseResource(
 	if err != nil {
 		return nil, err
 	}
+	layout := topology.NewLayout(machine)
 	offers := make([]ledger.Offer, len(devices))
 	for i, device := range devices {
 		if offers[i], err = device.offer(machine); err != nil {
 			return nil, fmt.Errorf("device %d: %w", i+1, err)
 		}
+		offers[i].Infer(layout, nil)
 	}
 	return ledger.NewInventory(name, ledger.Plugin{Instance: 1}, offers)
 }

@@ -121,6 +121,9 @@ func (w *world) result(s step) Result {
 		name := w.names.byUID[pod.UID]
 		result.Pods[name], result.Phases[name] = map[string]Holding{}, pod.Phase().String()
 		for _, c := range pod.Containers {
+			if !c.Mems.IsEmpty() {
+				c.Mems = w.node.Snapshot().Allocatable().MemsOf(pod, &c)
+			}
 			result.Pods[name][c.Name] = holdingOf(c.Assignment)
 		}
 		if pod.Class != nil {
