@@ -56,6 +56,10 @@ type Config struct {
 	// then cost other pods their places, so set it only where an admission policy leaves that to the scheduler.
 	FollowHints bool
 
+	// AlignClaims has the topology policy apply to the devices of [NearClaims] as to any others, so that a strict policy
+	// refuses a pod that cannot be aligned with them. Without it, only a class with a strict policy of its own does.
+	AlignClaims bool
+
 	// Classes are policies that single pods can ask for. Package berthconfig reads them from a file.
 	Classes class.Config
 	// CheckClass, if set, refuses a class that the host cannot serve, at Open and at each change.
@@ -108,6 +112,7 @@ func (c *Config) ForPlanner() planner.Config {
 		PodLevelResourceManagers: c.PodLevelResourceManagers,
 		Classes:                  c.Classes,
 		FollowHints:              c.FollowHints,
+		AlignClaims:              c.AlignClaims,
 	}
 }
 
@@ -119,6 +124,7 @@ func (c *Config) SetPolicies(policies planner.Config) {
 	c.PodLevelResourceManagers = policies.PodLevelResourceManagers
 	c.Classes = policies.Classes
 	c.FollowHints = policies.FollowHints
+	c.AlignClaims = policies.AlignClaims
 }
 
 func (c *Config) forTracker() ledger.TrackerConfig {

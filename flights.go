@@ -132,7 +132,9 @@ func (f *flight) cancel(cause error) {
 
 // sameWishes reports whether q asks for the same as p, and to be in the same place.
 func sameWishes(p, q *ledger.Pod) bool {
-	sameDevice := func(a, b ledger.OutsideDevice) bool { return a.Name == b.Name && a.Nodes.Equal(b.Nodes) }
+	sameDevice := func(a, b ledger.OutsideDevice) bool {
+		return a.Name == b.Name && a.Nodes.Equal(b.Nodes) && a.Preferred == b.Preferred
+	}
 	sameOutside := func(a, b ledger.Container) bool { return slices.EqualFunc(a.Outside, b.Outside, sameDevice) }
 	samePlace := p.Within.Equal(q.Within) && slices.EqualFunc(p.Containers, q.Containers, sameOutside)
 	sameClass := p.NamedClass == q.NamedClass && maps.Equal(p.Labels, q.Labels)

@@ -27,5 +27,8 @@ type (
 // Near aligns containers with devices that Berth does not give out. See [planner.Near].
 func Near(devices ...topology.OutsideDevice) PlaceOption { return planner.Near(devices...) }
 
+// NearClaims puts containers near the devices of their ResourceClaims, if there is room. See [planner.NearClaims].
+func NearClaims(devices ...topology.OutsideDevice) PlaceOption { return planner.NearClaims(devices...) }
+
 // OnNode keeps all that the pod holds on one NUMA node, under any policy, or has it refused.
 func OnNode(id int) PlaceOption { return planner.OnNode(id) }

@@ -91,7 +91,22 @@ func wholeOf(pod *ledger.Pod) *ledger.Container {
 	return whole
 }
 
+// judgeNUMA gives no verdict if only a device that may be another container's is elsewhere.
 func (g Grant) judgeNUMA(c *ledger.Container) NUMAAlignment {
+	verdict := g.judgeWithAllDevices(c)
+	isUncertain := func(device ledger.OutsideDevice) bool { return device.Uncertain }
+	if verdict != NUMAMisaligned || !slices.ContainsFunc(c.Outside, isUncertain) {
+		return verdict
+	}
+	certain := *c
+	certain.Outside = slices.DeleteFunc(slices.Clone(c.Outside), isUncertain)
+	if g.judgeWithAllDevices(&certain) == NUMAMisaligned {
+		return NUMAMisaligned
+	}
+	return ""
+}
+
+func (g Grant) judgeWithAllDevices(c *ledger.Container) NUMAAlignment {
 	nodes := g.nodesOf(c)
 	if nodes.IsEmpty() {
 		return ""

@@ -43,6 +43,7 @@ func (v *View) Anonymized() (*View, error) {
 		namespaces.replaceAll(c.GetNamespaces())
 	}
 	uids, names, outside := newAliases("uid-%d"), newAliases("pod-%d"), newAliases("claim-%d")
+	pools, outsideIDs := newAliases("pool-%d"), newAliases("outside-device-%d")
 	for _, pod := range message.GetPods() {
 		uids.replace(&pod.Uid)
 		names.replace(&pod.Name)
@@ -52,6 +53,9 @@ func (v *View) Anonymized() (*View, error) {
 			containers.replace(&c.Name)
 			for _, device := range c.GetOutside() {
 				outside.replace(&device.Name)
+				outside.replace(&device.Claim)
+				pools.replace(&device.Pool)
+				outsideIDs.replace(&device.Id)
 			}
 		}
 		containers.replaceAll(pod.GetRunning())

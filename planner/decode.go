@@ -165,6 +165,7 @@ func decodePolicies(in *viewpb.Policies) Config {
 		PodLevelResourceManagers: in.GetPodLevelResourceManagers(),
 		StockKubelet:             in.GetStockKubelet(),
 		FollowHints:              in.GetFollowHints(),
+		AlignClaims:              in.GetAlignClaims(),
 	}
 	c.Classes.Default = in.GetDefaultClass()
 	for _, defined := range in.GetClasses() {
@@ -236,10 +237,11 @@ func (d *decoder) pod(in *viewpb.Pod) *ledger.Pod {
 	names := sets.New[string]()
 	for _, part := range in.GetContainers() {
 		c := ledger.Container{
-			Name:       part.GetName(),
-			Kind:       ledger.Kind(part.GetKind()),
-			Demand:     d.demand(part),
-			Assignment: d.assignment(part),
+			Name:           part.GetName(),
+			Kind:           ledger.Kind(part.GetKind()),
+			Demand:         d.demand(part),
+			Assignment:     d.assignment(part),
+			LocalMilliCPUs: part.GetLocalMilliCpus(),
 		}
 		isKind := slices.Contains([]ledger.Kind{ledger.App, ledger.Sidecar, ledger.Init, ledger.Unknown}, c.Kind)
 		if names.Has(c.Name) || !isKind {
@@ -247,13 +249,25 @@ func (d *decoder) pod(in *viewpb.Pod) *ledger.Pod {
 		}
 		names.Insert(c.Name)
 		for _, device := range part.GetOutside() {
-			outside := ledger.OutsideDevice{Name: device.GetName(), Nodes: d.nodes(device.GetNodes())}
-			outside.PCI = d.path(device.GetPath())
-			c.Outside = append(c.Outside, outside)
+			c.Outside = append(c.Outside, d.outside(device))
 		}
 		pod.Containers = append(pod.Containers, c)
 	}
 	return pod
+}
+
+func (d *decoder) outside(in *viewpb.OutsideDevice) ledger.OutsideDevice {
+	return ledger.OutsideDevice{
+		Name:      in.GetName(),
+		ID:        in.GetId(),
+		Nodes:     d.nodes(in.GetNodes()),
+		PCI:       d.path(in.GetPath()),
+		Claim:     in.GetClaim(),
+		Driver:    in.GetDriver(),
+		Pool:      in.GetPool(),
+		Preferred: in.GetPreferred(),
+		Uncertain: in.GetUncertain(),
+	}
 }
 
 func (d *decoder) demand(in *viewpb.Part) ledger.Demand {

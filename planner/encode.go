@@ -86,6 +86,7 @@ func encodePolicies(c Config) *viewpb.Policies {
 		DefaultClass:             c.Classes.Default,
 		StockKubelet:             c.StockKubelet,
 		FollowHints:              c.FollowHints,
+		AlignClaims:              c.AlignClaims,
 	}
 	for i := range c.Classes.Classes {
 		out.Classes = append(out.Classes, encodeClass(&c.Classes.Classes[i]))
@@ -157,13 +158,27 @@ func encodePod(pod *ledger.Pod) *viewpb.Pod {
 		part := encodePart(c.Demand, c.Assignment)
 		part.Name = c.Name
 		part.Kind = string(c.Kind)
+		part.LocalMilliCpus = c.LocalMilliCPUs
 		for _, device := range c.Outside {
-			outside := &viewpb.OutsideDevice{Name: device.Name, Nodes: device.Nodes, Path: string(device.PCI)}
-			part.Outside = append(part.Outside, outside)
+			part.Outside = append(part.Outside, encodeOutside(device))
 		}
 		out.Containers = append(out.Containers, part)
 	}
 	return out
+}
+
+func encodeOutside(device ledger.OutsideDevice) *viewpb.OutsideDevice {
+	return &viewpb.OutsideDevice{
+		Name:      device.Name,
+		Id:        device.ID,
+		Nodes:     device.Nodes,
+		Path:      string(device.PCI),
+		Claim:     device.Claim,
+		Driver:    device.Driver,
+		Pool:      device.Pool,
+		Preferred: device.Preferred,
+		Uncertain: device.Uncertain,
+	}
 }
 
 func encodePart(d ledger.Demand, a ledger.Assignment) *viewpb.Part {

@@ -14,32 +14,32 @@ import (
 // and is ignored for one that is already admitted.
 type PlaceOption struct{ apply func(*ledger.Pod) error }
 
-// Near aligns containers with devices that Berth does not give out, as if it did: under the topology
-// policy. dra.Locate finds those of a pod's claims.
+// Near aligns containers with devices that Berth does not give out, as if it did: under the topology policy.
 func Near(devices ...topology.OutsideDevice) PlaceOption {
-	return PlaceOption{func(pod *ledger.Pod) error {
-		for _, device := range devices {
-			c := pod.Container(device.Container)
-			if c == nil {
-				return fmt.Errorf(
-					"outside device %q is for container %q, which the pod lacks",
-					device.Name,
-					device.Container,
-				)
-			}
-			// Plugins pass on the kernel's -1 for "unknown".
-			var nodes topology.Set
-			for _, id := range device.Nodes.UnsortedList() {
-				if id >= 0 && id < topology.MaxNodes {
-					nodes = nodes.Union(topology.NewSet(id))
-				}
-			}
-			if !nodes.IsEmpty() || device.PCI != "" {
-				c.Outside = append(c.Outside, ledger.OutsideDevice{Name: device.Name, ID: device.ID, Nodes: nodes, PCI: device.PCI})
-			}
+	return PlaceOption{func(pod *ledger.Pod) error { return addOutside(pod, devices, false) }}
+}
+
+// NearClaims puts containers near the devices of their ResourceClaims, which dra.Locate finds. That is a preference
+// under any topology policy, and refuses no pod. With Config.AlignClaims, and for a class that sets a strict
+// policy, it is the same as [Near].
+func NearClaims(devices ...topology.OutsideDevice) PlaceOption {
+	return PlaceOption{func(pod *ledger.Pod) error { return addOutside(pod, devices, true) }}
+}
+
+// addOutside keeps a claim's device even if its place is unknown, so that the pod is shown with it.
+func addOutside(pod *ledger.Pod, devices []topology.OutsideDevice, preferred bool) error {
+	for _, given := range devices {
+		c := pod.Container(given.Container)
+		if c == nil {
+			return fmt.Errorf("outside device %q is for container %q, which the pod lacks", given.Name, given.Container)
 		}
-		return nil
-	}}
+		device := ledger.NewOutsideDevice(given)
+		device.Preferred = preferred || device.Uncertain
+		if device.IsLocated() || device.Claim != "" {
+			c.Outside = append(c.Outside, device)
+		}
+	}
+	return nil
 }
 
 // OnNode keeps all that the pod holds on one NUMA node, under any policy, or has it refused.

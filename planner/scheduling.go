@@ -26,14 +26,15 @@ func (v *View) Hint(grant Grant) string {
 func (g Grant) FollowsHint() bool { return g.pod != nil && g.pod.HintOutcome == ledger.HintFollowed }
 
 // ForScheduling returns what a scheduler needs of the view, which changes only when the room on the node does.
-// Of each pod it has the UID and the sum of what it holds. It lacks the pods that ask for nothing.
+// Of each pod it has the UID, and the sum of what it holds and of its shared-local requests.
+// It lacks the pods that ask for nothing.
 func (v *View) ForScheduling() (*View, error) {
 	s := v.Snapshot()
 	parts := ledger.Parts{Incomplete: s.Incomplete()}
 	for _, pool := range s.Usage().Devices {
 		parts.Inventories = append(parts.Inventories, pool.Inventory)
 	}
-	asks := func(c ledger.Container) bool { return !c.Demand.IsZero() }
+	asks := func(c ledger.Container) bool { return !c.Demand.IsZero() || len(c.Outside) > 0 }
 	for _, pod := range s.Pods() {
 		if pod.Partial || pod.PodLevel != nil || !pod.HoldsNothing() || slices.ContainsFunc(pod.Containers, asks) {
 			parts.Pods = append(parts.Pods, &ledger.Pod{UID: pod.UID, Containers: sumOf(pod, s.Allocatable())})
@@ -45,7 +46,7 @@ func (v *View) ForScheduling() (*View, error) {
 
 // sumOf adds a container that holds nothing, which stands for those in a shared pool that can run out.
 func sumOf(pod *ledger.Pod, allocatable ledger.Allocatable) []ledger.Container {
-	containers := ledger.Sum(pod, ledger.MaxDevices)
+	containers := append(ledger.Sum(pod, ledger.MaxDevices), ledger.SumOfLocalRequests(pod)...)
 	if allocatable.SharedPool.Within(allocatable.CPUs) && placement.UsesSharedPool(pod) {
 		containers = append(containers, ledger.Container{Name: "shared", Kind: ledger.App})
 	}
@@ -59,6 +60,7 @@ func (v *View) OnStockKubelet(last *View) (*View, error) {
 	config := v.Config()
 	config.StockKubelet = true
 	config.FollowHints = false
+	config.AlignClaims = false
 	config.Classes = class.Config{}
 	p, err := placement.New(config)
 	if err != nil {

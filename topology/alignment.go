@@ -60,6 +60,11 @@ type OutsideDevice struct {
 	// PCI is as much of its path as is known: all, its root complex, its address, or those two. The container's
 	// other devices are paired with it. Without Nodes, it gives the node too.
 	PCI PCIPath
+
+	// Claim, Driver and Pool are set for a device of a ResourceClaim. They are for showing it.
+	Claim, Driver, Pool string
+	// Uncertain is set if the device may be another container's. No pod is refused for such a device.
+	Uncertain bool
 }
 
 // Validate names the first field that is not allowed, and the values that are.

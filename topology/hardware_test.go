@@ -108,7 +108,7 @@ func TestAnAddressIsFoundHoweverItIsWritten(t *testing.T) {
 			t.Errorf("%s: got %q", address, got)
 		}
 	}
-	if got := ReadPCIPath(root, "10000:E0:06.0"); got.address() != "10000:e0:06.0" {
+	if got := ReadPCIPath(root, "10000:E0:06.0"); got.Address() != "10000:e0:06.0" {
 		t.Errorf("in capitals: got %q", got)
 	}
 	for _, id := range []string{"", "gpu0", "0000:77:00.0", "../../../../x.0", "0000:10:00.0/.."} {

@@ -128,7 +128,7 @@ func (s *story) explain(now *planner.View) (render.Explanation, error) {
 	default:
 		e.Policy = explain.Policy(s.before, pod)
 		e.Places = render.PlacesOf(s.before.Snapshot(), latest)
-		e.Why = explain.Place(s.before, pod)
+		e.Why = append(explain.Claims(pod), explain.Place(s.before, pod)...)
 	}
 	if e.Hint != "" {
 		e.Why = slices.Insert(e.Why, 0, explain.Hint(e.Hint))

@@ -52,12 +52,16 @@ func TestAClaimWithoutANodeIsPlacedByItsPCIAttributes(t *testing.T) {
 	for name, value := range map[resourceapi.QualifiedName]string{
 		"resource.kubernetes.io/pcieRoot": "pci0000:80",
 		"resource.kubernetes.io/pciBusID": "0000:81:00.0",
+		"dra.net/pciAddress":              "0000:81:00.1",
 	} {
 		r := newRig(t)
 		r.config.Machine.PCI = []topology.PCIDevice{{Path: "pci0000:80/0000:80:01.0/0000:81:00.0", Node: 1}}
 		r.open(t.Context())
 		r.publish(gpuClaim("x"))
-		attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{name: {StringValue: &value}}
+		attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{
+			name:               {StringValue: &value},
+			"dra.net/numaNode": {IntValue: new(int64(-1))},
+		}
 		published := []resourceapi.ResourceSlice{{Spec: resourceapi.ResourceSliceSpec{
 			Driver:  gpuDriver,
 			Pool:    resourceapi.ResourcePool{Name: "node"},

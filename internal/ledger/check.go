@@ -46,7 +46,7 @@ func (u Usage) equal(v Usage) bool {
 	sameGroup := func(a, b MemoryGroup) bool {
 		return a.Nodes.Equal(b.Nodes) && a.blocks == b.blocks && slices.Equal(a.Amounts, b.Amounts)
 	}
-	return u.CPUs.Equal(v.CPUs) && slices.EqualFunc(u.Memory, v.Memory, sameGroup) &&
+	return u.CPUs.Equal(v.CPUs) && u.Local.equal(v.Local) && slices.EqualFunc(u.Memory, v.Memory, sameGroup) &&
 		slices.EqualFunc(u.Devices, v.Devices, func(a, b DevicePool) bool { return a.Held.Equal(b.Held) })
 }
 
@@ -145,6 +145,9 @@ func (p *Pod) check() error {
 		err := c.check(c.Demand)
 		if slices.ContainsFunc(c.Outside, func(d OutsideDevice) bool { return d.Nodes.Max() >= topology.MaxNodes }) {
 			err = errors.New("an outside device is on an impossible node")
+		}
+		if c.LocalMilliCPUs < 0 || c.LocalMilliCPUs > MaxMilliCPUs {
+			err = errors.New("its request for shared CPUs is impossible")
 		}
 		if c.CPUs.Intersects(running) || c.CPUs.Intersects(leaving) || c.Leaving.CPUs.Intersects(running) {
 			err = errors.New("its CPUs overlap those of a container beside it")

@@ -71,6 +71,7 @@ func (d *Draft) Put(pod *Pod) error {
 // PutUnpinned enters a copy that holds no CPUs and no memory, and so cannot clash with any pod.
 func (d *Draft) PutUnpinned(pod *Pod) {
 	d.tx.Free(pod.UID)
+	d.tx.usage.Local = d.tx.usage.Local.With(pod)
 	d.tx.put(pod)
 }
 
@@ -133,6 +134,7 @@ func (tx *Tx) Merge(d *Draft) {
 	tx.podIndex = d.tx.podIndex
 	tx.usage.CPUs = d.tx.usage.CPUs
 	tx.usage.Memory = d.tx.usage.Memory
+	tx.usage.Local = d.tx.usage.Local
 	// A full disk must not block the start. The same state is repaired again if this is never written.
 	if len(changed) > 0 {
 		tx.Flush()

@@ -52,6 +52,7 @@ func NewPod(manifest *v1.Pod) (*Pod, error) {
 		pinned := guaranteed && (!hasPodLevel || requestsItsLimits(&c.Resources))
 		pod.Containers = append(pod.Containers, Container{Name: c.Name, Kind: kind, Demand: demandOf(&c.Resources, pinned)})
 		pod.Containers[i].wholeCPUs = wholeCPUs(&c.Resources, pod.Containers[i].Demand)
+		pod.Containers[i].milliCPUs = milliCPUs(&c.Resources)
 		pod.Containers[i].readClaims(manifest, c, claims)
 	}
 	if err := pod.validateDemands(); err != nil {
@@ -129,6 +130,14 @@ func wholeCPUs(r *v1.ResourceRequirements, d Demand) int {
 		return 0
 	}
 	return int(r.Limits.Cpu().MilliValue() / 1000)
+}
+
+func milliCPUs(r *v1.ResourceRequirements) int64 {
+	request, requested := r.Requests[v1.ResourceCPU]
+	if !requested {
+		request = r.Limits[v1.ResourceCPU]
+	}
+	return min(request.MilliValue(), MaxMilliCPUs)
 }
 
 func validateManifest(manifest *v1.Pod) error {
@@ -245,4 +254,13 @@ func (c *Container) readClaims(manifest *v1.Pod, spec *v1.Container, claims []po
 			c.Demand.Devices = slices.DeleteFunc(c.Demand.Devices, func(a Amount) bool { return string(a.Resource) == mapping.ResourceName })
 		}
 	}
+}
+
+// Uses reports whether the container gets the devices of a request, or of its subrequest, in the claim that the pod
+// calls by that name.
+func (c *Container) Uses(claim, request string) bool {
+	request, _, _ = strings.Cut(request, "/")
+	return slices.ContainsFunc(c.Claims, func(use ClaimRef) bool {
+		return use.Name == claim && (use.Request == "" || use.Request == request)
+	})
 }

@@ -3,6 +3,7 @@ package ledger
 import (
 	"slices"
 
+	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/topology"
 )
 
@@ -16,6 +17,53 @@ type OutsideDevice struct {
 	Nodes topology.Set `json:"nodes,omitempty"`
 	// PCI is as much of its path as is known.
 	PCI topology.PCIPath `json:"pci,omitempty"`
+
+	// Claim, Driver and Pool are set for a device of a ResourceClaim.
+	Claim  string `json:"claim,omitempty"`
+	Driver string `json:"driver,omitempty"`
+	Pool   string `json:"pool,omitempty"`
+	// Preferred is set if the container is aligned with the device only where there is room.
+	Preferred bool `json:"preferred,omitempty"`
+	// Uncertain is set if the device may be another container's.
+	Uncertain bool `json:"uncertain,omitempty"`
+}
+
+// NewOutsideDevice leaves out impossible nodes, such as the kernel's -1 for "unknown", which plugins pass on.
+func NewOutsideDevice(device topology.OutsideDevice) OutsideDevice {
+	var nodes topology.Set
+	for _, id := range device.Nodes.UnsortedList() {
+		if id >= 0 && id < topology.MaxNodes {
+			bitset.Add(&nodes, id)
+		}
+	}
+	return OutsideDevice{
+		Name:      device.Name,
+		ID:        device.ID,
+		Nodes:     nodes,
+		PCI:       device.PCI,
+		Claim:     device.Claim,
+		Driver:    device.Driver,
+		Pool:      device.Pool,
+		Uncertain: device.Uncertain,
+	}
+}
+
+// IsLocated reports whether anything is known of where the device is.
+func (d OutsideDevice) IsLocated() bool { return !d.Nodes.IsEmpty() || d.PCI != "" }
+
+// Locate completes the device's path and nodes with what is known of the machine.
+func (d *OutsideDevice) Locate(layout *topology.Layout) {
+	found := layout.LocatePCI(d.PCI)
+	d.PCI = found.Path
+	if d.Nodes.IsEmpty() {
+		d.Nodes = topology.NewSet(found.Node)
+	}
+	d.Nodes = layout.LocalTo(d.Nodes, d.PCI)
+}
+
+// RequiredOutside returns the container's outside devices that are located, and are more than a preference.
+func (c *Container) RequiredOutside() []OutsideDevice {
+	return slices.DeleteFunc(slices.Clone(c.Outside), func(d OutsideDevice) bool { return d.Preferred || !d.IsLocated() })
 }
 
 // WithOutside returns a clone in which change has been applied to each outside device.

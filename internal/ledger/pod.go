@@ -84,9 +84,14 @@ type Container struct {
 	Outside    []OutsideDevice `json:"outside,omitempty"`
 	Demand     Demand          `json:"demand,omitzero"`
 	Assignment `json:"holds,omitzero"`
+	// LocalMilliCPUs is its request for CPU, if its class keeps it on the shared CPUs of its own NUMA nodes.
+	// It is no part of the demand, since nothing is held for it.
+	LocalMilliCPUs int64 `json:"localMilliCPUs,omitempty"`
 
 	// wholeCPUs is the whole part of a manifest's request for a fraction, if it is Guaranteed.
 	wholeCPUs int
+	// milliCPUs is a manifest's request for CPU.
+	milliCPUs int64
 }
 
 // PodLevel is what a pod asks for as a whole. If it was given that, its containers' CPUs and memory

@@ -40,6 +40,9 @@ func ForExport(pod *Pod) *Pod {
 		for k, device := range c.Outside {
 			c.Outside[k].Name = clip.Name(device.Name)
 			c.Outside[k].ID = clip.Name(device.ID)
+			c.Outside[k].Claim = clip.Name(device.Claim)
+			c.Outside[k].Driver = clip.Name(device.Driver)
+			c.Outside[k].Pool = clip.Name(device.Pool)
 			c.Outside[k].PCI = topology.PCIPath(clip.Text(string(device.PCI), topology.MaxPCIPath))
 		}
 	}
@@ -55,7 +58,7 @@ func Summary(pod *Pod) *Pod {
 		return summary
 	}
 	summary.PodLevel = nil
-	summary.Containers = Sum(pod, SummaryDevices)
+	summary.Containers = append(Sum(pod, SummaryDevices), SumOfLocalRequests(pod)...)
 	isShared := func(c Container) bool { return c.CPUs.IsEmpty() }
 	hasOwnPool := pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty()
 	if !pod.CPUs().IsEmpty() && !hasOwnPool && slices.ContainsFunc(pod.Containers, isShared) {
@@ -106,4 +109,17 @@ func Sum(pod *Pod, maxDevices int) []Container {
 		all.Shares = nil
 	}
 	return append([]Container{all}, others...)
+}
+
+// SumOfLocalRequests returns a made-up container for each set of NUMA nodes on which the pod requests shared CPUs.
+func SumOfLocalRequests(pod *Pod) (containers []Container) {
+	for _, request := range pod.LocalRequests() {
+		containers = append(containers, Container{
+			Name:           "near " + request.Nodes.String(),
+			Kind:           App,
+			Outside:        []OutsideDevice{{Nodes: request.Nodes}},
+			LocalMilliCPUs: min(request.MilliCPUs, MaxMilliCPUs),
+		})
+	}
+	return containers
 }

@@ -67,6 +67,8 @@ type Usage struct {
 	CPUs    topology.Set
 	Memory  MemoryGroups
 	Devices []DevicePool // by resource; every resource that a plugin has offered, and that is not withdrawn
+	// Local is what shared-local containers request. Nothing is held for that.
+	Local LocalRequests
 	// Withdrawn are the dropped resources that no pod holds any more. It is not stored.
 	Withdrawn []v1.ResourceName
 }
@@ -158,6 +160,7 @@ func (u Usage) With(pod *Pod) (Usage, error) {
 		return Usage{}, fmt.Errorf("CPUs %v of pod %v have another owner", cpus.Intersect(u.CPUs), pod)
 	}
 	u.CPUs = u.CPUs.Union(cpus)
+	u.Local = u.Local.With(pod)
 	for _, block := range pod.Memory() {
 		for _, group := range u.Memory {
 			if group.Nodes.Intersects(block.Nodes) && !group.Nodes.Equal(block.Nodes) {
@@ -182,6 +185,7 @@ func (u Usage) With(pod *Pod) (Usage, error) {
 // Without returns the usage without the holdings of a pod that it includes.
 func (u Usage) Without(pod *Pod) Usage {
 	u.CPUs = u.CPUs.Minus(pod.CPUs())
+	u.Local = u.Local.Without(pod)
 	for _, block := range pod.Memory() {
 		u.Memory = u.Memory.without(block)
 	}

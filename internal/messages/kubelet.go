@@ -33,6 +33,9 @@ func Pod(s *ledger.Snapshot, pod *ledger.Pod) *api.PodResources {
 			}
 		}
 		container.DynamicResources = describeClaims(s, pod, c)
+		if container.DynamicResources == nil {
+			container.DynamicResources = describeOutsideClaims(pod, c)
+		}
 		out.Containers = append(out.Containers, container)
 	}
 	return out
@@ -48,6 +51,23 @@ func Pool(pod *ledger.Pod, container string) *api.ContainerResources {
 		CpuIds: cpuIDs(pod.Pool(i)),
 		Memory: describeMemory(pod.PoolMemory(i), pod.PodLevel.Mems),
 	}
+}
+
+// describeOutsideClaims is for the claims that the node has not prepared itself, as beside a stock kubelet.
+func describeOutsideClaims(pod *ledger.Pod, c *ledger.Container) (out []*api.DynamicResource) {
+	for _, device := range c.Outside {
+		if device.Claim == "" {
+			continue
+		}
+		at := slices.IndexFunc(out, func(r *api.DynamicResource) bool { return r.GetClaimName() == device.Claim })
+		if at < 0 {
+			at = len(out)
+			out = append(out, &api.DynamicResource{ClaimName: device.Claim, ClaimNamespace: pod.Namespace})
+		}
+		described := &api.ClaimResource{DriverName: device.Driver, PoolName: device.Pool, DeviceName: device.ID}
+		out[at].ClaimResources = append(out[at].ClaimResources, described)
+	}
+	return out
 }
 
 // describeClaims lists each claim once, with the devices that the container has of it.

@@ -18,11 +18,15 @@ func (v View) Admit(request *ledger.Pod) (*ledger.Pod, error) {
 	return pod, namingClass(err, request)
 }
 
-// prepared returns a request with what only the node knows: its class, and where its outside devices lie.
-// Doing so twice changes nothing.
+// prepared returns a request with what only the node knows: its class, where its outside devices lie, and whether
+// it must be aligned with its claims. Doing so twice changes nothing.
 func (v View) prepared(request *ledger.Pod) (*ledger.Pod, *ledger.Refusal) {
 	c, refusal := v.classOf(request)
-	return WithClass(v.planner.located(request), c), refusal
+	request = v.planner.located(request)
+	if request.Class == nil && v.planner.requiresClaims(c) {
+		request = requiringClaims(request)
+	}
+	return WithClass(request, c), refusal
 }
 
 func (s *solver) admit(v View, request *ledger.Pod) (*ledger.Pod, error) {

@@ -190,12 +190,13 @@ func (m *misfit) bestCentre() topology.Set {
 }
 
 // remoteness returns a measure of centres: how many memory nodes would lie outside one, how far its nodes are from
-// each other, and how far from its memory and devices. After trialSteps, it assumes that the devices stay where they
-// were last tried, and that the memory can come as near as it did then.
+// each other, how far from its memory and devices, and what shared-local containers would lack. After trialSteps, it
+// assumes that the devices stay where they were last tried, and that the memory can come as near as it did then.
 func (m *misfit) remoteness() func(topology.Set) []int64 {
 	limit := min(m.search.Spent()+trialSteps, settleSteps/2)
 	var further topology.Set
 	var remoteMems, toMemory int64
+	room := m.roomForLocalRequests()
 	return func(nodes topology.Set) []int64 {
 		if m.search.Spent() < limit {
 			mems := m.memoryNear(nodes)
@@ -205,7 +206,11 @@ func (m *misfit) remoteness() func(topology.Set) []int64 {
 		}
 		others := further.Union(m.anchored).Minus(nodes)
 		m.search.Charge(10 + nodes.Len()*(nodes.Len()+others.Len())/8)
-		return []int64{remoteMems, m.layout.Distance(nodes, nodes), toMemory + m.layout.Distance(nodes, others)}
+		var lacking int64
+		if room != nil {
+			lacking = max(room.Amount-room.Supply(nodes), 0)
+		}
+		return []int64{remoteMems, m.layout.Distance(nodes, nodes), toMemory + m.layout.Distance(nodes, others), lacking}
 	}
 }
 

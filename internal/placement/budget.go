@@ -26,6 +26,8 @@ const (
 	stopSteps = 1_100_000
 	// After hintSteps, a hint is ignored.
 	hintSteps = 20_000
+	// After wishSteps, a pod is planned without its wishes.
+	wishSteps = 200_000
 )
 
 // IsSlow is for [View.Until]. It ends a plan that takes too long to be made under the ledger's write lock.

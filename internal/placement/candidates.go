@@ -32,6 +32,7 @@ var (
 	// appSources are for sidecars, app containers, and a pod that is aligned as one.
 	appSources = []source{
 		(*chooser).favouredSets,
+		(*chooser).wishedSets,
 		(*chooser).preferredSets,
 		(*chooser).preferredSetsWithAnyDevices,
 		(*chooser).fewestNodes,
@@ -51,6 +52,11 @@ var (
 		(*chooser).fewestNodes,
 		(*chooser).narrowestSets,
 		(*chooser).nearDevices,
+		(*chooser).anywhere,
+	}
+	// unalignedSources are for a part with wishes under the policy none.
+	unalignedSources = []source{
+		(*chooser).wishedSets,
 		(*chooser).anywhere,
 	}
 	// settledSources are for a part that is not resized, and for which there is no room on its own nodes.

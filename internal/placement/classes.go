@@ -114,7 +114,10 @@ func WithClass(request *ledger.Pod, c *class.Class) *ledger.Pod {
 	pod := new(*request)
 	pod.Class = c
 	if MixesCPUs(pod) {
-		return pod.WithWholeCPUs()
+		pod = pod.WithWholeCPUs()
+	}
+	if HasLocalRequests(pod) {
+		pod = pod.WithLocalRequests()
 	}
 	return pod
 }

@@ -21,7 +21,7 @@ func LimitsOf(s *ledger.Snapshot, pod *ledger.Pod, container string) (limits led
 		}
 		limits.CPUs = ThreadsInUse(s, pod, limits.CPUs)
 		if MixesCPUs(pod) || sharesLocally(pod) && limits.CPUs.IsEmpty() {
-			limits.CPUs = limits.CPUs.Union(localSharedCPUs(s, c, limits))
+			limits.CPUs = limits.CPUs.Union(localSharedCPUs(s, pod, c, limits.CPUs))
 		}
 	}
 	if !limits.CPUs.IsEmpty() || !s.Allocatable().StaticCPUs {
@@ -64,21 +64,40 @@ func WholeCores(machine *topology.Machine, cpus topology.Set) topology.Set {
 }
 
 // localSharedCPUs returns those on the nodes of a container's own CPUs, or without any, of its devices and memory.
-// If the configuration leaves those nodes none, as when their CPUs are all isolated, it returns the whole shared pool.
-func localSharedCPUs(s *ledger.Snapshot, c *ledger.Container, own ledger.Limits) topology.Set {
+// It returns the whole shared pool if the configuration leaves those nodes none, as when their CPUs are all isolated,
+// and for a container without CPUs of its own while its nodes have too few.
+func localSharedCPUs(s *ledger.Snapshot, pod *ledger.Pod, c *ledger.Container, own topology.Set) topology.Set {
 	layout := s.Allocatable().Layout
 	if !s.Allocatable().StaticCPUs || layout == nil {
 		return nil
 	}
-	nodes := layout.NodesOf(own.CPUs)
+	nodes := layout.NodesOf(own)
 	if nodes.IsEmpty() {
-		nodes = own.Mems.Union(c.DeviceNodes())
+		if isShortOfLocalCPUs(s, pod, c) {
+			return s.SharedCPUs()
+		}
+		nodes = pod.LocalNodes(c)
 	}
 	local := layout.CPUsOn(nodes)
 	if !local.Intersects(s.Allocatable().SharedPool) {
 		return s.SharedCPUs()
 	}
 	return s.SharedCPUs().Intersect(local)
+}
+
+// isShortOfLocalCPUs reports whether a shared-local container's NUMA nodes have fewer shared CPUs than it and the
+// others on those nodes request.
+func isShortOfLocalCPUs(s *ledger.Snapshot, pod *ledger.Pod, c *ledger.Container) bool {
+	layout := s.Allocatable().Layout
+	nodes := pod.LocalNodes(c)
+	var requested int64
+	for _, request := range s.Usage().Local {
+		if layout.WithoutOwnMemory(request.Nodes).Within(nodes) {
+			requested += request.MilliCPUs
+		}
+	}
+	shared := s.SharedCPUs().Intersect(layout.CPUsOn(nodes))
+	return 1000*int64(shared.Len()) < max(requested, c.LocalMilliCPUs) // the sum has no init container
 }
 
 // poolNow is Pool without the CPUs of a later init container that may not have finished. A sidecar

@@ -108,22 +108,3 @@ func (c *chooser) preferredSetsWithAnyDevices() bool {
 	}
 	return true
 }
-
-// located returns a request in which outside devices have all that the machine knows of their paths and nodes.
-func (p *Planner) located(request *ledger.Pod) *ledger.Pod {
-	isIncomplete := func(d ledger.OutsideDevice) bool { return d.PCI != "" || d.Nodes.Within(p.layout.NodesWithoutCPUs()) }
-	if !request.HasOutside(isIncomplete) {
-		return request
-	}
-	return request.WithOutside(func(device *ledger.OutsideDevice) { Locate(p.layout, device) })
-}
-
-// Locate completes an outside device's path and nodes.
-func Locate(layout *topology.Layout, device *ledger.OutsideDevice) {
-	found := layout.LocatePCI(device.PCI)
-	device.PCI = found.Path
-	if device.Nodes.IsEmpty() {
-		device.Nodes = topology.NewSet(found.Node)
-	}
-	device.Nodes = layout.LocalTo(device.Nodes, device.PCI)
-}

@@ -13,6 +13,8 @@ type goal struct {
 	wants func(part) wanted
 	// hint, if set, has the only places that will do.
 	hint *hint
+	// wishes is set for the first try at a pod that has any; see wishes.go.
+	wishes bool
 }
 
 // The purpose says what happens if a part cannot have the rest beside what it keeps.

@@ -83,9 +83,7 @@ func (v View) followHint(request *ledger.Pod, others neighbours) (*ledger.Pod, l
 
 // solveHinted has a budget of its own, so that a hint cannot cost a pod its place.
 func (v View) solveHinted(request *ledger.Pod, h *hint, others neighbours) *ledger.Pod {
-	s := v.newSolver()
-	s.budget.Settle = hintSteps
-	s.budget.Stop = hintSteps
+	s := v.planner.newSolver(topology.Budget{Settle: hintSteps, Stop: hintSteps, Interrupt: v.interrupt})
 	g := admissionOf(request)
 	g.hint = h
 	result := s.solve(g, others)

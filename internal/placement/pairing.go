@@ -111,7 +111,7 @@ func (s *assigner) pairReusing(stays pairing.Stays) bool {
 
 // pairAmong changes the assignment only if the result shares root ports.
 func (s *assigner) pairAmong(open deviceSets, stays pairing.Stays) bool {
-	c := ledger.Container{Outside: s.pod.Containers[s.request.part].Outside, Assignment: s.to}
+	c := ledger.Container{Outside: s.pod.Containers[s.request.part].RequiredOutside(), Assignment: s.to}
 	c.Devices = slices.Clone(c.Devices)
 	alone := &ledger.Pod{Containers: []ledger.Container{c}}
 	usage := ledger.Usage{Devices: slices.Clone(s.others.usage.Devices)}

@@ -31,6 +31,7 @@ type Config struct {
 	PodLevelResourceManagers bool
 	Classes                  class.Config
 	FollowHints              bool
+	AlignClaims              bool
 	// StockKubelet is for a node that Berth does not run. An admission then counts on nothing that only Berth does.
 	StockKubelet bool
 }

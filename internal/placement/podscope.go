@@ -12,8 +12,13 @@ func (a *attempt) podRequest() *request {
 		part:   wholePod,
 		demand: a.total(),
 		cpus:   a.givableCPUs,
-		near:   a.anchorsOf(a.pod.Containers...),
 		keep:   &ledger.Assignment{CPUs: a.keptCPUs},
+	}
+	a.anchor(pod, a.pod.Containers...)
+	for i := range a.containers {
+		if r := &a.containers[i]; r.kind != ledger.Init && a.whole.demand.CPUs == 0 {
+			pod.localMilliCPUs += r.localMilliCPUs
+		}
 	}
 	if a.keeps {
 		for _, part := range partsOf(a.pod) {

@@ -70,6 +70,8 @@ func (ownProcedure) freeFor(a *attempt, step int, free freeResources) freeResour
 func (ownProcedure) offer(c *chooser) bool {
 	r := c.request
 	switch {
+	case c.wishes && c.Alignment.Policy == topology.PolicyNone && c.free.held == nil && !c.keeps && c.buildQuery():
+		return c.offerFrom(unalignedSources)
 	case r.complete && r.keep.Mems.IsEmpty() || !c.aligns():
 		return c.anywhere() // only memory has to follow another container to wider nodes
 	case !r.ownNodes.IsEmpty() && c.purpose != resize:

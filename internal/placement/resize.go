@@ -29,7 +29,7 @@ func (v View) resize(request *ledger.Pod) (*ledger.Pod, error) {
 	old := v.snapshot.Pod(request.UID)
 	request = WithClass(request, old.Class)
 	if old.SameDemands(request) {
-		return old, nil
+		return withLocalRequestsOf(request, old), nil
 	}
 	if fault := notResizable(old, request); fault != "" {
 		return nil, &ledger.Refusal{Reason: ledger.Infeasible, Pod: old.String(), Detail: fault}
@@ -58,6 +58,20 @@ func (v View) resize(request *ledger.Pod) (*ledger.Pod, error) {
 	return nil, refusal
 }
 
+// withLocalRequestsOf returns a pod with the request's LocalMilliCPUs: the pod itself if it has those already.
+// Both have the same containers.
+func withLocalRequestsOf(request, pod *ledger.Pod) *ledger.Pod {
+	same := func(a, b ledger.Container) bool { return a.LocalMilliCPUs == b.LocalMilliCPUs }
+	if slices.EqualFunc(request.Containers, pod.Containers, same) {
+		return pod
+	}
+	pod = pod.Clone()
+	for i := range pod.Containers {
+		pod.Containers[i].LocalMilliCPUs = request.Containers[i].LocalMilliCPUs
+	}
+	return pod
+}
+
 func notResizable(old, request *ledger.Pod) string {
 	sameContainer := func(a, b ledger.Container) bool { return a.Name == b.Name && a.Kind == b.Kind }
 	samePodLevel := (old.PodLevel == nil) == (request.PodLevel == nil)
@@ -82,7 +96,7 @@ func (s *solver) resize(old, request *ledger.Pod, others neighbours) (*ledger.Po
 		return nil, outOfTime(old)
 	}
 	policy := s.planner.PolicyOf(old.Class)
-	kept := old.Clone()
+	kept := withLocalRequestsOf(request, old).Clone()
 	wants := map[part]wanted{}
 	// The pod-level allocation comes last, since it must keep its containers' slices.
 	for _, part := range slices.Backward(partsOf(old)) {

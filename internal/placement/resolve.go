@@ -100,6 +100,16 @@ func (p *Planner) filledIn(written *class.Class) *class.Class {
 	return &c
 }
 
+// requiresClaims reports whether a new pod of a class, which may be nil, is refused if it cannot be aligned with its
+// claims. The operator must have asked for that: a class that only inherits the node's strict policy does not.
+func (p *Planner) requiresClaims(c *class.Class) bool {
+	if c == nil || p.config.AlignClaims {
+		return p.config.AlignClaims
+	}
+	written := p.classes[c.Name].written
+	return written != nil && written.TopologyPolicy != "" && p.PolicyOf(c).strict()
+}
+
 // withSplitMemory stands in for the lost class of a running pod that is seen to have split memory.
 func (p *Planner) withSplitMemory(todays *class.Class) *class.Class {
 	c := p.filledIn(todays)
@@ -248,6 +258,9 @@ func usesOneThreadPerCore(pod *ledger.Pod) bool {
 func sharesLocally(pod *ledger.Pod) bool {
 	return pod.Class != nil && pod.Class.CPUs == class.SharedLocal
 }
+
+// HasLocalRequests reports whether a pod's containers without CPUs of their own keep their requests on their NUMA nodes.
+func HasLocalRequests(pod *ledger.Pod) bool { return sharesLocally(pod) || MixesCPUs(pod) }
 
 // FollowsWidestResource reports whether a pod is meant to have all its resources on the nodes that the widest needs.
 func FollowsWidestResource(pod *ledger.Pod) bool {

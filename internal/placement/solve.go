@@ -2,6 +2,7 @@ package placement
 
 // Solving is the one search. From the outside in:
 //
+//	wishes.go       a first try, with what is only preferred
 //	solve.go        the fallbacks, each of which is an attempt with a looser spec
 //	attempt.go      one attempt: the containers in order, and podscope.go for all as one
 //	backtrack.go    other nodes for the earlier containers, if a later one fails or the pod holds too much
@@ -23,18 +24,30 @@ type solver struct {
 	planner *Planner
 	budget  topology.Budget
 	search  topology.Search
+	// wishing has the budget for wishes. It is made when it is first needed.
+	wishing *solver
 }
 
 func (v View) newSolver() *solver {
-	s := &solver{planner: v.planner}
-	s.budget = topology.Budget{Settle: settleSteps, Stop: stopSteps, Interrupt: v.interrupt}
-	s.search = v.planner.layout.NewSearchWithin(&s.budget)
+	return v.planner.newSolver(topology.Budget{Settle: settleSteps, Stop: stopSteps, Interrupt: v.interrupt})
+}
+
+func (p *Planner) newSolver(budget topology.Budget) *solver {
+	s := &solver{planner: p, budget: budget}
+	s.search = p.layout.NewSearchWithin(&s.budget)
 	return s
 }
 
 // solve keeps all that the goal's pod holds. It returns the attempt that has placed the pod, or the one whose
 // failure stands.
 func (s *solver) solve(g goal, others neighbours) *attempt {
+	if result := s.solveWithWishes(g, others); result != nil {
+		return result
+	}
+	return s.solveGoal(g, others)
+}
+
+func (s *solver) solveGoal(g goal, others neighbours) *attempt {
 	if !s.search.Charge(resolveCost(g.pod)) {
 		return &attempt{problem: problem{spec: &spec{goal: g}, search: &s.search}}
 	}

@@ -38,18 +38,16 @@ type request struct {
 	cpus topology.Set
 	// near are the devices with which it is aligned, apart from those that it is to get.
 	near []anchor
+	// wishedNear are the devices that it should be near if there is room.
+	wishedNear topology.Need
+	// localMilliCPUs is what it requests of the shared CPUs on its nodes.
+	localMilliCPUs int64
 
 	keep *ledger.Assignment
 	// ownNodes are the NUMA nodes of the CPUs and the memory that it keeps.
 	ownNodes topology.Set
 	// complete is set if it is to get nothing more.
 	complete bool
-}
-
-// An anchor is a part's devices of one name. The chosen nodes must be local to them all.
-type anchor struct {
-	name string
-	need topology.Need
 }
 
 // specOf needs the usage only for the resources that plugins offer.
@@ -107,7 +105,7 @@ func (s *spec) newRequest(part part, usage ledger.Usage) request {
 		c := &s.pod.Containers[part]
 		r.name = c.Name
 		r.kind = c.Kind
-		r.near = s.anchorsOf(*c)
+		s.anchor(&r, *c)
 	}
 	if !keep.CPUs.IsEmpty() || !keep.Mems.IsEmpty() {
 		r.ownNodes = keep.Nodes.Intersect(s.layout.Nodes()).Union(s.layout.NodesOf(keep.CPUs)).Union(keep.Mems)
@@ -119,6 +117,9 @@ func (s *spec) newRequest(part part, usage ledger.Usage) request {
 	if wants.has(wantCPUs) && pinned.CPUs > r.demand.CPUs {
 		r.demand.CPUs = pinned.CPUs
 		r.complete = false
+	}
+	if part != wholePod && r.demand.CPUs == 0 {
+		r.localMilliCPUs = s.pod.Containers[part].LocalMilliCPUs
 	}
 	if !keep.Mems.IsEmpty() {
 		r.demand.Memory = asked.Memory.Plus(leavingMemory(s.pod, part))
@@ -182,40 +183,6 @@ func (s *spec) barKeptCPUs() {
 		}
 		later = later.Union(occupied(r))
 	}
-}
-
-// anchorsOf returns the containers' outside devices, and those that they hold. It leaves out the nodes
-// that the machine lacks.
-func (m *managers) anchorsOf(containers ...ledger.Container) (anchors []anchor) {
-	add := func(name string, nodes topology.Set) {
-		nodes = nodes.Intersect(m.layout.Nodes())
-		if nodes.IsEmpty() {
-			return
-		}
-		at := slices.IndexFunc(anchors, func(a anchor) bool { return a.name == name })
-		if at < 0 {
-			at = len(anchors)
-			anchors = append(anchors, anchor{name, topology.Need{PerNode: make([]int64, m.layout.Nodes().Max()+1)}})
-		}
-		need := &anchors[at].need
-		need.Amount++
-		if nodes.Len() == 1 {
-			need.PerNode[nodes.Max()]++
-		} else {
-			need.Spanning = append(need.Spanning, topology.Span{Nodes: nodes, Amount: 1})
-		}
-	}
-	for i := range containers {
-		for _, device := range containers[i].Outside {
-			add(device.Name, device.Nodes)
-		}
-		for _, grant := range containers[i].Devices {
-			for _, device := range grant.Devices {
-				add(string(grant.Resource), m.layout.LocalTo(device.Nodes, device.PCI)) // a kubelet's files have only the named nodes
-			}
-		}
-	}
-	return anchors
 }
 
 func (s *spec) requestOf(part part) *request {

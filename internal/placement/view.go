@@ -82,6 +82,7 @@ func (v View) othersThan(pod *ledger.Pod) neighbours {
 	others := neighbours{usage: v.snapshot.Usage(), own: v.snapshot.Pod(pod.UID), snapshot: v.snapshot}
 	if others.own != nil {
 		others.usage = others.usage.Without(withoutDevices(others.own))
+		others.usage.Local = v.snapshot.Usage().Local.Without(others.own) // its devices say where those requests are
 	}
 	return others
 }

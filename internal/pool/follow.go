@@ -197,6 +197,7 @@ func (f *follower) resolve(in inputs, own planner.Config) (planner.Config, error
 	policies := f.parsed.policies
 	policies.Machine = own.Machine
 	policies.Classes = own.Classes
+	policies.AlignClaims = own.AlignClaims
 	if f.parsed.classes != nil {
 		policies.Classes = *f.parsed.classes
 	}

@@ -415,6 +415,7 @@ type Policies struct {
 	DefaultClass             string                 `protobuf:"bytes,18,opt,name=default_class,json=defaultClass,proto3" json:"default_class,omitempty"`
 	StockKubelet             bool                   `protobuf:"varint,19,opt,name=stock_kubelet,json=stockKubelet,proto3" json:"stock_kubelet,omitempty"`
 	FollowHints              bool                   `protobuf:"varint,20,opt,name=follow_hints,json=followHints,proto3" json:"follow_hints,omitempty"`
+	AlignClaims              bool                   `protobuf:"varint,21,opt,name=align_claims,json=alignClaims,proto3" json:"align_claims,omitempty"`
 	unknownFields            protoimpl.UnknownFields
 	sizeCache                protoimpl.SizeCache
 }
@@ -585,6 +586,13 @@ func (x *Policies) GetStockKubelet() bool {
 func (x *Policies) GetFollowHints() bool {
 	if x != nil {
 		return x.FollowHints
+	}
+	return false
+}
+
+func (x *Policies) GetAlignClaims() bool {
+	if x != nil {
+		return x.AlignClaims
 	}
 	return false
 }
@@ -1339,6 +1347,7 @@ type Part struct {
 	LeavingCpus     []uint64               `protobuf:"varint,12,rep,packed,name=leaving_cpus,json=leavingCpus,proto3" json:"leaving_cpus,omitempty"`
 	LeavingMemory   []*Amount              `protobuf:"bytes,13,rep,name=leaving_memory,json=leavingMemory,proto3" json:"leaving_memory,omitempty"`
 	Shares          []*Share               `protobuf:"bytes,14,rep,name=shares,proto3" json:"shares,omitempty"`
+	LocalMilliCpus  int64                  `protobuf:"varint,15,opt,name=local_milli_cpus,json=localMilliCpus,proto3" json:"local_milli_cpus,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1471,6 +1480,13 @@ func (x *Part) GetShares() []*Share {
 	return nil
 }
 
+func (x *Part) GetLocalMilliCpus() int64 {
+	if x != nil {
+		return x.LocalMilliCpus
+	}
+	return 0
+}
+
 type Share struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          int64                  `protobuf:"varint,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -1528,6 +1544,12 @@ type OutsideDevice struct {
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Nodes         []uint64               `protobuf:"varint,2,rep,packed,name=nodes,proto3" json:"nodes,omitempty"`
 	Path          string                 `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
+	Id            string                 `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	Claim         string                 `protobuf:"bytes,5,opt,name=claim,proto3" json:"claim,omitempty"`
+	Driver        string                 `protobuf:"bytes,6,opt,name=driver,proto3" json:"driver,omitempty"`
+	Pool          string                 `protobuf:"bytes,7,opt,name=pool,proto3" json:"pool,omitempty"`
+	Preferred     bool                   `protobuf:"varint,8,opt,name=preferred,proto3" json:"preferred,omitempty"`
+	Uncertain     bool                   `protobuf:"varint,9,opt,name=uncertain,proto3" json:"uncertain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1581,6 +1603,48 @@ func (x *OutsideDevice) GetPath() string {
 		return x.Path
 	}
 	return ""
+}
+
+func (x *OutsideDevice) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *OutsideDevice) GetClaim() string {
+	if x != nil {
+		return x.Claim
+	}
+	return ""
+}
+
+func (x *OutsideDevice) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
+}
+
+func (x *OutsideDevice) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *OutsideDevice) GetPreferred() bool {
+	if x != nil {
+		return x.Preferred
+	}
+	return false
+}
+
+func (x *OutsideDevice) GetUncertain() bool {
+	if x != nil {
+		return x.Uncertain
+	}
+	return false
 }
 
 type Grant struct {
@@ -1715,7 +1779,7 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\fmovable_only\x18\x06 \x01(\bR\vmovableOnly\"5\n" +
 	"\tHugePages\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x03R\x05count\"\x83\a\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\"\xa6\a\n" +
 	"\bPolicies\x12\x1d\n" +
 	"\n" +
 	"cpu_policy\x18\x01 \x01(\tR\tcpuPolicy\x12#\n" +
@@ -1738,7 +1802,8 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\aclasses\x18\x11 \x03(\v2\x11.berth.view.ClassR\aclasses\x12#\n" +
 	"\rdefault_class\x18\x12 \x01(\tR\fdefaultClass\x12#\n" +
 	"\rstock_kubelet\x18\x13 \x01(\bR\fstockKubelet\x12!\n" +
-	"\ffollow_hints\x18\x14 \x01(\bR\vfollowHints\"\xfd\x03\n" +
+	"\ffollow_hints\x18\x14 \x01(\bR\vfollowHints\x12!\n" +
+	"\falign_claims\x18\x15 \x01(\bR\valignClaims\"\xfd\x03\n" +
 	"\x05Class\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1810,7 +1875,7 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"unverified\x18\f \x01(\bR\n" +
 	"unverified\x12'\n" +
 	"\x05class\x18\r \x01(\v2\x11.berth.view.ClassR\x05class\x12!\n" +
-	"\fhint_outcome\x18\x0e \x01(\tR\vhintOutcome\"\x9f\x04\n" +
+	"\fhint_outcome\x18\x0e \x01(\tR\vhintOutcome\"\xc9\x04\n" +
 	"\x04Part\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x123\n" +
@@ -1826,14 +1891,21 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\x06growth\x18\v \x03(\v2\x0f.berth.view.SetR\x06growth\x12!\n" +
 	"\fleaving_cpus\x18\f \x03(\x04R\vleavingCpus\x129\n" +
 	"\x0eleaving_memory\x18\r \x03(\v2\x12.berth.view.AmountR\rleavingMemory\x12)\n" +
-	"\x06shares\x18\x0e \x03(\v2\x11.berth.view.ShareR\x06shares\"G\n" +
+	"\x06shares\x18\x0e \x03(\v2\x11.berth.view.ShareR\x06shares\x12(\n" +
+	"\x10local_milli_cpus\x18\x0f \x01(\x03R\x0elocalMilliCpus\"G\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\x03R\x04node\x12*\n" +
-	"\x06memory\x18\x02 \x03(\v2\x12.berth.view.AmountR\x06memory\"M\n" +
+	"\x06memory\x18\x02 \x03(\v2\x12.berth.view.AmountR\x06memory\"\xdb\x01\n" +
 	"\rOutsideDevice\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\x04R\x05nodes\x12\x12\n" +
-	"\x04path\x18\x03 \x01(\tR\x04path\"R\n" +
+	"\x04path\x18\x03 \x01(\tR\x04path\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\x12\x14\n" +
+	"\x05claim\x18\x05 \x01(\tR\x05claim\x12\x16\n" +
+	"\x06driver\x18\x06 \x01(\tR\x06driver\x12\x12\n" +
+	"\x04pool\x18\a \x01(\tR\x04pool\x12\x1c\n" +
+	"\tpreferred\x18\b \x01(\bR\tpreferred\x12\x1c\n" +
+	"\tuncertain\x18\t \x01(\bR\tuncertain\"R\n" +
 	"\x05Grant\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12-\n" +
 	"\adevices\x18\x02 \x03(\v2\x13.berth.view.DevicesR\adevices\"\x1b\n" +

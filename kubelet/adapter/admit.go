@@ -120,14 +120,22 @@ func (m *core) makeRoom(ctx context.Context, budget *admissionWait, lacks func(w
 	// Nobody says when a pod is rejected or gone, so the room may be there already.
 	start := time.Now()
 	for m.sweep(ctx); lacks() && !lacks(m.terminating()...) && time.Now().Before(deadline); m.sweep(ctx) {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(waitStep):
+		if err := pause(ctx); err != nil {
+			return err
 		}
 	}
 	waited = time.Since(start)
 	return nil
+}
+
+// pause waits for one waitStep. It returns an error if ctx ends first.
+func pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(waitStep):
+		return nil
+	}
 }
 
 func (m *core) terminating() (uids []types.UID) {
@@ -144,7 +152,7 @@ func (m *core) admitOnce(ctx context.Context, pod *v1.Pod, near berth.PlaceOptio
 	_, err := m.node.Admit(ctx, pod, near)
 	if errors.As(err, new(*berth.ResizeRequiredError)) && known != nil && known.Phase() != state.Terminating {
 		// The kubelet has restarted in mid-resize, and a refusal would kill the pod.
-		_, err = m.node.Admit(ctx, sizesHeld(known).applyTo(pod))
+		_, err = m.node.Admit(ctx, sizesHeld(known).applyTo(pod, known))
 	}
 	if err != nil || known == nil {
 		return err

@@ -15,6 +15,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/devicemanager/dra"
+	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/internal/podspec"
 )
 
 // locateTimeout bounds how long the API server can hold up the kubelet's serial admission.
@@ -43,20 +45,33 @@ func (m *core) PodMightNeedToUnprepareResources(uid types.UID) bool {
 	return m.node.HoldsClaims(uid)
 }
 
-// locateClaims aligns a new pod with as many of its claims as it can find in time.
+// locateClaims puts a new pod near as many of its claims as it can find in time.
 func (m *core) locateClaims(ctx context.Context, pod *v1.Pod) berth.PlaceOption {
-	hasClaims := len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil
-	if !m.options.AlignClaims || m.client() == nil || !hasClaims || !m.isNewPod(pod.UID) {
-		return berth.Near()
+	if m.client() == nil || len(podspec.Claims(pod)) == 0 || !m.isNewPod(pod.UID) || !m.canFollowClaims(pod) {
+		return berth.NearClaims()
 	}
 	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
 	defer cancel()
 	published, listErr := m.slices(ctx)
 	devices, err := dra.Locate(ctx, claimSource{m}, published, pod)
+	// The node authorizer lets a kubelet read a claim only once it has seen the pod on that node.
+	for apierrors.IsForbidden(err) && pause(ctx) == nil {
+		devices, err = dra.Locate(ctx, claimSource{m}, published, pod)
+	}
 	if err = errors.Join(listErr, err); err != nil {
 		klog.FromContext(ctx).Error(err, "Admitting a pod without knowing where all its claims lie", "pod", klog.KObj(pod))
 	}
-	return berth.Near(devices...)
+	return berth.NearClaims(devices...)
+}
+
+// canFollowClaims is false for a pod whose place cannot depend on its claims, and which then need not wait for them.
+func (m *core) canFollowClaims(pod *v1.Pod) bool {
+	verdict, err := m.node.Fit(pod, berth.FitQuery{})
+	if err != nil || verdict.Refusal != nil {
+		return true
+	}
+	planned := verdict.Grant.Pod()
+	return planned != nil && (!planned.HoldsNothing() || placement.HasLocalRequests(planned))
 }
 
 func (m *core) slices(ctx context.Context) ([]resourceapi.ResourceSlice, error) {

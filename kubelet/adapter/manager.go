@@ -59,8 +59,8 @@ type Options struct {
 	// Socket is where Berth's own podresources server answers, with Watch and Fit. The default is
 	// pod-resources/berth.sock in the kubelet's root.
 	Socket string
-	// AlignClaims aligns CPUs and memory with the devices of DRA claims. A kubelet does not, so this can
-	// refuse pods that it would admit.
+	// AlignClaims has a strict topology policy refuse a pod that cannot be aligned with the devices of its DRA claims,
+	// which a kubelet would admit. Without it, that alignment is a preference.
 	AlignClaims bool
 	// FollowHints gives each pod the place that berth-scheduler has planned for it. Set it only in a cluster
 	// that has the chart's admission policy berth-hints. The chart itself turns hints on for the nodes of its pools.

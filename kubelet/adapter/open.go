@@ -58,6 +58,7 @@ func open(ctx context.Context, options Options, sysfs fs.FS, pluginDir string) (
 	config.Host = host{m}
 	config.ReloadMachine = m.usableMachine
 	config.FollowHints = options.FollowHints
+	config.AlignClaims = options.AlignClaims
 	m.isolation = m.newIsolation()
 	config.CheckClass = m.isolation.CheckClass
 	config.DRA = dra.Config{Claims: claimSource{m}, DriverGone: m.wipeSlices}

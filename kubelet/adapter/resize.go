@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
 )
 
@@ -55,7 +56,7 @@ func (m *core) grow(ctx context.Context, pod *v1.Pod) error {
 		m.sweep(ctx)
 	}
 	both := asked.max(sizesHeld(known))
-	if _, err := m.node.Resize(ctx, both.applyTo(pod)); err != nil {
+	if _, err := m.node.Resize(ctx, both.applyTo(pod, known)); err != nil {
 		if !maps.Equal(both, asked) {
 			return fmt.Errorf("%w; the old and the new sizes are held at once, so shrink first, and grow in a second resize", err)
 		}
@@ -102,13 +103,22 @@ func (m *core) settle(ctx context.Context, kubelet *kubeletView, pod *v1.Pod) (u
 	}
 	switch {
 	case !maps.Equal(needed, held):
-		_, err = m.node.Resize(ctx, needed.applyTo(pod))
+		_, err = m.node.Resize(ctx, needed.applyTo(pod, known))
 		return err == nil, err
 	case !known.IsResizing():
-		return false, nil
+		return false, m.followLocalRequests(ctx, pod, known)
 	case slices.ContainsFunc(known.Containers, func(c state.Container) bool { return !c.Leaving.CPUs.IsEmpty() }):
 		return true, nil // Berth frees those as soon as it has moved the container
 	default:
-		return false, m.node.ConfirmResize(ctx, held.applyTo(pod))
+		return false, m.node.ConfirmResize(ctx, held.applyTo(pod, known))
 	}
+}
+
+// followLocalRequests tells the node what a pod's shared-local containers request now. That changes none of its sizes.
+func (m *core) followLocalRequests(ctx context.Context, pod *v1.Pod, known *state.Pod) error {
+	if !placement.HasLocalRequests(known) {
+		return nil
+	}
+	_, err := m.node.Resize(ctx, sizesHeld(known).applyTo(pod, known))
+	return err
 }

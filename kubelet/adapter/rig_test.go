@@ -60,6 +60,7 @@ type rig struct {
 	cgroups     cgroupManager
 	berthConfig string
 	followHints bool
+	alignClaims bool
 
 	mu         sync.Mutex
 	active     []*v1.Pod
@@ -118,7 +119,7 @@ func (r *rig) boot() {
 		Socket:      filepath.Join(r.dir, "berth.sock"),
 		Recorder:    r.events,
 		Client:      func() clientset.Interface { return r.api },
-		AlignClaims: true,
+		AlignClaims: r.alignClaims,
 	}
 	options.BerthConfig = r.berthConfig
 	options.FollowHints = r.followHints

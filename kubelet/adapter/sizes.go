@@ -106,8 +106,9 @@ func (s sizes) max(other sizes) sizes {
 	return larger
 }
 
-// applyTo returns a copy of the manifest that asks for these sizes.
-func (s sizes) applyTo(manifest *v1.Pod) *v1.Pod {
+// applyTo returns a copy of a known pod's manifest that asks for these sizes. It keeps a fraction that has the right
+// size, since a shared-local container's request counts.
+func (s sizes) applyTo(manifest *v1.Pod, known *ledger.Pod) *v1.Pod {
 	pod := manifest.DeepCopy()
 	apply := func(name string, r *v1.ResourceRequirements) {
 		size, pinned := s[name]
@@ -115,10 +116,13 @@ func (s sizes) applyTo(manifest *v1.Pod) *v1.Pod {
 			return
 		}
 		for _, list := range []v1.ResourceList{r.Requests, r.Limits} {
-			if list != nil {
-				list[v1.ResourceCPU] = *resource.NewMilliQuantity(max(int64(size.cpus)*1000, 1), resource.DecimalSI)
-				list[v1.ResourceMemory] = *resource.NewQuantity(size.memory, resource.BinarySI)
+			if list == nil {
+				continue
 			}
+			if list.Cpu().IsZero() || wholeCPUs(known, list.Cpu()) != size.cpus {
+				list[v1.ResourceCPU] = *resource.NewMilliQuantity(max(int64(size.cpus)*1000, 1), resource.DecimalSI)
+			}
+			list[v1.ResourceMemory] = *resource.NewQuantity(size.memory, resource.BinarySI)
 		}
 	}
 	apply("", pod.Spec.Resources)

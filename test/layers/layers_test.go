@@ -32,7 +32,7 @@ var layers = [][]string{
 	{"state"},
 	{"internal/ledger", "internal/wholefile", "internal/testing/faultfs", "internal/testing/testpod"},
 	{"checkpoint"},
-	{"class"},
+	{"class", "internal/resourceslice"},
 	{"topology", "api/v1"},
 	{"internal/"},
 }

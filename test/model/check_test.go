@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/topology"
 )
 
 // holdings is empty for a pod that has nothing of its own. It leaves out init containers' memory, which comes and goes.
@@ -76,21 +77,13 @@ func (h *history) check() {
 }
 
 // localCPUs returns the shared ones that a class adds to a container's own, or confines it to.
-func (h *history) localCPUs(pod *ledger.Pod, own ledger.Assignment, cpus cpuset.CPUSet) cpuset.CPUSet {
+func (h *history) localCPUs(pod *ledger.Pod, own ledger.Container, cpus cpuset.CPUSet) cpuset.CPUSet {
 	local := cpuset.New()
 	way := classOf(pod).CPUs
 	if way != class.SharedLocal && way != class.ExclusiveAndShared {
 		return local
 	}
-	nodes := own.Mems
-	if pod.PodLevel != nil && nodes.IsEmpty() {
-		nodes = pod.PodLevel.Mems
-	}
-	for _, grant := range own.Devices {
-		for _, device := range grant.Devices {
-			nodes = nodes.Union(device.Nodes)
-		}
-	}
+	nodes := localNodes(pod, own)
 	for _, node := range h.config.Machine.Nodes {
 		if cpus.IsEmpty() && nodes.Has(node.ID) || !cpus.Intersection(node.CPUs).IsEmpty() {
 			local = local.Union(node.CPUs)
@@ -100,7 +93,38 @@ func (h *history) localCPUs(pod *ledger.Pod, own ledger.Assignment, cpus cpuset.
 	if !local.IsEmpty() && local.Intersection(h.node.Snapshot().Allocatable().SharedPool.CPUSet()).IsEmpty() {
 		return h.node.SharedCPUs()
 	}
-	return local.Intersection(h.node.SharedCPUs())
+	local = local.Intersection(h.node.SharedCPUs())
+	if cpus.IsEmpty() && 1000*int64(local.Size()) < max(h.requestedOn(nodes), own.LocalMilliCPUs) {
+		return h.node.SharedCPUs()
+	}
+	return local
+}
+
+func localNodes(pod *ledger.Pod, own ledger.Container) topology.Set {
+	nodes := own.Mems
+	if pod.PodLevel != nil && nodes.IsEmpty() {
+		nodes = pod.PodLevel.Mems
+	}
+	for _, grant := range own.Devices {
+		for _, device := range grant.Devices {
+			nodes = nodes.Union(device.Nodes)
+		}
+	}
+	return nodes
+}
+
+// requestedOn adds up the millicores of the shared-local containers that stay within the nodes.
+func (h *history) requestedOn(nodes topology.Set) (sum int64) {
+	for _, pod := range h.node.Snapshot().Pods() {
+		hasOwnPool := pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty()
+		for _, c := range pod.Containers {
+			own := localNodes(pod, c)
+			if !hasOwnPool && c.Kind != ledger.Init && c.CPUs.IsEmpty() && !own.IsEmpty() && own.Within(nodes) {
+				sum += c.LocalMilliCPUs
+			}
+		}
+	}
+	return sum
 }
 
 // threadsInUse returns those of a container's own CPUs that it runs on.
@@ -132,11 +156,11 @@ func (h *history) misplaced() string {
 			continue
 		}
 		pod := s.Pod(c.Pod)
-		var own ledger.Assignment
+		var own ledger.Container
 		if declared := pod.Container(c.Name); declared != nil {
-			own = declared.Assignment
+			own = *declared
 		}
-		whole := own
+		whole := own.Assignment
 		if pod.PodLevel != nil && !pod.PodLevel.CPUs.IsEmpty() {
 			whole = pod.PodLevel.Assignment
 		}

@@ -85,7 +85,7 @@ func parseFlags(args []string, config *kubeletconfig.KubeletConfiguration) (*set
 		&s.alignClaims,
 		"berth-align-claims",
 		false,
-		"Align CPUs and memory with the devices of DRA claims, under the topology manager's policy.",
+		"Under a strict topology policy, refuse a pod whose CPUs and memory cannot be near the devices of its DRA claims.",
 	)
 	flags.BoolVar(
 		&s.followHints,

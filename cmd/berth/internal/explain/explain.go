@@ -115,6 +115,24 @@ func Hint(outcome ledger.HintOutcome) string {
 	}
 }
 
+// Claims says where each device of a pod's claims is.
+func Claims(pod *ledger.Pod) (facts []string) {
+	for _, c := range pod.Containers {
+		for _, device := range c.Outside {
+			if device.Claim == "" {
+				continue
+			}
+			where := "on NUMA node " + device.Nodes.String()
+			if device.Nodes.IsEmpty() {
+				where = "on an unknown NUMA node: its ResourceSlice does not say which, or could not be read"
+			}
+			const form = "container %s has the device %s of %s, from the claim %s, which is %s"
+			facts = append(facts, fmt.Sprintf(form, c.Name, device.ID, device.Driver, device.Claim, where))
+		}
+	}
+	return facts
+}
+
 // Place says why the planner gave a pod its NUMA nodes, and no others. It says nothing if a hint chose them.
 func Place(before *planner.View, pod *ledger.Pod) (reasons []string) {
 	if pod.HoldsNothing() {
@@ -206,6 +224,10 @@ func shortage(refusal *ledger.Refusal, node int) string {
 func ranking(before *planner.View, pod *ledger.Pod) string {
 	node := before.Config().Alignment
 	switch {
+	case pod.HasOutside(func(device ledger.OutsideDevice) bool { return device.Preferred && device.IsLocated() }):
+		return "the nodes of its claims' devices come first"
+	case len(before.Snapshot().Usage().Local) > 0:
+		return "the nodes that leave shared-local containers their requests come first, and then the lowest"
 	case policyOf(before, pod).Alignment.Policy == topology.PolicyNone:
 		return "the policy none packs CPUs over the whole machine, and aligns nothing"
 	case node.Strategy != "":

@@ -35,17 +35,22 @@ func PlacesOf(s *ledger.Snapshot, pod *ledger.Pod) (places []Place) {
 			alignments[a.Container] = Alignment{NUMA: string(a.NUMA), PCIe: string(a.PCIe), CPUKind: string(a.CPUKind)}
 		}
 	}
-	add := func(name string, a ledger.Assignment) {
+	add := func(name string, a ledger.Assignment, outside []ledger.OutsideDevice) {
 		place := placeOf(a)
+		for _, device := range outside {
+			if device.Claim != "" {
+				place.Devices[device.Driver] = append(place.Devices[device.Driver], device.ID)
+			}
+		}
 		place.Name = name
 		place.Alignment = alignments[name]
 		places = append(places, *place)
 	}
 	if pod.PodLevel != nil {
-		add("", pod.PodLevel.Assignment)
+		add("", pod.PodLevel.Assignment, nil)
 	}
 	for _, c := range pod.Containers {
-		add(c.Name, c.Assignment)
+		add(c.Name, c.Assignment, c.Outside)
 	}
 	return places
 }
