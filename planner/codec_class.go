@@ -19,7 +19,8 @@ func versionOf(view *viewpb.View) uint16 {
 	needsVersion2 := func(c *viewpb.Class) bool {
 		return class.Threads(c.GetThreads()) == class.OnePerCore || c.GetSelector() != nil
 	}
-	if slices.ContainsFunc(view.GetPolicies().GetClasses(), needsVersion2) {
+	policies := view.GetPolicies()
+	if policies.GetKubeletDevices() != nil || slices.ContainsFunc(policies.GetClasses(), needsVersion2) {
 		return 2
 	}
 	return 1

@@ -167,6 +167,12 @@ func decodePolicies(in *viewpb.Policies) Config {
 		FollowHints:              in.GetFollowHints(),
 		AlignClaims:              in.GetAlignClaims(),
 	}
+	c.KubeletDevices = topology.Alignment{
+		Policy:        topology.Policy(in.GetKubeletDevices().GetPolicy()),
+		Scope:         topology.Scope(in.GetKubeletDevices().GetScope()),
+		PreferClosest: in.GetKubeletDevices().GetPreferClosest(),
+		Strategy:      topology.Strategy(in.GetKubeletDevices().GetStrategy()),
+	}
 	c.Classes.Default = in.GetDefaultClass()
 	for _, defined := range in.GetClasses() {
 		c.Classes.Classes = append(c.Classes.Classes, *decodeClass(defined))

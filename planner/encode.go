@@ -88,6 +88,14 @@ func encodePolicies(c Config) *viewpb.Policies {
 		FollowHints:              c.FollowHints,
 		AlignClaims:              c.AlignClaims,
 	}
+	if kubelet := c.KubeletDevices; kubelet.Policy != "" {
+		out.KubeletDevices = &viewpb.Alignment{
+			Policy:        string(kubelet.Policy),
+			Scope:         string(kubelet.Scope),
+			PreferClosest: kubelet.PreferClosest,
+			Strategy:      string(kubelet.Strategy),
+		}
+	}
 	for i := range c.Classes.Classes {
 		out.Classes = append(out.Classes, encodeClass(&c.Classes.Classes[i]))
 	}

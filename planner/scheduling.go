@@ -38,10 +38,18 @@ func (v *View) ForScheduling() (*View, error) {
 	for _, pod := range s.Pods() {
 		if pod.Partial || pod.PodLevel != nil || !pod.HoldsNothing() || slices.ContainsFunc(pod.Containers, asks) {
 			parts.Pods = append(parts.Pods, &ledger.Pod{UID: pod.UID, Containers: sumOf(pod, s.Allocatable())})
-			parts.Presences = append(parts.Presences, ledger.Presence{Phase: ledger.Active})
+			parts.Presences = append(parts.Presences, ledger.Presence{Phase: v.phaseForScheduling(pod)})
 		}
 	}
 	return v.Assemble(parts)
+}
+
+// phaseForScheduling is Admitting only for a pod that has its devices from the kubelet, and no place from the agent yet.
+func (v *View) phaseForScheduling(pod *ledger.Pod) ledger.Phase {
+	if pod.Phase() == ledger.Admitting && v.Config().KubeletDevices.Policy != "" {
+		return ledger.Admitting
+	}
+	return ledger.Active
 }
 
 // sumOf adds a container that holds nothing, which stands for those in a shared pool that can run out.

@@ -107,6 +107,7 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 # Source: berth/templates/daemon-rights.yaml
@@ -121,6 +122,7 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
 ---
 # Source: berth/templates/daemon-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -69,6 +69,14 @@ func admissionOf(request *ledger.Pod) goal {
 }
 
 func (s *solver) admitAfresh(v View, request *ledger.Pod) (*ledger.Pod, error) {
+	if v.planner.foreseesKubelet() && asksForOffered(request, v.snapshot.Usage()) {
+		return s.admitAfterKubelet(v, request)
+	}
+	return s.admitOwn(v, request)
+}
+
+// admitOwn plans all that Berth itself gives a pod.
+func (s *solver) admitOwn(v View, request *ledger.Pod) (*ledger.Pod, error) {
 	others := v.othersThan(request)
 	planned, outcome := v.followHint(request, others)
 	if planned == nil {

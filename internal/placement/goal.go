@@ -13,6 +13,8 @@ type goal struct {
 	wants func(part) wanted
 	// hint, if set, has the only places that will do.
 	hint *hint
+	// policy, if set, takes the place of the pod's own.
+	policy *Policy
 	// wishes is set for the first try at a pod that has any; see wishes.go.
 	wishes bool
 }

@@ -43,6 +43,9 @@ type hintedPlace struct {
 // Hint returns the text that gets a pod its planned place whenever that is free, or "" if none does. Split memory
 // has none, since its shares depend on what is free at the admission.
 func (v View) Hint(planned *ledger.Pod) string {
+	if v.planner.foreseesKubelet() {
+		planned = v.planner.asTheAgentSeesIt(planned)
+	}
 	h := &hint{UID: planned.UID, Places: placesOf(planned)}
 	if len(h.Places) == 0 || !v.planner.config.FollowHints || hasShares(planned) {
 		return ""

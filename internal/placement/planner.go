@@ -34,6 +34,9 @@ type Config struct {
 	AlignClaims              bool
 	// StockKubelet is for a node that Berth does not run. An admission then counts on nothing that only Berth does.
 	StockKubelet bool
+	// KubeletDevices is for a scheduler's view of a node with the agent. If it is set, the view's devices are the
+	// kubelet's, which chooses them under this alignment before the agent places the pod.
+	KubeletDevices topology.Alignment
 }
 
 // Planner is a machine and its policies. It is immutable, and safe for concurrent use.
@@ -71,6 +74,9 @@ func New(config Config) (*Planner, error) {
 	}
 	if err := config.Alignment.Validate(); err != nil {
 		return nil, fmt.Errorf("Alignment.%w", err)
+	}
+	if err := config.KubeletDevices.Validate(); err != nil {
+		return nil, fmt.Errorf("KubeletDevices.%w", err)
 	}
 	if config.CPU.Options.AlignBySocket && config.Alignment.Policy == topology.PolicySingleNUMANode {
 		return nil, fmt.Errorf("CPU.Options: %w", errSocketsOnOneNode)

@@ -54,6 +54,9 @@ type request struct {
 func (p *Planner) specOf(g goal, usage ledger.Usage) *spec {
 	pod := g.pod
 	s := &spec{Policy: p.policyWithOptions(pod), goal: g, procedure: ownProcedure{}, cpuRange: cpusOnNodes}
+	if g.policy != nil {
+		s.Policy = *g.policy
+	}
 	if g.purpose == admission {
 		s.procedure = s.admission
 	} else {

@@ -416,8 +416,10 @@ type Policies struct {
 	StockKubelet             bool                   `protobuf:"varint,19,opt,name=stock_kubelet,json=stockKubelet,proto3" json:"stock_kubelet,omitempty"`
 	FollowHints              bool                   `protobuf:"varint,20,opt,name=follow_hints,json=followHints,proto3" json:"follow_hints,omitempty"`
 	AlignClaims              bool                   `protobuf:"varint,21,opt,name=align_claims,json=alignClaims,proto3" json:"align_claims,omitempty"`
-	unknownFields            protoimpl.UnknownFields
-	sizeCache                protoimpl.SizeCache
+	// Set if the resources are a stock kubelet's, beside the agent.
+	KubeletDevices *Alignment `protobuf:"bytes,22,opt,name=kubelet_devices,json=kubeletDevices,proto3" json:"kubelet_devices,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Policies) Reset() {
@@ -597,6 +599,81 @@ func (x *Policies) GetAlignClaims() bool {
 	return false
 }
 
+func (x *Policies) GetKubeletDevices() *Alignment {
+	if x != nil {
+		return x.KubeletDevices
+	}
+	return nil
+}
+
+type Alignment struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Policy        string                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	Scope         string                 `protobuf:"bytes,2,opt,name=scope,proto3" json:"scope,omitempty"`
+	PreferClosest bool                   `protobuf:"varint,3,opt,name=prefer_closest,json=preferClosest,proto3" json:"prefer_closest,omitempty"`
+	Strategy      string                 `protobuf:"bytes,4,opt,name=strategy,proto3" json:"strategy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Alignment) Reset() {
+	*x = Alignment{}
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Alignment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Alignment) ProtoMessage() {}
+
+func (x *Alignment) ProtoReflect() protoreflect.Message {
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Alignment.ProtoReflect.Descriptor instead.
+func (*Alignment) Descriptor() ([]byte, []int) {
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Alignment) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *Alignment) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
+func (x *Alignment) GetPreferClosest() bool {
+	if x != nil {
+		return x.PreferClosest
+	}
+	return false
+}
+
+func (x *Alignment) GetStrategy() string {
+	if x != nil {
+		return x.Strategy
+	}
+	return ""
+}
+
 type Class struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Name           string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -619,7 +696,7 @@ type Class struct {
 
 func (x *Class) Reset() {
 	*x = Class{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +708,7 @@ func (x *Class) String() string {
 func (*Class) ProtoMessage() {}
 
 func (x *Class) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[6]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +721,7 @@ func (x *Class) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Class.ProtoReflect.Descriptor instead.
 func (*Class) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{6}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Class) GetName() string {
@@ -757,7 +834,7 @@ type Selector struct {
 
 func (x *Selector) Reset() {
 	*x = Selector{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +846,7 @@ func (x *Selector) String() string {
 func (*Selector) ProtoMessage() {}
 
 func (x *Selector) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[7]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +859,7 @@ func (x *Selector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selector.ProtoReflect.Descriptor instead.
 func (*Selector) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{7}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Selector) GetLabels() []*Requirement {
@@ -810,7 +887,7 @@ type Requirement struct {
 
 func (x *Requirement) Reset() {
 	*x = Requirement{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +899,7 @@ func (x *Requirement) String() string {
 func (*Requirement) ProtoMessage() {}
 
 func (x *Requirement) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[8]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +912,7 @@ func (x *Requirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Requirement.ProtoReflect.Descriptor instead.
 func (*Requirement) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{8}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Requirement) GetKey() string {
@@ -872,7 +949,7 @@ type CPUOptions struct {
 
 func (x *CPUOptions) Reset() {
 	*x = CPUOptions{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +961,7 @@ func (x *CPUOptions) String() string {
 func (*CPUOptions) ProtoMessage() {}
 
 func (x *CPUOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[9]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +974,7 @@ func (x *CPUOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CPUOptions.ProtoReflect.Descriptor instead.
 func (*CPUOptions) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{9}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CPUOptions) GetFullPcpusOnly() bool {
@@ -945,7 +1022,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1034,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[10]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1047,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{10}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reservation) GetNode() int64 {
@@ -997,7 +1074,7 @@ type Amount struct {
 
 func (x *Amount) Reset() {
 	*x = Amount{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1086,7 @@ func (x *Amount) String() string {
 func (*Amount) ProtoMessage() {}
 
 func (x *Amount) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[11]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1099,7 @@ func (x *Amount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Amount.ProtoReflect.Descriptor instead.
 func (*Amount) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{11}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Amount) GetResource() string {
@@ -1054,7 +1131,7 @@ type Resource struct {
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1143,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[12]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1156,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{12}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Resource) GetName() string {
@@ -1130,7 +1207,7 @@ type Devices struct {
 
 func (x *Devices) Reset() {
 	*x = Devices{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1219,7 @@ func (x *Devices) String() string {
 func (*Devices) ProtoMessage() {}
 
 func (x *Devices) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[13]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1232,7 @@ func (x *Devices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Devices.ProtoReflect.Descriptor instead.
 func (*Devices) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{13}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Devices) GetNodes() []uint64 {
@@ -1204,7 +1281,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1293,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[14]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1306,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{14}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Pod) GetUid() string {
@@ -1354,7 +1431,7 @@ type Part struct {
 
 func (x *Part) Reset() {
 	*x = Part{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1366,7 +1443,7 @@ func (x *Part) String() string {
 func (*Part) ProtoMessage() {}
 
 func (x *Part) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[15]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1379,7 +1456,7 @@ func (x *Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Part.ProtoReflect.Descriptor instead.
 func (*Part) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{15}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Part) GetName() string {
@@ -1497,7 +1574,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1586,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[16]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1599,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{16}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Share) GetNode() int64 {
@@ -1556,7 +1633,7 @@ type OutsideDevice struct {
 
 func (x *OutsideDevice) Reset() {
 	*x = OutsideDevice{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1645,7 @@ func (x *OutsideDevice) String() string {
 func (*OutsideDevice) ProtoMessage() {}
 
 func (x *OutsideDevice) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[17]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1658,7 @@ func (x *OutsideDevice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutsideDevice.ProtoReflect.Descriptor instead.
 func (*OutsideDevice) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{17}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *OutsideDevice) GetName() string {
@@ -1657,7 +1734,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[18]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1669,7 +1746,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[18]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1682,7 +1759,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{18}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Grant) GetResource() string {
@@ -1708,7 +1785,7 @@ type Set struct {
 
 func (x *Set) Reset() {
 	*x = Set{}
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[19]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1720,7 +1797,7 @@ func (x *Set) String() string {
 func (*Set) ProtoMessage() {}
 
 func (x *Set) ProtoReflect() protoreflect.Message {
-	mi := &file_berth_internal_viewpb_view_proto_msgTypes[19]
+	mi := &file_berth_internal_viewpb_view_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1733,7 +1810,7 @@ func (x *Set) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Set.ProtoReflect.Descriptor instead.
 func (*Set) Descriptor() ([]byte, []int) {
-	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{19}
+	return file_berth_internal_viewpb_view_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Set) GetWords() []uint64 {
@@ -1779,7 +1856,7 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\fmovable_only\x18\x06 \x01(\bR\vmovableOnly\"5\n" +
 	"\tHugePages\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x03R\x05count\"\xa6\a\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\"\xe6\a\n" +
 	"\bPolicies\x12\x1d\n" +
 	"\n" +
 	"cpu_policy\x18\x01 \x01(\tR\tcpuPolicy\x12#\n" +
@@ -1803,7 +1880,13 @@ const file_berth_internal_viewpb_view_proto_rawDesc = "" +
 	"\rdefault_class\x18\x12 \x01(\tR\fdefaultClass\x12#\n" +
 	"\rstock_kubelet\x18\x13 \x01(\bR\fstockKubelet\x12!\n" +
 	"\ffollow_hints\x18\x14 \x01(\bR\vfollowHints\x12!\n" +
-	"\falign_claims\x18\x15 \x01(\bR\valignClaims\"\xfd\x03\n" +
+	"\falign_claims\x18\x15 \x01(\bR\valignClaims\x12>\n" +
+	"\x0fkubelet_devices\x18\x16 \x01(\v2\x15.berth.view.AlignmentR\x0ekubeletDevices\"|\n" +
+	"\tAlignment\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x14\n" +
+	"\x05scope\x18\x02 \x01(\tR\x05scope\x12%\n" +
+	"\x0eprefer_closest\x18\x03 \x01(\bR\rpreferClosest\x12\x1a\n" +
+	"\bstrategy\x18\x04 \x01(\tR\bstrategy\"\xfd\x03\n" +
 	"\x05Class\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1924,7 +2007,7 @@ func file_berth_internal_viewpb_view_proto_rawDescGZIP() []byte {
 	return file_berth_internal_viewpb_view_proto_rawDescData
 }
 
-var file_berth_internal_viewpb_view_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_berth_internal_viewpb_view_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_berth_internal_viewpb_view_proto_goTypes = []any{
 	(*View)(nil),          // 0: berth.view.View
 	(*Machine)(nil),       // 1: berth.view.Machine
@@ -1932,54 +2015,56 @@ var file_berth_internal_viewpb_view_proto_goTypes = []any{
 	(*Node)(nil),          // 3: berth.view.Node
 	(*HugePages)(nil),     // 4: berth.view.HugePages
 	(*Policies)(nil),      // 5: berth.view.Policies
-	(*Class)(nil),         // 6: berth.view.Class
-	(*Selector)(nil),      // 7: berth.view.Selector
-	(*Requirement)(nil),   // 8: berth.view.Requirement
-	(*CPUOptions)(nil),    // 9: berth.view.CPUOptions
-	(*Reservation)(nil),   // 10: berth.view.Reservation
-	(*Amount)(nil),        // 11: berth.view.Amount
-	(*Resource)(nil),      // 12: berth.view.Resource
-	(*Devices)(nil),       // 13: berth.view.Devices
-	(*Pod)(nil),           // 14: berth.view.Pod
-	(*Part)(nil),          // 15: berth.view.Part
-	(*Share)(nil),         // 16: berth.view.Share
-	(*OutsideDevice)(nil), // 17: berth.view.OutsideDevice
-	(*Grant)(nil),         // 18: berth.view.Grant
-	(*Set)(nil),           // 19: berth.view.Set
+	(*Alignment)(nil),     // 6: berth.view.Alignment
+	(*Class)(nil),         // 7: berth.view.Class
+	(*Selector)(nil),      // 8: berth.view.Selector
+	(*Requirement)(nil),   // 9: berth.view.Requirement
+	(*CPUOptions)(nil),    // 10: berth.view.CPUOptions
+	(*Reservation)(nil),   // 11: berth.view.Reservation
+	(*Amount)(nil),        // 12: berth.view.Amount
+	(*Resource)(nil),      // 13: berth.view.Resource
+	(*Devices)(nil),       // 14: berth.view.Devices
+	(*Pod)(nil),           // 15: berth.view.Pod
+	(*Part)(nil),          // 16: berth.view.Part
+	(*Share)(nil),         // 17: berth.view.Share
+	(*OutsideDevice)(nil), // 18: berth.view.OutsideDevice
+	(*Grant)(nil),         // 19: berth.view.Grant
+	(*Set)(nil),           // 20: berth.view.Set
 }
 var file_berth_internal_viewpb_view_proto_depIdxs = []int32{
 	1,  // 0: berth.view.View.machine:type_name -> berth.view.Machine
 	5,  // 1: berth.view.View.policies:type_name -> berth.view.Policies
-	12, // 2: berth.view.View.resources:type_name -> berth.view.Resource
-	14, // 3: berth.view.View.pods:type_name -> berth.view.Pod
+	13, // 2: berth.view.View.resources:type_name -> berth.view.Resource
+	15, // 3: berth.view.View.pods:type_name -> berth.view.Pod
 	3,  // 4: berth.view.Machine.nodes:type_name -> berth.view.Node
 	2,  // 5: berth.view.Machine.pci:type_name -> berth.view.PCIDevice
 	4,  // 6: berth.view.Node.huge_pages:type_name -> berth.view.HugePages
-	10, // 7: berth.view.Policies.reserved_memory:type_name -> berth.view.Reservation
-	6,  // 8: berth.view.Policies.classes:type_name -> berth.view.Class
-	9,  // 9: berth.view.Class.cpu_options:type_name -> berth.view.CPUOptions
-	7,  // 10: berth.view.Class.selector:type_name -> berth.view.Selector
-	8,  // 11: berth.view.Selector.labels:type_name -> berth.view.Requirement
-	8,  // 12: berth.view.Selector.expressions:type_name -> berth.view.Requirement
-	11, // 13: berth.view.Reservation.limits:type_name -> berth.view.Amount
-	13, // 14: berth.view.Resource.devices:type_name -> berth.view.Devices
-	15, // 15: berth.view.Pod.containers:type_name -> berth.view.Part
-	15, // 16: berth.view.Pod.pod_level:type_name -> berth.view.Part
-	6,  // 17: berth.view.Pod.class:type_name -> berth.view.Class
-	17, // 18: berth.view.Part.outside:type_name -> berth.view.OutsideDevice
-	11, // 19: berth.view.Part.demanded_memory:type_name -> berth.view.Amount
-	11, // 20: berth.view.Part.demanded_devices:type_name -> berth.view.Amount
-	18, // 21: berth.view.Part.grants:type_name -> berth.view.Grant
-	19, // 22: berth.view.Part.growth:type_name -> berth.view.Set
-	11, // 23: berth.view.Part.leaving_memory:type_name -> berth.view.Amount
-	16, // 24: berth.view.Part.shares:type_name -> berth.view.Share
-	11, // 25: berth.view.Share.memory:type_name -> berth.view.Amount
-	13, // 26: berth.view.Grant.devices:type_name -> berth.view.Devices
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	11, // 7: berth.view.Policies.reserved_memory:type_name -> berth.view.Reservation
+	7,  // 8: berth.view.Policies.classes:type_name -> berth.view.Class
+	6,  // 9: berth.view.Policies.kubelet_devices:type_name -> berth.view.Alignment
+	10, // 10: berth.view.Class.cpu_options:type_name -> berth.view.CPUOptions
+	8,  // 11: berth.view.Class.selector:type_name -> berth.view.Selector
+	9,  // 12: berth.view.Selector.labels:type_name -> berth.view.Requirement
+	9,  // 13: berth.view.Selector.expressions:type_name -> berth.view.Requirement
+	12, // 14: berth.view.Reservation.limits:type_name -> berth.view.Amount
+	14, // 15: berth.view.Resource.devices:type_name -> berth.view.Devices
+	16, // 16: berth.view.Pod.containers:type_name -> berth.view.Part
+	16, // 17: berth.view.Pod.pod_level:type_name -> berth.view.Part
+	7,  // 18: berth.view.Pod.class:type_name -> berth.view.Class
+	18, // 19: berth.view.Part.outside:type_name -> berth.view.OutsideDevice
+	12, // 20: berth.view.Part.demanded_memory:type_name -> berth.view.Amount
+	12, // 21: berth.view.Part.demanded_devices:type_name -> berth.view.Amount
+	19, // 22: berth.view.Part.grants:type_name -> berth.view.Grant
+	20, // 23: berth.view.Part.growth:type_name -> berth.view.Set
+	12, // 24: berth.view.Part.leaving_memory:type_name -> berth.view.Amount
+	17, // 25: berth.view.Part.shares:type_name -> berth.view.Share
+	12, // 26: berth.view.Share.memory:type_name -> berth.view.Amount
+	14, // 27: berth.view.Grant.devices:type_name -> berth.view.Devices
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_berth_internal_viewpb_view_proto_init() }
@@ -1987,14 +2072,14 @@ func file_berth_internal_viewpb_view_proto_init() {
 	if File_berth_internal_viewpb_view_proto != nil {
 		return
 	}
-	file_berth_internal_viewpb_view_proto_msgTypes[6].OneofWrappers = []any{}
+	file_berth_internal_viewpb_view_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berth_internal_viewpb_view_proto_rawDesc), len(file_berth_internal_viewpb_view_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -135,6 +135,8 @@ func TestNoContainerOfTheChartHasAPrivilege(t *testing.T) {
 func TestTheChartGrantsMoreOnlyToThePoolsThatNeedIt(t *testing.T) {
 	for pool, wanted := range map[string]string{
 		`{}`: "SYS_ADMIN",
+		`{classes: [{name: a, isolation: none, selector: {}}]}`:                          "",
+		`{classes: [{name: a, isolation: none, selector: {matchLabels: {a: b}}}]}`:       "SYS_ADMIN",
 		`{defaultClass: a, classes: [{name: a, isolation: none}]}`:                       "",
 		`{defaultClass: a, classes: [{name: a, isolation: none, namespaces: [x]}]}`:      "SYS_ADMIN",
 		`{defaultClass: a, classes: [{name: a, cpus: shared}, {name: b}]}`:               "SYS_ADMIN",

@@ -73,6 +73,7 @@ func placePods(ctx context.Context, o options, api *cluster, kernel isolation.Co
 		Socket:          o.nriSocket,
 		Specs:           api,
 		Kubelet:         stock,
+		Claims:          api.newClaimLocator(),
 		Cgroups:         cgroups.Tree{Root: "/sys/fs/cgroup", SetUnitQuota: cgroups.SetUnitQuota},
 		Isolation:       kernel,
 	}
@@ -105,7 +106,8 @@ func serveAgent(ctx context.Context, group *errgroup.Group, api *cluster, p *plu
 	if err := recordHistory(ctx, group, o, node); err != nil {
 		return err
 	}
-	publisher, err := publishIfAsked(ctx, group, api, publish.Config{Source: node, SourceHealthy: p.Healthy})
+	publishing := publish.Config{Source: node, SourceHealthy: p.Healthy, Complete: p.WithKubeletDevices}
+	publisher, err := publishIfAsked(ctx, group, api, publishing)
 	if err != nil {
 		return err
 	}

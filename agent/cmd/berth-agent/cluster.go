@@ -6,6 +6,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/rest"
@@ -72,6 +73,12 @@ func (c *cluster) checkKubeletVersion(ctx context.Context) {
 	if parsed, err := version.ParseGeneric(info.KubeletVersion); err == nil && parsed.LessThan(preflight.OldestKubelet) {
 		klog.FromContext(ctx).Error(nil, "This kubelet is not supported", "version", parsed, "oldestSupported", preflight.OldestKubelet)
 	}
+}
+
+func (c *cluster) newClaimLocator() *kubelet.ClaimLocator {
+	return &kubelet.ClaimLocator{ListSlices: func(ctx context.Context) ([]resourceapi.ResourceSlice, error) {
+		return c.client.ResourceSlices(ctx, c.options.node)
+	}}
 }
 
 func (c *cluster) newConfigz() (*kubelet.Configz, error) {

@@ -20,7 +20,7 @@ import (
 
 // runObserver returns nil once ctx has ended. It serves nothing until it has seen the kubelet.
 func runObserver(ctx context.Context, o options, api *cluster) (err error) {
-	config := observer.Config{Specs: api, Machine: topology.NewWatcher(os.DirFS("/")).Machine}
+	config := observer.Config{Specs: api, Claims: api.newClaimLocator(), Machine: topology.NewWatcher(os.DirFS("/")).Machine}
 	if config.Policies, err = policySource(ctx, o, api); err != nil {
 		return err
 	}

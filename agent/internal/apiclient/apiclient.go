@@ -5,12 +5,13 @@ package apiclient
 
 import (
 	"context"
-	"errors"
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
@@ -24,7 +25,8 @@ type Client struct{ rest *rest.RESTClient }
 // New asks nothing yet.
 func New(credentials *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(v1.AddToScheme(scheme), appsv1.AddToScheme(scheme), v1alpha2.AddToScheme(scheme)); err != nil {
+	groups := runtime.NewSchemeBuilder(v1.AddToScheme, appsv1.AddToScheme, resourceapi.AddToScheme, v1alpha2.AddToScheme)
+	if err := groups.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
 	config := rest.CopyConfig(credentials)
@@ -65,6 +67,16 @@ func (c *Client) Events(ctx context.Context, namespace, reason string) ([]v1.Eve
 // CreateEvent creates the Event in its namespace.
 func (c *Client) CreateEvent(ctx context.Context, event *v1.Event) error {
 	return c.rest.Post().Namespace(event.Namespace).Resource("events").Body(event).Do(ctx).Error()
+}
+
+// ResourceSlices lists those of one node, from the API server's cache.
+func (c *Client) ResourceSlices(ctx context.Context, node string) ([]resourceapi.ResourceSlice, error) {
+	onNode := fields.OneTermEqualSelector(resourceapi.ResourceSliceSelectorNodeName, node)
+	options := &metav1.ListOptions{FieldSelector: onNode.String(), ResourceVersion: "0"}
+	request := c.rest.Get().AbsPath("/apis/resource.k8s.io/v1/resourceslices").VersionedParams(options, metav1.ParameterCodec)
+	list := &resourceapi.ResourceSliceList{}
+	err := request.Do(ctx).Into(list)
+	return list.Items, err
 }
 
 // Topology returns a node's NodeResourceTopology.

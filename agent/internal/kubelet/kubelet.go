@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
@@ -39,16 +40,25 @@ func (c Client) CheckPoliciesOff(ctx context.Context) error {
 	}
 }
 
-// list waits out the kubelet's rate limit, which all its clients share, and which a burst of new pods can reach.
 func (c Client) list(ctx context.Context) ([]*api.PodResources, error) {
+	reply, err := patiently(ctx, c.API.List, &api.ListPodResourcesRequest{})
+	return reply.GetPodResources(), err
+}
+
+// patiently waits out the kubelet's rate limit, which all its clients share, and which a burst of new pods can reach.
+func patiently[Request, Reply any](
+	ctx context.Context,
+	call func(context.Context, Request, ...grpc.CallOption) (Reply, error),
+	request Request,
+) (Reply, error) {
 	for {
-		reply, err := c.API.List(ctx, &api.ListPodResourcesRequest{})
+		reply, err := call(ctx, request)
 		if status.Code(err) != codes.ResourceExhausted {
-			return reply.GetPodResources(), err
+			return reply, err
 		}
 		select {
 		case <-ctx.Done():
-			return nil, err
+			return reply, err
 		case <-time.After(rateLimitPause):
 		}
 	}
@@ -69,9 +79,9 @@ func (c Client) Pods(ctx context.Context) (sets.Set[types.NamespacedName], error
 	return names, err
 }
 
-// Devices returns where the devices lie that the kubelet has given a pod. It lists all pods, because the method Get
-// is off by default before Kubernetes 1.34.
-func (c Client) Devices(ctx context.Context, name types.NamespacedName) ([]topology.OutsideDevice, error) {
+// Pod returns what the kubelet has given a pod. It lists all pods, because the method Get is off by default before
+// Kubernetes 1.34.
+func (c Client) Pod(ctx context.Context, name types.NamespacedName) (*api.PodResources, error) {
 	pods, err := c.list(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("ask the kubelet for the devices of pod %v: %w", name, err)
@@ -80,11 +90,15 @@ func (c Client) Devices(ctx context.Context, name types.NamespacedName) ([]topol
 	if at < 0 {
 		return nil, fmt.Errorf("the kubelet does not list pod %v, so its devices are unknown", name)
 	}
-	var devices []topology.OutsideDevice
-	for _, container := range pods[at].GetContainers() {
+	return pods[at], nil
+}
+
+// PluginDevices returns where the devices are that a pod has from device plugins.
+func PluginDevices(pod *api.PodResources) (devices []topology.OutsideDevice) {
+	for _, container := range pod.GetContainers() {
 		devices = append(devices, devicesOf(container)...)
 	}
-	return devices, nil
+	return devices
 }
 
 // devicesOf merges the entries of a device on several NUMA nodes, which has one for each.

@@ -5,10 +5,9 @@ import (
 	"reflect"
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
 )
@@ -22,7 +21,7 @@ func (r *round) assemble(empty *planner.View, allocatable *api.AllocatableResour
 		before = last.view.Snapshot().Usage()
 	}
 	var err error
-	parts.Inventories, err = r.inventories(devicesOf(allocatable.GetDevices(), empty.Snapshot().Allocatable()), before)
+	parts.Inventories, err = r.inventories(kubelet.Grants(allocatable.GetDevices(), empty.Snapshot().Allocatable()), before)
 	if err != nil {
 		return err
 	}
@@ -98,39 +97,17 @@ func (r *round) fitIn(pod *ledger.Pod, s *ledger.Snapshot) (*ledger.Pod, *ledger
 
 func dropAll(a *ledger.Assignment) { *a = ledger.Assignment{} }
 
-// inventories has the devices that pods hold, and that the kubelet no longer offers, as unhealthy.
-// It uses again those of the last view that are the same.
-func (r *round) inventories(offered []ledger.DeviceGrant, before ledger.Usage) (all []*ledger.Inventory, err error) {
-	offers := map[v1.ResourceName]map[string]ledger.Offer{}
-	add := func(grants []ledger.DeviceGrant, healthy bool) {
-		for _, grant := range grants {
-			if offers[grant.Resource] == nil {
-				offers[grant.Resource] = map[string]ledger.Offer{}
-			}
-			for _, device := range grant.Devices {
-				offers[grant.Resource][device.ID] = ledger.Offer{Device: device, Healthy: healthy}
-			}
-		}
-	}
+// inventories uses again those of the last view that are the same.
+func (r *round) inventories(offered []ledger.DeviceGrant, before ledger.Usage) ([]*ledger.Inventory, error) {
+	var pods []*ledger.Pod
 	for _, p := range r.pods {
-		for _, c := range p.pod.Containers {
-			add(c.Devices, false)
+		pods = append(pods, p.pod)
+	}
+	all, err := kubelet.Inventories(offered, pods)
+	for i, inventory := range all {
+		if pool, known := before.Pool(inventory.Resource); known && reflect.DeepEqual(pool.Inventory, inventory) {
+			all[i] = pool.Inventory
 		}
 	}
-	add(offered, true)
-	for _, resource := range sets.List(sets.KeySet(offers)) {
-		var list []ledger.Offer
-		for _, id := range sets.List(sets.KeySet(offers[resource])) {
-			list = append(list, offers[resource][id])
-		}
-		inventory, err := ledger.NewInventory(resource, ledger.Plugin{Instance: 1}, list)
-		if err != nil {
-			return nil, err
-		}
-		if pool, known := before.Pool(resource); known && reflect.DeepEqual(pool.Inventory, inventory) {
-			inventory = pool.Inventory
-		}
-		all = append(all, inventory)
-	}
-	return all, nil
+	return all, err
 }

@@ -42,7 +42,7 @@ func misplacements(view *planner.View) (findings []finding) {
 				)
 			}
 		}
-		for _, a := range planner.GrantOf(s, pod.Stripped(func(a *state.Assignment) { a.Devices = nil })).Alignments() {
+		for _, a := range planner.GrantOf(s, withoutDevices(pod)).Alignments() {
 			c := pod.Container(a.Container)
 			if c == nil {
 				continue
@@ -52,6 +52,8 @@ func misplacements(view *planner.View) (findings []finding) {
 				add(splitNUMA, c.Name, describeSplit(s.Allocatable().Layout, c), align)
 			}
 			add(farFromDevices, c.Name, describeDistance(s.Allocatable().Layout, c), align)
+			const alignClaims = "a kubelet never aligns claims; Berth's agent and berth-scheduler do"
+			add(farFromDevices, c.Name, describeDistanceToClaims(s.Allocatable().Layout, c), alignClaims)
 			if !view.Config().CPU.Options.DistributeAcrossCores {
 				const advice = "full-pcpus-only prevents that; with Berth, so can a class"
 				add(splitCores, c.Name, describeHalfCores(view.Config().Machine, c.CPUs), advice)
@@ -72,21 +74,47 @@ func describeSplit(layout *topology.Layout, c *state.Container) string {
 	return text
 }
 
-func describeDistance(layout *topology.Layout, c *state.Container) string {
-	own := layout.NodesOf(c.CPUs)
-	if own.IsEmpty() {
-		own = c.Mems
+func withoutDevices(pod *state.Pod) *state.Pod {
+	pod = pod.Clone()
+	for i := range pod.Containers {
+		pod.Containers[i].Devices = nil
+		pod.Containers[i].Outside = nil
 	}
+	return pod
+}
+
+func describeDistance(layout *topology.Layout, c *state.Container) string {
 	for _, grant := range c.Devices {
 		for _, device := range grant.Devices {
-			if !own.IsEmpty() && !device.Nodes.IsEmpty() && !device.Nodes.Intersects(own) {
-				return fmt.Sprintf(
-					"is on NUMA node %v, and its %s %s on %v", own, grant.Resource, device.ID, device.Nodes,
-				)
+			name := fmt.Sprint(grant.Resource, " ", device.ID)
+			if text := describeIfFar(layout, c, name, layout.LocalTo(device.Nodes, device.PCI)); text != "" {
+				return text
 			}
 		}
 	}
 	return ""
+}
+
+func describeDistanceToClaims(layout *topology.Layout, c *state.Container) string {
+	for _, device := range c.Outside {
+		name := fmt.Sprintf("%s %s, from the claim %s,", device.Driver, device.ID, device.Claim)
+		if text := describeIfFar(layout, c, name, device.Nodes); text != "" && !device.Uncertain {
+			return text
+		}
+	}
+	return ""
+}
+
+// describeIfFar returns "" unless a device is known to be on none of the container's NUMA nodes.
+func describeIfFar(layout *topology.Layout, c *state.Container, device string, nodes topology.Set) string {
+	own := layout.NodesOf(c.CPUs)
+	if own.IsEmpty() {
+		own = c.Mems
+	}
+	if own.IsEmpty() || nodes.IsEmpty() || nodes.Intersects(own) {
+		return ""
+	}
+	return fmt.Sprintf("is on NUMA node %v, and its %s on %v", own, device, nodes)
 }
 
 // describeHalfCores allows one part of a core if the count leaves no choice.

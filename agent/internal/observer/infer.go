@@ -5,6 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/cpumanager"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
@@ -25,7 +26,7 @@ func inferPolicies(machine *topology.Machine, allocatable *api.AllocatableResour
 	for _, node := range machine.Nodes {
 		reserved := memoryOf(node)
 		for _, block := range allocatable.GetMemory() {
-			if nodesOf(block.GetTopology()).Has(node.ID) {
+			if kubelet.NodesOf(block.GetTopology()).Has(node.ID) {
 				reserved[v1.ResourceName(block.GetMemoryType())] -= int64(block.GetSize())
 			}
 		}

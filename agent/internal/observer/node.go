@@ -107,12 +107,3 @@ func setOf(ids []int64) (set topology.Set) {
 	}
 	return set
 }
-
-func nodesOf(info *api.TopologyInfo) (set topology.Set) {
-	for _, node := range info.GetNodes() {
-		if id := node.GetID(); id >= 0 && id < topology.MaxNodes {
-			bitset.Add(&set, int(id))
-		}
-	}
-	return set
-}

@@ -19,6 +19,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/internal/broadcast"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podspec"
@@ -46,6 +47,7 @@ type Config struct {
 	// After a kubelet.ErrNoConfigz, the observer makes do with what the podresources socket shows.
 	Policies func(context.Context) (berth.Config, error)
 	Specs    Specs
+	Claims   *kubelet.ClaimLocator
 	// Machine is a topology.Watcher's.
 	Machine func(context.Context) (*topology.Machine, error)
 	// Interval is the time between two rounds.
@@ -153,7 +155,8 @@ func (o *Observer) makeRound(ctx context.Context) error {
 
 	last := o.latest.Load()
 	next := &round{containers: runningContainers(manifests), unread: o.node.unread}
-	next.pods = placedPods(empty, list.GetPodResources(), manifests, last)
+	claimed := o.config.Claims.Locate(ctx, list.GetPodResources()...)
+	next.pods = placedPods(empty, list.GetPodResources(), claimed, manifests, last)
 	if err := next.assemble(empty, allocatable, last); err != nil {
 		return err
 	}

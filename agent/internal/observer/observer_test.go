@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
@@ -168,6 +169,7 @@ func newRig(t *testing.T, before ...*v1.Pod) *rig {
 		Kubelet:  client,
 		Policies: r.policies,
 		Specs:    specs{r},
+		Claims:   &kubelet.ClaimLocator{ListSlices: listSlices},
 		Machine:  topology.NewWatcher(sysfs()).Machine,
 		Interval: time.Millisecond,
 	}
@@ -272,6 +274,33 @@ func TestBadPlacesAreFound(t *testing.T) {
 		true,
 	)
 	expect.Equal(t, r.Snapshot().Pod("e-overlap").CPUs().String(), "10-11")
+}
+
+// listSlices has the NIC eth1 on node 1.
+func listSlices(context.Context) ([]resourceapi.ResourceSlice, error) {
+	onNode1 := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{"dra.net/numaNode": {IntValue: new(int64(1))}}
+	return []resourceapi.ResourceSlice{{Spec: resourceapi.ResourceSliceSpec{
+		Driver:  "dra.net",
+		Pool:    resourceapi.ResourcePool{Name: "node"},
+		Devices: []resourceapi.Device{{Name: "eth1", Attributes: onNode1}},
+	}}}, nil
+}
+
+func TestAPodThatIsFarFromItsClaimIsFound(t *testing.T) {
+	r := newRig(t)
+	claims := []*api.DynamicResource{{
+		ClaimName:      "nic",
+		ClaimNamespace: "default",
+		ClaimResources: []*api.ClaimResource{{DriverName: "dra.net", PoolName: "node", DeviceName: "eth1"}},
+	}}
+	r.place("near", &api.ContainerResources{CpuIds: []int64{8, 9}, Memory: memoryOn(1), DynamicResources: claims})
+	given := r.place("far", &api.ContainerResources{CpuIds: []int64{2, 3}, Memory: memoryOn(0), DynamicResources: claims})
+	expect.Equal(t, r.findings(), "far-from-devices:far")
+	s := r.Snapshot()
+	expect.Equal(t, proto.Equal(messages.Pod(s, s.Pod("far")), given), true)
+	expect.Equal(t, planner.GrantOf(s, s.Pod("far")).Alignments()[0].NUMA, planner.NUMAMisaligned)
+	r.awaitRounds(3)
+	expect.Equal(t, r.Snapshot(), s)
 }
 
 func TestOnlyANeedlessRefusalIsFound(t *testing.T) {

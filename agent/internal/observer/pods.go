@@ -2,7 +2,6 @@ package observer
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,7 +33,14 @@ type placed struct {
 type container = *berthv1.RunningContainer
 
 // placedPods joins the kubelet's list, which has only names, with the manifests. The oldest pod comes first.
-func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1.Pod, last *round) (pods []placed) {
+// claimed has the devices of each listed pod's claims.
+func placedPods(
+	empty *planner.View,
+	listed []*api.PodResources,
+	claimed [][]topology.OutsideDevice,
+	manifests []*v1.Pod,
+	last *round,
+) (pods []placed) {
 	byName := map[types.NamespacedName]*v1.Pod{}
 	running := sets.New[types.UID]()
 	for _, manifest := range manifests {
@@ -58,9 +64,13 @@ func placedPods(empty *planner.View, listed []*api.PodResources, manifests []*v1
 			continue // such as one that is being refused
 		}
 		if seen.Has(p.pod.UID) {
-			p.pod.UID = madeUpUID(fmt.Sprint(p.pod, " ", i))
+			p.pod.UID = kubelet.MadeUpUID(fmt.Sprint(p.pod, " ", i))
 		}
 		fill(p.pod, resources, empty.Snapshot().Allocatable())
+		if manifest != nil {
+			kubelet.MarkUncertain(manifest, claimed[i])
+		}
+		setClaims(p.pod, claimed[i], empty.Snapshot().Allocatable().Layout)
 		pods = append(pods, p)
 		seen.Insert(p.pod.UID)
 	}
@@ -102,7 +112,7 @@ func (r *round) predecessor(resources *api.PodResources, manifest *v1.Pod, hasNa
 // placedOf makes up a UID for a pod without a manifest, such as a static one before its mirror.
 func placedOf(resources *api.PodResources, manifest *v1.Pod) placed {
 	p := placed{phase: ledger.Active, pod: &ledger.Pod{Namespace: resources.GetNamespace(), Name: resources.GetName()}}
-	p.pod.UID = madeUpUID(p.pod.String())
+	p.pod.UID = kubelet.MadeUpUID(p.pod.String())
 	if manifest == nil {
 		return p
 	}
@@ -116,12 +126,6 @@ func placedOf(resources *api.PodResources, manifest *v1.Pod) placed {
 	return p
 }
 
-// madeUpUID does not show the name, since UIDs are published.
-func madeUpUID(name string) types.UID {
-	sum := sha256.Sum256([]byte(name))
-	return types.UID(fmt.Sprintf("unknown-%x", sum[:8]))
-}
-
 // fill takes the kubelet's word for the demands too, since a manifest can be ahead of it in a resize.
 func fill(pod *ledger.Pod, resources *api.PodResources, machine ledger.Allocatable) {
 	if own := apiskew.PodLevel(resources); own != nil {
@@ -130,15 +134,23 @@ func fill(pod *ledger.Pod, resources *api.PodResources, machine ledger.Allocatab
 		pin(&whole.Demand, &whole.Assignment, own.GetCpuIds(), own.GetMemory(), machine)
 	}
 	for _, given := range resources.GetContainers() {
-		if pod.Container(given.GetName()) == nil {
-			pod.Containers = append(pod.Containers, ledger.Container{Name: given.GetName(), Kind: ledger.App})
-		}
-		c := pod.Container(given.GetName())
+		c := kubelet.AddDevices(pod, given, machine)
 		pin(&c.Demand, &c.Assignment, given.GetCpuIds(), given.GetMemory(), machine)
-		for _, resource := range devicesOf(given.GetDevices(), machine) {
-			count := ledger.Amounts{{Resource: resource.Resource, Quantity: int64(len(resource.Devices))}}
-			c.Demand.Devices = c.Demand.Devices.Max(count)
-			c.Devices = append(c.Devices, resource)
+	}
+}
+
+// setClaims gives a pod's containers the devices of their claims, in place of any that they had.
+func setClaims(pod *ledger.Pod, claimed []topology.OutsideDevice, layout *topology.Layout) {
+	for i := range pod.Containers {
+		c := &pod.Containers[i]
+		c.Outside = nil
+		for _, given := range claimed {
+			if given.Container == c.Name {
+				device := ledger.NewOutsideDevice(given)
+				device.Preferred = true
+				device.Locate(layout)
+				c.Outside = append(c.Outside, device)
+			}
 		}
 	}
 }
@@ -151,39 +163,13 @@ func pin(d *ledger.Demand, a *ledger.Assignment, cpus []int64, memory []*api.Con
 	for _, block := range memory {
 		if size := int64(block.GetSize()); size > 0 {
 			amounts = amounts.Plus(ledger.Amounts{{Resource: v1.ResourceName(block.GetMemoryType()), Quantity: size}})
-			a.Mems = a.Mems.Union(nodesOf(block.GetTopology()))
+			a.Mems = a.Mems.Union(kubelet.NodesOf(block.GetTopology()))
 		}
 	}
 	if !a.Mems.IsEmpty() {
 		d.Memory = amounts
 	}
 	a.Nodes = machine.Layout.NodesOf(a.CPUs.Intersect(machine.Online)).Union(a.Mems)
-}
-
-// devicesOf merges the entries, of which a device has one for each of its nodes. All is in order of name.
-func devicesOf(entries []*api.ContainerDevices, machine ledger.Allocatable) (grants []ledger.DeviceGrant) {
-	nodes := map[v1.ResourceName]map[string]topology.Set{}
-	for _, entry := range entries {
-		name := v1.ResourceName(entry.GetResourceName())
-		for _, id := range entry.GetDeviceIds() {
-			if nodes[name] == nil {
-				nodes[name] = map[string]topology.Set{}
-			}
-			nodes[name][id] = nodes[name][id].Union(nodesOf(entry.GetTopology()).Intersect(machine.Nodes))
-		}
-	}
-	for _, name := range sets.List(sets.KeySet(nodes)) {
-		grant := ledger.DeviceGrant{Resource: name}
-		for _, id := range sets.List(sets.KeySet(nodes[name])) {
-			path := machine.Layout.LocatePCI(topology.PCIPath(id)).Path
-			if path == "" { // virtual functions can bring a bus after the machine was read
-				path = topology.ReadPCIPath(machine.Machine.Root, id)
-			}
-			grant.Devices = append(grant.Devices, ledger.Device{ID: id, Nodes: nodes[name][id], PCI: path})
-		}
-		grants = append(grants, grant)
-	}
-	return grants
 }
 
 func runningContainers(manifests []*v1.Pod) (running []container) {

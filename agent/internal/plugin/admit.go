@@ -10,8 +10,10 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/agent/internal/kubelet"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/state"
@@ -95,29 +97,51 @@ func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
 
 // place aligns the pod with the devices that the kubelet has given it.
 func (p *Plugin) place(ctx context.Context, manifest *v1.Pod) error {
-	devices, err := p.devicesToFollow(ctx, manifest)
+	fromPlugins, claimed, err := p.devicesOf(ctx, manifest)
 	if err != nil {
 		return err
 	}
-	_, err = p.node.Admit(ctx, manifest, berth.Near(devices...))
-	if refusal, refused := errors.AsType[*berth.Refusal](err); refused && p.isDueToKubelet(refusal, manifest, devices) {
+	_, err = p.node.Admit(ctx, manifest, berth.Near(fromPlugins...), berth.NearClaims(claimed...))
+	if refusal, refused := errors.AsType[*berth.Refusal](err); refused && p.isDueToKubelet(refusal, manifest, fromPlugins) {
 		return fmt.Errorf("%w. %s", err, p.adviceOnDevices(refusal, manifest))
 	}
 	return err
 }
 
-// devicesToFollow asks the kubelet only about a pod whose place can depend on its devices.
-func (p *Plugin) devicesToFollow(ctx context.Context, manifest *v1.Pod) ([]topology.OutsideDevice, error) {
+// devicesOf asks the kubelet only about a pod that has claims, or whose place can depend on a plugin's devices.
+// A failure to learn of the claims costs only the alignment with them.
+func (p *Plugin) devicesOf(ctx context.Context, manifest *v1.Pod) (fromPlugins, claimed []topology.OutsideDevice, _ error) {
 	request, err := state.NewPod(manifest)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	followsPlugins := p.followsPluginDevices(request)
+	hasClaims := func(c state.Container) bool { return len(c.Claims) > 0 }
+	if !followsPlugins && !slices.ContainsFunc(request.Containers, hasClaims) {
+		return nil, nil, nil
+	}
+	wait := ctx
+	if !followsPlugins {
+		var cancel context.CancelFunc
+		wait, cancel = context.WithTimeout(ctx, kubeletTimeout)
+		defer cancel()
+	}
+	resources, err := p.config.Kubelet.Pod(wait, types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name})
+	if err != nil && followsPlugins {
+		return nil, nil, err
+	}
+	if err != nil {
+		p.logger.Error(err, "Admitting a pod without knowing its claims' devices", "pod", klog.KObj(manifest))
+	}
+	claimed = p.config.Claims.Locate(ctx, resources)[0]
+	kubelet.MarkUncertain(manifest, claimed)
+	return kubelet.PluginDevices(resources), claimed, nil
+}
+
+func (p *Plugin) followsPluginDevices(request *state.Pod) bool {
 	hasDevices := func(c state.Container) bool { return len(c.Demand.Devices) > 0 }
 	canBePinned := func(c state.Container) bool { return len(c.Demand.Memory) > 0 }
 	// Under a class, a container in the shared pool can follow its devices too.
-	follows := request.PodLevel != nil || slices.ContainsFunc(request.Containers, canBePinned) || p.hasClasses()
-	if !follows || !slices.ContainsFunc(request.Containers, hasDevices) {
-		return nil, nil
-	}
-	return p.config.Kubelet.Devices(ctx, types.NamespacedName{Namespace: manifest.Namespace, Name: manifest.Name})
+	canFollow := request.PodLevel != nil || slices.ContainsFunc(request.Containers, canBePinned) || p.hasClasses()
+	return canFollow && slices.ContainsFunc(request.Containers, hasDevices)
 }

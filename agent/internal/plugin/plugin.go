@@ -55,6 +55,7 @@ type Config struct {
 	Socket  string
 	Specs   Specs
 	Kubelet kubelet.Client
+	Claims  *kubelet.ClaimLocator
 	Cgroups cgroups.Tree
 	// Isolation says where the kernel's files are. The plugin adds the rest.
 	Isolation isolation.Config

@@ -5,6 +5,7 @@ package plugin
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 	"github.com/berth/berth/topology"
 )
@@ -32,7 +34,12 @@ func asksMore(own, kubelet topology.Alignment) bool {
 // kubeletAlignment has no policy if the kubelet's is unknown.
 func (p *Plugin) kubeletAlignment() topology.Alignment {
 	settings, _ := p.config.KubeletSettings() // the report has the error
-	return topology.Alignment{Policy: settings.TopologyPolicy, Scope: settings.TopologyScope}
+	return topology.Alignment{Policy: settings.TopologyPolicy, Scope: settings.TopologyScope, PreferClosest: settings.PreferClosest}
+}
+
+// WithKubeletDevices adds to a view of the node what a scheduler needs in order to foresee the kubelet's devices.
+func (p *Plugin) WithKubeletDevices(ctx context.Context, view *planner.View) (*planner.View, error) {
+	return p.config.Kubelet.WithDevices(ctx, view, p.kubeletAlignment(), p.config.Specs.List())
 }
 
 // alignmentOf returns the alignment under which a pod was refused.

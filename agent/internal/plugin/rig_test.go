@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
@@ -76,6 +77,11 @@ type rig struct {
 	// devices are those that the kubelet gives the next pods, and given those that each pod has, by its name.
 	devices []*resourcesapi.ContainerDevices
 	given   map[string][]*resourcesapi.ContainerDevices
+	// claims are, by a pod's name, what the kubelet has prepared for its first container.
+	claims map[string][]*resourcesapi.DynamicResource
+	// offered are the kubelet's devices, and listSlices is the API server's answer.
+	offered    []*resourcesapi.ContainerDevices
+	listSlices func(context.Context) ([]resourceapi.ResourceSlice, error)
 	// policies are the agent's own, if it has any.
 	policies    string
 	poolFile    string
@@ -194,6 +200,7 @@ func (r *rig) launch() {
 		Socket:          r.socket,
 		Specs:           specs{r},
 		Kubelet:         kubelet.Client{API: client},
+		Claims:          &kubelet.ClaimLocator{ListSlices: r.listSlices},
 		Cgroups:         cgroups.Tree{Root: filepath.Join(r.dir, "cgroup"), SetUnitQuota: r.setUnitQuota},
 		Isolation:       isolation.Config{RunDir: r.dir, Root: r.dir, CgroupRoot: filepath.Join(r.dir, "cgroup")},
 	}
@@ -272,13 +279,22 @@ func (r *rig) List(context.Context, *resourcesapi.ListPodResourcesRequest) (*res
 		}
 		for _, pod := range r.sandboxes {
 			reply.PodResources = append(reply.PodResources, &resourcesapi.PodResources{
-				Namespace:  pod.GetNamespace(),
-				Name:       pod.GetName(),
-				Containers: []*resourcesapi.ContainerResources{{Name: "c0", Devices: r.given[pod.GetName()]}},
+				Namespace: pod.GetNamespace(),
+				Name:      pod.GetName(),
+				Containers: []*resourcesapi.ContainerResources{
+					{Name: "c0", Devices: r.given[pod.GetName()], DynamicResources: r.claims[pod.GetName()]},
+				},
 			})
 		}
 	})
 	return reply, nil
+}
+
+func (r *rig) GetAllocatableResources(
+	context.Context,
+	*resourcesapi.AllocatableResourcesRequest,
+) (*resourcesapi.AllocatableResourcesResponse, error) {
+	return &resourcesapi.AllocatableResourcesResponse{Devices: r.offered}, nil
 }
 
 // Get answers as a kubelet of Kubernetes 1.33 does.

@@ -27,8 +27,10 @@ const (
 	defaultInterval = time.Second
 	defaultRecheck  = time.Minute
 	// maxBackoff is in intervals.
-	maxBackoff  = 30
-	callTimeout = 15 * time.Second
+	maxBackoff = 30
+	// pollIntervals is the most intervals between two calls to Config.Complete.
+	pollIntervals = 3
+	callTimeout   = 15 * time.Second
 )
 
 // Source is a node. A berth.Node is one.
@@ -57,6 +59,9 @@ type Config struct {
 
 	// SourceHealthy, if set, returns an error while the source is out of date. Nothing is written then.
 	SourceHealthy func() error
+	// Complete, if set, adds what the source does not know to each view. Nothing says when that changes, so it is also
+	// asked every few intervals.
+	Complete func(context.Context, *planner.View) (*planner.View, error)
 	// StockKubelet is set if the source only observes one.
 	StockKubelet bool
 	// Interval is the least time between two writes. The changes within it are merged. The default is 1 s.
@@ -124,11 +129,15 @@ func (p *Publisher) Run(ctx context.Context) {
 		} else {
 			sleep(ctx, interval/10)
 		}
+		longest := time.Until(p.writer.recheckAt)
+		if p.config.Complete != nil {
+			longest = min(longest, pollIntervals*interval)
+		}
 		select {
 		case <-ctx.Done():
 		case <-nodeChanged:
 		case <-podsChanged:
-		case <-time.After(time.Until(p.writer.recheckAt)):
+		case <-time.After(longest):
 		}
 	}
 }
@@ -139,7 +148,7 @@ func (p *Publisher) describe(ctx context.Context) (v1alpha2.ZoneList, v1alpha2.A
 		return nil, nil, errors.New("the API server has not listed the node's pods yet")
 	}
 	pods := p.config.Pods.List()
-	view, err := p.view()
+	view, err := p.view(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -157,11 +166,16 @@ func (p *Publisher) describe(ctx context.Context) (v1alpha2.ZoneList, v1alpha2.A
 	return zones, attributes, nil
 }
 
-func (p *Publisher) view() (*planner.View, error) {
+func (p *Publisher) view(ctx context.Context) (*planner.View, error) {
 	if p.config.SourceHealthy != nil {
 		if err := p.config.SourceHealthy(); err != nil {
 			return nil, err
 		}
+	}
+	if p.config.Complete != nil {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		return p.config.Complete(ctx, p.config.Source.View())
 	}
 	if !p.config.StockKubelet {
 		return p.config.Source.View(), nil

@@ -16,6 +16,7 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- if ne $daemon "berth-publisher" }}
 - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
 {{- end }}
 {{- if eq $daemon "berth-agent" }}
 - {apiGroups: [""], resources: [events], verbs: [list]}

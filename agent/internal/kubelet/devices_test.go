@@ -1,4 +1,4 @@
-package observer
+package kubelet
 
 import (
 	"io/fs"
@@ -20,6 +20,6 @@ func TestADeviceOnABusThatIsNewerThanTheMachineIsLocated(t *testing.T) {
 		"sys/bus/pci/devices/" + address: {Mode: fs.ModeSymlink, Data: []byte("../../../devices/" + path)},
 	}
 	entries := []*api.ContainerDevices{{ResourceName: "example.com/vf", DeviceIds: []string{address}}}
-	grants := devicesOf(entries, ledger.Allocatable{Machine: machine, Layout: topology.NewLayout(machine)})
+	grants := Grants(entries, ledger.Allocatable{Machine: machine, Layout: topology.NewLayout(machine)})
 	expect.Equal(t, grants[0].Devices[0].PCI, path)
 }
