@@ -40,14 +40,14 @@ func BenchmarkMemory(b *testing.B) {
 		r.plugin.read(object)
 		r.node.Name = object.Name
 		for kind := range maxOutcomes {
-			pod := pinned("pending", fmt.Sprint(kind+1))
+			pod := pinned("pending", fmt.Sprint(kind+20)) // more than is free, so that no shortcut answers
 			r.plugin.Filter(b.Context(), r.begin(pod), pod, info)
 		}
 	}
 	r.woken()
 	b.ReportMetric(float64(heapInUse()-before)/nodes/1024, "KiB/node")
 	b.ReportMetric(0, "ns/op")
-	expect.Equal(b, len(r.plugin.node("node-0").forecast.Load().outcomes), maxOutcomes)
+	expect.Equal(b, len(r.plugin.node("node-0").forecast.Load().outcomes.kinds), maxOutcomes)
 }
 
 func heapInUse() int64 {
@@ -66,11 +66,11 @@ func BenchmarkJudge(b *testing.B) {
 			for i := range assumed {
 				r.reserve(pinned(fmt.Sprint("assumed-", i), "2"))
 			}
-			f := r.plugin.newForecast(r.plugin.node(r.node.Name).report.Load(), r.pods, nil)
-			request := newRequest(pinned("pod", "5"))
+			f := r.plugin.newForecast(r.plugin.node(r.node.Name).report.Load(), r.pods, nil, nil)
+			request := r.plugin.newRequest(b.Context(), pinned("pod", "5"))
 			b.ReportAllocs()
 			for b.Loop() {
-				f.judge(request, nil)
+				f.outcomeOf(request, nil)
 			}
 		})
 	}

@@ -17,6 +17,7 @@ import (
 )
 
 // Reserve plans the pod afresh, on the latest view. So no plan outlives a failed bind (kubernetes#71212).
+// The stock plugin's Reserve comes next, and takes the devices that this one has chosen.
 func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
 	c, err := readCycle(state)
 	if err != nil {
@@ -30,24 +31,40 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 		return fwk.AsStatus(err)
 	}
 	p.waiting.remove(pod.UID)
-	hint, result := p.plan(c, info)
+	result := p.plan(ctx, state, c, info)
 	if result.code != fwk.Success {
 		// The view has changed since Filter. Another node may do, so the pod need not wait for an event.
 		p.handle.Activate(klog.FromContext(ctx), map[string]*v1.Pod{pod.Name: pod})
 		return result.status()
 	}
 	if needsPlace(pod) {
-		p.reservations.add(pod, hint)
+		p.reservations.add(reservation{pod: pod, hint: result.hint, allocation: result.allocation})
 	}
 	return nil
 }
 
-func (p *plugin) plan(c *cycle, info fwk.NodeInfo) (hint string, result outcome) {
+func (p *plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, info fwk.NodeInfo) proposal {
 	n := p.node(info.Node().Name)
 	r := n.report.Load()
 	if r.stateFor(info.Node()) != usable || !needsPlace(c.pod) {
-		return "", p.outcomeOn(c, n, r, info)
+		return proposal{outcome: p.outcomeOn(ctx, c, n, r, info)}
 	}
+	f := p.forecastWithReserved(c, n, r, info)
+	nominated := p.nominatedBefore(c.pod, n)
+	// The pods of a group are reserved twice with one state. The others count on the devices of the first time.
+	if c.claims == nil || c.steered != nil {
+		return f.judge(c.request, c.steered, nominated)
+	}
+	claimed, states := p.steer(ctx, c.request, n, r.layout(), info)
+	planned := f.judge(c.request, claimed, nominated)
+	if planned.allocation != nil {
+		states[planned.allocation].replace(state)
+		c.steered = &choices{[]*allocation{planned.allocation}}
+	}
+	return planned
+}
+
+func (p *plugin) forecastWithReserved(c *cycle, n *node, r *report, info fwk.NodeInfo) *forecast {
 	// The pods of a group are reserved one after the other on one snapshot, which has none of them.
 	pods, _ := c.podsOn(info)
 	for _, reserved := range p.reservations.podsOn(n.name) {
@@ -58,17 +75,20 @@ func (p *plugin) plan(c *cycle, info fwk.NodeInfo) (hint string, result outcome)
 	}
 	f := n.forecast.Load()
 	if f == nil || f.report != r || !slices.Equal(f.pods, pods) {
-		f = p.newForecast(r, pods, nil)
+		return p.newForecast(r, pods, nil, f)
 	}
-	var nominated []*v1.Pod
+	return f
+}
+
+// nominatedBefore returns the pods that are nominated for a node, and whose room the pod must not take.
+func (p *plugin) nominatedBefore(pod *v1.Pod, n *node) (nominated []*v1.Pod) {
 	for _, podInfo := range p.handle.NominatedPodsForNode(n.name) {
 		other := podInfo.GetPod()
-		if other.UID != c.pod.UID && corev1helpers.PodPriority(other) >= corev1helpers.PodPriority(c.pod) {
+		if other.UID != pod.UID && corev1helpers.PodPriority(other) >= corev1helpers.PodPriority(pod) {
 			nominated = append(nominated, other)
 		}
 	}
-	planned := f.judge(c.request, nominated)
-	return f.hintFor(c.request, planned), planned.outcome
+	return nominated
 }
 
 func (p *plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *v1.Pod, _ string) {
@@ -86,7 +106,7 @@ func (p *plugin) Bind(ctx context.Context, state fwk.CycleState, pod *v1.Pod, no
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 		Target:     v1.ObjectReference{Kind: "Node", Name: nodeName},
 	}
-	if hint := p.reservations.hintOf(pod); hint != pod.Annotations[planner.HintAnnotation] {
+	if hint := p.reservations.of(pod).hint; hint != pod.Annotations[planner.HintAnnotation] {
 		binding.Annotations = map[string]string{planner.HintAnnotation: hint}
 	}
 	err := p.send(ctx, binding)

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -31,6 +32,7 @@ type cluster struct {
 	apiNodes  corelisters.NodeLister
 	apiSynced []cache.InformerSynced
 	activator fwk.PodActivator
+	dra       claimReader
 
 	// listed is closed once the views have been listed, or cannot be.
 	listed     chan struct{}
@@ -39,6 +41,8 @@ type cluster struct {
 	mu      sync.RWMutex
 	nodes   map[string]*node
 	usedIDs topology.Set
+	// selectorKeys are the labels that the classes of any view have selected by.
+	selectorKeys sets.Set[string]
 
 	decoder planner.Decoder // only the reflector uses it
 
@@ -58,6 +62,9 @@ type node struct {
 	// forecast is the latest for the scheduler's own list of pods. It may be nil, or of an earlier report.
 	forecast atomic.Pointer[forecast]
 
+	// supply is the latest for a pod with claims. It may be nil.
+	supply atomic.Pointer[supply]
+
 	// awaitsView is set while pods may be kept off the node only because it is expected to publish a view.
 	awaitsView atomic.Bool
 
@@ -75,13 +82,14 @@ func newCluster(factory informers.SharedInformerFactory, activator fwk.PodActiva
 	pods, nodes := factory.Core().V1().Pods(), factory.Core().V1().Nodes()
 	listed := make(chan struct{})
 	return &cluster{
-		apiPods:    pods.Lister(),
-		apiNodes:   nodes.Lister(),
-		apiSynced:  []cache.InformerSynced{pods.Informer().HasSynced, nodes.Informer().HasSynced},
-		activator:  activator,
-		listed:     listed,
-		markListed: sync.OnceFunc(func() { close(listed) }),
-		nodes:      map[string]*node{},
+		apiPods:      pods.Lister(),
+		apiNodes:     nodes.Lister(),
+		apiSynced:    []cache.InformerSynced{pods.Informer().HasSynced, nodes.Informer().HasSynced},
+		activator:    activator,
+		listed:       listed,
+		markListed:   sync.OnceFunc(func() { close(listed) }),
+		nodes:        map[string]*node{},
+		selectorKeys: sets.New[string](),
 	}
 }
 

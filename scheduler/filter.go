@@ -23,6 +23,8 @@ type cycle struct {
 	victims map[types.UID]*v1.Pod
 	// patient asks what will fit once the views have caught up with the scheduler.
 	patient bool
+	// steered has the one allocation that Reserve has given to the stock plugin, if it has.
+	steered *choices
 }
 
 func (c *cycle) Clone() fwk.StateData {
@@ -50,7 +52,7 @@ func (p *plugin) PreFilter(
 	pod *v1.Pod,
 	_ []fwk.NodeInfo,
 ) (*fwk.PreFilterResult, *fwk.Status) {
-	c := &cycle{request: newRequest(pod), number: p.cycles.Add(1)}
+	c := &cycle{request: p.newRequest(ctx, pod), number: p.cycles.Add(1)}
 	state.Write(cycleKey, c)
 	if c.isResize() {
 		return nil, fwk.NewStatus(fwk.Skip)
@@ -65,14 +67,14 @@ func (p *plugin) PreFilter(
 }
 
 // Filter does not end with its context: a preemption would take a pod that it has not judged for a victim.
-func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+func (p *plugin) Filter(ctx context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
 	c, err := readCycle(state)
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
 	n := p.node(info.Node().Name)
 	r := n.report.Load()
-	result := p.outcomeOn(c, n, r, info)
+	result := p.outcomeOn(ctx, c, n, r, info)
 	if result.code != fwk.Success {
 		p.waiting.add(c.request, n, r)
 	}
@@ -80,26 +82,27 @@ func (p *plugin) Filter(_ context.Context, state fwk.CycleState, _ *v1.Pod, info
 	return result.status()
 }
 
-func (p *plugin) outcomeOn(c *cycle, n *node, r *report, info fwk.NodeInfo) outcome {
+func (p *plugin) outcomeOn(ctx context.Context, c *cycle, n *node, r *report, info fwk.NodeInfo) outcome {
 	if state := r.stateFor(info.Node()); state != usable {
 		return p.withoutView(c, n, state, info)
 	}
 	if !c.isJudged && !sharedPoolCanRunOut(r.view) {
 		return outcome{}
 	}
+	claimed := p.choicesOn(ctx, c.request, n, r.layout(), info)
 	if c.patient || len(c.victims) > 0 {
-		return p.dryRun(c, r, info)
+		return p.withoutVictims(c, claimed, r, info)
 	}
 	f := n.forecast.Load()
 	if !f.isOf(r, info) {
 		pods, nominated := c.podsOn(info)
-		f = p.newForecast(r, pods, nil)
+		f = p.newForecast(r, pods, nil, f)
 		n.forecast.Store(f)
 		if len(nominated) > 0 {
-			return f.judge(c.request, nominated).outcome
+			return f.judge(c.request, claimed, nominated).outcome
 		}
 	}
-	return f.cachedOutcome(c.request)
+	return f.outcomeOf(c.request, claimed)
 }
 
 // isOf compares the pods, since a NodeInfo's generation stays the same when a pod of a group is assumed.

@@ -11,13 +11,15 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"unique"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/topology"
 )
 
 // A forecast is safe for concurrent use. Only its cache changes.
@@ -27,110 +29,100 @@ type forecast struct {
 	pods []*v1.Pod
 
 	// view is the report's view, without the pods that are assumed to be gone, and with the assumed pods.
-	view        *planner.View
-	assumed     []*v1.Pod
-	certain     bool
-	hasGrowing  bool
-	hasDeparted func() bool
+	view    *planner.View
+	assumed []assumedPod
+	// atHints are the pods that the view has at their hints, lingering ones too.
+	atHints      []hintedPod
+	certain      bool
+	hasGrowing   bool
+	followsHints bool
+	hasDeparted  func() bool
+	room         func() *placement.Room
 
-	mu sync.Mutex
-	// Each signature has its outcome at the same index; two slices are quicker to search than one of pairs.
-	// Pods of one signature share an outcome, so it must not have a hint, which names one pod's UID.
-	signatures []unique.Handle[string]
-	outcomes   []outcome
+	outcomes outcomeCache
 }
 
 // planning is never cancelled: the planner limits its own work, and a result that is cut short could not be cached.
 var planning = context.Background()
 
-func (c *cluster) newForecast(r *report, pods []*v1.Pod, gone []types.UID) *forecast {
+// newForecast takes the node's last forecast, or nil.
+func (c *cluster) newForecast(r *report, pods []*v1.Pod, gone []types.UID, last *forecast) *forecast {
 	f := &forecast{report: r, pods: pods, view: r.view.Without(gone...), certain: true}
+	f.followsHints = r.view.Config().FollowHints
 	f.hasDeparted = sync.OnceValue(func() bool { return len(r.departed(pods)) > 0 })
-	var unhinted []*v1.Pod
+	f.room = sync.OnceValue(func() *placement.Room { return placement.View(*f.view).Room() })
+	boundAllocation := c.dra.boundAllocations(r.layout())
+	var unhinted []assumedPod
 	for _, pod := range pods {
 		if !needsPlace(pod) {
 			continue
 		}
-		if r.view.Snapshot().Pod(runtimeUID(pod)) != nil {
+		if hasPlace(r.view, pod) {
 			if !r.lingering.Has(runtimeUID(pod)) && isGrowing(r.view, pod) {
 				f.certain = false
 				f.hasGrowing = true
 			}
 			continue
 		}
-		pod = withHint(pod, c.reservations.hintOf(pod))
-		if !f.assumeAtHint(pod) {
-			unhinted = append(unhinted, pod)
+		reserved := c.reservations.of(pod)
+		if known := last.hinted(r, pod, reserved.hint); known != nil && f.assumeAtHint(*known) {
+			continue
+		}
+		assumed := c.arrivalOf(pod, reserved, r.view, boundAllocation)
+		if !f.assumeAtHint(f.planAtHint(assumed, pod.Generation)) {
+			unhinted = append(unhinted, assumed)
 		}
 	}
-	for _, pod := range unhinted {
-		f.assumeAnywhere(pod)
+	for _, assumed := range unhinted {
+		f.assumeAnywhere(assumed)
 	}
 	return f
 }
 
-func (f *forecast) assumeAtHint(pod *v1.Pod) bool {
-	if pod.Annotations[planner.HintAnnotation] == "" {
-		return false
-	}
-	with, err := f.view.With(planning, pod)
-	if err != nil || !grantIn(with, pod).FollowsHint() {
-		return false
-	}
-	f.view = with
-	if !f.report.lingering.Has(pod.UID) {
-		f.assumed = append(f.assumed, pod)
-	}
-	return true
-}
-
-// assumeAnywhere counts a pod that finds no room too, since it may come before the others, or after a release.
-func (f *forecast) assumeAnywhere(pod *v1.Pod) {
-	with, err := f.view.With(planning, pod)
-	if err == nil && holdsNothing(with, pod) {
-		return
-	}
-	if err == nil {
-		f.view = with
-	}
-	if !f.report.lingering.Has(pod.UID) {
-		f.assumed = append(f.assumed, pod)
-		f.certain = false
-	}
-}
-
-func grantIn(view *planner.View, pod *v1.Pod) planner.Grant {
-	return planner.GrantOf(view.Snapshot(), view.Snapshot().Pod(pod.UID))
-}
-
-func holdsNothing(view *planner.View, pod *v1.Pod) bool {
-	entry := view.Snapshot().Pod(pod.UID)
-	return entry == nil || entry.HoldsNothing()
+// hasPlace is false for a pod that the view lacks, or that has only the kubelet's devices so far.
+func hasPlace(view *planner.View, pod *v1.Pod) bool {
+	entry := view.Snapshot().Pod(runtimeUID(pod))
+	return entry != nil && entry.Phase() != ledger.Admitting
 }
 
 // hasRoomInAnyOrder reports whether one NUMA node can hold the pod and all the assumed ones. The pod goes first here,
 // and has gone last in the forecast: which of them comes first can decide who gets a whole core.
-func (f *forecast) hasRoomInAnyOrder(pod *v1.Pod) bool {
-	pods := append([]*v1.Pod{pod}, f.assumed...)
-	if f.hasGrowing || slices.ContainsFunc(pods, hasClaims) {
+func (f *forecast) hasRoomInAnyOrder(o *option) bool {
+	own := assumedPod{entry: o.entry, isAnchored: isAnchored(f.view, o.entry, o.hasClaims, o.allocation)}
+	pods := append([]assumedPod{own}, f.assumed...)
+	if f.hasGrowing || slices.ContainsFunc(pods, func(pod assumedPod) bool { return pod.isAnchored }) {
 		return false // such a pod is bound to a NUMA node, and so can take what was left for another
 	}
 	var uids []types.UID
 	for _, assumed := range f.assumed {
-		uids = append(uids, assumed.UID)
+		uids = append(uids, assumed.entry.UID)
 	}
 	before := f.view.Without(uids...)
 	holdsAll := func(id int) bool {
 		view := before
 		for _, pod := range pods {
+			confined := *pod.entry
+			confined.Within = topology.NewSet(id)
 			var err error
-			if view, err = view.With(planning, pod, planner.OnNode(id)); err != nil {
+			if view, err = with(view, &confined); err != nil {
 				return false
 			}
 		}
 		return true
 	}
 	return slices.ContainsFunc(before.Snapshot().Allocatable().Nodes.List(), holdsAll)
+}
+
+// isKubeletsChoiceCertain reports whether the kubelet will give a pod its devices on the planned NUMA nodes, whichever
+// of the pods on their way it admits first, and whether or not it has freed those that have gone or are going.
+func (f *forecast) isKubeletsChoiceCertain(planned *ledger.Pod) bool {
+	if !hasKubeletsDevices(f.view) {
+		return true
+	}
+	isTerminating := func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil }
+	staying := slices.DeleteFunc(slices.Clone(f.pods), isTerminating)
+	emptiest := f.report.view.Without(f.report.departed(staying)...)
+	return placement.View(*emptiest).KubeletGivesSameNodes(planned)
 }
 
 // departed returns the pods that the scheduler no longer has, and that the next views are likely to lack too.

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"unique"
@@ -23,9 +22,6 @@ const (
 	reasonSharedPool = reasonPrefix + "no CPU would be left for the containers in the shared pool"
 )
 
-// maxOutcomes is how many kinds of pod a forecast remembers.
-const maxOutcomes = 128
-
 // An outcome is a forecast's answer for one pod.
 type outcome struct {
 	// code is fwk.Success, or else there is a reason.
@@ -44,8 +40,17 @@ func (o outcome) status() *fwk.Status {
 // A proposal is where a pod would go.
 type proposal struct {
 	outcome
-	// planned is nil if the pod is refused.
+	merits
+
+	// planned is nil if the pod is refused, or if a shortcut has judged it.
 	planned *ledger.Pod
+	// allocation and hint are as in a reservation.
+	allocation *allocation
+	hint       string
+}
+
+func accepted(o *option, m merits, planned *ledger.Pod) proposal {
+	return proposal{outcome: outcome{score: m.score()}, merits: m, planned: planned, allocation: o.allocation}
 }
 
 func refused(code fwk.Code, reason string) proposal {
@@ -53,34 +58,46 @@ func refused(code fwk.Code, reason string) proposal {
 	return proposal{outcome: outcome{code: code, reason: unique.Make(reason).Value()}}
 }
 
-// cachedOutcome is that of judge, for a node without nominated pods.
-func (f *forecast) cachedOutcome(r *request) outcome {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if at := slices.Index(f.signatures, r.signature); at >= 0 {
-		return f.outcomes[at]
+// best judges each allocation of a pod's claims. Without choices, it judges the pod alone.
+func best(r *request, claimed *choices, judge func(*option) proposal) proposal {
+	if claimed == nil {
+		return judge(&r.plain)
 	}
-	result := f.judge(r, nil).outcome
-	if len(f.outcomes) < maxOutcomes {
-		f.signatures = append(f.signatures, r.signature)
-		f.outcomes = append(f.outcomes, result)
-	} else {
-		at := rand.IntN(maxOutcomes)
-		f.signatures[at] = r.signature
-		f.outcomes[at] = result
+	var chosen proposal
+	for i, a := range claimed.allocations {
+		if p := judge(new(r.with(a))); i == 0 || p.isBetterThan(chosen) {
+			chosen = p
+		}
 	}
-	return result
+	return chosen
+}
+
+// isBetterThan puts a refusal that a preemption can mend before one that it cannot.
+func (p proposal) isBetterThan(other proposal) bool {
+	switch {
+	case p.code == fwk.Success && other.code == fwk.Success:
+		return p.compare(other.merits) < 0
+	case p.code == fwk.Unschedulable:
+		return other.code == fwk.UnschedulableAndUnresolvable
+	default:
+		return p.code == fwk.Success
+	}
 }
 
 // judge passes a pod only if the node will refuse neither that pod nor, because of it, an assumed pod.
-func (f *forecast) judge(r *request, nominated []*v1.Pod) proposal {
-	p := f.place(r, nominated)
+func (f *forecast) judge(r *request, claimed *choices, nominated []*v1.Pod) proposal {
+	return best(r, claimed, func(o *option) proposal { return f.judgeOption(o, nominated) })
+}
+
+func (f *forecast) judgeOption(o *option, nominated []*v1.Pod) proposal {
+	p := f.place(o, nominated)
+	p.hint = f.hintFor(o, p)
 	switch {
-	case p.code != fwk.Success || f.certain && len(f.assumed) == 0 || p.planned.HoldsNothing():
+	case p.code != fwk.Success:
 		return p
-	case f.certain && f.hintFor(r, p) != "":
-		return p
-	case f.hasRoomInAnyOrder(r.pod):
+	case !f.isKubeletsChoiceCertain(p.planned):
+		return refused(fwk.Unschedulable, reasonUncertain)
+	case f.takesNoRoom(p.planned) || f.certain && (len(f.assumed) == 0 || p.hint != "") || f.hasRoomInAnyOrder(o):
 		return p
 	default:
 		return refused(fwk.Unschedulable, reasonUncertain)
@@ -88,30 +105,32 @@ func (f *forecast) judge(r *request, nominated []*v1.Pod) proposal {
 }
 
 // hintFor returns "" if the node does not follow hints, or if the pod or its place cannot have one.
-func (f *forecast) hintFor(r *request, p proposal) string {
-	if !r.canBeHinted {
+func (f *forecast) hintFor(o *option, p proposal) string {
+	if !o.mayHaveHint() {
 		return ""
 	}
 	return f.view.Hint(planner.GrantOf(f.view.Snapshot(), p.planned))
 }
 
 // place assumes that the forecast is right.
-func (f *forecast) place(r *request, nominated []*v1.Pod) proposal {
-	p := f.placeOn(f.view, r)
+func (f *forecast) place(o *option, nominated []*v1.Pod) proposal {
+	p := f.placeOn(f.view, o)
 	if p.code != fwk.Success || !slices.ContainsFunc(nominated, needsPlace) || p.planned.HoldsNothing() {
 		return p
 	}
-	return f.placeBesideNominated(r, p, nominated)
+	return f.placeBesideNominated(o, p, nominated)
 }
 
-func (f *forecast) placeOn(view *planner.View, r *request) proposal {
-	if r.invalid != nil {
-		return refused(fwk.UnschedulableAndUnresolvable, reasonPrefix+r.invalid.Error())
+func (f *forecast) placeOn(view *planner.View, o *option) proposal {
+	if o.invalid != nil {
+		return refused(fwk.UnschedulableAndUnresolvable, reasonPrefix+o.invalid.Error())
 	}
-	verdict, err := view.FitRequest(planning, r.entry)
+	verdict, err := view.FitRequest(planning, o.entry)
 	switch {
 	case err != nil:
 		return refused(fwk.UnschedulableAndUnresolvable, reasonPrefix+err.Error())
+	case verdict.Refusal != nil && !verdict.EverFits && o.allocation != nil && !o.allocation.nodes.IsEmpty():
+		return refused(fwk.UnschedulableAndUnresolvable, describe(verdict.Refusal)+", with the devices that are free")
 	case verdict.Refusal != nil && !verdict.EverFits:
 		return refused(fwk.UnschedulableAndUnresolvable, describe(verdict.Refusal)+", even if empty")
 	case verdict.Refusal != nil:
@@ -119,7 +138,7 @@ func (f *forecast) placeOn(view *planner.View, r *request) proposal {
 	case f.emptiesSharedPool(view, verdict.Grant.Pod()):
 		return refused(fwk.Unschedulable, reasonSharedPool)
 	default:
-		return proposal{outcome: outcome{score: scoreOf(view.Snapshot(), verdict)}, planned: verdict.Grant.Pod()}
+		return accepted(o, meritsOf(view, verdict, o.allocation), verdict.Grant.Pod())
 	}
 }
 

@@ -13,17 +13,18 @@ import (
 
 // placeBesideNominated takes the place that the pod would get by itself. If that is in their way, a hint may
 // send it to another.
-func (f *forecast) placeBesideNominated(r *request, alone proposal, nominated []*v1.Pod) proposal {
+func (f *forecast) placeBesideNominated(o *option, alone proposal, nominated []*v1.Pod) proposal {
 	leaving := f.leaving()
 	ahead, fitting := withAll(f.view.Without(leaving...), nominated)
-	if with, err := f.view.With(planning, r.pod); err == nil {
-		if _, still := withAll(with.Without(leaving...), nominated); still >= fitting {
+	if view, err := withPlanned(f.view, alone.planned); err == nil {
+		if _, still := withAll(view.Without(leaving...), nominated); still >= fitting {
 			return alone
 		}
 	}
-	beside := f.placeOn(ahead, r)
-	now, err := f.view.Fit(planning, withHint(r.pod, f.hintFor(r, beside)), planner.FitQuery{})
-	if err == nil && now.Grant.FollowsHint() {
+	beside := f.placeOn(ahead, o)
+	hinted := *o.entry
+	hinted.Hint = f.hintFor(o, beside)
+	if now, err := f.view.FitRequest(planning, &hinted); err == nil && now.Grant.FollowsHint() {
 		return beside
 	}
 	return refused(fwk.Unschedulable, reasonNominated)
@@ -42,8 +43,8 @@ func (f *forecast) leaving() []types.UID {
 // withAll adds those of the pods that fit, and counts them.
 func withAll(view *planner.View, pods []*v1.Pod) (_ *planner.View, count int) {
 	for _, pod := range pods {
-		if with, err := view.With(planning, withHint(pod, "")); err == nil {
-			view = with
+		if next, err := view.With(planning, withHint(pod, "")); err == nil {
+			view = next
 			count++
 		}
 	}

@@ -1,6 +1,8 @@
 // Package scheduler is a kube-scheduler plugin that sends a pod only to a node that will admit it. It runs the
 // node's own planner on the view that berth-agent publishes. docs/scheduler.md has its set-up and limits.
 //
+// For a pod with DRA claims it also chooses the devices' NUMA nodes, and has the stock allocator take them; see steer.go.
+//
 // The plugin keeps no list of pods. It uses the scheduler's cache, which has each reserved or bound pod until the
 // bind fails or the pod ends. It adds to a node's view the pods that the view does not show yet; see forecast.go.
 package scheduler
@@ -32,9 +34,16 @@ type arguments struct {
 // Factory makes the plugin for each profile of one scheduler. They share what they know of the nodes.
 // It is a prometheus.Collector. The zero value is ready.
 type Factory struct {
+	// DynamicResources lets the plugin steer claims. Without it, their devices stay unknown until the node has the pod.
+	// With it, the plugin must come before the stock one under reserve, as [Enable] has it.
+	DynamicResources NewDynamicResources
+
 	mu      sync.Mutex
 	cluster atomic.Pointer[cluster]
 }
+
+// NewDynamicResources makes a copy of the stock plugin DynamicResources on the given handle, as in cmd/berth-scheduler.
+type NewDynamicResources func(context.Context, fwk.Handle) (fwk.Plugin, error)
 
 type plugin struct {
 	*cluster
@@ -66,7 +75,11 @@ func (f *Factory) New(ctx context.Context, rawArgs runtime.Object, handle fwk.Ha
 	defer f.mu.Unlock()
 	if f.cluster.Load() == nil {
 		c := newCluster(handle.SharedInformerFactory(), handle)
-		if err := c.start(ctx, handle.KubeConfig()); err != nil {
+		c.dra, err = newClaimReader(ctx, handle, f.DynamicResources)
+		if err == nil {
+			err = c.start(ctx, handle.KubeConfig())
+		}
+		if err != nil {
 			return nil, fmt.Errorf("the plugin %s: %w", Name, err)
 		}
 		f.cluster.Store(c)

@@ -420,6 +420,47 @@ func TestPodsThatNodesTellApartHaveOtherSignatures(t *testing.T) {
 	}
 }
 
+func TestOnlyTheLabelsThatAClassSelectsByTellPodsApart(t *testing.T) {
+	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"app": "router"}}
+	r := newRig(t, func(c *berth.Config) {
+		c.Classes.Classes = []class.Class{{Name: "dpdk", Selector: selector, CPUOptions: &class.CPUOptions{FullPCPUsOnly: true}}}
+	})
+	labelled := func(key, value string) *v1.Pod {
+		pod := pinned("pod", "3")
+		pod.Labels = map[string]string{key: value}
+		return pod
+	}
+	sign := func(pod *v1.Pod) string {
+		fragments, _ := r.plugin.SignPod(t.Context(), pod)
+		return fmt.Sprint(fragments)
+	}
+	expect.Equal(t, sign(labelled("index", "1")), sign(labelled("index", "2")))
+	expect.Equal(t, sign(labelled("app", "router")) != sign(labelled("app", "web")), true)
+	expect.Equal(t, strings.Contains(r.filter(labelled("app", "router")), "SMTAlignmentError"), true)
+	expect.Equal(t, r.filter(labelled("app", "web")), "")
+}
+
+func TestBesideTheAgentAPodWaitsUnlessTheKubeletsGPUHasCPUs(t *testing.T) {
+	r := newRig(t)
+	config := r.view.Config()
+	config.KubeletDevices.Policy = topology.PolicySingleNUMANode
+	r.reset(config, 0, 1)
+	full := r.run(pinned("full", "6"), 0)
+	pod := pinned("pod", "2 example.com/gpu=1")
+	expect.Equal(t, strings.Contains(r.filter(pod), "TopologyAffinityError"), true)
+
+	r.run(pinned("small", "500m example.com/gpu=1"), 0)
+	expect.Equal(t, r.filter(pod), "")
+
+	// The kubelet may or may not have freed the first GPU by the time that the pod arrives.
+	r.remove(r.pods[1])
+	expect.Equal(t, r.filter(pod), reasonUncertain)
+	r.view = r.view.Without("small", full.UID)
+	r.remove(full)
+	r.publish()
+	expect.Equal(t, r.filter(pod), "")
+}
+
 func TestAMisspeltArgumentIsRefused(t *testing.T) {
 	_, err := new(Factory).New(t.Context(), &runtime.Unknown{Raw: []byte(`{"requireViews": true}`)}, nil)
 	expect.Equal(t, strings.Contains(fmt.Sprint(err), `unknown field "requireViews"`), true)
@@ -435,7 +476,7 @@ func TestPodsOfAGroupAreReservedBesideEachOther(t *testing.T) {
 		state := r.begin(pod)
 		pod = onNode(pod, r.node.Name)
 		expect.NoError(t, r.plugin.Reserve(t.Context(), state, pod, r.node.Name).AsError())
-		expect.Equal(t, onNUMANode(r.plugin.reservations.hintOf(pod), fmt.Sprint(numaNode)), true)
+		expect.Equal(t, onNUMANode(r.plugin.reservations.of(pod).hint, fmt.Sprint(numaNode)), true)
 	}
 }
 

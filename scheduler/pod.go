@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -12,9 +11,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/types"
-	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
@@ -28,6 +28,12 @@ type request struct {
 	// entry is the pod as the planner takes it. It is nil if the manifest is invalid, and then there is an error.
 	entry   *state.Pod
 	invalid error
+	// plain is the pod without the devices of its claims.
+	plain option
+
+	hasClaims bool
+	// claims is nil if the pod has none, or if they cannot be steered.
+	claims *podClaims
 
 	signature unique.Handle[string]
 	// isJudged is false for a pod that a node has no reason to refuse.
@@ -41,17 +47,50 @@ type request struct {
 	awaitsCertainty atomic.Bool
 }
 
-func newRequest(pod *v1.Pod) *request {
+func (c *cluster) newRequest(ctx context.Context, pod *v1.Pod) *request {
 	r := &request{
-		pod:         withHint(pod, ""),
-		signature:   unique.Make(signatureOf(pod)),
-		isJudged:    needsPlace(pod) || pod.Annotations[class.Annotation] != "",
-		canBeHinted: canBeHinted(pod),
+		pod:          withHint(pod, ""),
+		signature:    unique.Make(signatureOf(pod)),
+		hasClaims:    c.dra.hasClaims(pod),
+		isJudged:     needsPlace(pod) || namesClass(pod),
+		canBeHinted:  canBeHinted(pod),
+		waitsForView: (mayHoldAnything(pod) || namesClass(pod)) && !bringsUpNode(pod),
 	}
-	r.waitsForView = r.isJudged && !bringsUpNode(pod)
 	r.entry, r.invalid = planner.NewRequest(r.pod)
+	r.plain = r.with(nil)
+	if !r.hasClaims || c.dra.runners == nil || r.invalid != nil || pod.Spec.NodeName != "" {
+		return r
+	}
+	claims, err := c.dra.read(pod)
+	if err != nil {
+		klog.FromContext(ctx).V(2).Info("Leaving a pod's claims to the stock plugin", "pod", klog.KObj(pod), "cause", err)
+		return r
+	}
+	r.claims = claims
 	return r
 }
+
+// An option is a pod with one allocation of its claims.
+type option struct {
+	*request
+
+	// allocation is nil if the pod has no claims, or if their devices are not known.
+	allocation *allocation
+	// entry is the request's with those devices.
+	entry   *state.Pod
+	outline placement.Outline
+}
+
+func (r *request) with(a *allocation) option {
+	o := option{request: r, allocation: a, entry: a.applyTo(r.entry)}
+	if o.entry != nil {
+		o.outline = placement.OutlineOf(o.entry)
+	}
+	return o
+}
+
+// mayHaveHint is false while the pod's devices are unknown, since a hint would then keep it from them.
+func (o *option) mayHaveHint() bool { return o.canBeHinted && (!o.hasClaims || o.allocation != nil) }
 
 // runtimeUID returns the UID under which a node knows a pod. That of a static pod is not its mirror's.
 func runtimeUID(pod *v1.Pod) types.UID {
@@ -61,8 +100,13 @@ func runtimeUID(pod *v1.Pod) types.UID {
 	return pod.UID
 }
 
-// needsPlace is false for a pod to which no node gives anything of its own.
-func needsPlace(pod *v1.Pod) bool {
+// needsPlace is false for a pod of which no node's planner takes notice.
+func needsPlace(pod *v1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 || mayHoldAnything(pod) }
+
+func namesClass(pod *v1.Pod) bool { return pod.Annotations[class.Annotation] != "" }
+
+// mayHoldAnything is false for a pod to which no node gives anything of its own.
+func mayHoldAnything(pod *v1.Pod) bool {
 	if qos := pod.Status.QOSClass; qos != v1.PodQOSBurstable && qos != v1.PodQOSBestEffort {
 		return true
 	}
@@ -79,10 +123,7 @@ func mayAskForDevices(c v1.Container) bool {
 	return false
 }
 
-// hasClaims is true of a pod that the node aligns with devices that this plugin does not see.
-func hasClaims(pod *v1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 }
-
-// canBeHinted is false for a pod with claims, and if a hint could make the pod's annotations too large.
+// canBeHinted is false if a hint could make the pod's annotations too large.
 func canBeHinted(pod *v1.Pod) bool {
 	size := len(planner.HintAnnotation) + podspec.MaxHint
 	for key, value := range pod.Annotations {
@@ -90,7 +131,7 @@ func canBeHinted(pod *v1.Pod) bool {
 			size += len(key) + len(value)
 		}
 	}
-	return !hasClaims(pod) && size <= apivalidation.TotalAnnotationSizeLimitB
+	return size <= apivalidation.TotalAnnotationSizeLimitB
 }
 
 // withHint returns the pod as its node would see it. It shares all else with the original.
@@ -104,39 +145,4 @@ func withHint(pod *v1.Pod, hint string) *v1.Pod {
 	maps.Copy(hinted.Annotations, pod.Annotations)
 	hinted.Annotations[planner.HintAnnotation] = hint
 	return &hinted
-}
-
-// signatureOf is the same for pods that every node judges alike. It leaves out the UID and the hint.
-func signatureOf(pod *v1.Pod) string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "%s %q %s", pod.Namespace, pod.Annotations[class.Annotation], pod.Status.QOSClass)
-	fmt.Fprintf(&text, " %t %t %t", hasClaims(pod), canBeHinted(pod), bringsUpNode(pod))
-	sign := func(kind, name string, resources *v1.ResourceRequirements) {
-		fmt.Fprintf(&text, "; %s %s", kind, name)
-		for _, list := range []v1.ResourceList{resources.Requests, resources.Limits} {
-			text.WriteString(" |")
-			for _, resource := range slices.Sorted(maps.Keys(list)) {
-				fmt.Fprintf(&text, " %s=%s", resource, new(list[resource]))
-			}
-		}
-	}
-	if pod.Spec.Resources != nil {
-		sign("pod", "", pod.Spec.Resources)
-	}
-	for _, c := range pod.Spec.InitContainers {
-		kind := "init"
-		if c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways {
-			kind = "sidecar"
-		}
-		sign(kind, c.Name, &c.Resources)
-	}
-	for _, c := range pod.Spec.Containers {
-		sign("app", c.Name, &c.Resources)
-	}
-	return text.String()
-}
-
-// SignPod lets the scheduler batch pods. It still filters the node that it takes from a batch.
-func (*plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	return []fwk.SignFragment{{Key: "berth/request", Value: signatureOf(pod)}}, nil
 }

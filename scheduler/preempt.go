@@ -48,8 +48,8 @@ func (*plugin) RemovePod(
 	return nil
 }
 
-// dryRun judges the node without the victims. It has none chosen while it is not known where they all are.
-func (p *plugin) dryRun(c *cycle, r *report, info fwk.NodeInfo) outcome {
+// withoutVictims judges the node for a preemption's dry run. It has none chosen while it is not known where they all are.
+func (p *plugin) withoutVictims(c *cycle, claimed *choices, r *report, info fwk.NodeInfo) outcome {
 	pods, nominated := c.podsOn(info)
 	all := slices.Clip(pods)
 	for _, victim := range c.victims {
@@ -61,12 +61,13 @@ func (p *plugin) dryRun(c *cycle, r *report, info fwk.NodeInfo) outcome {
 	if c.patient {
 		gone = r.departed(all)
 	}
-	if len(c.victims) > 0 && needsPlace(c.pod) && !p.newForecast(r, all, gone).certain {
+	if len(c.victims) > 0 && needsPlace(c.pod) && !p.newForecast(r, all, gone, nil).certain {
 		c.awaitsCertainty.Store(true)
 		return outcome{code: fwk.Unschedulable, reason: reasonUncertain}
 	}
 	gone = slices.AppendSeq(gone, maps.Keys(c.victims))
-	return p.newForecast(r, pods, gone).place(c.request, nominated).outcome
+	f := p.newForecast(r, pods, gone, nil)
+	return best(c.request, claimed, func(o *option) proposal { return f.place(o, nominated) }).outcome
 }
 
 // PostFilter nominates a node that will have room once its view has caught up. A victim is gone from the API server

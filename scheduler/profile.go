@@ -10,7 +10,8 @@ import (
 const scoreWeight = 5
 
 // Enable adds the plugin to a profile, unless that disables it by name under multiPoint. It keeps a weight that
-// the profile gives. The plugin must come before DefaultPreemption and DefaultBinder, and is put there.
+// the profile gives. The plugin must come before DefaultPreemption, DefaultBinder, and the Reserve of DynamicResources,
+// and is put there.
 func Enable(profile *configv1.KubeSchedulerProfile) {
 	if profile.Plugins == nil {
 		profile.Plugins = &configv1.Plugins{}
@@ -28,5 +29,9 @@ func Enable(profile *configv1.KubeSchedulerProfile) {
 		if !slices.ContainsFunc(slices.Concat(point.Enabled, point.Disabled), isThis) {
 			point.Enabled = slices.Insert(point.Enabled, 0, configv1.Plugin{Name: Name})
 		}
+	}
+	// In any other order, the stock plugin would reserve one set of devices and bind another.
+	if reserve := &plugins.Reserve; !slices.ContainsFunc(reserve.Disabled, isThis) {
+		reserve.Enabled = slices.Insert(slices.DeleteFunc(reserve.Enabled, isThis), 0, configv1.Plugin{Name: Name})
 	}
 }

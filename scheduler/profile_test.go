@@ -10,12 +10,16 @@ import (
 )
 
 func TestEnableKeepsWhatAProfileSays(t *testing.T) {
-	const berth = "enabled: [{name: Berth}]"
+	const (
+		berth   = "{enabled: [{name: Berth}]}"
+		weight  = "multiPoint: {enabled: [{name: Berth, weight: 5}]}, "
+		lighter = "multiPoint: {enabled: [{name: Berth, weight: 1}]}, postFilter: {disabled: [{name: Berth}]}"
+	)
 	for given, want := range map[string]string{
-		"": "multiPoint: {enabled: [{name: Berth, weight: 5}]}, postFilter: {" + berth + "}, bind: {" + berth + "}",
-		"multiPoint: {enabled: [{name: Berth, weight: 1}]}, postFilter: {disabled: [{name: Berth}]}": "" +
-			"multiPoint: {enabled: [{name: Berth, weight: 1}]}, postFilter: {disabled: [{name: Berth}]}, " +
-			"bind: {" + berth + "}",
+		"":      weight + "postFilter: " + berth + ", bind: " + berth + ", reserve: " + berth,
+		lighter: lighter + ", bind: " + berth + ", reserve: " + berth,
+		"reserve: {enabled: [{name: DynamicResources}, {name: Berth}]}": weight + "postFilter: " + berth + ", bind: " + berth +
+			", reserve: {enabled: [{name: Berth}, {name: DynamicResources}]}",
 		"multiPoint: {disabled: [{name: Berth}]}": "multiPoint: {disabled: [{name: Berth}]}",
 	} {
 		var got, wanted configv1.KubeSchedulerProfile

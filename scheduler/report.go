@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/nrt"
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/topology"
 )
 
 // A viewState is also the value of a metric's label.
@@ -93,6 +94,9 @@ func decodeView(text string, decoder *planner.Decoder) (*planner.View, error) {
 	}
 	return decoder.Decode(encoded)
 }
+
+// layout is for a report that has a view.
+func (r *report) layout() *topology.Layout { return r.view.Snapshot().Allocatable().Layout }
 
 // saysTheSame leaves out the review's findings.
 func (r *report) saysTheSame(other *report) bool {

@@ -10,8 +10,9 @@ import (
 	"github.com/berth/berth/planner"
 )
 
-// reservations keep each pod's hint from Reserve until the scheduler sees it in the pod's annotation. Until then, the
-// annotation may be a stale one from a copied pod. Pods that are passed in must have spec.nodeName.
+// reservations keep each pod's hint and devices from Reserve until the scheduler sees them in the pod's annotation and
+// claims. Until then, the annotation may be a stale one from a copied pod.
+// Pods that are passed in must have spec.nodeName.
 // The zero value is ready.
 type reservations struct {
 	mu     sync.RWMutex
@@ -21,11 +22,14 @@ type reservations struct {
 type reservation struct {
 	pod  *v1.Pod
 	hint string
+	// allocation is nil unless the pod's claims have been steered.
+	allocation *allocation
 	// settled is set if the pod was bound or gone at the last review.
 	settled bool
 }
 
-func (r *reservations) add(pod *v1.Pod, hint string) {
+func (r *reservations) add(reserved reservation) {
+	pod := reserved.pod
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byNode == nil {
@@ -34,7 +38,7 @@ func (r *reservations) add(pod *v1.Pod, hint string) {
 	if r.byNode[pod.Spec.NodeName] == nil {
 		r.byNode[pod.Spec.NodeName] = map[types.UID]*reservation{}
 	}
-	r.byNode[pod.Spec.NodeName][pod.UID] = &reservation{pod: pod, hint: hint}
+	r.byNode[pod.Spec.NodeName][pod.UID] = &reserved
 }
 
 func (r *reservations) forget(pod *v1.Pod) {
@@ -43,17 +47,17 @@ func (r *reservations) forget(pod *v1.Pod) {
 	delete(r.byNode[pod.Spec.NodeName], pod.UID)
 }
 
-// hintOf returns the hint that the pod's node will see.
-func (r *reservations) hintOf(pod *v1.Pod) string {
+// of returns a reservation with the hint that the pod's node will see, also for a pod that has none.
+func (r *reservations) of(pod *v1.Pod) reservation {
 	if pod.UID != runtimeUID(pod) {
-		return "" // a node never reads the hint of a mirror pod
+		return reservation{} // a node never reads the hint of a mirror pod
 	}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if reserved := r.byNode[pod.Spec.NodeName][pod.UID]; reserved != nil {
-		return reserved.hint
+		return *reserved
 	}
-	return pod.Annotations[planner.HintAnnotation]
+	return reservation{hint: pod.Annotations[planner.HintAnnotation]}
 }
 
 func (r *reservations) podsOn(node string) (pods []*v1.Pod) {

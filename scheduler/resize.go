@@ -16,7 +16,7 @@ func isGrowing(view *planner.View, pod *v1.Pod) bool {
 		return false
 	}
 	resized, err := view.Without(pod.UID).With(planning, pod)
-	if err != nil || holdsNothing(resized, pod) {
+	if err != nil || resized.Snapshot().Pod(pod.UID).HoldsNothing() {
 		return err != nil
 	}
 	wanted := resized.Snapshot().Pod(pod.UID).Clone()

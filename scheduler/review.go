@@ -78,7 +78,7 @@ func (n *node) reviewReport(r *report, pods []*v1.Pod) *report {
 func (n *node) countDisagreements(r *report, pods []*v1.Pod) sets.Set[types.UID] {
 	uids := departedFrom(r.view, pods)
 	for _, pod := range pods {
-		if needsPlace(pod) && (r.view.Snapshot().Pod(runtimeUID(pod)) == nil || isGrowing(r.view, pod)) {
+		if needsPlace(pod) && (!hasPlace(r.view, pod) || isGrowing(r.view, pod)) {
 			uids = append(uids, runtimeUID(pod))
 		}
 	}

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"encoding/base64"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -20,11 +21,13 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/nrt"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/topology"
 )
 
 // A rig takes the plugin through its cycles step by step, for one node. test/cluster has it in a real scheduler.
@@ -63,6 +66,27 @@ func newRig(t testing.TB, configure ...func(*berth.Config)) *rig {
 	r.publish()
 	r.woken()
 	return r
+}
+
+// reset empties the node, and gives it a plugin's device of example.com/gpu on each of the listed NUMA nodes.
+func (r *rig) reset(config planner.Config, gpus ...int) {
+	r.t.Helper()
+	var parts ledger.Parts
+	if len(gpus) > 0 {
+		var offers []ledger.Offer
+		for i, numaNode := range gpus {
+			device := ledger.Device{ID: fmt.Sprint("gpu", i), Nodes: topology.NewSet(numaNode)}
+			offers = append(offers, ledger.Offer{Device: device, Healthy: true})
+		}
+		inventory, err := ledger.NewInventory("example.com/gpu", ledger.Plugin{Instance: 1}, offers)
+		expect.NoError(r.t, err)
+		parts.Inventories = []*ledger.Inventory{inventory}
+	}
+	empty, err := planner.New(config)
+	expect.NoError(r.t, err)
+	r.view, err = empty.Assemble(parts)
+	expect.NoError(r.t, err)
+	r.publish()
 }
 
 func ignoringHints(c *berth.Config) { c.FollowHints = false }
@@ -149,7 +173,7 @@ func (r *rig) reserve(pod *v1.Pod) string {
 	state := r.begin(pod)
 	expect.NoError(r.t, r.plugin.Filter(r.t.Context(), state, pod, r.info()).AsError())
 	expect.NoError(r.t, r.plugin.Reserve(r.t.Context(), state, onNode(pod, r.node.Name), r.node.Name).AsError())
-	return r.plugin.reservations.hintOf(r.bind(pod))
+	return r.plugin.reservations.of(r.bind(pod)).hint
 }
 
 // woken returns the pods that the changes so far have activated.

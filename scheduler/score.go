@@ -1,14 +1,14 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"github.com/berth/berth/internal/bitset"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
@@ -48,7 +48,7 @@ func (*plugin) PreScore(_ context.Context, state fwk.CycleState, _ *v1.Pod, _ []
 	return nil
 }
 
-func (p *plugin) Score(_ context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+func (p *plugin) Score(ctx context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
 	c, err := readCycle(state)
 	if err != nil {
 		return 0, fwk.AsStatus(err)
@@ -57,64 +57,99 @@ func (p *plugin) Score(_ context.Context, state fwk.CycleState, _ *v1.Pod, info 
 	if score, found := n.filtered.get(c); found {
 		return score, nil
 	}
-	return p.outcomeOn(c, n, n.report.Load(), info).score, nil
+	return p.outcomeOn(ctx, c, n, n.report.Load(), info).score, nil
 }
 
 func (*plugin) ScoreExtensions() fwk.ScoreExtensions { return nil }
 
-func scoreOf(s *ledger.Snapshot, verdict planner.Verdict) int64 {
-	planned := verdict.Grant.Pod()
-	if planned.NamedClass != "" && planned.NamedClass != planned.ClassName() {
-		return 0
-	}
-	if verdict.Nodes.IsEmpty() {
-		return pointsForView
-	}
-	var numa, pcie int64 = pointsForNUMA, pointsForPCIe
-	if verdict.Nodes.Size() > 1 || planned.HasDevices() {
-		for _, alignment := range verdict.Grant.Alignments() {
-			if alignment.NUMA == planner.NUMAMisaligned {
-				numa = 0
-			}
-			if alignment.PCIe == planner.PCIeApart {
-				pcie = 0
-			}
-		}
-	}
-	return pointsForView + numa + pcie + int64(pointsForPacking*fullness(s, planned, topology.SetOf(verdict.Nodes)))
+// merits say how good a place is.
+type merits struct {
+	lacksClass bool
+	// isNowhere is set if the pod has nothing on any NUMA node.
+	isNowhere bool
+	// isSecondChoice is as in an allocation.
+	isSecondChoice bool
+	isMisaligned   bool
+	// isCrowded is set if shared-local containers on the pod's NUMA nodes would have fewer CPUs than they request.
+	isCrowded bool
+	// isApart is set if its devices of several kinds are in different PCIe roots.
+	isApart bool
+	// mostLeft is the free share of the resource of which the pod's NUMA nodes have most left, once the pod is there.
+	// So a pod scores low where it leaves devices without the CPUs or the memory to use them.
+	mostLeft float64
 }
 
-// fullness is the share in use of the resource of which the NUMA nodes have most left, once the pod is there.
-// So a pod scores low where it leaves devices without the CPUs or the memory to use them.
-func fullness(s *ledger.Snapshot, planned *ledger.Pod, nodes topology.Set) float64 {
-	allocatable := s.Allocatable()
-	usage, err := s.Usage().With(planned)
+func (m merits) score() int64 {
+	switch {
+	case m.lacksClass:
+		return 0
+	case m.isNowhere:
+		return pointsForView
+	}
+	score := pointsForView + int64(pointsForPacking*(1-m.mostLeft))
+	if !m.isMisaligned && m.isCrowded {
+		score += pointsForNUMA / 2
+	} else if !m.isMisaligned {
+		score += pointsForNUMA
+	}
+	if !m.isApart {
+		score += pointsForPCIe
+	}
+	return score
+}
+
+// compare ranks the allocations on one node, the better first. No amount of packing makes up for a fault.
+func (m merits) compare(other merits) int {
+	faults := func(m merits) []bool { return []bool{m.isSecondChoice, m.isMisaligned, m.isCrowded, m.isApart} }
+	others := faults(other)
+	for i, isFault := range faults(m) {
+		if isFault && !others[i] {
+			return 1
+		} else if !isFault && others[i] {
+			return -1
+		}
+	}
+	return cmp.Compare(m.mostLeft, other.mostLeft)
+}
+
+// meritsOf takes the allocation of the pod's claims, which may be nil.
+func meritsOf(view *planner.View, verdict planner.Verdict, claimed *allocation) merits {
+	planned := verdict.Grant.Pod()
+	own := topology.SetOf(verdict.Nodes)
+	m := meritsOfClaims(claimed, own)
+	m.lacksClass = planned.NamedClass != "" && planned.NamedClass != planned.ClassName()
+	if m.isNowhere {
+		return m
+	}
+	if own.Len() > 1 || planned.HasDevices() {
+		for _, alignment := range verdict.Grant.Alignments() {
+			m.isMisaligned = m.isMisaligned || alignment.NUMA == planner.NUMAMisaligned
+			m.isApart = m.isApart || alignment.PCIe == planner.PCIeApart && planned.HasDevices()
+		}
+	}
+	after, err := view.WithGrant(verdict.Grant)
 	if err != nil {
-		return 0 // the node has the pod already
+		return m // a verdict always fits its own view
 	}
-	var mostLeft float64
-	add := func(free, all int64) {
-		if all > 0 {
-			mostLeft = max(mostLeft, float64(free)/float64(all))
-		}
+	nodes := own
+	if claimed != nil {
+		nodes = nodes.Union(claimed.nodes)
 	}
-	if allocatable.StaticCPUs {
-		cpus := allocatable.Layout.CPUsOn(nodes).Intersect(allocatable.CPUs)
-		add(int64(cpus.Minus(usage.CPUs).Len()), int64(cpus.Len()))
+	m.isCrowded = placement.LeavesLocalRequestsShort(after.Snapshot(), nodes)
+	m.mostLeft = max(m.mostLeft, placement.MostLeft(after.Snapshot(), nodes))
+	return m
+}
+
+// meritsOfClaims takes the NUMA nodes of all else that the pod has.
+func meritsOfClaims(claimed *allocation, own topology.Set) merits {
+	if claimed == nil {
+		return merits{isNowhere: own.IsEmpty()}
 	}
-	if all := allocatable.Memory.PerNode(v1.ResourceMemory); all != nil {
-		free := usage.Memory.Free(v1.ResourceMemory, all)
-		add(topology.Need{PerNode: free}.Supply(nodes), topology.Need{PerNode: all}.Supply(nodes))
+	return merits{
+		isNowhere:      own.IsEmpty() && claimed.nodes.IsEmpty(),
+		isSecondChoice: claimed.isSecondChoice,
+		isMisaligned:   claimed.nodes.Union(own).Len() > max(own.Len(), 1),
+		isApart:        claimed.isApart,
+		mostLeft:       claimed.mostLeft,
 	}
-	for _, pool := range usage.Devices {
-		var free, all int
-		for _, devices := range pool.Groups {
-			if devices.Nodes.Intersects(nodes) {
-				free += bitset.CountRange(pool.Free(), devices.From, devices.To)
-				all += bitset.CountRange(pool.Healthy, devices.From, devices.To)
-			}
-		}
-		add(int64(free), int64(all))
-	}
-	return 1 - mostLeft
 }

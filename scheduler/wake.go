@@ -133,7 +133,7 @@ func (c *cluster) judgeChange(n *node, before *report) (isWorthTrying func(*requ
 	}
 	f := last
 	if last.report != now {
-		f = c.newForecast(now, slices.DeleteFunc(slices.Clone(last.pods), c.isGone), nil)
+		f = c.newForecast(now, slices.DeleteFunc(slices.Clone(last.pods), c.isGone), nil, last)
 		n.forecast.CompareAndSwap(last, f)
 	}
 	isOtherNode := sync.OnceValue(func() bool { return !isSameButForPods(before, now) })
@@ -141,7 +141,11 @@ func (c *cluster) judgeChange(n *node, before *report) (isWorthTrying func(*requ
 		if r.awaitsCertainty.Load() || c.isNominatedFor(r.pod, n) || isOtherNode() {
 			return true
 		}
-		return f.cachedOutcome(r).code == fwk.Success
+		var claimed *choices
+		if r.claims != nil {
+			claimed = n.supply.Load().remembered(r.claims) // a change of the devices is an event of its own
+		}
+		return f.outcomeOf(r, claimed).code == fwk.Success
 	}
 }
 
@@ -163,34 +167,4 @@ func isSameButForPods(before, now *report) bool {
 func (c *cluster) isNominatedFor(pod *v1.Pod, n *node) bool {
 	now := c.latest(pod)
 	return now != nil && now.Status.NominatedNodeName == n.name
-}
-
-// EventsToRegister has the changes that the scheduler sees before the plugin does.
-func (p *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
-	return []fwk.ClusterEventWithHint{
-		{Event: fwk.ClusterEvent{Resource: fwk.AssignedPod, ActionType: fwk.Delete}, QueueingHintFn: p.afterPodLeft},
-		{Event: fwk.ClusterEvent{Resource: fwk.TargetPod, ActionType: fwk.Update}, QueueingHintFn: afterPodChanged},
-		{Event: fwk.ClusterEvent{Resource: fwk.Node, ActionType: fwk.Add}},
-	}, nil
-}
-
-// afterPodLeft is also called for a failed bind, and for a nomination that has ended.
-func (p *plugin) afterPodLeft(_ klog.Logger, pod *v1.Pod, oldObject, _ any) (fwk.QueueingHint, error) {
-	left, ok := oldObject.(*v1.Pod)
-	if !ok || left == nil {
-		return fwk.Queue, nil
-	}
-	if p.waiting.mayWaitFor(pod.UID, p.lookUp(cmp.Or(left.Spec.NodeName, left.Status.NominatedNodeName))) {
-		return fwk.Queue, nil
-	}
-	return fwk.QueueSkip, nil
-}
-
-func afterPodChanged(_ klog.Logger, _ *v1.Pod, oldObject, newObject any) (fwk.QueueingHint, error) {
-	before, _ := oldObject.(*v1.Pod)
-	after, _ := newObject.(*v1.Pod)
-	if before != nil && after != nil && signatureOf(before) == signatureOf(after) {
-		return fwk.QueueSkip, nil
-	}
-	return fwk.Queue, nil
 }

@@ -99,6 +99,9 @@ func (c *cluster) read(object *v1alpha2.NodeResourceTopology) {
 	if err != nil && next.state != last.state {
 		klog.Background().Error(err, "Cannot use a node's view", "node", object.Name)
 	}
+	if next.view != nil {
+		c.noteSelectors(next.view.Config().Classes)
+	}
 	c.setReport(object.Name, next)
 }
 

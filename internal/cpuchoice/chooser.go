@@ -138,6 +138,14 @@ func (m *Chooser) WholeCores(cpus topology.Set) topology.Set {
 	return whole
 }
 
+// ThreadsPerCore returns the size of every core, or 0 if the cores differ.
+func (m *Chooser) ThreadsPerCore() int {
+	if m.minThreads != m.maxThreads {
+		return 0
+	}
+	return m.maxThreads
+}
+
 // Givable returns those of the free CPUs that can be given out: under full-pcpus-only, the whole cores.
 func (m *Chooser) Givable(free topology.Set) topology.Set {
 	if m.options.FullPCPUsOnly {

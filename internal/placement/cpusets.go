@@ -73,10 +73,10 @@ func localSharedCPUs(s *ledger.Snapshot, pod *ledger.Pod, c *ledger.Container, o
 	}
 	nodes := layout.NodesOf(own)
 	if nodes.IsEmpty() {
-		if isShortOfLocalCPUs(s, pod, c) {
+		nodes = pod.LocalNodes(c)
+		if isShortOfLocalCPUs(s, nodes, c.LocalMilliCPUs) {
 			return s.SharedCPUs()
 		}
-		nodes = pod.LocalNodes(c)
 	}
 	local := layout.CPUsOn(nodes)
 	if !local.Intersects(s.Allocatable().SharedPool) {
@@ -85,11 +85,10 @@ func localSharedCPUs(s *ledger.Snapshot, pod *ledger.Pod, c *ledger.Container, o
 	return s.SharedCPUs().Intersect(local)
 }
 
-// isShortOfLocalCPUs reports whether a shared-local container's NUMA nodes have fewer shared CPUs than it and the
-// others on those nodes request.
-func isShortOfLocalCPUs(s *ledger.Snapshot, pod *ledger.Pod, c *ledger.Container) bool {
+// isShortOfLocalCPUs reports whether the NUMA nodes have fewer shared CPUs than the shared-local containers on them
+// request together, or than atLeast millicores. That is for an init container, which the sum leaves out.
+func isShortOfLocalCPUs(s *ledger.Snapshot, nodes topology.Set, atLeast int64) bool {
 	layout := s.Allocatable().Layout
-	nodes := pod.LocalNodes(c)
 	var requested int64
 	for _, request := range s.Usage().Local {
 		if layout.WithoutOwnMemory(request.Nodes).Within(nodes) {
@@ -97,7 +96,7 @@ func isShortOfLocalCPUs(s *ledger.Snapshot, pod *ledger.Pod, c *ledger.Container
 		}
 	}
 	shared := s.SharedCPUs().Intersect(layout.CPUsOn(nodes))
-	return 1000*int64(shared.Len()) < max(requested, c.LocalMilliCPUs) // the sum has no init container
+	return 1000*int64(shared.Len()) < max(requested, atLeast)
 }
 
 // poolNow is Pool without the CPUs of a later init container that may not have finished. A sidecar

@@ -2,6 +2,7 @@
 package resourceslice
 
 import (
+	"cmp"
 	"path"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -20,6 +21,11 @@ var (
 
 // A Key names a device.
 type Key struct{ Driver, Pool, Device string }
+
+// Compare orders keys by driver, pool and device.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Driver, other.Driver), cmp.Compare(k.Pool, other.Pool), cmp.Compare(k.Device, other.Device))
+}
 
 // A Place is where a device is. The zero value means that its driver does not say.
 type Place struct {

@@ -30,7 +30,7 @@ var layers = [][]string{
 	{"state/kubeletfiles"},
 	{"internal/allocreply", "internal/messages"},
 	{"state"},
-	{"internal/ledger", "internal/wholefile", "internal/testing/faultfs", "internal/testing/testpod"},
+	{"internal/ledger", "internal/wholefile", "internal/testing/faultfs", "internal/testing/testpod", "internal/testing/testslice"},
 	{"checkpoint"},
 	{"class", "internal/resourceslice"},
 	{"topology", "api/v1"},
