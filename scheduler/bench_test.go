@@ -67,7 +67,7 @@ func BenchmarkJudge(b *testing.B) {
 				r.reserve(pinned(fmt.Sprint("assumed-", i), "2"))
 			}
 			f := r.plugin.newForecast(r.plugin.node(r.node.Name).report.Load(), r.pods, nil, nil)
-			request := r.plugin.newRequest(b.Context(), pinned("pod", "5"))
+			request := r.plugin.newRequest(pinned("pod", "5"))
 			b.ReportAllocs()
 			for b.Loop() {
 				f.outcomeOf(request, nil)

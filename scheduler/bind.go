@@ -16,6 +16,9 @@ import (
 	"github.com/berth/berth/planner"
 )
 
+// stockKey is where the plugin DynamicResources keeps its state.
+const stockKey fwk.StateKey = "DynamicResources"
+
 // Reserve plans the pod afresh, on the latest view. So no plan outlives a failed bind (kubernetes#71212).
 // The stock plugin's Reserve comes next, and takes the devices that this one has chosen.
 func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
@@ -32,7 +35,9 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 	}
 	p.waiting.remove(pod.UID)
 	result := p.plan(ctx, state, c, info)
+	c.wasReserved = true
 	if result.code != fwk.Success {
+		p.hideStockState(state, c)
 		// The view has changed since Filter. Another node may do, so the pod need not wait for an event.
 		p.handle.Activate(klog.FromContext(ctx), map[string]*v1.Pod{pod.Name: pod})
 		return result.status()
@@ -51,11 +56,11 @@ func (p *plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, info 
 	}
 	f := p.forecastWithReserved(c, n, r, info)
 	nominated := p.nominatedBefore(c.pod, n)
-	// The pods of a group are reserved twice with one state. The others count on the devices of the first time.
-	if c.claims == nil || c.steered != nil {
+	// The other pods of a group count on the devices that this one has got the first time.
+	if c.claims == nil || c.wasReserved {
 		return f.judge(c.request, c.steered, nominated)
 	}
-	claimed, states := p.steer(ctx, c.request, n, r.layout(), info)
+	claimed, states := p.steer(ctx, c, n, r, info)
 	planned := f.judge(c.request, claimed, nominated)
 	if planned.allocation != nil {
 		states[planned.allocation].replace(state)
@@ -91,8 +96,22 @@ func (p *plugin) nominatedBefore(pod *v1.Pod, n *node) (nominated []*v1.Pod) {
 	return nominated
 }
 
-func (p *plugin) Unreserve(_ context.Context, _ fwk.CycleState, pod *v1.Pod, _ string) {
+// hideStockState keeps the stock plugin from undoing a Reserve that it has not made. It would free the devices of a
+// claim that the pod shares with another on its way.
+func (p *plugin) hideStockState(state fwk.CycleState, c *cycle) {
+	if p.dra.runners != nil {
+		c.hiddenState, _ = state.Read(stockKey)
+		state.Delete(stockKey)
+	}
+}
+
+// Unreserve comes after the stock plugin's.
+func (p *plugin) Unreserve(_ context.Context, state fwk.CycleState, pod *v1.Pod, _ string) {
 	p.reservations.forget(pod)
+	if c, err := readCycle(state); err == nil && c.hiddenState != nil {
+		state.Write(stockKey, c.hiddenState)
+		c.hiddenState = nil
+	}
 }
 
 // Bind gives the pod its hint in the same write as its node. If the pod gets no hint but was created with one, Bind

@@ -12,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/dynamic-resource-allocation/structured"
@@ -41,16 +42,21 @@ func newClaimReader(ctx context.Context, handle fwk.Handle, newPlugin NewDynamic
 	return r, err
 }
 
-// podClaims are those of a pending pod, and what there is to allocate them from. They are immutable.
+// podClaims are those of a pending pod. They are immutable.
 type podClaims struct {
 	claims []podClaim
 	// extended are the pod's extended resources that a DeviceClass stands for.
 	extended []v1.ResourceName
 	// signature is the same for pods that would get the same devices in the same containers.
 	signature unique.Handle[string]
+}
 
+// clusterDevices are what there is to allocate claims from, in one cycle. They are large, so a waiting pod does not keep them.
+type clusterDevices struct {
 	published publishedSlices
 	allocated *structured.AllocatedState
+	// partlyTaken are the devices of which a claim has a share.
+	partlyTaken sets.Set[structured.DeviceID]
 }
 
 type podClaim struct {
@@ -73,8 +79,9 @@ func (r claimReader) extendedResources(pod *v1.Pod) (names []v1.ResourceName) {
 		return nil
 	}
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for name := range c.Resources.Limits {
-			if strings.Contains(string(name), "/") && r.manager.DeviceClassResolver().GetDeviceClass(name) != nil {
+		for name, count := range c.Resources.Limits {
+			isExtended := strings.Contains(string(name), "/") && !count.IsZero()
+			if isExtended && r.manager.DeviceClassResolver().GetDeviceClass(name) != nil {
 				names = append(names, name)
 			}
 		}
@@ -83,23 +90,37 @@ func (r claimReader) extendedResources(pod *v1.Pod) (names []v1.ResourceName) {
 	return slices.Compact(names)
 }
 
-func (r claimReader) read(pod *v1.Pod) (*podClaims, error) {
-	p := &podClaims{extended: r.extendedResources(pod)}
-	var err error
-	if p.claims, err = r.claimsIn(pod); err != nil {
-		return nil, err
+func (r claimReader) read(pod *v1.Pod) (*podClaims, *clusterDevices, error) {
+	claims, err := r.claimsIn(pod)
+	if err != nil {
+		return nil, nil, err
 	}
-	if p.signature, err = r.sign(pod, p); err != nil {
-		return nil, err
+	all, err := r.clusterDevices()
+	if err != nil {
+		return nil, nil, err
 	}
-	if p.published, err = r.slices(); err != nil {
+	p := &podClaims{claims: claims, extended: r.extendedResources(pod)}
+	p.signature, err = r.sign(pod, p, all)
+	return p, all, err
+}
+
+func (r claimReader) clusterDevices() (all *clusterDevices, err error) {
+	all = &clusterDevices{}
+	if all.published, err = r.slices(); err != nil {
 		return nil, err
 	}
 	err = retry.OnError(gatherRetries, func(error) bool { return true }, func() (err error) {
-		p.allocated, err = r.manager.ResourceClaims().GatherAllocatedState()
+		all.allocated, err = r.manager.ResourceClaims().GatherAllocatedState()
 		return err
 	})
-	return p, err
+	if err != nil {
+		return nil, err
+	}
+	all.partlyTaken = sets.KeySet(all.allocated.AggregatedCapacity)
+	for share := range all.allocated.AllocatedSharedDeviceIDs {
+		all.partlyTaken.Insert(share.GetDeviceID())
+	}
+	return all, nil
 }
 
 // claimsIn leaves out the claim for the extended resources of a pending pod, which is from a bind that has failed.
@@ -131,7 +152,8 @@ func (r claimReader) slices() (publishedSlices, error) {
 	return published, err
 }
 
-func (r claimReader) sign(pod *v1.Pod, p *podClaims) (unique.Handle[string], error) {
+// sign also covers what every node has in common: the classes, and the devices on the network.
+func (r claimReader) sign(pod *v1.Pod, p *podClaims, all *clusterDevices) (unique.Handle[string], error) {
 	var text strings.Builder
 	for _, claim := range p.claims {
 		spec, err := claim.Spec.Marshal()
@@ -140,6 +162,7 @@ func (r claimReader) sign(pod *v1.Pod, p *podClaims) (unique.Handle[string], err
 		}
 		fmt.Fprintf(&text, "claim %s %q %s\n", claim.nameInPod, spec, claim.Status.Allocation)
 	}
+	fmt.Fprintf(&text, "%d init containers\n", len(pod.Spec.InitContainers))
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		fmt.Fprintf(&text, "container %s %t %v", c.Name, c.RestartPolicy != nil, c.Resources.Claims)
 		for _, name := range p.extended {
@@ -147,12 +170,26 @@ func (r claimReader) sign(pod *v1.Pod, p *podClaims) (unique.Handle[string], err
 		}
 		text.WriteString("\n")
 	}
+	all.signNetwork(&text)
 	classes, err := r.manager.DeviceClasses().List()
 	slices.SortFunc(classes, func(a, b *resourceapi.DeviceClass) int { return strings.Compare(a.Name, b.Name) })
 	for _, class := range classes {
 		fmt.Fprintf(&text, "class %s %s\n", class.Name, class.ResourceVersion)
 	}
 	return unique.Make(text.String()), err
+}
+
+func (all *clusterDevices) signNetwork(text *strings.Builder) {
+	byName := func(a, b *resourceapi.ResourceSlice) int { return strings.Compare(a.Name, b.Name) }
+	for _, slice := range slices.SortedFunc(slices.Values(all.published[""]), byName) {
+		fmt.Fprintf(text, "slice %s %s", slice.Name, slice.ResourceVersion)
+		for i := range slice.Spec.Devices {
+			if id := idOf(slice, &slice.Spec.Devices[i]); all.allocated.AllocatedDevices.Has(id) || all.partlyTaken.Has(id) {
+				fmt.Fprintf(text, " %d%v", i, all.allocated.AggregatedCapacity[id])
+			}
+		}
+		text.WriteString("\n")
+	}
 }
 
 // boundAllocations returns a function that finds the devices of a pod that is bound to the node. That function returns

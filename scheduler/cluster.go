@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,15 +39,17 @@ type cluster struct {
 	listed     chan struct{}
 	markListed func()
 
-	mu      sync.RWMutex
-	nodes   map[string]*node
-	usedIDs topology.Set
+	mu    sync.RWMutex
+	nodes map[string]*node
+	// nodesCopy is never changed. It is nil if the nodes have changed since it was made.
+	nodesCopy map[string]*node
+	usedIDs   topology.Set
 	// selectorKeys are the labels that the classes of any view have selected by.
 	selectorKeys sets.Set[string]
 
 	decoder planner.Decoder // only the reflector uses it
 
-	cycles       atomic.Uint64
+	cycles       atomic.Int64
 	reservations reservations
 	waiting      waitingPods
 	warnOfBinder sync.Once
@@ -130,8 +133,18 @@ func (c *cluster) node(name string) *node {
 		n.report.Store(noReport)
 		bitset.Add(&c.usedIDs, n.id)
 		c.nodes[name] = n
+		c.nodesCopy = nil
 	}
 	return c.nodes[name]
+}
+
+func (c *cluster) nodesNow() map[string]*node {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.nodesCopy == nil {
+		c.nodesCopy = maps.Clone(c.nodes)
+	}
+	return c.nodesCopy
 }
 
 func (c *cluster) allNodes() (all []*node) {

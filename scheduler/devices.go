@@ -37,6 +37,15 @@ type device struct {
 // root returns "" if the device's PCIe root is not known.
 func (d *device) root() topology.PCIPath { return d.pci.Prefix(topology.SameRootComplex) }
 
+// takeNodeResources reports whether any device counts towards the node's CPUs or memory. The scheduler has put those
+// of the stock plugin's choice in the pod's status before Reserve, and the bind fails if they change.
+func (d *nodeDevices) takeNodeResources() bool {
+	takesAny := func(device resourceapi.Device) bool { return len(device.NodeAllocatableResources) > 0 }
+	return slices.ContainsFunc(d.published, func(slice *resourceapi.ResourceSlice) bool {
+		return slices.ContainsFunc(slice.Spec.Devices, takesAny)
+	})
+}
+
 func newNodeDevices(published []*resourceapi.ResourceSlice, layout *topology.Layout) *nodeDevices {
 	places := resourceslice.Places{}
 	for _, slice := range published {
@@ -87,20 +96,20 @@ type supply struct {
 }
 
 // supplyFor returns the node's last supply if nothing has changed.
-func (n *node) supplyFor(p *podClaims, object *v1.Node, layout *topology.Layout) *supply {
+func (n *node) supplyFor(all *clusterDevices, object *v1.Node, layout *topology.Layout) *supply {
 	last := n.supply.Load()
 	next := &supply{object: object}
-	if last != nil && last.areOf(p.published[n.name], layout) {
+	if last != nil && last.areOf(all.published[n.name], layout) {
 		next.nodeDevices = last.nodeDevices
 	} else {
-		next.nodeDevices = newNodeDevices(p.published[n.name], layout)
+		next.nodeDevices = newNodeDevices(all.published[n.name], layout)
 	}
 	for i := range next.list {
 		id := next.list[i].id
-		if p.allocated.AllocatedDevices.Has(id) {
+		if all.allocated.AllocatedDevices.Has(id) {
 			bitset.Add(&next.taken, i)
 		}
-		if _, isPartlyTaken := p.allocated.AggregatedCapacity[id]; isPartlyTaken {
+		if all.partlyTaken.Has(id) {
 			next.isShared = true
 		}
 	}

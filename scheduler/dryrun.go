@@ -63,15 +63,13 @@ type dryRun struct {
 }
 
 // allocate returns nil unless the claims can be allocated from the slices, beside the devices that are taken.
-func (runners dryRunners) allocate(
+func (runner *dryRunner) allocate(
 	ctx context.Context,
 	pod *v1.Pod,
 	info fwk.NodeInfo,
 	published []*resourceapi.ResourceSlice,
 	taken structured.AllocatedState,
 ) *dryRun {
-	runner := <-runners
-	defer func() { runners <- runner }()
 	run := &dryRun{state: scratchState{data: map[fwk.StateKey]fwk.StateData{}}}
 	runner.world.published = published
 	runner.world.taken = taken

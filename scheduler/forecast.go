@@ -25,6 +25,8 @@ import (
 // A forecast is safe for concurrent use. Only its cache changes.
 type forecast struct {
 	report *report
+	// nodeObject, if set, is a Node for which the report is usable.
+	nodeObject *v1.Node
 	// pods are the node's, as the scheduler has them.
 	pods []*v1.Pod
 
@@ -37,8 +39,9 @@ type forecast struct {
 	hasGrowing   bool
 	followsHints bool
 	hasDeparted  func() bool
-	room         func() *placement.Room
 
+	counted  sync.Once
+	room     placement.Room
 	outcomes outcomeCache
 }
 
@@ -50,7 +53,6 @@ func (c *cluster) newForecast(r *report, pods []*v1.Pod, gone []types.UID, last 
 	f := &forecast{report: r, pods: pods, view: r.view.Without(gone...), certain: true}
 	f.followsHints = r.view.Config().FollowHints
 	f.hasDeparted = sync.OnceValue(func() bool { return len(r.departed(pods)) > 0 })
-	f.room = sync.OnceValue(func() *placement.Room { return placement.View(*f.view).Room() })
 	boundAllocation := c.dra.boundAllocations(r.layout())
 	var unhinted []assumedPod
 	for _, pod := range pods {

@@ -11,7 +11,7 @@ import (
 // hiding returns the slices and the taken devices for a dry run that must not allocate some of the node's devices.
 // A hidden device stays in its slice and counts as taken, or a request for all the matching devices would get fewer.
 func (s *steering) hiding(isHidden func(position int) bool) ([]*resourceapi.ResourceSlice, structured.AllocatedState) {
-	taken := *s.claims.allocated
+	taken := *s.all.allocated
 	taken.AllocatedDevices = s.takenOnNetwork()
 	hidden := sets.New[structured.DeviceID]()
 	for at, d := range s.list {
@@ -22,7 +22,7 @@ func (s *steering) hiding(isHidden func(position int) bool) ([]*resourceapi.Reso
 			hidden.Insert(d.id)
 		}
 	}
-	published := slices.Clone(s.claims.published[""])
+	published := slices.Clone(s.all.published[""])
 	for _, slice := range s.published {
 		published = append(published, s.withoutCountersOf(hidden, slice))
 	}
@@ -37,7 +37,7 @@ func (s *steering) withoutCountersOf(hidden sets.Set[structured.DeviceID], slice
 	for i := range changed.Spec.Devices {
 		d := &changed.Spec.Devices[i]
 		id := idOf(slice, d)
-		if len(d.ConsumesCounters) > 0 && hidden.Has(id) && !structured.IsDeviceAllocated(id, s.claims.allocated) {
+		if len(d.ConsumesCounters) > 0 && hidden.Has(id) && !s.all.partlyTaken.Has(id) {
 			d.ConsumesCounters = nil
 		}
 	}
@@ -47,9 +47,9 @@ func (s *steering) withoutCountersOf(hidden sets.Set[structured.DeviceID], slice
 // takenOnNetwork returns the allocated devices of the slices that are not of one node.
 func (s *steering) takenOnNetwork() sets.Set[structured.DeviceID] {
 	taken := sets.New[structured.DeviceID]()
-	for _, slice := range s.claims.published[""] {
+	for _, slice := range s.all.published[""] {
 		for i := range slice.Spec.Devices {
-			if id := idOf(slice, &slice.Spec.Devices[i]); s.claims.allocated.AllocatedDevices.Has(id) {
+			if id := idOf(slice, &slice.Spec.Devices[i]); s.all.allocated.AllocatedDevices.Has(id) {
 				taken.Insert(id)
 			}
 		}

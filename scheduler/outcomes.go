@@ -70,7 +70,8 @@ func (c *outcomeCache) get(k kind, judge func() outcome) outcome {
 
 // shortcut returns what judgeOption would, but for the plan and the hint, or false if it takes a plan to tell.
 func (f *forecast) shortcut(o *option) (proposal, bool) {
-	place, known := f.room().Shortcut(&o.outline)
+	f.counted.Do(func() { f.room = placement.View(*f.view).Room() })
+	place, known := f.room.Shortcut(&o.outline)
 	if !known {
 		return proposal{}, false
 	}

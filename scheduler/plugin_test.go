@@ -41,7 +41,7 @@ func TestAReservedPodIsAssumedUntilItsBindFails(t *testing.T) {
 	expect.Equal(t, onNUMANode(r.reserve(first), "1"), true)
 	expect.Equal(t, r.filter(pinned("second", "7")), noRoomFor("7"))
 
-	r.plugin.Unreserve(t.Context(), nil, r.pods[0], r.node.Name)
+	r.plugin.Unreserve(t.Context(), framework.NewCycleState(), r.pods[0], r.node.Name)
 	r.remove(first)
 	r.reserve(pinned("second", "7"))
 	expect.Equal(t, r.filter(first), noRoomFor("7"))
@@ -529,7 +529,7 @@ func TestAFailedBindBesideANominatedPodHoldsNothingUp(t *testing.T) {
 	r.run(pinned("stays", "6"), 0)
 	r.reserve(failed)
 	r.filter(pinned("other", "1"))
-	r.plugin.Unreserve(t.Context(), nil, r.pods[2], r.node.Name)
+	r.plugin.Unreserve(t.Context(), framework.NewCycleState(), r.pods[2], r.node.Name)
 	r.remove(failed)
 	expect.NoError(t, r.apiPods.Add(failed))
 	r.nominated = []*v1.Pod{pinned("nominated", "1")}

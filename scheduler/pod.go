@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -11,7 +10,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/klog/v2"
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/placement"
@@ -47,7 +45,7 @@ type request struct {
 	awaitsCertainty atomic.Bool
 }
 
-func (c *cluster) newRequest(ctx context.Context, pod *v1.Pod) *request {
+func (c *cluster) newRequest(pod *v1.Pod) *request {
 	r := &request{
 		pod:          withHint(pod, ""),
 		signature:    unique.Make(signatureOf(pod)),
@@ -58,15 +56,6 @@ func (c *cluster) newRequest(ctx context.Context, pod *v1.Pod) *request {
 	}
 	r.entry, r.invalid = planner.NewRequest(r.pod)
 	r.plain = r.with(nil)
-	if !r.hasClaims || c.dra.runners == nil || r.invalid != nil || pod.Spec.NodeName != "" {
-		return r
-	}
-	claims, err := c.dra.read(pod)
-	if err != nil {
-		klog.FromContext(ctx).V(2).Info("Leaving a pod's claims to the stock plugin", "pod", klog.KObj(pod), "cause", err)
-		return r
-	}
-	r.claims = claims
 	return r
 }
 

@@ -44,6 +44,7 @@ func (c *cluster) dropIfUnreported(n *node) {
 	defer c.mu.Unlock()
 	if n.report.Load() == noReport {
 		delete(c.nodes, n.name)
+		c.nodesCopy = nil
 		bitset.Remove(&c.usedIDs, n.id)
 	}
 }

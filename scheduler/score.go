@@ -3,7 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"context"
-	"sync"
+	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -21,24 +21,16 @@ const (
 	pointsForPacking = 40
 )
 
-// A lastScore is one node's, in one cycle. The zero value is ready.
-type lastScore struct {
-	mu    sync.Mutex
-	cycle uint64
-	score int64
-}
+// A lastScore is one node's, together with the number of its cycle. The zero value is ready.
+type lastScore struct{ both atomic.Int64 }
 
-func (l *lastScore) set(c *cycle, score int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.cycle = c.number
-	l.score = score
-}
+const scoreRange = fwk.MaxScore + 1
+
+func (l *lastScore) set(c *cycle, score int64) { l.both.Store(c.number*scoreRange + score) }
 
 func (l *lastScore) get(c *cycle) (score int64, found bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.score, l.cycle == c.number
+	both := l.both.Load()
+	return both % scoreRange, both/scoreRange == c.number
 }
 
 func (*plugin) PreScore(_ context.Context, state fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
@@ -53,7 +45,7 @@ func (p *plugin) Score(ctx context.Context, state fwk.CycleState, _ *v1.Pod, inf
 	if err != nil {
 		return 0, fwk.AsStatus(err)
 	}
-	n := p.node(info.Node().Name)
+	n := p.nodeIn(c, info)
 	if score, found := n.filtered.get(c); found {
 		return score, nil
 	}

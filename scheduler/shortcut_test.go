@@ -25,7 +25,7 @@ func TestAShortcutGivesThePlannersOwnVerdict(t *testing.T) {
 		for step := range 40 {
 			pod := drawAnyPod(random, fmt.Sprint("pod-", step))
 			f := r.plugin.newForecast(r.plugin.node(r.node.Name).report.Load(), r.pods, nil, nil)
-			request := r.plugin.newRequest(t.Context(), pod)
+			request := r.plugin.newRequest(pod)
 			o := request.with(drawAllocation(random, request, r.view))
 			planned := f.judgeOption(&o, nil)
 			asked++

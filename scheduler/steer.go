@@ -27,52 +27,57 @@ type steering struct {
 	*request
 	*supply
 
-	runners dryRunners
+	all     *clusterDevices
+	runner  *dryRunner
 	info    fwk.NodeInfo
 	dryRuns int
 	// fixed are the devices of the claims that are allocated already.
 	fixed topology.Set
 	// unsteered is what the stock plugin would allocate.
 	unsteered *allocation
-	// states has, for each allocation, what the stock plugin needs in order to reserve it.
-	states map[*allocation]scratchState
+	states    stockStates
 }
+
+// stockStates has, for each allocation, what the stock plugin needs in order to reserve it.
+type stockStates map[*allocation]scratchState
 
 // A mask says which of the node's free devices a dry run may take, by their positions. A device whose NUMA node is
 // not known is never hidden.
 type mask func(position int) bool
 
 // choicesOn returns nil if the pod has no claims, or if they cannot be steered on this node.
-func (p *plugin) choicesOn(ctx context.Context, r *request, n *node, layout *topology.Layout, info fwk.NodeInfo) *choices {
-	if r.claims == nil {
+func (p *plugin) choicesOn(ctx context.Context, c *cycle, n *node, r *report, info fwk.NodeInfo) *choices {
+	if c.claims == nil {
 		return nil
 	}
-	if known := n.supplyFor(r.claims, info.Node(), layout).remembered(r.claims); known != nil {
+	if known := n.supplyFor(c.devices, info.Node(), r.layout()).remembered(c.claims); known != nil {
 		return known
 	}
-	found, _ := p.steer(ctx, r, n, layout, info)
+	found, _ := p.steer(ctx, c, n, r, info)
 	return found
 }
 
 // steer is choicesOn without the cache.
-func (p *plugin) steer(
-	ctx context.Context,
-	r *request,
-	n *node,
-	layout *topology.Layout,
-	info fwk.NodeInfo,
-) (*choices, map[*allocation]scratchState) {
+func (p *plugin) steer(ctx context.Context, c *cycle, n *node, r *report, info fwk.NodeInfo) (*choices, stockStates) {
+	runner := <-p.dra.runners
+	defer func() { p.dra.runners <- runner }()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), steerTimeout)
 	defer cancel()
-	s := &steering{request: r, runners: p.dra.runners, info: info, states: map[*allocation]scratchState{}}
-	s.supply = n.supplyFor(r.claims, info.Node(), layout)
-	s.fixed = s.allocationOf(r.entry, s.allocatedClaims()).devices
+
+	s := &steering{request: c.request, all: c.devices, runner: runner, info: info, states: stockStates{}}
+	s.supply = n.supplyFor(c.devices, info.Node(), r.layout())
+	s.fixed = s.allocationOf(c.entry, s.allocatedClaims()).devices
 	s.unsteered = s.allocate(ctx, func(int) bool { return true })
 	if s.unsteered == nil {
 		return nil, nil
 	}
-	found := &choices{s.search(ctx)}
-	s.remember(r.claims, found)
+	found := &choices{[]*allocation{s.unsteered}}
+	if !s.takeNodeResources() {
+		found.allocations = s.search(ctx)
+	}
+	if ctx.Err() == nil {
+		s.remember(c.claims, found)
+	}
 	return found, s.states
 }
 
@@ -215,7 +220,7 @@ func (s *steering) allocate(ctx context.Context, shows mask) *allocation {
 	}
 	s.dryRuns++
 	published, taken := s.hiding(isHidden)
-	run := s.runners.allocate(ctx, s.pod, s.info, published, taken)
+	run := s.runner.allocate(ctx, s.pod, s.info, published, taken)
 	if run == nil {
 		return nil
 	}

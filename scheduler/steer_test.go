@@ -193,6 +193,23 @@ func TestAPodThatIsReservedAgainKeepsItsDevices(t *testing.T) {
 	expect.Equal(t, r.pendingDevice("gpu"), "gpu-2")
 }
 
+func TestARefusalInReserveLeavesASharedClaimToTheOtherPod(t *testing.T) {
+	r := newDRARig(t, board.GPUs("node"), gpuClaim("gpu", 1))
+	second := inStrictClass(testpod.Using(pinned("second", "6"), "gpu"))
+	state, _ := r.filterBoth(second)
+	r.schedule(testpod.Using(pinned("first", "2"), "gpu"))
+	r.run(pinned("running", "4"), 1)
+	expect.Equal(t, r.plugin.Reserve(t.Context(), state, onNode(second, r.node.Name), r.node.Name).IsRejected(), true)
+	r.stock.Unreserve(t.Context(), state, second, r.node.Name)
+	r.plugin.Unreserve(t.Context(), state, second, r.node.Name)
+	expect.Equal(t, r.taken().Has("gpu-0"), true)
+}
+
+func TestAPodThatAsksForNoGPUsHasNoClaims(t *testing.T) {
+	r := newDRARig(t, board.GPUs("node"))
+	expect.Equal(t, onNUMANode(r.reserve(withGPUResource("pod", "2", "0")), "0"), true)
+}
+
 func TestAfterARestartABoundPodIsAssumedBesideItsGPU(t *testing.T) {
 	r := newDRARig(t, board.GPUs("node"), allocatedGPU("gpu", 2))
 	r.bind(withHint(testpod.Using(pinned("bound", "2"), "gpu"), hintToNode1("bound")))

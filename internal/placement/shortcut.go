@@ -60,6 +60,9 @@ type Room struct {
 	view View
 	// isPlain is false if no shortcut holds on the view.
 	isPlain bool
+	// own are the rules for a pod without a class.
+	own                        rules
+	hasClasses, isStockKubelet bool
 	// nodes are those with CPUs, the lowest first.
 	nodes      []nodeRoom
 	sharedCPUs int
@@ -76,8 +79,15 @@ type nodeRoom struct {
 	// servesMemory is set if it can be a container's only memory node.
 	servesMemory bool
 
-	cpus            share
-	memory, devices []share
+	cpus, memory       share
+	hugePages, devices []share
+}
+
+func (n *nodeRoom) freeMemory(resource v1.ResourceName) int64 {
+	if resource == v1.ResourceMemory {
+		return n.memory.free
+	}
+	return freeOf(n.hugePages, resource)
 }
 
 // A share is how much of a resource is free.
@@ -96,11 +106,14 @@ func freeOf(shares []share, resource v1.ResourceName) int64 {
 }
 
 // Room counts what the view has free.
-func (v View) Room() *Room {
+func (v View) Room() Room {
 	p, s := v.planner, v.snapshot
 	usage := s.Usage()
-	r := &Room{view: v, sharedCPUs: s.SharedCPUs().Len(), threads: p.cpu.ThreadsPerCore()}
+	r := Room{view: v, sharedCPUs: s.SharedCPUs().Len(), threads: p.cpu.ThreadsPerCore()}
 	r.isPlain = !s.Incomplete() && s.Len() < ledger.MaxPods && len(usage.Local) == 0 && p.machine.MissingMeminfo == ""
+	r.own = p.rulesOf(p.own)
+	r.hasClasses = len(p.classes) > 0
+	r.isStockKubelet = p.config.StockKubelet
 	for _, pool := range usage.Devices {
 		if isPlainPool(pool) && !p.foreseesKubelet() {
 			r.plainPools = append(r.plainPools, pool.Resource)
@@ -133,7 +146,11 @@ func (p *Planner) roomOn(id int, usage ledger.Usage) nodeRoom {
 	}
 	for _, memory := range p.allocatable.Memory {
 		left := usage.Memory.Free(memory.Resource, memory.PerNode)
-		room.memory = append(room.memory, share{memory.Resource, left[id], memory.PerNode[id]})
+		if s := (share{memory.Resource, left[id], memory.PerNode[id]}); s.resource == v1.ResourceMemory {
+			room.memory = s
+		} else {
+			room.hugePages = append(room.hugePages, s)
+		}
 	}
 	for _, pool := range usage.Devices {
 		devices := share{resource: pool.Resource}
@@ -156,7 +173,7 @@ type Shortcut struct {
 	MostLeft float64
 }
 
-// Shortcut returns false if it takes a plan to tell.
+// Shortcut takes a pod that the view does not have. It returns false if it takes a plan to tell.
 func (r *Room) Shortcut(o *Outline) (Shortcut, bool) {
 	q, isPlain := r.ask(o)
 	switch {
@@ -164,7 +181,7 @@ func (r *Room) Shortcut(o *Outline) (Shortcut, bool) {
 		return Shortcut{}, false
 	case !q.needs(o.peak):
 		return Shortcut{}, r.sharedCPUs > 0
-	case !q.takesLowestNode() || q.cpusOf(o.peak) >= r.sharedCPUs:
+	case !q.takesLowestNode || q.cpusOf(o.peak) >= r.sharedCPUs:
 		return Shortcut{}, false
 	}
 	for i := range r.nodes {
@@ -180,31 +197,52 @@ func (r *Room) Shortcut(o *Outline) (Shortcut, bool) {
 	return Shortcut{}, false
 }
 
-// A question is an outline under the policy that one machine has for it.
+// rules are what a shortcut needs to know of a policy.
+type rules struct {
+	pinsCPUs, pinsMemory, fullPCPUsOnly, isPodScope bool
+	// takesLowestNode is set if the policy puts a pod on the lowest NUMA node on which it fits.
+	takesLowestNode bool
+}
+
+func (p *Planner) rulesOf(policy *Policy) rules {
+	a := policy.Alignment
+	ranksNodes := a.Strategy != "" || a.PreferClosest && a.Policy != topology.PolicySingleNUMANode
+	isSpecial := policy.confined() || policy.memoryMode != memoryAsOneBlock{} || policy.pairing != preferredPairing{} ||
+		policy.cpu.Options().AlignBySocket || !policy.givableCPUs.Equal(p.own.givableCPUs)
+	return rules{
+		pinsCPUs:        policy.PinsCPUs,
+		pinsMemory:      policy.PinsMemory,
+		fullPCPUsOnly:   policy.cpu.Options().FullPCPUsOnly,
+		isPodScope:      a.Scope == topology.ScopePod,
+		takesLowestNode: a.Policy != topology.PolicyNone && !ranksNodes && !isSpecial,
+	}
+}
+
+// rulesFor returns false if the pod's class is not plain, or is not one that it may have.
+func (r *Room) rulesFor(request *ledger.Pod) (_ rules, isPlain bool) {
+	if !r.hasClasses {
+		return r.own, request.NamedClass == ""
+	}
+	c, refusal := r.view.classOf(request)
+	policy := r.view.planner.PolicyOf(c)
+	lacksClass := request.NamedClass != "" && request.NamedClass != policy.Class
+	return r.view.planner.rulesOf(policy), refusal == nil && !lacksClass && !HasLocalRequests(&ledger.Pod{Class: c})
+}
+
+// A question is an outline under the rules that one machine has for it.
 type question struct {
 	*Room
 	*Outline
-
-	policy *Policy
+	rules
 }
 
 func (r *Room) ask(o *Outline) (_ question, isPlain bool) {
-	v := r.view
-	if !r.isPlain || !o.isPlain || v.snapshot.Pod(o.request.UID) != nil {
-		return question{}, false
-	}
-	c, refusal := v.classOf(o.request)
-	policy := v.planner.PolicyOf(c)
-	lacksClass := o.request.NamedClass != "" && o.request.NamedClass != policy.Class
-	if refusal != nil || lacksClass || HasLocalRequests(&ledger.Pod{Class: c}) {
-		return question{}, false
-	}
-	if v.planner.config.StockKubelet && (o.hasInit || !o.near.IsEmpty()) {
+	if !r.isPlain || !o.isPlain || r.isStockKubelet && (o.hasInit || !o.near.IsEmpty()) {
 		return question{}, false
 	}
 	resources := 0
 	for _, amount := range o.peak.Devices {
-		if _, offered := v.snapshot.Usage().Pool(amount.Resource); !offered {
+		if _, offered := r.view.snapshot.Usage().Pool(amount.Resource); !offered {
 			continue
 		}
 		resources++
@@ -212,27 +250,19 @@ func (r *Room) ask(o *Outline) (_ question, isPlain bool) {
 			return question{}, false // several resources are paired
 		}
 	}
-	return question{r, o, policy}, true
-}
-
-// takesLowestNode reports whether the policy puts a pod on the lowest NUMA node on which it fits.
-func (q question) takesLowestNode() bool {
-	p := q.policy
-	ranksNodes := p.Alignment.Strategy != "" || p.Alignment.PreferClosest && p.Alignment.Policy != topology.PolicySingleNUMANode
-	hasOwnRules := p.confined() || p.memoryMode != memoryAsOneBlock{} || p.pairing != preferredPairing{} ||
-		p.cpu.Options().AlignBySocket || !p.givableCPUs.Equal(q.view.planner.own.givableCPUs)
-	return p.Alignment.Policy != topology.PolicyNone && !ranksNodes && !hasOwnRules
+	rules, isPlain := r.rulesFor(o.request)
+	return question{r, o, rules}, isPlain
 }
 
 func (q question) cpusOf(demand ledger.Demand) int {
-	if !q.policy.PinsCPUs {
+	if !q.pinsCPUs {
 		return 0
 	}
 	return demand.CPUs
 }
 
 func (q question) memoryOf(demand ledger.Demand) ledger.Amounts {
-	if !q.policy.PinsMemory {
+	if !q.pinsMemory {
 		return nil
 	}
 	return demand.Memory
@@ -248,7 +278,7 @@ func (q question) needs(demand ledger.Demand) bool {
 
 func (q question) fits(node *nodeRoom, demand ledger.Demand) bool {
 	for _, amount := range q.memoryOf(demand) {
-		if !node.servesMemory || freeOf(node.memory, amount.Resource) < amount.Quantity {
+		if !node.servesMemory || node.freeMemory(amount.Resource) < amount.Quantity {
 			return false
 		}
 	}
@@ -264,7 +294,7 @@ func (q question) fits(node *nodeRoom, demand ledger.Demand) bool {
 func (q question) fitsAnyContainer(node *nodeRoom) bool {
 	for i := range q.request.Containers {
 		if demand := q.request.Containers[i].Demand; q.needs(demand) && q.fits(node, demand) {
-			return q.policy.Alignment.Scope != topology.ScopePod
+			return !q.isPodScope
 		}
 	}
 	return false
@@ -272,7 +302,7 @@ func (q question) fitsAnyContainer(node *nodeRoom) bool {
 
 // hasWholeCores is true unless full-pcpus-only may stand in the way.
 func (q question) hasWholeCores(node *nodeRoom) bool {
-	if !q.policy.cpu.Options().FullPCPUsOnly {
+	if !q.fullPCPUsOnly {
 		return true
 	}
 	for i := range q.request.Containers {
@@ -286,11 +316,7 @@ func (q question) hasWholeCores(node *nodeRoom) bool {
 func (q question) mostLeft(node *nodeRoom) (most float64) {
 	add := func(s share, taken int64) { most = max(most, ratio(s.free-taken, s.all)) }
 	add(node.cpus, int64(q.cpusOf(q.peak)))
-	for _, memory := range node.memory {
-		if memory.resource == v1.ResourceMemory {
-			add(memory, q.memoryOf(q.peak).Of(v1.ResourceMemory))
-		}
-	}
+	add(node.memory, q.memoryOf(q.peak).Of(v1.ResourceMemory))
 	for _, devices := range node.devices {
 		add(devices, q.peak.Devices.Of(devices.resource))
 	}
