@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	scaleNodes = 1000
-	scalePods  = 10_000
+	scaleNodes  = 1000
+	scalePods   = 10_000
+	scaleClaims = 2000
 	// publishInterval is the publisher's default.
 	publishInterval = time.Second
 )
@@ -33,6 +34,8 @@ type workload struct {
 	frozen bool
 	// distinct gives each pod a size of its own, so that no outcome can be reused. Otherwise there are 64.
 	distinct bool
+	// withClaims gives each node 8 GPUs from DRA, and each pod a claim for one. There are then fewer pods than GPUs.
+	withClaims bool
 }
 
 func BenchmarkThroughput(b *testing.B) {
@@ -42,6 +45,7 @@ func BenchmarkThroughput(b *testing.B) {
 		{name: "all differ", distinct: true},
 		{name: "64 sizes, frozen", frozen: true},
 		{name: "all differ, frozen", frozen: true, distinct: true},
+		{name: "claims, frozen", frozen: true, withClaims: true},
 	} {
 		var rates [2]float64
 		var costs [2]time.Duration
@@ -60,26 +64,43 @@ func measureThroughput(b *testing.B, profile string, w workload) (podsPerSecond 
 	if w.frozen {
 		c.longestDelay = math.MaxInt64
 	}
+	pods := scalePods
+	if w.withClaims {
+		pods = scaleClaims
+		c.addDeviceClasses()
+	}
 	for i := range scaleNodes {
-		c.addNode(fmt.Sprint("node-", i), nodeConfig{Config: followingHints(b, largeShape)})
+		name := fmt.Sprint("node-", i)
+		config := nodeConfig{Config: followingHints(b, largeShape)}
+		if w.withClaims {
+			config.Machine.PCI = gpuBoard.PCI()
+		}
+		if n := c.addNode(name, config); w.withClaims {
+			n.publishSlices(gpuBoard.GPUs(name))
+		}
 	}
 	c.awaitPublished()
 	random := rand.New(rand.NewPCG(*seed, 0))
-	for i := range scalePods {
+	for i := range pods {
 		kibibytes := (1 + random.IntN(8)) << 20
 		if w.distinct {
 			kibibytes += i
 		}
-		c.create(newPod(fmt.Sprint("pod-", i), fmt.Sprintf("cpu=%d memory=%dKi", 1+random.IntN(8), kibibytes)))
+		pod := newPod(fmt.Sprint("pod-", i), fmt.Sprintf("cpu=%d memory=%dKi", 1+random.IntN(8), kibibytes))
+		if w.withClaims {
+			c.createWithClaim(pod, 1)
+		} else {
+			c.create(pod)
+		}
 	}
 	s := c.startScheduler(schedulerConfig{profile: profile})
-	for bound := scalePods / 10; bound <= scalePods; bound += scalePods / 10 {
+	for bound := pods / 10; bound <= pods; bound += pods / 10 {
 		c.awaitBound(bound)
 	}
 	seconds, err := s.metric(b.Context(), "process_cpu_seconds_total")
 	expect.NoError(b, err)
-	c.count(func(t *tally) { podsPerSecond = scalePods / t.lastBind.Sub(t.firstBind).Seconds() })
-	return podsPerSecond, time.Duration(seconds * float64(time.Second) / scalePods)
+	c.count(func(t *tally) { podsPerSecond = float64(pods) / t.lastBind.Sub(t.firstBind).Seconds() })
+	return podsPerSecond, time.Duration(seconds * float64(time.Second) / float64(pods))
 }
 
 // BenchmarkLoad measures what one node costs the API server. Its pods come and go too slowly for writes to merge.

@@ -88,8 +88,16 @@ func runBurst(t *testing.T, b burst) (refusals []error) {
 	}
 	c.awaitPublished()
 
+	mayBeWide := len(b.policies) > 1 || b.policies[0] != topology.PolicySingleNUMANode
+	return c.playBurst(b.profile, burstPods, func(i int) *v1.Pod { return burstPod(i, random, b.classes, mayBeWide) })
+}
+
+// playBurst creates the pods at once. Some binds fail, and the scheduler is killed once.
+func (c *cluster) playBurst(profile string, pods int, newPod func(int) *v1.Pod) (refusals []error) {
+	t := c.t
+	t.Helper()
 	var failedBinds atomic.Int64
-	config := schedulerConfig{profile: b.profile, bind: func(w http.ResponseWriter, r *http.Request, api http.Handler) {
+	config := schedulerConfig{profile: profile, bind: func(w http.ResponseWriter, r *http.Request, api http.Handler) {
 		switch rand.IntN(40) {
 		case 0:
 			api.ServeHTTP(httptest.NewRecorder(), r) // the reply is lost
@@ -102,26 +110,25 @@ func runBurst(t *testing.T, b burst) (refusals []error) {
 		failedBinds.Add(1)
 		http.Error(w, "as the test wants", http.StatusBadGateway)
 	}}
-	mayBeWide := len(b.policies) > 1 || b.policies[0] != topology.PolicySingleNUMANode
 	first := c.startScheduler(config)
 	c.background.Go(func() {
-		for i := 0; i < burstPods && t.Context().Err() == nil; i++ {
-			_, err := c.pods.Create(t.Context(), burstPod(i, random, b.classes, mayBeWide), metav1.CreateOptions{})
+		for i := 0; i < pods && t.Context().Err() == nil; i++ {
+			_, err := c.pods.Create(t.Context(), newPod(i), metav1.CreateOptions{})
 			c.check(err)
 		}
 	})
-	c.awaitBound(burstPods / 3)
+	c.awaitBound(pods / 3)
 	first.kill()
 	time.Sleep(time.Second) // a successor waits for the lease, and so for the last binds
 	c.startScheduler(config)
-	for bound := burstPods / 2; bound <= burstPods; bound += burstPods / 10 {
+	for bound := pods / 2; bound <= pods; bound += pods / 10 {
 		c.awaitBound(bound)
 	}
 
 	var admitted int
 	eventually(t, func() error {
 		c.count(func(t *tally) { admitted, refusals = t.admitted, t.refusals })
-		return want("pods admitted or refused", admitted+len(refusals), burstPods)
+		return want("pods admitted or refused", admitted+len(refusals), pods)
 	})
 	t.Logf("%d pods admitted, %d refused; %d binds failed", admitted, len(refusals), failedBinds.Load())
 	return refusals
@@ -151,7 +158,6 @@ func (c *cluster) endSoon(n *node, pod *v1.Pod) {
 	}
 }
 
-// burstNode publishes up to two seconds late, and sometimes fails to.
 func burstNode(t *testing.T, i int, random *rand.Rand) nodeConfig {
 	t.Helper()
 	shape := topology.Synthetic{Sockets: 2, CoresPerCache: 8, ThreadsPerCore: 2, MemoryPerNode: 32 << 30}
@@ -163,13 +169,16 @@ func burstNode(t *testing.T, i int, random *rand.Rand) nodeConfig {
 	config.Alignment.Scope = []topology.Scope{topology.ScopeContainer, topology.ScopePod}[random.IntN(2)]
 	config.CPU.Options.FullPCPUsOnly = random.IntN(5) == 0
 	config.CPU.Options.StrictCPUReservation = random.IntN(5) == 0
-	config.beforeCall = func(r *http.Request) error {
-		if sleep(r.Context(), rand.N(2*time.Second)); rand.IntN(20) == 0 {
-			return errors.New("as the test wants")
-		}
-		return nil
-	}
+	config.beforeCall = publishLate
 	return config
+}
+
+// publishLate holds up each of a publisher's calls for up to two seconds, and fails some.
+func publishLate(r *http.Request) error {
+	if sleep(r.Context(), rand.N(2*time.Second)); rand.IntN(20) == 0 {
+		return errors.New("as the test wants")
+	}
+	return nil
 }
 
 func burstPod(i int, random *rand.Rand, classes class.Config, mayBeWide bool) *v1.Pod {

@@ -31,6 +31,7 @@ type cluster struct {
 	longestDelay time.Duration
 	// runDelay is the time from an admission to the phase Running.
 	runDelay time.Duration
+	admitted func(admission)
 	started  func(*node, *v1.Pod)
 
 	background sync.WaitGroup
@@ -59,6 +60,7 @@ func startClusterWithoutCRD(t testing.TB) *cluster {
 	c := &cluster{
 		controlPlane: startControlPlane(t),
 		longestDelay: 100 * time.Millisecond,
+		admitted:     func(admission) {},
 		started:      func(*node, *v1.Pod) {},
 		nodes:        map[string]*node{},
 		tally:        tally{bound: sets.New[types.UID]()},

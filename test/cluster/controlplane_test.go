@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -32,7 +33,7 @@ import (
 
 const crdModule = "github.com/k8stopologyawareschedwg/noderesourcetopology-api"
 
-// A controlPlane is etcd and kube-apiserver. No controller runs.
+// A controlPlane is etcd and kube-apiserver. No controller runs unless a test starts it.
 type controlPlane struct {
 	t       testing.TB
 	admin   *rest.Config
@@ -64,7 +65,7 @@ func startBareControlPlane(t testing.TB) *controlPlane {
 	expect.NoError(t, err)
 	keyFile := write(t, "accounts.key", string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})))
 	port, token, certificates := freePort(t), rand.Text(), t.TempDir()
-	start(t, filepath.Join(*controlPlaneDir, "kube-apiserver"),
+	start(t, kubernetesProgram("kube-apiserver"),
 		"--etcd-servers", etcd, "--cert-dir", certificates, "--secure-port", port,
 		"--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none",
 		"--service-cluster-ip-range", "10.0.0.0/24", "--authorization-mode", "RBAC",
@@ -96,6 +97,15 @@ func (c *controlPlane) connect(ctx context.Context, certificate string) (err err
 	c.objects = topologies.NodeResourceTopologies()
 	_, err = c.client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
 	return errors.Join(err, c.client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error())
+}
+
+func (c *controlPlane) version() *version.Version {
+	c.t.Helper()
+	info, err := c.client.Discovery().ServerVersion()
+	expect.NoError(c.t, err)
+	parsed, err := version.ParseMajorMinor(info.Major + "." + info.Minor)
+	expect.NoError(c.t, err)
+	return parsed
 }
 
 func (c *controlPlane) apply(path string) {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -59,6 +60,7 @@ type node struct {
 	cluster   *cluster
 	object    *v1.Node
 	publisher *publish.Publisher
+	slices    []resourceapi.ResourceSlice
 
 	mu          sync.Mutex
 	pods        map[types.UID]*v1.Pod
@@ -189,26 +191,44 @@ func (n *node) later(ctx context.Context, do func()) {
 	})
 }
 
+// An admission is one that has succeeded.
+type admission struct {
+	node    *node
+	pod     *v1.Pod
+	claimed []topology.OutsideDevice
+	grant   berth.Grant
+}
+
 func (n *node) admit(ctx context.Context, pod *v1.Pod) {
+	claimed, err := n.claimedDevices(ctx, pod)
+	if err != nil {
+		n.refuse(pod, err) // the default binder takes a pod off its claims if the reply to its bind is lost
+		return
+	}
 	n.mu.Lock()
 	if now := n.pods[pod.UID]; now == nil || now.DeletionTimestamp != nil {
 		n.mu.Unlock()
 		return
 	}
-	_, err := n.Admit(ctx, pod)
+	grant, err := n.Admit(ctx, pod, berth.NearClaims(claimed...))
 	n.mu.Unlock()
 	if refusal, refused := errors.AsType[*berth.Refusal](err); refused {
-		err = fmt.Errorf("%s: %w", n.object.Name, refusal)
-		n.cluster.count(func(t *tally) { t.refusals = append(t.refusals, err) })
-		n.cluster.setPhase(pod, v1.PodFailed)
+		n.refuse(pod, refusal)
 		return
 	}
 	if n.cluster.check(err) {
+		n.cluster.admitted(admission{n, pod, claimed, grant})
 		n.cluster.count(func(t *tally) { t.admitted++ })
 		sleep(ctx, n.cluster.runDelay)
 		n.cluster.setPhase(pod, v1.PodRunning)
 		n.cluster.started(n, pod)
 	}
+}
+
+func (n *node) refuse(pod *v1.Pod, cause error) {
+	err := fmt.Errorf("%s: %w", n.object.Name, cause)
+	n.cluster.count(func(t *tally) { t.refusals = append(t.refusals, err) })
+	n.cluster.setPhase(pod, v1.PodFailed)
 }
 
 func (n *node) release(ctx context.Context, pod *v1.Pod) {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -24,9 +25,14 @@ import (
 const waitBudget = 4 * time.Minute
 
 var (
-	controlPlaneDir = flag.String("control-plane", "", "the folder with etcd and kube-apiserver")
+	controlPlaneDir = flag.String("control-plane", "", "the folder with etcd and Kubernetes' programs")
+	kubernetesDir   = flag.String("kubernetes", "", "a folder with another version of Kubernetes' programs")
 	schedulerPath   = flag.String("scheduler", "", "berth-scheduler")
 )
+
+func kubernetesProgram(name string) string {
+	return filepath.Join(cmp.Or(*kubernetesDir, *controlPlaneDir), name)
+}
 
 func TestMain(m *testing.M) {
 	if socket := os.Getenv(echoVariable); socket != "" {
