@@ -49,7 +49,7 @@ IMAGES  := $(CURDIR)/dist/images
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent build-scheduler dist images push image-programs manifests check-manifests test-chart test-install test-migration install-guest bench-agent portable test-release demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler guest test-vm test-runtimes test-upgrade test-versions test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-isolation test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
+.PHONY: build build-kubelet build-agent build-scheduler dist images push image-programs manifests check-manifests test-chart test-install test-migration install-guest bench-agent portable test-release demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler test-gpus guest test-vm test-runtimes test-upgrade test-versions test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-isolation test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -149,6 +149,13 @@ test-scheduler: $(TOOLS)/control-plane
 	cd scheduler && go test $(RACE) -count=1 ./...
 	cd scheduler && go build $(RACE) -ldflags '-s -w $(SCHEDULER_LDFLAGS)' -o $(TOOLS)/tested/ ./cmd/berth-scheduler
 	$(CLUSTER_TEST) $(RACE) $(SHORT) -skip Chart -scheduler $(TOOLS)/tested/berth-scheduler
+
+# Claims on the newest control plane, where DRA can back an extended resource. Then docs/gpus.md, in a guest.
+test-gpus: build-scheduler $(TOOLS)/control-plane
+	$(IN_KUBELET) CGO_ENABLED=0 go build -o $(TOOLS)/ ./internal/gpudriver
+	$(MAKE) install-guest INSTALL_ON=1.37
+	$(CLUSTER_TEST) -run GPUPods -kubernetes $(TOOLS)/kubernetes-1.37 -scheduler $(CURDIR)/bin/berth-scheduler
+	$(E2E_TEST) -run TestGPUs
 
 test-chart: check-manifests $(TOOLS)/control-plane
 	cd deploy/images && go test -count=1 .
@@ -302,10 +309,14 @@ bench-compare:
 	@$(IN_KUBELET) go test ./adapter -run '^$$' -bench AgainstTheKubelet -benchtime 1x | grep '^|'
 
 # TRACE is the folder with the CSV files of the openb trace. Without it, that table is left out.
+# An interrupted replay of the trace goes on from the runs that RESULTS has.
+RESULTS ?= $(TOOLS)/trace-$(COMMIT)
+
 bench-scheduler: build-scheduler $(TOOLS)/control-plane $(if $(TRACE),$(TOOLS)/peer/scheduler)
 	cd scheduler && go test -run '^$$' -bench Memory -benchtime 1x
-	$(CLUSTER_TEST) -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -scheduler $(CURDIR)/bin/berth-scheduler \
-		-openb '$(abspath $(TRACE))' -peer $(TOOLS)/peer/scheduler
+	$(CLUSTER_TEST) -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -scheduler $(CURDIR)/bin/berth-scheduler
+	$(CLUSTER_TEST) -run Trace -parallel 5 -timeout 0 -scheduler $(CURDIR)/bin/berth-scheduler \
+		-openb '$(abspath $(TRACE))' -peer $(TOOLS)/peer/scheduler -results $(RESULTS)
 
 # The large programs that other targets would build when they first need them.
 tools: $(TOOLS)/golangci-lint $(HELM) $(TOOLS)/control-plane $(RUNTIME) $(call containerds,$(AGENT_ON))

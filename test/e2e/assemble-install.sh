@@ -29,6 +29,7 @@ done
 
 mkdir -p install/root/berth
 (cd "$here/../.." && cp -r --parents CHANGELOG.md docs deploy/chart "$OLDPWD/install/root/berth/")
+[[ ! -e $tools/gpudriver ]] || cp "$tools/gpudriver" install/usr/local/bin/
 [[ ! -d $tools/released-agent ]] || cp -r "$tools/released-agent" install/root/
 
 rm -f install.img

@@ -13,6 +13,8 @@ import (
 
 func TestInstall(t *testing.T) { bootCluster(t, "install", "TestInstall", "TestInstallAfterReboot") }
 
+func TestGPUs(t *testing.T) { bootCluster(t, "gpus", "TestGPUs") }
+
 func TestMigration(t *testing.T) { bootCluster(t, "migration", "TestMigration") }
 
 // bootCluster boots one disk once for each of the guest's tests.

@@ -28,7 +28,7 @@ func startUnit(t *testing.T, program, flags string) {
 }
 
 // startControlPlane has kubeadm's certificates, authorizers and admission plugins.
-func startControlPlane(t *testing.T) {
+func startControlPlane(t *testing.T, moreControllers ...string) {
 	t.Helper()
 	write(t, "/run/tokens.csv", adminToken+",admin,admin,system:masters\n")
 	// This does kube-proxy's work for the one Service that there is.
@@ -53,18 +53,22 @@ func startControlPlane(t *testing.T) {
 	mustShell(t, `kubectl get clusterrolebinding kubeadm:cluster-admins ||
 		kubectl create clusterrolebinding kubeadm:cluster-admins --clusterrole cluster-admin --group kubeadm:cluster-admins`)
 	// The other controllers have nothing to do here, and are slow to start.
+	controllers := []string{
+		"daemonset", "deployment", "replicaset", "garbagecollector", "nodelifecycle", "serviceaccount", "root-ca-cert-publisher",
+	}
+	controllers = append(controllers, moreControllers...)
 	startUnit(t, "kube-controller-manager", `--kubeconfig /etc/kubernetes/controller-manager.conf --leader-elect=false
 		--secure-port 0 --use-service-account-credentials --root-ca-file $PKI/ca.crt --service-account-private-key-file $PKI/sa.key
-		--controllers daemonset,deployment,replicaset,garbagecollector,nodelifecycle,serviceaccount,root-ca-cert-publisher`)
+		--controllers `+strings.Join(controllers, ","))
 	startUnit(t, "kube-scheduler", "--kubeconfig /etc/kubernetes/scheduler.conf --leader-elect=false --secure-port 0")
 }
 
 // startCluster returns once the node takes pods.
-func startCluster(t *testing.T) {
+func startCluster(t *testing.T, moreControllers ...string) {
 	t.Helper()
 	expect.NoError(t, errors.Join(os.RemoveAll(probeDir), os.Mkdir(probeDir, 0o755))) // it is from before a reboot
 	mustRun(t, "systemctl", "start", "containerd")
-	startControlPlane(t)
+	startControlPlane(t, moreControllers...)
 	startUnit(t, "kubelet", `--kubeconfig /etc/kubernetes/kubelet.conf --config /etc/e2e/like-kubeadm.yaml
 		--hostname-override `+exampleNode+` --node-ip 192.0.2.1 --housekeeping-interval 50s`)
 	eventually(t, func() error {

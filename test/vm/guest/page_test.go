@@ -50,7 +50,7 @@ func mustShell(t *testing.T, commands string) string {
 	return out
 }
 
-// run runs a section of the getting-started page, with the variables and the function that the page begins with.
+// run runs a section of the page, after the one that defines its variables.
 func (p page) run(t *testing.T, heading string) string {
 	t.Helper()
 	if p[heading] == "" {
