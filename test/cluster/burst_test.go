@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -96,6 +97,7 @@ func runBurst(t *testing.T, b burst) (refusals []error) {
 func (c *cluster) playBurst(profile string, pods int, newPod func(int) *v1.Pod) (refusals []error) {
 	t := c.t
 	t.Helper()
+	t.Cleanup(c.logWhatIsLeft)
 	var failedBinds atomic.Int64
 	config := schedulerConfig{profile: profile, bind: func(w http.ResponseWriter, r *http.Request, api http.Handler) {
 		switch rand.IntN(40) {
@@ -132,6 +134,25 @@ func (c *cluster) playBurst(profile string, pods int, newPod func(int) *v1.Pod) 
 	})
 	t.Logf("%d pods admitted, %d refused; %d binds failed", admitted, len(refusals), failedBinds.Load())
 	return refusals
+}
+
+// logWhatIsLeft shows, after a failure, some of the pods that are still Pending, and some of the claims.
+func (c *cluster) logWhatIsLeft() {
+	if !c.t.Failed() {
+		return
+	}
+	ctx := context.WithoutCancel(c.t.Context())
+	const most = 5
+	pods, err := c.pods.List(ctx, metav1.ListOptions{Limit: most, FieldSelector: "status.phase=Pending"})
+	expect.NoError(c.t, err)
+	for _, pod := range pods.Items {
+		c.t.Logf("pod %s on %q: %v", pod.Name, pod.Spec.NodeName, &pod.Status)
+	}
+	claims, err := c.client.ResourceV1().ResourceClaims(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{Limit: most})
+	expect.NoError(c.t, err)
+	for _, claim := range claims.Items {
+		c.t.Logf("claim %s with the finalizers %v: %v", claim.Name, claim.Finalizers, &claim.Status)
+	}
 }
 
 func (c *cluster) awaitBound(count int) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/version"
@@ -79,13 +80,14 @@ func runGPUBurst(t *testing.T, profile string) *gpuBurst {
 	b.addTemplate("gpu", testslice.Asking(testslice.GPUDriver, 1))
 	b.addTemplate("gpus", testslice.Asking(testslice.GPUDriver, 2))
 	b.addTemplate("nic", testslice.Asking(testslice.NICDriver, 1))
+	b.addTemplate("both", askingForGPUAndNIC())
 	for i := range pods / 50 {
 		b.addGPUNode(i)
 	}
 	b.awaitPublished()
 
-	hasExtended := b.version().AtLeast(version.MajorMinor(1, 36))
-	b.refusals = b.playBurst(profile, pods, func(i int) *v1.Pod { return gpuPod(i, random, hasExtended) })
+	server := b.version()
+	b.refusals = b.playBurst(profile, pods, func(i int) *v1.Pod { return gpuPod(i, random, server) })
 	expect.NoError(t, b.pods.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 	eventually(t, func() error {
 		claims, err := b.client.ResourceV1().ResourceClaims(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{})
@@ -111,7 +113,18 @@ func (b *gpuBurst) addGPUNode(i int) {
 	b.addNode(name, config).publishSlices(board.GPUs(name), board.NICs(name))
 }
 
-func gpuPod(i int, random *rand.Rand, hasExtended bool) *v1.Pod {
+func askingForGPUAndNIC() resourceapi.ResourceClaimSpec {
+	spec := testslice.Asking(testslice.GPUDriver, 1)
+	nic := testslice.Asking(testslice.NICDriver, 1).Devices.Requests[0]
+	nic.Name = "nic"
+	spec.Devices.Requests = append(spec.Devices.Requests, nic)
+	return spec
+}
+
+func gpuPod(i int, random *rand.Rand, server *version.Version) *v1.Pod {
+	hasExtended := server.AtLeast(version.MajorMinor(1, 36))
+	// An older controller manager can leave a pod with two templates without its claims for ever (kubernetes#138407).
+	servesTwoTemplates := server.AtLeast(version.MajorMinor(1, 37))
 	name := fmt.Sprint("pod-", i)
 	container := fmt.Sprintf("cpu=%d memory=%dGi", 1+random.IntN(8), 1+random.IntN(8))
 	switch kind := random.IntN(8); {
@@ -123,8 +136,10 @@ func gpuPod(i int, random *rand.Rand, hasExtended bool) *v1.Pod {
 		return usingTemplates(newPod(name, container), "gpu")
 	case kind < 6:
 		return usingTemplates(newPod(name, container), "gpus")
-	default:
+	case servesTwoTemplates:
 		return usingTemplates(newPod(name, container), "gpu", "nic")
+	default:
+		return usingTemplates(newPod(name, container), "both")
 	}
 }
 
