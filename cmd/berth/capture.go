@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/cmd/berth/internal/capture"
+	"github.com/berth/berth/internal/cli/capture"
+	"github.com/berth/berth/internal/cli/nodefiles"
 	"github.com/berth/berth/internal/version"
 	"github.com/berth/berth/planner"
 )
@@ -25,13 +26,8 @@ The file has no environment, no plugin's reply, and no annotation but the class.
 	anonymize := cmd.Flags().Bool(
 		"anonymize", false, "replace UIDs, device ids, and the names of pods, containers and namespaces",
 	)
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		var view *planner.View
-		if slices.ContainsFunc(nodeFileFlags, cmd.Flags().Changed) {
-			view, err = files.view(cmd)
-		} else {
-			view, err = socket.view(cmd.Context())
-		}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		view, err := viewToCapture(cmd, socket, files)
 		if err == nil && *anonymize {
 			view, err = view.Anonymized()
 		}
@@ -49,4 +45,15 @@ The file has no environment, no plugin's reply, and no annotation but the class.
 		return os.WriteFile(args[0], text, 0o600)
 	}
 	return cmd
+}
+
+func viewToCapture(cmd *cobra.Command, socket *socket, files *nodefiles.Files) (*planner.View, error) {
+	if !slices.ContainsFunc(nodeFileFlags, cmd.Flags().Changed) {
+		return socket.view(cmd.Context())
+	}
+	node, err := loadNode(cmd, files)
+	if err != nil {
+		return nil, err
+	}
+	return node.View, nil
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/internal/testing/expect"
 )
 
@@ -29,10 +30,10 @@ func TestACaptureAsHwlocGathersIt(t *testing.T) {
 	whole, err := os.ReadFile(gathered)
 	expect.NoError(t, err)
 	cut := write(t, "cut.tar.bz2", string(whole[:len(whole)-9]))
-	contains(t, expectExit(t, exitFailure, "topology", "--sysfs", cut), "cut.tar.bz2: unexpected EOF")
+	contains(t, expectExit(t, command.ExitFailure, "topology", "--sysfs", cut), "cut.tar.bz2: unexpected EOF")
 	contains(
 		t,
-		expectExit(t, exitFailure, "topology", "--sysfs", write(t, "m.tar.xz", "\xfd7zXZ and more")),
+		expectExit(t, command.ExitFailure, "topology", "--sysfs", write(t, "m.tar.xz", "\xfd7zXZ and more")),
 		".tar.gz nor a .tar.bz2",
 	)
 }
@@ -60,7 +61,7 @@ func TestACaptureWithoutMeminfo(t *testing.T) {
 	var stdout, stderr bytes.Buffer
 	if run(
 		t.Context(), []string{"plan", "-f", pod, "--sysfs", dir, "--config", config}, nil, &stdout, &stderr,
-	) != exitFailure {
+	) != command.ExitFailure {
 		t.Error("a pod is given memory that is not known")
 	}
 	contains(t, stdout.String(), "proc/meminfo is missing")
@@ -81,7 +82,7 @@ func TestAnArchiveThatUnpacksPastTheLimit(t *testing.T) {
 		// Members of a gzip file follow each other.
 		repeated := strings.Repeat(archive.String(), 600)
 		contains(
-			t, expectExit(t, exitFailure, "topology", "--sysfs", write(t, fmt.Sprint(name, ".tar.gz"), repeated)), "limit",
+			t, expectExit(t, command.ExitFailure, "topology", "--sysfs", write(t, fmt.Sprint(name, ".tar.gz"), repeated)), "limit",
 		)
 	}
 }
@@ -96,6 +97,6 @@ steps:
 		"machine: {memoryPerNode: 1Gi, movableOnly: '1'}\n" + steps:    "movableOnly: 1 is not among",
 		machine + steps + "- devices: {a/b: [{id: x, pci: upstairs}]}": "a/b[0].pci:",
 	} {
-		contains(t, expectExit(t, exitBadInput, "replay", write(t, "s.yaml", text)), want)
+		contains(t, expectExit(t, command.ExitBadInput, "replay", write(t, "s.yaml", text)), want)
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/cmd/berth/internal/doctor"
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/podresources"
 )
@@ -45,13 +46,13 @@ It only reads. It exits 1 on a fault, and 0 if there are only warnings.`,
 	patience := cmd.Flags().Duration(
 		"patience", 12*time.Second, "how long a fault must last; a kubelet moves containers every 10 s",
 	)
-	output := outputFlag(cmd)
+	output := command.OutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		diagnosis, err := p.diagnose(cmd.Context(), *patience)
 		if err != nil {
 			return err
 		}
-		err = show(output, diagnosis, diagnosis.Text)
+		err = command.Show(output, diagnosis, diagnosis.Text)
 		if err == nil && slices.ContainsFunc(diagnosis.Findings, doctor.Finding.IsFault) {
 			return errors.New("the node has a fault")
 		}

@@ -9,9 +9,10 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/berth/berth/cmd/berth/internal/explain"
-	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/cli/command"
+	"github.com/berth/berth/internal/cli/explain"
+	"github.com/berth/berth/internal/cli/render"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
 )
@@ -28,7 +29,7 @@ With --socket or --capture there is no history, so only a pod that is on the nod
 	folder := historyFlag(cmd)
 	socket := socketFlags(cmd)
 	captured := cmd.Flags().String("capture", "", captureUsage)
-	output := outputFlag(cmd)
+	output := command.OutputFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("history", "socket", "capture")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		s := &story{name: args[0], namespaces: sets.New[string]()}
@@ -48,7 +49,7 @@ With --socket or --capture there is no history, so only a pod that is on the nod
 		if err != nil {
 			return err
 		}
-		return show(output, explanation, explanation.Text)
+		return command.Show(output, explanation, explanation.Text)
 	}
 	return cmd
 }
@@ -91,9 +92,9 @@ func (s *story) explain(now *planner.View) (render.Explanation, error) {
 	s.findAmong(now)
 	switch {
 	case s.namespaces.Len() > 1:
-		return render.Explanation{}, badInput{
+		return render.Explanation{}, command.BadInput(
 			fmt.Errorf("the namespaces %q have pods of that name; say namespace/name", sets.List(s.namespaces)),
-		}
+		)
 	case s.decision.Pod == nil && s.later != nil:
 		return render.Explanation{}, errors.New(
 			"that pod has gone, and the history no longer has its admission; see berth history",

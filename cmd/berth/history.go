@@ -11,9 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/cmd/berth/internal/explain"
-	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/cli/command"
+	"github.com/berth/berth/internal/cli/explain"
+	"github.com/berth/berth/internal/cli/render"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
 )
@@ -52,7 +53,7 @@ func (f *historyFolder) find() (dir string, err error) {
 		}
 	}
 	if dir == "" {
-		return "", badInput{errNoHistory}
+		return "", command.BadInput(errNoHistory)
 	}
 	return dir, nil
 }
@@ -128,7 +129,7 @@ A time is such as 03:10, "2026-01-31 03:10:05", 2026-01-31T03:10:05Z, or 90m for
 	timeFlag(cmd, &filter.until, "until", "up to this `time`")
 	timeFlag(cmd, &filter.at, "at", "only what was held at this `time`")
 	folder := historyFlag(cmd)
-	output := outputFlag(cmd)
+	output := command.OutputFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("at", "since")
 	cmd.MarkFlagsMutuallyExclusive("at", "until")
 	cmd.RunE = func(*cobra.Command, []string) error {
@@ -140,12 +141,12 @@ A time is such as 03:10, "2026-01-31 03:10:05", 2026-01-31T03:10:05Z, or 90m for
 		if err != nil {
 			return err
 		}
-		if output.format == formatText {
-			return output.writeText(render.Events(events))
+		if output.IsText() {
+			return output.WriteText(render.Events(events))
 		}
-		output.series = true
+		output.Series = true
 		for _, event := range events {
-			err = errors.Join(err, output.writeJSON(json.Marshal(event)))
+			err = errors.Join(err, output.WriteJSON(json.Marshal(event)))
 		}
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
@@ -61,7 +62,7 @@ func TestWhatChangedWhileNothingWasRecordedIsShown(t *testing.T) {
 
 	contains(t, d.ask(0, "history", "--cpu", "1"), "gap", "release default/a", "grant default/b")
 	contains(t, d.ask(0, "explain", "a"), "release")
-	contains(t, d.ask(exitFailure, "history", "--cpu", "1", "--at", thatDay("03:30:00")), "has a gap")
+	contains(t, d.ask(command.ExitFailure, "history", "--cpu", "1", "--at", thatDay("03:30:00")), "has a gap")
 	for _, span := range [][2]string{{"03:20:00", "03:40:00"}, {"01:00:00", "02:00:00"}} {
 		out := d.ask(0, "history", "--cpu", "1", "--since", thatDay(span[0]), "--until", thatDay(span[1]))
 		if strings.Contains(out, "held") || !strings.Contains(out, "gap") {

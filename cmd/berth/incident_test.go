@@ -17,6 +17,7 @@ import (
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/history"
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
@@ -87,8 +88,8 @@ func TestHistorySaysWhoHadACPU(t *testing.T) {
 	}
 	contains(t, ask("history", "-o", "json", "--pod", "web"), `"kind":"grant"`, `"cpus":"2,10"`)
 	contains(t, ask("top", "--at", "2026-01-31T03:02:30Z"), "4: BB BB BB ..", "default/web")
-	contains(t, expectExit(t, exitFailure, "top", "--at", "2026-01-30", "--history", dir), "does not reach that time")
-	contains(t, expectExit(t, exitBadInput, "history", "--since", "yesterday"), "must be such as 03:10")
+	contains(t, expectExit(t, command.ExitFailure, "top", "--at", "2026-01-30", "--history", dir), "does not reach that time")
+	contains(t, expectExit(t, command.ExitBadInput, "history", "--since", "yesterday"), "must be such as 03:10")
 }
 
 func TestATimeWithoutADateIsTheLatestThatHasPassed(t *testing.T) {
@@ -125,7 +126,7 @@ func TestExplain(t *testing.T) {
 	contains(t, ask(hostile), "NUMA node 0 alone could not hold it: cpu: 6 requested, 4 free", "Since then:", "release")
 	contains(t, ask("old"), "no history has its admission")
 	contains(t, ask("late", "-o", "json"), `"inTheWay": [`, `"name": "web"`)
-	contains(t, expectExit(t, exitFailure, "explain", "--history", dir, "nobody"), `no record of a pod "nobody"`)
+	contains(t, expectExit(t, command.ExitFailure, "explain", "--history", dir, "nobody"), `no record of a pod "nobody"`)
 }
 
 func TestACaptureIsAsGoodAsTheNode(t *testing.T) {
@@ -154,7 +155,7 @@ func TestACaptureIsAsGoodAsTheNode(t *testing.T) {
 	if state := expectExit(t, 0, "top", "--capture", file, "-o", "json"); strings.Contains(state, "payroll") {
 		t.Error(state)
 	}
-	contains(t, expectExit(t, exitBadInput, "top", "--capture", pod), `kind: "Pod" is not "Capture"`)
+	contains(t, expectExit(t, command.ExitBadInput, "top", "--capture", pod), `kind: "Pod" is not "Capture"`)
 }
 
 // A sickNode has a pinned container and a shared one, whose cgroups are files.
@@ -235,7 +236,7 @@ func TestDoctor(t *testing.T) {
 	} {
 		n := newSickNode(t)
 		n.set(c[0], c[1])
-		contains(t, n.doctor(exitFailure), c[2])
+		contains(t, n.doctor(command.ExitFailure), c[2])
 	}
 
 	shape := testnode.Small
@@ -249,7 +250,7 @@ func TestDoctor(t *testing.T) {
 	contains(t, n.doctor(0), "which leaves 7 on cores with fewer threads", `reservedSystemCPUs: "0,8"`)
 
 	n.socket = filepath.Join(n.root, "none.sock")
-	contains(t, n.doctor(exitFailure), "start berth-agent or berth-kubelet")
+	contains(t, n.doctor(command.ExitFailure), "start berth-agent or berth-kubelet")
 }
 
 func TestDoctorSaysWhatElseCanRunOnPinnedCPUs(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/internal/testing/expect"
 )
 
@@ -45,13 +46,13 @@ func TestPlanNamesTheLimitOfWhatExpands(t *testing.T) {
 		{deploymentOf("a", 101, 1000, ""), "", "", "limit of 100000 containers"},
 		{longYAML, "", "", "limit of 500000 values"},
 		{deploymentOf("a", 700, 1, longName), "", "", "limit of 64 MiB"},
-		{deploymentOf("a", 1, 200, oneByte), "", "--count", "limit of 100000 containers"},
+		{deploymentOf("a", 1, 200, oneByte), "sockets: 32", "--count", "limit of 100000 containers"},
 		{small, "devices: {x.io/a: {perNode: 1}, x.io/b: {perNode: 500000}}", "", "limit of 500000 devices"},
 		{small, "hugepagesPerNode: {" + strings.Join(sizes, ", ") + "}", "", "limit of 16"},
 	} {
 		machine := write(t, "m.yaml", plainMachine+c.machine)
 		args := []string{"plan", "-f", write(t, "a.json", c.manifest), "--machine", machine}
-		contains(t, expectExit(t, exitBadInput, append(args, strings.Fields(c.flag)...)...), c.want)
+		contains(t, expectExit(t, command.ExitBadInput, append(args, strings.Fields(c.flag)...)...), c.want)
 	}
 }
 
@@ -77,7 +78,7 @@ func TestEveryFormatEscapesWhatATerminalWouldObey(t *testing.T) {
 	manifest := `{"kind": "Pod", "metadata": {"name": "a\u202eb\u2028\n\u0085\u007f\udb40\udc41'é"},
 		"spec": {"containers": [{"name": "\u200bc"}]}}`
 	args := []string{"plan", "-f", write(t, "a.json", manifest), "--machine", write(t, "m.yaml", plainMachine), "-o"}
-	for _, format := range formats {
+	for _, format := range []string{"text", "json", "yaml"} {
 		out := expectExit(t, 0, append(args, format)...)
 		if strings.ContainsAny(out, "\u202e\u2028\u0085\x7f\U000e0041\u200b") {
 			t.Errorf("%s: %q", format, out)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/cpumanager"
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/podresources"
@@ -99,13 +100,13 @@ func TestAMalformedScenarioNamesTheStepAndField(t *testing.T) {
 		steps + "restart: {config: {cpuManagerPolicy: dynamic}}":                        "step 2: restart: config: invalid configuration: cpuManagerPolicy",
 		steps + "restart: {config: {cpuManagerPolicy: static, kubeReserved: {cpu: 2}}}": "step 2: restart: malformed scenario: config:",
 	} {
-		contains(t, expectExit(t, exitBadInput, "replay", write(t, "scenario.yaml", text)), want)
+		contains(t, expectExit(t, command.ExitBadInput, "replay", write(t, "scenario.yaml", text)), want)
 	}
 }
 
 func TestUsageErrors(t *testing.T) {
 	for _, args := range [][]string{{"nonsense"}, {"replay"}, {"plan"}, {"topology", "-o", "xml"}} {
-		contains(t, expectExit(t, exitBadInput, args...), "--help")
+		contains(t, expectExit(t, command.ExitBadInput, args...), "--help")
 	}
 }
 
@@ -128,16 +129,16 @@ func TestTopologyOfAFolderAndAnArchive(t *testing.T) {
 	expect.NoError(t, errors.Join(files.AddFS(sysfs), files.Close(), zipped.Close()))
 	whole := archive.String()
 	contains(t, expectExit(t, 0, "topology", "-o", "json", "--sysfs", write(t, "m.tar.gz", whole)), `"onlineCPUs": 2`, `"cpus": "0-1"`)
-	contains(t, expectExit(t, exitFailure, "topology", "--sysfs", write(t, "m.tar.gz", whole[:len(whole)-4])), "m.tar.gz: unexpected EOF")
-	contains(t, expectExit(t, exitFailure, "topology", "--sysfs", t.TempDir()), "no folder sys")
+	contains(t, expectExit(t, command.ExitFailure, "topology", "--sysfs", write(t, "m.tar.gz", whole[:len(whole)-4])), "m.tar.gz: unexpected EOF")
+	contains(t, expectExit(t, command.ExitFailure, "topology", "--sysfs", t.TempDir()), "no folder sys")
 }
 
 func TestStateCommands(t *testing.T) {
 	const sample = "../../state/kubeletfiles/testdata/default"
 	dir, kubelet := filepath.Join(t.TempDir(), "state"), t.TempDir()
-	contains(t, expectExit(t, exitFailure, "state", "import", dir, "--kubelet-root", kubelet), "no kubelet state files")
+	contains(t, expectExit(t, command.ExitFailure, "state", "import", dir, "--kubelet-root", kubelet), "no kubelet state files")
 	contains(t, expectExit(t, 0, "state", "import", dir, "--kubelet-root", sample), "pods imported: 6")
-	contains(t, expectExit(t, exitFailure, "state", "import", dir, "--kubelet-root", sample), "already has a checkpoint")
+	contains(t, expectExit(t, command.ExitFailure, "state", "import", dir, "--kubelet-root", sample), "already has a checkpoint")
 	contains(t, expectExit(t, 0, "state", "show", dir), "trainer unknown 8-11,40-43 0 example.com/gpu=gpu0,gpu2")
 	contains(t, expectExit(t, 0, "state", "show", dir), "default/shared-gpu prepared gpu.example.com=gpu-0 2")
 	contains(t, expectExit(t, 0, "state", "check", dir), "is sound; pods: 6")
@@ -153,20 +154,20 @@ func TestStateCommands(t *testing.T) {
 	for path, checked := range map[string]string{exported: exported, filepath.Join(dir, "ledger.jsonl"): dir} {
 		text, err := os.ReadFile(path)
 		expect.NoError(t, errors.Join(err, os.WriteFile(path, bytes.Replace(text, []byte("trainer"), []byte("drainer"), 1), 0o600)))
-		contains(t, expectExit(t, exitFailure, "state", "check", checked), "is damaged")
+		contains(t, expectExit(t, command.ExitFailure, "state", "check", checked), "is damaged")
 	}
-	expectExit(t, exitFailure, "state", "import", dir, "--kubelet-root", sample)
-	contains(t, expectExit(t, exitFailure, "state", "check", dir), "unreadable")
+	expectExit(t, command.ExitFailure, "state", "import", dir, "--kubelet-root", sample)
+	contains(t, expectExit(t, command.ExitFailure, "state", "check", dir), "unreadable")
 	other := filepath.Join(t.TempDir(), "state")
-	contains(t, expectExit(t, exitFailure, "state", "import", other, "--kubelet-root", kubelet), "kubelet_internal_checkpoint: the checksum")
+	contains(t, expectExit(t, command.ExitFailure, "state", "import", other, "--kubelet-root", kubelet), "kubelet_internal_checkpoint: the checksum")
 	contains(t, expectExit(t, 0, "state", "import", other, "--kubelet-root", kubelet, "--force"), "pods imported: 2")
-	contains(t, expectExit(t, exitFailure, "state", "check", other), "pods may be missing")
+	contains(t, expectExit(t, command.ExitFailure, "state", "check", other), "pods may be missing")
 }
 
 func TestPods(t *testing.T) {
 	dir := t.TempDir()
 	socket := filepath.Join(dir, "s")
-	contains(t, expectExit(t, exitFailure, "pods", "--socket", socket), socket, "no such file")
+	contains(t, expectExit(t, command.ExitFailure, "pods", "--socket", socket), socket, "no such file")
 
 	machine, err := topology.Synthetic{CoresPerCache: 4, MemoryPerNode: 1}.Build()
 	expect.NoError(t, err)

@@ -12,7 +12,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/checkpoint"
-	"github.com/berth/berth/cmd/berth/internal/capture"
+	"github.com/berth/berth/internal/cli/capture"
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/kubeletconfig"
 	"github.com/berth/berth/state/kubeletfiles"
@@ -55,7 +56,7 @@ func importCommand() *cobra.Command {
 		if !seeded {
 			return exists
 		}
-		warn(cmd, store.Recovery().Damage)
+		command.Warn(cmd, store.Recovery().Damage...)
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "pods imported: %d\n", store.Snapshot().Len())
 		return err
 	}
@@ -86,10 +87,10 @@ func exportCommand() *cobra.Command {
 			return err
 		}
 		for _, pod := range node.Report().Displaced {
-			warn(cmd, []string{fmt.Sprintf("pod %s is moved to fit this machine and configuration: %s", pod.UID, pod.Cause)})
+			command.Warn(cmd, fmt.Sprintf("pod %s is moved to fit this machine and configuration: %s", pod.UID, pod.Cause))
 		}
 		if node.SharedCPUs().IsEmpty() {
-			warn(cmd, []string{"the shared pool is empty, and a kubelet refuses to start with that: release a pinned pod first"})
+			command.Warn(cmd, "the shared pool is empty, and a kubelet refuses to start with that: release a pinned pod first")
 		}
 		if err := errors.Join(kubeletfiles.Export(node.Snapshot(), *dirs), node.Close()); err != nil {
 			return err

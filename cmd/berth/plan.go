@@ -1,15 +1,17 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/cmd/berth/internal/manifests"
-	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/cli/command"
+	"github.com/berth/berth/internal/cli/manifests"
+	"github.com/berth/berth/internal/cli/nodefiles"
+	"github.com/berth/berth/internal/cli/nodeplan"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/podresources"
@@ -19,17 +21,19 @@ import (
 type planTarget struct {
 	socket  *socket
 	capture string
-	files   *nodeFiles
+	files   *nodefiles.Files
 }
 
 func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan -f PATH...",
-		Short: "Place manifests on a machine, and show each container's place or its refusal",
-		Long: `Place pods, in order, on an empty machine, or with --socket or --capture beside a node's pods.
-A path is a YAML or JSON file, a folder, or - for standard input. Deployments, StatefulSets, DaemonSets, Jobs and
-CronJobs count with their replicas; other kinds are skipped.
-It exits 1 if any pod is refused, and 2 if a file is malformed.`,
+		Short: "Place manifests on one machine, and show each container's place or its refusal",
+		Long: `Place pods, in order, on an empty machine, or with --socket or --capture beside
+a node's pods. A path is a YAML or JSON file, a folder, or - for standard input.
+Workloads count with their replicas. For a cluster, use "kubectl berth plan".
+
+It exits 1 if any pod is refused, 2 if a file is malformed, and 3 if no pod is
+refused but something was not judged.`,
 	}
 	paths := cmd.Flags().StringArrayP("filename", "f", nil, "the manifests; further paths may follow")
 	count := cmd.Flags().Bool("count", false, "say how many copies of each pod fit, each by itself")
@@ -37,82 +41,87 @@ It exits 1 if any pod is refused, and 2 if a file is malformed.`,
 	cmd.Flag("socket").Usage = "the socket of a Berth node to ask"
 	cmd.Flags().StringVar(&target.capture, "capture", "", captureUsage)
 	target.files = nodeFlags(cmd, "socket", "capture")
-	output := outputFlag(cmd)
+	output := command.OutputFlag(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("filename"))
 	cmd.MarkFlagsMutuallyExclusive("socket", "capture")
 	cmd.RunE = func(cmd *cobra.Command, more []string) error {
-		pods, notices, err := manifests.Read(append(*paths, more...), cmd.InOrStdin())
+		input, err := readManifests(cmd, append(*paths, more...))
 		if err != nil {
-			return badInput{fmt.Errorf("cannot read %w", err)}
+			return command.BadInput(fmt.Errorf("cannot read %w", err))
 		}
-		warn(cmd, notices)
+		node, err := target.node(cmd)
+		if err != nil {
+			return err
+		}
 		if *count {
-			return target.count(cmd, output, pods)
+			return showCounts(cmd, output, node, input)
 		}
-		reply, view, err := target.fit(cmd, pods)
-		if err != nil {
-			return err
-		}
-		plan, err := render.NewPlan(pods, reply)
-		if err != nil {
-			return err
-		}
-		warn(cmd, planNotes(pods, reply, view))
-		err = show(output, plan, func() string { return plan.Text(output.newPicture()) })
-		if refused := plan.Refused(); err == nil && refused > 0 {
-			return fmt.Errorf("%d of %d pods are refused", refused, len(plan.Pods))
-		}
-		return err
+		return showPlan(cmd, output, node, input)
 	}
 	return cmd
 }
 
-func (t *planTarget) view(cmd *cobra.Command) (*planner.View, error) {
-	switch {
-	case t.socket.path != "":
-		return t.socket.view(cmd.Context())
-	case t.capture != "":
-		return loadCapture(t.capture)
-	default:
-		return t.files.view(cmd)
+func readManifests(cmd *cobra.Command, paths []string) (*manifests.Input, error) {
+	query := manifests.Query{Paths: paths, Stdin: cmd.InOrStdin(), Namespace: v1.NamespaceDefault, MaxPods: ledger.MaxPods}
+	input, err := manifests.Read(query)
+	if err == nil {
+		err = input.Admit()
 	}
+	if err == nil {
+		command.Warn(cmd, input.Notices...)
+	}
+	return input, err
 }
 
-// fit leaves the planning to a live node, which may be of another release, and then returns no view.
-func (t *planTarget) fit(cmd *cobra.Command, pods []*v1.Pod) (*berthv1.FitResponse, *planner.View, error) {
-	request, err := fitRequest(pods)
-	if err != nil {
-		return nil, nil, err
-	}
-	if t.socket.path != "" {
-		reply, err := ask(cmd.Context(), t.socket, (*podresources.Client).Fit, request)
-		return reply, nil, t.socket.explain(err)
-	}
-	view, err := t.view(cmd)
-	if err != nil {
-		return nil, nil, err
-	}
-	reply, err := podresources.Fit(cmd.Context(), stillNode{view}, request)
-	return reply, view, err
-}
-
-func fitRequest(pods []*v1.Pod) (*berthv1.FitRequest, error) {
-	request := &berthv1.FitRequest{}
-	for _, pod := range pods {
-		text, err := json.Marshal(pod)
+func (t *planTarget) node(cmd *cobra.Command) (*nodeplan.Node, error) {
+	if t.socket.path == "" && t.capture == "" {
+		described, err := loadNode(cmd, t.files)
 		if err != nil {
 			return nil, err
 		}
-		request.Pods = append(request.Pods, string(text))
+		return nodeplan.Empty(described.View, described.Allocatable), nil
 	}
-	return request, nil
+	view, err := t.runningView(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return nodeplan.Running(view), nil
 }
 
-// stillNode is a view as a node that never changes.
-type stillNode struct{ view *planner.View }
+func (t *planTarget) runningView(cmd *cobra.Command) (*planner.View, error) {
+	if t.capture != "" {
+		return loadCapture(t.capture)
+	}
+	// An observer that does not know its kubelet's policies still serves a view, but refuses every Fit.
+	if _, err := ask(cmd.Context(), t.socket, (*podresources.Client).Fit, &berthv1.FitRequest{}); err != nil {
+		return nil, t.socket.explain(err)
+	}
+	return t.socket.view(cmd.Context())
+}
 
-func (n stillNode) View() *planner.View { return n.view }
+func showPlan(cmd *cobra.Command, output *command.Output, node *nodeplan.Node, input *manifests.Input) error {
+	plan, err := node.Plan(cmd.Context(), input.Workloads)
+	if err != nil {
+		return err
+	}
+	command.Warn(cmd, node.Notices()...)
+	plan.NotJudged = slices.Concat(input.NotJudged, plan.NotJudged)
+	if err := command.Show(output, plan, func() string { return plan.Text(output.NewPicture()) }); err != nil {
+		return err
+	}
+	return command.PlanStatus(plan.Refused(), len(plan.Pods), plan.NotJudged)
+}
 
-func (n stillNode) Snapshot() *ledger.Snapshot { return n.view.Snapshot() }
-
-func (stillNode) Changed() <-chan struct{} { return nil }
+// showCounts does not fail if no copy fits, since that is an answer too.
+func showCounts(cmd *cobra.Command, output *command.Output, node *nodeplan.Node, input *manifests.Input) error {
+	counts, err := node.Count(cmd.Context(), input.Workloads)
+	if err != nil {
+		return err
+	}
+	command.Warn(cmd, node.Notices()...)
+	counts.NotJudged = slices.Concat(input.NotJudged, counts.NotJudged)
+	if err := command.Show(output, counts, counts.Text); err != nil {
+		return err
+	}
+	return command.PlanStatus(0, len(counts.Pods), counts.NotJudged)
+}

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/berth/berth/internal/cli/command"
 )
 
 const gpuMachine = `{sockets: 2, coresPerCache: 8, threadsPerCore: 2, memoryPerNode: 64Gi, devices: {example.com/gpu: {perNode: 2}}}`
@@ -34,7 +36,7 @@ func TestPlanPlacesDevicesOnADescribedMachine(t *testing.T) {
 	const web = "---\n{apiVersion: apps/v1, kind: %s, metadata: {name: web}, spec: {replicas: %d, template: {spec: {%s}}}}\n"
 	const almost = "containers: [{name: app, resources: {limits: {cpu: 2, memory: 1Gi}}}, {name: logger}]"
 	namesakes := fmt.Sprintf(web, "Deployment", 2, oneCPU) + fmt.Sprintf(web, "StatefulSet", 1, almost)
-	contains(t, planOn(t, 0, namesakes, "--count"), "default web 31 default web any number", "logger has no limits")
+	contains(t, planOn(t, 0, namesakes, "--count"), "default web 31 default web 15", "logger has no limits")
 	contains(t, planOn(t, 0, fmt.Sprintf(web, "Deployment", 0, oneCPU), "--count"), "has no replicas")
 	for text, want := range map[string]string{
 		"{memoryPerNode: 1Gi, devices: {gpu: {perNode: 1}}}":               `"gpu"`,
@@ -42,7 +44,7 @@ func TestPlanPlacesDevicesOnADescribedMachine(t *testing.T) {
 		"{memoryPerNode: 1Gi, devices: {a.com/gpu: [{id: a, numa: [3]}]}}": "numa: 3 is not among",
 		"{memoryPerNode: 1Gi, socket: 2}":                                  `unknown field "socket"`,
 	} {
-		contains(t, planOn(t, exitBadInput, trainer, "--machine", write(t, "bad.yaml", text)), want)
+		contains(t, planOn(t, command.ExitBadInput, trainer, "--machine", write(t, "bad.yaml", text)), want)
 	}
 }
 
@@ -76,7 +78,7 @@ func TestPlanCountsACronJobOnceAndGoesByCreation(t *testing.T) {
 ---
 {kind: Pod, metadata: {name: b, creationTimestamp: "2026-01-01T00:00:00Z"}, spec: {containers: [{name: app}]}}`, "-")
 	contains(t, placed, "nightly-0:1 b: a:")
-	contains(t, planOn(t, exitBadInput, "# nothing\n"), "there is no manifest")
+	contains(t, planOn(t, command.ExitBadInput, "# nothing\n"), "there is no manifest")
 }
 
 func TestPlanLaysDropInsOverTheConfiguration(t *testing.T) {
@@ -106,15 +108,15 @@ steps:
 		"{ok: false}", "{reason: X}", "{retryable: true}", "{message: [x]}", "{shared: 0}", "{runsOn: 1}", "{pods: []}",
 		"{displaced: [a]}", "{victims: [a]}", "{unsuitable: [0]}", "{podCPUs: {a: 3}}", "{hold: {a/b: {}}}",
 	} {
-		contains(t, expectExit(t, exitFailure, "replay", "--check", scenario(unmet)), "1 of 1 scenarios have failed")
+		contains(t, expectExit(t, command.ExitFailure, "replay", "--check", scenario(unmet)), "1 of 1 scenarios have failed")
 	}
 	for _, unmet := range []string{
 		"cpus: 1", "mems: 0", "count: 1", "within: 1", "includes: 2", "perNode: [1, 1]", "cores: 2", "caches: 2", "sockets: 2",
 		"devices: {example.com/gpu: 2}", "devices: {example.com/gpu: [g1]}",
 	} {
-		expectExit(t, exitFailure, "replay", "--check", scenario("{hold: {a/app: {"+unmet+"}}}"))
+		expectExit(t, command.ExitFailure, "replay", "--check", scenario("{hold: {a/app: {"+unmet+"}}}"))
 	}
 	misspelt := scenario("{hodl: {}}")
-	contains(t, expectExit(t, exitBadInput, "replay", "--check", misspelt), `step 2: expect: unknown field "hodl"`)
+	contains(t, expectExit(t, command.ExitBadInput, "replay", "--check", misspelt), `step 2: expect: unknown field "hodl"`)
 	expectExit(t, 0, "replay", misspelt)
 }

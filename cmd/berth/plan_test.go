@@ -11,7 +11,8 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/cli/command"
+	"github.com/berth/berth/internal/cli/render"
 	"github.com/berth/berth/internal/testing/expect"
 )
 
@@ -31,7 +32,7 @@ func plan(t *testing.T, status int, stdin string, paths ...string) (placed, noti
 		t.Fatalf("it exits %d, want %d: %s", got, status, &stderr)
 	}
 	var result render.Plan
-	if status != exitBadInput {
+	if status != command.ExitBadInput {
 		expect.NoError(t, json.Unmarshal(stdout.Bytes(), &result))
 	}
 	for _, pod := range result.Pods {
@@ -85,12 +86,12 @@ func TestPlanCountsReplicasInFolders(t *testing.T) {
 		expect.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	greedy := "kind: Deployment\nmetadata: {name: big}\nspec: {replicas: 2, template: {spec: {" + strings.Replace(oneCPU, "cpu:", "a.com/gpu: 1, cpu:", 1) + "}}}"
-	got, notices := plan(t, exitFailure, "", dir, write(t, "more.txt", greedy))
+	got, notices := plan(t, command.ExitFailure, "", dir, write(t, "more.txt", greedy))
 	if want := "web-0: web-1: db-0: agent: job-0: job-1: a: big-0:1 big-1:UnexpectedAdmissionError"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	contains(t, notices, "5.yaml: document 1: skipping kind Job batch.volcano.sh", "document 2: skipping kind ConfigMap", `unknown field "spec.containers[0].resource"`,
-		"counted with Deployment default/web", "a.com/gpu is not placed", "1 of 9 pods are refused")
+	contains(t, notices, `5.yaml: document 3: ignoring unknown field "spec.containers[0].resource"`,
+		"counted with Deployment default/web", "1 of 9 pods are refused")
 }
 
 func TestPlanNamesAMalformedFileAndItsDocument(t *testing.T) {
@@ -112,9 +113,9 @@ func TestPlanNamesAMalformedFileAndItsDocument(t *testing.T) {
 		"kind: Deployment\nmetadata: {name: d}\nspec: {replicas: 2000000000, " + sharedSpec + "}": "document 2: its 2000000000 pods go beyond the limit",
 	} {
 		path := write(t, "pods.yaml", podYAML+"---\n"+second)
-		_, message := plan(t, exitBadInput, "", path)
+		_, message := plan(t, command.ExitBadInput, "", path)
 		contains(t, message, fmt.Sprint(path, ": ", want))
 	}
-	_, message := plan(t, exitBadInput, "", "absent.yaml")
+	_, message := plan(t, command.ExitBadInput, "", "absent.yaml")
 	contains(t, message, "absent.yaml: no such file")
 }

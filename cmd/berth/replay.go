@@ -6,8 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/cmd/berth/internal/scenario"
+	"github.com/berth/berth/internal/cli/command"
+	"github.com/berth/berth/internal/cli/render"
 )
 
 func replayCommand() *cobra.Command {
@@ -21,7 +22,7 @@ With --check, each step must meet its "expect", or succeed if it has none; other
 	pictures := cmd.Flags().Bool("pictures", false, "draw the node after each step, and not only after the last")
 	check := cmd.Flags().Bool("check", false, "judge the steps' expectations, and print only those that are unmet")
 	cmd.MarkFlagsMutuallyExclusive("pictures", "check")
-	output := outputFlag(cmd)
+	output := command.OutputFlag(cmd)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if *check {
 			return cobra.MinimumNArgs(1)(cmd, args)
@@ -29,7 +30,7 @@ With --check, each step must meet its "expect", or succeed if it has none; other
 		return cobra.ExactArgs(1)(cmd, args)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		output.series = true
+		output.Series = true
 		if *check {
 			return checkScenarios(cmd.Context(), output, args)
 		}
@@ -37,19 +38,19 @@ With --check, each step must meet its "expect", or succeed if it has none; other
 		if err != nil {
 			return err
 		}
-		text := &render.Replay{Picture: output.newPicture(), EveryStep: *pictures}
+		text := &scenario.Narrator{Picture: output.NewPicture(), EveryStep: *pictures}
 		err = s.Replay(cmd.Context(), func(result scenario.Result) error {
-			return show(output, result, func() string { return text.Step(result) })
+			return command.Show(output, result, func() string { return text.Step(result) })
 		})
-		if err != nil || output.format != formatText {
+		if err != nil || !output.IsText() {
 			return err
 		}
-		return output.writeText(text.End())
+		return output.WriteText(text.End())
 	}
 	return cmd
 }
 
-func checkScenarios(ctx context.Context, output *output, paths []string) error {
+func checkScenarios(ctx context.Context, output *command.Output, paths []string) error {
 	failed := 0
 	for _, path := range paths {
 		isMet, err := checkScenario(ctx, output, path)
@@ -66,7 +67,7 @@ func checkScenarios(ctx context.Context, output *output, paths []string) error {
 	return nil
 }
 
-func checkScenario(ctx context.Context, output *output, path string) (isMet bool, err error) {
+func checkScenario(ctx context.Context, output *command.Output, path string) (isMet bool, err error) {
 	s, err := scenario.Load(path)
 	if err == nil {
 		err = s.ReadExpectations()
@@ -77,10 +78,10 @@ func checkScenario(ctx context.Context, output *output, path string) (isMet bool
 	isMet = true
 	err = s.Replay(ctx, func(result scenario.Result) error {
 		isMet = isMet && result.Unmet == nil
-		return show(output, result, func() string { return render.Unmet(path, result) })
+		return command.Show(output, result, func() string { return scenario.DescribeUnmet(path, result) })
 	})
-	if err == nil && isMet && output.format == formatText {
-		err = output.writeText("ok   " + render.Printable(path) + "\n")
+	if err == nil && isMet && output.IsText() {
+		err = output.WriteText("ok   " + render.Printable(path) + "\n")
 	}
 	return isMet, err
 }

@@ -13,6 +13,7 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/cmd/berth/internal/live"
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/podresources"
 )
@@ -39,7 +40,7 @@ func (s *socket) dial() (*podresources.Client, error) {
 		}
 	}
 	if s.path == "" {
-		return nil, badInput{fmt.Errorf("--socket is required, since none of %q is there or open to this user", usualSockets)}
+		return nil, command.BadInput(fmt.Errorf("--socket is required, since none of %q is there or open to this user", usualSockets))
 	}
 	return podresources.Dial(s.path)
 }

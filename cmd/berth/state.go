@@ -8,7 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/cli/command"
+	"github.com/berth/berth/internal/cli/render"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/state/kubeletfiles"
@@ -23,19 +24,19 @@ func stateCommand() *cobra.Command {
 
 func showCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "show FOLDER", Short: "Show who holds what; safe beside a running node", Args: cobra.ExactArgs(1)}
-	output := outputFlag(cmd)
+	output := command.OutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		snapshot, recovery, err := inspect(args[0])
 		if err != nil {
 			return err
 		}
-		warn(cmd, recovery.Damage)
+		command.Warn(cmd, recovery.Damage...)
 		held := struct {
 			Pods   []*ledger.Pod   `json:"pods"`
 			Claims []*ledger.Claim `json:"claims,omitempty"`
 			Damage []string        `json:"damage,omitempty"`
 		}{snapshot.Pods(), snapshot.Claims(), recovery.Damage}
-		return show(output, held, func() string { return render.Ledger(held.Pods, held.Claims) })
+		return command.Show(output, held, func() string { return render.Ledger(held.Pods, held.Claims) })
 	}
 	return cmd
 }
@@ -47,12 +48,6 @@ func inspect(dir string) (*ledger.Snapshot, ledger.Recovery, error) {
 		recovery.Damage = append(recovery.Damage, "pods may be missing since earlier damage, until a node has adopted what runs")
 	}
 	return snapshot, recovery, err
-}
-
-func warn(cmd *cobra.Command, notes []string) {
-	for _, note := range notes {
-		cmd.PrintErrln("berth: warning:", render.Printable(note))
-	}
 }
 
 func checkCommand() *cobra.Command {

@@ -11,9 +11,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/cmd/berth/internal/capture"
 	"github.com/berth/berth/cmd/berth/internal/live"
 	"github.com/berth/berth/cmd/berth/internal/screen"
+	"github.com/berth/berth/internal/cli/capture"
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/podresources"
 	"github.com/berth/berth/topology"
@@ -32,7 +33,7 @@ func topCommand() *cobra.Command {
 	var at time.Time
 	timeFlag(cmd, &at, "at", "draw the node as it was at a `time`, from its history")
 	folder := historyFlag(cmd)
-	output := outputFlag(cmd)
+	output := command.OutputFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("watch", "capture", "at")
 	cmd.MarkFlagsMutuallyExclusive("socket", "capture", "at")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -49,12 +50,12 @@ func topCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printer(output)(podresources.DescribeState(view.Snapshot()), nil)
+		return printer(cmd, output)(podresources.DescribeState(view.Snapshot()), nil)
 	}
 	return cmd
 }
 
-func showLiveNode(cmd *cobra.Command, socket *socket, sysfs string, output *output, watch bool) error {
+func showLiveNode(cmd *cobra.Command, socket *socket, sysfs string, output *command.Output, watch bool) error {
 	client, err := socket.dial()
 	if err != nil {
 		return err
@@ -64,16 +65,16 @@ func showLiveNode(cmd *cobra.Command, socket *socket, sysfs string, output *outp
 	node := live.Node{Client: client, Timeout: socket.timeout, Machine: sync.OnceValue(func() *topology.Machine {
 		machine, err := capture.Discover(sysfs)
 		if err != nil {
-			warn(cmd, []string{"drawing the CPUs without their cores and nodes: " + err.Error()})
+			command.Warn(cmd, "drawing the CPUs without their cores and nodes: "+err.Error())
 		}
 		return machine
 	})}
-	output.series = watch
-	show := printer(output)
-	switch _, isTerminal := terminalWidth(out); {
+	output.Series = watch
+	show := printer(cmd, output)
+	switch _, isTerminal := command.TerminalWidth(out); {
 	case !watch:
 		err = show(node.State(cmd.Context()))
-	case isTerminal && output.format == formatText:
+	case isTerminal && output.IsText():
 		err = screen.Run(cmd.Context(), keyboard(cmd.InOrStdin()), out, node)
 	default:
 		err = node.Follow(cmd.Context(), show)
@@ -90,24 +91,24 @@ func keyboard(in io.Reader) io.Reader {
 }
 
 // printer writes one state after another, but not the same twice.
-func printer(output *output) func(*berthv1.State, error) error {
-	picture := output.newPicture()
+func printer(cmd *cobra.Command, output *command.Output) func(*berthv1.State, error) error {
+	picture := output.NewPicture()
 	var last *berthv1.State
 	return func(state *berthv1.State, err error) error {
 		before := last
 		last = state
 		switch {
-		case err != nil && output.series:
+		case err != nil && output.Series:
 			if before != nil {
-				warn(output.cmd, []string{"the node is away: " + err.Error()})
+				command.Warn(cmd, "the node is away: "+err.Error())
 			}
 			return nil
 		case err != nil || proto.Equal(before, state):
 			return err
 		case before != nil:
-			return output.showMessage(state, func() string { return "\n" + picture.Draw(state) })
+			return output.ShowMessage(state, func() string { return "\n" + picture.Draw(state) })
 		default:
-			return output.showMessage(state, func() string { return picture.Draw(state) })
+			return output.ShowMessage(state, func() string { return picture.Draw(state) })
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/cli/command"
 	"github.com/berth/berth/internal/testing/expect"
 	"github.com/berth/berth/internal/testing/testnode"
 	"github.com/berth/berth/internal/testing/testpod"
@@ -69,10 +70,10 @@ B default/old  (terminating)  CPUs 4-7,12-15  1Gi
 	)
 	contains(
 		t,
-		expectExit(t, exitFailure, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)),
+		expectExit(t, command.ExitFailure, "plan", "--socket", socket, "-f", write(t, "a.yaml", podYAML)),
 		"only Berth's own can answer",
 	)
-	contains(t, expectExit(t, exitFailure, "top", "--watch", "--socket", socket+".absent"), "no such file")
+	contains(t, expectExit(t, command.ExitFailure, "top", "--watch", "--socket", socket+".absent"), "no such file")
 }
 
 func TestTopOfALargeNodeFitsEightyColumnsAndPrintsNamesAsText(t *testing.T) {

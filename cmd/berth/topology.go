@@ -4,8 +4,10 @@ import (
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/cmd/berth/internal/capture"
-	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/cli/capture"
+	"github.com/berth/berth/internal/cli/command"
+	"github.com/berth/berth/internal/cli/nodefiles"
+	"github.com/berth/berth/internal/cli/render"
 	"github.com/berth/berth/topology"
 )
 
@@ -14,14 +16,14 @@ func topologyCommand() *cobra.Command {
 	sysfs := cmd.Flags().String("sysfs", "/", sysfsUsage)
 	captured := cmd.Flags().String("capture", "", captureUsage)
 	cmd.MarkFlagsMutuallyExclusive("sysfs", "capture")
-	output := outputFlag(cmd)
+	output := command.OutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		machine, err := machineOf(*sysfs, *captured)
 		if err != nil {
 			return err
 		}
-		warn(cmd, missingFiles(machine))
-		return show(output, summarize(machine), func() string { return render.Machine(machine, output.newPicture()) })
+		command.Warn(cmd, nodefiles.MissingFiles(machine)...)
+		return command.Show(output, summarize(machine), func() string { return render.Machine(machine, output.NewPicture()) })
 	}
 	return cmd
 }
@@ -35,13 +37,6 @@ func machineOf(sysfs, captured string) (*topology.Machine, error) {
 		return nil, err
 	}
 	return view.Config().Machine, nil
-}
-
-func missingFiles(machine *topology.Machine) []string {
-	if machine.MissingMeminfo == "" {
-		return nil
-	}
-	return []string{machine.MissingMeminfo + " is missing, so the machine's memory is not known"}
 }
 
 type machineSummary struct {

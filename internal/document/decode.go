@@ -30,6 +30,20 @@ func DecodeStrict[T any](data []byte) (value T, err error) {
 	return value, errors.Join(strict...)
 }
 
+// DecodeLenient is Decode, and also returns the unknown and repeated fields.
+func DecodeLenient[T any](data []byte) (value T, ignored []kjson.FieldError, err error) {
+	if err := checkFields(data, reflect.TypeFor[T]()); err != nil {
+		return value, nil, err
+	}
+	strict, err := kjson.UnmarshalStrict(data, &value)
+	for _, fault := range strict {
+		if field, ok := errors.AsType[kjson.FieldError](fault); ok {
+			ignored = append(ignored, field)
+		}
+	}
+	return value, ignored, err
+}
+
 // objects has an empty scheme, and so decodes into what it is given, with or without a kind.
 var objects = serializer.NewSerializerWithOptions(
 	serializer.DefaultMetaFactory, runtime.NewScheme(), runtime.NewScheme(), serializer.SerializerOptions{Strict: true})

@@ -326,7 +326,7 @@ func (e explainer) describeGroupInTheWay(nodes topology.Set) string {
 			isInGroup := func(pod *ledger.Pod) bool { return hasMemoryOn(pod, group.Nodes.Equal) }
 			owner = fmt.Sprint("pod ", e.others.find(e.pod, isInGroup))
 		}
-		const rule = "a node serves only one set of nodes at a time"
+		const rule = "a node serves only one set of nodes at a time (a class with memory: split has no such rule)"
 		return fmt.Sprintf("NUMA nodes {%v} have room, but %s has memory on {%v}, and %s",
 			nodes, owner, group.Nodes, rule)
 	}

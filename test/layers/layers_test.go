@@ -14,7 +14,7 @@ const module = "github.com/berth/berth"
 // slash stands for a folder, whose packages may also import each other.
 var layers = [][]string{
 	{"cmd/", "examples/", "test/", "internal/testing/testnode", "internal/testing/testclass"},
-	{"internal/pool"},
+	{"internal/cli/", "internal/pool"},
 	{"kubeletconfig", "berthconfig", "metrics", "history", "berthtest"},
 	{"isolation"},
 	{"."},

@@ -9,9 +9,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+	cputopology "k8s.io/kubernetes/pkg/kubelet/cm/cpumanager/topology"
 	"k8s.io/kubernetes/pkg/kubelet/cm/devicemanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/topologymanager"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
+	"k8s.io/kubernetes/pkg/kubelet/nodestatus"
+
+	"github.com/berth/berth/topology"
 )
 
 // ListsPodLevel says whether the kubelet's podresources service shows a pod's own CPUs and memory.
@@ -21,13 +25,26 @@ const ListsPodLevel = false
 // in a pod with pod-level resources that is not aligned as a whole.
 const PlacesEmptyRequests = true
 
+// DefaultsPodLimits says whether the API server gives a pod with pod-level requests the limits of its containers.
+const DefaultsPodLimits = false
+
 var (
 	newTopologyManager = topologymanager.NewManager
 	newDeviceManager   = devicemanager.NewManagerImpl
 )
 
-func (k *Kubelet) admit(_ context.Context, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	return k.topology.Admit(attrs)
+func ask(_ context.Context, handler lifecycle.PodAdmitHandler, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
+	return handler.Admit(attrs)
+}
+
+func setStatus(ctx context.Context, node *v1.Node, m *topology.Machine, facts nodeFacts) error {
+	return nodestatus.MachineInfo("node", facts.maxPods, facts.podsPerCore, infoOf(cputopology.Discover, m),
+		func(bool) v1.ResourceList { return nil },
+		func() (_, _ v1.ResourceList, _ []string) { return facts.devices, facts.devices, nil },
+		func() v1.ResourceList { return facts.reserved },
+		func(_, _, _ string) {},
+		false,
+	)(ctx, node)
 }
 
 func (k *Kubelet) addToTopology(pod *v1.Pod, c *v1.Container, id string) {

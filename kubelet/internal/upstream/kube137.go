@@ -8,9 +8,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
+	cputopology "k8s.io/kubernetes/pkg/kubelet/cm/cpumanager/topology"
 	"k8s.io/kubernetes/pkg/kubelet/cm/devicemanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/topologymanager"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
+	"k8s.io/kubernetes/pkg/kubelet/nodestatus"
+
+	"github.com/berth/berth/topology"
 )
 
 // ListsPodLevel says whether the kubelet's podresources service shows a pod's own CPUs and memory.
@@ -19,6 +23,9 @@ const ListsPodLevel = true
 // PlacesEmptyRequests says whether the memory manager looks for nodes for a container that has no memory of its own,
 // in a pod with pod-level resources that is not aligned as a whole.
 const PlacesEmptyRequests = false
+
+// DefaultsPodLimits says whether the API server gives a pod with pod-level requests the limits of its containers.
+const DefaultsPodLimits = true
 
 var (
 	newTopologyManager = quietly4(topologymanager.NewManager)
@@ -34,8 +41,19 @@ func quietly4[A, B, C, D, R any](f func(klog.Logger, A, B, C, D) (R, error)) fun
 	return func(a A, b B, c C, d D) (R, error) { return f(quiet, a, b, c, d) }
 }
 
-func (k *Kubelet) admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	return k.topology.Admit(ctx, attrs)
+func ask(ctx context.Context, handler lifecycle.PodAdmitHandler, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
+	return handler.Admit(ctx, attrs)
+}
+
+func setStatus(ctx context.Context, node *v1.Node, m *topology.Machine, facts nodeFacts) error {
+	return nodestatus.MachineInfo("node", facts.maxPods, facts.podsPerCore, infoOf(cputopology.Discover, m),
+		func(klog.Logger, bool) v1.ResourceList { return nil },
+		func(klog.Logger) (_, _ v1.ResourceList, _ []string) { return facts.devices, facts.devices, nil },
+		func() v1.ResourceList { return facts.reserved },
+		func(_, _, _ string) {},
+		func() *bool { return nil },
+		false,
+	)(ctx, node)
 }
 
 func (k *Kubelet) addToTopology(pod *v1.Pod, c *v1.Container, id string) {

@@ -139,7 +139,7 @@ func (k *Kubelet) Admit(ctx context.Context, pod *v1.Pod) lifecycle.PodAdmitResu
 	k.mu.Lock()
 	k.pods[pod.UID] = pod
 	k.mu.Unlock()
-	return k.admit(klog.NewContext(ctx, quiet), &lifecycle.PodAdmitAttributes{Pod: pod, Operation: lifecycle.AddOperation})
+	return ask(klog.NewContext(ctx, quiet), k.topology, &lifecycle.PodAdmitAttributes{Pod: pod, Operation: lifecycle.AddOperation})
 }
 
 // Run starts a pod's containers in order, which ends its init containers.

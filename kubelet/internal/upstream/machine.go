@@ -21,6 +21,9 @@ type machineInfo struct {
 	Cores   int        `json:"num_physical_cores"`
 	Sockets int        `json:"num_sockets"`
 	Nodes   []nodeInfo `json:"topology"`
+	// These are the sums over the nodes.
+	Memory    int64           `json:"memory_capacity"`
+	HugePages []hugePagesInfo `json:"hugepages"`
 }
 
 type nodeInfo struct {
@@ -65,7 +68,9 @@ func describeMachine(m *topology.Machine) machineInfo {
 		out := nodeInfo{ID: node.ID, Memory: node.Memory, Distances: node.Distances}
 		for _, pages := range node.HugePages {
 			out.HugePages = append(out.HugePages, hugePagesInfo{KiB: pages.Size >> 10, Count: pages.Count})
+			info.addHugePages(pages)
 		}
+		info.Memory += node.Memory
 		for id, core := range m.Cores {
 			if core.IsSubsetOf(node.CPUs) {
 				out.Cores = append(out.Cores, coreInfo{
@@ -79,6 +84,16 @@ func describeMachine(m *topology.Machine) machineInfo {
 		info.Nodes = append(info.Nodes, out)
 	}
 	return info
+}
+
+func (info *machineInfo) addHugePages(pages topology.HugePages) {
+	for i := range info.HugePages {
+		if info.HugePages[i].KiB == pages.Size>>10 {
+			info.HugePages[i].Count += pages.Count
+			return
+		}
+	}
+	info.HugePages = append(info.HugePages, hugePagesInfo{KiB: pages.Size >> 10, Count: pages.Count})
 }
 
 type reservations struct {

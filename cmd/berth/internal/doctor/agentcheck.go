@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/cli/render"
 )
 
 // AgentCheck says whether the agent could take the observer's place. Its faults are obstacles to that, and no faults

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/cli/render"
 	"github.com/berth/berth/planner"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/class"
-	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/cli/render"
 	"github.com/berth/berth/internal/placement"
 	"github.com/berth/berth/topology"
 )

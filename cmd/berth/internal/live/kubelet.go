@@ -9,8 +9,8 @@ import (
 	"k8s.io/utils/cpuset"
 
 	berthv1 "github.com/berth/berth/api/v1"
-	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/internal/apiskew"
+	"github.com/berth/berth/internal/cli/render"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/messages"
 	"github.com/berth/berth/topology"

@@ -16,8 +16,8 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/berthtest"
-	"github.com/berth/berth/cmd/berth/internal/machines"
 	"github.com/berth/berth/devicemanager/plugin"
+	"github.com/berth/berth/internal/cli/machines"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/topology"

@@ -12,13 +12,14 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/berthconfig"
-	"github.com/berth/berth/cmd/berth/internal/machines"
+	"github.com/berth/berth/internal/cli/command"
+	"github.com/berth/berth/internal/cli/machines"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/kubeletconfig"
 )
 
 // ErrMalformed is wrapped by every error that is the scenario's fault.
-var ErrMalformed = errors.New("malformed scenario")
+var ErrMalformed = command.BadInput(errors.New("malformed scenario"))
 
 // Scenario is a machine, a configuration and a list of steps, all checked.
 type Scenario struct {

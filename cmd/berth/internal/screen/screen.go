@@ -14,7 +14,7 @@ import (
 
 	berthv1 "github.com/berth/berth/api/v1"
 	"github.com/berth/berth/cmd/berth/internal/live"
-	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/internal/cli/render"
 )
 
 const keys = "up/down scroll  tab select  / find  esc clear  q quit"
