@@ -46,10 +46,14 @@ COMMIT  := $(shell git rev-parse --short HEAD 2>/dev/null)
 ARCHES  ?= amd64 arm64
 IMAGES  := $(CURDIR)/dist/images
 
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64
+DOWNLOADS ?= https://$(MODULE)/releases/download/v$(VERSION)
+KREW      := $(CURDIR)/dist/krew
+
 # Without paths in them, builds of the same code in other folders share the cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build build-kubelet build-agent build-scheduler dist images push image-programs manifests check-manifests test-chart test-install test-migration install-guest bench-agent portable test-release demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler test-gpus guest test-vm test-runtimes test-upgrade test-versions test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-isolation test-side-by-side generate tools vet lint bench bench-compare bench-scheduler
+.PHONY: build build-kubelet build-agent build-scheduler build-kubectl-berth dist dist-berth dist-kubectl-berth images push image-programs manifests check-manifests test-chart test-install test-migration install-guest bench-agent portable test-release demo test test-long fuzz test-plugin test-claims test-kubelet test-agent test-scheduler test-gpus guest test-vm test-runtimes test-upgrade test-versions test-crowd test-defaults e2e-programs e2e-guest test-e2e test-e2e-all test-isolation test-side-by-side generate tools vet lint bench bench-compare bench-scheduler bench-kubectl-berth
 
 build:
 	go build -o bin/berth ./cmd/berth
@@ -63,8 +67,21 @@ build-agent:
 build-scheduler:
 	cd scheduler && CGO_ENABLED=0 go build -ldflags '$(SCHEDULER_LDFLAGS)' -o ../bin/berth-scheduler ./cmd/berth-scheduler
 
-dist:
+build-kubectl-berth:
+	cd scheduler && CGO_ENABLED=0 go build -ldflags '$(SCHEDULER_LDFLAGS)' -o ../bin/kubectl-berth ./cmd/kubectl-berth
+
+dist: dist-berth dist-kubectl-berth
+
+dist-berth:
 	set -e; for arch in amd64 arm64; do CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -buildvcs=auto -ldflags '-s -w' -o dist/berth-linux-$$arch ./cmd/berth; done
+
+# An archive for each platform, and a krew manifest that expects them at DOWNLOADS.
+dist-kubectl-berth: $(addprefix kubectl-berth-,$(PLATFORMS))
+	go -C scheduler run ./internal/krew -dir $(KREW) -platforms '$(PLATFORMS)' -version '$(VERSION)' -url '$(DOWNLOADS)' -licence $(CURDIR)/LICENSE
+
+kubectl-berth-%:
+	cd scheduler && CGO_ENABLED=0 GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) \
+		go build -buildvcs=false -ldflags '$(STAMP) $(SCHEDULER_LDFLAGS)' -o $(KREW)/$*/ ./cmd/kubectl-berth
 
 PACK_IMAGES = go -C deploy/images run . -dir $(IMAGES) -arches '$(ARCHES)' -version '$(VERSION)' -commit '$(COMMIT)'
 
@@ -145,10 +162,12 @@ test-agent:
 # With SHORT=-short, there is one burst for all topology policies, and none for each.
 CLUSTER_TEST = cd test/cluster && go test -v -count=1 -timeout 60m . -control-plane $(TOOLS)/control-plane/bin
 
-test-scheduler: $(TOOLS)/control-plane
+KUBECTL_BERTH = -kubectl $(TOOLS)/helm/bin/kubectl -kubectl-berth $(CURDIR)/bin/kubectl-berth
+
+test-scheduler: build-kubectl-berth $(TOOLS)/control-plane $(HELM)
 	cd scheduler && go test $(RACE) -count=1 ./...
 	cd scheduler && go build $(RACE) -ldflags '-s -w $(SCHEDULER_LDFLAGS)' -o $(TOOLS)/tested/ ./cmd/berth-scheduler
-	$(CLUSTER_TEST) $(RACE) $(SHORT) -skip Chart -scheduler $(TOOLS)/tested/berth-scheduler
+	$(CLUSTER_TEST) $(RACE) $(SHORT) -skip Chart -scheduler $(TOOLS)/tested/berth-scheduler $(KUBECTL_BERTH)
 
 # Claims on the newest control plane, where DRA can back an extended resource. Then docs/gpus.md, in a guest.
 test-gpus: build-scheduler $(TOOLS)/control-plane
@@ -266,7 +285,7 @@ $(SUITE)/sample-device-plugin $(SUITE)/agnhost:
 
 # Berth as others get it: from a git URL, vendored beside Kubernetes, and as a binary.
 # Then each release's examples, snippets and stored files, with today's code. That needs the whole git history.
-test-release: dist
+test-release: dist-berth
 	go test -count=1 -timeout 30m -tags release ./test/release -run '$(RUN)' -releases '$(RELEASES)'
 
 # Berth from a git URL in programs on each version of Kubernetes' modules, and in forks of the kubelet.
@@ -314,9 +333,12 @@ RESULTS ?= $(TOOLS)/trace-$(COMMIT)
 
 bench-scheduler: build-scheduler $(TOOLS)/control-plane $(if $(TRACE),$(TOOLS)/peer/scheduler)
 	cd scheduler && go test -run '^$$' -bench Memory -benchtime 1x
-	$(CLUSTER_TEST) -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -scheduler $(CURDIR)/bin/berth-scheduler
+	$(CLUSTER_TEST) -run '^$$' -bench '$(or $(BENCH),.)' -skip Kubectl -benchtime 1x -scheduler $(CURDIR)/bin/berth-scheduler
 	$(CLUSTER_TEST) -run Trace -parallel 5 -timeout 0 -scheduler $(CURDIR)/bin/berth-scheduler \
 		-openb '$(abspath $(TRACE))' -peer $(TOOLS)/peer/scheduler -results $(RESULTS)
+
+bench-kubectl-berth: build-kubectl-berth $(TOOLS)/control-plane $(HELM)
+	$(CLUSTER_TEST) -run '^$$' -bench Kubectl -benchtime 1x $(KUBECTL_BERTH)
 
 # The large programs that other targets would build when they first need them.
 tools: $(TOOLS)/golangci-lint $(HELM) $(TOOLS)/control-plane $(RUNTIME) $(call containerds,$(AGENT_ON))

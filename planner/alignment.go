@@ -50,9 +50,9 @@ func (g Grant) Alignments() (all []Alignment) {
 		return nil
 	}
 	// In the scope pod, a container is on the nodes that suit the whole pod.
-	podIsAligned := sync.OnceValue(func() bool { return g.judgeNUMA(wholeOf(g.pod)) == NUMAAligned })
+	podIsAligned := sync.OnceValue(func() bool { return g.judgeNUMA(ledger.Whole(g.pod)) == NUMAAligned })
 	if whole := g.pod.PodLevel; whole != nil && len(whole.CPUs)+len(whole.Mems) > 0 {
-		all = append(all, Alignment{NUMA: g.judgeNUMA(wholeOf(g.pod)), CPUKind: g.kindOf(whole.CPUs)})
+		all = append(all, Alignment{NUMA: g.judgeNUMA(ledger.Whole(g.pod)), CPUKind: g.kindOf(whole.CPUs)})
 	}
 	for i := range g.pod.Containers {
 		c := &g.pod.Containers[i]
@@ -75,20 +75,6 @@ func (g Grant) kindOf(cpus topology.Set) topology.CPUKind {
 		}
 	}
 	return MixedCPUs
-}
-
-// wholeOf returns all that a pod holds, as one container.
-func wholeOf(pod *ledger.Pod) *ledger.Container {
-	sum := ledger.Sum(pod, ledger.MaxDevices)
-	whole := &sum[0]
-	for _, wide := range sum[1:] {
-		whole.Mems = whole.Mems.Union(wide.Mems)
-		whole.Demand.Memory = whole.Demand.Memory.Plus(wide.Demand.Memory)
-	}
-	for i := range pod.Containers {
-		whole.Outside = append(whole.Outside, pod.Containers[i].Outside...)
-	}
-	return whole
 }
 
 // judgeNUMA gives no verdict if only a device that may be another container's is elsewhere.

@@ -57,8 +57,10 @@ func (d *nodeDevices) allocationOf(entry *state.Pod, claims []podClaim) *allocat
 			found := &d.list[at]
 			outside := ledger.OutsideDevice{
 				Name:      "claim " + claim.nameInPod,
+				ID:        result.Device,
 				Nodes:     found.nodes,
 				PCI:       found.pci,
+				Claim:     claim.nameInPod,
 				Driver:    result.Driver,
 				Preferred: true,
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
@@ -37,7 +38,7 @@ func (c *cluster) arrivalOf(
 ) assumedPod {
 	entry, err := planner.NewRequest(withHint(pod, reserved.hint))
 	if err != nil {
-		return assumedPod{entry: &state.Pod{UID: runtimeUID(pod)}} // the node refuses an invalid manifest, so it gets nothing
+		return assumedPod{entry: &state.Pod{UID: podspec.RuntimeUID(pod)}} // the node refuses an invalid manifest, so it gets nothing
 	}
 	hasClaims := c.dra.hasClaims(pod)
 	if hasClaims && reserved.allocation == nil {

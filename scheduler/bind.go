@@ -14,6 +14,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/scheduler/internal/views"
 )
 
 // stockKey is where the plugin DynamicResources keeps its state.
@@ -51,7 +52,7 @@ func (p *plugin) Reserve(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 func (p *plugin) plan(ctx context.Context, state fwk.CycleState, c *cycle, info fwk.NodeInfo) proposal {
 	n := p.node(info.Node().Name)
 	r := n.report.Load()
-	if r.stateFor(info.Node()) != usable || !needsPlace(c.pod) {
+	if r.stateFor(info.Node()) != views.Usable || !needsPlace(c.pod) {
 		return proposal{outcome: p.outcomeOn(ctx, c, n, r, info)}
 	}
 	f := p.forecastWithReserved(c, n, r, info)

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/berth/berth/scheduler/internal/views"
 )
 
 const (
@@ -60,11 +62,11 @@ func bringsUpNode(pod *v1.Pod) bool {
 }
 
 // withoutView judges a pod on a node whose view is in any state but usable.
-func (p *plugin) withoutView(c *cycle, n *node, state viewState, info fwk.NodeInfo) outcome {
+func (p *plugin) withoutView(c *cycle, n *node, state views.State, info fwk.NodeInfo) outcome {
 	if !c.waitsForView {
 		return outcome{}
 	}
-	if state == missing && !p.args.RequireView {
+	if state == views.Missing && !p.args.RequireView {
 		pods, _ := c.podsOn(info)
 		if !expectsView(info.Node(), pods) {
 			return outcome{}

@@ -10,6 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/berth/berth/internal/podspec"
+	"github.com/berth/berth/scheduler/internal/views"
 )
 
 const cycleKey fwk.StateKey = Name
@@ -121,7 +124,7 @@ func (p *plugin) outcomeOn(ctx context.Context, c *cycle, n *node, r *report, in
 	if c.isJudged && c.claims == nil && !c.isPreempting() && f.isOf(r, info) && f.nodeObject == info.Node() {
 		return f.outcomeOf(c.request, nil)
 	}
-	if state := r.stateFor(info.Node()); state != usable {
+	if state := r.stateFor(info.Node()); state != views.Usable {
 		return p.withoutView(c, n, state, info)
 	}
 	if !c.isJudged && !sharedPoolCanRunOut(r.view) {
@@ -154,7 +157,7 @@ func (c *cycle) podsOn(info fwk.NodeInfo) (pods, nominated []*v1.Pod) {
 	pods = make([]*v1.Pod, 0, len(info.GetPods()))
 	for _, podInfo := range info.GetPods() {
 		switch pod := podInfo.GetPod(); {
-		case pod.UID == c.pod.UID || c.victims[runtimeUID(pod)] != nil:
+		case pod.UID == c.pod.UID || c.victims[podspec.RuntimeUID(pod)] != nil:
 		case pod.Spec.NodeName == "":
 			nominated = append(nominated, pod)
 		default:

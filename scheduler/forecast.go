@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/topology"
 )
@@ -60,7 +61,7 @@ func (c *cluster) newForecast(r *report, pods []*v1.Pod, gone []types.UID, last 
 			continue
 		}
 		if hasPlace(r.view, pod) {
-			if !r.lingering.Has(runtimeUID(pod)) && isGrowing(r.view, pod) {
+			if !r.lingering.Has(podspec.RuntimeUID(pod)) && isGrowing(r.view, pod) {
 				f.certain = false
 				f.hasGrowing = true
 			}
@@ -83,7 +84,7 @@ func (c *cluster) newForecast(r *report, pods []*v1.Pod, gone []types.UID, last 
 
 // hasPlace is false for a pod that the view lacks, or that has only the kubelet's devices so far.
 func hasPlace(view *planner.View, pod *v1.Pod) bool {
-	entry := view.Snapshot().Pod(runtimeUID(pod))
+	entry := view.Snapshot().Pod(podspec.RuntimeUID(pod))
 	return entry != nil && entry.Phase() != ledger.Admitting
 }
 
@@ -135,7 +136,7 @@ func (r *report) departed(pods []*v1.Pod) []types.UID {
 func departedFrom(view *planner.View, pods []*v1.Pod) (uids []types.UID) {
 	present := make(sets.Set[types.UID], len(pods))
 	for _, pod := range pods {
-		present.Insert(runtimeUID(pod))
+		present.Insert(podspec.RuntimeUID(pod))
 	}
 	for _, entry := range view.Snapshot().Pods() {
 		if !present.Has(entry.UID) {

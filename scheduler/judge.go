@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/placement"
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 )
 
@@ -153,7 +154,7 @@ func (f *forecast) emptiesSharedPool(view *planner.View, planned *ledger.Pod) bo
 		return false
 	}
 	return placement.UsesSharedPool(planned) || slices.ContainsFunc(f.pods, func(pod *v1.Pod) bool {
-		entry := view.Snapshot().Pod(runtimeUID(pod))
+		entry := view.Snapshot().Pod(podspec.RuntimeUID(pod))
 		return entry == nil || placement.UsesSharedPool(entry)
 	})
 }

@@ -3,6 +3,8 @@ package scheduler
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/berth/berth/scheduler/internal/views"
 )
 
 var viewsDesc = prometheus.NewDesc(
@@ -22,13 +24,13 @@ func (f *Factory) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	counts := c.countViews()
-	for _, state := range viewStates {
+	for _, state := range views.States() {
 		out <- prometheus.MustNewConstMetric(viewsDesc, prometheus.GaugeValue, float64(counts[state]), string(state))
 	}
 }
 
-func (c *cluster) countViews() map[viewState]int {
-	counts := map[viewState]int{}
+func (c *cluster) countViews() map[views.State]int {
+	counts := map[views.State]int{}
 	nodes, _ := c.apiNodes.List(labels.Everything()) // a lister's never fails
 	for _, node := range nodes {
 		r := noReport
@@ -38,8 +40,8 @@ func (c *cluster) countViews() map[viewState]int {
 		counts[r.stateFor(node)]++
 	}
 	for _, n := range c.allNodes() {
-		if _, err := c.apiNodes.Get(n.name); err != nil && n.report.Load().state != missing {
-			counts[orphaned]++
+		if _, err := c.apiNodes.Get(n.name); err != nil && n.report.Load().state != views.Missing {
+			counts[views.Orphaned]++
 		}
 	}
 	return counts

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 )
 
@@ -34,7 +35,7 @@ func (f *forecast) leaving() []types.UID {
 	uids := f.report.departed(f.pods)
 	for _, pod := range f.pods {
 		if pod.DeletionTimestamp != nil {
-			uids = append(uids, runtimeUID(pod))
+			uids = append(uids, podspec.RuntimeUID(pod))
 		}
 	}
 	return uids

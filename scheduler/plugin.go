@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	fwk "k8s.io/kube-scheduler/framework"
 	"sigs.k8s.io/yaml"
+
+	"github.com/berth/berth/scheduler/internal/views"
 )
 
 // Name is the plugin's, in a KubeSchedulerConfiguration.
@@ -73,10 +75,11 @@ func (f *Factory) New(ctx context.Context, rawArgs runtime.Object, handle fwk.Ha
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	simulation, isSimulated := handle.(views.Simulation)
 	if f.cluster.Load() == nil {
 		c := newCluster(handle.SharedInformerFactory(), handle)
 		c.dra, err = newClaimReader(ctx, handle, f.DynamicResources)
-		if err == nil {
+		if err == nil && !isSimulated {
 			err = c.start(ctx, handle.KubeConfig())
 		}
 		if err != nil {
@@ -84,7 +87,12 @@ func (f *Factory) New(ctx context.Context, rawArgs runtime.Object, handle fwk.Ha
 		}
 		f.cluster.Store(c)
 	}
-	return &plugin{cluster: f.cluster.Load(), args: args, handle: handle}, nil
+	p := &plugin{cluster: f.cluster.Load(), args: args, handle: handle}
+	if isSimulated {
+		p.markListed()
+		simulation.Attach(simulated{p})
+	}
+	return p, nil
 }
 
 func decodeArgs(raw runtime.Object) (args arguments, err error) {

@@ -21,6 +21,7 @@ import (
 	"github.com/berth/berth/internal/testing/testpod"
 	"github.com/berth/berth/memorymanager"
 	"github.com/berth/berth/planner"
+	"github.com/berth/berth/scheduler/internal/views"
 	"github.com/berth/berth/topology"
 )
 
@@ -364,12 +365,12 @@ func TestAViewThatStopsFollowingThePodsIsStale(t *testing.T) {
 		expect.Equal(t, r.filter(pod), noRoomFor("8"))
 		r.plugin.review()
 	}
-	expect.Equal(t, r.plugin.countViews()[stale], 1)
+	expect.Equal(t, r.plugin.countViews()[views.Stale], 1)
 	expect.Equal(t, r.woken(), "pod")
 	expect.Equal(t, r.filter(pod), reasonPrefix+"the view is stale")
 
 	r.publish()
-	expect.Equal(t, r.plugin.countViews()[usable], 1)
+	expect.Equal(t, r.plugin.countViews()[views.Usable], 1)
 }
 
 func TestTheReviewForgetsWhatIsGone(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/placement"
@@ -81,14 +80,6 @@ func (r *request) with(a *allocation) option {
 // mayHaveHint is false while the pod's devices are unknown, since a hint would then keep it from them.
 func (o *option) mayHaveHint() bool { return o.canBeHinted && (!o.hasClaims || o.allocation != nil) }
 
-// runtimeUID returns the UID under which a node knows a pod. That of a static pod is not its mirror's.
-func runtimeUID(pod *v1.Pod) types.UID {
-	if uid := pod.Annotations[v1.MirrorPodAnnotationKey]; uid != "" {
-		return types.UID(uid)
-	}
-	return pod.UID
-}
-
 // needsPlace is false for a pod of which no node's planner takes notice.
 func needsPlace(pod *v1.Pod) bool { return len(pod.Spec.ResourceClaims) > 0 || mayHoldAnything(pod) }
 
@@ -125,11 +116,11 @@ func canBeHinted(pod *v1.Pod) bool {
 
 // withHint returns the pod as its node would see it. It shares all else with the original.
 func withHint(pod *v1.Pod, hint string) *v1.Pod {
-	if pod.Annotations[planner.HintAnnotation] == hint && pod.UID == runtimeUID(pod) {
+	if pod.Annotations[planner.HintAnnotation] == hint && pod.UID == podspec.RuntimeUID(pod) {
 		return pod
 	}
 	hinted := *pod
-	hinted.UID = runtimeUID(pod)
+	hinted.UID = podspec.RuntimeUID(pod)
 	hinted.Annotations = map[string]string{}
 	maps.Copy(hinted.Annotations, pod.Annotations)
 	hinted.Annotations[planner.HintAnnotation] = hint

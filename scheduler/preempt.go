@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"github.com/berth/berth/internal/podspec"
 )
 
 func (p *plugin) PreFilterExtensions() fwk.PreFilterExtensions { return p }
@@ -25,7 +27,7 @@ func (*plugin) AddPod(
 ) *fwk.Status {
 	c, err := readCycle(state)
 	if err == nil {
-		delete(c.victims, runtimeUID(added.GetPod()))
+		delete(c.victims, podspec.RuntimeUID(added.GetPod()))
 	}
 	return fwk.AsStatus(err)
 }
@@ -44,7 +46,7 @@ func (*plugin) RemovePod(
 	if c.victims == nil {
 		c.victims = map[types.UID]*v1.Pod{}
 	}
-	c.victims[runtimeUID(removed.GetPod())] = removed.GetPod()
+	c.victims[podspec.RuntimeUID(removed.GetPod())] = removed.GetPod()
 	return nil
 }
 

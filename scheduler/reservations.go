@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 )
 
@@ -49,7 +50,7 @@ func (r *reservations) forget(pod *v1.Pod) {
 
 // of returns a reservation with the hint that the pod's node will see, also for a pod that has none.
 func (r *reservations) of(pod *v1.Pod) reservation {
-	if pod.UID != runtimeUID(pod) {
+	if pod.UID != podspec.RuntimeUID(pod) {
 		return reservation{} // a node never reads the hint of a mirror pod
 	}
 	r.mu.RLock()

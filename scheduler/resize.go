@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/podspec"
 	"github.com/berth/berth/planner"
 	"github.com/berth/berth/state"
 )
@@ -22,7 +23,7 @@ func isGrowing(view *planner.View, pod *v1.Pod) bool {
 	wanted := resized.Snapshot().Pod(pod.UID).Clone()
 	isInit := func(c state.Container) bool { return c.Kind == state.Init }
 	wanted.Containers = slices.DeleteFunc(wanted.Containers, isInit)
-	held := view.Snapshot().Pod(runtimeUID(pod))
+	held := view.Snapshot().Pod(podspec.RuntimeUID(pod))
 	return wanted.CPUs().Len() > held.CPUs().Len() || len(memoryOf(wanted).Minus(memoryOf(held))) > 0
 }
 

@@ -12,6 +12,9 @@ import (
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/nrt"
+	"github.com/berth/berth/internal/podspec"
+	"github.com/berth/berth/planner"
+	"github.com/berth/berth/scheduler/internal/views"
 )
 
 const (
@@ -63,9 +66,9 @@ func (n *node) reviewReport(r *report, pods []*v1.Pod) *report {
 	n.reviewedFingerprint = r.fingerprint
 
 	next := *r
-	next.state = usable
+	next.state = views.Usable
 	if n.mismatches >= maxReviews {
-		next.state = stale
+		next.state = views.Stale
 	}
 	next.lingering = n.countDisagreements(r, pods)
 	if next.state == r.state && next.lingering.Equal(r.lingering) {
@@ -77,15 +80,9 @@ func (n *node) reviewReport(r *report, pods []*v1.Pod) *report {
 // countDisagreements returns the lingering pods: a static one without a mirror, one that does not stop, one that
 // the agent refuses again and again, or one that does not grow.
 func (n *node) countDisagreements(r *report, pods []*v1.Pod) sets.Set[types.UID] {
-	uids := departedFrom(r.view, pods)
-	for _, pod := range pods {
-		if needsPlace(pod) && (!hasPlace(r.view, pod) || isGrowing(r.view, pod)) {
-			uids = append(uids, runtimeUID(pod))
-		}
-	}
 	counts := map[types.UID]int{}
 	lingering := sets.New[types.UID]()
-	for _, uid := range uids {
+	for _, uid := range disagreements(r.view, pods) {
 		counts[uid] = n.disagreements[uid] + 1
 		if counts[uid] >= maxReviews {
 			lingering.Insert(uid)
@@ -93,4 +90,15 @@ func (n *node) countDisagreements(r *report, pods []*v1.Pod) sets.Set[types.UID]
 	}
 	n.disagreements = counts
 	return lingering
+}
+
+// disagreements returns the pods that only the view has, and those that lack their whole place in it.
+func disagreements(view *planner.View, pods []*v1.Pod) []types.UID {
+	uids := departedFrom(view, pods)
+	for _, pod := range pods {
+		if needsPlace(pod) && (!hasPlace(view, pod) || isGrowing(view, pod)) {
+			uids = append(uids, podspec.RuntimeUID(pod))
+		}
+	}
+	return uids
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/berth/berth/internal/bitset"
 	"github.com/berth/berth/internal/broadcast"
+	"github.com/berth/berth/scheduler/internal/views"
 	"github.com/berth/berth/state"
 )
 
@@ -127,9 +128,9 @@ func (c *cluster) activate(logger klog.Logger, requests []*request) {
 func (c *cluster) judgeChange(n *node, before *report) (isWorthTrying func(*request) bool) {
 	now := n.report.Load()
 	last := n.forecast.Load()
-	if now.state != usable || last == nil {
+	if now.state != views.Usable || last == nil {
 		n.forecast.CompareAndSwap(last, nil)
-		return func(*request) bool { return now.state == usable || now.state != before.state }
+		return func(*request) bool { return now.state == views.Usable || now.state != before.state }
 	}
 	f := last
 	if last.report != now {
@@ -151,7 +152,7 @@ func (c *cluster) judgeChange(n *node, before *report) (isWorthTrying func(*requ
 
 // isSameButForPods is false after any other change, which may have made a preemption worthwhile.
 func isSameButForPods(before, now *report) bool {
-	if before.state != usable || before.nodeUID != now.nodeUID || !before.lingering.Equal(now.lingering) {
+	if before.state != views.Usable || before.nodeUID != now.nodeUID || !before.lingering.Equal(now.lingering) {
 		return false
 	}
 	if before.view == now.view {

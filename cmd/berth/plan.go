@@ -65,7 +65,7 @@ func readManifests(cmd *cobra.Command, paths []string) (*manifests.Input, error)
 	query := manifests.Query{Paths: paths, Stdin: cmd.InOrStdin(), Namespace: v1.NamespaceDefault, MaxPods: ledger.MaxPods}
 	input, err := manifests.Read(query)
 	if err == nil {
-		err = input.Admit()
+		err = input.Admit(manifests.Objects{})
 	}
 	if err == nil {
 		command.Warn(cmd, input.Notices...)
@@ -106,7 +106,7 @@ func showPlan(cmd *cobra.Command, output *command.Output, node *nodeplan.Node, i
 	}
 	command.Warn(cmd, node.Notices()...)
 	plan.NotJudged = slices.Concat(input.NotJudged, plan.NotJudged)
-	if err := command.Show(output, plan, func() string { return plan.Text(output.NewPicture()) }); err != nil {
+	if err := command.Show(output, plan, func() string { return plan.Text(output.NewPicture(), output.Width()) }); err != nil {
 		return err
 	}
 	return command.PlanStatus(plan.Refused(), len(plan.Pods), plan.NotJudged)

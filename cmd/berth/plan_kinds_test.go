@@ -108,6 +108,11 @@ func TestPlanChangesPodsAsAdmissionWould(t *testing.T) {
 
 	limits := objectOf("v1", "LimitRange", "name: l", "limits: [{type: Container, default: {cpu: 2, memory: 1Gi}}]")
 	contains(t, planOn(t, 0, requesting("a", "")+limits), "a app 1,17")
+	bounds := objectOf("v1", "LimitRange", "name: l", "limits: [{type: Container, min: {cpu: 2}, max: {cpu: 4}}]")
+	contains(t, planOn(t, command.ExitBadInput, requesting("a", "limits: {cpu: 1}")+bounds), "no less than 2 of cpu")
+	contains(t, planOn(t, command.ExitBadInput, requesting("a", "limits: {cpu: 5}")+bounds), "at most 4 of cpu")
+	contains(t, planOn(t, command.ExitBadInput, requesting("a", "requests: {cpu: 3}")+limits), "and its limit is 2")
+	contains(t, planOn(t, command.ExitBadInput, requesting("a", "requests: {CPU: 500}")), `"CPU" is not cpu`)
 
 	sandboxed := objectOf("v1", "Pod", "name: a", "runtimeClassName: kata, containers: [{name: app}]")
 	contains(t, planOn(t, 0, sandboxed), "RuntimeClass kata is not among")

@@ -19,6 +19,8 @@ func TestPlanCountsTheTotalsOfPodsThatAreNotPinned(t *testing.T) {
 	burstable := requesting("serve", "requests: {cpu: 10, memory: 1Gi}, limits: {example.com/gpu: 1}")
 	contains(t, planOn(t, 0, burstable, "--count"), "serve 3", "OutOfcpu", "other pods request 30 of the node's allocatable 31")
 	contains(t, planOn(t, 0, requesting("tiny", "requests: {cpu: 1m}"), "--count"), "tiny 31000", "110 pods by default")
+	replicas := objectOf("apps/v1", "ReplicaSet", "name: a", "replicas: 5, template: {spec: {containers: [{name: a, resources: {limits: {cpu: 12}}}]}}")
+	contains(t, planOn(t, command.ExitFailure, replicas), "OutOfcpu: pod default/a-2", "The same holds for 2 more, up to default/a-4.")
 	for resources, reason := range map[string]string{
 		"requests: {cpu: 1000}":           "OutOfcpu",
 		"limits: {memory: 128Gi}":         "OutOfmemory",

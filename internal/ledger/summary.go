@@ -123,3 +123,17 @@ func SumOfLocalRequests(pod *Pod) (containers []Container) {
 	}
 	return containers
 }
+
+// Whole returns all that a pod holds, as one container.
+func Whole(pod *Pod) *Container {
+	sum := Sum(pod, MaxDevices)
+	whole := &sum[0]
+	for _, wide := range sum[1:] {
+		whole.Mems = whole.Mems.Union(wide.Mems)
+		whole.Demand.Memory = whole.Demand.Memory.Plus(wide.Demand.Memory)
+	}
+	for i := range pod.Containers {
+		whole.Outside = append(whole.Outside, pod.Containers[i].Outside...)
+	}
+	return whole
+}

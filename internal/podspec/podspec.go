@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // MaxContainers is the most containers that one pod may have.
@@ -52,6 +53,14 @@ func IsFinished(manifest *v1.Pod) bool {
 func IsMirror(manifest *v1.Pod) bool {
 	_, isMirror := manifest.Annotations[v1.MirrorPodAnnotationKey]
 	return isMirror
+}
+
+// RuntimeUID returns the UID under which a node knows a pod. That of a static pod is not its mirror's.
+func RuntimeUID(manifest *v1.Pod) types.UID {
+	if uid := manifest.Annotations[v1.MirrorPodAnnotationKey]; uid != "" {
+		return types.UID(uid)
+	}
+	return manifest.UID
 }
 
 // IsRunning reports whether a pod has started, and is not being deleted. It may be between two runs of a container.

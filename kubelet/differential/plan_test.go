@@ -144,7 +144,7 @@ func (p *pair) plan(pods []*v1.Pod) render.Plan {
 	expect.NoError(t, err)
 	input, err := manifests.Read(manifests.Query{Paths: []string{manifests.Stdin}, Stdin: bytes.NewReader(list), MaxPods: len(pods)})
 	expect.NoError(t, err)
-	expect.NoError(t, input.Admit())
+	expect.NoError(t, input.Admit(manifests.Objects{}))
 	plan, err := nodeplan.Empty(node.View, node.Allocatable).Plan(t.Context(), input.Workloads)
 	expect.NoError(t, err)
 	expect.Equal(t, len(plan.Pods), len(pods))

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -30,13 +31,14 @@ func (c *controlPlane) addDeviceClasses() {
 	}
 }
 
-func (c *controlPlane) startClaimControllers() {
+// startClaimControllers takes the names of further controllers.
+func (c *controlPlane) startClaimControllers(more ...string) {
 	c.t.Helper()
 	kubeconfig := filepath.Join(c.t.TempDir(), "kubeconfig")
 	writeKubeconfig(c.t, c.admin, kubeconfig)
 	start(c.t, kubernetesProgram("kube-controller-manager"), "--kubeconfig", kubeconfig,
 		"--leader-elect=false", "--secure-port", "0", "--kube-api-qps", "1000", "--kube-api-burst", "1000",
-		"--controllers", "resourceclaim-controller,garbage-collector-controller")
+		"--controllers", strings.Join(append(more, "resourceclaim-controller", "garbage-collector-controller"), ","))
 }
 
 func (c *controlPlane) addTemplate(name string, spec resourceapi.ResourceClaimSpec) {

@@ -39,7 +39,15 @@ type controlPlane struct {
 	admin   *rest.Config
 	client  kubernetes.Interface
 	objects topologyclient.NodeResourceTopologyInterface
+	// auditLog has each request of the user named reader, who has no rights at first.
+	auditLog, readersToken string
 }
+
+const auditPolicy = `
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules: [{level: Metadata, users: [reader]}]
+`
 
 // startControlPlane applies the manifest with the scheduler, which has no CustomResourceDefinition.
 func startControlPlane(t testing.TB) *controlPlane {
@@ -65,11 +73,13 @@ func startBareControlPlane(t testing.TB) *controlPlane {
 	expect.NoError(t, err)
 	keyFile := write(t, "accounts.key", string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})))
 	port, token, certificates := freePort(t), rand.Text(), t.TempDir()
+	readersToken, auditLog := rand.Text(), filepath.Join(t.TempDir(), "audit.log")
 	start(t, kubernetesProgram("kube-apiserver"),
 		"--etcd-servers", etcd, "--cert-dir", certificates, "--secure-port", port,
 		"--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none",
 		"--service-cluster-ip-range", "10.0.0.0/24", "--authorization-mode", "RBAC",
-		"--token-auth-file", write(t, "tokens.csv", token+",admin,admin,system:masters\n"),
+		"--token-auth-file", write(t, "tokens.csv", token+",admin,admin,system:masters\n"+readersToken+",reader,reader\n"),
+		"--audit-policy-file", write(t, "audit.yaml", auditPolicy), "--audit-log-path", auditLog,
 		"--service-account-issuer", "https://127.0.0.1", "--service-account-key-file", keyFile,
 		"--service-account-signing-key-file", keyFile,
 		// OpenShift and hardened clusters have this one.
@@ -79,6 +89,7 @@ func startBareControlPlane(t testing.TB) *controlPlane {
 		"--enable-priority-and-fairness=false", "--max-requests-inflight=0", "--max-mutating-requests-inflight=0")
 
 	c := &controlPlane{t: t, admin: &rest.Config{Host: "https://127.0.0.1:" + port, BearerToken: token, QPS: -1}}
+	c.auditLog, c.readersToken = auditLog, readersToken
 	eventually(t, func() error { return c.connect(t.Context(), filepath.Join(certificates, "apiserver.crt")) })
 	return c
 }

@@ -37,6 +37,9 @@ type nodeConfig struct {
 
 	// gpus are spread evenly over the NUMA nodes.
 	gpus int
+	// labels and taints are the Node's.
+	labels map[string]string
+	taints []v1.Taint
 	// publishing has the publisher's durations. With unpublished, there is none.
 	publishing  publish.Config
 	unpublished bool
@@ -74,6 +77,8 @@ func (c *cluster) addNode(name string, config nodeConfig) *node {
 		n.plug(config.gpus)
 	}
 	object := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelHostname: name}}}
+	maps.Copy(object.Labels, config.labels)
+	object.Spec.Taints = config.taints
 	object.Status.Allocatable = n.allocatable(config.gpus)
 	object.Status.Capacity = object.Status.Allocatable
 	var err error

@@ -118,6 +118,14 @@ func TerminalWidth(out io.Writer) (width int, ok bool) {
 	return render.DefaultWidth, false
 }
 
+// Width returns that of the terminal, or 0 if the output goes elsewhere.
+func (o *Output) Width() int {
+	if width, isTerminal := TerminalWidth(o.cmd.OutOrStdout()); isTerminal {
+		return width
+	}
+	return 0
+}
+
 // NewPicture returns one that is as wide as the output.
 func (o *Output) NewPicture() *render.Picture {
 	width, _ := TerminalWidth(o.cmd.OutOrStdout())

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -41,10 +42,30 @@ func Refusal(e *render.Explanation, before *planner.View, record history.Record)
 	} else if record.Reason != ledger.InvalidClass {
 		e.Why = []string{"no other pod was to blame: it would not have fitted without them either"}
 	}
-	if refusal.Reason != ledger.InvalidClass {
-		e.Remedies = slices.Concat(e.Remedies, q.smallerRequests(refusal), q.looserPolicies())
+	e.Remedies = append(e.Remedies, q.changes(refusal)...)
+}
+
+// Remedies is Refusal for a pod that has not reached the node. The refusal is nil if the pod fits. Otherwise the pod
+// would fit without all the pods in the way, or with any one of the changes.
+func Remedies(view *planner.View, request *ledger.Pod) (refusal *ledger.Refusal, inTheWay []*ledger.Pod, changes []string) {
+	q := ask(view, request)
+	if _, refusal = q.answer(); refusal == nil {
+		return nil, nil, nil
 	}
-	e.Remedies = append(e.Remedies, q.otherClasses()...)
+	for _, c := range view.Config().Classes.Classes {
+		if c.Name == refusal.Class {
+			q.request.Class = &c
+		}
+	}
+	return refusal, q.inTheWay(), q.changes(refusal)
+}
+
+// changes are to the pod's requests, to its policy, or to its class.
+func (q question) changes(refusal *ledger.Refusal) []string {
+	if refusal.Reason == ledger.InvalidClass {
+		return q.otherClasses()
+	}
+	return slices.Concat(q.smallerRequests(refusal), q.looserPolicies(), q.otherClasses())
 }
 
 // unoffered returns a resource that the planner has ignored, since no plugin offers it.
@@ -139,6 +160,9 @@ func (q question) looserPolicies() (remedies []string) {
 			c.Memory = class.Split
 		}},
 	} {
+		if q.view.Planner().Config().StockKubelet && strings.HasPrefix(loosening.setting, "a class") {
+			continue
+		}
 		changed := *cmp.Or(q.request.Class, &class.Class{})
 		changed.Name = ""
 		loosening.apply(&changed)

@@ -1,4 +1,4 @@
-// Package machines reads the description of a machine that is not at hand. docs/scenarios.md has the format.
+// Package machines reads the description of a machine that is not at hand. docs/planning.md has the format.
 package machines
 
 import (

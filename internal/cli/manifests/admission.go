@@ -21,24 +21,25 @@ import (
 	"github.com/berth/berth/internal/podspec"
 )
 
-// Admit completes the workloads' pods from the input's Objects. A caller that has a cluster puts the cluster's objects
-// before the input's first. An error is the input's fault.
-func (in *Input) Admit() error {
+// Admit completes the workloads' pods from the input's objects, and from a cluster's, which may be none.
+// An error is the input's fault.
+func (in *Input) Admit(cluster Objects) error {
+	priorityClasses := slices.Concat(cluster.PriorityClasses, in.PriorityClasses)
 	a := admission{
 		limitRanges:     map[string][]*v1.LimitRange{},
-		runtimeClasses:  ByName(in.RuntimeClasses),
-		priorityClasses: ByName(in.PriorityClasses),
-		networks:        ByName(in.Networks),
+		runtimeClasses:  ByName(slices.Concat(cluster.RuntimeClasses, in.RuntimeClasses)),
+		priorityClasses: ByName(priorityClasses),
+		networks:        ByName(slices.Concat(cluster.Networks, in.Networks)),
 	}
-	for _, limits := range ByName(in.LimitRanges) {
+	for _, limits := range ByName(slices.Concat(cluster.LimitRanges, in.LimitRanges)) {
 		a.limitRanges[limits.Namespace] = append(a.limitRanges[limits.Namespace], limits)
 	}
 	for _, ranges := range a.limitRanges {
 		slices.SortFunc(ranges, func(a, b *v1.LimitRange) int { return strings.Compare(a.Name, b.Name) })
 	}
-	for i, class := range in.PriorityClasses {
+	for i, class := range priorityClasses {
 		if class.GlobalDefault {
-			a.priorityClasses[types.NamespacedName{}] = &in.PriorityClasses[i]
+			a.priorityClasses[types.NamespacedName{}] = &priorityClasses[i]
 		}
 	}
 	for _, w := range in.Workloads {
@@ -53,6 +54,9 @@ func (in *Input) Admit() error {
 		}
 		if _, err := ledger.NewPod(w.Pod); err != nil {
 			return err
+		}
+		if err := a.validate(w.Pod); err != nil {
+			return fmt.Errorf("%s: the API server would refuse its pods: %w", w, err)
 		}
 	}
 	return nil

@@ -15,12 +15,6 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// These name the object that a pod belongs to, however many controllers are in between.
-const (
-	leaderSetLabel = "leaderworkerset.sigs.k8s.io/name"
-	jobSetLabel    = "jobset.sigs.k8s.io/jobset-name"
-)
-
 type leaderWorkerSetSpec struct {
 	Replicas *int32 `json:"replicas"`
 	Group    struct {
@@ -60,7 +54,7 @@ func ofJobSet(o resource[jobSetSpec]) podSource {
 			name:     job.Name,
 			template: job.Template.Spec.Template,
 			replicas: countOr(job.Replicas, 1) * podsAtOnce(job.Template.Spec),
-			labels:   map[string]string{jobSetLabel: o.Name, "jobset.sigs.k8s.io/replicatedjob-name": job.Name},
+			labels:   map[string]string{jobSetLabel: o.Name, replicatedJobLabel: job.Name},
 		})
 	}
 	return s
@@ -90,7 +84,7 @@ func ofRayCluster(o resource[rayClusterSpec]) podSource { return o.Spec.pods(o.N
 
 func (c rayClusterSpec) pods(cluster string) podSource {
 	labelsOf := func(nodeType, group string) map[string]string {
-		return map[string]string{"ray.io/cluster": cluster, "ray.io/node-type": nodeType, "ray.io/group": group}
+		return map[string]string{rayClusterLabel: cluster, rayNodeTypeLabel: nodeType, rayGroupLabel: group}
 	}
 	head := role{name: "head", template: c.Head.Template, replicas: 1, labels: labelsOf("head", "headgroup")}
 	if c.Autoscales {
@@ -179,7 +173,7 @@ func ofKubeflowJob(o resource[kubeflowJobSpec]) podSource {
 				name:     name,
 				template: roles[kind].Template,
 				replicas: countOr(roles[kind].Replicas, 1),
-				labels:   map[string]string{"training.kubeflow.org/job-name": o.Name, "training.kubeflow.org/replica-type": name},
+				labels:   map[string]string{kubeflowJobLabel: o.Name, kubeflowRoleLabel: name},
 			})
 		}
 	}
@@ -208,7 +202,7 @@ func ofVolcanoJob(o resource[volcanoJobSpec]) (s podSource) {
 			name:     task.Name,
 			template: task.Template,
 			replicas: int64(task.Replicas),
-			labels:   map[string]string{"volcano.sh/job-name": o.Name, "volcano.sh/task-spec": task.Name},
+			labels:   map[string]string{volcanoJobLabel: o.Name, volcanoTaskLabel: task.Name},
 		})
 	}
 	return s

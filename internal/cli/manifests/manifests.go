@@ -43,6 +43,8 @@ type Input struct {
 	Objects
 	// Notices say what was passed over. NotJudged names the objects that make pods, which are missing from Workloads.
 	Notices, NotJudged []string
+	// NotScheduled names the fields of DRA's objects that are not known, and that only a scheduler would heed.
+	NotScheduled []string
 }
 
 // Read goes through the files in order. Every error is the input's fault, and starts with the place of the fault.

@@ -47,25 +47,28 @@ func (r *reader) addOther(o object) error {
 	}
 	switch o.GroupKind().String() {
 	case "LimitRange":
-		return keep(&r.LimitRanges, o, r.Namespace)
+		return keep(r, &r.LimitRanges, o, r.Namespace)
 	case "RuntimeClass.node.k8s.io":
-		return keep(&r.RuntimeClasses, o, "")
+		return keep(r, &r.RuntimeClasses, o, "")
 	case "PriorityClass.scheduling.k8s.io":
-		return keep(&r.PriorityClasses, o, "")
+		return keep(r, &r.PriorityClasses, o, "")
 	case "NetworkAttachmentDefinition.k8s.cni.cncf.io":
-		return keep(&r.Networks, o, r.Namespace)
+		return keep(r, &r.Networks, o, r.Namespace)
 	case "Namespace":
-		return keep(&r.Namespaces, o, "")
+		return keep(r, &r.Namespaces, o, "")
 	case "PersistentVolumeClaim":
-		return keep(&r.VolumeClaims, o, r.Namespace)
+		return keep(r, &r.VolumeClaims, o, r.Namespace)
 	case "ResourceClaim.resource.k8s.io":
-		return keep(&r.Claims, o, r.Namespace)
+		return keep(r, &r.Claims, o, r.Namespace)
 	case "ResourceClaimTemplate.resource.k8s.io":
-		return keep(&r.ClaimTemplates, o, r.Namespace)
+		return keep(r, &r.ClaimTemplates, o, r.Namespace)
 	case "DeviceClass.resource.k8s.io":
-		return keep(&r.DeviceClasses, o, "")
+		return keep(r, &r.DeviceClasses, o, "")
 	case "ResourceSlice.resource.k8s.io":
-		return keep(&r.Slices, o, "")
+		return keep(r, &r.Slices, o, "")
+	case "ResourceQuota":
+		r.notice(o.where, "a ResourceQuota is not counted")
+		return nil
 	case "HorizontalPodAutoscaler.autoscaling":
 		return r.addAutoscaler(o)
 	default:
@@ -78,10 +81,17 @@ func (r *reader) addOther(o object) error {
 func keep[T any, Object interface {
 	*T
 	metav1.Object
-}](list *[]T, o object, namespace string) error {
-	decoded, err := document.Decode[T](o.data)
+}](r *reader, list *[]T, o object, namespace string) error {
+	decoded, ignored, err := document.DecodeLenient[T](o.data)
 	if err != nil {
 		return err
+	}
+	for _, field := range ignored {
+		if o.Group == resourceapi.GroupName {
+			r.NotScheduled = append(r.NotScheduled, fmt.Sprintf("%s: the %v", o.where, field))
+		} else if isBuiltIn(o.Group) {
+			r.notice(o.where, fmt.Sprint("ignoring ", field))
+		}
 	}
 	if namespace != "" {
 		namespace = cmp.Or(Object(&decoded).GetNamespace(), namespace)

@@ -12,7 +12,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/berth/berth/class"
 	"github.com/berth/berth/internal/cli/manifests"
 	"github.com/berth/berth/internal/cli/render"
 	"github.com/berth/berth/internal/cli/totals"
@@ -162,12 +161,7 @@ func (n *Node) notJudged(w *manifests.Workload) []string {
 }
 
 func (n *Node) noteSurprises(w *manifests.Workload, entry *ledger.Pod, requests totals.Amounts) {
-	if name := w.Pod.Annotations[class.Annotation]; name != "" && entry.ClassName() == "" {
-		n.note("the class %.100q is ignored, since none is defined; see --berth-config", name)
-	}
-	if why := whyUnpinned(w.Pod, n.view.Config().PodLevelResourceManagers); why != "" && entry.CPUs().IsEmpty() {
-		n.note("%s gets no CPUs of its own: %s", w, why)
-	}
+	n.notices.Insert(Surprises(w, entry, n.view.Config().PodLevelResourceManagers)...)
 	if requests[v1.ResourceEphemeralStorage] > 0 {
 		n.note("ephemeral-storage is not counted, since the node's disk is not known")
 	}

@@ -5,7 +5,23 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/class"
+	"github.com/berth/berth/internal/cli/manifests"
+	"github.com/berth/berth/internal/ledger"
 )
+
+// Surprises says where a pod has got less than its author is likely to expect. The entry is nil for a pod of which
+// the planner has taken no notice.
+func Surprises(w *manifests.Workload, entry *ledger.Pod, pinsPodLevel bool) (notices []string) {
+	if name := w.Pod.Annotations[class.Annotation]; name != "" && entry != nil && entry.ClassName() == "" {
+		notices = append(notices, fmt.Sprintf("the class %.100q is ignored, since none is defined; see --berth-config", name))
+	}
+	if why := whyUnpinned(w.Pod, pinsPodLevel); why != "" && (entry == nil || entry.CPUs().IsEmpty()) {
+		notices = append(notices, fmt.Sprintf("%s gets no CPUs of its own: %s", w, why))
+	}
+	return notices
+}
 
 // whyUnpinned says what keeps a pod that looks as if it were meant to have CPUs of its own from having any.
 // It returns nothing for any other pod.

@@ -2,6 +2,7 @@ package render
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -55,7 +56,7 @@ func (p *Placement) Refuse(refusal *ledger.Refusal) {
 	p.Message = refusal.Error()
 }
 
-// Grant records what a pod in the snapshot holds.
+// Grant records what a pod holds. Its alignment is judged by the snapshot, unless that is nil.
 func (p *Placement) Grant(s *ledger.Snapshot, pod *ledger.Pod, notJudged []string) {
 	p.Class = pod.ClassName()
 	p.NotJudged = notJudged
@@ -81,10 +82,9 @@ func (p Plan) Refused() (count int) {
 	return count
 }
 
-// Text has a row for each container, the picture, and then each refusal in full.
-func (p Plan) Text(picture *Picture) string {
+// Text has a row for each container, the picture, and then the refusals. The width is as for FoldedTable.
+func (p Plan) Text(picture *Picture, width int) string {
 	rows := [][]string{{"NAMESPACE", "POD", "CLASS", "CONTAINER", "CPUS", "MEMS", "DEVICES", "ALIGNMENT"}}
-	var refusals strings.Builder
 	for _, pod := range p.Pods {
 		add := func(name string, place Place) {
 			row := place.row(pod.Namespace, pod.Name, pod.Class, name)
@@ -97,7 +97,6 @@ func (p Plan) Text(picture *Picture) string {
 		switch {
 		case !pod.OK:
 			add("(refused)", Place{})
-			fmt.Fprintf(&refusals, "\n%s\n", Printable(pod.Message))
 		case pod.Containers == nil:
 			add("(finished)", Place{})
 		case pod.PodLevel != nil:
@@ -107,7 +106,29 @@ func (p Plan) Text(picture *Picture) string {
 			add(c.Name, c)
 		}
 	}
-	return Table("", withoutUnused("CLASS", rows)) + "\n" + picture.Draw(p.state) + refusals.String() + List("Not judged:", p.NotJudged)
+	rows = withoutUnused("CLASS", rows)
+	table := FoldedTable(width, slices.Index(rows[0], "DEVICES"), rows)
+	return table + "\n" + picture.Draw(p.state) + p.refusals() + List("Not judged:", p.NotJudged)
+}
+
+// refusals has only the first of several in a row that differ in nothing but the pod's name, as those of replicas do.
+func (p Plan) refusals() string {
+	causeOf := func(pod Placement) string { return strings.Replace(pod.Message, pod.Namespace+"/"+pod.Name, "", 1) }
+	var text strings.Builder
+	for rest := p.Pods; len(rest) > 0; {
+		alike := 1
+		for alike < len(rest) && causeOf(rest[alike]) == causeOf(rest[0]) {
+			alike++
+		}
+		if !rest[0].OK {
+			fmt.Fprintf(&text, "\n%s\n", Printable(rest[0].Message))
+		}
+		if last := rest[alike-1]; !last.OK && alike > 1 {
+			fmt.Fprintf(&text, "The same holds for %d more, up to %s.\n", alike-1, Printable(last.Namespace+"/"+last.Name))
+		}
+		rest = rest[alike:]
+	}
+	return text.String()
 }
 
 // Counts say how many copies of some pods fit. The JSON names are the output of berth plan --count.

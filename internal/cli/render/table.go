@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/charmbracelet/x/ansi"
 )
 
 // Table aligns rows in columns, with a dash for an empty cell.
@@ -22,6 +24,38 @@ func Table(indent string, rows [][]string) string {
 	}
 	_ = w.Flush() // a builder takes all
 	return text.String()
+}
+
+// FoldedTable is Table for a terminal of some width, or for no terminal if that is 0. If the table is too wide, the
+// cells from one column on go below their rows, without headings.
+func FoldedTable(width, column int, rows [][]string) string {
+	heads, tails := make([][]string, len(rows)), make([]string, len(rows))
+	for i, row := range rows {
+		heads[i] = slices.Clone(row[:column])
+		tails[i] = strings.TrimSpace(Printable(strings.Join(row[column:], "  ")))
+	}
+	whole := Table("", rows)
+	if Excess(width, whole) == 0 {
+		return whole
+	}
+	var text strings.Builder
+	for i, line := range slices.Collect(strings.Lines(Table("", heads))) {
+		text.WriteString(line)
+		if i > 0 && tails[i] != "" {
+			text.WriteString("    " + tails[i] + "\n")
+		}
+	}
+	return text.String()
+}
+
+// Excess returns by how many columns a text is wider than a terminal. It is 0 if the width is.
+func Excess(width int, text string) (excess int) {
+	for line := range strings.SplitSeq(text, "\n") {
+		if width > 0 {
+			excess = max(excess, ansi.StringWidth(line)-width)
+		}
+	}
+	return excess
 }
 
 // List has an empty line, a title and the items, or is empty if there are no items.

@@ -22,12 +22,11 @@ import (
 	"k8s.io/component-base/featuregate"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
+
+	"github.com/berth/berth/scheduler/internal/stock"
 )
 
 const retryInterval = 2 * time.Second
-
-// oldestServer is the first version that serves resource.k8s.io/v1, and the oldest that can be emulated.
-var oldestServer = version.MajorMinor(1, 34)
 
 // emulateAPIServer sets --emulated-version, unless the operator has set it or the scheduler is not going to run.
 func emulateAPIServer(ctx context.Context, flags *pflag.FlagSet) error {
@@ -42,8 +41,8 @@ func emulateAPIServer(ctx context.Context, flags *pflag.FlagSet) error {
 	if err != nil {
 		return fmt.Errorf("the API server's version: %w", err)
 	}
-	if server.LessThan(oldestServer) {
-		return fmt.Errorf("berth-scheduler needs Kubernetes %s or later, and the API server is %s", oldestServer, server)
+	if server.LessThan(stock.OldestServer) {
+		return fmt.Errorf("berth-scheduler needs Kubernetes %s or later, and the API server is %s", stock.OldestServer, server)
 	}
 	own := compatibility.DefaultBuildEffectiveVersion().EmulationVersion()
 	if server.AtLeast(own) {
@@ -90,10 +89,7 @@ func awaitVersion(ctx context.Context, config *rest.Config) (*version.Version, e
 	if err != nil {
 		return nil, err
 	}
-	if info.EmulationMinor != "" {
-		return version.ParseMajorMinor(info.EmulationMajor + "." + info.EmulationMinor)
-	}
-	return version.ParseMajorMinor(info.Major + "." + info.Minor)
+	return stock.VersionOf(info)
 }
 
 // firstVersionsOfGates returns the version that introduced each gate in --feature-gates.

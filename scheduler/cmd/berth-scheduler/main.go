@@ -3,30 +3,25 @@
 package main
 
 import (
-	"context"
 	"os"
 
 	"github.com/spf13/cobra"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/component-base/cli"
 	_ "k8s.io/component-base/logs/json/register"
 	"k8s.io/component-base/metrics/legacyregistry"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
 	configv1 "k8s.io/kube-scheduler/config/v1"
-	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
-	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/scheme"
 	defaults "k8s.io/kubernetes/pkg/scheduler/apis/config/v1"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/dynamicresources"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 
 	"github.com/berth/berth/scheduler"
+	"github.com/berth/berth/scheduler/internal/stock"
 )
 
 func main() {
-	factory := &scheduler.Factory{DynamicResources: newDynamicResources}
+	factory := &scheduler.Factory{DynamicResources: stock.NewDynamicResources}
 	legacyregistry.RawMustRegister(factory)
 	scheme.Scheme.AddTypeDefaultingFunc(&configv1.KubeSchedulerConfiguration{}, setDefaults)
 	command := app.NewSchedulerCommand(app.WithPlugin(scheduler.Name, factory.New))
@@ -39,12 +34,6 @@ func main() {
 		return applyGates(command, args)
 	}
 	os.Exit(cli.Run(command))
-}
-
-// newDynamicResources is called once the feature gates are set. Berth gives each dry run a deadline of its own.
-func newDynamicResources(ctx context.Context, handle fwk.Handle) (fwk.Plugin, error) {
-	features := feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate)
-	return dynamicresources.New(ctx, &config.DynamicResourcesArgs{}, handle, features)
 }
 
 // setDefaults takes the place of the scheduler's own, which come first.
