@@ -43,7 +43,7 @@ func topCommand(kube kubeFlags) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		survey.Claims = room.ClaimsOf(cluster)
+		survey.DRA = room.DRAOf(cluster)
 		rooms := roomList{Nodes: make([]room.Room, len(cluster.Nodes))}
 		for i, node := range cluster.Nodes {
 			rooms.Nodes[i] = survey.Of(cmd.Context(), node)

@@ -52,7 +52,7 @@ func OfBound(cluster *snapshot.Cluster, pod *v1.Pod) *Bound {
 		return b
 	}
 	whole := sumOf(node.View.Snapshot().Pod(podspec.RuntimeUID(pod)))
-	for _, device := range room.ClaimsOf(cluster).DevicesOf(node) {
+	for _, device := range room.DRAOf(cluster).DevicesOf(node) {
 		if device.IsOf(pod) {
 			whole.Outside = append(whole.Outside, device.OutsideDevice)
 		}

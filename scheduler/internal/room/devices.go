@@ -1,7 +1,6 @@
 package room
 
 import (
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,12 +13,16 @@ import (
 	"github.com/berth/berth/scheduler/internal/snapshot"
 )
 
-// Claims has the claim of each DRA device that is allocated, wholly or in part.
-type Claims map[resourceslice.Key][]*resourceapi.ResourceClaim
+// DRA has what a cluster has done with the devices that its drivers list.
+type DRA struct {
+	// claims has those of each device that is allocated, wholly or in part.
+	claims     map[resourceslice.Key][]*resourceapi.ResourceClaim
+	taintRules []resourceapi.DeviceTaintRule
+}
 
-// ClaimsOf leaves out claims for admin access, which take nothing.
-func ClaimsOf(cluster *snapshot.Cluster) Claims {
-	claims := Claims{}
+// DRAOf leaves out claims for admin access, which take nothing.
+func DRAOf(cluster *snapshot.Cluster) DRA {
+	claims := map[resourceslice.Key][]*resourceapi.ResourceClaim{}
 	for i := range cluster.Claims {
 		claim := &cluster.Claims[i]
 		if claim.Status.Allocation == nil {
@@ -32,13 +35,14 @@ func ClaimsOf(cluster *snapshot.Cluster) Claims {
 			}
 		}
 	}
-	return claims
+	return DRA{claims: claims, taintRules: cluster.TaintRules}
 }
 
 // A Device is one of a node's DRA devices. It has no NUMA nodes if they are not known.
 type Device struct {
 	ledger.OutsideDevice
 
+	// IsFree is false for one that is allocated or tainted.
 	IsFree bool
 	// Pods are those for which its claims are reserved.
 	Pods []types.UID
@@ -47,18 +51,21 @@ type Device struct {
 // IsOf reports whether the pod has the device.
 func (d Device) IsOf(pod *v1.Pod) bool { return slices.Contains(d.Pods, pod.UID) }
 
-// DevicesOf returns a node's, by driver and name.
-func (c Claims) DevicesOf(node *snapshot.Node) (devices []Device) {
+// DevicesOf returns a node's, by driver and name. Of partitions that overlap, it has those that are allocated, and the
+// largest that fit beside them.
+func (d DRA) DevicesOf(node *snapshot.Node) (devices []Device) {
 	places := resourceslice.Places{}
 	for _, slice := range node.Slices {
 		places.Add(slice)
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(places), resourceslice.Key.Compare) {
-		device := Device{OutsideDevice: ledger.NewOutsideDevice(places.Device(key, "", "")), IsFree: c[key] == nil}
+	isAllocated := func(key resourceslice.Key) bool { return d.claims[key] != nil }
+	for _, listed := range disjointDevices(node.Slices, isAllocated) {
+		device := Device{OutsideDevice: ledger.NewOutsideDevice(places.Device(listed.key, "", ""))}
+		device.IsFree = !isAllocated(listed.key) && !d.isTainted(listed)
 		if node.View != nil {
 			device.Locate(node.View.Snapshot().Allocatable().Layout)
 		}
-		for _, claim := range c[key] {
+		for _, claim := range d.claims[listed.key] {
 			device.Claim = claim.Name
 			for _, user := range claim.Status.ReservedFor {
 				device.Pods = append(device.Pods, user.UID)
@@ -67,4 +74,24 @@ func (c Claims) DevicesOf(node *snapshot.Node) (devices []Device) {
 		devices = append(devices, device)
 	}
 	return devices
+}
+
+func (d DRA) isTainted(device listedDevice) bool {
+	for _, rule := range d.taintRules {
+		if selects(rule.Spec.DeviceSelector, device.key) && keepsClaimsOff(rule.Spec.Taint) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(device.Taints, keepsClaimsOff)
+}
+
+func keepsClaimsOff(taint resourceapi.DeviceTaint) bool {
+	return taint.Effect == resourceapi.DeviceTaintEffectNoSchedule || taint.Effect == resourceapi.DeviceTaintEffectNoExecute
+}
+
+func selects(selector *resourceapi.DeviceTaintSelector, key resourceslice.Key) bool {
+	return selector != nil &&
+		ptr.Deref(selector.Driver, key.Driver) == key.Driver &&
+		ptr.Deref(selector.Pool, key.Pool) == key.Pool &&
+		ptr.Deref(selector.Device, key.Device) == key.Device
 }

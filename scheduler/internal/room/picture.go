@@ -16,13 +16,13 @@ import (
 
 // State returns a node that has a view as berth top draws it. A view has only the UIDs of pods, and no DRA devices,
 // so it adds the names and those devices.
-func (c Claims) State(node *snapshot.Node) *berthv1.State {
+func (d DRA) State(node *snapshot.Node) *berthv1.State {
 	state := podresources.DescribeState(node.View.Snapshot())
 	described := map[types.UID]*berthv1.Pod{}
 	for _, pod := range state.GetPods() {
 		described[types.UID(pod.GetUid())] = pod
 	}
-	devices := c.DevicesOf(node)
+	devices := d.DevicesOf(node)
 	for _, pod := range node.Pods {
 		entry := described[podspec.RuntimeUID(pod)]
 		if entry == nil {

@@ -23,7 +23,7 @@ import (
 
 // A Survey has what is the same for all of a cluster's nodes.
 type Survey struct {
-	Claims
+	DRA
 	// Device is a resource or a DRA driver. If it is empty, all those with "gpu" in their names count.
 	Device string
 	// A GPU is stranded if it has less than these beside it.

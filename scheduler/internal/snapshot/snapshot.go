@@ -59,7 +59,7 @@ type Node struct {
 	Slices []*resourceapi.ResourceSlice
 }
 
-// A Query says what to read beside the nodes, their views, the pods, and DRA's slices and claims.
+// A Query says what to read beside the nodes, their views, the pods, and DRA's slices, claims and taints.
 type Query struct {
 	// Node and Selector, which is a label selector, limit the nodes.
 	Node, Selector string
@@ -96,6 +96,7 @@ func (c *Client) Read(ctx context.Context, query Query) (*Cluster, error) {
 	listSome(l, &objects, c.topologies.NodeResourceTopologies().List, metav1.ListOptions{FieldSelector: named.String()})
 	listSome(l, &cluster.Slices, dra.ResourceSlices().List, metav1.ListOptions{FieldSelector: hosted.String()})
 	list(l, &cluster.Claims, dra.ResourceClaims("").List)
+	list(l, &cluster.TaintRules, dra.DeviceTaintRules().List)
 	c.listOptional(l, query, &cluster)
 	if err := l.wait(); err != nil {
 		return nil, err
@@ -110,7 +111,6 @@ func (c *Client) listOptional(l *lists, query Query, cluster *Cluster) {
 	if query.Scheduling {
 		list(l, &cluster.Namespaces, core.Namespaces().List)
 		list(l, &cluster.DeviceClasses, dra.DeviceClasses().List)
-		list(l, &cluster.TaintRules, dra.DeviceTaintRules().List)
 	}
 	if query.Storage {
 		list(l, &cluster.VolumeClaims, core.PersistentVolumeClaims("").List)
